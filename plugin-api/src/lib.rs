@@ -1,0 +1,44 @@
+//! The interface between xunwind and an architecture plugin.
+//!
+//! A plugin implements [`Architecture`] and names it in [`export_plugin!`]. Most of it is a data
+//! [`Sheet`]; the hooks are for what data cannot say.
+//!
+//! A *slot* is a register's number in a perf sample, and a *column* its DWARF number. Addresses are
+//! those stated in the ELF file, never those of a running process.
+#![deny(missing_docs)]
+
+mod architecture;
+pub mod boundary;
+mod image;
+mod instruction;
+mod rule;
+mod sample;
+mod sheet;
+
+pub use abi_stable::std_types::{RNone, ROption, RSlice, RSome, RStr, RString, RVec};
+pub use architecture::{Architecture, CallSite, Code, RuleQuery, Site, Stage};
+pub use image::{Function, Image, ImageView, NoImage, RawSymbol, Relocation, Section, Stub};
+pub use instruction::{Instruction, Operation, Sum};
+pub use rule::{Evidence, Guard, Recovery, Rule, Value};
+pub use sample::{Registers, SampledState, Seed};
+pub use sheet::{
+    Abi, CallingConvention, CfiOpcode, ColumnAlias, Compat, ElfKind, Layout, Register, Sheet,
+    SlotAlias,
+};
+
+/// A DWARF register number.
+pub type Column = u16;
+
+/// Reads an unsigned integer of `size` bytes, at most 8, from the start of `bytes`.
+#[inline]
+pub fn read_uint(bytes: &[u8], size: usize, big_endian: bool) -> Option<u64> {
+    let bytes = bytes.get(..size)?;
+    let mut word = [0; 8];
+    if big_endian {
+        word.get_mut(8usize.checked_sub(size)?..)?.copy_from_slice(bytes);
+        Some(u64::from_be_bytes(word))
+    } else {
+        word.get_mut(..size)?.copy_from_slice(bytes);
+        Some(u64::from_le_bytes(word))
+    }
+}

@@ -1,0 +1,1 @@
+//! The arm architecture plugin of xunwind.

@@ -1,0 +1,1 @@
+//! The csky architecture plugin of xunwind.

@@ -1,0 +1,1 @@
+//! The loongarch architecture plugin of xunwind.

@@ -1,0 +1,1 @@
+//! The mips architecture plugin of xunwind.

@@ -1,0 +1,1 @@
+//! The powerpc architecture plugin of xunwind.

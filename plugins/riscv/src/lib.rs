@@ -1,0 +1,1 @@
+//! The riscv architecture plugin of xunwind.

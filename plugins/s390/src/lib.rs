@@ -1,0 +1,1 @@
+//! The s390 architecture plugin of xunwind.

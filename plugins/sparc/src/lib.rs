@@ -1,0 +1,1 @@
+//! The sparc architecture plugin of xunwind.

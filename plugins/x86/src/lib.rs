@@ -1,0 +1,1 @@
+//! The x86 architecture plugin of xunwind.
