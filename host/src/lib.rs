@@ -1,1 +1,3 @@
 //! xunwind
+
+pub mod plugins;

@@ -12,7 +12,9 @@ use abi_stable::prefix_type::{PrefixRefTrait, PrefixTypeTrait};
 use abi_stable::sabi_types::VersionStrings;
 use abi_stable::std_types::{ROk, ROption, RResult, RString, RVec};
 use abi_stable::{StableAbi, declare_root_module_statics, package_version_strings};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
 
 #[doc(hidden)]
 pub use {abi_stable, inventory};
@@ -94,13 +96,34 @@ pub struct BuiltIn {
 
 inventory::collect!(BuiltIn);
 
+thread_local! {
+    static IN_HOOK: Cell<bool> = const { Cell::new(false) };
+    static PANIC_PLACE: Cell<String> = const { Cell::new(String::new()) };
+}
+
+/// Keeps the panics of hooks off standard error: one may recur for each sample, and the host reports it.
+fn quiet_panics() {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        let previous = panic::take_hook();
+        panic::set_hook(Box::new(move |info| match info.location() {
+            Some(place) if IN_HOOK.get() => PANIC_PLACE.set(format!(" ({place})")),
+            _ => previous(info),
+        }));
+    });
+}
+
 /// A panic must stop here: past an `extern "C"` function it would abort the host.
 fn guard<T>(hook: impl FnOnce() -> T) -> Guarded<T> {
     let message = |panic: Box<dyn std::any::Any + Send>| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
-        text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message").into()
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        format!("{text}{}", PANIC_PLACE.take()).into()
     };
-    catch_unwind(AssertUnwindSafe(hook)).map_err(message).into()
+    let outer = IN_HOOK.replace(true);
+    let answer = panic::catch_unwind(AssertUnwindSafe(hook));
+    IN_HOOK.set(outer);
+    answer.map_err(message).into()
 }
 
 extern "C" fn sheet<A: Architecture>() -> Guarded<Sheet> {
@@ -145,6 +168,7 @@ extern "C" fn decode<A: Architecture>(
 
 /// The guarded hooks of `A`.
 pub fn hooks<A: Architecture>() -> HooksRef {
+    quiet_panics();
     Hooks {
         sheet: sheet::<A>,
         initial_registers: initial_registers::<A>,
@@ -187,6 +211,9 @@ pub const fn header<A: Architecture>() -> LibHeader {
 #[macro_export]
 macro_rules! export_plugin {
     ($name:literal, $architecture:ty) => {
+        #[cfg(panic = "abort")]
+        compile_error!("a plugin needs panic = \"unwind\", or its panics would end the host");
+
         // SAFETY: the symbol holds the plugin's name, so no two plugins define the same one.
         #[allow(unsafe_code)]
         #[unsafe(export_name = concat!("XUNWIND_PLUGIN_", $name))]

@@ -1,0 +1,112 @@
+//! What the host relies on in a sheet. A plugin that breaks one of these is not loaded.
+
+use xunwind_plugin_api::{Abi, Column, Layout, Registers, Sheet};
+
+/// A sample's register mask has this many bits.
+const SLOTS: u8 = 64;
+/// No ABI offsets its stack pointer or return address by as much.
+const OFFSET_LIMIT: u64 = 1 << 16;
+
+/// Each fault of the sheet, in plain words.
+pub fn faults(sheet: &Sheet) -> Vec<String> {
+    let mut faults = Vec::new();
+    if !is_name(&sheet.name) {
+        faults.push("the family's name is empty or not printable".to_owned());
+    }
+    if sheet.abis.is_empty() {
+        faults.push("it has no ABI".to_owned());
+    }
+    for abi in &sheet.abis {
+        let mut fault = |text: String| faults.push(format!("ABI {:?}: {text}", abi.name));
+        check_abi(abi, &mut fault);
+        abi.layouts.iter().for_each(|layout| check_layout(layout, &mut fault));
+    }
+    for compat in &sheet.compat {
+        if compat.slots.iter().any(|alias| alias.kernel_slot.max(alias.task_slot) >= SLOTS) {
+            faults.push(format!("compat e_machine {}: a slot is above 63", compat.machine));
+        }
+    }
+    faults
+}
+
+fn check_abi(abi: &Abi, fault: &mut impl FnMut(String)) {
+    if !is_name(&abi.name) {
+        fault("its name is empty or not printable".into());
+    }
+    if abi.elf.machines.is_empty() {
+        fault("it has no e_machine".into());
+    }
+    if !matches!(abi.register_size, 4 | 8) {
+        fault(format!("register_size is {}, not 4 or 8", abi.register_size));
+    }
+    if abi.layouts.is_empty() {
+        fault("it has no register layout".into());
+    }
+    check_column("sp_column", abi.sp_column, fault);
+    check_column("return_column", abi.return_column, fault);
+    let calls = &abi.calls;
+    for &column in
+        calls.preserved.iter().chain(&calls.arguments).chain(calls.result.as_ref().into_option())
+    {
+        check_column("a register of the calling convention", column, fault);
+    }
+    for (field, offset) in [
+        ("sp_from_cfa", abi.sp_from_cfa),
+        ("stack_bias", abi.stack_bias),
+        ("return_offset", abi.return_offset),
+    ] {
+        if offset.unsigned_abs() > OFFSET_LIMIT {
+            fault(format!("{field} is {offset}, beyond {OFFSET_LIMIT}"));
+        }
+    }
+    if abi.code_masks.contains(&0) {
+        fault("a code mask is 0, which leaves no address".into());
+    }
+    for vendor in abi.cfi_opcodes.iter().filter(|it| !matches!(it.advance_size, 0 | 1 | 2 | 4 | 8))
+    {
+        fault(format!(
+            "CFI opcode {:#x} has a {}-byte operand",
+            vendor.opcode, vendor.advance_size
+        ));
+    }
+    if abi.marker_prefixes.iter().any(|prefix| prefix.is_empty()) {
+        fault("a marker prefix is empty, which would hide every symbol".into());
+    }
+}
+
+fn check_layout(layout: &Layout, fault: &mut impl FnMut(String)) {
+    let mut check_slot = |what: &str, slot: u8| {
+        if slot >= SLOTS {
+            fault(format!("{what} is in slot {slot}, but a register mask ends at 63"));
+        }
+    };
+    check_slot("the stack pointer", layout.sp_slot);
+    check_slot("the program counter", layout.pc_slot);
+    for register in &layout.registers {
+        check_slot(&format!("register {:?}", register.name), register.slot);
+    }
+    if layout.sp_slot == layout.pc_slot {
+        fault(format!("the stack pointer and the program counter share slot {}", layout.sp_slot));
+    }
+    if layout.name.contains(char::is_control) {
+        fault("a layout's name is not printable".into());
+    }
+    for register in &layout.registers {
+        if !is_name(&register.name) {
+            fault(format!("the name of slot {} is empty or not printable", register.slot));
+        }
+        if let Some(column) = register.column.into_option() {
+            check_column(&format!("register {:?}", register.name), column, fault);
+        }
+    }
+}
+
+fn check_column(what: &str, column: Column, fault: &mut impl FnMut(String)) {
+    if usize::from(column) >= Registers::COLUMNS {
+        fault(format!("{what} is column {column}, but columns end at {}", Registers::COLUMNS - 1));
+    }
+}
+
+fn is_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains(char::is_control)
+}
