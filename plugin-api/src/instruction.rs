@@ -37,6 +37,26 @@ impl Sum {
     }
 }
 
+/// Columns that stand for no register. They carry a value from one operation of an instruction to
+/// a later one, and mean nothing after it.
+pub const SCRATCH: [Column; 2] = [126, 127];
+
+/// What [`Operation::Combine`] computes. Later versions may add values.
+#[repr(transparent)]
+#[derive(StableAbi, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Operator(pub u8);
+
+impl Operator {
+    /// The bits that are set in both.
+    pub const AND: Self = Self(0);
+    /// The bits that are set in one or both.
+    pub const OR: Self = Self(1);
+    /// The product.
+    pub const MULTIPLY: Self = Self(2);
+    /// One or the other, as a conditional move chooses.
+    pub const EITHER: Self = Self(3);
+}
+
 /// One effect of an instruction. Each sees the registers as the operation before it left them.
 #[repr(u8)]
 #[non_exhaustive]
@@ -50,9 +70,9 @@ pub enum Operation {
     Set { to: Column, value: Sum },
     /// The register gets a value that no other operation describes.
     Clobber { register: Column },
-    /// Reads `size` bytes, into an integer register if `to` is given.
+    /// Reads `size` bytes, into an integer register if `to` is given. A size of 0 is unknown.
     Load { to: ROption<Column>, address: Sum, size: u16 },
-    /// Writes `size` bytes, from an integer register if `from` is given.
+    /// Writes `size` bytes, from an integer register if `from` is given. A size of 0 is unknown.
     Store { from: ROption<Column>, address: Sum, size: u16 },
     /// Calls `target`, and comes back with the registers that the ABI does not preserve lost.
     /// An unknown target is `RNone`.
@@ -62,6 +82,8 @@ pub enum Operation {
     Branch { target: ROption<Sum> },
     /// Execution does not go on from here: a trap or an undefined instruction.
     Stop,
+    /// Arithmetic that is no sum. To take it for a clobber of `to` is always safe.
+    Combine { to: Column, operator: Operator, left: Column, right: Sum },
 }
 
 /// A decoded instruction.

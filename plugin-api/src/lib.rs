@@ -18,12 +18,12 @@ mod sheet;
 pub use abi_stable::std_types::{RNone, ROption, RSlice, RSome, RStr, RString, RVec};
 pub use architecture::{Architecture, CallSite, Code, RuleQuery, Site, Stage};
 pub use image::{Function, Image, ImageView, NoImage, RawSymbol, Relocation, Section, Stub};
-pub use instruction::{Instruction, Operation, Sum};
+pub use instruction::{Instruction, Operation, Operator, SCRATCH, Sum};
 pub use rule::{Evidence, Guard, Recovery, Rule, Value};
 pub use sample::{Registers, SampledState, Seed};
 pub use sheet::{
-    Abi, CallingConvention, CfiOpcode, ColumnAlias, Compat, ElfKind, Layout, Register, Sheet,
-    SlotAlias,
+    Abi, CallingConvention, CfiOpcode, ColumnAlias, Compat, DataModel, ElfKind, GlobalPointer,
+    Layout, Register, Sheet, SlotAlias, ThreadLocals,
 };
 
 /// A DWARF register number.

@@ -93,6 +93,8 @@ pub struct Abi {
     pub descriptor_section: ROption<RString>,
     /// What calls do to registers.
     pub calls: CallingConvention,
+    /// How code reaches variables. Only data-type profiling asks.
+    pub data: DataModel,
 }
 
 impl Abi {
@@ -206,4 +208,52 @@ pub struct CallingConvention {
     pub arguments: RVec<Column>,
     /// The register that carries a pointer result.
     pub result: ROption<Column>,
+}
+
+/// How code reaches variables that are not on the stack.
+#[repr(C)]
+#[derive(StableAbi, Clone, Debug, Default)]
+pub struct DataModel {
+    /// A register that points into the binary's data throughout its code.
+    pub global_pointer: ROption<GlobalPointer>,
+    /// A register that holds a function's own address at its first instruction.
+    pub entry_address_column: ROption<Column>,
+    /// The relocation types that write an address: the addend, plus the symbol's if there is one.
+    pub address_relocations: RVec<u32>,
+    /// Where thread-local variables lie.
+    pub thread_locals: ROption<ThreadLocals>,
+}
+
+/// A register that points at a fixed distance from the start of a section.
+#[repr(C)]
+#[derive(StableAbi, Clone, Debug)]
+pub struct GlobalPointer {
+    /// The register.
+    pub column: Column,
+    /// The section's name.
+    pub section: RString,
+    /// The distance.
+    pub offset: i64,
+}
+
+/// The layout of thread-local storage.
+#[repr(C)]
+#[derive(StableAbi, Clone, Copy, Debug, Default)]
+pub struct ThreadLocals {
+    /// The thread pointer, as the decoder names it.
+    pub pointer_column: Column,
+    /// Whether the executable's block ends at the thread pointer. Otherwise it comes after it.
+    pub below_pointer: bool,
+    /// The bytes that precede a block after the pointer. They are rounded up to its alignment.
+    pub control_block_size: u64,
+    /// How far the thread pointer lies past the place that those two rules give it.
+    pub pointer_bias: i64,
+    /// What `__tls_get_addr` adds to the offset that it is given.
+    pub module_bias: i64,
+    /// The relocation type that writes a variable's offset from the thread pointer.
+    pub offset_relocation: u32,
+    /// The relocation type that writes the first word of `__tls_get_addr`'s argument.
+    pub module_relocation: u32,
+    /// The relocation type of a descriptor, whose function returns the offset from the pointer.
+    pub descriptor_relocation: ROption<u32>,
 }

@@ -1,1 +1,50 @@
-//! The x86 architecture plugin of xunwind.
+//! The x86 architecture plugin of xunwind: x86-64, x32 and i386.
+
+mod decode;
+mod sheet;
+mod signal;
+mod vdso;
+
+use sheet::Mode;
+use xunwind_plugin_api::{
+    Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
+    Sheet, Site, Stage, export_plugin,
+};
+
+/// The x86 family.
+pub struct X86;
+
+impl Architecture for X86 {
+    fn sheet() -> Sheet {
+        sheet::sheet()
+    }
+
+    fn initial_registers(abi: &Abi, sample: &SampledState<'_>, seed: &mut Seed) {
+        // An NMI in the kernel cannot find these user registers, and reports them as all ones.
+        let all_ones = u64::MAX >> (64 - 8 * u32::from(abi.register_size));
+        let unsaved: &[_] = if Mode::of(abi).is_long() { &[3, 12, 13, 14, 15] } else { &[3] };
+        let is_blank = |&column| seed.registers.get(column).is_none_or(|value| value == all_ones);
+        if sample.in_kernel && unsaved.iter().all(is_blank) {
+            unsaved.iter().for_each(|&column| seed.registers.set(column, None));
+        }
+    }
+
+    fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
+        let (mode, site) = (Mode::of(abi), &query.site);
+        match (query.stage, query.code) {
+            (Stage::BEFORE_CFI, _) => signal::rule(mode, image, site).into_iter().collect(),
+            (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => vdso::rules(mode, site),
+            _ => Vec::new(),
+        }
+    }
+
+    fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {
+        decode::call_before(Mode::of(abi), image, site.address)
+    }
+
+    fn decode(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
+        decode::instruction(Mode::of(abi), image, address)
+    }
+}
+
+export_plugin!("x86", X86);
