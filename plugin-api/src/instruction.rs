@@ -55,6 +55,8 @@ impl Operator {
     pub const MULTIPLY: Self = Self(2);
     /// One or the other, as a conditional move chooses.
     pub const EITHER: Self = Self(3);
+    /// The bits that are set in just one.
+    pub const XOR: Self = Self(4);
 }
 
 /// One effect of an instruction. Each sees the registers as the operation before it left them.
@@ -84,6 +86,8 @@ pub enum Operation {
     Stop,
     /// Arithmetic that is no sum. To take it for a clobber of `to` is always safe.
     Combine { to: Column, operator: Operator, left: Column, right: Sum },
+    /// Enters the kernel. The registers that it changes follow as clobbers.
+    SystemCall { number: Sum },
 }
 
 /// A decoded instruction.

@@ -1,1 +1,20 @@
 //! Code that several architecture plugins share.
+//!
+//! A plugin describes its decoder in an [`InstructionSet`], and binds that to a binary as a
+//! [`Program`]. The program then answers most hooks: [`Program::analyse`] for code without CFI,
+//! [`Program::call_before`] and [`Program::plt_entries`].
+#![deny(missing_docs)]
+
+mod analysis;
+pub mod bits;
+mod build;
+pub mod link;
+mod plt;
+mod program;
+mod symbolic;
+pub mod testing;
+pub mod trampoline;
+
+pub use build::Build;
+pub use plt::plt_stub;
+pub use program::{InstructionSet, Program};

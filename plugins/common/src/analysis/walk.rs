@@ -1,0 +1,160 @@
+//! One step along a function's control flow.
+
+use crate::Program;
+use crate::symbolic::{Base, Flow, State, Term};
+use xunwind_plugin_api::Instruction;
+
+/// The longest run of conditional instructions that is taken as one decision.
+const MAX_CONDITIONAL_RUN: usize = 8;
+
+/// Where a step leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edge {
+    /// To this address.
+    To(u64),
+    /// To this address, if the call to `callee` comes back.
+    AfterCall { resume: u64, callee: Term },
+    /// To this address, in both the parent and a new thread.
+    AfterClone(u64),
+    /// To a computed address: a return, a tail call or a jump table.
+    Computed(Term),
+}
+
+/// The ways on from one instruction, each with the state in which it is taken.
+pub type Edges = Vec<(Edge, State)>;
+
+impl Program<'_, '_> {
+    /// Runs the instruction at `address`, with its delay slot. `observe` sees the state before
+    /// each further instruction that this runs.
+    pub(super) fn step(
+        &self,
+        address: u64,
+        mut state: State,
+        edges: &mut Edges,
+        observe: &mut dyn FnMut(u64, &State),
+    ) -> Option<()> {
+        let instruction = self.decode(address)?;
+        let next = address.checked_add(instruction.length.into())?;
+        if instruction.has_delay_slot {
+            if instruction.conditional {
+                self.skip_delayed(next, &instruction, state.clone(), edges, observe);
+            }
+            let flow = state.run(self, address, &instruction);
+            return self.finish_delayed(next, flow, state, edges, observe);
+        }
+        if instruction.conditional {
+            return self.step_conditional(address, instruction, state, edges, observe);
+        }
+        let flow = state.run(self, address, &instruction);
+        self.follow(flow, next, state, edges);
+        Some(())
+    }
+
+    fn skip_delayed(
+        &self,
+        slot: u64,
+        branch: &Instruction,
+        state: State,
+        edges: &mut Edges,
+        observe: &mut dyn FnMut(u64, &State),
+    ) -> Option<()> {
+        if branch.annuls_delay_slot {
+            edges.push((Edge::To(slot.checked_add(self.alignment())?), state));
+            return Some(());
+        }
+        self.finish_delayed(slot, Flow::Next, state, edges, observe)
+    }
+
+    /// Runs the delay slot at `slot`, and then the `flow` that was waiting for it.
+    pub(super) fn finish_delayed(
+        &self,
+        slot: u64,
+        mut flow: Flow,
+        mut state: State,
+        edges: &mut Edges,
+        observe: &mut dyn FnMut(u64, &State),
+    ) -> Option<()> {
+        let instruction = self.decode(slot)?;
+        let next = slot.checked_add(instruction.length.into())?;
+        let link = self.abi.return_column;
+        let own_link = Term::number(next as i64).plus(-self.abi.return_offset);
+        if matches!(flow, Flow::Call(_)) {
+            state.set(link, own_link);
+        }
+        observe(slot, &state);
+        let skipped = instruction.conditional.then(|| state.clone());
+        if state.run(self, slot, &instruction) == Flow::Stop && skipped.is_none() {
+            return None;
+        }
+        if let Some(skipped) = skipped {
+            state.intersect(&skipped);
+        }
+        // A slot that puts another address in the link register makes the call a tail call.
+        if let Flow::Call(callee) = flow
+            && state.get(link) != own_link
+        {
+            flow = Flow::Jump(callee);
+        }
+        self.follow(flow, next, state, edges);
+        Some(())
+    }
+
+    /// Conditions are not modelled, so what a conditional instruction writes is unknown after it.
+    /// But one that moves the stack pointer or restores the link register starts a conditional
+    /// exit, which runs either whole or not at all.
+    fn step_conditional(
+        &self,
+        mut address: u64,
+        mut instruction: Instruction,
+        mut skipped: State,
+        edges: &mut Edges,
+        observe: &mut dyn FnMut(u64, &State),
+    ) -> Option<()> {
+        let sp = self.abi.sp_column;
+        let mut taken = skipped.clone();
+        for _ in 0..MAX_CONDITIONAL_RUN {
+            let flow = taken.run(self, address, &instruction);
+            address = address.checked_add(instruction.length.into())?;
+            if flow != Flow::Next {
+                self.follow(flow, address, taken, edges);
+                edges.push((Edge::To(address), skipped));
+                return Some(());
+            }
+            let following = (taken.get(sp) != skipped.get(sp)).then(|| self.decode(address));
+            let Some(following) = following.flatten().filter(|next| next.conditional) else {
+                break;
+            };
+            instruction = following;
+            observe(address, &taken);
+            observe(address, &skipped);
+        }
+        // A store that may have happened saves nothing, but it does not unsave anything either.
+        skipped.intersect(&taken);
+        if !skipped.get(sp).is_known() {
+            skipped.move_stack(self, address);
+        }
+        edges.push((Edge::To(address), skipped));
+        Some(())
+    }
+
+    fn follow(&self, flow: Flow, next: u64, mut state: State, edges: &mut Edges) {
+        let among = |numbers: &[i64], number: Term| {
+            number.as_number().is_some_and(|number| numbers.contains(&number))
+        };
+        let edge = match flow {
+            Flow::Stop => return,
+            Flow::SystemCall(number) if among(self.set.final_calls, number) => return,
+            Flow::SystemCall(number) if among(self.set.clone_calls, number) => {
+                Edge::AfterClone(next)
+            }
+            Flow::Next | Flow::SystemCall(_) => Edge::To(next),
+            Flow::Jump(Term { base: Base::Zero, offset }) => Edge::To(self.address(offset)),
+            Flow::Jump(target) => Edge::Computed(target),
+            Flow::Call(callee) => {
+                state.return_from_call(self);
+                Edge::AfterCall { resume: next, callee }
+            }
+        };
+        edges.push((edge, state));
+    }
+}

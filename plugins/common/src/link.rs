@@ -1,0 +1,51 @@
+//! Rules for code that is taken to have no frame, or whose bytes cannot be read.
+
+use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, Value};
+
+/// The return address is in the link register and the stack pointer has not moved.
+pub fn frameless(abi: &Abi, evidence: Evidence) -> Rule {
+    let cfa = Value::register(abi.sp_column).plus(-abi.sp_from_cfa);
+    Rule::new(evidence, cfa, Value::register(abi.return_column))
+}
+
+/// The start of the first of these sections that holds `address`.
+pub fn section_holding(image: &Image<'_>, names: &[&str], address: u64) -> Option<u64> {
+    let mut sections = names.iter().filter_map(|&name| image.section(name.into()).into_option());
+    let holding = sections.find(|s| address.wrapping_sub(s.address) < s.bytes.len() as u64);
+    holding.map(|section| section.address)
+}
+
+/// The rule for a sample in one of these sections of stubs, past a header of `header_size` bytes
+/// in the first of them. A header may move the stack pointer, so leave it to the analysis.
+pub fn in_stub(
+    abi: &Abi,
+    image: &Image<'_>,
+    site: &Site,
+    sections: &[&str],
+    header_size: u64,
+) -> Option<Rule> {
+    let (first, others) = sections.split_first().filter(|_| site.interrupted)?;
+    let inside = match section_holding(image, &[first], site.address) {
+        Some(start) => site.address - start >= header_size,
+        None => section_holding(image, others, site.address).is_some(),
+    };
+    inside.then(|| frameless(abi, Evidence::STUB))
+}
+
+/// The candidates for a site in a vdso whose bytes are missing, after any for its trampolines.
+///
+/// The frame-pointer rule comes first where the frame record repeats the link register, which
+/// shows that the record is this function's own. A rule that ends in the vdso's caller with a
+/// wrong stack pointer would spoil the frames beyond it, so callers get only the frame pointer.
+pub fn missing_vdso(abi: &Abi, site: &Site) -> Vec<Rule> {
+    let chained = abi.frame_pointer.clone().into_option();
+    if !site.interrupted {
+        return chained.into_iter().collect();
+    }
+    let link = Value::register(abi.return_column);
+    let own_record = chained.and_then(|rule| {
+        let saved = rule.return_address.into_option()?;
+        Some(rule.only_if(saved, link, !0))
+    });
+    own_record.into_iter().chain([frameless(abi, Evidence::LINK_REGISTER)]).collect()
+}

@@ -1,0 +1,84 @@
+//! Recognising a signal trampoline by its instructions.
+
+use xunwind_plugin_api::{Image, Site, read_uint};
+
+/// One instruction of a trampoline, or any other run of up to 8 bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Pattern {
+    size: u8,
+    value: u64,
+    mask: u64,
+}
+
+impl Pattern {
+    /// `size` bytes that read as `value`.
+    pub const fn new(size: u8, value: u64) -> Self {
+        Self { size, value, mask: !0 }
+    }
+
+    /// A 32-bit instruction.
+    pub const fn word(value: u32) -> Self {
+        Self::new(4, value as u64)
+    }
+
+    /// A 16-bit instruction.
+    pub const fn half(value: u16) -> Self {
+        Self::new(2, value as u64)
+    }
+
+    /// The same, whatever these bits hold.
+    pub const fn ignoring(self, bits: u64) -> Self {
+        Self { mask: self.mask & !bits, ..self }
+    }
+}
+
+/// How many of the `sequence`'s instructions have run, if `site` stands in it.
+///
+/// A handler returns to the first instruction. A sample may land on any of them, and after the
+/// last one while the kernel serves the system call; but that address may as well start the next
+/// function, so it counts only where no function is known to start.
+pub fn position(
+    image: &Image<'_>,
+    site: &Site,
+    sequence: &[Pattern],
+    big_endian: bool,
+) -> Option<usize> {
+    let mut start = site.address;
+    for (done, pattern) in sequence.iter().enumerate() {
+        if matches(image, start, sequence, big_endian) {
+            return Some(done);
+        }
+        start = start.checked_sub(pattern.size.into()).filter(|_| site.interrupted)?;
+    }
+    let after = matches(image, start, sequence, big_endian)
+        && image.function_at(site.address).into_option().is_none_or(|f| f.start != site.address);
+    after.then_some(sequence.len())
+}
+
+/// Whether `sequence` stands at `address`.
+pub fn matches(image: &Image<'_>, address: u64, sequence: &[Pattern], big_endian: bool) -> bool {
+    let mut bytes = image.bytes_at(address).as_slice();
+    sequence.iter().all(|pattern| {
+        let size = pattern.size.into();
+        let word = read_uint(bytes, size, big_endian);
+        bytes = bytes.get(size..).unwrap_or_default();
+        word.is_some_and(|word| (word ^ pattern.value) & pattern.mask == 0)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{TestImage, caller, interrupted};
+
+    #[test]
+    fn a_sample_may_stand_anywhere_and_a_caller_only_at_the_start() {
+        let sequence = [Pattern::word(0x11), Pattern::word(0x2200).ignoring(0xff)];
+        let view = TestImage::big_endian().words(0x100, &[0, 0x11, 0x2234, 0, 0]);
+        let at = |view: &TestImage, site| position(&view.image(), &site, &sequence, true);
+        let sampled = [0x100, 0x104, 0x108, 0x10c, 0x110].map(|a| at(&view, interrupted(a)));
+        assert_eq!(sampled, [None, Some(0), Some(1), Some(2), None]);
+        assert_eq!([0x104, 0x108].map(|a| at(&view, caller(a))), [Some(0), None]);
+        assert_eq!(at(&view.function("next", 0x10c, 0x114), interrupted(0x10c)), None);
+    }
+}
