@@ -1,0 +1,291 @@
+//! The parts of the benchmark, and their targets.
+
+use crate::perf_file::PerfFile;
+use crate::table::{self, Target};
+use crate::timing::{Job, Stopwatch, warm};
+use crate::workloads::Cache;
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const MEMORY_TARGET: Target = Target::AtMost(256.0);
+const FOREIGN_SAMPLES: u64 = 100_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Part {
+    /// Over 200,000 samples of threaded C++ with deep inlining
+    Large,
+    /// Under 10,000 samples of the same
+    Small,
+    /// A parallel build
+    Processes,
+    /// A program with hundreds of megabytes of DWARF
+    DebugInfo,
+    /// A usual recording against ten times its samples
+    Growth,
+    /// One thread against two
+    Threads,
+    /// Dynamic plugins against built-in ones
+    Plugins,
+    /// The large workload under `perf record -z`
+    Compressed,
+    /// The large workload through a pipe
+    Piped,
+    /// The large workload from a cold page cache
+    Cold,
+    /// Every other command, on the large workload
+    Commands,
+    /// Frames a second for each architecture
+    Foreign,
+}
+
+pub struct Bench {
+    pub cache: Cache,
+    pub stopwatch: Stopwatch,
+    pub xunwind: PathBuf,
+    pub registry: PathBuf,
+    pub perf: Option<PathBuf>,
+    pub samply: Option<PathBuf>,
+    pub foreign: Vec<PathBuf>,
+}
+
+impl Bench {
+    /// Makes the recordings that a part needs.
+    pub fn record(&self, part: Part) -> Result<Vec<PathBuf>> {
+        let cache = &self.cache;
+        Ok(match part {
+            Part::Large | Part::Threads | Part::Plugins | Part::Cold => vec![cache.large()?],
+            Part::Small => vec![cache.small()?],
+            Part::Processes => vec![cache.processes()?],
+            Part::DebugInfo => vec![cache.debug_info()?],
+            Part::Growth => <[_; 2]>::from(cache.growth()?).into(),
+            Part::Compressed => <[_; 2]>::from(cache.compressed()?).into(),
+            Part::Piped => vec![cache.piped()?],
+            Part::Commands => vec![cache.large()?, cache.small()?],
+            Part::Foreign => self.foreign.clone(),
+        })
+    }
+
+    pub fn measure(&self, part: Part) -> Result<()> {
+        let files = self.record(part)?;
+        files.iter().try_for_each(|file| warm(file))?;
+        match part {
+            Part::Large => self.large(&files[0]),
+            Part::Small => self.short_recording("Small", &files[0], MEMORY_TARGET),
+            Part::Processes => self.short_recording("Many processes", &files[0], MEMORY_TARGET),
+            Part::DebugInfo => {
+                self.short_recording("Big debug information", &files[0], Target::None)
+            }
+            Part::Growth => self.growth(&files[0], &files[1]),
+            Part::Threads => self.threads(&files[0]),
+            Part::Plugins => self.plugins(&files[0]),
+            Part::Compressed => self.compressed(&files[0], &files[1]),
+            Part::Piped => self.piped(&files[0]),
+            Part::Cold => self.cold(&files[0]),
+            Part::Commands => self.commands(&files[0], &files[1]),
+            Part::Foreign => self.architectures(&files),
+        }
+    }
+
+    fn xunwind(&self, words: &str) -> Job {
+        let mut job = Job::new(&self.xunwind).args(words);
+        job.registry = Some(self.registry.clone());
+        job
+    }
+
+    fn on(&self, file: &Path, words: &str) -> Job {
+        self.xunwind(words).arg("-i").arg(file)
+    }
+
+    fn large(&self, file: &Path) -> Result<()> {
+        heading_with_size("Large", file)?;
+        self.against_peers(file, "fold", [5.0, 15.0, 30.0], MEMORY_TARGET)?;
+        let [fold, cat] =
+            self.stopwatch.time([&self.on(file, "fold"), &Job::new("cat").arg(file)])?;
+        table::duration("`fold` against `cat`", fold, cat, Target::AtMost(2.0));
+        Ok(())
+    }
+
+    fn short_recording(&self, title: &str, file: &Path, memory: Target) -> Result<()> {
+        heading_with_size(title, file)?;
+        self.against_peers(file, "fold --no-inline", [2.0, 8.0, 8.0], memory)
+    }
+
+    fn against_peers(
+        &self,
+        file: &Path,
+        fold: &str,
+        ratios: [f64; 3],
+        memory: Target,
+    ) -> Result<()> {
+        let peer = |program: &Option<PathBuf>, words: &str| {
+            program.as_ref().map(|program| Job::new(program).args(words).arg(file))
+        };
+        let contests = [
+            (fold, "samply import", peer(&self.samply, "import --save-only -o x.json")),
+            ("script", "perf script", peer(&self.perf, "script --inline -i")),
+            ("report", "perf report --stdio", peer(&self.perf, "report --stdio -i")),
+        ];
+        let mut peak_mib: f64 = 0.0;
+        for ((words, name, theirs), ratio) in contests.into_iter().zip(ratios) {
+            let ours = self.on(file, words);
+            let timing = if let Some(theirs) = theirs {
+                let [ours, theirs] = self.stopwatch.time([&ours, &theirs])?;
+                let measure = format!("`{words}` against `{name}`");
+                table::speed(&measure, ours, theirs, Target::AtLeast(ratio));
+                ours
+            } else {
+                let [ours] = self.stopwatch.time([&ours])?;
+                table::row([&format!("`{words}`"), &table::cost(ours), "", "", ""]);
+                ours
+            };
+            peak_mib = peak_mib.max(timing.peak_mib);
+        }
+        table::memory("peak memory of these", peak_mib, memory);
+        Ok(())
+    }
+
+    fn growth(&self, usual: &Path, tenfold: &Path) -> Result<()> {
+        heading_with_size("Growth", tenfold)?;
+        for words in ["fold", "script"] {
+            let [ten, one] =
+                self.stopwatch.time([&self.on(tenfold, words), &self.on(usual, words)])?;
+            let measure = format!("`{words}` against a tenth of the samples");
+            table::duration(&measure, ten, one, Target::AtMost(11.0));
+            table::memory("growth of its peak memory", ten.peak_mib - one.peak_mib, Target::None);
+        }
+        Ok(())
+    }
+
+    fn threads(&self, file: &Path) -> Result<()> {
+        table::heading("Threads, on the large workload");
+        for words in ["fold", "script"] {
+            let [one, two] = ["-j 1", "-j 2"].map(|threads| self.on(file, words).args(threads));
+            let [parallel, serial] = self.stopwatch.time([&two, &one])?;
+            let measure = format!("`{words} -j 2` against `-j 1`");
+            table::speed(&measure, parallel, serial, Target::AtLeast(1.6));
+            // Amdahl's law, solved for two threads.
+            let share = (2.0 * parallel.seconds / serial.seconds - 1.0).clamp(0.0, 1.0);
+            table::fact("its serial share", &format!("{:.0}%", 100.0 * share));
+            let allowed = 1.0 / (share + (1.0 - share) / 16.0);
+            table::fact("what that allows on 16 cores", &format!("{allowed:.1}x as fast"));
+            ensure!(
+                self.stopwatch.digest(&one)? == self.stopwatch.digest(&two)?,
+                "the output of `{words}` depends on the number of threads"
+            );
+            table::fact("its output", "identical");
+        }
+        Ok(())
+    }
+
+    fn plugins(&self, file: &Path) -> Result<()> {
+        table::heading("Plugins, on the large workload");
+        let dynamic = self.on(file, "fold");
+        let mut built_in = dynamic.clone();
+        built_in.registry = None;
+        let [dynamic, built_in] = self.stopwatch.time([&dynamic, &built_in])?;
+        table::duration(
+            "`fold`, dynamic against built in",
+            dynamic,
+            built_in,
+            Target::AtMost(1.02),
+        );
+        Ok(())
+    }
+
+    fn compressed(&self, file: &Path, stream: &Path) -> Result<()> {
+        table::heading("The large workload, compressed");
+        let zstd = Job::new("zstd").args("-d -c").arg(stream);
+        let [fold, zstd] = self.stopwatch.time([&self.on(file, "fold"), &zstd])?;
+        table::speed("`fold` against `zstd -d`", fold, zstd, Target::AtLeast(0.8));
+        Ok(())
+    }
+
+    fn piped(&self, file: &Path) -> Result<()> {
+        table::heading("The large workload, through a pipe");
+        let mut jobs = [self.xunwind("fold -i -"), Job::new("cat")];
+        jobs.iter_mut().for_each(|job| job.piped = Some(file.to_owned()));
+        let [fold, cat] = self.stopwatch.time(jobs.each_ref())?;
+        table::duration("`fold -i -` against `cat`", fold, cat, Target::None);
+        Ok(())
+    }
+
+    fn cold(&self, file: &Path) -> Result<()> {
+        table::heading("The large workload, from a cold page cache");
+        let mut jobs = [self.on(file, "fold"), Job::new("cat").arg(file)];
+        jobs.iter_mut().for_each(|job| job.cold = Some(file.to_owned()));
+        let [fold, cat] = self.stopwatch.time(jobs.each_ref())?;
+        table::duration("`fold` against `cat`", fold, cat, Target::None);
+        Ok(())
+    }
+
+    fn commands(&self, large: &Path, small: &Path) -> Result<()> {
+        table::heading("Other commands against `fold`, on the large workload");
+        let output = self.cache.path("output");
+        let to_file = |words| (words, self.on(large, words).arg("-o").arg(&output));
+        let jobs = [
+            to_file("fold --no-inline"),
+            to_file("flamegraph"),
+            to_file("export --format pprof"),
+            to_file("export --format firefox"),
+            to_file("inject"),
+            ("doctor", self.on(large, "doctor")),
+            ("types", self.on(large, "types")),
+            ("diff SMALL LARGE", self.xunwind("diff").arg(small).arg(large)),
+            ("plugins list", self.xunwind("plugins list")),
+        ];
+        let [fold] = self.stopwatch.time([&self.on(large, "fold")])?;
+        let mut outcome = Ok(());
+        for (words, job) in jobs {
+            let timed = self.stopwatch.time([&job]);
+            let measure = format!("`{words}`");
+            outcome =
+                outcome.and(timed.map(|[it]| table::duration(&measure, it, fold, Target::None)));
+        }
+        fs::remove_file(output)?;
+        outcome
+    }
+
+    fn architectures(&self, files: &[PathBuf]) -> Result<()> {
+        table::heading("Architectures: `fold --no-inline` on repeated samples, against the first");
+        let repeated = self.cache.path("repeated.data");
+        let mut first = None;
+        for file in files {
+            let recording = PerfFile::open(file)?;
+            recording.repeat(FOREIGN_SAMPLES.div_ceil(recording.samples()?.max(1)), &repeated)?;
+            let job = |words| with_binaries_beside(file, self.on(&repeated, words));
+            let mut frames = 0u64;
+            let count = |line: &[u8]| frames += u64::from(line.starts_with(b"\t"));
+            self.stopwatch.read(&job("script --no-inline"), count)?;
+            let [timing] = self.stopwatch.time([&job("fold --no-inline")])?;
+            let rate = frames as f64 / timing.seconds;
+            let name = file.iter().rev().take(2).collect::<Vec<_>>();
+            table::row([
+                &name.iter().rev().collect::<PathBuf>().to_string_lossy(),
+                &table::cost(timing),
+                &format!("{:.1} M frames/s", rate / 1e6),
+                &format!("{:.2}x as fast", rate / *first.get_or_insert(rate)),
+                "",
+            ]);
+            fs::remove_file(&repeated)?;
+        }
+        Ok(())
+    }
+}
+
+fn with_binaries_beside(recording: &Path, mut job: Job) -> Job {
+    for (flag, name) in [("--symfs", "sysroot"), ("--buildid-dir", "buildid")] {
+        let folder = recording.with_file_name(name);
+        if folder.is_dir() {
+            job = job.arg(flag).arg(folder);
+        }
+    }
+    job
+}
+
+fn heading_with_size(title: &str, file: &Path) -> Result<()> {
+    let (samples, size) = (PerfFile::open(file)?.samples()?, fs::metadata(file)?.len());
+    table::heading(&format!("{title}: {samples} samples, {} MB", size / 1_000_000));
+    Ok(())
+}
