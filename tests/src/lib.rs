@@ -1,7 +1,13 @@
-//! What the end-to-end tests share: a writer of recordings, and the product as a user runs it.
+//! What the end-to-end tests share: a writer of recordings, the fixtures, and the product as a user runs it.
 
+pub mod fixtures;
+mod machine;
 pub mod perf_data;
 pub mod product;
+pub mod trace;
 
+pub use fixtures::Fixtures;
+pub use machine::Machine;
 pub use perf_data::{Event, Mapping, PerfData, Sample};
 pub use product::{Outcome, Run, xunwind};
+pub use trace::{Step, Trace};

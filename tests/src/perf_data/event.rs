@@ -62,6 +62,8 @@ pub struct Event {
     pub regs_user: u64,
     pub stack_user: u32,
     pub regs_intr: u64,
+    /// Whether every dump takes `stack_user` bytes. Otherwise it takes only the room that it needs.
+    pub pads_dumps: bool,
 }
 
 /// `cpu-clock`, sampling the address, thread, time and period.
@@ -80,6 +82,7 @@ impl Default for Event {
             regs_user: 0,
             stack_user: 0,
             regs_intr: 0,
+            pads_dumps: true,
         }
     }
 }
@@ -137,6 +140,8 @@ impl Event {
                 field::STACK_USER => {
                     let size = self.stack_user as usize;
                     let valid = &sample.stack[..sample.stack.len().min(size)];
+                    let size =
+                        if self.pads_dumps { size } else { valid.len().max(1).next_multiple_of(8) };
                     out.u64(size as u64).padded(valid, size).u64(valid.len() as u64)
                 }
                 field::WEIGHT | field::WEIGHT_STRUCT => out.u64(sample.weight),

@@ -1,0 +1,89 @@
+//! Where qemu's gdb stub keeps each register, and how each processor makes a call.
+
+use std::ops::Range;
+
+/// Where a call leaves its return address.
+#[derive(Clone, Copy)]
+pub enum Link {
+    Stack,
+    Slot(usize),
+}
+
+#[derive(Clone)]
+pub struct Cpu {
+    /// Bytes in a register.
+    pub word: usize,
+    /// For each perf slot, its bytes among gdb's registers. The other slots are sampled as 0.
+    pub slots: Vec<(usize, Range<usize>)>,
+    pub link: Link,
+    /// From a stored return address to the instruction where the caller resumes.
+    pub return_offset: u64,
+    /// The bits of a stored return address that are address.
+    pub code_mask: u64,
+    /// The most bytes from the last instruction before a callee's first to the return address.
+    pub call_size: u64,
+    /// Whether the kernel writes register windows to the stack before it takes a sample.
+    pub has_windows: bool,
+}
+
+impl Cpu {
+    fn new(word: usize, link: Link, call_size: u64) -> Self {
+        let slots = Vec::new();
+        Self { word, slots, link, return_offset: 0, code_mask: !0, call_size, has_windows: false }
+    }
+
+    /// These slots are words that follow each other from gdb's byte `offset`.
+    fn words(self, offset: usize, slots: impl IntoIterator<Item = usize>) -> Self {
+        let size = self.word;
+        self.cells(offset, size, slots)
+    }
+
+    fn cells(mut self, offset: usize, size: usize, slots: impl IntoIterator<Item = usize>) -> Self {
+        let ranges = (offset..).step_by(size).map(|start| start..start + size);
+        self.slots.extend(slots.into_iter().zip(ranges));
+        self
+    }
+
+    pub fn x86_64() -> Self {
+        Self::new(8, Link::Stack, 15).words(0, (0..8).chain(16..24).chain([8])).cells(136, 4, 9..12)
+    }
+
+    pub fn i386() -> Self {
+        Self::new(4, Link::Stack, 15).words(0, [0, 2, 3, 1, 7, 6, 4, 5]).words(32, 8..16)
+    }
+
+    pub fn arm() -> Self {
+        Self { code_mask: !1, ..Self::new(4, Link::Slot(14), 4).words(0, 0..16) }
+    }
+
+    pub fn arm64() -> Self {
+        Self::new(8, Link::Slot(30), 4).words(0, 0..33)
+    }
+
+    pub fn sparc(word: usize) -> Self {
+        let pc = if word == 8 { 512 } else { 272 };
+        let cpu = Self::new(word, Link::Slot(15), 4).words(0, 0..16).words(pc, [17, 18]);
+        Self { return_offset: 8, has_windows: true, ..cpu }
+    }
+
+    /// The floating-point slots stay 0: a real kernel fills them with stale values.
+    pub fn s390(code_mask: u64) -> Self {
+        Self { code_mask, ..Self::new(8, Link::Slot(14), 6).words(0, [32, 33]).words(16, 0..16) }
+    }
+
+    pub fn powerpc(word: usize) -> Self {
+        let nip = 32 * word + 256;
+        let cpu = Self::new(word, Link::Slot(36), 4).words(0, 0..32).words(nip, [32, 33]);
+        cpu.words(nip + 2 * word + 4, [36, 35])
+    }
+
+    /// The processors whose slot 0 is the PC, which is gdb's register number `pc`.
+    pub fn pc_first(word: usize, link: usize, pc: usize, call_size: u64) -> Self {
+        Self::new(word, Link::Slot(link), call_size).words(word, 1..32).words(pc * word, [0])
+    }
+
+    /// qemu runs a branch and its delay slot in one step, and no kernel samples between them.
+    pub fn mips(word: usize) -> Self {
+        Self::pc_first(word, 31, 37, 8)
+    }
+}

@@ -1,0 +1,197 @@
+//! Steps through a program and keeps its true call stack.
+//!
+//! No instruction is decoded and no unwind table is read. A call is a jump that leaves the address
+//! just after itself where calls leave return addresses; a return is an arrival at that address with
+//! the stack given back.
+
+use crate::binary::{Binary, PAGE};
+use crate::cpu::Link;
+use crate::process::{LIBRARY, Process, State};
+use crate::targets::{Loading, Signals, Target};
+use anyhow::{Result, ensure};
+use std::collections::HashSet;
+use std::path::Path;
+use xunwind_tests::{Mapping, Step, Trace};
+
+/// The entry point's own frame reaches this far above the first stack pointer.
+const ABOVE_FIRST_FRAME: u64 = 192;
+/// A trampoline is no longer than this.
+const TRAMPOLINE_SIZE: u64 = 16;
+/// Instructions between two signals. It is odd, so that signals strike all kinds of places.
+const SIGNAL_INTERVAL: usize = 3;
+const SIGNAL_COUNT: usize = 8;
+
+enum Frame {
+    Call { returns_to: u64, top: u64, callee: u64 },
+    Signal { interrupted: State, trampoline: u64 },
+}
+
+struct Stepper<'a> {
+    process: Process<'a>,
+    program: &'a Binary<'a>,
+    function_starts: HashSet<u64>,
+    frames: Vec<Frame>,
+    trace: Trace,
+    /// Instructions that have run while signals were awaited.
+    waited: usize,
+}
+
+/// Runs the program `name` in `folder`, and records every `interval`th instruction that lies in it
+/// or its library. The trace says that both are in `recorded_folder`.
+pub fn trace(
+    target: &Target,
+    folder: &Path,
+    name: &str,
+    recorded_folder: &str,
+    interval: usize,
+) -> Result<Trace> {
+    let program_bytes = std::fs::read(folder.join(name))?;
+    let library_bytes = std::fs::read(folder.join(LIBRARY)).ok();
+    let mut program = Binary::new(&program_bytes, 0)?;
+    let mut library = library_bytes.as_ref().map(|bytes| Binary::new(bytes, 0)).transpose()?;
+    let runnable = if matches!(target.loading, Loading::Widened(_)) { "widened" } else { name };
+    let process = Process::start(target, folder, runnable, &mut program, library.as_mut())?;
+
+    let mut maps: Vec<_> = program.mappings(&format!("{recorded_folder}/{name}")).collect();
+    let library_path = format!("{recorded_folder}/{LIBRARY}");
+    maps.extend(library.iter().flat_map(|library| library.mappings(&library_path)));
+    let Process { machine, big_endian, .. } = process;
+    let stepper = Stepper {
+        process,
+        program: &program,
+        function_starts: library
+            .iter()
+            .chain([&program])
+            .flat_map(Binary::function_starts)
+            .collect(),
+        frames: Vec::new(),
+        trace: Trace { machine, big_endian, maps, steps: Vec::new() },
+        waited: 0,
+    };
+    stepper.run(interval)
+}
+
+impl Stepper<'_> {
+    fn run(mut self, interval: usize) -> Result<Trace> {
+        let mut state = self.process.state()?;
+        let end = state.top + ABOVE_FIRST_FRAME;
+        let awaiting = self.program.address("await_signals").ok();
+        for count in 0.. {
+            // The dynamic loader is not part of the fixture.
+            if self.is_mapped(state.pc) && count % interval == 0 {
+                let stack = self.process.stack(state.top, end)?;
+                let (registers, callers) = (state.slots.clone(), self.callers());
+                self.trace.steps.push(Step { registers, stack, callers });
+            }
+            if let Some(number) = awaiting.and_then(|function| self.signal_due(function)) {
+                state = self.send_signal(number, state)?;
+                continue;
+            }
+            if !self.process.debugger.step()? {
+                break;
+            }
+            let next = self.process.state()?;
+            self.follow(&state, &next)?;
+            state = next;
+        }
+        Ok(self.trace)
+    }
+
+    fn is_mapped(&self, address: u64) -> bool {
+        self.trace.maps.iter().any(|map| (map.start..map.start + map.size).contains(&address))
+    }
+
+    fn callers(&self) -> Vec<u64> {
+        let printed = |frame: &Frame| match frame {
+            Frame::Call { returns_to, .. } => returns_to - 1,
+            Frame::Signal { interrupted, .. } => interrupted.pc,
+        };
+        self.frames.iter().map(printed).collect()
+    }
+
+    /// Brings the call stack up to date with one step.
+    fn follow(&mut self, before: &State, now: &State) -> Result<()> {
+        match self.frames.last() {
+            Some(Frame::Signal { interrupted, trampoline }) => {
+                if !(*trampoline..trampoline + TRAMPOLINE_SIZE).contains(&now.pc) {
+                    // qemu may have run the interrupted instruction in the same step.
+                    let interrupted = interrupted.clone();
+                    self.frames.pop();
+                    if now.pc != interrupted.pc {
+                        self.follow(&interrupted, now)?;
+                    }
+                }
+            }
+            Some(&Frame::Call { returns_to, top, .. })
+                if self.has_returned(now, returns_to, top) =>
+            {
+                self.frames.pop();
+            }
+            _ if self.has_called(before, now) => {
+                let top = before.top;
+                self.frames.push(Frame::Call { returns_to: now.link, top, callee: now.pc });
+            }
+            Some(&Frame::Call { top, .. }) => {
+                ensure!(now.top <= top, "a return was missed before {:#x}", now.pc);
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn has_returned(&self, now: &State, returns_to: u64, top: u64) -> bool {
+        // On 32-bit sparc, a function that returns a structure skips one word.
+        let skip = if self.process.target.cpu.has_windows { 4 } else { 0 };
+        (now.pc == returns_to || now.pc == returns_to + skip) && now.top >= top
+    }
+
+    fn has_called(&self, before: &State, now: &State) -> bool {
+        let cpu = &self.process.target.cpu;
+        let linked = (before.pc + 1..=before.pc + cpu.call_size).contains(&now.link)
+            && (now.top < before.top || !matches!(cpu.link, Link::Stack));
+        // Code that only wants its own address "calls" a place close by in the same function.
+        let stayed = (before.pc..=now.link + 64).contains(&now.pc) && !self.starts_function(now.pc);
+        linked && !stayed && self.is_mapped(before.pc) && self.is_mapped(now.pc)
+    }
+
+    fn starts_function(&self, address: u64) -> bool {
+        // ELFv2's local entry point is two instructions in.
+        let local_entry = self.process.target.name == "ppc64le";
+        self.function_starts.contains(&address)
+            || local_entry && self.function_starts.contains(&(address - 8))
+    }
+
+    /// The count of signals so far, if it is time for another.
+    fn signal_due(&mut self, awaiting: u64) -> Option<usize> {
+        let awaits =
+            |frame: &Frame| matches!(frame, Frame::Call { callee, .. } if *callee == awaiting);
+        let handling = self.frames.iter().any(|frame| matches!(frame, Frame::Signal { .. }));
+        if handling || !self.frames.iter().any(awaits) {
+            return None;
+        }
+        let (count, phase) =
+            (self.waited / (SIGNAL_INTERVAL + 1), self.waited % (SIGNAL_INTERVAL + 1));
+        self.waited += 1;
+        (phase == 0 && count < SIGNAL_COUNT).then_some(count)
+    }
+
+    /// Goes round the kinds of signal frame and trampoline. Returns the state in the handler.
+    fn send_signal(&mut self, count: usize, interrupted: State) -> Result<State> {
+        let (signal, own) = [(1, "plain_trampoline"), (2, "rt_trampoline")][count % 2];
+        let handler = self.program.address("on_signal")?;
+        self.process.debugger.run_to(handler, signal)?;
+        let mut state = self.process.state()?;
+        if self.process.target.signals == Signals::Own || count % 4 < 2 {
+            self.process.set_link(&state, self.program.address(own)?)?;
+            state = self.process.state()?;
+        } else if !self.is_mapped(state.link) {
+            // A real vdso never has a trampoline at its very start.
+            let start = state.link - state.link % PAGE - PAGE;
+            ensure!(!self.is_mapped(start), "no room for the vdso");
+            self.trace.maps.push(Mapping::code(0, start, 2 * PAGE, "[vdso]"));
+        }
+        self.frames.push(Frame::Signal { interrupted, trampoline: state.link });
+        self.frames.push(Frame::Call { returns_to: state.link, top: state.top, callee: handler });
+        Ok(state)
+    }
+}
