@@ -17,7 +17,7 @@ use xunwind_tests::{Mapping, Step, Trace};
 const ABOVE_FIRST_FRAME: u64 = 192;
 /// A trampoline is no longer than this.
 const TRAMPOLINE_SIZE: u64 = 16;
-/// Instructions between two signals. It is odd, so that signals strike all kinds of places.
+/// Instructions between two signals, so that they strike prologues, bodies and a leaf.
 const SIGNAL_INTERVAL: usize = 3;
 const SIGNAL_COUNT: usize = 8;
 
@@ -112,14 +112,14 @@ impl Stepper<'_> {
     /// Brings the call stack up to date with one step.
     fn follow(&mut self, before: &State, now: &State) -> Result<()> {
         match self.frames.last() {
-            Some(Frame::Signal { interrupted, trampoline }) => {
-                if !(*trampoline..trampoline + TRAMPOLINE_SIZE).contains(&now.pc) {
-                    // qemu may have run the interrupted instruction in the same step.
-                    let interrupted = interrupted.clone();
-                    self.frames.pop();
-                    if now.pc != interrupted.pc {
-                        self.follow(&interrupted, now)?;
-                    }
+            Some(Frame::Signal { trampoline, .. })
+                if now.pc.wrapping_sub(*trampoline) < TRAMPOLINE_SIZE => {}
+            Some(Frame::Signal { interrupted, .. }) => {
+                // qemu may have run the interrupted instruction in the same step.
+                let interrupted = interrupted.clone();
+                self.frames.pop();
+                if now.pc != interrupted.pc {
+                    self.follow(&interrupted, now)?;
                 }
             }
             Some(&Frame::Call { returns_to, top, .. })
