@@ -9,6 +9,7 @@ use xunwind_plugin_api::{
     CallSite, Column, Image, Instruction, Operation, Operator, RNone, RSome, SCRATCH, Sum,
 };
 
+const AX: Column = 0;
 /// Holds an operand that came from memory.
 const LOADED: Column = SCRATCH[0];
 /// Holds the part of an address that a sum has no room for.
@@ -77,7 +78,7 @@ impl Lowering<'_> {
             let target = self.source(0).into();
             self.operations.push(Operation::Call { target });
         } else if raw.is_jmp_near_indirect() {
-            let target = self.source(0).filter(|_| raw.op0_kind() == OpKind::Register).into();
+            let target = self.source(0).into();
             self.operations.push(Operation::Branch { target });
         } else if raw.mnemonic() == Mnemonic::Ret {
             let arguments = if raw.op_count() == 1 { i64::from(raw.immediate16()) } else { 0 };
@@ -91,8 +92,10 @@ impl Lowering<'_> {
         } else {
             match raw.mnemonic() {
                 Mnemonic::Syscall | Mnemonic::Sysenter | Mnemonic::Int => {
+                    let number = Sum::register(AX, 0);
+                    self.operations.push(Operation::SystemCall { number });
                     self.anything();
-                    self.operations.push(Operation::Clobber { register: self.mode.general[0] });
+                    self.operations.push(Operation::Clobber { register: AX });
                 }
                 Mnemonic::Int3 | Mnemonic::Hlt => self.operations.push(Operation::Stop),
                 Mnemonic::Xend | Mnemonic::Xabort => {}

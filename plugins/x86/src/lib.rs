@@ -3,13 +3,26 @@
 mod decode;
 mod sheet;
 mod signal;
+mod stubs;
+#[cfg(test)]
+mod tests;
 mod vdso;
 
 use sheet::Mode;
 use xunwind_plugin_api::{
     Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
-    Sheet, Site, Stage, export_plugin,
+    Sheet, Site, Stage, Stub, export_plugin,
 };
+use xunwind_plugin_common::{InstructionSet, Program};
+
+const ANY_MODE: InstructionSet =
+    InstructionSet::new(X86::decode, &[1, 2, 3, 4, 5, 6, 7, 8]).with_return_on_stack();
+const LONG_MODE: InstructionSet = ANY_MODE.with_system_calls(&[56, 435], &[15, 60, 231]);
+const PROTECTED_MODE: InstructionSet = ANY_MODE.with_system_calls(&[120, 435], &[1, 119, 173, 252]);
+
+fn program<'a, 'i>(abi: &'a Abi, image: &'a Image<'i>) -> Program<'a, 'i> {
+    if Mode::of(abi).is_long() { &LONG_MODE } else { &PROTECTED_MODE }.program(abi, image)
+}
 
 /// The x86 family.
 pub struct X86;
@@ -32,14 +45,22 @@ impl Architecture for X86 {
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
         let (mode, site) = (Mode::of(abi), &query.site);
         match (query.stage, query.code) {
-            (Stage::BEFORE_CFI, _) => signal::rule(mode, image, site).into_iter().collect(),
+            (Stage::BEFORE_CFI, _) => signal::rule(mode, image, site)
+                .or_else(|| stubs::rule(mode, image, site))
+                .into_iter()
+                .collect(),
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => vdso::rules(mode, site),
+            (Stage::WITHOUT_CFI, _) => program(abi, image).analyse(site).into_iter().collect(),
             _ => Vec::new(),
         }
     }
 
     fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {
         decode::call_before(Mode::of(abi), image, site.address)
+    }
+
+    fn stubs(abi: &Abi, image: &Image<'_>) -> Vec<Stub> {
+        stubs::named(Mode::of(abi), &program(abi, image), image)
     }
 
     fn decode(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {

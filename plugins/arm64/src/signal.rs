@@ -1,0 +1,41 @@
+//! The signal trampoline and its frame.
+
+use crate::sheet::{FP, LR, SP};
+use xunwind_plugin_api::{Evidence, Image, Rule, Site, Value};
+use xunwind_plugin_common::trampoline::{self, Pattern};
+
+/// `mov x8, #139; svc #0`
+const TRAMPOLINE: [Pattern; 2] = [Pattern::word(0xd280_1168), Pattern::word(0xd400_0001)];
+
+const SAVED_X0: i64 = 312;
+const SAVED_SP: i64 = 560;
+const SAVED_PC: i64 = 568;
+
+/// The rule at a site in the trampoline.
+pub fn rule(image: &Image<'_>, site: &Site) -> Option<Rule> {
+    // Instructions are little-endian whatever the data is.
+    trampoline::position(image, site, &TRAMPOLINE, false).map(|_| frame())
+}
+
+/// The same where the code cannot be read. The kernel points x29 at a frame record of its own
+/// making, which repeats the interrupted x29 and x30.
+pub fn guarded_frame() -> Rule {
+    let record = Value::register(FP);
+    frame().only_if(record.load(), saved(SAVED_X0 + 8 * i64::from(FP)), !0).only_if(
+        record.plus(8).load(),
+        saved(SAVED_X0 + 8 * i64::from(LR)),
+        !0,
+    )
+}
+
+fn frame() -> Rule {
+    Rule::new(Evidence::SIGNAL_FRAME, saved(SAVED_SP), saved(SAVED_PC)).recover_saved(
+        0..=LR,
+        Value::register(SP).plus(SAVED_X0),
+        8,
+    )
+}
+
+fn saved(offset: i64) -> Value {
+    Value::register(SP).plus(offset).load()
+}

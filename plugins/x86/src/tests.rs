@@ -1,0 +1,186 @@
+use crate::X86;
+use xunwind_plugin_api::{
+    Abi, Architecture, CallSite, Code, Evidence, Instruction, RNone, RSome, RuleQuery, SCRATCH,
+    SampledState, Seed, Stage, Sum, Value,
+};
+use xunwind_plugin_common::Build;
+use xunwind_plugin_common::testing::{TestImage, caller, interrupted, survives};
+
+const AX: u16 = 0;
+const SP: u16 = 7;
+
+fn abi(name: &str) -> Abi {
+    X86::sheet().abis.into_iter().find(|abi| abi.name == name).unwrap()
+}
+
+fn code(bytes: &[u8]) -> TestImage {
+    TestImage::little_endian().bytes(0x1000, bytes)
+}
+
+fn decode(name: &str, bytes: &[u8]) -> Instruction {
+    X86::decode(&abi(name), &code(bytes).image(), 0x1000).unwrap()
+}
+
+#[test]
+fn addresses_are_sums() {
+    let indexed = Sum::register(3, -8).indexed(2, 8);
+    // mov rax, [rbx + rcx*8 - 8]
+    assert_eq!(decode("x86-64", b"\x48\x8b\x44\xcb\xf8"), Instruction::of(5).load(AX, indexed, 8));
+    // lea rax, [rip + 0x10]
+    assert_eq!(
+        decode("x86-64", b"\x48\x8d\x05\x10\0\0\0"),
+        Instruction::of(7).set(AX, Sum::constant(0x1017))
+    );
+    // movups fs:[-32], xmm0
+    assert_eq!(
+        decode("x86-64", b"\x64\x0f\x11\x04\x25\xe0\xff\xff\xff"),
+        Instruction::of(9).store(None, Sum::register(58, -32), 16)
+    );
+    // mov eax, [ebx - 4]
+    assert_eq!(
+        decode("i386", b"\x8b\x43\xfc"),
+        Instruction::of(3).load(AX, Sum::register(3, -4), 4)
+    );
+}
+
+#[test]
+fn an_addition_to_memory_reads_and_writes() {
+    let (field, value) = (Sum::register(5, 16), SCRATCH[0]);
+    let expected = Instruction::of(5).load(value, field, 8).add(value, 1).store(value, field, 8);
+    assert_eq!(decode("x86-64", b"\x48\x83\x47\x10\x01"), expected);
+}
+
+#[test]
+fn other_instructions_name_every_register_that_they_write() {
+    // div rcx; mov ah, 1
+    assert_eq!(decode("x86-64", b"\x48\xf7\xf1"), Instruction::of(3).clobber_all([0, 1]));
+    assert_eq!(decode("x86-64", b"\xb4\x01"), Instruction::of(2).clobber(AX));
+}
+
+#[test]
+fn the_call_to_a_thunk_fetches_the_next_address() {
+    let fetched = Instruction::of(5).set(3, Sum::constant(0x1005));
+    assert_eq!(decode("i386", b"\xe8\0\0\0\0\x8b\x1c\x24\xc3").operations.len(), 3);
+    assert_eq!(decode("i386", b"\xe8\x01\0\0\0\x90\x8b\x1c\x24\xc3"), fetched);
+}
+
+#[test]
+fn calls_of_every_length_are_found() {
+    let before = |bytes: &[u8]| {
+        X86::call_before(&abi("x86-64"), &code(bytes).image(), &caller(0x1000 + bytes.len() as u64))
+    };
+    assert_eq!(
+        before(b"\xe8\xfb\xff\xff\xff"),
+        Some(CallSite { is_call: true, target: RSome(0x1000) })
+    );
+    for call in [&b"\xff\xd0"[..], b"\x41\xff\x54\x24\x08", b"\xff\x15\x01\x02\0\0"] {
+        assert_eq!(before(call), Some(CallSite { is_call: true, target: RNone }));
+    }
+    assert_eq!(before(b"\x48\x89\xe5\xff\xe0"), Some(CallSite { is_call: false, target: RNone }));
+}
+
+#[test]
+fn a_signal_frame_is_found_from_every_instruction_of_its_trampoline() {
+    let saved_pc = |name, view: &TestImage, site| {
+        view.rules::<X86>(&abi(name), site, Stage::BEFORE_CFI)
+            .first()
+            .map(|rule| rule.return_address.unwrap())
+    };
+    let at = |sp, offset| Some(Value::register(sp).plus(offset).load());
+    let long = code(b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05\x90");
+    assert_eq!(saved_pc("x86-64", &long, caller(0x1000)), at(SP, 168));
+    assert_eq!(saved_pc("x86-64", &long, interrupted(0x1009)), at(SP, 168));
+    assert_eq!(saved_pc("x86-64", &long, caller(0x1007)), None);
+    assert_eq!(
+        saved_pc("x32", &code(b"\x48\xc7\xc0\x01\x02\0\x40\x0f\x05"), caller(0x1000)),
+        at(SP, 152)
+    );
+    let plain = code(b"\x58\xb8\x77\0\0\0\xcd\x80");
+    assert_eq!(saved_pc("i386", &plain, caller(0x1000)), at(4, 60));
+    assert_eq!(saved_pc("i386", &plain, interrupted(0x1001)), at(4, 56));
+}
+
+#[test]
+fn every_signal_frame_of_a_missing_vdso_is_guarded() {
+    let query =
+        RuleQuery { site: caller(0x570), stage: Stage::WITHOUT_CFI, code: Code::MISSING_VDSO };
+    let rules = X86::rules(&abi("i386"), &TestImage::little_endian().image(), &query);
+    let frames: Vec<_> =
+        rules.iter().filter(|rule| rule.evidence == Evidence::SIGNAL_FRAME).collect();
+    assert_eq!(frames.len(), 4);
+    assert!(frames.iter().all(|rule| rule.guards.len() == 3));
+}
+
+fn pushes_in_plt(plt: &[u8], offsets: &[u64]) -> Vec<i64> {
+    let view = code(plt).named(".plt");
+    let rule =
+        |offset| view.rules::<X86>(&abi("x86-64"), interrupted(0x1000 + offset), Stage::BEFORE_CFI);
+    offsets.iter().map(|offset| rule(offset)[0].cfa.offsets()[0] / 8 - 1).collect()
+}
+
+const LAZY_PLT: &[u8] = b"\xff\x35\x02\x20\0\0\xff\x25\x04\x20\0\0\x0f\x1f\x40\0\
+                          \xff\x25\x02\x20\0\0\x68\0\0\0\0\xe9\xe0\xff\xff\xff";
+
+#[test]
+fn pushes_are_counted_in_a_lazy_plt_and_in_that_of_mold() {
+    assert_eq!(pushes_in_plt(LAZY_PLT, &[0, 6, 16, 22, 27]), [1, 2, 0, 0, 1]);
+    let mold = b"\xf3\x0f\x1e\xfa\x41\x53\xff\x35\xf4\x21\0\0\xff\x25\xf6\x21\0\0";
+    assert_eq!(pushes_in_plt(mold, &[0, 4, 6, 12]), [0, 0, 1, 2]);
+}
+
+#[test]
+fn both_halves_of_an_entry_are_named() {
+    let names = |view: TestImage| {
+        let stubs = X86::stubs(&abi("x86-64"), &view.plt_relocation(0x3018, "puts").image());
+        stubs
+            .iter()
+            .map(|stub| format!("{:x}-{:x} {}", stub.start, stub.end, stub.name))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(names(code(LAZY_PLT).named(".plt")), ["1010-1020 puts@plt"]);
+    let lazy =
+        [&LAZY_PLT[..16], b"\xf3\x0f\x1e\xfa\x68\0\0\0\0\xe9\xe2\xff\xff\xff\x66\x90"].concat();
+    let second = b"\xf3\x0f\x1e\xfa\xff\x25\xee\x1f\0\0\x66\x0f\x1f\x44\0\0";
+    let view = code(&lazy).named(".plt").bytes(0x1020, second).named(".plt.sec");
+    assert_eq!(names(view), ["1010-1020 puts@plt", "1020-1030 puts@plt"]);
+}
+
+#[test]
+fn code_without_cfi_is_analysed() {
+    // push rbx; sub rsp, 32; nop; add rsp, 32; pop rbx; ret
+    let view =
+        code(b"\x53\x48\x83\xec\x20\x90\x48\x83\xc4\x20\x5b\xc3").function("f", 0x1000, 0x100c);
+    let cfa = |offset: u64| {
+        view.rules::<X86>(&abi("x86-64"), interrupted(0x1000 + offset), Stage::WITHOUT_CFI)[0].cfa
+    };
+    assert_eq!(
+        [0, 1, 5, 10, 11].map(cfa),
+        [8, 16, 48, 16, 8].map(|size| Value::register(SP).plus(size))
+    );
+}
+
+#[test]
+fn registers_that_an_nmi_could_not_find_are_unknown() {
+    let abi = abi("x86-64");
+    for in_kernel in [false, true] {
+        let mut seed = Seed::default();
+        [3, 6, 12, 13, 14, 15].into_iter().for_each(|column| seed.registers.set(column, Some(!0)));
+        let sample = SampledState {
+            layout: &abi.layouts[0],
+            stack: [][..].into(),
+            big_endian: false,
+            in_kernel,
+        };
+        X86::initial_registers(&abi, &sample, &mut seed);
+        assert_eq!(seed.registers.get(3).is_none(), in_kernel);
+        assert_eq!(seed.registers.get(6), Some(!0));
+    }
+}
+
+#[test]
+fn random_bytes_are_survived() {
+    let mut bytes = [0; 1500];
+    fastrand::Rng::with_seed(86).fill(&mut bytes);
+    survives::<X86>(&bytes, &[".plt", ".plt.sec"]);
+    survives::<X86>(&bytes[..400], &[]);
+}
