@@ -1,6 +1,7 @@
 //! Finds the plugin for an architecture, and opens it when it is first needed.
 
 mod built_in;
+pub mod check;
 mod folders;
 mod loader;
 mod plugin;
@@ -116,8 +117,15 @@ impl Plugins {
         &self.entries
     }
 
+    /// The plugins that the project ships, and for whose machines no entry was found.
+    pub fn missing(&self) -> impl Iterator<Item = &Entry> {
+        let is_found =
+            |machine: &Machine| self.entries.iter().any(|it| it.serves(machine.e_machine));
+        self.stock.iter().filter(move |entry| !entry.machines.iter().any(is_found))
+    }
+
     /// The entries, then the plugins that the project ships.
-    pub fn known(&self) -> impl Iterator<Item = &Entry> {
+    fn known(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().chain(&self.stock)
     }
 
@@ -137,7 +145,7 @@ impl Plugins {
     }
 
     /// The plugin of the entry at `index`.
-    pub fn open(&self, index: usize) -> Result<Arc<Plugin>> {
+    fn open(&self, index: usize) -> Result<Arc<Plugin>> {
         let entry = &self.entries[index];
         let opened = self.opened[index].get_or_init(|| {
             open_entry(entry).map(Arc::new).map_err(|cause| {
@@ -152,7 +160,7 @@ impl Plugins {
     }
 
     /// Where registries were looked for, strongest first.
-    pub fn searched(&self) -> String {
+    fn searched(&self) -> String {
         match &self.searched {
             Searched::Only(file) => file.display().to_string(),
             Searched::Folders(folders) => format!("{} or the built-in plugins", listed(folders)),

@@ -30,6 +30,13 @@ impl Entry {
     pub fn serves(&self, e_machine: u16) -> bool {
         self.machines.iter().any(|machine| machine.e_machine == e_machine)
     }
+
+    /// The library that would be opened, or `built in`.
+    pub fn origin(&self) -> String {
+        let Source::Library(candidates) = &self.source else { return self.place.clone() };
+        let path = candidates.iter().find(|path| path.exists()).unwrap_or(&candidates[0]);
+        one_line(&path.to_string_lossy())
+    }
 }
 
 /// Where a plugin's code is.
@@ -123,7 +130,8 @@ fn parse(
 ) -> Result<()> {
     let line_ends: Vec<_> = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
     let place = |span: Range<usize>| {
-        format!("{}:{}", file.display(), 1 + line_ends.partition_point(|&end| end < span.start))
+        let line = 1 + line_ends.partition_point(|&end| end < span.start);
+        one_line(&format!("{}:{line}", file.display()))
     };
     let mistake = |span, message: &str| anyhow!(one_line(&format!("{}: {message}", place(span))));
     let syntax = |error: toml::de::Error| mistake(error.span().unwrap_or(0..0), error.message());

@@ -1,6 +1,6 @@
 //! What the host relies on in a sheet. A plugin that breaks one of these is not loaded.
 
-use xunwind_plugin_api::{Abi, Column, Layout, Registers, Sheet};
+use xunwind_plugin_api::{Abi, Column, Layout, ROption, Registers, Sheet};
 
 /// A sample's register mask has this many bits.
 const SLOTS: u8 = 64;
@@ -49,6 +49,14 @@ fn check_abi(abi: &Abi, fault: &mut impl FnMut(String)) {
         calls.preserved.iter().chain(&calls.arguments).chain(calls.result.as_ref().into_option())
     {
         check_column("a register of the calling convention", column, fault);
+    }
+    let data = &abi.data;
+    let global = data.global_pointer.as_ref().map(|pointer| pointer.column);
+    let thread = data.thread_locals.map(|locals| locals.pointer_column);
+    for column in
+        [global, thread, data.entry_address_column].into_iter().filter_map(ROption::into_option)
+    {
+        check_column("a register of the data model", column, fault);
     }
     for (field, offset) in [
         ("sp_from_cfa", abi.sp_from_cfa),

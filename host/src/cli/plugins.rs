@@ -1,0 +1,167 @@
+//! `xunwind plugins`: what is installed, one plugin's registers, and a library's conformance.
+
+use crate::plugins::{Entry, Plugins, Source, check};
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use xunwind_plugin_api::{Abi, Layout};
+
+#[derive(Args)]
+pub struct PluginsArgs {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Take plugins from this registry alone [env: XUNWIND_REGISTRY]
+    #[arg(long, value_name = "FILE", global = true)]
+    registry: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List the plugins, where each comes from, and which are in use
+    List,
+    /// Show a plugin's registers and masks, and how to record for it
+    Show {
+        /// The plugin, or one of its machines as uname spells it
+        name: String,
+    },
+    /// Check that a library is a sound plugin
+    Check {
+        /// The library, which is loaded and run
+        library: PathBuf,
+    },
+}
+
+pub fn run(args: &PluginsArgs) -> Result<()> {
+    let out = &mut io::stdout().lock();
+    let plugins = || Plugins::discover(args.registry.as_deref());
+    match args.action.as_ref().unwrap_or(&Action::List) {
+        Action::List => list(&plugins()?, out),
+        Action::Show { name } => show(&plugins()?, name, out),
+        Action::Check { library } => check(library, out),
+    }
+}
+
+fn list(plugins: &Plugins, out: &mut impl Write) -> Result<()> {
+    let row = |entry: &Entry, state: String, from: String, place: &str| {
+        let machines = joined(entry.machines.iter().map(|machine| machine.e_machine));
+        [entry.name.clone(), state, machines, from, place.to_owned()]
+    };
+    let mut rows = Vec::new();
+    for (index, entry) in plugins.entries().iter().enumerate() {
+        let state = state(plugins, index).unwrap_or_else(|error| {
+            eprintln!("warning: {error}");
+            "broken".to_owned()
+        });
+        rows.push(match entry.source {
+            Source::Library(_) => row(entry, state, entry.origin(), &entry.place),
+            Source::BuiltIn(_) => row(entry, state, entry.origin(), ""),
+            Source::Disabled => row(entry, state, "-".into(), &entry.place),
+        });
+    }
+    let missing = plugins.missing();
+    rows.extend(missing.map(|entry| row(entry, "not installed".into(), String::new(), "")));
+    rows.sort_by(|a, b| a[0].cmp(&b[0]));
+    rows.insert(0, ["NAME", "STATE", "E_MACHINE", "FROM", "REGISTERED AT"].map(String::from));
+    Ok(write_table(&rows, "", out)?)
+}
+
+/// What becomes of an entry. One that is in use is opened, to show that it can be.
+fn state(plugins: &Plugins, index: usize) -> Result<String> {
+    if plugins.disabled_by(index).is_some() {
+        return Ok("disabled".into());
+    }
+    let entries = plugins.entries();
+    let machines = entries[index].machines.iter().map(|machine| machine.e_machine);
+    let (won, lost): (Vec<_>, Vec<_>) = machines.partition(|&it| plugins.chosen(it) == Some(index));
+    won.iter().try_for_each(|&machine| plugins.for_machine(machine).map(drop))?;
+    Ok(match lost.first().and_then(|&machine| plugins.chosen(machine)) {
+        None => "active".into(),
+        Some(winner) if won.is_empty() => format!("overridden by {}", entries[winner].name),
+        Some(_) => format!("active for {}", joined(won)),
+    })
+}
+
+fn show(plugins: &Plugins, name: &str, out: &mut impl Write) -> Result<()> {
+    let machine = plugins.machine_named(name).with_context(|| {
+        format!("no plugin or machine is called {name:?}: `xunwind plugins list` names them")
+    })?;
+    let plugin = plugins.for_machine(machine)?;
+    let sheet = plugin.sheet();
+    writeln!(
+        out,
+        "{}: {}, plugin interface {}",
+        sheet.name,
+        plugin.origin(),
+        plugin.interface_version()
+    )?;
+    let entries = plugins.chosen(machine).map(|index| &plugins.entries()[index]);
+    for machine in entries.iter().flat_map(|entry| &entry.machines) {
+        writeln!(out, "e_machine {}: {}", machine.e_machine, machine.names.join(" "))?;
+    }
+    for compat in &sheet.compat {
+        let family = plugins.family_of(compat.machine).unwrap_or("another");
+        writeln!(out, "32-bit tasks of e_machine {} need the {family} plugin too", compat.machine)?;
+    }
+    for abi in &sheet.abis {
+        abi.layouts.iter().try_for_each(|layout| show_layout(abi, layout, out))?;
+    }
+    Ok(())
+}
+
+fn show_layout(abi: &Abi, layout: &Layout, out: &mut impl Write) -> io::Result<()> {
+    let variant =
+        if layout.name.is_empty() { String::new() } else { format!(" ({})", layout.name) };
+    let (machines, bits) = (joined(&abi.elf.machines), 8 * abi.pointer_size());
+    writeln!(out, "\n{}{variant}: e_machine {machines}, {bits}-bit", abi.name)?;
+    writeln!(out, "  full mask     {:#x}", layout.full_mask)?;
+    writeln!(out, "  minimal mask  {:#x}", layout.minimal_mask)?;
+    writeln!(out, "  return address in DWARF column {}\n", abi.return_column)?;
+
+    let mut rows = vec![["SLOT", "NAME", "DWARF", "MASKS", "ROLE"].map(String::from)];
+    let mut minimal = Vec::new();
+    for register in &layout.registers {
+        let is_in = |mask: u64| mask >> register.slot & 1 == 1;
+        let masks = [("full", layout.full_mask), ("minimal", layout.minimal_mask)];
+        let masks = joined(masks.iter().filter(|(_, mask)| is_in(*mask)).map(|(name, _)| name));
+        let role = match register.slot {
+            slot if slot == layout.sp_slot => "stack pointer",
+            slot if slot == layout.pc_slot => "program counter",
+            _ => "",
+        };
+        let column = register.column.map_or("-".into(), |column| column.to_string());
+        rows.push([
+            register.slot.to_string(),
+            register.name.to_string(),
+            column,
+            masks,
+            role.into(),
+        ]);
+        minimal.extend(is_in(layout.minimal_mask).then_some(&register.name));
+    }
+    write_table(&rows, "  ", out)?;
+    writeln!(out, "\n  Record on the target, with every register or with the fewest that unwind:")?;
+    writeln!(out, "    perf record --call-graph dwarf -- COMMAND")?;
+    writeln!(out, "    perf record --call-graph dwarf --user-regs='{}' -- COMMAND", joined(minimal))
+}
+
+fn check(library: &Path, out: &mut impl Write) -> Result<()> {
+    let findings = check::findings(library);
+    findings.iter().try_for_each(|finding| writeln!(out, "{}: {finding}", library.display()))?;
+    ensure!(findings.is_empty(), "{} fails the check", library.display());
+    Ok(writeln!(out, "{}: passes the check", library.display())?)
+}
+
+fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+}
+
+fn write_table(rows: &[[String; 5]], indent: &str, out: &mut impl Write) -> io::Result<()> {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths = [0, 1, 2, 3, 4].map(|column| width(column).unwrap_or(0) + 2);
+    rows.iter().try_for_each(|row| {
+        let line: String =
+            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        writeln!(out, "{indent}{}", line.trim_end())
+    })
+}

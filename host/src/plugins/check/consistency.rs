@@ -1,0 +1,98 @@
+//! Where a sheet contradicts itself. The host can run such a sheet, but its stacks suffer.
+
+use xunwind_plugin_api::{Abi, Layout, RSome, Sheet};
+
+pub fn findings(sheet: &Sheet) -> Vec<String> {
+    let mut findings = Vec::new();
+    for (index, abi) in sheet.abis.iter().enumerate() {
+        let mut find = |text: String| findings.push(format!("ABI {:?}: {text}", abi.name));
+        check_selection(abi, &sheet.abis[..index], &mut find);
+        for (index, layout) in abi.layouts.iter().enumerate() {
+            let mut find = |text: String| match layout.name.as_str() {
+                "" => find(text),
+                name => find(format!("layout {name:?}: {text}")),
+            };
+            if index > 0 && layout.telltale_mask == 0 {
+                find("it is never chosen, as it is not the first and has no telltale_mask".into());
+            }
+            check_masks(layout, &mut find);
+            check_mapping(abi, layout, &mut find);
+        }
+    }
+    let layouts = sheet.abis.iter().flat_map(|abi| &abi.layouts);
+    let named = layouts.fold(0, |mask, layout| mask | named_slots(layout));
+    for compat in &sheet.compat {
+        for alias in compat.slots.iter().filter(|alias| named >> alias.kernel_slot & 1 == 0) {
+            let (machine, slot) = (compat.machine, alias.kernel_slot);
+            findings.push(format!("compat e_machine {machine}: kernel slot {slot} has no name"));
+        }
+    }
+    findings
+}
+
+fn check_selection(abi: &Abi, earlier: &[Abi], find: &mut impl FnMut(String)) {
+    let elf = &abi.elf;
+    if elf.flags & !elf.flags_mask != 0 {
+        find("no binary matches it, as its flags lie outside its flags_mask".into());
+    }
+    let hides = |other: &&Abi| {
+        other.elf.flags_mask & !elf.flags_mask == 0
+            && elf.machines.iter().all(|&machine| other.elf.matches(machine, elf.is_64, elf.flags))
+    };
+    if let Some(other) = earlier.iter().find(hides) {
+        find(format!(
+            "it is never chosen, as {:?} comes first and matches its binaries",
+            other.name
+        ));
+    }
+    if abi.register_size < abi.pointer_size() {
+        find("its registers are smaller than its pointers".into());
+    }
+}
+
+fn check_masks(layout: &Layout, find: &mut impl FnMut(String)) {
+    let mut complain = |slots: u64, problem: &str| {
+        let slots: Vec<_> =
+            (0..64).filter(|n| slots >> n & 1 == 1).map(|n| n.to_string()).collect();
+        if !slots.is_empty() {
+            find(format!("{problem}: slot {}", slots.join(", ")));
+        }
+    };
+    let Layout { full_mask, minimal_mask, sp_slot, pc_slot, .. } = *layout;
+    complain(full_mask & !named_slots(layout), "the full mask has registers without a name");
+    complain(minimal_mask & !full_mask, "the minimal mask has registers that the full mask lacks");
+    complain(1 << sp_slot & !minimal_mask, "the minimal mask lacks the stack pointer");
+    complain(1 << pc_slot & !minimal_mask, "the minimal mask lacks the program counter");
+}
+
+fn check_mapping(abi: &Abi, layout: &Layout, find: &mut impl FnMut(String)) {
+    for (index, register) in layout.registers.iter().enumerate() {
+        let name = &register.name;
+        if name.contains([',', ' ']) {
+            find(format!("{name:?} cannot be named in --user-regs"));
+        }
+        for other in &layout.registers[..index] {
+            if other.slot == register.slot {
+                find(format!("{} and {name} share slot {}", other.name, other.slot));
+            } else if other.name.eq_ignore_ascii_case(name) {
+                find(format!("slots {} and {} share the name {name}", other.slot, register.slot));
+            } else if let RSome(column) = register.column
+                && other.column == register.column
+            {
+                find(format!("{} and {name} both seed column {column}", other.name));
+            }
+        }
+    }
+    let seeds = |slot| layout.registers.iter().find(|it| it.slot == slot).map(|it| it.column);
+    if seeds(layout.sp_slot) != Some(RSome(abi.sp_column)) {
+        let (slot, column) = (layout.sp_slot, abi.sp_column);
+        find(format!("the stack pointer's slot {slot} does not seed sp_column {column}"));
+    }
+    if abi.sp_column == abi.return_column {
+        find(format!("sp_column and return_column are both {}", abi.sp_column));
+    }
+}
+
+fn named_slots(layout: &Layout) -> u64 {
+    layout.registers.iter().fold(0, |mask, register| mask | 1 << register.slot)
+}

@@ -1,0 +1,27 @@
+//! The conformance check of a plugin's library.
+
+mod consistency;
+mod exercise;
+
+use super::{Plugin, loader, one_line, validate};
+use std::path::Path;
+use std::sync::Arc;
+
+/// What is wrong with the plugin in a library, in plain words.
+pub fn findings(library: &Path) -> Vec<String> {
+    let opened =
+        loader::open(library, None).and_then(|header| Plugin::unvalidated(header, Some(library)));
+    let findings = match opened {
+        Err(cause) => vec![format!("{cause:#}")],
+        Ok(plugin) => {
+            let mut findings = validate::faults(plugin.sheet());
+            // The other checks rely on what the host relies on.
+            if findings.is_empty() {
+                findings = consistency::findings(plugin.sheet());
+                findings.extend(exercise::findings(Arc::new(plugin)));
+            }
+            findings
+        }
+    };
+    findings.iter().map(|finding| one_line(finding)).collect()
+}

@@ -1,0 +1,115 @@
+//! Builds the host without built-in plugins, and the chosen plugins' libraries.
+
+use crate::{output_of, workspace};
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use std::path::{Component, Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+use toml::{Table, Value};
+
+#[derive(Args)]
+pub struct BuildOptions {
+    /// The plugins, with commas between: `all`, `none` or names from registry.toml
+    #[arg(long, env = "PLUGINS", value_name = "NAMES", default_value = "all")]
+    plugins: String,
+    /// The folder, under the prefix, that gets xunwind/ with the plugins
+    #[arg(long, env = "LIBDIR", value_name = "DIR", default_value = "lib")]
+    libdir: PathBuf,
+    /// Leave out `flamegraph`, and with it the only dependency under the CDDL
+    #[arg(long)]
+    no_flamegraph: bool,
+    /// Build for another host
+    #[arg(long, value_name = "TRIPLE")]
+    pub target: Option<String>,
+    /// The Cargo profile
+    #[arg(long, value_name = "NAME", default_value = "release")]
+    profile: String,
+}
+
+/// An entry of the stock registry.
+pub struct Plugin {
+    pub name: String,
+    pub library: String,
+    pub entry: Value,
+}
+
+/// A finished build.
+pub struct Build {
+    pub plugins: Vec<Plugin>,
+    /// Where the plugins are installed, from the prefix.
+    pub plugin_folder: PathBuf,
+    /// Holds the executable and the libraries.
+    pub products: PathBuf,
+    /// An xunwind that runs on this machine, to write the man page and completions.
+    pub native_executable: PathBuf,
+}
+
+impl Build {
+    pub fn new(options: &BuildOptions, prefix: &Path) -> Result<Self> {
+        let plugins = choose_plugins(&options.plugins)?;
+        let libdir = options.libdir.strip_prefix(prefix).unwrap_or(&options.libdir);
+        ensure!(
+            libdir.components().all(|component| matches!(component, Component::Normal(_))),
+            "the library folder {} is not under the prefix",
+            libdir.display()
+        );
+        let plugin_folder = libdir.join("xunwind");
+        let products = cargo_build(options, options.target.as_deref(), &plugins, &plugin_folder)?;
+        let native = match options.target {
+            Some(_) => cargo_build(options, None, &[], &plugin_folder)?,
+            None => products.clone(),
+        };
+        Ok(Self { plugins, plugin_folder, products, native_executable: native.join("xunwind") })
+    }
+}
+
+/// Cargo's target folder.
+pub fn target_folder() -> PathBuf {
+    let chosen = env::var_os("CARGO_TARGET_DIR").and_then(|it| std::path::absolute(it).ok());
+    chosen.unwrap_or(workspace().join("target"))
+}
+
+fn choose_plugins(names: &str) -> Result<Vec<Plugin>> {
+    let stock: Table = fs::read_to_string(workspace().join("registry.toml"))?.parse()?;
+    let plugin = |entry: &Value| {
+        let text = |key| Some(entry.get(key)?.as_str()?.to_owned());
+        Some(Plugin { name: text("name")?, library: text("library")?, entry: entry.clone() })
+    };
+    let entries = stock.get("plugin").and_then(Value::as_array);
+    let plugins = entries.and_then(|entries| entries.iter().map(plugin).collect());
+    let mut plugins: Vec<_> = plugins.context("registry.toml has an incomplete entry")?;
+
+    let names = names.to_ascii_lowercase();
+    let names: Vec<_> = names.split([',', ' ']).filter(|name| !name.is_empty()).collect();
+    let shipped: Vec<_> = plugins.iter().map(|plugin| plugin.name.as_str()).collect();
+    for name in &names {
+        ensure!(
+            shipped.contains(name) || ["all", "none"].contains(name),
+            "no plugin is called {name}: choose from {}",
+            shipped.join(", ")
+        );
+    }
+    plugins.retain(|plugin| names.contains(&"all") || names.contains(&plugin.name.as_str()));
+    Ok(plugins)
+}
+
+fn cargo_build(
+    options: &BuildOptions,
+    target: Option<&str>,
+    plugins: &[Plugin],
+    plugin_folder: &Path,
+) -> Result<PathBuf> {
+    // A folder of its own, so that the checkout's xunwind keeps its built-in plugins.
+    let folder = target_folder().join("thin");
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(workspace()).env("XUNWIND_LIBRARY_DIR", Path::new("..").join(plugin_folder));
+    cargo.args(["build", "--locked", "--no-default-features", "--profile", &options.profile]);
+    cargo.arg("--target-dir").arg(&folder).args(target.iter().flat_map(|it| ["--target", it]));
+    cargo.arg("--package=xunwind");
+    cargo.args(plugins.iter().map(|plugin| format!("--package=xunwind-arch-{}", plugin.name)));
+    cargo.args((!options.no_flamegraph).then_some("--features=xunwind/flamegraph"));
+    output_of(&mut cargo)?;
+    let profile = if options.profile == "dev" { "debug" } else { &options.profile };
+    Ok(folder.join(target.unwrap_or("")).join(profile))
+}

@@ -1,0 +1,93 @@
+//! The files of an installation, by their paths from the prefix.
+
+use crate::build::{Build, Plugin};
+use crate::{output_of, workspace};
+use anyhow::{Context, Result};
+use std::fs::{self, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::NamedTempFile;
+
+/// What the host writes about itself: its arguments, and where the result goes.
+const GENERATED: [(&str, &str); 4] = [
+    ("man", "share/man/man1/xunwind.1"),
+    ("completions bash", "share/bash-completion/completions/xunwind"),
+    ("completions fish", "share/fish/vendor_completions.d/xunwind.fish"),
+    ("completions zsh", "share/zsh/site-functions/_xunwind"),
+];
+
+pub struct File {
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
+    mode: u32,
+}
+
+impl File {
+    pub fn new(path: impl Into<PathBuf>, bytes: impl Into<Vec<u8>>) -> Self {
+        Self { path: path.into(), bytes: bytes.into(), mode: 0o644 }
+    }
+
+    fn copy(path: impl Into<PathBuf>, source: &Path) -> Result<Self> {
+        let bytes =
+            fs::read(source).with_context(|| format!("cannot read {}", source.display()))?;
+        Ok(Self::new(path, bytes))
+    }
+
+    /// Replaces the file in one step, since a running xunwind may have the old one mapped.
+    pub fn write_under(&self, root: &Path) -> Result<PathBuf> {
+        let path = root.join(&self.path);
+        let write = || -> Result<()> {
+            let folder = path.parent().context("it has no folder")?;
+            create_folder(folder)?;
+            let mut file = NamedTempFile::new_in(folder)?;
+            file.write_all(&self.bytes)?;
+            file.as_file().set_permissions(Permissions::from_mode(self.mode))?;
+            file.persist(&path)?;
+            Ok(())
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(path)
+    }
+}
+
+/// Every user can enter the folders that this makes, whatever the umask.
+fn create_folder(folder: &Path) -> Result<()> {
+    if let Some(parent) = folder.parent().filter(|_| !folder.exists()) {
+        create_folder(parent)?;
+        fs::create_dir(folder)?;
+        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    }
+    Ok(())
+}
+
+pub fn host(build: &Build) -> Result<Vec<File>> {
+    let executable = File::copy("bin/xunwind", &build.products.join("xunwind"))?;
+    let mut files = vec![File { mode: 0o755, ..executable }];
+    for (arguments, path) in GENERATED {
+        let text = output_of(Command::new(&build.native_executable).args(arguments.split(' ')))?;
+        files.push(File::new(path, text));
+    }
+    let mut documents = ["README.md", "LICENSE-MIT", "LICENSE-APACHE"].map(PathBuf::from).to_vec();
+    for page in fs::read_dir(workspace().join("docs"))? {
+        documents.push(Path::new("docs").join(page?.file_name()));
+    }
+    documents.sort();
+    for document in documents.iter().filter(|document| workspace().join(document).is_file()) {
+        let path = Path::new("share/doc/xunwind").join(document);
+        files.push(File::copy(path, &workspace().join(document))?);
+    }
+    Ok(files)
+}
+
+/// The library comes first, so that its drop-in never names a file that is not there yet.
+pub fn plugin(build: &Build, plugin: &Plugin) -> Result<Vec<File>> {
+    let Plugin { name, library, entry } = plugin;
+    let keys = ["name", "library", "machines"].map(|key| format!("{key} = {}\n", entry[key]));
+    let drop_in = format!("version = 1\n\n[[plugin]]\n{}", keys.concat());
+    Ok(vec![
+        File::copy(build.plugin_folder.join(library), &build.products.join(library))?,
+        File::new(build.plugin_folder.join(format!("registry.d/{name}.toml")), drop_in),
+    ])
+}
