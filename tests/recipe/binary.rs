@@ -2,9 +2,13 @@
 
 use anyhow::{Context, Result};
 use object::{File, Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
+use std::ops::Range;
 use xunwind_tests::Mapping;
+use xunwind_tests::perf_data::Bytes;
 
 pub const PAGE: u64 = 4096;
+/// The stack of a widened program, where its 32-bit pointers reach.
+pub const LOW_STACK: Range<u64> = 0x7f00_0000..0x7f02_0000;
 
 pub struct Binary<'a> {
     pub elf: File<'a>,
@@ -50,4 +54,25 @@ impl<'a> Binary<'a> {
             }
         })
     }
+}
+
+/// A static 32-bit program behind a page of 64-bit headers, which also map [`LOW_STACK`].
+pub fn widen(narrow: &[u8]) -> Result<Vec<u8>> {
+    const EXECUTABLE: u16 = 2;
+    let elf = File::parse(narrow)?;
+    let mut segments = vec![[0, LOW_STACK.start, 0, LOW_STACK.end - LOW_STACK.start]];
+    segments.extend(elf.segments().map(|segment| {
+        let (offset, file_size) = segment.file_range();
+        [PAGE + offset, segment.address(), file_size, segment.size()]
+    }));
+    let mut out = Bytes::new(!elf.is_little_endian());
+    out.raw(b"\x7fELF\x02").raw(&narrow[5..16]).u16(EXECUTABLE).raw(&narrow[18..24]);
+    out.u64s(&[elf.entry(), 64, 0]).u32(0).u16(64).u16(56).u16(segments.len() as u16);
+    out.raw(&[0; 6]);
+    for [offset, address, file_size, size] in segments {
+        // Loadable, with every permission.
+        out.u32(1).u32(7).u64s(&[offset, address, address, file_size, size, PAGE]);
+    }
+    out.bytes.resize(PAGE as usize, 0);
+    Ok([&out.bytes, narrow].concat())
 }

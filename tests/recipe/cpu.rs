@@ -24,12 +24,23 @@ pub struct Cpu {
     pub call_size: u64,
     /// Whether the kernel writes register windows to the stack before it takes a sample.
     pub has_windows: bool,
+    /// Whether qemu gives its registers only to a debugger that has read their description.
+    pub needs_description: bool,
 }
 
 impl Cpu {
     fn new(word: usize, link: Link, call_size: u64) -> Self {
         let slots = Vec::new();
-        Self { word, slots, link, return_offset: 0, code_mask: !0, call_size, has_windows: false }
+        Self {
+            word,
+            slots,
+            link,
+            return_offset: 0,
+            code_mask: !0,
+            call_size,
+            has_windows: false,
+            needs_description: false,
+        }
     }
 
     /// These slots are words that follow each other from gdb's byte `offset`.
@@ -72,14 +83,19 @@ impl Cpu {
     }
 
     pub fn powerpc(word: usize) -> Self {
-        let nip = 32 * word + 256;
+        let nip = 32 * word;
         let cpu = Self::new(word, Link::Slot(36), 4).words(0, 0..32).words(nip, [32, 33]);
-        cpu.words(nip + 2 * word + 4, [36, 35])
+        Self { needs_description: true, ..cpu.words(nip + 2 * word + 4, [36, 35]) }
     }
 
     /// The processors whose slot 0 is the PC, which is gdb's register number `pc`.
     pub fn pc_first(word: usize, link: usize, pc: usize, call_size: u64) -> Self {
         Self::new(word, Link::Slot(link), call_size).words(word, 1..32).words(pc * word, [0])
+    }
+
+    /// qemu 7.2 gives the PC as register 33, and takes it as register 32.
+    pub fn loongarch() -> Self {
+        Self::pc_first(8, 1, 32, 4).words(33 * 8, [0])
     }
 
     /// qemu runs a branch and its delay slot in one step, and no kernel samples between them.

@@ -54,6 +54,10 @@ impl Debugger {
         Ok(u64::from_str_radix(text, 16)?)
     }
 
+    pub fn read_description(&mut self) -> Result<()> {
+        self.ask("qXfer:features:read:target.xml:0,100").map(drop)
+    }
+
     /// The registers, in gdb's order.
     pub fn registers(&mut self) -> Result<Vec<u8>> {
         Ok(hex_bytes(&self.ask("g")?))

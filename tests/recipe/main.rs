@@ -20,7 +20,7 @@ use xunwind_tests::product::workspace;
 use xunwind_tests::{Event, PerfData, Sample, fixtures};
 
 const FREESTANDING: &str = "-ffreestanding -nostdlib -fno-stack-protector -w -Wl,--build-id \
-    -Wl,--eh-frame-hdr -Wl,-z,max-page-size=4096 -Wl,-z,noexecstack";
+    -Wl,--eh-frame-hdr -Wl,-z,max-page-size=16384 -Wl,-z,noexecstack";
 
 fn main() -> Result<()> {
     let names: Vec<String> = std::env::args().skip(1).collect();
@@ -63,7 +63,7 @@ fn workshop() -> Result<(TempDir, String)> {
 
 fn compile(target: &Target, compiler: &str, folder: &Path) -> Result<()> {
     let signals = if target.signals == Signals::None { "" } else { "-DSIGNALS" };
-    let program = format!("{compiler} {signals} -o walk walk.c");
+    let program = format!("{compiler} {signals} -Wl,-e,_start -o walk walk.c");
     let library = format!("{compiler} -fPIC -shared -o {LIBRARY} library.c");
     let fixed = format!("{program} library.c -static -fno-pie -no-pie");
     let dynamic = format!("{program} {LIBRARY} -fPIE -pie -Wl,-z,lazy");
@@ -77,9 +77,12 @@ fn compile(target: &Target, compiler: &str, folder: &Path) -> Result<()> {
             run(folder, &format!("{dynamic} -Wl,--dynamic-linker=./{LIBRARY}"))
         }
         Loading::Static => run(folder, &fixed),
-        Loading::Widened(format) => {
+        Loading::Widened => {
             run(folder, &fixed)?;
-            run(folder, &format!("objcopy -O {format} walk widened"))
+            let widened = binary::widen(&fs::read(folder.join("walk"))?)?;
+            // A copy keeps the permission to execute.
+            fs::copy(folder.join("walk"), folder.join("widened"))?;
+            Ok(fs::write(folder.join("widened"), widened)?)
         }
     }
 }

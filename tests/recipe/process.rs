@@ -1,10 +1,10 @@
 //! Starts a program, and reads and writes its state in perf's terms.
 
-use crate::binary::Binary;
+use crate::binary::{Binary, LOW_STACK, PAGE};
 use crate::cpu::Link;
 use crate::gdb::Debugger;
 use crate::targets::{Loading, Target};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use std::collections::HashMap;
 use std::path::Path;
@@ -45,11 +45,9 @@ impl<'a> Process<'a> {
     ) -> Result<Self> {
         let mut qemu = Command::new(format!("/usr/bin/qemu-{}", target.qemu));
         qemu.env_clear();
-        match target.loading {
-            Loading::Dynamic(loader) => qemu.args(["-L", loader, "-E", "LD_LIBRARY_PATH=."]),
-            Loading::Widened(_) => qemu.args(["-R", "0x70000000"]),
-            Loading::BoundByRecipe | Loading::Static => &mut qemu,
-        };
+        if let Loading::Dynamic(loader) = target.loading {
+            qemu.args(["-L", loader, "-E", "LD_LIBRARY_PATH=."]);
+        }
         let mut process = Self {
             debugger: Debugger::start(&mut qemu, folder, name)?,
             target,
@@ -57,10 +55,16 @@ impl<'a> Process<'a> {
             big_endian: !program.elf.is_little_endian(),
             windows: HashMap::new(),
         };
+        if target.cpu.needs_description {
+            process.debugger.read_description()?;
+        }
         program.bias = process.debugger.load_bias()?;
+        if target.loading == Loading::Widened {
+            process.set_slot(process.machine.sp_slot, LOW_STACK.end - PAGE)?;
+        }
         let Some(library) = library else { return Ok(process) };
         if target.loading == Loading::BoundByRecipe {
-            library.bias = process.state()?.pc - library.elf.entry();
+            library.bias = process.state()?.pc - (library.elf.entry() & target.cpu.code_mask);
             process.bind(program, library)?;
             process.bind(library, program)?;
             process.enter(program.bias + program.elf.entry())?;
@@ -116,11 +120,13 @@ impl<'a> Process<'a> {
     }
 
     fn set_slot(&mut self, slot: usize, value: u64) -> Result<()> {
-        let Some((_, range)) = self.target.cpu.slots.iter().find(|(n, _)| *n == slot) else {
-            bail!("gdb has no slot {slot}");
-        };
+        let mut slots = self.state()?.slots;
+        slots[slot] = value;
         let mut registers = self.debugger.registers()?;
-        registers[range.clone()].copy_from_slice(&self.word(value));
+        for (slot, range) in &self.target.cpu.slots {
+            let mut bytes = Bytes::new(self.big_endian);
+            registers[range.clone()].copy_from_slice(&bytes.uint(slots[*slot], range.len()).bytes);
+        }
         self.debugger.set_registers(&registers)
     }
 
@@ -134,11 +140,21 @@ impl<'a> Process<'a> {
 
     /// The address of the stack's top, for a value of the stack pointer.
     fn top(&self, sp: u64) -> u64 {
-        match (self.target.cpu.has_windows, self.target.loading) {
-            (true, _) if sp & 1 == 1 => sp + 2047,
-            (_, Loading::Widened(_)) => sp & 0x7fff_ffff,
-            _ => sp,
+        if self.target.cpu.has_windows && sp & 1 == 1 { sp + 2047 } else { sp }
+    }
+
+    /// Runs one instruction, and returns the state after it unless the program has ended.
+    pub fn step(&mut self) -> Result<Option<State>> {
+        if !self.debugger.step()? {
+            return Ok(None);
         }
+        let state = self.state()?;
+        if state.pc & !self.target.cpu.code_mask == 0 {
+            return Ok(Some(state));
+        }
+        // In 31-bit mode qemu forgets to drop the top bit of a branch's target.
+        self.enter(state.pc)?;
+        self.state().map(Some)
     }
 
     pub fn state(&mut self) -> Result<State> {

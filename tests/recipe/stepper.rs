@@ -8,7 +8,7 @@ use crate::binary::{Binary, PAGE};
 use crate::cpu::Link;
 use crate::process::{LIBRARY, Process, State};
 use crate::targets::{Loading, Signals, Target};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use std::collections::HashSet;
 use std::path::Path;
 use xunwind_tests::{Mapping, Step, Trace};
@@ -49,7 +49,7 @@ pub fn trace(
     let library_bytes = std::fs::read(folder.join(LIBRARY)).ok();
     let mut program = Binary::new(&program_bytes, 0)?;
     let mut library = library_bytes.as_ref().map(|bytes| Binary::new(bytes, 0)).transpose()?;
-    let runnable = if matches!(target.loading, Loading::Widened(_)) { "widened" } else { name };
+    let runnable = if target.loading == Loading::Widened { "widened" } else { name };
     let process = Process::start(target, folder, runnable, &mut program, library.as_mut())?;
 
     let mut maps: Vec<_> = program.mappings(&format!("{recorded_folder}/{name}")).collect();
@@ -87,10 +87,8 @@ impl Stepper<'_> {
                 state = self.send_signal(number, state)?;
                 continue;
             }
-            if !self.process.debugger.step()? {
-                break;
-            }
-            let next = self.process.state()?;
+            let next = self.process.step().with_context(|| format!("at {:#x}", state.pc))?;
+            let Some(next) = next else { break };
             self.follow(&state, &next)?;
             state = next;
         }
@@ -128,7 +126,8 @@ impl Stepper<'_> {
                 self.frames.pop();
             }
             _ if self.has_called(before, now) => {
-                let top = before.top;
+                let pushed = matches!(self.process.target.cpu.link, Link::Stack);
+                let top = if pushed { before.top } else { now.top };
                 self.frames.push(Frame::Call { returns_to: now.link, top, callee: now.pc });
             }
             Some(&Frame::Call { top, .. }) => {
@@ -150,7 +149,8 @@ impl Stepper<'_> {
         let linked = (before.pc + 1..=before.pc + cpu.call_size).contains(&now.link)
             && (now.top < before.top || !matches!(cpu.link, Link::Stack));
         // Code that only wants its own address "calls" a place close by in the same function.
-        let stayed = (before.pc..=now.link + 64).contains(&now.pc) && !self.starts_function(now.pc);
+        let stayed = (before.pc..=now.link.saturating_add(64)).contains(&now.pc)
+            && !self.starts_function(now.pc);
         linked && !stayed && self.is_mapped(before.pc) && self.is_mapped(now.pc)
     }
 
@@ -177,19 +177,18 @@ impl Stepper<'_> {
 
     /// Goes round the kinds of signal frame and trampoline. Returns the state in the handler.
     fn send_signal(&mut self, count: usize, interrupted: State) -> Result<State> {
-        let (signal, own) = [(1, "plain_trampoline"), (2, "rt_trampoline")][count % 2];
+        let (signal, kind) = [(1, "plain"), (2, "rt")][count % 2];
+        let in_vdso = self.process.target.signals == Signals::OwnAndVdso && count % 4 >= 2;
+        let place = if in_vdso { "vdso" } else { "own" };
+        let trampoline = self.program.address(&format!("{place}_{kind}_trampoline"))?;
+        if in_vdso && count == 2 {
+            self.trace.maps.push(Mapping::code(0, trampoline / PAGE * PAGE, PAGE, "[vdso]"));
+        }
         let handler = self.program.address("on_signal")?;
         self.process.debugger.run_to(handler, signal)?;
-        let mut state = self.process.state()?;
-        if self.process.target.signals == Signals::Own || count % 4 < 2 {
-            self.process.set_link(&state, self.program.address(own)?)?;
-            state = self.process.state()?;
-        } else if !self.is_mapped(state.link) {
-            // A real vdso never has a trampoline at its very start.
-            let start = state.link - state.link % PAGE - PAGE;
-            ensure!(!self.is_mapped(start), "no room for the vdso");
-            self.trace.maps.push(Mapping::code(0, start, 2 * PAGE, "[vdso]"));
-        }
+        let entered = self.process.state()?;
+        self.process.set_link(&entered, trampoline)?;
+        let state = self.process.state()?;
         self.frames.push(Frame::Signal { interrupted, trampoline: state.link });
         self.frames.push(Frame::Call { returns_to: state.link, top: state.top, callee: handler });
         Ok(state)

@@ -11,8 +11,8 @@ pub enum Loading {
     BoundByRecipe,
     /// Statically linked.
     Static,
-    /// qemu refuses the file's class, so it runs a copy in this 64-bit format, in low memory.
-    Widened(&'static str),
+    /// qemu refuses the file's class, so it runs a copy with 64-bit headers, on a low stack.
+    Widened,
 }
 
 /// The ways in which a signal handler returns.
@@ -22,7 +22,7 @@ pub enum Signals {
     None,
     /// Through a trampoline in the program.
     Own,
-    /// Also through qemu's, which the recording shows as a vdso whose bytes are not at hand.
+    /// Also through a copy, on a page that the recording shows as a vdso that is not at hand.
     OwnAndVdso,
 }
 
@@ -90,7 +90,7 @@ impl Target {
     }
 
     fn loading(self, loading: Loading) -> Self {
-        let widened = matches!(loading, Loading::Widened(_));
+        let widened = loading == Loading::Widened;
         Self { loading, signals: if widened { Signals::None } else { self.signals }, ..self }
     }
 
@@ -130,7 +130,7 @@ fn x86() -> Vec<Target> {
     let i386 = Target::new("i386", "i686", "i386", Cpu::i386());
     vec![
         wide("x86_64").both(TRIPLE, "").loader("/").signals(Signals::Own),
-        wide("x32").both(TRIPLE, "-mx32").loading(Loading::Widened("elf64-x86-64")),
+        wide("x32").both(TRIPLE, "-mx32").loading(Loading::Widened),
         i386.both(TRIPLE, "-m32").loader("/usr/i686-linux-gnu"),
     ]
 }
@@ -172,7 +172,8 @@ fn sparc() -> Vec<Target> {
     };
     vec![
         target("sparc64", "sparc64", 8, "").loader("/usr/sparc64-linux-gnu"),
-        target("sparc32plus", "sparc32plus", 4, "-m32").loader("/usr/sparc64-linux-gnu"),
+        target("sparc32plus", "sparc32plus", 4, "-m32 -Wl,--dynamic-linker=/lib32/ld-linux.so.2")
+            .loader("/usr/sparc64-linux-gnu"),
         target("sparc32", "sparc", 4, "-m32 -mcpu=v8").loading(Loading::Static),
     ]
 }
@@ -183,15 +184,20 @@ fn s390() -> Vec<Target> {
     let narrow = Target { abi: 1, ..target("s390", 0x7fff_ffff) };
     vec![
         target("s390x", !0).both(TRIPLE, "").loader("/usr/s390x-linux-gnu"),
-        narrow.gcc(TRIPLE, "-m31").loading(Loading::Widened("elf64-s390")),
+        narrow.gcc(TRIPLE, "-m31").loading(Loading::Widened),
     ]
 }
 
 fn powerpc() -> Vec<Target> {
+    // At -Os, 32-bit functions end in a jump to one of the compiler's shared epilogues.
+    const EPILOGUES: &str = "-Wl,-u,_restgpr_14_x,-u,_restfpr_14_x -lgcc";
     let target = |name, word| Target::new(name, name, name, Cpu::powerpc(word));
     let wide = |name| target(name, 8).signals(Signals::None);
     vec![
-        target("ppc", 4).both("powerpc-linux-gnu", "").loader("/usr/powerpc-linux-gnu"),
+        target("ppc", 4)
+            .gcc("powerpc-linux-gnu", EPILOGUES)
+            .clang("powerpc-linux-gnu", "-msecure-plt")
+            .loader("/usr/powerpc-linux-gnu"),
         wide("ppc64").gcc("powerpc64-linux-gnu", "").loader("/usr/powerpc64-linux-gnu"),
         wide("ppc64le").both("powerpc64le-linux-gnu", "").loader("/usr/powerpc64le-linux-gnu"),
     ]
@@ -209,7 +215,7 @@ fn riscv() -> Vec<Target> {
 
 fn loongarch() -> Vec<Target> {
     const NAME: &str = "loongarch64";
-    let target = Target::new(NAME, NAME, NAME, Cpu::pc_first(8, 1, 33, 4));
+    let target = Target::new(NAME, NAME, NAME, Cpu::loongarch());
     vec![target.clang("loongarch64-linux-gnu", "-mno-lsx")]
 }
 

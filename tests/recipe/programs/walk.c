@@ -151,12 +151,14 @@ APART int library_caller(int x) {
 }
 
 #ifdef SIGNALS
-/* The recipe points a handler's return address at one of these, or leaves it at qemu's own. */
+/* The recipe points a handler's return address at one of these. */
 #define TRAMPOLINE(name, code)                                                                     \
-    __asm__(".pushsection .text.trampolines, \"ax\"; .balign 16; .space 16; .globl " #name ";"     \
-            #name ":" code "; .balign 16; .popsection")
-TRAMPOLINE(plain_trampoline, SIGRETURN);
-TRAMPOLINE(rt_trampoline, RT_SIGRETURN);
+    ".space 16; .globl " #name "_trampoline;" #name "_trampoline:" code "; .balign 16;"
+__asm__(".pushsection .text.trampolines, \"ax\";"
+        TRAMPOLINE(own_plain, SIGRETURN) TRAMPOLINE(own_rt, RT_SIGRETURN)
+        ".balign 4096, 0;"
+        TRAMPOLINE(vdso_plain, SIGRETURN) TRAMPOLINE(vdso_rt, RT_SIGRETURN)
+        ".balign 4096, 0; .popsection");
 #ifdef __thumb__
 __asm__(".thumb");
 #endif
