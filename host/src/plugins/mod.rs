@@ -125,7 +125,7 @@ impl Plugins {
     }
 
     /// The entries, then the plugins that the project ships.
-    fn known(&self) -> impl Iterator<Item = &Entry> {
+    pub fn known(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().chain(&self.stock)
     }
 

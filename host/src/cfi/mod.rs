@@ -1,0 +1,117 @@
+//! Call frame information: `.eh_frame` and `.debug_frame`.
+//!
+//! gimli's reader stops at opcodes and augmentation letters that real compilers emit, and gives one
+//! meaning to an opcode that has two. So the entries are read here, and plugins describe the rest.
+
+mod entries;
+mod row;
+
+pub use entries::Fde;
+pub use row::{CfaRule, RegisterRule, Row};
+
+use crate::wire::Cursor;
+use bytes::Bytes;
+
+/// CFI that cannot be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Corrupt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SectionKind {
+    EhFrame,
+    DebugFrame,
+}
+
+impl SectionKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::EhFrame => ".eh_frame",
+            Self::DebugFrame => ".debug_frame",
+        }
+    }
+}
+
+/// Bytes, and the address of the first.
+#[derive(Clone)]
+pub struct Placed {
+    pub address: u64,
+    pub bytes: Bytes,
+}
+
+/// A section of CFI, indexed by address.
+pub struct FrameSection {
+    pub kind: SectionKind,
+    data: Placed,
+    big_endian: bool,
+    address_size: u8,
+    index: Index,
+}
+
+enum Index {
+    /// The linker's table: pairs of a function's and its FDE's distance from `base`.
+    Table { base: u64, pairs: Bytes },
+    /// Each function's start and its FDE's offset.
+    Scanned(Vec<(u64, usize)>),
+}
+
+impl FrameSection {
+    /// `header` is `.eh_frame_hdr`, which saves a scan.
+    pub fn new(
+        kind: SectionKind,
+        data: Placed,
+        header: Option<Placed>,
+        big_endian: bool,
+        address_size: u8,
+    ) -> Self {
+        let index = Index::Scanned(Vec::new());
+        let mut section = Self { kind, data, big_endian, address_size, index };
+        let table = header.and_then(|header| linker_table(&header, big_endian));
+        section.index = table.unwrap_or_else(|| Index::Scanned(section.scan()));
+        section
+    }
+
+    /// The address of `.eh_frame`, for a file whose section headers are gone.
+    pub fn address_from_header(header: &Placed, big_endian: bool) -> Option<u64> {
+        const PC_RELATIVE_I32: u8 = 0x1b;
+        let start = Cursor::new(&header.bytes, big_endian);
+        let distance = start.at(4).u32().filter(|_| start.at(1).u8() == Some(PC_RELATIVE_I32))?;
+        Some(header.address.wrapping_add(4).wrapping_add_signed((distance as i32).into()))
+    }
+
+    /// The last FDE that starts at or before `address`.
+    pub fn fde_before(&self, address: u64) -> Result<Option<Fde<'_>>, Corrupt> {
+        let offset = match &self.index {
+            Index::Table { base, pairs } => {
+                let field = |pair: &[u8; 8], at| {
+                    let distance = Cursor::new(pair, self.big_endian).at(at).u32().unwrap_or(0);
+                    self.truncate(base.wrapping_add_signed((distance as i32).into()))
+                };
+                let pairs = pairs.as_chunks::<8>().0;
+                let before = &pairs[..pairs.partition_point(|pair| field(pair, 0) <= address)];
+                before.last().map(|pair| field(pair, 4).wrapping_sub(self.data.address) as usize)
+            }
+            Index::Scanned(starts) => {
+                let before = &starts[..starts.partition_point(|&(start, _)| start <= address)];
+                before.last().map(|&(_, offset)| offset)
+            }
+        };
+        offset.map(|offset| self.fde(offset).ok_or(Corrupt)).transpose()
+    }
+
+    pub fn fde_at(&self, address: u64) -> Result<Option<Fde<'_>>, Corrupt> {
+        Ok(self.fde_before(address)?.filter(|fde| fde.range.contains(&address)))
+    }
+
+    fn truncate(&self, address: u64) -> u64 {
+        if self.address_size == 4 { address & u64::from(u32::MAX) } else { address }
+    }
+}
+
+fn linker_table(header: &Placed, big_endian: bool) -> Option<Index> {
+    let mut cursor = Cursor::new(&header.bytes, big_endian);
+    // Version 1, a 4-byte pointer, a 4-byte count, and 4-byte distances from the header.
+    let [1, 0x1b | 0x03 | 0x0b, 0x03, 0x3b] = cursor.bytes(4)? else { return None };
+    let (_section, count) = (cursor.u32()?, cursor.u32()?);
+    let pairs = header.bytes.slice_ref(cursor.bytes(u64::from(count) * 8)?);
+    (count > 0).then_some(Index::Table { base: header.address, pairs })
+}

@@ -1,0 +1,45 @@
+//! `xunwind cfa`.
+
+use super::input::SearchArgs;
+use crate::outputs::cfa::CallFrames;
+use crate::text::printable_path;
+use anyhow::{Context, Result};
+use clap::Args;
+use std::io::Write;
+use std::path::PathBuf;
+
+#[derive(Args)]
+pub struct CfaArgs {
+    /// An executable or a library, of any architecture
+    binary: PathBuf,
+    /// An address in hexadecimal as the binary states it, or SYMBOL[+OFFSET]
+    #[arg(value_name = "ADDRESS")]
+    place: String,
+    #[command(flatten)]
+    search: SearchArgs,
+}
+
+pub fn run(args: &CfaArgs) -> Result<()> {
+    let frames = CallFrames::with(&args.binary, args.search.plugins()?, args.search.paths()?)?;
+    let (binary, place) = (printable_path(&args.binary), args.place.trim());
+    let with_offset = || {
+        let (name, offset) = place.rsplit_once('+')?;
+        frames.address_of(name.trim())?.checked_add(number(offset.trim(), 10)?)
+    };
+    // A function may be called `add` or `face`, so names come before bare digits.
+    let is_name = !place.starts_with(|first: char| first.is_ascii_digit());
+    let named = is_name.then(|| frames.address_of(place).or_else(with_offset)).flatten();
+    let address = named.or_else(|| number(place, 16));
+    let address = address
+        .with_context(|| format!("{binary}: {place} is neither an address nor a function"))?;
+    let rules =
+        frames.lookup(address)?.with_context(|| format!("{binary}: no CFI covers {address:#x}"))?;
+    Ok(write!(std::io::stdout(), "{rules}")?)
+}
+
+fn number(text: &str, radix: u32) -> Option<u64> {
+    match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => u64::from_str_radix(text, radix).ok(),
+    }
+}

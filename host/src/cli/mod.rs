@@ -1,0 +1,64 @@
+//! The command line.
+
+mod cfa;
+mod fold;
+mod input;
+mod output;
+mod plugins;
+mod script;
+
+use clap::{Parser, Subcommand};
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// Right call stacks and readable profiles from perf recordings of any architecture
+#[derive(Parser)]
+#[command(name = "xunwind", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print samples and their stacks, as `perf script` does
+    Script(script::ScriptArgs),
+    /// Print folded stacks, weighted by period
+    Fold(fold::FoldArgs),
+    /// Print the CFA and the register rules at an address
+    Cfa(cfa::CfaArgs),
+    /// List, show and check architecture plugins
+    Plugins(plugins::PluginsArgs),
+}
+
+/// Runs the program with the process's arguments.
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Script(args) => script::run(&args),
+        Command::Fold(args) => fold::run(&args),
+        Command::Cfa(args) => cfa::run(&args),
+        Command::Plugins(args) => plugins::run(&args),
+    };
+    match result {
+        Err(error) if !is_closed_pipe(&error) => {
+            say(&format!("{error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// The reader has had enough, as `head` has.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn warn(warning: &str) {
+    say(&format!("warning: {warning}"));
+}
+
+fn say(message: &str) {
+    // If standard error is closed, there is nobody to tell.
+    let _ = writeln!(io::stderr(), "xunwind: {}", crate::text::printable(message.as_bytes()));
+}

@@ -1,0 +1,234 @@
+//! A binary with its debug files, and the tables that are built from them on first use.
+
+use super::elf::ElfFile;
+use super::locate::Locator;
+use super::machine::PluginAbi;
+use super::symtab::{SymbolSource, SymbolTable};
+use crate::cfi::{Corrupt, Fde, FrameSection, Placed, Row, SectionKind};
+use object::elf;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use xunwind_plugin_api::{
+    Abi, Function, Image, ImageView, ROption, RSlice, RStr, RVec, RawSymbol, Relocation, Section,
+    Stub,
+};
+
+pub struct Binary {
+    /// The file that has the code.
+    pub file: Arc<ElfFile>,
+    /// Its path on the recorded machine.
+    pub recorded_path: PathBuf,
+    /// `None` without a plugin for it. It still has symbols then.
+    pub abi: Option<Arc<PluginAbi>>,
+    pub locator: Arc<Locator>,
+    companions: OnceLock<Vec<Arc<ElfFile>>>,
+    symbols: OnceLock<SymbolTable>,
+    stubs: OnceLock<Vec<Stub>>,
+    eh_frame: OnceLock<Option<FrameSection>>,
+    debug_frame: OnceLock<Option<FrameSection>>,
+}
+
+impl Binary {
+    pub fn new(
+        file: ElfFile,
+        recorded_path: &Path,
+        abi: Option<Arc<PluginAbi>>,
+        locator: Arc<Locator>,
+    ) -> Self {
+        Self {
+            file: Arc::new(file),
+            recorded_path: recorded_path.into(),
+            abi,
+            locator,
+            companions: OnceLock::new(),
+            symbols: OnceLock::new(),
+            stubs: OnceLock::new(),
+            eh_frame: OnceLock::new(),
+            debug_frame: OnceLock::new(),
+        }
+    }
+
+    /// The binary, or else a debug file or a less stripped copy, that has this section.
+    pub fn file_with(&self, section: &str) -> Option<&Arc<ElfFile>> {
+        if self.file.section(section).is_some() {
+            return Some(&self.file);
+        }
+        let companions = self
+            .companions
+            .get_or_init(|| self.locator.companions(&self.file, &self.recorded_path));
+        companions.iter().find(|file| file.section(section).is_some())
+    }
+
+    pub fn symbols(&self) -> &SymbolTable {
+        self.symbols.get_or_init(|| {
+            let full =
+                self.file_with(".symtab").and_then(|it| SymbolSource::new(it, elf::SHT_SYMTAB));
+            let source = full.or_else(|| SymbolSource::new(&self.file, elf::SHT_DYNSYM));
+            let no_quirks = Abi::default();
+            let abi = self.abi.as_ref().map_or(&no_quirks, |abi| &abi.sheet);
+            SymbolTable::new(source.into_iter().collect(), &self.file, abi)
+        })
+    }
+
+    /// The function that holds `address`: by its symbol, else unnamed by its CFI.
+    pub fn function_at(&self, address: u64) -> Option<Function<'_>> {
+        let symbol = self.symbols().at(address);
+        if let Some(symbol) = symbol.as_ref().filter(|symbol| !symbol.is_unsized) {
+            return Some(symbol.function);
+        }
+        let bounded = self.fde_at(address).ok().flatten().map(|fde| unnamed(&fde));
+        later(symbol.map(|symbol| symbol.function), bounded)
+    }
+
+    /// The PLT entry or other stub that holds `address`.
+    pub fn stub_at(&self, address: u64) -> Option<&Stub> {
+        let abi = self.abi.as_ref()?;
+        let stubs = self.stubs.get_or_init(|| {
+            let mut stubs = abi.plugin.stubs(&abi.sheet, &self.image()).unwrap_or_default();
+            stubs.sort_by_key(|stub| stub.start);
+            stubs
+        });
+        let before = &stubs[..stubs.partition_point(|stub| stub.start <= address)];
+        before.last().filter(|stub| address < stub.end)
+    }
+
+    /// The CFI row at `address`, from `.eh_frame` or else `.debug_frame`.
+    pub fn row_at(&self, address: u64, abi: &Abi) -> Result<Option<Row<'_>>, Corrupt> {
+        self.fde_at(address)?.map(|fde| fde.row(address, abi)).transpose()
+    }
+
+    pub fn fde_at(&self, address: u64) -> Result<Option<Fde<'_>>, Corrupt> {
+        let mut verdict = Ok(None);
+        for section in self.frame_sections() {
+            match section.fde_at(address) {
+                Ok(None) => {}
+                Err(corrupt) => verdict = Err(corrupt),
+                found => return found,
+            }
+        }
+        verdict
+    }
+
+    /// Lazy, so that debug files stay closed for code that `.eh_frame` covers.
+    pub fn frame_sections(&self) -> impl Iterator<Item = &FrameSection> {
+        [SectionKind::EhFrame, SectionKind::DebugFrame].into_iter().filter_map(|kind| match kind {
+            SectionKind::EhFrame => {
+                self.eh_frame.get_or_init(|| read_eh_frame(&self.file)).as_ref()
+            }
+            SectionKind::DebugFrame => {
+                let read = || read_debug_frame(self.file_with(kind.name())?);
+                self.debug_frame.get_or_init(read).as_ref()
+            }
+        })
+    }
+
+    /// The address of the code at the entry point.
+    pub fn entry_address(&self) -> Option<u64> {
+        let (abi, file) = (&self.abi.as_ref()?.sheet, &self.file);
+        let descriptors =
+            abi.descriptor_section.as_ref().into_option().and_then(|it| file.section(it));
+        match descriptors.filter(|it| file.entry.wrapping_sub(it.address) < it.size) {
+            Some(_) => file.cursor(file.bytes_at(file.entry)).uint(file.pointer_size()),
+            None => Some(file.entry & !u64::from(abi.symbols_have_mode_bit)),
+        }
+    }
+
+    /// Whether a process starts at its entry point. Older linkers give every library one.
+    pub fn is_program(&self) -> bool {
+        const FLAGS_1: u64 = elf::DT_FLAGS_1.0 as u64;
+        let name = self.recorded_path.file_name().and_then(|name| name.to_str()).unwrap_or("");
+        self.file.kind == elf::ET_EXEC
+            || self.file.segment(elf::PT_INTERP).is_some()
+            || self.file.dynamic_value(FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0)
+            || ["ld-", "ld.so", "ld64.so"].iter().any(|loader| name.starts_with(loader))
+    }
+
+    /// The view that plugins get.
+    pub fn image(&self) -> Image<'_> {
+        Image::new(self)
+    }
+}
+
+fn unnamed(fde: &Fde<'_>) -> Function<'static> {
+    let (start, end) = (fde.range.start, fde.range.end);
+    Function { start, end, name: RSlice::EMPTY, mode_bit: false, other: 0 }
+}
+
+/// The one that starts later; the named one if they start together.
+fn later<'a>(named: Option<Function<'a>>, other: Option<Function<'a>>) -> Option<Function<'a>> {
+    other.into_iter().chain(named).max_by_key(|function| function.start)
+}
+
+fn read_eh_frame(file: &ElfFile) -> Option<FrameSection> {
+    let loaded = |address| Placed { address, bytes: file.bytes.slice_ref(file.bytes_at(address)) };
+    let header = file.segment(elf::PT_GNU_EH_FRAME).map(|segment| loaded(segment.address));
+    let data = match file.section(SectionKind::EhFrame.name()) {
+        Some(section) => Placed { address: section.address, bytes: section.bytes().clone() },
+        None => loaded(FrameSection::address_from_header(header.as_ref()?, file.big_endian)?),
+    };
+    Some(FrameSection::new(
+        SectionKind::EhFrame,
+        data,
+        header,
+        file.big_endian,
+        file.pointer_size(),
+    ))
+}
+
+fn read_debug_frame(file: &ElfFile) -> Option<FrameSection> {
+    let kind = SectionKind::DebugFrame;
+    let data = Placed { address: 0, bytes: file.section(kind.name())?.bytes().clone() };
+    Some(FrameSection::new(kind, data, None, file.big_endian, file.pointer_size()))
+}
+
+impl ImageView for Binary {
+    fn big_endian(&self) -> bool {
+        self.file.big_endian
+    }
+
+    fn bytes_at(&self, address: u64) -> RSlice<'_, u8> {
+        self.file.bytes_at(address).into()
+    }
+
+    fn flags(&self) -> u32 {
+        self.file.flags
+    }
+
+    fn section<'a>(&'a self, name: RStr<'_>) -> ROption<Section<'a>> {
+        let section = self.file.section(name.as_str());
+        section.map(|it| Section { address: it.address, bytes: it.bytes()[..].into() }).into()
+    }
+
+    fn function_at(&self, address: u64) -> ROption<Function<'_>> {
+        Binary::function_at(self, address).into()
+    }
+
+    fn function_before(&self, address: u64) -> ROption<Function<'_>> {
+        let fdes = self.frame_sections().filter_map(|section| section.fde_before(address).ok()?);
+        let bounded = fdes.map(|fde| unnamed(&fde)).max_by_key(|function| function.start);
+        later(self.symbols().before(address), bounded).into()
+    }
+
+    fn marker_before(&self, address: u64) -> ROption<RawSymbol<'_>> {
+        self.symbols().marker_before(address).into()
+    }
+
+    fn dynamic_symbol(&self, index: u32) -> ROption<RawSymbol<'_>> {
+        let symbol = self.file.symbols(elf::SHT_DYNSYM).and_then(|all| all.get(index as usize));
+        let raw = symbol.map(|it| RawSymbol {
+            name: it.name().into(),
+            value: it.value,
+            defined: it.section != 0,
+        });
+        raw.into()
+    }
+
+    fn dynamic_value(&self, tag: u64) -> ROption<u64> {
+        self.file.dynamic_value(tag).into()
+    }
+
+    fn relocations(&self) -> RVec<Relocation<'_>> {
+        let all = self.file.dynamic_relocations().into_iter();
+        all.filter(|relocation| relocation.for_plt || !relocation.symbol.is_empty()).collect()
+    }
+}

@@ -1,0 +1,156 @@
+//! Which plugin and which of its ABIs serve a recording and each of its binaries.
+
+use super::elf::ElfFile;
+use crate::memo::Memo;
+use crate::plugins::{Plugin, Plugins};
+use crate::recording::metadata::Metadata;
+use crate::warnings::Warnings;
+use anyhow::{Context, Result};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+use xunwind_plugin_api::{Abi, Column, Compat};
+
+/// One ABI of a loaded plugin.
+pub struct PluginAbi {
+    /// Distinct for each ABI in use, and never 0.
+    pub id: u16,
+    pub plugin: Arc<Plugin>,
+    pub sheet: Abi,
+}
+
+impl PluginAbi {
+    /// The bits of an address that count.
+    pub fn pointer_mask(&self) -> u64 {
+        u64::MAX >> (64 - 8 * u32::from(self.sheet.pointer_size()))
+    }
+}
+
+/// The machine that recorded. Nothing here looks at the one that we run on.
+pub struct Machine {
+    plugins: Arc<Plugins>,
+    warnings: Arc<Warnings>,
+    /// The kernel's family lays out the registers. `None` leaves that to each task's binaries.
+    pub e_machine: Option<u16>,
+    e_flags: Option<u32>,
+    loaded: Memo<u16, Option<Arc<Plugin>>>,
+    abis: Memo<(String, String), Arc<PluginAbi>>,
+    abi_count: AtomicU16,
+}
+
+impl Machine {
+    /// A machine that only its binaries describe.
+    pub fn undeclared(plugins: Arc<Plugins>, warnings: Arc<Warnings>) -> Self {
+        let (loaded, abis, abi_count) = Default::default();
+        Self { plugins, warnings, e_machine: None, e_flags: None, loaded, abis, abi_count }
+    }
+
+    /// Takes the machine from the recording. `arch` counts only where the recording is silent.
+    pub fn declare(&mut self, metadata: &Metadata, arch: Option<&str>) -> Result<()> {
+        let asked = arch.map(|name| {
+            let known: Vec<_> = self.plugins.known().map(|entry| entry.name.as_str()).collect();
+            let problem = || format!("--arch {name}: not one of {}", known.join(", "));
+            self.plugins.machine_named(name).with_context(problem)
+        });
+        let asked = asked.transpose()?;
+        let uname = metadata.arch_name();
+        let named = uname.as_deref().and_then(|name| self.plugins.machine_named(name));
+        (self.e_machine, self.e_flags) = match (metadata.machine(), named) {
+            // The number is that of perf's own binary, which may be a compat task.
+            (Some((own, _)), Some(kernel)) if self.compat(kernel, own).is_some() => (named, None),
+            (Some((machine, flags)), _) => (Some(machine), Some(flags)),
+            (None, _) => (named.or(asked), None),
+        };
+        match (self.e_machine, asked, uname) {
+            (Some(machine), Some(asked), _) if !self.is_same_family(machine, asked) => {
+                self.warnings.add("--arch was ignored: the recording names another architecture");
+            }
+            (None, _, Some(uname)) => self.warnings.add(format!(
+                "no registry knows the architecture {uname}; its binaries will decide on the plugin"
+            )),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A plugin that cannot be had is reported once, and the work goes on without it.
+    pub fn plugin(&self, e_machine: u16) -> Option<&Arc<Plugin>> {
+        let load = || {
+            let plugin = self.plugins.for_machine(e_machine);
+            plugin.inspect_err(|error| self.warnings.add(format!("{error:#}"))).ok()
+        };
+        self.loaded.get(e_machine, load).as_ref()
+    }
+
+    /// The plugins that were loaded.
+    pub fn plugins_in_use(&self) -> impl Iterator<Item = &Arc<Plugin>> {
+        self.loaded.values().flatten()
+    }
+
+    pub fn is_same_family(&self, one: u16, other: u16) -> bool {
+        let family = self.plugins.family_of(one);
+        one == other || (family.is_some() && family == self.plugins.family_of(other))
+    }
+
+    fn compat(&self, kernel: u16, task: u16) -> Option<&Compat> {
+        if self.is_same_family(kernel, task) {
+            return None;
+        }
+        self.plugin(kernel)?.sheet().compat.iter().find(|compat| compat.machine == task)
+    }
+
+    /// Where the registers of a task lie, if it belongs to another family than the kernel.
+    pub fn compat_for(&self, abi: &Abi) -> Option<&Compat> {
+        abi.elf.machines.iter().find_map(|&task| self.compat(self.e_machine?, task))
+    }
+
+    /// Whether the recorded machine can have run this file.
+    pub fn can_run(&self, file: &ElfFile) -> bool {
+        self.e_machine.is_none_or(|kernel| {
+            self.is_same_family(kernel, file.machine) || self.compat(kernel, file.machine).is_some()
+        })
+    }
+
+    pub fn abi_of(&self, file: &ElfFile) -> Option<&Arc<PluginAbi>> {
+        let abi =
+            self.pick(file.machine, |abi| abi.elf.matches(file.machine, file.is_64, file.flags));
+        if abi.is_none()
+            && let Some(plugin) = self.plugin(file.machine)
+        {
+            let (name, bits) = (&plugin.sheet().name, 8 * file.pointer_size());
+            self.warnings.add(format!(
+                "the {name} plugin has no ABI for {bits}-bit files with e_machine {} and e_flags {:#x}",
+                file.machine, file.flags
+            ));
+        }
+        abi
+    }
+
+    /// The ABI of a task none of whose binaries is at hand.
+    pub fn usual_abi(&self, is_64: bool) -> Option<&Arc<PluginAbi>> {
+        let kernel = self.e_machine?;
+        let fits = |abi: &Abi| (abi.register_size == 8) == is_64;
+        let fits_flags = |abi: &Abi| {
+            let flags = self.e_flags.map(|flags| flags & abi.elf.flags_mask);
+            fits(abi) && abi.elf.is_64 == is_64 && flags.is_none_or(|flags| flags == abi.elf.flags)
+        };
+        let mut guests = self.plugin(kernel)?.sheet().compat.iter();
+        (self.pick(kernel, fits_flags).or_else(|| self.pick(kernel, fits)))
+            .or_else(|| guests.find_map(|guest| self.pick(guest.machine, fits)))
+    }
+
+    fn pick(&self, e_machine: u16, fits: impl Fn(&Abi) -> bool) -> Option<&Arc<PluginAbi>> {
+        let plugin = self.plugin(e_machine)?;
+        let abi = plugin.sheet().abis.iter().find(|abi| fits(abi))?;
+        Some(self.abis.get((plugin.sheet().name.to_string(), abi.name.to_string()), || {
+            let id = self.abi_count.fetch_add(1, Ordering::Relaxed) + 1;
+            Arc::new(PluginAbi { id, plugin: plugin.clone(), sheet: abi.clone() })
+        }))
+    }
+}
+
+/// perf's name for the register with a DWARF number.
+pub fn register_name(abi: &Abi, column: Column) -> String {
+    let mut registers = abi.layouts.iter().flat_map(|layout| &layout.registers);
+    let register = registers.find(|register| register.column.into_option() == Some(column));
+    register.map_or_else(|| format!("r{column}"), |register| register.name.to_string())
+}

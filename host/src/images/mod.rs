@@ -1,0 +1,167 @@
+//! From a mapped module to the ELF files that hold its code, CFI and symbols.
+
+mod binary;
+pub mod elf;
+mod locate;
+mod machine;
+pub mod running;
+pub mod symtab;
+mod sysroot;
+pub mod tables;
+
+pub use binary::Binary;
+pub use locate::{Locator, SearchPaths};
+pub use machine::{Machine, PluginAbi, register_name};
+
+use crate::build_id::BuildId;
+use crate::memo::DenseMemo;
+use crate::processes::{Module, ModuleKind, ModuleList};
+use crate::text::printable_path;
+use elf::ElfFile;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+/// Why a module has no binary.
+#[derive(Clone, Debug)]
+pub enum Missing {
+    NotFound,
+    BuildIdDiffers { path: PathBuf, found: Option<BuildId> },
+    Unusable { path: PathBuf, cause: String },
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotFound => write!(out, "it was not found"),
+            Self::BuildIdDiffers { path, found } => {
+                let found =
+                    found.as_ref().map_or("no build id".into(), |id| format!("build id {id}"));
+                write!(out, "{} is another build, with {found}", printable_path(path))
+            }
+            Self::Unusable { path, cause } => write!(out, "{}: {cause}", printable_path(path)),
+        }
+    }
+}
+
+pub struct Images {
+    pub machine: Machine,
+    pub locator: Arc<Locator>,
+    pub modules: ModuleList,
+    binaries: DenseMemo<Result<Binary, Missing>>,
+    kernel_slide: OnceLock<Option<u64>>,
+}
+
+impl Images {
+    pub fn new(machine: Machine, paths: SearchPaths, modules: ModuleList) -> Self {
+        let locator = Arc::new(Locator::new(paths));
+        Self {
+            machine,
+            locator,
+            modules,
+            binaries: DenseMemo::default(),
+            kernel_slide: OnceLock::new(),
+        }
+    }
+
+    /// The module's binary, which is looked for on first use.
+    #[inline]
+    pub fn binary(&self, module: &Module) -> Result<&Binary, &Missing> {
+        self.binaries.get(module.id, || self.open(module)).as_ref()
+    }
+
+    /// The binary that holds an offset in a module, and the address that it states for it.
+    pub fn place(&self, module: &Module, offset: u64) -> Option<(&Binary, u64)> {
+        let binary = self.binary(module).ok()?;
+        let address = match &module.kind {
+            ModuleKind::Kernel { anchor, anchor_address } => {
+                let slide = || kernel_slide(binary, anchor, *anchor_address);
+                offset.wrapping_sub((*self.kernel_slide.get_or_init(slide))?)
+            }
+            _ => binary.file.address_of(offset)?,
+        };
+        Some((binary, address))
+    }
+
+    /// The recorded kernel, once its mapping has been read.
+    pub fn kernel(&self) -> Option<&Module> {
+        let mut modules = self.modules.iter().map(|(_, module)| &**module);
+        modules.find(|module| matches!(module.kind, ModuleKind::Kernel { .. }))
+    }
+
+    /// Whether we run on the very kernel build that recorded.
+    pub fn is_kernel_running(&self) -> bool {
+        self.kernel().and_then(Module::build_id).is_some_and(running::is_running)
+    }
+
+    fn open(&self, module: &Module) -> Result<Binary, Missing> {
+        let file = match module.kind {
+            ModuleKind::File => self.locator.binary(&module.path, module.build_id())?,
+            ModuleKind::Vdso { size, program, is_above_4_gib } => {
+                let program =
+                    program.and_then(|id| self.binary(self.modules.get(id as usize)?).ok());
+                self.vdso(module, size, program, is_above_4_gib).ok_or(Missing::NotFound)?
+            }
+            ModuleKind::Kernel { .. } => {
+                locate::first_match(self.locator.paths.vmlinux.clone(), module.build_id())?
+            }
+            _ => return Err(Missing::NotFound),
+        };
+        if !self.machine.can_run(&file) {
+            let cause = "it is for another architecture than the recording".into();
+            return Err(Missing::Unusable { path: file.path, cause });
+        }
+        let abi = self.machine.abi_of(&file).cloned();
+        Ok(Binary::new(file, &module.path, abi, self.locator.clone()))
+    }
+
+    /// perf caches the vdso but does not always record its build id, and one id can stand for the
+    /// 64-bit vdso where a compat task had another.
+    fn vdso(
+        &self,
+        module: &Module,
+        size: u64,
+        program: Option<&Binary>,
+        is_64: bool,
+    ) -> Option<ElfFile> {
+        let fits = |file: &ElfFile| match program {
+            Some(Binary { file: program, .. }) => {
+                (file.is_64, file.big_endian) == (program.is_64, program.big_endian)
+                    && self.machine.is_same_family(file.machine, program.machine)
+            }
+            None => file.is_64 == is_64 && self.machine.can_run(file),
+        };
+        let open_all =
+            |paths: Vec<PathBuf>| paths.into_iter().filter_map(|it| ElfFile::open(&it).ok());
+        let running = || running::vdso().filter(|_| self.is_kernel_running()).filter(fits);
+        if let Some(id) = module.build_id() {
+            let is_it = |file: &ElfFile| file.build_id.as_ref().is_some_and(|it| it.matches(id));
+            let mut copies = open_all(self.locator.cached(id, "vdso")).chain(running::vdso());
+            if let Some(file) = copies.find(is_it).filter(fits) {
+                return Some(file);
+            }
+        }
+        running().or_else(|| {
+            let names = ["[vdso]", "[vdso32]", "[vdsox32]"];
+            let cached = names.iter().flat_map(|name| self.locator.cached_builds(name, "vdso"));
+            let mut fitting: Vec<_> = open_all(cached.collect()).filter(fits).collect();
+            fitting.retain(|file| file.bytes.len() as u64 == size);
+            fitting.dedup_by(|a, b| a.build_id == b.build_id);
+            // The home cache may hold other kernels' alone, so the recorded one must have been there.
+            let kernel = self.kernel().and_then(Module::build_id);
+            let is_cache_of_kernel = self.locator.paths.buildid_dir.is_some()
+                || kernel.is_some_and(|id| {
+                    self.locator.cached(id, "kallsyms").iter().any(|it| it.exists())
+                });
+            let is_unchallenged = module.build_id().is_none() || !is_64;
+            fitting.pop().filter(|_| fitting.is_empty() && is_cache_of_kernel && is_unchallenged)
+        })
+    }
+}
+
+/// How far the running kernel was from the addresses in its image. Unknown if perf could not see.
+fn kernel_slide(vmlinux: &Binary, anchor: &str, anchor_address: u64) -> Option<u64> {
+    let mut symbols = vmlinux.file_with(".symtab")?.symbols(object::elf::SHT_SYMTAB)?.iter();
+    let stated = symbols.find(|symbol| symbol.name() == anchor.as_bytes())?.value;
+    (anchor_address != 0).then(|| anchor_address.wrapping_sub(stated))
+}

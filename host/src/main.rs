@@ -1,0 +1,5 @@
+//! The `xunwind` program.
+
+fn main() -> std::process::ExitCode {
+    xunwind::cli::main()
+}

@@ -1,0 +1,239 @@
+//! The CFI rules at an address, in words.
+
+use crate::cfi::{CfaRule, RegisterRule};
+use crate::images::elf::ElfFile;
+use crate::images::{Binary, Locator, Machine, SearchPaths};
+use crate::plugins::Plugins;
+use crate::symbols::demangle;
+use crate::text::printable_path;
+use crate::warnings::Warnings;
+use crate::wire::gimli_endian;
+use anyhow::{Context, Result, anyhow, bail};
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use xunwind_plugin_api::{Abi, Column, Value};
+
+/// The call frame information of one binary, of any architecture.
+pub struct CallFrames {
+    binary: Binary,
+    abi: Abi,
+}
+
+/// How to find the caller's frame from one address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FrameRules {
+    /// The address, as the binary states it.
+    pub address: u64,
+    /// The function that holds it and the offset in that, if a symbol says.
+    pub symbol: Option<(String, u64)>,
+    /// `.eh_frame` or `.debug_frame`.
+    pub section: &'static str,
+    /// The canonical frame address.
+    pub cfa: Cfa,
+    /// The register whose rule gives the return address.
+    pub return_register: NamedRegister,
+    /// Whether the "caller" was interrupted by a signal.
+    pub is_signal_frame: bool,
+    /// The registers that have a rule, by number. The others keep their values.
+    pub registers: Vec<(NamedRegister, Saved)>,
+}
+
+/// A register.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NamedRegister {
+    /// Its DWARF number.
+    pub number: u16,
+    /// perf's name for it, or else `rNUMBER`.
+    pub name: String,
+}
+
+/// The rule for the canonical frame address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cfa {
+    /// A register plus an offset.
+    Offset(NamedRegister, i64),
+    /// A DWARF expression.
+    Expression(Formula),
+}
+
+/// Where the caller's value of a register is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Saved {
+    /// Nowhere.
+    Undefined,
+    /// In memory, at this offset from the CFA.
+    AtCfa(i64),
+    /// It is the CFA plus this offset.
+    CfaPlus(i64),
+    /// In another register.
+    InRegister(NamedRegister),
+    /// In memory, at the address that the expression gives.
+    AtExpression(Formula),
+    /// It is what the expression gives.
+    Expression(Formula),
+}
+
+/// A DWARF expression.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Formula {
+    /// Its encoding; empty if a vendor's opcode stands for it.
+    pub bytes: Vec<u8>,
+    /// Its operations in words.
+    pub text: String,
+}
+
+impl CallFrames {
+    pub(crate) fn with(path: &Path, plugins: Arc<Plugins>, paths: SearchPaths) -> Result<Self> {
+        let name = printable_path(path);
+        let file = ElfFile::open(path).context(name.to_string())?;
+        if file.kind == object::elf::ET_REL {
+            bail!("{name}: an object file has no addresses until it is linked");
+        }
+        let warnings = Arc::<Warnings>::default();
+        let abi = Machine::undeclared(plugins, warnings.clone()).abi_of(&file).cloned();
+        let abi = abi.ok_or_else(|| anyhow!("{name}: {}", warnings.take().join("; ")))?;
+        let sheet = abi.sheet.clone();
+        Ok(Self {
+            binary: Binary::new(file, path, Some(abi), Arc::new(Locator::new(paths))),
+            abi: sheet,
+        })
+    }
+
+    /// The address of the function with this name, mangled or not.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        let symbols = self.binary.symbols();
+        let is_plain_name = |raw: &[u8]| {
+            let plain = demangle(raw);
+            plain
+                .strip_prefix(name)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['(', '@']))
+        };
+        symbols.start_of(|raw| raw == name.as_bytes()).or_else(|| symbols.start_of(is_plain_name))
+    }
+
+    pub(crate) fn lookup(&self, address: u64) -> Result<Option<FrameRules>> {
+        let row = self.binary.row_at(address, &self.abi).map_err(|_| {
+            anyhow!(
+                "{}: the CFI for {address:#x} is corrupt",
+                printable_path(&self.binary.file.path)
+            )
+        })?;
+        let Some(mut row) = row else { return Ok(None) };
+        row.registers.sort_by_key(|(column, _)| *column);
+        let function =
+            self.binary.function_at(address).filter(|function| !function.name.is_empty());
+        Ok(Some(FrameRules {
+            address,
+            symbol: function.map(|it| (demangle(&it.name), address - it.start)),
+            section: row.section.name(),
+            cfa: match row.cfa {
+                CfaRule::Offset { column, offset } => Cfa::Offset(self.register(column), offset),
+                CfaRule::Expression(code) => Cfa::Expression(self.formula(code)),
+            },
+            return_register: self.register(row.return_column),
+            is_signal_frame: row.is_signal_frame,
+            registers: row
+                .registers
+                .iter()
+                .map(|&(it, rule)| (self.register(it), self.saved(rule)))
+                .collect(),
+        }))
+    }
+
+    fn register(&self, number: Column) -> NamedRegister {
+        let name = crate::images::register_name(&self.abi, number);
+        NamedRegister { number, name }
+    }
+
+    fn saved(&self, rule: RegisterRule<'_>) -> Saved {
+        match rule {
+            RegisterRule::Undefined => Saved::Undefined,
+            RegisterRule::SavedAtExpression(code) => Saved::AtExpression(self.formula(code)),
+            RegisterRule::Expression(code) => Saved::Expression(self.formula(code)),
+            RegisterRule::Value(value) => match (value.base(), value.offsets()) {
+                (Value::CFA_BASE, &[offset, 0]) => Saved::AtCfa(offset),
+                (Value::CFA_BASE, &[offset]) => Saved::CfaPlus(offset),
+                (column, [0]) if column < Value::ZERO_BASE => {
+                    Saved::InRegister(self.register(column))
+                }
+                _ => Saved::Expression(Formula { bytes: Vec::new(), text: format!("{value:?}") }),
+            },
+        }
+    }
+
+    fn formula(&self, code: &[u8]) -> Formula {
+        use gimli::Operation::*;
+        let file = &self.binary.file;
+        let encoding = gimli::Encoding {
+            address_size: file.pointer_size(),
+            format: gimli::Format::Dwarf32,
+            version: 4,
+        };
+        let expression =
+            gimli::Expression(gimli::EndianSlice::new(code, gimli_endian(file.big_endian)));
+        let words = expression.operations(encoding).map(|operation| match operation {
+            Ok(RegisterOffset { register, offset, .. }) => {
+                format!("{}{offset:+}", self.register(register.0).name)
+            }
+            Ok(UnsignedConstant { value }) => value.to_string(),
+            Ok(SignedConstant { value }) => value.to_string(),
+            Ok(PlusConstant { value }) => format!("{value} plus"),
+            Ok(Deref { .. }) => "deref".into(),
+            Ok(other) => format!("{other:?}").to_lowercase(),
+            Err(_) => "?".into(),
+        });
+        Formula { bytes: code.into(), text: words.take(code.len()).collect::<Vec<_>>().join(" ") }
+    }
+}
+
+impl fmt::Display for FrameRules {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:#x}", self.address)?;
+        if let Some((name, offset)) = &self.symbol {
+            write!(out, " {name}+{offset:#x}")?;
+        }
+        writeln!(
+            out,
+            " ({}{})",
+            self.section,
+            if self.is_signal_frame { ", signal frame" } else { "" }
+        )?;
+        match &self.cfa {
+            Cfa::Offset(register, offset) => writeln!(out, "CFA = {register} {}", Signed(*offset))?,
+            Cfa::Expression(formula) => writeln!(out, "CFA = {{{}}}", formula.text)?,
+        }
+        for (register, saved) in &self.registers {
+            match saved {
+                Saved::Undefined => writeln!(out, "{register} is undefined"),
+                Saved::AtCfa(offset) => writeln!(out, "{register} = [CFA {}]", Signed(*offset)),
+                Saved::CfaPlus(offset) => writeln!(out, "{register} = CFA {}", Signed(*offset)),
+                Saved::InRegister(other) => writeln!(out, "{register} = {other}"),
+                Saved::AtExpression(formula) => {
+                    writeln!(out, "{register} = [{{{}}}]", formula.text)
+                }
+                Saved::Expression(formula) => writeln!(out, "{register} = {{{}}}", formula.text),
+            }?;
+        }
+        writeln!(out, "the return address is the caller's {}", self.return_register)
+    }
+}
+
+impl fmt::Display for NamedRegister {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} ({})", self.name, self.number)
+    }
+}
+
+struct Signed(i64);
+
+impl fmt::Display for Signed {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} {}", if self.0 < 0 { '-' } else { '+' }, self.0.unsigned_abs())
+    }
+}

@@ -1,0 +1,88 @@
+//! Folded stacks: `comm;root;...;leaf WEIGHT`.
+
+use crate::profile::{Profile, StackTable};
+use rayon::prelude::*;
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+/// A profile's stacks as sequences of words, with equal sequences summed.
+pub struct Folded<'a> {
+    /// In order, so that sequences of their indices sort as the text does.
+    words: Vec<Cow<'a, str>>,
+    stacks: StackTable,
+}
+
+impl<'a> Folded<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        let mut stops: Vec<_> =
+            profile.stacks.iter().map(|it| it.stop).filter(|it| it.is_incomplete()).collect();
+        stops.sort_unstable();
+        stops.dedup();
+        let names = profile.functions.iter().map(|function| word(&function.name));
+        let comms = profile.threads.iter().map(|thread| comm_word(&thread.comm));
+        let markers = stops.iter().filter_map(|stop| stop.marker()).map(Cow::from);
+        let (words, ranks) = rank(names.chain(comms).chain(markers).collect());
+        let (names, rest) = ranks.split_at(profile.functions.len());
+        let (comms, markers) = rest.split_at(profile.threads.len());
+
+        let (mut stacks, mut sequence) = (StackTable::default(), Vec::new());
+        for stack in &profile.stacks {
+            sequence.clear();
+            sequence.push(comms[stack.thread as usize]);
+            sequence.extend(stops.binary_search(&stack.stop).map(|index| markers[index]));
+            profile
+                .scopes_of(stack)
+                .rev()
+                .for_each(|scope| sequence.push(names[scope.function as usize]));
+            stacks.add(&sequence, stack.cost);
+        }
+        Self { words, stacks }
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut stacks: Vec<_> = self.stacks.iter().collect();
+        stacks.par_sort_unstable_by_key(|(words, _)| *words);
+        // Sorted lines share long beginnings, so each is made by editing the one before.
+        let (mut line, mut word_ends, mut previous) = (Vec::new(), Vec::new(), &[][..]);
+        for (words, cost) in stacks {
+            let shared = words.iter().zip(previous).take_while(|(a, b)| a == b).count();
+            word_ends.truncate(shared);
+            line.truncate(word_ends.last().copied().unwrap_or(0));
+            for &word in &words[shared..] {
+                line.extend(word_ends.first().map(|_| b';'));
+                line.extend(self.words[word as usize].as_bytes());
+                word_ends.push(line.len());
+            }
+            line.push(b' ');
+            line.extend(itoa::Buffer::new().format(cost.weight).as_bytes());
+            line.push(b'\n');
+            out.write_all(&line)?;
+            previous = words;
+        }
+        Ok(())
+    }
+}
+
+/// The format has no escapes. Other collapsers make the same replacements.
+fn word(name: &str) -> Cow<'_, str> {
+    if name.contains(';') { name.replace(';', ":").into() } else { name.into() }
+}
+
+fn comm_word(comm: &str) -> Cow<'_, str> {
+    if comm.is_empty() { "[unnamed]".into() } else { word(comm).replace(' ', "_").into() }
+}
+
+/// The distinct words in order, and the index among them of each given one.
+fn rank(words: Vec<Cow<'_, str>>) -> (Vec<Cow<'_, str>>, Vec<u32>) {
+    let mut ranks = vec![0; words.len()];
+    let mut numbered: Vec<_> = words.into_iter().zip(0..).collect();
+    numbered.par_sort_unstable();
+    let mut distinct: Vec<Cow<'_, str>> = Vec::new();
+    for (word, number) in numbered {
+        if distinct.last() != Some(&word) {
+            distinct.push(word);
+        }
+        ranks[number] = distinct.len() as u32 - 1;
+    }
+    (distinct, ranks)
+}

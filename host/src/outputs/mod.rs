@@ -1,0 +1,5 @@
+//! The views of a recording. Each is a small module over the samples or over the profile.
+
+pub mod cfa;
+pub mod fold;
+pub mod script;

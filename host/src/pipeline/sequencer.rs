@@ -1,0 +1,230 @@
+//! The one serial pass: it follows the processes through time, and deals samples out in batches.
+
+use super::filter::{Census, Filter};
+use crate::processes::{Processes, Task};
+use crate::recording::Records;
+use crate::recording::event::{Event, field, flag};
+use crate::recording::metadata::Metadata;
+use crate::recording::record::{Record, kind};
+use crate::recording::sample::{Sample, task_of};
+use foldhash::HashMap;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Large enough that dealing costs little, and small enough that a batch is still in the cache.
+const BATCH_SIZE: usize = 512;
+/// A thread that stays in the kernel this long has its samples printed without their user part.
+const MAX_DEFERRED_SAMPLES: usize = 4096;
+
+#[derive(Default)]
+pub struct Batch {
+    pub tasks: Vec<Task>,
+    pub items: Vec<Item>,
+}
+
+pub enum Item {
+    Sample(QueuedSample),
+    /// Any other record, for those who ask.
+    Other(Record),
+}
+
+#[derive(Clone)]
+pub struct QueuedSample {
+    pub record: Record,
+    /// An index into the batch's tasks.
+    pub task: u32,
+    /// In a sampled group, the member that this sample stands for, and how much it counted.
+    pub member: Option<(u16, u64)>,
+    /// The record that brought the user chain.
+    pub deferred: Option<Box<Record>>,
+}
+
+/// Samples of one thread that wait for their user chain.
+struct Deferred {
+    cookie: u64,
+    samples: Vec<(QueuedSample, Task)>,
+}
+
+pub struct Sequencer {
+    pub records: Records,
+    pub processes: Processes,
+    pub census: Census,
+    /// Samples that are shorter than their event says.
+    pub malformed_samples: u64,
+    pub keeps_other_records: bool,
+    metadata: Arc<Metadata>,
+    filter: Filter,
+    admitted_events: Vec<bool>,
+    counter_totals: HashMap<u64, u64>,
+    deferred: BTreeMap<u32, Deferred>,
+    batch: Batch,
+    /// Each thread's place among the batch's tasks, or `None` if it is filtered out.
+    batch_tasks: HashMap<(u32, u32), Option<u32>>,
+}
+
+impl Sequencer {
+    pub fn new(
+        records: Records,
+        processes: Processes,
+        metadata: Arc<Metadata>,
+        filter: Filter,
+    ) -> Self {
+        let mut census = Census::default();
+        census.event_samples.resize(metadata.events.len(), 0);
+        Self {
+            records,
+            processes,
+            census,
+            malformed_samples: 0,
+            keeps_other_records: false,
+            admitted_events: metadata
+                .events
+                .iter()
+                .map(|it| filter.admits_event(&it.name))
+                .collect(),
+            metadata,
+            filter,
+            counter_totals: HashMap::default(),
+            deferred: BTreeMap::new(),
+            batch: Batch::default(),
+            batch_tasks: HashMap::default(),
+        }
+    }
+
+    /// Refills `batch`. False at the recording's end.
+    pub fn next_batch(&mut self, batch: &mut Batch) -> bool {
+        let metadata = self.metadata.clone();
+        batch.tasks.clear();
+        batch.items.clear();
+        std::mem::swap(batch, &mut self.batch);
+        self.batch_tasks.clear();
+        while self.batch.items.len() < BATCH_SIZE {
+            let Some((record, time)) = self.records.next() else {
+                while let Some((_, deferred)) = self.deferred.pop_first() {
+                    self.release(deferred, None);
+                }
+                break;
+            };
+            if record.kind != kind::SAMPLE {
+                self.take_other(record, &metadata);
+            } else if self.take_sample(record, time, &metadata).is_none() {
+                self.malformed_samples += 1;
+            }
+        }
+        std::mem::swap(batch, &mut self.batch);
+        !batch.items.is_empty()
+    }
+
+    fn take_other(&mut self, record: Record, metadata: &Metadata) {
+        if record.kind == kind::CALLCHAIN_DEFERRED {
+            self.take_deferred_chain(&record, metadata.big_endian);
+            return;
+        }
+        if let Some(change) = record.change(metadata.big_endian) {
+            self.processes.apply(change);
+            self.batch_tasks.clear();
+        }
+        if self.keeps_other_records {
+            self.batch.items.push(Item::Other(record));
+        }
+    }
+
+    #[inline]
+    fn take_sample(&mut self, record: Record, time: u64, metadata: &Metadata) -> Option<()> {
+        let event = &metadata.events[usize::from(record.event)];
+        if event.has(field::READ) || event.is_off_cpu || event.has_flag(flag::DEFER_CALLCHAIN) {
+            return self.take_unusual_sample(&record, time, event, metadata.big_endian);
+        }
+        let (pid, tid) = task_of(&record, event, metadata.big_endian)?;
+        if let Some(task) = self.admit(record.event, time, pid, tid) {
+            self.batch.items.push(Item::Sample(QueuedSample {
+                record,
+                task,
+                member: None,
+                deferred: None,
+            }));
+        }
+        Some(())
+    }
+
+    fn take_unusual_sample(
+        &mut self,
+        record: &Record,
+        time: u64,
+        event: &Event,
+        big_endian: bool,
+    ) -> Option<()> {
+        let sample = Sample::parse(record, event, big_endian)?;
+        for member in self.members(&sample, event) {
+            let event = member.map_or(record.event, |(event, _)| event);
+            let Some(task) = self.admit(event, time, sample.pid, sample.tid) else { continue };
+            let queued = QueuedSample { record: record.clone(), task, member, deferred: None };
+            match sample.deferred_cookie() {
+                Some(cookie) => self.defer(queued, cookie),
+                None => self.batch.items.push(Item::Sample(queued)),
+            }
+        }
+        Some(())
+    }
+
+    /// A sample that carries counters stands for each one that has moved since its last.
+    fn members(&mut self, sample: &Sample<'_>, event: &Event) -> Vec<Option<(u16, u64)>> {
+        let (mut members, mut has_counters) = (Vec::new(), false);
+        sample.for_each_counter(event, |id, total| {
+            let Some(member) = self.records.event_of(id) else { return };
+            has_counters = true;
+            // An inherited counter has a total for each thread.
+            let thread =
+                if event.has_flag(flag::INHERIT) { u64::from(sample.tid) << 32 } else { 0 };
+            let last = self.counter_totals.insert(id ^ thread, total).unwrap_or(0);
+            let increase = total.checked_sub(last).unwrap_or(total);
+            members.extend((increase > 0).then_some(Some((member, increase))));
+        });
+        if has_counters { members } else { vec![None] }
+    }
+
+    /// The task's place in the batch, if the sample passes the filter.
+    #[inline]
+    fn admit(&mut self, event: u16, time: u64, pid: u32, tid: u32) -> Option<u32> {
+        self.census.note_sample(event, time);
+        let place = *self.batch_tasks.entry((pid, tid)).or_insert_with(|| {
+            let task = self.processes.task(pid, tid);
+            self.census.note_task(&task);
+            self.filter.admits_task(&task).then(|| {
+                self.batch.tasks.push(task);
+                self.batch.tasks.len() as u32 - 1
+            })
+        });
+        place.filter(|_| self.admitted_events[usize::from(event)] && self.filter.admits_time(time))
+    }
+
+    fn defer(&mut self, sample: QueuedSample, cookie: u64) {
+        let task = self.batch.tasks[sample.task as usize].clone();
+        let is_stale =
+            |it: &Deferred| it.cookie != cookie || it.samples.len() >= MAX_DEFERRED_SAMPLES;
+        if self.deferred.get(&task.tid).is_some_and(is_stale)
+            && let Some(stale) = self.deferred.remove(&task.tid)
+        {
+            self.release(stale, None);
+        }
+        let deferred =
+            self.deferred.entry(task.tid).or_insert(Deferred { cookie, samples: Vec::new() });
+        deferred.samples.push((sample, task));
+    }
+
+    fn take_deferred_chain(&mut self, record: &Record, big_endian: bool) -> Option<()> {
+        let (cookie, _, trailer) = record.deferred_chain(big_endian)?;
+        let deferred = self.deferred.remove(&trailer.at(4).u32()?)?;
+        let chain = (deferred.cookie == cookie).then_some(record);
+        self.release(deferred, chain);
+        Some(())
+    }
+
+    fn release(&mut self, deferred: Deferred, chain: Option<&Record>) {
+        for (sample, task) in deferred.samples {
+            let (place, deferred) = (self.batch.tasks.len() as u32, chain.cloned().map(Box::new));
+            self.batch.tasks.push(task);
+            self.batch.items.push(Item::Sample(QueuedSample { task: place, deferred, ..sample }));
+        }
+    }
+}

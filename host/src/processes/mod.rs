@@ -1,0 +1,165 @@
+//! The recorded machine's threads and address spaces, as they change.
+
+mod module;
+mod space;
+
+pub use module::{Module, ModuleId, ModuleKind, ModuleList, Modules};
+pub use space::{AddressSpace, Mapping};
+
+use crate::recording::record::{Change, Mmap, Mode};
+use crate::text::printable;
+use foldhash::HashMap;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// Samples still come from a thread after its EXIT, so it is forgotten only this many exits later.
+const REMEMBERED_EXITS: usize = 16 << 10;
+
+/// A thread at one moment.
+#[derive(Clone)]
+pub struct Task {
+    pub pid: u32,
+    pub tid: u32,
+    pub comm: Arc<str>,
+    pub space: Arc<AddressSpace>,
+    pub kernel: Arc<AddressSpace>,
+}
+
+/// What the kernel dropped because perf did not keep up.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Lost {
+    pub records: u64,
+    pub samples: u64,
+}
+
+struct Thread {
+    pid: u32,
+    comm: Option<Arc<str>>,
+    has_exited: bool,
+}
+
+#[derive(Default)]
+struct Process {
+    space: Arc<AddressSpace>,
+    thread_count: usize,
+}
+
+#[derive(Default)]
+pub struct Processes {
+    pub modules: Modules,
+    pub lost: Lost,
+    threads: HashMap<u32, Thread>,
+    processes: HashMap<u32, Process>,
+    kernel: Arc<AddressSpace>,
+    exited: VecDeque<u32>,
+}
+
+impl Processes {
+    pub fn task(&self, pid: u32, tid: u32) -> Task {
+        let comm = self.threads.get(&tid).and_then(|thread| thread.comm.clone());
+        let unnamed =
+            || if tid == 0 { "swapper".into() } else { format!(":{}", tid as i32).into() };
+        let space = self.processes.get(&pid).map(|process| process.space.clone());
+        let kernel = self.kernel.clone();
+        Task {
+            pid,
+            tid,
+            comm: comm.unwrap_or_else(unnamed),
+            space: space.unwrap_or_default(),
+            kernel,
+        }
+    }
+
+    pub fn apply(&mut self, change: Change<'_>) {
+        match change {
+            Change::Mmap(mmap) => self.map(&mmap),
+            Change::Comm { pid, tid, name, is_exec } => {
+                self.start_thread(pid, tid, Some(printable(name).into()));
+                if is_exec {
+                    self.process(pid).space = Arc::default();
+                }
+            }
+            Change::Fork { pid, tid, parent_pid, parent_tid, was_running } => {
+                let comm = self.threads.get(&parent_tid).and_then(|parent| parent.comm.clone());
+                self.start_thread(pid, tid, comm);
+                if pid != parent_pid && pid == tid {
+                    let parent = self.processes.get(&parent_pid).filter(|_| !was_running);
+                    let space = parent.map(|parent| parent.space.clone()).unwrap_or_default();
+                    self.process(pid).space = space;
+                }
+            }
+            Change::Exit { tid } => self.exit(tid),
+            Change::KernelSymbol { start, size, name, is_removed } => {
+                let range = start..start.saturating_add(size);
+                let kernel = Arc::make_mut(&mut self.kernel);
+                if is_removed {
+                    kernel.remove(&range);
+                } else {
+                    let module =
+                        self.modules.intern(name, ModuleKind::KernelFunction { start }, None);
+                    kernel.insert(Mapping { range, offset: start, module });
+                }
+            }
+            Change::BuildId(declared) => self.modules.declare(declared),
+            Change::LostRecords(count) => {
+                self.lost.records = self.lost.records.saturating_add(count)
+            }
+            Change::LostSamples(count) => {
+                self.lost.samples = self.lost.samples.saturating_add(count)
+            }
+        }
+    }
+
+    fn map(&mut self, mmap: &Mmap<'_>) {
+        let range = mmap.start..mmap.start.saturating_add(mmap.size);
+        let space = match mmap.mode {
+            Mode::Kernel => &mut self.kernel,
+            Mode::User => &mut self.processes.entry(mmap.pid).or_default().space,
+            Mode::Elsewhere => return,
+        };
+        if !mmap.is_code {
+            if space.overlaps(&range) {
+                Arc::make_mut(space).remove(&range);
+            }
+            return;
+        }
+        let space = Arc::make_mut(space);
+        let (module, offset) = self.modules.mapped_by(mmap, space.program.as_deref());
+        if matches!(module.kind, ModuleKind::File | ModuleKind::Kernel { .. }) {
+            space.program.get_or_insert_with(|| module.clone());
+        }
+        space.insert(Mapping { range, offset, module });
+    }
+
+    fn process(&mut self, pid: u32) -> &mut Process {
+        self.processes.entry(pid).or_default()
+    }
+
+    fn start_thread(&mut self, pid: u32, tid: u32, comm: Option<Arc<str>>) {
+        self.process(pid).thread_count += 1;
+        if let Some(old) = self.threads.insert(tid, Thread { pid, comm, has_exited: false }) {
+            self.leave(old.pid);
+        }
+    }
+
+    fn exit(&mut self, tid: u32) {
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        thread.has_exited = true;
+        self.exited.push_back(tid);
+        if self.exited.len() > REMEMBERED_EXITS
+            && let Some(oldest) = self.exited.pop_front()
+            && self.threads.get(&oldest).is_some_and(|thread| thread.has_exited)
+            && let Some(thread) = self.threads.remove(&oldest)
+        {
+            self.leave(thread.pid);
+        }
+    }
+
+    fn leave(&mut self, pid: u32) {
+        let process = self.process(pid);
+        process.thread_count = process.thread_count.saturating_sub(1);
+        if process.thread_count == 0 {
+            self.processes.remove(&pid);
+        }
+    }
+}

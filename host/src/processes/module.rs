@@ -1,0 +1,149 @@
+//! The things that get mapped, each known once however many processes map it.
+
+use crate::build_id::BuildId;
+use crate::recording::record::{DeclaredBuildId, Mmap, Mode};
+use crate::text::{path_from, printable};
+use foldhash::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
+const ANONYMOUS_PREFIXES: [&str; 8] =
+    ["//anon", "/dev/zero", "/anon_hugepage", "[heap]", "[stack", "/SYSV", "[anon:", "/memfd:"];
+
+/// Modules are numbered from 0 in the order in which the recording names them.
+pub type ModuleId = u32;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ModuleKind {
+    File,
+    /// A vdso's class follows its program's, so each program has its own.
+    Vdso {
+        size: u64,
+        program: Option<ModuleId>,
+        is_above_4_gib: bool,
+    },
+    /// Other code that the kernel maps into processes, such as a signal page.
+    KernelPage,
+    /// Executable memory that a process filled itself.
+    Generated {
+        pid: u32,
+    },
+    /// `anchor` is the symbol that stood at `anchor_address` while it ran; 0 if that was hidden.
+    Kernel {
+        anchor: String,
+        anchor_address: u64,
+    },
+    KernelModule {
+        start: u64,
+    },
+    /// One function that the kernel generated, such as a BPF program. The module bears its name.
+    KernelFunction {
+        start: u64,
+    },
+    /// Stands in for addresses that are in no mapping.
+    Unknown,
+}
+
+/// An offset in a file, a vdso or a kernel page counts from its start. In the other kinds, which
+/// have no start, it is the address itself.
+#[derive(Debug)]
+pub struct Module {
+    pub id: ModuleId,
+    pub kind: ModuleKind,
+    /// As recorded, made printable.
+    pub name: String,
+    pub path: PathBuf,
+    /// A pipe may declare it after the mapping.
+    build_id: OnceLock<BuildId>,
+}
+
+impl Module {
+    pub fn build_id(&self) -> Option<&BuildId> {
+        self.build_id.get()
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        use ModuleKind::{Kernel, KernelFunction, KernelModule};
+        matches!(self.kind, Kernel { .. } | KernelModule { .. } | KernelFunction { .. })
+    }
+
+    /// The name without its folders.
+    pub fn short_name(&self) -> &str {
+        self.name.rsplit('/').next().unwrap_or(&self.name)
+    }
+}
+
+/// Every module so far, by id. It can be read while it grows.
+pub type ModuleList = Arc<boxcar::Vec<Arc<Module>>>;
+
+#[derive(Default)]
+pub struct Modules {
+    pub list: ModuleList,
+    by_name: HashMap<Box<[u8]>, Named>,
+}
+
+#[derive(Default)]
+struct Named {
+    declared_id: Option<BuildId>,
+    modules: HashMap<(ModuleKind, Option<BuildId>), Arc<Module>>,
+}
+
+impl Modules {
+    pub fn declare(&mut self, declared: DeclaredBuildId<'_>) {
+        let named = self.by_name.entry(declared.path.into()).or_default();
+        for module in named.modules.values() {
+            module.build_id.get_or_init(|| declared.build_id.clone());
+        }
+        named.declared_id = Some(declared.build_id);
+    }
+
+    pub fn unknown(&mut self) -> Arc<Module> {
+        self.intern(b"[unknown]", ModuleKind::Unknown, None)
+    }
+
+    /// The module that a record maps, and the offset in it at which the mapping starts.
+    pub fn mapped_by(&mut self, mmap: &Mmap<'_>, program: Option<&Module>) -> (Arc<Module>, u64) {
+        let Mmap { name, start, .. } = *mmap;
+        let generated_name;
+        let (name, kind, offset) = if mmap.mode == Mode::Kernel {
+            match name.strip_prefix(KERNEL_NAME) {
+                Some(anchor) => {
+                    let anchor = printable(anchor).into_owned();
+                    (KERNEL_NAME, ModuleKind::Kernel { anchor, anchor_address: mmap.offset }, start)
+                }
+                None => (name, ModuleKind::KernelModule { start }, start),
+            }
+        } else if name.is_empty()
+            || ANONYMOUS_PREFIXES.iter().any(|it| name.starts_with(it.as_bytes()))
+        {
+            generated_name = format!("/tmp/perf-{}.map", mmap.pid);
+            (generated_name.as_bytes(), ModuleKind::Generated { pid: mmap.pid }, start)
+        } else if name.starts_with(b"[vdso") {
+            let (program, is_above_4_gib) = (program.map(|it| it.id), start > u32::MAX.into());
+            (name, ModuleKind::Vdso { size: mmap.size, program, is_above_4_gib }, 0)
+        } else if name.starts_with(b"[") {
+            (name, ModuleKind::KernelPage, 0)
+        } else {
+            (name, ModuleKind::File, mmap.offset)
+        };
+        (self.intern(name, kind, mmap.build_id.clone()), offset)
+    }
+
+    pub fn intern(&mut self, name: &[u8], kind: ModuleKind, id: Option<BuildId>) -> Arc<Module> {
+        let named = self.by_name.entry(name.into()).or_default();
+        let module = named.modules.entry((kind, id)).or_insert_with_key(|(kind, id)| {
+            let build_id = id.as_ref().or(named.declared_id.as_ref());
+            let module = Arc::new(Module {
+                id: self.list.count() as ModuleId,
+                kind: kind.clone(),
+                name: printable(name).into_owned(),
+                path: path_from(name),
+                build_id: build_id.cloned().map_or_else(OnceLock::new, OnceLock::from),
+            });
+            self.list.push(module.clone());
+            module
+        });
+        module.clone()
+    }
+}

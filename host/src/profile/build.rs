@@ -1,0 +1,232 @@
+//! Making a profile from recordings.
+
+use super::collect::Collector;
+use super::{Function, Location, Module, Profile, Scope, Stack, StackTable, Thread, TimedSample};
+use crate::pipeline::{Analysis, Summary};
+use crate::processes::{self, ModuleKind};
+use crate::symbols::{self, Symbolized};
+use crate::unwind::{SiteId, Stop};
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+use std::sync::Arc;
+
+type IndexSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
+type IndexMap<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
+
+#[derive(Default)]
+pub struct ProfileBuilder {
+    keeps_timeline: bool,
+    event: Option<String>,
+    recordings: u32,
+    labels: IndexSet<(Thread, Stop)>,
+    modules: IndexSet<Module>,
+    functions: IndexSet<Function>,
+    locations: IndexMap<(u32, u64), Box<[Scope]>>,
+    /// The index of a label, then the locations.
+    stacks: StackTable,
+    timeline: Vec<TimedSample>,
+}
+
+impl ProfileBuilder {
+    pub fn new(keeps_timeline: bool) -> Self {
+        Self { keeps_timeline, ..Self::default() }
+    }
+
+    /// Reads a recording and merges it in.
+    pub fn add(&mut self, analysis: &Analysis) -> Result<Summary> {
+        let (collectors, summary) =
+            analysis.run(&mut std::io::sink(), || Collector::new(self.keeps_timeline))?;
+        if let Some(event) = self.choose_event(analysis, &collectors)? {
+            let locations = self.add_locations(analysis, used_sites(analysis, &collectors, event));
+            for collector in collectors {
+                self.add_stacks(collector, event, &locations);
+            }
+        }
+        self.recordings += 1;
+        Ok(summary)
+    }
+
+    /// Different events are never summed: the first that has samples is taken.
+    fn choose_event(
+        &mut self,
+        analysis: &Analysis,
+        collectors: &[Collector],
+    ) -> Result<Option<u16>> {
+        let mut sampled: Vec<_> =
+            collectors.iter().flat_map(|it| &it.labels).map(|it| it.event).collect();
+        sampled.sort_unstable();
+        sampled.dedup();
+        let name = |event: &u16| analysis.metadata.events[usize::from(*event)].name.as_str();
+        let Some(first) = sampled.first() else { return Ok(None) };
+        let wanted = self.event.get_or_insert_with(|| name(first).into());
+        let exact = sampled.iter().position(|event| name(event) == wanted);
+        let chosen =
+            exact.or_else(|| sampled.iter().position(|event| counts_same(name(event), wanted)));
+        let chosen = chosen.map(|position| sampled.remove(position));
+        let (recording, others) =
+            (&analysis.name, sampled.iter().map(name).collect::<Vec<_>>().join(", "));
+        ensure!(
+            chosen.is_some(),
+            "{recording} has no samples of {wanted} to merge, only of {others}"
+        );
+        if !others.is_empty() {
+            analysis.warnings.add(format!(
+                "showing {wanted}; {recording} also has {others}: choose with --event"
+            ));
+        }
+        Ok(chosen)
+    }
+
+    /// Symbolizes the sites on every core. Returns the location of each, by its id.
+    fn add_locations(&mut self, analysis: &Analysis, mut used: Vec<SiteId>) -> Vec<u32> {
+        let (sites, images) = (&analysis.unwinder.sites, &analysis.unwinder.images);
+        used.sort_by_cached_key(|&id| {
+            let site = sites.get(id);
+            (site.module.id, site.offset, site.kind)
+        });
+        let module_of = |id: &SiteId| &*sites.get(*id).module;
+        let by_module: Vec<_> = used.chunk_by(|a, b| module_of(a).id == module_of(b).id).collect();
+        let symbolized: Vec<Vec<Symbolized>> = (by_module.par_iter().with_max_len(1))
+            .map(|ids| {
+                analysis.symbolizer.prepare(images, module_of(&ids[0]));
+                ids.par_iter().with_max_len(64).map(|&id| analysis.symbolize(id)).collect()
+            })
+            .collect();
+
+        let mut locations = vec![0; sites.count()];
+        for (ids, symbolized) in by_module.into_iter().zip(symbolized) {
+            let source = module_of(&ids[0]);
+            let build_id =
+                source.build_id().or_else(|| images.binary(source).ok()?.file.build_id.as_ref());
+            let (name, is_kernel) = (source.name.as_str().into(), source.is_kernel());
+            let (module, _) =
+                self.modules.insert_full(Module { name, build_id: build_id.cloned(), is_kernel });
+            for (&id, symbolized) in ids.iter().zip(symbolized) {
+                locations[id as usize] = self.add_location(source, module as u32, symbolized);
+            }
+        }
+        locations
+    }
+
+    fn add_location(
+        &mut self,
+        source: &processes::Module,
+        module: u32,
+        symbolized: Symbolized,
+    ) -> u32 {
+        let Symbolized { address, function_start, mut function, inlined } = symbolized;
+        let entry = self.locations.entry((module, address));
+        let index = entry.index() as u32;
+        entry.or_insert_with(|| {
+            function.name.get_or_insert_with(|| stand_in_name(source, function_start));
+            let scope = |symbols::Scope { name, line }| {
+                let name = name.unwrap_or_else(|| "[unknown]".into());
+                Scope {
+                    function: self.functions.insert_full(Function { name, module }).0 as u32,
+                    line,
+                }
+            };
+            inlined.into_iter().chain([function]).map(scope).collect()
+        });
+        index
+    }
+
+    fn add_stacks(&mut self, collector: Collector, event: u16, locations: &[u32]) {
+        let labels: Vec<_> = (collector.labels.into_iter())
+            .map(|it| {
+                let thread =
+                    Thread { recording: self.recordings, pid: it.pid, tid: it.tid, comm: it.comm };
+                (it.event == event).then(|| self.labels.insert_full((thread, it.stop)).0 as u32)
+            })
+            .collect();
+        let mut sequence = Vec::new();
+        let numbers: Vec<_> = (collector.stacks.iter())
+            .map(|(ids, cost)| {
+                sequence.clear();
+                sequence.push(labels[ids[0] as usize]?);
+                sequence.extend(ids[1..].iter().map(|&site| locations[site as usize]));
+                Some(self.stacks.add(&sequence, cost))
+            })
+            .collect();
+        let timed = |(time, stack, weight)| {
+            Some(TimedSample { time, stack: numbers[stack as usize]?, weight })
+        };
+        self.timeline.extend(collector.timeline.into_iter().flatten().filter_map(timed));
+    }
+
+    /// Puts the threads and the stacks, which arrived in any order, in a fixed one.
+    pub fn finish(self) -> Profile {
+        let mut threads: Vec<_> = self.labels.iter().map(|(thread, _)| thread.clone()).collect();
+        threads.sort_unstable();
+        threads.dedup();
+        let thread_index = |thread| threads.partition_point(|other| other < thread) as u32;
+        let labels: Vec<_> =
+            self.labels.iter().map(|(thread, stop)| (thread_index(thread), *stop)).collect();
+        let (stack_locations, entries) = self.stacks.into_parts();
+        let stack = |(ids, cost): (std::ops::Range<usize>, _)| {
+            let (thread, stop) = labels[stack_locations[ids.start] as usize];
+            Stack { thread, stop, cost, locations: ids.start + 1..ids.end }
+        };
+        let mut stacks: Vec<_> = entries.map(stack).zip(0u32..).collect();
+        stacks.par_sort_unstable_by_key(|(it, _)| {
+            (it.thread, it.stop, &stack_locations[it.locations.clone()])
+        });
+
+        let mut timeline = self.timeline;
+        let mut positions = vec![0; stacks.len()];
+        stacks
+            .iter()
+            .zip(0..)
+            .for_each(|((_, number), position)| positions[*number as usize] = position);
+        timeline.iter_mut().for_each(|sample| sample.stack = positions[sample.stack as usize]);
+        timeline.par_sort_unstable();
+        let location = |((module, address), scopes)| Location { module, address, scopes };
+        Profile {
+            event: self.event.unwrap_or_default(),
+            threads,
+            modules: self.modules.into_iter().collect(),
+            functions: self.functions.into_iter().collect(),
+            locations: self.locations.into_iter().map(location).collect(),
+            stacks: stacks.into_iter().map(|(stack, _)| stack).collect(),
+            timeline,
+            stack_locations,
+        }
+    }
+}
+
+fn used_sites(analysis: &Analysis, collectors: &[Collector], event: u16) -> Vec<SiteId> {
+    let mut is_used = vec![false; analysis.unwinder.sites.count()];
+    for Collector { labels, stacks, .. } in collectors {
+        for (ids, _) in stacks.iter().filter(|(ids, _)| labels[ids[0] as usize].event == event) {
+            ids[1..].iter().for_each(|&site| is_used[site as usize] = true);
+        }
+    }
+    (0..).zip(is_used).filter_map(|(site, is_used)| is_used.then_some(site)).collect()
+}
+
+/// Whether two events differ only in modifiers and terms, or are both the clock.
+fn counts_same(one: &str, other: &str) -> bool {
+    fn counted(name: &str) -> &str {
+        let is_modifiers = |text: &str| text.chars().all(|letter| "ukhIGHpPSDWeb".contains(letter));
+        let name =
+            name.rsplit_once(':').filter(|(_, end)| is_modifiers(end)).map_or(name, |it| it.0);
+        let name = name
+            .split_once('/')
+            .filter(|(_, terms)| terms.starts_with("freq=") || terms.starts_with("period="))
+            .map_or(name, |it| it.0);
+        if name == "task-clock" { "cpu-clock" } else { name }
+    }
+    counted(one) == counted(other)
+}
+
+/// Groups the addresses of a stripped binary by function where its CFI allows.
+fn stand_in_name(module: &processes::Module, function_start: Option<u64>) -> Arc<str> {
+    let file = match module.kind {
+        ModuleKind::Generated { .. } => "generated code",
+        _ => module.short_name().trim_matches(['[', ']']),
+    };
+    match function_start {
+        Some(start) => format!("[{file}+{start:#x}]").into(),
+        None => format!("[{file}]").into(),
+    }
+}

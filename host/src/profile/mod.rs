@@ -1,0 +1,98 @@
+//! The aggregated profile from which every view is made, so that all of them agree.
+//!
+//! Everything in it is in an order that depends on the recordings alone, not on threads' timing.
+
+mod build;
+mod collect;
+mod stacks;
+
+pub use build::ProfileBuilder;
+pub use stacks::{Cost, StackTable};
+
+use crate::build_id::BuildId;
+use crate::symbols::SourceLine;
+use crate::unwind::Stop;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// The samples of one event. The numbers in its parts are indices into its lists.
+#[derive(Default)]
+pub struct Profile {
+    /// Empty if there are no samples.
+    pub event: String,
+    pub threads: Vec<Thread>,
+    pub modules: Vec<Module>,
+    pub functions: Vec<Function>,
+    pub locations: Vec<Location>,
+    pub stacks: Vec<Stack>,
+    /// Every sample by time, if that was asked for.
+    pub timeline: Vec<TimedSample>,
+    stack_locations: Vec<u32>,
+}
+
+/// A thread under one of its names.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Thread {
+    /// Which of the merged recordings it is from.
+    pub recording: u32,
+    pub pid: u32,
+    pub tid: u32,
+    pub comm: Arc<str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Module {
+    /// Its path as recorded.
+    pub name: Arc<str>,
+    pub build_id: Option<BuildId>,
+    pub is_kernel: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    /// Without a symbol, `[file+0xSTART]` if the CFI gives the bounds, else `[file]`.
+    pub name: Arc<str>,
+    pub module: u32,
+}
+
+/// An address in a module.
+pub struct Location {
+    pub module: u32,
+    /// As the binary states it, or else the offset in the module. For a caller, inside the call.
+    pub address: u64,
+    /// Innermost first. The last is the real function, and the others were inlined into it.
+    pub scopes: Box<[Scope]>,
+}
+
+pub struct Scope {
+    pub function: u32,
+    /// Only if the settings asked for lines.
+    pub line: Option<SourceLine>,
+}
+
+pub struct Stack {
+    pub thread: u32,
+    pub stop: Stop,
+    pub cost: Cost,
+    locations: Range<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TimedSample {
+    /// In nanoseconds.
+    pub time: u64,
+    pub stack: u32,
+    pub weight: u64,
+}
+
+impl Profile {
+    /// Innermost first.
+    pub fn locations_of(&self, stack: &Stack) -> &[u32] {
+        &self.stack_locations[stack.locations.clone()]
+    }
+
+    /// Innermost first, inlined ones included.
+    pub fn scopes_of(&self, stack: &Stack) -> impl DoubleEndedIterator<Item = &Scope> {
+        self.locations_of(stack).iter().flat_map(|&index| &self.locations[index as usize].scopes)
+    }
+}

@@ -1,0 +1,143 @@
+//! A recording's events, as `perf_event_attr` describes them.
+
+use crate::wire::Cursor;
+use bytes::Bytes;
+
+/// The bits of `sample_type`.
+pub mod field {
+    pub const IP: u64 = 1 << 0;
+    pub const TID: u64 = 1 << 1;
+    pub const TIME: u64 = 1 << 2;
+    pub const ADDR: u64 = 1 << 3;
+    pub const READ: u64 = 1 << 4;
+    pub const CALLCHAIN: u64 = 1 << 5;
+    pub const ID: u64 = 1 << 6;
+    pub const CPU: u64 = 1 << 7;
+    pub const PERIOD: u64 = 1 << 8;
+    pub const STREAM_ID: u64 = 1 << 9;
+    pub const RAW: u64 = 1 << 10;
+    pub const BRANCH_STACK: u64 = 1 << 11;
+    pub const REGS_USER: u64 = 1 << 12;
+    pub const STACK_USER: u64 = 1 << 13;
+    pub const WEIGHT: u64 = 1 << 14;
+    pub const IDENTIFIER: u64 = 1 << 16;
+    pub const WEIGHT_STRUCT: u64 = 1 << 24;
+}
+
+/// Positions in the attr's word of flags.
+pub mod flag {
+    pub const INHERIT: u32 = 1;
+    pub const FREQUENCY: u32 = 10;
+    pub const SAMPLE_ID_ALL: u32 = 18;
+    pub const DEFER_CALLCHAIN: u32 = 38;
+}
+
+const TYPE_HARDWARE: u32 = 0;
+const TYPE_SOFTWARE: u32 = 1;
+const TYPE_TRACEPOINT: u32 = 2;
+
+/// The size of the first `perf_event_attr`, which a size of 0 stands for.
+pub const FIRST_ATTR_SIZE: usize = 64;
+
+#[derive(Clone, Debug, Default)]
+pub struct Event {
+    pub name: String,
+    /// The attr as it was recorded.
+    pub attr: Bytes,
+    /// The ids that its records carry.
+    pub ids: Vec<u64>,
+    pub pmu: u32,
+    pub config: u64,
+    pub sample_type: u64,
+    pub read_format: u64,
+    pub branch_type: u64,
+    /// The slots of the user registers in each sample.
+    pub register_mask: u64,
+    /// The size asked for each stack dump.
+    pub dump_size: u32,
+    /// Whether its samples tell time spent off the CPU, in their raw data.
+    pub is_off_cpu: bool,
+    period_or_frequency: u64,
+    flags: u64,
+}
+
+impl Event {
+    /// Fields that an older, shorter attr lacks are zero.
+    pub fn parse(attr: Bytes, ids: Vec<u64>, big_endian: bool) -> Self {
+        let start = Cursor::new(&attr, big_endian);
+        let word = |offset| start.at(offset).u64().unwrap_or(0);
+        let half = |offset| start.at(offset).u32().unwrap_or(0);
+        Self {
+            name: String::new(),
+            pmu: half(0),
+            config: word(8),
+            period_or_frequency: word(16),
+            sample_type: word(24),
+            read_format: word(32),
+            // Big-endian compilers fill a bit field from its top.
+            flags: if big_endian { word(40).reverse_bits() } else { word(40) },
+            branch_type: word(72),
+            register_mask: word(80),
+            dump_size: half(88),
+            is_off_cpu: false,
+            attr,
+            ids,
+        }
+    }
+
+    #[inline]
+    pub fn has(&self, fields: u64) -> bool {
+        self.sample_type & fields != 0
+    }
+
+    pub fn has_flag(&self, flag: u32) -> bool {
+        self.flags >> flag & 1 != 0
+    }
+
+    pub fn is_tracepoint(&self) -> bool {
+        self.pmu == TYPE_TRACEPOINT
+    }
+
+    /// Whether its branch records are the hardware's call stack (`--call-graph lbr`).
+    pub fn has_branch_call_stack(&self) -> bool {
+        self.has(field::BRANCH_STACK) && self.branch_type & 1 << 11 != 0
+    }
+
+    /// Whether its chains come from an unwinder. Injection leaves the size of the dumps that it removed.
+    pub fn has_unwound_chains(&self) -> bool {
+        self.dump_size != 0
+    }
+
+    /// Whether its samples say more about the stack than their own address.
+    pub fn has_stacks(&self) -> bool {
+        self.has(field::CALLCHAIN | field::STACK_USER) || self.is_off_cpu
+    }
+
+    /// The weight of a sample that carries no period.
+    pub fn default_period(&self) -> u64 {
+        if self.has_flag(flag::FREQUENCY) { 1 } else { self.period_or_frequency.max(1) }
+    }
+
+    /// The bytes that those of `fields` that are present take, at one word each.
+    #[inline]
+    pub fn size_of(&self, fields: u64) -> usize {
+        8 * (self.sample_type & fields).count_ones() as usize
+    }
+
+    /// A name for an event that the recording does not name.
+    pub fn generic_name(&self) -> String {
+        let names = match self.pmu {
+            TYPE_HARDWARE => {
+                "cycles instructions cache-references cache-misses branches branch-misses \
+                 bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles"
+            }
+            TYPE_SOFTWARE => {
+                "cpu-clock task-clock page-faults context-switches cpu-migrations minor-faults \
+                 major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches"
+            }
+            _ => "",
+        };
+        let known = usize::try_from(self.config).ok().and_then(|n| names.split_whitespace().nth(n));
+        known.map_or_else(|| format!("type{}/{:#x}", self.pmu, self.config), Into::into)
+    }
+}

@@ -1,0 +1,141 @@
+//! Reading perf.data: files, pipes and directories, in either byte order.
+
+pub mod event;
+pub mod header;
+mod inflate;
+pub mod metadata;
+mod order;
+pub mod record;
+pub mod sample;
+mod source;
+mod stream;
+
+use crate::text::printable_path;
+use anyhow::{Context, Result, bail};
+use header::{FileHeader, Magic};
+use metadata::Metadata;
+use order::TimeOrder;
+use record::{Record, kind};
+use source::Source;
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use stream::Stream;
+
+pub use order::Records;
+
+/// Events and features must come within this many bytes of a pipe's start.
+const PIPE_PRELUDE_LIMIT: usize = 64 << 20;
+
+/// An open recording: what it says about itself, and its records in time order.
+pub struct Recording {
+    /// As messages call it.
+    pub name: String,
+    pub path: PathBuf,
+    pub metadata: Metadata,
+    pub records: Records,
+    /// The size of its data, unless it arrives through a pipe.
+    pub size: Option<u64>,
+}
+
+impl Recording {
+    /// Opens a file, a `--threads` or `--kcore` directory, a FIFO, or standard input for `-`.
+    pub fn open(path: &Path) -> Result<Self> {
+        let is_stdin = path == Path::new("-");
+        let name =
+            if is_stdin { "standard input".into() } else { printable_path(path).into_owned() };
+        let parts = match is_stdin {
+            true => open_reader(Box::new(std::io::stdin())),
+            false if path.is_dir() => open_directory(path),
+            false => open_file(path),
+        };
+        let Parts { metadata, streams, size } = parts.context(name.clone())?;
+        if metadata.events.is_empty() {
+            bail!("{name}: the recording describes no event");
+        }
+        let records = Records::new(TimeOrder::new(streams), &metadata);
+        Ok(Self { name, path: path.into(), metadata, records, size })
+    }
+}
+
+struct Parts {
+    metadata: Metadata,
+    streams: Vec<Stream>,
+    size: Option<u64>,
+}
+
+fn open_directory(folder: &Path) -> Result<Parts> {
+    let mut parts =
+        open_file(&folder.join("data")).context("a folder must hold a file named data")?;
+    let mut names: Vec<(u32, PathBuf)> = Vec::new();
+    for entry in folder.read_dir()? {
+        let entry = entry?;
+        let name = entry.file_name();
+        let number = name.to_str().and_then(|name| name.strip_prefix("data.")?.parse().ok());
+        names.extend(number.map(|number| (number, entry.path())));
+    }
+    names.sort();
+    for (number, path) in names {
+        let file = crate::mapped::open_regular(&path).with_context(|| format!("data.{number}"))?;
+        let size = file.metadata()?.len();
+        parts.size = parts.size.map(|total| total + size);
+        parts.streams.push(Stream::new(Source::mapped(file, 0..size), parts.metadata.big_endian));
+    }
+    Ok(parts)
+}
+
+fn open_file(path: &Path) -> Result<Parts> {
+    let file = File::open(path)?;
+    match file.metadata()?.is_file() {
+        true => open_seekable(file),
+        false => open_reader(Box::new(file)),
+    }
+}
+
+fn open_seekable(mut file: File) -> Result<Parts> {
+    let size = file.metadata()?.len();
+    let magic = Magic::read(&mut file)?;
+    if magic.is_pipe() {
+        return open_pipe(Source::mapped(file, Magic::SIZE as u64..size), magic, Some(size));
+    }
+    let FileHeader { metadata, data, is_cut } = FileHeader::read(&file, magic, size)?;
+    let size = Some(data.end - data.start);
+    let mut stream = Stream::new(Source::mapped(file, data), magic.big_endian);
+    stream.is_cut = is_cut;
+    Ok(Parts { metadata, streams: vec![stream], size })
+}
+
+fn open_reader(mut reader: Box<dyn Read + Send>) -> Result<Parts> {
+    let magic = Magic::read(&mut reader)?;
+    if magic.is_pipe() {
+        return open_pipe(Source::piped(reader), magic, None);
+    }
+    // A file-mode recording describes itself at its end, so all of it must arrive first.
+    let mut copy = tempfile::tempfile().context("cannot make a temporary copy")?;
+    std::io::copy(&mut magic.bytes.as_slice().chain(reader), &mut copy)
+        .context("cannot make a temporary copy")?;
+    std::io::Seek::rewind(&mut copy)?;
+    open_seekable(copy)
+}
+
+/// A pipe describes itself in the records before its first sample. They are read here, then again.
+fn open_pipe(source: Source, magic: Magic, size: Option<u64>) -> Result<Parts> {
+    let mut metadata = Metadata::new(magic.big_endian);
+    let mut stream = Stream::new(source, magic.big_endian);
+    let (mut prelude, mut prelude_size) = (VecDeque::<Record>::new(), 0);
+    while prelude_size < PIPE_PRELUDE_LIMIT
+        && let Some(record) = stream.next()
+    {
+        metadata.learn_from(&record);
+        prelude_size += record.bytes.len() + size_of::<Record>();
+        let is_sample = record.kind == kind::SAMPLE;
+        prelude.push_back(record);
+        if is_sample {
+            break;
+        }
+    }
+    stream.replay(prelude);
+    metadata.finish();
+    Ok(Parts { metadata, streams: vec![stream], size })
+}

@@ -1,0 +1,234 @@
+//! Putting records in time order. perf writes them one CPU's buffer at a time.
+
+use super::event::{Event, field, flag};
+use super::metadata::Metadata;
+use super::record::{Record, kind};
+use super::stream::Stream;
+use foldhash::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+/// How much may wait for its turn. Past that, the older half goes out.
+#[derive(Clone, Copy)]
+struct Backlog {
+    records: usize,
+    /// Bytes that came from a pipe or were decompressed. Mapped ones cost no memory.
+    owned_bytes: usize,
+}
+
+/// A single stream marks its rounds, so this is only a safeguard.
+const ROUND_LIMIT: Backlog = Backlog { records: 2 << 20, owned_bytes: 1 << 30 };
+/// A directory's files have no rounds, but each is in order apart from a few buffers' worth.
+const MERGE_LIMIT: Backlog = Backlog { records: 32 << 10, owned_bytes: 96 << 20 };
+
+struct Waiting {
+    time: u64,
+    owned_bytes: usize,
+    record: Record,
+}
+
+pub struct TimeOrder {
+    streams: Vec<Stream>,
+    /// The streams that have not ended, by the latest time that each has reached.
+    behind: BinaryHeap<Reverse<(u64, usize)>>,
+    waiting: Vec<Waiting>,
+    waiting_owned_bytes: usize,
+    ready: VecDeque<Waiting>,
+    limit: Backlog,
+    latest_time: u64,
+    latest_time_of_last_round: u64,
+}
+
+impl TimeOrder {
+    pub fn new(streams: Vec<Stream>) -> Self {
+        Self {
+            behind: (0..streams.len()).map(|index| Reverse((0, index))).collect(),
+            limit: if streams.len() == 1 { ROUND_LIMIT } else { MERGE_LIMIT },
+            streams,
+            waiting: Vec::new(),
+            waiting_owned_bytes: 0,
+            ready: VecDeque::new(),
+            latest_time: 0,
+            latest_time_of_last_round: 0,
+        }
+    }
+
+    fn next(&mut self, index: &mut EventIndex) -> Option<(Record, u64)> {
+        loop {
+            if let Some(Waiting { time, record, .. }) = self.ready.pop_front() {
+                return Some((record, time));
+            }
+            let Some(mut slowest) = self.behind.peek_mut() else {
+                if self.waiting.is_empty() {
+                    return None;
+                }
+                self.release(<[Waiting]>::len);
+                continue;
+            };
+            let Reverse((reached, stream)) = &mut *slowest;
+            let stream = &mut self.streams[*stream];
+            let Some(mut record) = stream.next() else {
+                std::collections::binary_heap::PeekMut::pop(slowest);
+                continue;
+            };
+            let Some(time) = index.stamp(&mut record) else { continue };
+            let is_timed = time != 0 && time != u64::MAX;
+            if is_timed {
+                *reached = time;
+            }
+            let owned_bytes = if stream.owns_bytes() { record.bytes.len() } else { 0 };
+            drop(slowest);
+            if record.kind == kind::FINISHED_ROUND && self.streams.len() == 1 {
+                self.finish_round();
+            } else if is_timed {
+                self.hold(Waiting { time, owned_bytes, record });
+            } else {
+                return Some((record, time));
+            }
+        }
+    }
+
+    fn hold(&mut self, waiting: Waiting) {
+        self.latest_time = self.latest_time.max(waiting.time);
+        self.waiting_owned_bytes += waiting.owned_bytes;
+        self.waiting.push(waiting);
+        if self.waiting.len() > self.limit.records
+            || self.waiting_owned_bytes > self.limit.owned_bytes
+        {
+            self.release(|all| all.len().div_ceil(2));
+        }
+    }
+
+    /// Every buffer has been read since the last round ended, so nothing older than that can come.
+    fn finish_round(&mut self) {
+        let safe = std::mem::replace(&mut self.latest_time_of_last_round, self.latest_time);
+        self.release(|all| all.partition_point(|waiting| waiting.time <= safe));
+    }
+
+    fn release(&mut self, count: impl FnOnce(&[Waiting]) -> usize) {
+        self.waiting.sort_by_key(|waiting| waiting.time);
+        let count = count(&self.waiting);
+        for waiting in self.waiting.drain(..count) {
+            self.waiting_owned_bytes -= waiting.owned_bytes;
+            self.ready.push_back(waiting);
+        }
+    }
+}
+
+/// Finds a record's event and time.
+struct EventIndex {
+    events: Vec<Event>,
+    by_id: HashMap<u64, u16>,
+    big_endian: bool,
+    unclaimed_samples: u64,
+}
+
+impl EventIndex {
+    /// Sets the record's event and returns its time, 0 if it has none. `None` drops the record.
+    #[inline]
+    fn stamp(&mut self, record: &mut Record) -> Option<u64> {
+        if record.kind == kind::SAMPLE {
+            let time = self.stamp_sample(record);
+            self.unclaimed_samples += u64::from(time.is_none());
+            return time;
+        }
+        let has_trailer =
+            record.kind < kind::HEADER_ATTR && self.events[0].has_flag(flag::SAMPLE_ID_ALL);
+        Some(if has_trailer { self.stamp_from_trailer(record).unwrap_or(0) } else { 0 })
+    }
+
+    #[inline]
+    fn stamp_sample(&self, record: &mut Record) -> Option<u64> {
+        // perf sees to it that all events have their id in the same place.
+        let first = &self.events[0];
+        if self.events.len() > 1 && first.has(field::IDENTIFIER | field::ID) {
+            let before_id = field::IP | field::TID | field::TIME | field::ADDR;
+            let offset = if first.has(field::IDENTIFIER) { 0 } else { first.size_of(before_id) };
+            record.event = self.event_of(record.body(self.big_endian).at(offset).u64()?)?;
+        }
+        let event = &self.events[usize::from(record.event)];
+        if !event.has(field::TIME) {
+            return Some(0);
+        }
+        let offset = event.size_of(field::IDENTIFIER | field::IP | field::TID);
+        record.body(self.big_endian).at(offset).u64()
+    }
+
+    fn stamp_from_trailer(&self, record: &mut Record) -> Option<u64> {
+        let body = record.body(self.big_endian);
+        let from_end = |size: usize| body.at(body.rest.len().checked_sub(size)?).u64();
+        let from_id = field::ID | field::STREAM_ID | field::CPU | field::IDENTIFIER;
+        let first = &self.events[0];
+        let mut index = 0;
+        if self.events.len() > 1 && first.has(field::IDENTIFIER | field::ID) {
+            let size = if first.has(field::IDENTIFIER) { 8 } else { first.size_of(from_id) };
+            index = self.event_of(from_end(size)?)?;
+        }
+        let event = &self.events[usize::from(index)];
+        let time =
+            from_end(event.size_of(field::TIME | from_id)).filter(|_| event.has(field::TIME));
+        record.event = index;
+        time
+    }
+
+    /// The records that perf makes up have the id 0.
+    #[inline]
+    fn event_of(&self, id: u64) -> Option<u16> {
+        self.by_id.get(&id).copied().or((id == 0).then_some(0))
+    }
+}
+
+/// A recording's records in time order, each with its time or 0.
+pub struct Records {
+    order: TimeOrder,
+    index: EventIndex,
+}
+
+impl Records {
+    pub(super) fn new(order: TimeOrder, metadata: &Metadata) -> Self {
+        let events = metadata.events.clone();
+        let ids = events
+            .iter()
+            .zip(0..=u16::MAX)
+            .flat_map(|(event, index)| event.ids.iter().map(move |&id| (id, index)));
+        let by_id = ids.collect();
+        let index =
+            EventIndex { events, by_id, big_endian: metadata.big_endian, unclaimed_samples: 0 };
+        Self { order, index }
+    }
+
+    pub fn event_of(&self, id: u64) -> Option<u16> {
+        self.index.event_of(id)
+    }
+
+    /// About how many bytes of the input have been read.
+    pub fn progress(&self) -> u64 {
+        self.order.streams.iter().map(Stream::offset).sum()
+    }
+
+    /// Samples that were dropped because they are too short or belong to no event.
+    pub fn unclaimed_samples(&self) -> u64 {
+        self.index.unclaimed_samples
+    }
+
+    /// What was wrong with the input, once it has been read.
+    pub fn damage(&self) -> Option<String> {
+        let streams = &self.order.streams;
+        match streams.iter().find_map(|stream| stream.damage.as_ref()) {
+            Some(damage) => Some(format!("damaged {damage}; the records before that were used")),
+            None => streams
+                .iter()
+                .any(|stream| stream.is_cut)
+                .then(|| "cut short (was perf killed?); every whole record in it was used".into()),
+        }
+    }
+}
+
+impl Iterator for Records {
+    type Item = (Record, u64);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.order.next(&mut self.index)
+    }
+}

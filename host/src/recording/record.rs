@@ -1,0 +1,182 @@
+//! Records, and the bodies of those that are not samples.
+
+use crate::build_id::BuildId;
+use crate::wire::{Cursor, Words};
+use bytes::Bytes;
+
+pub const HEADER_SIZE: usize = 8;
+
+/// Record types.
+pub mod kind {
+    pub const MMAP: u32 = 1;
+    pub const LOST: u32 = 2;
+    pub const COMM: u32 = 3;
+    pub const EXIT: u32 = 4;
+    pub const FORK: u32 = 7;
+    pub const SAMPLE: u32 = 9;
+    pub const MMAP2: u32 = 10;
+    pub const LOST_SAMPLES: u32 = 13;
+    pub const KSYMBOL: u32 = 17;
+    pub const CALLCHAIN_DEFERRED: u32 = 22;
+    /// From here up, records are perf's own and carry no time.
+    pub const HEADER_ATTR: u32 = 64;
+    pub const TRACING_DATA: u32 = 66;
+    pub const BUILD_ID: u32 = 67;
+    pub const FINISHED_ROUND: u32 = 68;
+    pub const AUXTRACE: u32 = 71;
+    pub const EVENT_UPDATE: u32 = 78;
+    pub const HEADER_FEATURE: u32 = 80;
+    pub const COMPRESSED: u32 = 81;
+    pub const COMPRESSED2: u32 = 83;
+    /// Above this, records are simpleperf's, and `misc` is the high half of their size.
+    pub const SIMPLEPERF: u32 = 32768;
+}
+
+/// The meaning of this `misc` bit depends on the record: a data mapping, an exec, an old task.
+const MISC_VARIANT: u16 = 0x2000;
+const MISC_MMAP_BUILD_ID: u16 = 0x4000;
+const MISC_BUILD_ID_SIZE: u16 = 0x8000;
+
+/// What the processor was running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Kernel,
+    User,
+    /// A hypervisor or a guest, whose mappings we do not have.
+    Elsewhere,
+}
+
+impl Mode {
+    #[inline]
+    fn of(misc: u16) -> Self {
+        match misc & 7 {
+            1 => Self::Kernel,
+            0 | 2 => Self::User,
+            _ => Self::Elsewhere,
+        }
+    }
+}
+
+/// One record, in place in its file or buffer.
+#[derive(Clone)]
+pub struct Record {
+    /// Its header, its body, and any payload that follows it.
+    pub bytes: Bytes,
+    pub kind: u32,
+    pub misc: u16,
+    /// The index of its event, once it has been through [`super::Records`].
+    pub event: u16,
+}
+
+pub struct Mmap<'a> {
+    pub pid: u32,
+    pub mode: Mode,
+    pub start: u64,
+    pub size: u64,
+    pub offset: u64,
+    pub is_code: bool,
+    pub build_id: Option<BuildId>,
+    pub name: &'a [u8],
+}
+
+/// The build id of a path.
+pub struct DeclaredBuildId<'a> {
+    pub path: &'a [u8],
+    pub build_id: BuildId,
+}
+
+/// A record that changes how later samples are read.
+pub enum Change<'a> {
+    Mmap(Mmap<'a>),
+    Comm { pid: u32, tid: u32, name: &'a [u8], is_exec: bool },
+    Fork { pid: u32, tid: u32, parent_pid: u32, parent_tid: u32, was_running: bool },
+    Exit { tid: u32 },
+    KernelSymbol { start: u64, size: u64, name: &'a [u8], is_removed: bool },
+    BuildId(DeclaredBuildId<'a>),
+    LostRecords(u64),
+    LostSamples(u64),
+}
+
+impl Record {
+    #[inline]
+    pub fn body(&self, big_endian: bool) -> Cursor<'_> {
+        Cursor::new(&self.bytes, big_endian).at(HEADER_SIZE)
+    }
+
+    #[inline]
+    pub fn mode(&self) -> Mode {
+        Mode::of(self.misc)
+    }
+
+    /// `None` for a record that changes nothing, or is too short for its type.
+    pub fn change(&self, big_endian: bool) -> Option<Change<'_>> {
+        let mut body = self.body(big_endian);
+        let variant = self.misc & MISC_VARIANT != 0;
+        Some(match self.kind {
+            kind::MMAP | kind::MMAP2 => Change::Mmap(self.mmap(body)?),
+            kind::COMM => Change::Comm {
+                pid: body.u32()?,
+                tid: body.u32()?,
+                name: body.c_string(),
+                is_exec: variant,
+            },
+            kind::FORK => Change::Fork {
+                pid: body.u32()?,
+                parent_pid: body.u32()?,
+                tid: body.u32()?,
+                parent_tid: body.u32()?,
+                was_running: variant,
+            },
+            kind::EXIT => Change::Exit { tid: body.at(8).u32()? },
+            kind::KSYMBOL => Change::KernelSymbol {
+                start: body.u64()?,
+                size: body.u32()?.into(),
+                is_removed: body.at(2).u16()? & 1 != 0,
+                name: body.at(4).c_string(),
+            },
+            kind::BUILD_ID => {
+                Change::BuildId(DeclaredBuildId::parse(Cursor::new(&self.bytes, big_endian))?)
+            }
+            kind::LOST => Change::LostRecords(body.at(8).u64()?),
+            kind::LOST_SAMPLES => Change::LostSamples(body.u64()?),
+            _ => return None,
+        })
+    }
+
+    fn mmap<'a>(&self, mut body: Cursor<'a>) -> Option<Mmap<'a>> {
+        let (pid, _tid) = (body.u32()?, body.u32()?);
+        let (start, size, offset) = (body.u64()?, body.u64()?, body.u64()?);
+        let mut build_id = None;
+        if self.kind == kind::MMAP2 {
+            let identity = body.bytes(24)?;
+            if self.misc & MISC_MMAP_BUILD_ID != 0 {
+                build_id = BuildId::new(&identity[4..][..usize::from(identity[0]).min(20)]);
+            }
+            let _protection_and_flags = body.u64()?;
+        }
+        let is_code = self.misc & MISC_VARIANT == 0;
+        let (mode, name) = (self.mode(), body.c_string());
+        Some(Mmap { pid, mode, start, size, offset, is_code, build_id, name })
+    }
+
+    /// The cookie and the user chain of a CALLCHAIN_DEFERRED record, and what follows them.
+    pub fn deferred_chain(&self, big_endian: bool) -> Option<(u64, Words<'_>, Cursor<'_>)> {
+        let mut body = self.body(big_endian);
+        let (cookie, count) = (body.u64()?, body.u64()?);
+        Some((cookie, body.words(count)?, body))
+    }
+}
+
+impl<'a> DeclaredBuildId<'a> {
+    /// `entry` starts at the record's header.
+    pub fn parse(entry: Cursor<'a>) -> Option<Self> {
+        let misc = entry.at(4).u16()?;
+        if Mode::of(misc) == Mode::Elsewhere {
+            return None;
+        }
+        let mut body = entry.at(HEADER_SIZE + 4);
+        let id = body.bytes(24)?;
+        let size = if misc & MISC_BUILD_ID_SIZE != 0 { usize::from(id[20]).min(20) } else { 20 };
+        Some(Self { build_id: BuildId::new(&id[..size])?, path: body.c_string() })
+    }
+}

@@ -1,0 +1,182 @@
+//! Finding units, by address and by reference.
+
+use super::functions::Functions;
+use super::lines::LineTable;
+use super::ranges::RangeMap;
+use super::{Files, Reader, split};
+use gimli::{
+    AttributeValue, Dwarf, DwarfPackage, Unit, UnitHeader, UnitOffset, UnitRef, constants as dw,
+};
+use std::sync::OnceLock;
+
+/// A unit of the debug file or of its supplement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct UnitId(usize);
+
+pub struct Index<'a> {
+    pub(super) files: &'a Files,
+    pub(super) dwarf: Dwarf<Reader<'a>>,
+    pub(super) package: OnceLock<Option<DwarfPackage<Reader<'a>>>>,
+    /// The debug file's units, then from `own_count` on the supplement's; each by offset.
+    slots: Vec<Slot<'a>>,
+    own_count: usize,
+    /// From `.debug_aranges`.
+    listed: RangeMap<UnitId>,
+    /// From the units that it leaves out, which must each be opened for that.
+    unlisted: OnceLock<RangeMap<UnitId>>,
+}
+
+struct Slot<'a> {
+    header: UnitHeader<Reader<'a>>,
+    is_listed: bool,
+    opened: OnceLock<Option<Box<Opened<'a>>>>,
+}
+
+pub(super) struct Opened<'a> {
+    /// In the debug file. For split DWARF, a skeleton.
+    pub unit: Unit<Reader<'a>>,
+    pub line_program: Option<gimli::DebugLineOffset>,
+    split: OnceLock<Option<Box<split::SplitUnit<'a>>>>,
+    pub functions: OnceLock<Functions>,
+    pub lines: OnceLock<Option<LineTable>>,
+}
+
+impl<'a> Index<'a> {
+    pub(super) fn new(files: &'a Files) -> Self {
+        let mut dwarf = files.load(&files.debug, false);
+        if let Some(supplement) = &files.supplement {
+            dwarf.set_sup(files.load(supplement, false));
+        }
+        let slots_of = |dwarf: &Dwarf<Reader<'a>>| {
+            let headers = dwarf.units().map_while(Result::ok);
+            headers.map(|header| Slot { header, is_listed: false, opened: OnceLock::new() })
+        };
+        let mut slots: Vec<_> = slots_of(&dwarf).collect();
+        let mut ranges = Vec::new();
+        for list in dwarf.debug_aranges.headers().map_while(Result::ok) {
+            let offset = list.debug_info_offset().0;
+            if let Ok(index) = slots.binary_search_by_key(&offset, |slot| slot.header.offset().0) {
+                let entries = list.entries().map_while(Result::ok);
+                ranges.extend(entries.map(|entry| (entry.range(), UnitId(index))));
+                slots[index].is_listed = true;
+            }
+        }
+        let own_count = slots.len();
+        slots.extend(dwarf.sup().into_iter().flat_map(slots_of));
+        let (package, unlisted) = Default::default();
+        Self { files, dwarf, package, slots, own_count, listed: RangeMap::new(ranges), unlisted }
+    }
+
+    /// Every unit of the debug file.
+    pub fn units(&self) -> impl Iterator<Item = UnitId> + use<> {
+        (0..self.own_count).map(UnitId)
+    }
+
+    /// The units that claim to hold `address`.
+    pub fn units_at(&self, address: u64) -> impl Iterator<Item = UnitId> {
+        let unlisted = std::iter::once_with(move || self.unlisted().at(address));
+        self.listed.at(address).chain(unlisted.flatten())
+    }
+
+    fn unlisted(&self) -> &RangeMap<UnitId> {
+        self.unlisted.get_or_init(|| {
+            let mut ranges = Vec::new();
+            for id in self.units().filter(|id| !self.slots[id.0].is_listed) {
+                let opened = open_unit(&self.dwarf, self.slots[id.0].header);
+                let found = opened.and_then(|(unit, _)| self.dwarf.unit_ranges(&unit).ok());
+                ranges.extend(found.into_iter().flatten().map_while(Result::ok).map(|it| (it, id)));
+            }
+            RangeMap::new(ranges)
+        })
+    }
+
+    fn file_of(&self, id: UnitId) -> &Dwarf<Reader<'a>> {
+        self.dwarf.sup().filter(|_| id.0 >= self.own_count).unwrap_or(&self.dwarf)
+    }
+
+    pub(super) fn opened(&self, id: UnitId) -> Option<&Opened<'a>> {
+        let slot = &self.slots[id.0];
+        let open = || {
+            let (unit, line_program) = open_unit(self.file_of(id), slot.header)?;
+            let (split, functions, lines) = Default::default();
+            Some(Box::new(Opened { unit, line_program, split, functions, lines }))
+        };
+        slot.opened.get_or_init(open).as_deref()
+    }
+
+    /// The unit's entries: those of its `.dwo` file, if it has one. Its line program is not loaded.
+    pub fn unit(&self, id: UnitId) -> Option<UnitRef<'_, Reader<'a>>> {
+        let opened = self.opened(id)?;
+        Some(match opened.split.get_or_init(|| split::open(self, &opened.unit).map(Box::new)) {
+            Some(split) => UnitRef::new(&split.dwarf, &split.unit),
+            None => UnitRef::new(self.file_of(id), &opened.unit),
+        })
+    }
+
+    /// The entry that an attribute of an entry in `from` refers to.
+    pub fn follow(
+        &self,
+        from: UnitId,
+        reference: AttributeValue<Reader<'a>>,
+    ) -> Option<(UnitId, UnitOffset)> {
+        let (offset, in_supplement) = match reference {
+            AttributeValue::UnitRef(offset) => return Some((from, offset)),
+            AttributeValue::DebugInfoRef(offset) => (offset, from.0 >= self.own_count),
+            AttributeValue::DebugInfoRefSup(offset) => (offset, true),
+            _ => return None,
+        };
+        let unit = self.unit(from)?;
+        if unit.dwarf.file_type == gimli::DwarfFileType::Dwo {
+            return Some((from, offset.to_unit_offset(&unit.header)?));
+        }
+        let ids = if in_supplement { self.own_count..self.slots.len() } else { 0..self.own_count };
+        let before =
+            self.slots[ids.clone()].partition_point(|slot| slot.header.offset().0 <= offset.0);
+        let id = ids.start + before.checked_sub(1)?;
+        Some((UnitId(id), offset.to_unit_offset(&self.slots[id].header)?))
+    }
+}
+
+/// As `Unit::new` does, but with the line program's offset in place of its parsed header.
+pub(super) fn open_unit<'a>(
+    dwarf: &Dwarf<Reader<'a>>,
+    header: UnitHeader<Reader<'a>>,
+) -> Option<(Unit<Reader<'a>>, Option<gimli::DebugLineOffset>)> {
+    let (encoding, file) = (header.encoding(), dwarf.file_type);
+    let mut unit = Unit {
+        abbreviations: dwarf.abbreviations(&header).ok()?,
+        name: None,
+        comp_dir: None,
+        low_pc: 0,
+        str_offsets_base: gimli::DebugStrOffsetsBase::default_for_encoding_and_file(encoding, file),
+        addr_base: gimli::DebugAddrBase(0),
+        loclists_base: gimli::DebugLocListsBase::default_for_encoding_and_file(encoding, file),
+        rnglists_base: gimli::DebugRngListsBase::default_for_encoding_and_file(encoding, file),
+        line_program: None,
+        dwo_id: match header.type_() {
+            gimli::UnitType::Skeleton(id) | gimli::UnitType::SplitCompilation(id) => Some(id),
+            _ => None,
+        },
+        header,
+    };
+    let root = unit.entry(header.root_offset()).ok()?;
+    let mut line_program = None;
+    for attribute in root.attrs() {
+        match attribute.value() {
+            AttributeValue::DebugStrOffsetsBase(base) => unit.str_offsets_base = base,
+            AttributeValue::DebugAddrBase(base) => unit.addr_base = base,
+            AttributeValue::DebugLocListsBase(base) => unit.loclists_base = base,
+            AttributeValue::DebugRngListsBase(base) => unit.rnglists_base = base,
+            AttributeValue::DebugLineRef(offset) => line_program = Some(offset),
+            AttributeValue::DwoId(id) => unit.dwo_id = Some(id),
+            _ => {}
+        }
+    }
+    // These may be indices into the tables whose bases were just read.
+    let text = |name| dwarf.attr_string(&unit, root.attr_value(name)?).ok();
+    let low_pc =
+        root.attr_value(dw::DW_AT_low_pc).and_then(|it| dwarf.attr_address(&unit, it).ok()?);
+    (unit.name, unit.comp_dir) = (text(dw::DW_AT_name), text(dw::DW_AT_comp_dir));
+    unit.low_pc = low_pc.unwrap_or(0);
+    Some((unit, line_program))
+}

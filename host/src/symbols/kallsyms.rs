@@ -1,0 +1,108 @@
+//! The kernel's symbols, as `/proc/kallsyms` or `System.map` lists them.
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+
+/// The list has no sizes. An address further than this from a symbol is in none.
+const MAX_FUNCTION_SIZE: u64 = 1 << 20;
+
+pub struct Kallsyms {
+    text: Bytes,
+    /// Each symbol's address and the offset of its type letter, by address.
+    symbols: Vec<(u64, usize)>,
+}
+
+pub struct KernelSymbol<'a> {
+    pub address: u64,
+    pub name: &'a [u8],
+    /// Without its brackets.
+    pub module: Option<&'a [u8]>,
+}
+
+impl Kallsyms {
+    pub fn parse(text: Bytes) -> Result<Self> {
+        let mut symbols = Vec::with_capacity(text.len() / 40);
+        let mut start = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+        for end in memchr::memchr_iter(b'\n', &text).chain([text.len()]) {
+            if let Some((address, rest)) = split_address(&text[start..end]) {
+                symbols.push((address, end - rest.len()));
+            }
+            start = end + 1;
+        }
+        if symbols.is_empty() {
+            bail!("it has no line of the form ADDRESS TYPE NAME");
+        }
+        symbols.retain(|&(address, _)| address != 0);
+        if symbols.is_empty() {
+            bail!("all its addresses are 0: copy /proc/kallsyms as root");
+        }
+        symbols.sort();
+        Ok(Self { text, symbols })
+    }
+
+    pub fn address_of(&self, name: &[u8]) -> Option<u64> {
+        let mut symbols = (0..self.symbols.len()).filter_map(|index| self.symbol(index));
+        Some(symbols.find(|symbol| symbol.name == name && symbol.module.is_none())?.address)
+    }
+
+    /// The function that holds `address`. Of several names for it, the last is used, as perf does.
+    pub fn at(&self, address: u64) -> Option<KernelSymbol<'_>> {
+        let after = self.symbols.partition_point(|&(start, _)| start <= address);
+        let start = self.symbols[after.checked_sub(1)?].0;
+        let aliases = (0..after).rev().take_while(|&index| self.symbols[index].0 == start);
+        let symbol = aliases.filter_map(|index| self.symbol(index)).next()?;
+        // This is the padding before a function, reached by stepping back from its first byte.
+        if symbol.name.starts_with(b"__pfx_") && self.symbols.get(after)?.0 == address + 1 {
+            return self.at(address + 1);
+        }
+        (address - start < MAX_FUNCTION_SIZE).then_some(symbol)
+    }
+
+    /// `None` for data.
+    fn symbol(&self, index: usize) -> Option<KernelSymbol<'_>> {
+        let (address, offset) = self.symbols[index];
+        let line = self.text[offset..].split(|&byte| byte == b'\n').next()?;
+        let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+        let (kind, name) = (words.next()?, words.next()?);
+        let module = words.next().and_then(|word| word.strip_prefix(b"[")?.strip_suffix(b"]"));
+        matches!(kind, b"t" | b"T" | b"w" | b"W").then_some(KernelSymbol { address, name, module })
+    }
+}
+
+/// A line's address, and the rest from its type letter on.
+fn split_address(line: &[u8]) -> Option<(u64, &[u8])> {
+    let line = line.trim_ascii_start();
+    let (digits, rest) = line.split_at(memchr::memchr2(b' ', b'\t', line)?);
+    let digits = digits.strip_prefix(b"0x").unwrap_or(digits);
+    let rest = rest.trim_ascii_start();
+    let address = u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()?;
+    rest.get(1)?.is_ascii_whitespace().then_some((address, rest))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name_at(text: &'static str, address: u64) -> Option<String> {
+        let kallsyms = Kallsyms::parse(text.into()).unwrap();
+        kallsyms.at(address).map(|symbol| String::from_utf8_lossy(symbol.name).into())
+    }
+
+    #[test]
+    fn reads_lists_as_people_save_them() {
+        let clean = "c000a000 T _text\nc000a010 t work\nc000a100 D data\n";
+        let messy = "\u{feff}C000A010  t\twork \r\n\r\n  c000a000 T _text\r\nc000a100 D data";
+        for text in [clean, messy] {
+            assert_eq!(name_at(text, 0xc000a00f).as_deref(), Some("_text"));
+            assert_eq!(name_at(text, 0xc000a020).as_deref(), Some("work"));
+            assert_eq!(name_at(text, 0xc000a100), None);
+            assert_eq!(name_at(text, 0x10), None);
+        }
+    }
+
+    #[test]
+    fn hidden_addresses_are_named_as_the_cause() {
+        let error = Kallsyms::parse("0000000000000000 T _text\n".into()).err().unwrap();
+        assert!(error.to_string().contains("as root"));
+    }
+}

@@ -1,0 +1,160 @@
+//! From an address in a module to its function, its inlined frames and its source line.
+
+mod demangle;
+pub mod dwarf;
+mod kallsyms;
+mod kernel;
+
+pub use demangle::demangle;
+pub use kernel::KernelSymbols;
+
+use crate::images::{Binary, Images};
+use crate::memo::{DenseMemo, Memo};
+use crate::processes::{Module, ModuleKind};
+use crate::text::printable;
+use crate::warnings::Warnings;
+use dwarf::{DebugInfo, Detail};
+use std::sync::{Arc, OnceLock};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SourceLine {
+    pub file: Arc<str>,
+    pub line: u32,
+}
+
+/// One of the functions that are running at an address, and where in it.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub name: Option<Arc<str>>,
+    pub line: Option<SourceLine>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Symbolized {
+    /// As the binary states it; without a binary, the offset in the module.
+    pub address: u64,
+    /// The start of the real function, in the same terms. CFI may give it where no symbol does.
+    pub function_start: Option<u64>,
+    /// The real function.
+    pub function: Scope,
+    /// The functions that were inlined into it here, innermost first.
+    pub inlined: Vec<Scope>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SymbolOptions {
+    pub inline: bool,
+    pub demangle: bool,
+    /// How much of the debug information is opened.
+    pub detail: Detail,
+}
+
+pub struct Symbolizer {
+    pub options: SymbolOptions,
+    warnings: Arc<Warnings>,
+    debug_info: DenseMemo<Option<DebugInfo>>,
+    kernel: OnceLock<Option<KernelSymbols>>,
+    /// By where the raw name lies. Binaries and lists stay in memory as long as this does.
+    names: Memo<(usize, usize), Arc<str>>,
+}
+
+impl Symbolizer {
+    pub fn new(options: SymbolOptions, warnings: Arc<Warnings>) -> Self {
+        let (debug_info, kernel, names) = Default::default();
+        Self { options, warnings, debug_info, kernel, names }
+    }
+
+    /// For a caller, `offset` must already point into the call.
+    pub fn resolve(&self, images: &Images, module: &Module, offset: u64) -> Symbolized {
+        if let Some((binary, address)) = images.place(module, offset) {
+            return self.resolve_in(module, binary, address);
+        }
+        let named = match module.kind {
+            ModuleKind::KernelFunction { start } => Some((module.name.as_bytes(), start)),
+            _ if module.is_kernel() => self.kernel(images).and_then(|it| it.at(module, offset)),
+            _ => None,
+        };
+        Symbolized {
+            address: offset,
+            function_start: named.map(|(_, start)| start),
+            function: Scope { name: named.map(|(name, _)| self.name(name)), line: None },
+            inlined: Vec::new(),
+        }
+    }
+
+    fn resolve_in(&self, module: &Module, binary: &Binary, address: u64) -> Symbolized {
+        let function = binary.function_at(address).map(|it| (it.name.as_slice(), it.start));
+        // An unsized symbol, such as `_init`, may seem to reach over the stubs that follow it.
+        let is_sure = binary.symbols().at(address).is_some_and(|symbol| !symbol.is_unsized);
+        let stub = if is_sure { None } else { binary.stub_at(address) };
+        let function = stub.map(|stub| (stub.name.as_bytes(), stub.start)).or(function);
+        let name = function.filter(|(name, _)| !name.is_empty()).map(|(name, _)| self.name(name));
+        let mut symbolized = Symbolized {
+            address,
+            function_start: function.map(|(_, start)| start),
+            function: Scope { name, line: None },
+            inlined: Vec::new(),
+        };
+        if let Some(debug_info) = self.wanted_debug_info(module, binary) {
+            debug_info.with_index(|index| self.add_scopes(index, &mut symbolized));
+        }
+        symbolized
+    }
+
+    fn add_scopes(&self, index: &dwarf::Index<'_>, symbolized: &mut Symbolized) -> Option<()> {
+        let address = symbolized.address;
+        let (unit, function) = index.function_at(address)?;
+        let wants_lines = self.options.detail >= Detail::Lines;
+        let lines = wants_lines.then(|| index.lines(unit)).flatten();
+        let mut line = lines.and_then(|lines| lines.at(address));
+        for call in index.inlined_at(unit, function, address).into_iter().rev() {
+            if self.options.inline {
+                symbolized
+                    .inlined
+                    .push(Scope { name: call.name.map(|name| self.name(name)), line });
+            }
+            line = lines.and_then(|lines| lines.source_line(call.file, call.line));
+        }
+        symbolized.function.line = line;
+        if symbolized.function.name.is_none() && symbolized.function_start.is_some() {
+            symbolized.function.name = index.name_of(unit, function).map(|name| self.name(name));
+        }
+        Some(())
+    }
+
+    /// Does the slow part of a module's first lookup, so that several can be opened at once.
+    pub fn prepare(&self, images: &Images, module: &Module) {
+        match images.binary(module) {
+            Ok(binary) => {
+                self.wanted_debug_info(module, binary);
+                binary.symbols();
+            }
+            Err(_) if module.is_kernel() => _ = self.kernel(images),
+            Err(_) => {}
+        }
+    }
+
+    fn wanted_debug_info(&self, module: &Module, binary: &Binary) -> Option<&DebugInfo> {
+        let is_wanted = self.options.inline || self.options.detail >= Detail::Lines;
+        is_wanted.then(|| self.debug_info(module, binary))?
+    }
+
+    /// `binary` must be the module's.
+    pub fn debug_info(&self, module: &Module, binary: &Binary) -> Option<&DebugInfo> {
+        self.debug_info.get(module.id, || DebugInfo::open(binary, self.options.detail)).as_ref()
+    }
+
+    pub fn kernel(&self, images: &Images) -> Option<&KernelSymbols> {
+        let warn = |error: anyhow::Error| {
+            self.warnings.add(format!("{error:#}"));
+            None
+        };
+        self.kernel.get_or_init(|| KernelSymbols::find(images).unwrap_or_else(warn)).as_ref()
+    }
+
+    fn name(&self, raw: &[u8]) -> Arc<str> {
+        let render =
+            || if self.options.demangle { demangle(raw).into() } else { printable(raw).into() };
+        self.names.get((raw.as_ptr().addr(), raw.len()), render).clone()
+    }
+}

@@ -1,0 +1,47 @@
+//! Turning names from a recording or a binary into text that is safe to show.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+/// The name as one line of text: invalid UTF-8 is replaced, and control characters are spelled out
+/// so that they can neither break a line nor drive a terminal.
+pub fn printable(name: &[u8]) -> Cow<'_, str> {
+    let text = String::from_utf8_lossy(name);
+    if !text.chars().any(is_unprintable) {
+        return text;
+    }
+    let mut escaped = String::new();
+    for character in text.chars() {
+        match is_unprintable(character) {
+            true => escaped.extend(character.escape_default()),
+            false => escaped.push(character),
+        }
+    }
+    escaped.into()
+}
+
+/// Controls, line separators, direction overrides, and the two characters that XML forbids.
+fn is_unprintable(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
+pub fn printable_path(path: &Path) -> Cow<'_, str> {
+    printable(path.as_os_str().as_encoded_bytes())
+}
+
+/// A path as a recording or a binary spells it.
+pub fn path_from(name: &[u8]) -> PathBuf {
+    bstr::ByteSlice::to_path_lossy(name).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_are_spelled_out() {
+        assert_eq!(printable(b"a\nb\x1b[0m\xff<&>"), "a\\nb\\u{1b}[0m\u{fffd}<&>");
+        assert!(matches!(printable("größe".as_bytes()), Cow::Borrowed("größe")));
+    }
+}

@@ -1,0 +1,296 @@
+//! From a sample to its frames.
+
+mod leaf;
+mod seed;
+mod site;
+mod sites;
+mod state;
+mod step;
+mod stop;
+mod walk;
+
+pub use seed::Seeder;
+pub use site::{Frame, Site, SiteId, SiteKind};
+pub use sites::Sites;
+pub use stop::{Origin, Stop};
+
+use crate::images::{Images, PluginAbi};
+use crate::processes::{AddressSpace, ModuleKind, Task};
+use crate::recording::event::{Event, field};
+use crate::recording::record::Mode;
+use crate::recording::sample::{Sample, UserRegisters, marker};
+use crate::wire::Words;
+use sites::{SiteCache, SiteFinder};
+use state::Dump;
+use std::sync::Arc;
+use walk::Walk;
+use xunwind_plugin_api::{Column, Seed};
+
+/// How many of a process's files are tried for its ABI when its executable is missing.
+const ABI_WITNESSES: usize = 16;
+
+/// One sample's frames, innermost first.
+#[derive(Clone, Debug)]
+pub struct Stack {
+    pub frames: Vec<Frame>,
+    /// How many of the frames were not in the process: in the kernel, a hypervisor or a guest.
+    pub kernel_depth: usize,
+    pub stop: Stop,
+    /// The stack pointer of the innermost and of the outermost frame that was unwound; else 0.
+    pub innermost_sp: u64,
+    pub outermost_sp: u64,
+    /// If the dump was exhausted, the size that would have given one more frame.
+    pub wanted_dump_size: Option<u64>,
+}
+
+impl Default for Stack {
+    fn default() -> Self {
+        let (frames, stop) = (Vec::new(), Stop::AsRecorded);
+        Self {
+            frames,
+            kernel_depth: 0,
+            stop,
+            innermost_sp: 0,
+            outermost_sp: 0,
+            wanted_dump_size: None,
+        }
+    }
+}
+
+/// What all threads unwind with.
+pub struct Unwinder {
+    pub images: Images,
+    pub sites: Sites,
+    pub max_depth: usize,
+}
+
+/// One thread's caches and scratch space.
+#[derive(Default)]
+pub struct Walker {
+    pub stack: Stack,
+    cache: SiteCache,
+    seeders: Vec<Seeder>,
+    usual_abis: [Option<Option<Arc<PluginAbi>>>; 2],
+    seed: Seed,
+    recovered: Vec<(Column, Option<u64>)>,
+}
+
+impl Walker {
+    /// Leaves the sample's frames in `self.stack`. `deferred` is a user chain that came later.
+    pub fn unwind(
+        &mut self,
+        unwinder: &Unwinder,
+        task: &Task,
+        event: &Event,
+        sample: &Sample<'_>,
+        deferred: Words<'_>,
+    ) {
+        self.reset();
+        // The marker of a deferred chain is followed by a cookie.
+        let own = sample.chain.iter().take_while(|&entry| entry != marker::USER_DEFERRED);
+        let mut entries = own.chain([marker::USER]).chain(deferred.iter());
+        let first_user = self.push_kernel_frames(unwinder, task, sample, &mut entries);
+
+        let can_unwind = event.has(field::STACK_USER) && !event.is_off_cpu;
+        let user_ip = sample.ip.filter(|_| sample.mode == Mode::User);
+        self.stack.stop = match &sample.registers {
+            Some(registers) if can_unwind && (first_user.is_none() || !sample.stack.is_empty()) => {
+                self.walk(unwinder, &task.space, registers, sample.stack, sample.mode != Mode::User)
+            }
+            // A kernel thread has no user part.
+            None if can_unwind && first_user.is_none() && user_ip.is_none() => Stop::Root,
+            _ => Stop::AsRecorded,
+        };
+        if self.stack.frames.len() == self.stack.kernel_depth
+            && let Some(leaf) = first_user.or(user_ip)
+        {
+            let callers = entries.filter(|&entry| entry < marker::FIRST && entry != 0);
+            self.push_user_chain(unwinder, task, event, sample, leaf, callers);
+        }
+        if self.stack.frames.len() > unwinder.max_depth {
+            self.stack.frames.truncate(unwinder.max_depth);
+            self.stack.kernel_depth = self.stack.kernel_depth.min(unwinder.max_depth);
+            self.stack.stop = Stop::DepthLimit;
+        }
+    }
+
+    /// Leaves only the sampled instruction in `self.stack`.
+    pub fn locate(&mut self, unwinder: &Unwinder, task: &Task, sample: &Sample<'_>) {
+        self.reset();
+        let Some(ip) = sample.ip else { return };
+        self.push_recorded(unwinder, task, sample.mode, ip, SiteKind::Exact);
+        self.stack.kernel_depth = usize::from(sample.mode != Mode::User);
+    }
+
+    pub fn reset(&mut self) {
+        self.stack.frames.clear();
+        self.stack = Stack { frames: std::mem::take(&mut self.stack.frames), ..Stack::default() };
+    }
+
+    /// Takes a chain's entries up to its first user address, which is returned.
+    fn push_kernel_frames(
+        &mut self,
+        unwinder: &Unwinder,
+        task: &Task,
+        sample: &Sample<'_>,
+        entries: &mut impl Iterator<Item = u64>,
+    ) -> Option<u64> {
+        let (mut mode, mut kind) = (sample.mode, SiteKind::Exact);
+        let mut first_user = None;
+        for entry in entries {
+            match entry {
+                marker::KERNEL => (mode, kind) = (Mode::Kernel, SiteKind::Exact),
+                marker::USER => mode = Mode::User,
+                marker::FIRST.. => (mode, kind) = (Mode::Elsewhere, SiteKind::Exact),
+                0 => {}
+                _ if mode == Mode::User => {
+                    first_user = Some(entry);
+                    break;
+                }
+                _ => {
+                    self.push_recorded(unwinder, task, mode, entry, kind);
+                    kind = SiteKind::Recorded;
+                }
+            }
+        }
+        if let Some(ip) =
+            sample.ip.filter(|_| sample.mode != Mode::User && self.stack.frames.is_empty())
+        {
+            self.push_recorded(unwinder, task, sample.mode, ip, SiteKind::Exact);
+        }
+        self.stack.kernel_depth = self.stack.frames.len();
+        first_user
+    }
+
+    fn push_recorded(
+        &mut self,
+        unwinder: &Unwinder,
+        task: &Task,
+        mode: Mode,
+        address: u64,
+        kind: SiteKind,
+    ) {
+        let nowhere = AddressSpace::default();
+        let space = match mode {
+            Mode::Kernel => &task.kernel,
+            Mode::User => &task.space,
+            Mode::Elsewhere => &nowhere,
+        };
+        let mut finder =
+            SiteFinder { sites: &unwinder.sites, cache: &mut self.cache, space, abi: None };
+        let origin = if self.stack.frames.is_empty() { Origin::Sampled } else { Origin::Recorded };
+        self.stack.frames.push(finder.recorded(address, kind, origin));
+    }
+
+    fn push_user_chain(
+        &mut self,
+        unwinder: &Unwinder,
+        task: &Task,
+        event: &Event,
+        sample: &Sample<'_>,
+        leaf: u64,
+        callers: impl Iterator<Item = u64>,
+    ) {
+        if !event.has_stacks() {
+            return self.push_recorded(unwinder, task, Mode::User, leaf, SiteKind::Exact);
+        }
+        let Unwinder { images, sites, .. } = unwinder;
+        let (is_64, mask) = sample.registers.map_or((None, 0), |it| (Some(it.is_64), it.mask));
+        let seeder =
+            self.seeder(images, &task.space, is_64, mask).map(|index| &self.seeders[index]);
+        let abi = seeder.map(|seeder| &seeder.abi);
+        let mut finder = SiteFinder { sites, cache: &mut self.cache, space: &task.space, abi };
+        let Stack { frames, kernel_depth, .. } = &mut self.stack;
+        let origin = if frames.is_empty() { Origin::Sampled } else { Origin::Recorded };
+        frames.push(finder.recorded(leaf, SiteKind::Exact, origin));
+        if event.has_branch_call_stack() {
+            let calls = sample.branches.iter().step_by(3);
+            return frames
+                .extend(calls.map(|it| finder.recorded(it, SiteKind::Exact, Origin::Recorded)));
+        }
+        frames.extend(callers.map(|it| finder.recorded(it, SiteKind::Recorded, Origin::Recorded)));
+
+        let Some(seeder) = seeder.filter(|_| !event.has_unwound_chains()) else { return };
+        match &sample.registers {
+            Some(registers) => seeder.load_registers(registers, &mut self.seed),
+            None if seeder.abi.sheet.recorded_chain_has_link => {}
+            None => return,
+        }
+        leaf::mend(
+            frames,
+            *kernel_depth,
+            &self.seed.registers,
+            &seeder.abi.sheet,
+            &mut finder,
+            images,
+        );
+    }
+
+    /// Appends the user frames that the registers and the dump lead to.
+    pub fn walk(
+        &mut self,
+        unwinder: &Unwinder,
+        space: &AddressSpace,
+        registers: &UserRegisters<'_>,
+        dump: &[u8],
+        in_kernel: bool,
+    ) -> Stop {
+        let Unwinder { images, sites, max_depth } = unwinder;
+        let Some(index) = self.seeder(images, space, Some(registers.is_64), registers.mask) else {
+            return Stop::PluginMissing;
+        };
+        let seeder = &self.seeders[index];
+        if let Err(stop) =
+            seeder.seed(registers, dump, sites.big_endian(), in_kernel, &mut self.seed)
+        {
+            return stop;
+        }
+        let abi = &seeder.abi.sheet;
+        let sp = self.seed.registers.get(abi.sp_column).unwrap_or(0);
+        (self.stack.innermost_sp, self.stack.outermost_sp) = (sp, sp);
+        let mut walk = Walk {
+            images,
+            finder: SiteFinder { sites, cache: &mut self.cache, space, abi: Some(&seeder.abi) },
+            abi,
+            dump: Dump::new(dump, self.seed.stack_base, sites.big_endian(), abi),
+            registers: &mut self.seed.registers,
+            recovered: &mut self.recovered,
+            stack: &mut self.stack,
+        };
+        walk.run(self.seed.pc, *max_depth)
+    }
+
+    /// The index of the seeder for a task, given what its sample says about its width.
+    fn seeder(
+        &mut self,
+        images: &Images,
+        space: &AddressSpace,
+        is_64: Option<bool>,
+        mask: u64,
+    ) -> Option<usize> {
+        let abi = abi_by_binaries(images, space, is_64).or_else(|| {
+            let usual = &mut self.usual_abis[usize::from(is_64?)];
+            usual.get_or_insert_with(|| images.machine.usual_abi(is_64?).cloned()).as_ref()
+        })?;
+        let known = self.seeders.iter().position(|it| it.abi.id == abi.id && it.mask == mask);
+        known.or_else(|| {
+            self.seeders.push(Seeder::new(abi.clone(), mask, &images.machine));
+            Some(self.seeders.len() - 1)
+        })
+    }
+}
+
+/// The ABI that a process's own files state.
+#[inline]
+pub fn abi_by_binaries<'a>(
+    images: &'a Images,
+    space: &AddressSpace,
+    is_64: Option<bool>,
+) -> Option<&'a Arc<PluginAbi>> {
+    let files =
+        space.mappings().map(|mapping| &mapping.module).filter(|it| it.kind == ModuleKind::File);
+    let mut witnesses = space.program.iter().chain(files.take(ABI_WITNESSES));
+    let abi = witnesses.find_map(|module| images.binary(module).ok())?.abi.as_ref()?;
+    // During an exec the registers are still the old program's. Some kernels call every task 64-bit.
+    (is_64 != Some(false) || abi.sheet.register_size == 4).then_some(abi)
+}

@@ -1,0 +1,194 @@
+//! The distinct places where frames stand, and what is worked out once for each of them.
+
+use super::step::Step;
+use super::{Origin, Stop};
+use crate::images::{Binary, Images, Missing, PluginAbi};
+use crate::plugins::HookPanic;
+use crate::processes::{Module, ModuleKind};
+use std::sync::{Arc, OnceLock};
+use xunwind_plugin_api::{
+    self as api, CallSite, Code, Evidence, Image, NoImage, Rule, RuleQuery, Stage,
+};
+
+/// Entry code without a symbol or CFI is taken to make its calls within this many bytes.
+const ENTRY_CODE_SIZE: u64 = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum SiteKind {
+    /// The very instruction: a sample or a signal stopped there, or the hardware recorded a call.
+    Exact,
+    /// A return address that we found.
+    Return,
+    /// An entry of a recorded chain: a return address, unless some tool has adjusted it.
+    Recorded,
+}
+
+pub struct Site {
+    pub module: Arc<Module>,
+    pub offset: u64,
+    pub kind: SiteKind,
+    mode_bit: bool,
+    big_endian: bool,
+    abi: Option<Arc<PluginAbi>>,
+    steps: OnceLock<Steps>,
+    fallback: OnceLock<Steps>,
+    call: OnceLock<Result<Option<CallSite>, HookPanic>>,
+}
+
+/// The ways to leave a site, best first, and why it has no better one.
+#[derive(Default)]
+pub struct Steps {
+    pub steps: Box<[Step]>,
+    pub defect: Option<Stop>,
+}
+
+impl Site {
+    pub fn new(
+        module: Arc<Module>,
+        offset: u64,
+        kind: SiteKind,
+        mode_bit: bool,
+        big_endian: bool,
+        abi: Option<Arc<PluginAbi>>,
+    ) -> Self {
+        let (steps, fallback, call) = Default::default();
+        Self { module, offset, kind, mode_bit, big_endian, abi, steps, fallback, call }
+    }
+
+    /// The plugin's overrides, then the CFI.
+    #[inline]
+    pub fn steps(&self, images: &Images) -> &Steps {
+        self.steps.get_or_init(|| self.compile(images, Stage::BEFORE_CFI))
+    }
+
+    /// What is left to try when [`Self::steps`] give nothing.
+    pub fn fallback(&self, images: &Images) -> &Steps {
+        self.fallback.get_or_init(|| self.compile(images, Stage::WITHOUT_CFI))
+    }
+
+    /// The step that holds here for every sample, if there is one.
+    pub fn sure_step(&self, images: &Images) -> Option<&Step> {
+        let first =
+            self.steps(images).steps.first().or_else(|| self.fallback(images).steps.first());
+        first.filter(|step| step.guards.is_empty())
+    }
+
+    /// What the plugin sees before this address.
+    #[inline]
+    pub fn call_before(&self, images: &Images) -> Result<Option<CallSite>, Stop> {
+        let call = self.call.get_or_init(|| match (&self.abi, self.place(images)) {
+            (Some(abi), Some((binary, address))) => {
+                abi.plugin.call_before(&abi.sheet, &binary.image(), &self.for_plugin(address))
+            }
+            _ => Ok(None),
+        });
+        call.as_ref().copied().map_err(|_| Stop::PluginFailed)
+    }
+
+    /// Whether a function can return here.
+    #[inline]
+    pub fn is_return_target(&self, images: &Images) -> Result<bool, Stop> {
+        Ok(self.call_before(images)?.is_none_or(|call| call.is_call) || self.is_trampoline(images))
+    }
+
+    fn is_trampoline(&self, images: &Images) -> bool {
+        let first = self.steps(images).steps.first();
+        first.is_some_and(|step| step.is_signal_frame() && step.guards.is_empty())
+    }
+
+    /// 1 if the frame is waiting in a call that ends here, else 0. Its function, its line and its
+    /// inlined frames are those of the address that much before.
+    pub fn step_back(&self, images: &Images) -> u64 {
+        u64::from(match self.kind {
+            SiteKind::Exact => false,
+            SiteKind::Return => !self.is_trampoline(images),
+            SiteKind::Recorded => {
+                !matches!(self.call_before(images), Ok(Some(CallSite { is_call: false, .. })))
+            }
+        })
+    }
+
+    /// Why a stack ends here when no step applies.
+    pub fn dead_end(&self, images: &Images) -> Option<Stop> {
+        match (&self.module.kind, images.binary(&self.module)) {
+            (ModuleKind::Unknown, _) => Some(Stop::NotMapped),
+            (ModuleKind::Generated { .. }, _) => None,
+            (_, Err(Missing::BuildIdDiffers { .. })) => Some(Stop::BuildIdDiffers),
+            (_, Err(_)) => Some(Stop::BinaryMissing),
+            (_, Ok(_)) => None,
+        }
+    }
+
+    /// A binary of another ABI than the task's was only mapped, as an emulator maps its guest.
+    pub fn place<'a>(&self, images: &'a Images) -> Option<(&'a Binary, u64)> {
+        let id = |abi: &Option<Arc<PluginAbi>>| abi.as_ref().map(|abi| abi.id);
+        images
+            .place(&self.module, self.offset)
+            .filter(|(binary, _)| id(&binary.abi) == id(&self.abi))
+    }
+
+    fn for_plugin(&self, address: u64) -> api::Site {
+        api::Site { address, interrupted: self.kind == SiteKind::Exact, mode_bit: self.mode_bit }
+    }
+
+    fn compile(&self, images: &Images, stage: Stage) -> Steps {
+        let Some(abi) = self.abi.as_ref().filter(|_| self.module.kind != ModuleKind::Unknown)
+        else {
+            return Steps::default();
+        };
+        let place = self.place(images);
+        let code = match (&self.module.kind, place) {
+            (ModuleKind::Generated { .. }, _) => Code::GENERATED,
+            (_, Some(_)) => Code::AT_HAND,
+            (ModuleKind::Vdso { .. } | ModuleKind::KernelPage, None) => Code::MISSING_VDSO,
+            (_, None) => Code::MISSING_FILE,
+        };
+        let no_image = NoImage { big_endian: self.big_endian };
+        let image = place.map_or_else(|| Image::new(&no_image), |(binary, _)| binary.image());
+        let site = self.for_plugin(place.map_or(self.offset, |(_, address)| address));
+        let Ok(mut rules) = abi.plugin.rules(&abi.sheet, &image, &RuleQuery { site, stage, code })
+        else {
+            return Steps { steps: Box::default(), defect: Some(Stop::PluginFailed) };
+        };
+        if place.is_some_and(|(binary, _)| is_entry_code(binary, site, stage)) {
+            rules = vec![Rule::root(Evidence::FRAME_CHAIN)];
+        } else if stage == Stage::WITHOUT_CFI && code == Code::GENERATED {
+            rules.extend(abi.sheet.frame_pointer.clone().into_option());
+        }
+        let mut steps: Vec<_> =
+            rules.iter().map(|rule| Step::from_rule(rule, &abi.sheet)).collect();
+        let mut defect = None;
+        if let Some((binary, _)) = place.filter(|_| stage == Stage::BEFORE_CFI) {
+            match binary.row_at(site.inside(), &abi.sheet) {
+                Ok(row) => steps.extend(row.map(|row| Step::from_row(&row, &abi.sheet))),
+                Err(_) => defect = Some(Stop::CorruptUnwindInfo),
+            }
+        }
+        Steps { steps: steps.into(), defect }
+    }
+}
+
+/// A process's first function has no caller, whatever its CFI says or fails to say.
+fn is_entry_code(binary: &Binary, site: api::Site, stage: Stage) -> bool {
+    let Some(entry) = binary.entry_address() else { return false };
+    let Some(distance) = site.inside().checked_sub(entry) else { return false };
+    let is_near = distance < ENTRY_CODE_SIZE;
+    let is_inside = match binary.function_at(site.inside()) {
+        // A loader goes on under a second label.
+        Some(function) => function.start == entry || function.name.as_slice() == b"_dl_start_user",
+        None => is_near && !site.interrupted && stage == Stage::WITHOUT_CFI,
+    };
+    is_inside && binary.is_program()
+}
+
+/// A frame, as cheap to copy as it can be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// In the process. For a caller, the return address.
+    pub address: u64,
+    pub site: SiteId,
+    pub origin: Origin,
+}
+
+/// Sites are numbered from 0 as threads come upon them, so the numbers differ between runs.
+pub type SiteId = u32;

@@ -1,0 +1,151 @@
+//! How frames are found, and why stacks end.
+
+use std::fmt;
+use xunwind_plugin_api::{Column, Evidence};
+
+/// How a frame was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Origin {
+    /// It is the sampled instruction.
+    Sampled,
+    /// The kernel or the hardware recorded it in a call chain.
+    Recorded,
+    /// By the callee's `.eh_frame` or `.debug_frame`.
+    Cfi,
+    /// From the registers that the kernel saved for a signal.
+    SignalFrame,
+    /// The callee is a PLT entry or another linker stub.
+    Stub,
+    /// By an unwind table of the architecture's own, such as `.ARM.exidx`.
+    UnwindTable,
+    /// By a chain of frames that the ABI guarantees.
+    FrameChain,
+    /// By reading the callee's instructions.
+    Analysis,
+    /// By the frame pointer.
+    FramePointer,
+    /// From the link register.
+    LinkRegister,
+    /// By a plugin, in a way that this version has no name for.
+    Plugin,
+}
+
+impl Origin {
+    /// A short name that does not change between versions.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sampled => "sampled",
+            Self::Recorded => "recorded",
+            Self::Cfi => "cfi",
+            Self::SignalFrame => "signal-frame",
+            Self::Stub => "stub",
+            Self::UnwindTable => "unwind-table",
+            Self::FrameChain => "frame-chain",
+            Self::Analysis => "analysis",
+            Self::FramePointer => "frame-pointer",
+            Self::LinkRegister => "link-register",
+            Self::Plugin => "plugin",
+        }
+    }
+
+    pub(crate) fn of(evidence: Evidence) -> Self {
+        match evidence {
+            Evidence::SIGNAL_FRAME => Self::SignalFrame,
+            Evidence::STUB => Self::Stub,
+            Evidence::UNWIND_TABLE => Self::UnwindTable,
+            Evidence::FRAME_CHAIN => Self::FrameChain,
+            Evidence::ANALYSIS => Self::Analysis,
+            Evidence::FRAME_POINTER => Self::FramePointer,
+            Evidence::LINK_REGISTER => Self::LinkRegister,
+            _ => Self::Plugin,
+        }
+    }
+}
+
+/// Why a stack ends where it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Stop {
+    /// The outermost function of the thread was reached.
+    Root,
+    /// The sample has no stack to unwind: this is all that was recorded.
+    AsRecorded,
+    /// The next frame lies outside the stack dump.
+    DumpExhausted,
+    /// The last frame's binary was not found.
+    BinaryMissing,
+    /// The last frame's binary was found only in another build.
+    BuildIdDiffers,
+    /// Nothing says how to leave the last frame.
+    NoUnwindInfo,
+    /// The last frame's unwind information cannot be read.
+    CorruptUnwindInfo,
+    /// The register with this DWARF number was needed, but was not sampled or could not be recovered.
+    RegisterUnknown(Column),
+    /// The sample lacks the program counter or the stack pointer.
+    RegistersMissing,
+    /// The sampled address is in no executable mapping.
+    NotMapped,
+    /// The next step led somewhere that no caller can be.
+    ImplausibleCaller,
+    /// The stack is deeper than was asked for.
+    DepthLimit,
+    /// There is no usable plugin for the architecture.
+    PluginMissing,
+    /// The plugin panicked.
+    PluginFailed,
+}
+
+impl Stop {
+    /// Whether frames are known to be missing.
+    pub fn is_incomplete(self) -> bool {
+        !matches!(self, Self::Root | Self::AsRecorded)
+    }
+
+    /// A short name that does not change between versions.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Root => "root",
+            Self::AsRecorded => "as-recorded",
+            Self::DumpExhausted => "dump-exhausted",
+            Self::BinaryMissing => "binary-missing",
+            Self::BuildIdDiffers => "build-id-differs",
+            Self::NoUnwindInfo => "no-unwind-info",
+            Self::CorruptUnwindInfo => "corrupt-unwind-info",
+            Self::RegisterUnknown(_) => "register-unknown",
+            Self::RegistersMissing => "registers-missing",
+            Self::NotMapped => "not-mapped",
+            Self::ImplausibleCaller => "implausible-caller",
+            Self::DepthLimit => "depth-limit",
+            Self::PluginMissing => "plugin-missing",
+            Self::PluginFailed => "plugin-failed",
+        }
+    }
+
+    /// The frame that an incomplete stack hangs under, so that it does not pose as a root.
+    pub(crate) fn marker(self) -> Option<String> {
+        self.is_incomplete().then(|| format!("[incomplete: {}]", self.name()))
+    }
+}
+
+impl fmt::Display for Stop {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Root => "the root was reached",
+            Self::AsRecorded => "no stack dump was recorded",
+            Self::DumpExhausted => "the stack dump is too small",
+            Self::BinaryMissing => "a binary was not found",
+            Self::BuildIdDiffers => "a binary is another build than the recorded one",
+            Self::NoUnwindInfo => "code has no unwind information",
+            Self::CorruptUnwindInfo => "unwind information is corrupt",
+            Self::RegisterUnknown(_) => "a register is unknown",
+            Self::RegistersMissing => "the program counter or stack pointer was not sampled",
+            Self::NotMapped => "the sampled address is in no mapping",
+            Self::ImplausibleCaller => "a step led to no possible caller",
+            Self::DepthLimit => "--max-stack was reached",
+            Self::PluginMissing => "there is no usable plugin for the architecture",
+            Self::PluginFailed => "the plugin failed",
+        })
+    }
+}

@@ -1,0 +1,161 @@
+//! The hot loop: from a seed, frame by frame, to the root.
+
+use super::site::{Frame, Site, SiteKind};
+use super::sites::SiteFinder;
+use super::state::{Dump, FrameState, Unavailable};
+use super::step::Step;
+use super::{Origin, Stack, Stop};
+use crate::images::Images;
+use xunwind_plugin_api::{Abi, Column, Registers};
+
+/// A load further than this from the dump is a wild pointer, not a deep stack.
+const MAX_STACK_SIZE: i64 = 64 << 20;
+
+/// Why a step gave no caller.
+enum Refusal {
+    /// It is not meant for this sample.
+    Guarded,
+    /// Another step may do better.
+    Failed(Stop),
+    /// The stack ends here.
+    Final(Stop),
+}
+
+pub struct Walk<'a> {
+    pub images: &'a Images,
+    pub finder: SiteFinder<'a>,
+    pub abi: &'a Abi,
+    pub dump: Dump<'a>,
+    pub registers: &'a mut Registers,
+    /// Room for values that must all be computed before any is stored.
+    pub recovered: &'a mut Vec<(Column, Option<u64>)>,
+    pub stack: &'a mut Stack,
+}
+
+impl Walk<'_> {
+    /// Appends frames to the stack until it has `max_depth`.
+    pub fn run(&mut self, pc: u64, max_depth: usize) -> Stop {
+        let mut frame = self.finder.recorded(pc, SiteKind::Exact, Origin::Sampled);
+        while self.stack.frames.len() < max_depth {
+            self.stack.frames.push(frame);
+            match self.leave(frame) {
+                Ok(caller) => frame = caller,
+                Err(stop) => return stop,
+            }
+        }
+        Stop::DepthLimit
+    }
+
+    #[inline]
+    fn leave(&mut self, frame: Frame) -> Result<Frame, Stop> {
+        let site = self.finder.sites.get(frame.site);
+        let mut steps = site.steps(self.images);
+        let mut failure = None;
+        for is_fallback in [false, true] {
+            if is_fallback {
+                steps = site.fallback(self.images);
+            }
+            for step in &steps.steps {
+                match self.take(step, site, frame) {
+                    Ok(caller) => return Ok(caller),
+                    Err(Refusal::Guarded) => {}
+                    Err(Refusal::Failed(stop)) => _ = failure.get_or_insert(stop),
+                    Err(Refusal::Final(stop)) => return Err(stop),
+                }
+            }
+            match steps.defect {
+                Some(Stop::PluginFailed) => return Err(Stop::PluginFailed),
+                defect => failure = failure.or(defect),
+            }
+        }
+        Err(site.dead_end(self.images).or(failure).unwrap_or(Stop::NoUnwindInfo))
+    }
+
+    /// Changes the registers only if the step succeeds.
+    #[inline(always)]
+    fn take(&mut self, step: &Step, site: &Site, frame: Frame) -> Result<Frame, Refusal> {
+        let Self { abi, dump, stack, .. } = self;
+        let mut state = FrameState { registers: self.registers, dump, cfa: 0 };
+        let cfa = state.evaluate(&step.cfa).map(|cfa| cfa & dump.pointer_mask);
+        state.cfa = cfa.unwrap_or(0);
+        for guard in &step.guards {
+            match (cfa, state.value(&guard.left), state.value(&guard.right)) {
+                (Ok(_), Ok(left), Ok(right)) if (left ^ right) & guard.mask == 0 => {}
+                _ => return Err(Refusal::Guarded),
+            }
+        }
+        let return_address = step.return_address.as_ref().ok_or(Refusal::Final(Stop::Root))?;
+        let stored = cfa.and_then(|_| state.evaluate(return_address));
+        let stored = stored.map_err(|unavailable| refusal(unavailable, stack))? & dump.pointer_mask;
+        let is_guess = matches!(step.origin, Origin::FramePointer | Origin::LinkRegister);
+        if stored == 0 && !is_guess && !step.is_signal_frame() {
+            return Err(Refusal::Final(Stop::Root));
+        }
+
+        let recovered_sp = step.stack_pointer.as_ref().and_then(|sp| state.evaluate(sp).ok());
+        let sp = recovered_sp.unwrap_or(state.cfa.wrapping_add_signed(abi.sp_from_cfa))
+            & dump.pointer_mask;
+        let implausible = Refusal::Failed(Stop::ImplausibleCaller);
+        let caller = if step.is_signal_frame() {
+            self.finder.mapped(stored, SiteKind::Exact, step.origin).ok_or(implausible)?
+        } else {
+            let resume = stored.wrapping_add_signed(abi.return_offset);
+            let Some(caller) = self.finder.mapped(resume, SiteKind::Return, step.origin) else {
+                return Err(implausible);
+            };
+            let old_sp = state.registers.get(abi.sp_column).unwrap_or(0) & dump.pointer_mask;
+            // A function that has made a call has a frame, unless its CFI knows better.
+            let may_lack_frame = site.kind == SiteKind::Exact || step.is_trusted;
+            let advances =
+                sp > old_sp || (sp == old_sp && may_lack_frame && caller.site != frame.site);
+            let target = || self.finder.sites.get(caller.site).is_return_target(self.images);
+            if !advances || !(step.is_trusted || target().map_err(Refusal::Final)?) {
+                return Err(implausible);
+            }
+            caller
+        };
+
+        self.recovered.clear();
+        self.recovered.extend(step.recoveries.iter().map(|(column, operand)| {
+            (*column, operand.as_ref().and_then(|operand| state.evaluate(operand).ok()))
+        }));
+        let cfa = state.cfa;
+        self.commit(step, cfa, sp);
+        Ok(caller)
+    }
+
+    #[inline(always)]
+    fn commit(&mut self, step: &Step, cfa: u64, sp: u64) {
+        if !step.keeps_others {
+            self.registers.clear();
+        }
+        self.registers.set(step.return_column, None);
+        for &(column, offset) in &step.saves {
+            match self.dump.load(cfa.wrapping_add_signed(offset.into())) {
+                Err(Unavailable::OutsideDump(..0)) if self.abi.popped_below_sp => {}
+                value => self.registers.set(column, value.ok()),
+            }
+        }
+        for &(column, value) in self.recovered.iter() {
+            self.registers.set(column, value);
+        }
+        self.registers.set(self.abi.sp_column, Some(sp));
+        self.stack.outermost_sp = sp;
+    }
+}
+
+#[cold]
+fn refusal(unavailable: Unavailable, stack: &mut Stack) -> Refusal {
+    let has_left_handler = || stack.frames.iter().any(|frame| frame.origin == Origin::SignalFrame);
+    match unavailable {
+        Unavailable::Register(column) => Refusal::Failed(Stop::RegisterUnknown(column)),
+        Unavailable::BadExpression => Refusal::Failed(Stop::CorruptUnwindInfo),
+        Unavailable::OutsideDump(distance @ 0..MAX_STACK_SIZE) => {
+            stack.wanted_dump_size = Some(distance as u64 + 8);
+            Refusal::Final(Stop::DumpExhausted)
+        }
+        // The handler ran on a stack of its own.
+        Unavailable::OutsideDump(_) if has_left_handler() => Refusal::Final(Stop::DumpExhausted),
+        Unavailable::OutsideDump(_) => Refusal::Failed(Stop::ImplausibleCaller),
+    }
+}
