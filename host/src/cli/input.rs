@@ -109,9 +109,13 @@ impl SearchArgs {
             ensure!(found.is_dir() == is_folder, "{flag} {name}: not {wanted}");
             Ok(Some(path.clone()))
         };
+        // A cache need not exist yet.
+        if let Err(error) = existing(&self.buildid_dir, "--buildid-dir", true) {
+            warn(&format!("{error:#}"));
+        }
         Ok(SearchPaths {
             symfs: existing(&self.symfs, "--symfs", true)?,
-            buildid_dir: existing(&self.buildid_dir, "--buildid-dir", true)?,
+            buildid_dir: self.buildid_dir.clone(),
             kallsyms: existing(&self.kallsyms, "--kallsyms", false)?,
             vmlinux: existing(&self.vmlinux, "--vmlinux", false)?,
         })
