@@ -74,7 +74,7 @@ impl Images {
     pub fn place(&self, module: &Module, offset: u64) -> Option<(&Binary, u64)> {
         let binary = self.binary(module).ok()?;
         let address = match &module.kind {
-            ModuleKind::Kernel { anchor, anchor_address } => {
+            ModuleKind::Kernel { anchor, anchor_address, .. } => {
                 let slide = || kernel_slide(binary, anchor, *anchor_address);
                 offset.wrapping_sub((*self.kernel_slide.get_or_init(slide))?)
             }

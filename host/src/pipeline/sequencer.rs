@@ -221,7 +221,11 @@ impl Sequencer {
     }
 
     fn release(&mut self, deferred: Deferred, chain: Option<&Record>) {
-        for (sample, task) in deferred.samples {
+        for (sample, mut task) in deferred.samples {
+            // The chain was taken on the way back to user code, which an exec may have replaced.
+            if chain.is_some() {
+                task.space = self.processes.task(task.pid, task.tid).space;
+            }
             let (place, deferred) = (self.batch.tasks.len() as u32, chain.cloned().map(Box::new));
             self.batch.tasks.push(task);
             self.batch.items.push(Item::Sample(QueuedSample { task: place, deferred, ..sample }));

@@ -33,6 +33,7 @@ pub enum ModuleKind {
     Kernel {
         anchor: String,
         anchor_address: u64,
+        size: u64,
     },
     KernelModule {
         start: u64,
@@ -110,7 +111,11 @@ impl Modules {
             match name.strip_prefix(KERNEL_NAME) {
                 Some(anchor) => {
                     let anchor = printable(anchor).into_owned();
-                    (KERNEL_NAME, ModuleKind::Kernel { anchor, anchor_address: mmap.offset }, start)
+                    (
+                        KERNEL_NAME,
+                        ModuleKind::Kernel { anchor, anchor_address: mmap.offset, size: mmap.size },
+                        start,
+                    )
                 }
                 None => (name, ModuleKind::KernelModule { start }, start),
             }

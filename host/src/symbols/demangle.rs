@@ -37,7 +37,31 @@ fn cpp(name: &[u8]) -> Option<String> {
     let symbol = cpp_demangle::Symbol::new_with_options(name, &parsing).ok()?;
     let mut plain = Bounded::default();
     symbol.structured_demangle(&mut plain, &printing).ok()?;
-    Some(plain.0)
+    Some(with_literal_suffixes(&plain.0))
+}
+
+/// Spells `(unsigned long)32` as `32ul`, as perf, gdb and c++filt do.
+fn with_literal_suffixes(name: &str) -> String {
+    const SUFFIXES: [(&str, &str); 5] = [
+        ("unsigned long)", "ul"),
+        ("unsigned int)", "u"),
+        ("long)", "l"),
+        ("long long)", "ll"),
+        ("unsigned long long)", "ull"),
+    ];
+    let mut pieces = name.split('(');
+    let mut spelled = String::with_capacity(name.len());
+    spelled.extend(pieces.next());
+    for piece in pieces {
+        let literal = SUFFIXES.iter().find_map(|(cast, suffix)| {
+            let number = piece.strip_prefix(cast)?;
+            let rest = number.trim_start_matches(|it: char| it == '-' || it.is_ascii_digit());
+            (rest.len() < number.len())
+                .then(|| [&number[..number.len() - rest.len()], suffix, rest])
+        });
+        spelled.extend(literal.unwrap_or(["(", piece, ""]));
+    }
+    spelled
 }
 
 #[derive(Default)]
@@ -59,6 +83,7 @@ mod tests {
         for (mangled, plain) in [
             ("_ZN3ast4makeEi", "ast::make(int)"),
             ("_ZN3ast4makeEi.cold", "ast::make(int) [clone .cold]"),
+            ("_Z1fILm32ELln1EEvm", "void f<32ul, -1l>(unsigned long)"),
             ("_Znwm@plt", "operator new(unsigned long)@plt"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
             ("_ZN4core3fmt5write17h0123456789abcdefE.llvm.123", "core::fmt::write"),

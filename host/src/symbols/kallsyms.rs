@@ -17,6 +17,7 @@ pub struct KernelSymbol<'a> {
     pub name: &'a [u8],
     /// Without its brackets.
     pub module: Option<&'a [u8]>,
+    is_code: bool,
 }
 
 impl Kallsyms {
@@ -50,7 +51,7 @@ impl Kallsyms {
         let after = self.symbols.partition_point(|&(start, _)| start <= address);
         let start = self.symbols[after.checked_sub(1)?].0;
         let aliases = (0..after).rev().take_while(|&index| self.symbols[index].0 == start);
-        let symbol = aliases.filter_map(|index| self.symbol(index)).next()?;
+        let symbol = aliases.filter_map(|index| self.symbol(index)).find(|it| it.is_code)?;
         // This is the padding before a function, reached by stepping back from its first byte.
         if symbol.name.starts_with(b"__pfx_") && self.symbols.get(after)?.0 == address + 1 {
             return self.at(address + 1);
@@ -58,14 +59,14 @@ impl Kallsyms {
         (address - start < MAX_FUNCTION_SIZE).then_some(symbol)
     }
 
-    /// `None` for data.
     fn symbol(&self, index: usize) -> Option<KernelSymbol<'_>> {
         let (address, offset) = self.symbols[index];
         let line = self.text[offset..].split(|&byte| byte == b'\n').next()?;
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         let (kind, name) = (words.next()?, words.next()?);
         let module = words.next().and_then(|word| word.strip_prefix(b"[")?.strip_suffix(b"]"));
-        matches!(kind, b"t" | b"T" | b"w" | b"W").then_some(KernelSymbol { address, name, module })
+        let is_code = matches!(kind, b"t" | b"T" | b"w" | b"W");
+        Some(KernelSymbol { address, name, module, is_code })
     }
 }
 

@@ -28,7 +28,7 @@ impl KernelSymbols {
         let running = || images.is_kernel_running().then(|| "/proc/kallsyms".into());
         let Some(path) = images.locator.paths.kallsyms.clone().or_else(cached).or_else(running)
         else {
-            return Ok(None);
+            return Ok(kernel.and_then(|kernel| Self::by_size(images, kernel)));
         };
         let symbols = Self::read(&path, kernel);
         symbols
@@ -36,10 +36,31 @@ impl KernelSymbols {
             .with_context(|| format!("no kernel symbols from {}", printable_path(&path)))
     }
 
+    /// Pipes and older compressed recordings have no build id for the kernel, but they map it from
+    /// its anchor to the end of its text or data. That singles out a cached list.
+    fn by_size(images: &Images, kernel: &Module) -> Option<Self> {
+        let ModuleKind::Kernel { anchor_address, size, .. } = kernel.kind else { return None };
+        // Some architectures round the size, and then other builds share it.
+        let is_telling = size % 4096 != 0 || images.locator.paths.buildid_dir.is_some();
+        if kernel.build_id().is_some() || !is_telling {
+            return None;
+        }
+        let has_size = |symbols: &Self| {
+            let end = anchor_address.wrapping_add(size).wrapping_sub(symbols.slide);
+            ["_etext", "_edata"]
+                .iter()
+                .any(|name| symbols.list.address_of(name.as_bytes()) == Some(end))
+        };
+        let paths = images.locator.cached_builds(&kernel.name, "kallsyms");
+        let mut fitting =
+            paths.iter().filter_map(|path| Self::read(path, Some(kernel)).ok()).filter(has_size);
+        fitting.next().filter(|_| fitting.next().is_none())
+    }
+
     fn read(path: &Path, kernel: Option<&Module>) -> Result<Self> {
         let list = Kallsyms::parse(read_list(path)?)?;
         let slide = match kernel.map(|kernel| &kernel.kind) {
-            Some(ModuleKind::Kernel { anchor, anchor_address: address @ 1.. })
+            Some(ModuleKind::Kernel { anchor, anchor_address: address @ 1.., .. })
                 if !anchor.is_empty() =>
             {
                 let listed = list.address_of(anchor.as_bytes());

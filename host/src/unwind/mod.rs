@@ -245,6 +245,10 @@ impl Walker {
         {
             return stop;
         }
+        // In an exec, the old program's code and stack are gone while its registers remain.
+        if in_kernel && dump.is_empty() && space.find(self.seed.pc).is_none() {
+            return Stop::Root;
+        }
         let abi = &seeder.abi.sheet;
         let sp = self.seed.registers.get(abi.sp_column).unwrap_or(0);
         (self.stack.innermost_sp, self.stack.outermost_sp) = (sp, sp);
