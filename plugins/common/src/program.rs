@@ -1,6 +1,8 @@
 //! A binary's code, as a plugin's decoder sees it.
 
-use xunwind_plugin_api::{Abi, CallSite, Image, Instruction, Operation, RNone, RSome, Site, Sum};
+use xunwind_plugin_api::{
+    Abi, CallSite, Column, Image, Instruction, Operation, RNone, RSome, Site, Sum,
+};
 
 /// What the shared code must know of an instruction set, beyond the [`Abi`].
 #[derive(Clone, Copy)]
@@ -15,6 +17,12 @@ pub struct InstructionSet {
     pub clone_calls: &'static [i64],
     /// The system calls that never come back: `exit`, `exit_group` and the signal returns.
     pub final_calls: &'static [i64],
+    /// A register that is jumped through only to leave the function, such as mips's `t9`.
+    pub tail_call_register: Option<Column>,
+    /// Whether data starts at an address that follows a call, which then does not come back.
+    pub starts_literals: fn(&Image<'_>, u64) -> bool,
+    /// The cases of a computed jump whose table lies in the code.
+    pub inline_cases: fn(&Image<'_>, u64) -> Vec<u64>,
 }
 
 impl InstructionSet {
@@ -29,6 +37,9 @@ impl InstructionSet {
             return_on_stack: false,
             clone_calls: &[220, 435],
             final_calls: &[93, 94, 139],
+            tail_call_register: None,
+            starts_literals: |_, _| false,
+            inline_cases: |_, _| Vec::new(),
         }
     }
 

@@ -27,6 +27,9 @@ pub enum Base {
     Global(u32),
     /// The stack pointer, after the instruction at this address moved it by an unknown amount.
     Moved(u32),
+    /// What a call left in the link register. Code that saves it or returns to it is another
+    /// function's, reached past a call that does not come back.
+    Spent,
 }
 
 /// A base plus a constant.
@@ -120,6 +123,10 @@ impl State {
         }
     }
 
+    pub fn registers(&self) -> impl Iterator<Item = (Column, Term)> {
+        (0..).zip(self.registers[..REAL_COLUMNS].iter().copied())
+    }
+
     pub fn evaluate(&self, program: &Program<'_, '_>, sum: Sum) -> Term {
         let base = sum.base.map_or(Term::number(0), |column| self.get(column));
         let index = sum.index.map_or(Term::number(0), |column| self.get(column));
@@ -182,14 +189,23 @@ impl State {
         self.set(program.abi.sp_column, Term::of(base));
     }
 
-    /// Loses the registers that a callee need not preserve.
+    /// Loses what a callee need not preserve. Plain copies of initial values are spared: code that
+    /// reads one after a call knows its callee, as around a thunk that fetches the program counter.
     pub fn return_from_call(&mut self, program: &Program<'_, '_>) {
         let abi = program.abi;
-        let before = std::mem::replace(&mut self.registers, [Term::UNKNOWN; COLUMNS]);
-        for &column in abi.calls.preserved.iter().chain([&abi.sp_column]) {
-            self.set(column, before.get(usize::from(column)).copied().unwrap_or(Term::UNKNOWN));
+        for (column, term) in (0..).zip(&mut self.registers) {
+            let spared = match *term {
+                Term { base: Base::Unknown, .. } => true,
+                Term { base: Base::Initial(of), offset: 0 } if of != abi.sp_column => {
+                    abi.calls.result != RSome(column)
+                }
+                _ => false,
+            };
+            if !spared && column != abi.sp_column && !abi.calls.preserved.contains(&column) {
+                *term = Term::UNKNOWN;
+            }
         }
-        self.set(abi.return_column, Term::UNKNOWN);
+        self.set(abi.return_column, Term::of(Base::Spent));
     }
 
     /// Keeps only what `other` agrees with, and tells whether that changed anything.
@@ -211,12 +227,18 @@ impl State {
         if let Some(number) = address.as_number() {
             return global(program, at, from, program.address(number), size);
         }
-        if !is_word(program, size) {
-            return Term::UNKNOWN;
-        }
+        if is_word(program, size) { self.word_at(program, address) } else { Term::UNKNOWN }
+    }
+
+    pub fn word_at(&self, program: &Program<'_, '_>, address: Term) -> Term {
         match (self.slots.iter().find(|slot| slot.address == address), address.base) {
             (Some(slot), _) => slot.value,
-            (None, Base::Initial(column)) if self.slots.len() < MAX_SLOTS => {
+            (None, Base::Initial(column))
+                if column == program.abi.sp_column && address.offset < 0 =>
+            {
+                Term::UNKNOWN
+            }
+            (None, Base::Initial(column)) => {
                 let offset = i32::try_from(address.offset);
                 offset.map_or(Term::UNKNOWN, |offset| Term::of(Base::Loaded(column, offset)))
             }
@@ -226,7 +248,7 @@ impl State {
 
     /// A store through another base is taken to miss the slots: code does not overwrite the
     /// registers that it has saved.
-    fn store(&mut self, program: &Program<'_, '_>, address: Term, value: Term, size: u16) {
+    pub fn store(&mut self, program: &Program<'_, '_>, address: Term, value: Term, size: u16) {
         if !matches!(address.base, Base::Initial(_) | Base::Moved(_)) {
             return;
         }
@@ -240,7 +262,11 @@ impl State {
                 _ => {}
             }
         }
-        if !replaced && is_word(program, size) && self.slots.len() < MAX_SLOTS {
+        // Slots are for saved registers. Other words matter only where they hide an initial one.
+        let is_fresh = address.base == Base::Initial(program.abi.sp_column)
+            && address.offset < 0
+            && matches!(value.base, Base::Unknown | Base::Zero);
+        if !replaced && !is_fresh && is_word(program, size) && self.slots.len() < MAX_SLOTS {
             self.slots.push(Slot { address, value });
         }
     }

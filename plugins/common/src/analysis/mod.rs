@@ -1,16 +1,61 @@
 //! Finds a frame's layout from its function's instructions.
+//!
+//! A compiler gives each instruction one layout, whichever way it is reached. So any path will do,
+//! from the site to a return or from the entry to the site, as long as it is a real one. The false
+//! paths, which lead on from calls that never come back, are what most of this code guards against.
 
+mod exit;
+mod from_entry;
+mod layout;
+mod search;
+#[cfg(test)]
+mod tests;
 mod to_return;
 mod walk;
 
 use crate::Program;
-use xunwind_plugin_api::{Rule, Site};
+use to_return::Reach;
+use xunwind_plugin_api::{Evidence, Rule, Site};
 
 impl Program<'_, '_> {
     /// The rule at a site in code without CFI, or `None` if the instructions leave it in doubt.
     ///
     /// The [`xunwind_plugin_api::Abi`] must list its preserved registers.
     pub fn analyse(&self, site: &Site) -> Option<Rule> {
-        self.rule_by_return(site)
+        if !site.address.is_multiple_of(self.alignment()) || self.in_conditional_exit(site) {
+            return None;
+        }
+        let by_return = self.rule_by_return(site, Reach::Function);
+        if by_return.is_none() && self.starts_thread(site) {
+            return Some(Rule::root(Evidence::ANALYSIS));
+        }
+        match by_return {
+            Some(found) if found.is_certain => Some(found.rule),
+            _ => (self.rule_by_entry(site))
+                .or(by_return.map(|found| found.rule))
+                .or_else(|| Some(self.rule_by_return(site, Reach::PastTables)?.rule)),
+        }
+    }
+
+    /// The rule for a sample in an epilogue that has begun to release its frame. Ask for it before
+    /// CFI on targets where some compilers describe no epilogues.
+    pub fn in_epilogue(&self, site: &Site) -> Option<Rule> {
+        if !site.interrupted || !self.follows_release(site) || self.in_conditional_exit(site) {
+            return None;
+        }
+        self.rule_by_return(site, Reach::Block).map(|found| found.rule)
+    }
+
+    fn rule_by_entry(&self, site: &Site) -> Option<Rule> {
+        let Some(function) = self.image.function_at(site.inside()).into_option() else {
+            return self.rule_by_searched_entry(site);
+        };
+        // The cold part of a function is entered with the frame already built.
+        if function.name.windows(5).any(|part| part == b".cold") {
+            return None;
+        }
+        let flow = self.flow_from(function.start, function.start..function.end, site)?;
+        let at_site = flow.at_site.or(flow.at_every_call.filter(|_| !site.interrupted))?;
+        self.rule_in(&at_site)
     }
 }

@@ -1,53 +1,208 @@
 //! Runs on from the site until the function returns, which shows where everything was saved.
 
-use super::walk::Edge;
+use super::exit::Exit;
+use super::walk::{Edge, Edges};
 use crate::Program;
-use crate::symbolic::{Base, State, Term};
-use std::collections::{HashSet, VecDeque};
+use crate::symbolic::{Base, Flow, State, Term};
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use xunwind_plugin_api::{Evidence, Recovery, Rule, Site};
 
-const MAX_STEPS: usize = 4000;
+const MAX_STEPS: usize = 6000;
+/// The longest epilogue.
+const MAX_BLOCK_STEPS: usize = 24;
+
+/// How far a run may go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// No further than the first call or decision.
+    Block,
+    /// Along every branch that is known.
+    Function,
+    /// Also into the code after a computed jump, which is taken for one of its cases.
+    PastTables,
+}
+
+/// A rule that a return showed.
+pub struct Found {
+    pub rule: Rule,
+    /// Whether it rests on no call coming back.
+    pub is_certain: bool,
+}
+
+struct Path {
+    address: u64,
+    state: State,
+    /// The highest stack pointer at which it has called, counted from the site's.
+    called_at: Option<i64>,
+}
+
+struct Run<'p, 'a, 'i> {
+    program: &'p Program<'a, 'i>,
+    reach: Reach,
+    function: Range<u64>,
+    stubs: Option<Range<u64>>,
+    /// The stack pointer with which each instruction was first reached.
+    seen: BTreeMap<u64, Term>,
+    /// Paths that have crossed fewer calls come first.
+    queue: VecDeque<Path>,
+    /// Paths past computed jumps, which come last.
+    guesses: VecDeque<Path>,
+}
 
 impl Program<'_, '_> {
-    pub(super) fn rule_by_return(&self, site: &Site) -> Option<Rule> {
+    pub(super) fn rule_by_return(&self, site: &Site, reach: Reach) -> Option<Found> {
+        let function = self.image.function_at(site.inside()).into_option();
+        let plt = self.image.section(".plt".into()).into_option();
+        let mut run = Run {
+            program: self,
+            reach,
+            function: function.map_or(0..0, |function| function.start..function.end),
+            stubs: plt.map(|plt| plt.address..plt.address.saturating_add(plt.bytes.len() as u64)),
+            seen: BTreeMap::new(),
+            queue: VecDeque::new(),
+            guesses: VecDeque::new(),
+        };
+        // A sample in a stub is to follow the stub's own instructions.
+        run.stubs.take_if(|stubs| stubs.contains(&site.address));
+        let mut edges = self.edges_at(site);
+        let mut called_at = None;
+        for _ in 0..if reach == Reach::Block { MAX_BLOCK_STEPS } else { MAX_STEPS } {
+            if let Some(found) = run.take(&mut edges, called_at) {
+                return Some(found);
+            }
+            let path = run.next_path()?;
+            called_at = path.called_at;
+            self.step(path.address, path.state, &mut edges, &mut |_, _| {});
+        }
+        None
+    }
+
+    /// Where a frame goes first: a caller's call ends, and a delay slot's branch is completed.
+    fn edges_at(&self, site: &Site) -> Edges {
         let mut state = State::new();
         if !site.interrupted {
             state.return_from_call(self);
+            return vec![(Edge::AfterCall { resume: site.address, callee: Term::UNKNOWN }, state)];
         }
-        let mut queue = VecDeque::from([(site.address, state)]);
-        let (mut seen, mut edges) = (HashSet::new(), Vec::new());
-        while let Some((address, state)) = queue.pop_front().filter(|_| seen.len() < MAX_STEPS) {
-            if !seen.insert(address) {
+        let Some((at, branch)) = self.ending_at(site.address).find(|(_, i)| i.has_delay_slot)
+        else {
+            return vec![(Edge::To(site.address), state)];
+        };
+        // The branch has read its target, which is now wherever the branch itself moved it.
+        let mut after = State::new();
+        let flow = match after.run(self, at, &branch) {
+            Flow::Jump(target @ Term { base: Base::Initial(_), .. }) => {
+                let mut holders =
+                    after.registers().filter(|(_, term)| *term == Term::of(target.base));
+                let holder = holders.next().map(|(column, _)| Term::of(Base::Initial(column)));
+                Flow::Jump(holder.unwrap_or(Term::UNKNOWN).plus(target.offset))
+            }
+            flow => flow,
+        };
+        let mut edges = Vec::new();
+        if branch.conditional && !branch.annuls_delay_slot {
+            self.finish_delayed(
+                site.address,
+                Flow::Next,
+                state.clone(),
+                &mut edges,
+                &mut |_, _| {},
+            );
+        }
+        self.finish_delayed(site.address, flow, state, &mut edges, &mut |_, _| {});
+        edges
+    }
+}
+
+impl Run<'_, '_, '_> {
+    fn next_path(&mut self) -> Option<Path> {
+        loop {
+            let path = self.queue.pop_front().or_else(|| self.guesses.pop_front())?;
+            if !self.seen.contains_key(&path.address) {
+                self.seen.insert(path.address, path.state.get(self.program.abi.sp_column));
+                return Some(path);
+            }
+        }
+    }
+
+    /// Queues the paths along these edges, unless one of them leaves the function.
+    fn take(&mut self, edges: &mut Edges, called_at: Option<i64>) -> Option<Found> {
+        let program = self.program;
+        if self.reach == Reach::Block && edges.len() > 1 {
+            edges.clear();
+        }
+        let repeated = edges.iter().find_map(|(edge, state)| self.loop_moving_stack(edge, state));
+        for (edge, mut state) in edges.drain(..) {
+            if let Some(address) = repeated {
+                state.move_stack(program, address);
+            }
+            if state.slots.iter().any(|slot| slot.value.base == Base::Spent) {
                 continue;
             }
-            self.step(address, state, &mut edges, &mut |_, _| {});
-            for (edge, state) in edges.drain(..) {
-                match edge {
-                    Edge::To(next) | Edge::AfterClone(next) => queue.push_front((next, state)),
-                    Edge::AfterCall { resume, .. } => queue.push_back((resume, state)),
-                    Edge::Computed(target) => {
-                        if let Some(rule) = self.rule_at_return(target, &state) {
-                            return Some(rule);
-                        }
-                    }
+            let exit = match edge {
+                Edge::To(address) if self.stubs.as_ref().is_some_and(|s| s.contains(&address)) => {
+                    Some(program.tail_call(&state))
                 }
+                Edge::To(address) | Edge::AfterClone(address) => {
+                    self.queue.push_front(Path { address, state, called_at });
+                    continue;
+                }
+                Edge::AfterCall { resume, .. } => {
+                    self.queue_after_call(resume, state, called_at);
+                    continue;
+                }
+                Edge::Computed { target, next } => {
+                    let exit = program.exit(target, &state);
+                    if exit.is_none() && self.reach == Reach::PastTables && self.goes_on_at(next) {
+                        let called_at = called_at.or(Some(i64::MIN));
+                        self.guesses.push_back(Path { address: next, state, called_at });
+                        continue;
+                    }
+                    exit
+                }
+            };
+            if let Some(rule) = exit.and_then(|exit| self.rule(exit, &state, called_at)) {
+                return Some(Found { rule, is_certain: called_at.is_none() });
             }
         }
         None
     }
 
-    fn rule_at_return(&self, target: Term, state: &State) -> Option<Rule> {
-        let abi = self.abi;
-        let sp = state.get(abi.sp_column);
-        let stored = target.plus(-abi.return_offset);
-        let is_return = match stored.base {
-            Base::Initial(column) => column == abi.return_column,
-            Base::Loaded(column, _) => sp.base == Base::Initial(column),
-            _ => false,
+    /// The head of a loop that moves the stack pointer, as stack probes do, if this edge closes one.
+    fn loop_moving_stack(&self, edge: &Edge, state: &State) -> Option<u64> {
+        let Edge::To(address) = *edge else { return None };
+        let moved = state.get(self.program.abi.sp_column).above(*self.seen.get(&address)?)?;
+        (moved < 0).then_some(address)
+    }
+
+    fn queue_after_call(&mut self, address: u64, state: State, called_at: Option<i64>) {
+        if self.reach != Reach::Block && self.goes_on_at(address) {
+            let sp = self.program.abi.sp_column;
+            let height = state.get(sp).above(Term::of(Base::Initial(sp))).unwrap_or(i64::MIN);
+            self.queue.push_back(Path { address, state, called_at: called_at.max(Some(height)) });
+        }
+    }
+
+    fn goes_on_at(&self, address: u64) -> bool {
+        (self.function.is_empty() || address != self.function.end)
+            && self.program.may_resume_at(address)
+    }
+
+    fn rule(&self, exit: Exit, state: &State, called_at: Option<i64>) -> Option<Rule> {
+        let abi = self.program.abi;
+        let from_stack = |column| column == abi.sp_column;
+        let plausible = match (exit.link.base, exit.sp.base) {
+            // A return address on top of the stack at a call is that of the function that follows.
+            (Base::Loaded(column, slot), _) if self.program.set.return_on_stack => {
+                !from_stack(column) || called_at < Some(slot.into())
+            }
+            (_, Base::Initial(column)) if from_stack(column) => exit.sp.offset >= 0,
+            _ => true,
         };
-        let cfa =
-            sp.plus(-abi.sp_from_cfa).as_value().filter(|_| is_return && stored.offset == 0)?;
-        let mut rule = Rule::new(Evidence::ANALYSIS, cfa, stored.as_value()?);
+        let cfa = exit.sp.plus(-abi.sp_from_cfa).as_value();
+        let link = exit.link.as_value().filter(|_| plausible && exit.link.offset == 0);
+        let mut rule = Rule::new(Evidence::ANALYSIS, cfa?, link?);
         for &column in &abi.calls.preserved {
             let value = state.get(column);
             if value != Term::of(Base::Initial(column)) {

@@ -2,7 +2,7 @@
 
 use crate::Program;
 use crate::symbolic::{Base, Flow, State, Term};
-use xunwind_plugin_api::Instruction;
+use xunwind_plugin_api::{Instruction, Operation};
 
 /// The longest run of conditional instructions that is taken as one decision.
 const MAX_CONDITIONAL_RUN: usize = 8;
@@ -16,8 +16,8 @@ pub enum Edge {
     AfterCall { resume: u64, callee: Term },
     /// To this address, in both the parent and a new thread.
     AfterClone(u64),
-    /// To a computed address: a return, a tail call or a jump table.
-    Computed(Term),
+    /// To a computed address: a return, a tail call or a jump table. `next` follows the jump.
+    Computed { target: Term, next: u64 },
 }
 
 /// The ways on from one instruction, each with the state in which it is taken.
@@ -46,7 +46,7 @@ impl Program<'_, '_> {
             return self.step_conditional(address, instruction, state, edges, observe);
         }
         let flow = state.run(self, address, &instruction);
-        self.follow(flow, next, state, edges);
+        self.follow_or_switch(address, flow, next, state, edges);
         Some(())
     }
 
@@ -116,7 +116,13 @@ impl Program<'_, '_> {
             let flow = taken.run(self, address, &instruction);
             address = address.checked_add(instruction.length.into())?;
             if flow != Flow::Next {
-                self.follow(flow, address, taken, edges);
+                self.follow_or_switch(
+                    address - u64::from(instruction.length),
+                    flow,
+                    address,
+                    taken,
+                    edges,
+                );
                 edges.push((Edge::To(address), skipped));
                 return Some(());
             }
@@ -128,13 +134,23 @@ impl Program<'_, '_> {
             observe(address, &taken);
             observe(address, &skipped);
         }
-        // A store that may have happened saves nothing, but it does not unsave anything either.
         skipped.intersect(&taken);
         if !skipped.get(sp).is_known() {
             skipped.move_stack(self, address);
         }
         edges.push((Edge::To(address), skipped));
         Some(())
+    }
+
+    fn follow_or_switch(&self, at: u64, flow: Flow, next: u64, state: State, edges: &mut Edges) {
+        let cases = match flow {
+            Flow::Jump(Term::UNKNOWN) => (self.set.inline_cases)(self.image, at),
+            _ => Vec::new(),
+        };
+        if cases.is_empty() {
+            return self.follow(flow, next, state, edges);
+        }
+        edges.extend(cases.into_iter().map(|case| (Edge::To(case), state.clone())));
     }
 
     fn follow(&self, flow: Flow, next: u64, mut state: State, edges: &mut Edges) {
@@ -149,7 +165,7 @@ impl Program<'_, '_> {
             }
             Flow::Next | Flow::SystemCall(_) => Edge::To(next),
             Flow::Jump(Term { base: Base::Zero, offset }) => Edge::To(self.address(offset)),
-            Flow::Jump(target) => Edge::Computed(target),
+            Flow::Jump(target) => Edge::Computed { target, next },
             Flow::Call(callee) => {
                 state.return_from_call(self);
                 Edge::AfterCall { resume: next, callee }
@@ -157,4 +173,10 @@ impl Program<'_, '_> {
         };
         edges.push((edge, state));
     }
+}
+
+/// Whether execution never goes on to the next instruction, or the one after the delay slot.
+pub fn ends_flow(instruction: &Instruction) -> bool {
+    let leaves = |operation: &_| matches!(operation, Operation::Branch { .. } | Operation::Stop);
+    !instruction.conditional && instruction.operations.iter().any(leaves)
 }

@@ -1,0 +1,56 @@
+//! Telling a function's exits from its other computed jumps.
+
+use crate::Program;
+use crate::symbolic::{Base, State, Term};
+
+/// What a function hands back to its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exit {
+    /// The return address, as a call stores it.
+    pub link: Term,
+    /// The caller's stack pointer.
+    pub sp: Term,
+}
+
+impl Program<'_, '_> {
+    /// The exit that a jump to `target` makes, if it is surely a return or a tail call.
+    pub(super) fn exit(&self, target: Term, state: &State) -> Option<Exit> {
+        let abi = self.abi;
+        let (sp, link) = (state.get(abi.sp_column), state.get(abi.return_column));
+        // The slot of a word that came from the part of the stack that has since been released.
+        let popped = |term: Term| match term {
+            Term { base: Base::Loaded(column, slot), offset: 0 } => {
+                (sp.base == Base::Initial(column) && i64::from(slot) < sp.offset).then_some(slot)
+            }
+            _ => None,
+        };
+        // A function that returns a structure may skip a word after the call.
+        let skipped = target.above(link).map(|distance| distance.wrapping_sub(abi.return_offset));
+        if skipped == Some(0) || (skipped == Some(4) && abi.return_offset != 0) {
+            return Some(Exit { link, sp });
+        }
+        if popped(target) > popped(link) && !self.set.return_on_stack {
+            return Some(Exit { link: target, sp });
+        }
+        let released = match sp.base {
+            Base::Initial(column) if column == abi.sp_column => sp.offset > 0,
+            _ => link != Term::of(Base::Initial(abi.return_column)) && popped(link).is_none(),
+        };
+        let through_register = self.set.tail_call_register.map(|column| state.get(column));
+        let leaves = matches!(target.base, Base::Global(_))
+            || through_register == Some(target) && target.is_known()
+            || !self.set.return_on_stack
+                && (popped(link).is_some() || released && matches!(link.base, Base::Initial(_)));
+        leaves.then(|| self.tail_call(state))
+    }
+
+    /// The exit that a jump to another function makes.
+    pub(super) fn tail_call(&self, state: &State) -> Exit {
+        let sp = state.get(self.abi.sp_column);
+        if self.set.return_on_stack {
+            Exit { link: state.word_at(self, sp), sp: sp.plus(self.abi.register_size.into()) }
+        } else {
+            Exit { link: state.get(self.abi.return_column), sp }
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Runs a function from its entry, and keeps what is true at the site on every path.
+
+use super::exit::Exit;
+use super::walk::{Edge, Edges};
+use crate::Program;
+use crate::symbolic::{Base, State, Term};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use xunwind_plugin_api::Site;
+
+const MAX_STEPS: usize = 40_000;
+
+/// What a run from an entry saw.
+#[derive(Default)]
+pub struct FunctionFlow {
+    /// What holds at the site, if it was reached.
+    pub at_site: Option<State>,
+    /// What holds at all the calls that were reached. It stands in for a call that only a jump
+    /// table or an exception leads to.
+    pub at_every_call: Option<State>,
+    /// Whether the function was seen to return to its caller.
+    pub returns: bool,
+}
+
+/// An instruction at which paths meet.
+struct Meeting {
+    state: State,
+    /// The end of the call from which the first path came straight here.
+    after_call: Option<u64>,
+}
+
+/// Why a run ended early.
+enum Interruption {
+    /// The call that ends here does not come back: the code after it has another frame.
+    FalseEdge(u64),
+    /// The entry is not one, or the function is too long.
+    Doubt,
+}
+
+struct Run<'p, 'a, 'i> {
+    program: &'p Program<'a, 'i>,
+    site: &'p Site,
+    bounds: &'p Range<u64>,
+    false_edges: &'p [u64],
+    meetings: BTreeMap<u64, Meeting>,
+    pending: BTreeSet<u64>,
+    flow: FunctionFlow,
+}
+
+impl Program<'_, '_> {
+    /// Runs the function at `entry` within `bounds`. `None` if it does not behave like a function.
+    pub(super) fn flow_from(
+        &self,
+        entry: u64,
+        bounds: Range<u64>,
+        site: &Site,
+    ) -> Option<FunctionFlow> {
+        let (mut false_edges, mut steps) = (Vec::new(), 0..MAX_STEPS);
+        loop {
+            let mut run = Run {
+                program: self,
+                site,
+                bounds: &bounds,
+                false_edges: &false_edges,
+                meetings: BTreeMap::new(),
+                pending: BTreeSet::new(),
+                flow: FunctionFlow::default(),
+            };
+            match run.complete(entry, &mut steps) {
+                Ok(()) => return Some(run.flow),
+                Err(Interruption::FalseEdge(resume)) => false_edges.push(resume),
+                Err(Interruption::Doubt) => return None,
+            }
+        }
+    }
+
+    /// The state at an entry. Wherever it lies, the return address is the link's initial value.
+    fn entry_state(&self) -> State {
+        let mut state = State::new();
+        if self.set.return_on_stack {
+            let (sp, link) = (self.abi.sp_column, self.abi.return_column);
+            state.store(self, state.get(sp), state.get(link), self.abi.register_size.into());
+            state.set(link, Term::UNKNOWN);
+        }
+        state
+    }
+
+    /// The exit of a function that is run from its entry.
+    pub(super) fn balanced_exit(&self) -> Exit {
+        self.tail_call(&self.entry_state())
+    }
+}
+
+fn merge_into(merged: &mut Option<State>, state: &State) {
+    match merged {
+        Some(merged) => drop(merged.intersect(state)),
+        None => *merged = Some(state.clone()),
+    }
+}
+
+impl Run<'_, '_, '_> {
+    fn complete(&mut self, entry: u64, steps: &mut Range<usize>) -> Result<(), Interruption> {
+        self.meet(entry, self.program.entry_state(), None)?;
+        let mut edges = Edges::new();
+        while let Some(mut address) = self.pending.pop_first() {
+            let Meeting { state, after_call } = &self.meetings[&address];
+            let (mut state, mut after_call) = (state.clone(), *after_call);
+            loop {
+                steps.next().ok_or(Interruption::Doubt)?;
+                // Padding may stand between a call and the code that it wrongly runs into.
+                after_call = after_call.filter(|_| self.program.is_idle(address));
+                self.step(address, state, &mut edges);
+                match edges.pop() {
+                    Some((Edge::To(next), after))
+                        if edges.is_empty()
+                            && after_call.is_none()
+                            && next.wrapping_sub(address).wrapping_sub(1) < 16
+                            && self.bounds.contains(&next)
+                            && !self.meetings.contains_key(&next) =>
+                    {
+                        (address, state) = (next, after);
+                    }
+                    last => {
+                        for (edge, state) in edges.drain(..).chain(last) {
+                            self.take(edge, state, after_call)?;
+                        }
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, address: u64, state: State, edges: &mut Edges) {
+        let (site, at_site) = (self.site, &mut self.flow.at_site);
+        let mut observe = |address: u64, state: &State| {
+            if site.interrupted && address == site.address {
+                merge_into(at_site, state);
+            }
+        };
+        observe(address, &state);
+        self.program.step(address, state, edges, &mut observe);
+    }
+
+    fn take(&mut self, edge: Edge, state: State, call: Option<u64>) -> Result<(), Interruption> {
+        match edge {
+            Edge::To(next) | Edge::AfterClone(next) => self.meet(next, state, call),
+            Edge::AfterCall { resume, .. } => {
+                merge_into(&mut self.flow.at_every_call, &state);
+                if !self.site.interrupted && resume == self.site.address {
+                    merge_into(&mut self.flow.at_site, &state);
+                }
+                let known = self.meetings.contains_key(&resume);
+                if self.false_edges.contains(&resume)
+                    || !(known || self.program.may_resume_at(resume))
+                {
+                    return Ok(());
+                }
+                self.meet(resume, state, Some(resume))
+            }
+            Edge::Computed { target, .. } => {
+                let balanced = self.program.balanced_exit();
+                match self.program.exit(target, &state) {
+                    Some(exit) if exit == balanced => self.flow.returns = true,
+                    Some(Exit { link, sp })
+                        if sp.above(balanced.sp) > Some(0) && link.base != Base::Spent =>
+                    {
+                        return Err(Interruption::Doubt);
+                    }
+                    _ => {}
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn meet(
+        &mut self,
+        at: u64,
+        mut state: State,
+        after_call: Option<u64>,
+    ) -> Result<(), Interruption> {
+        if !self.bounds.contains(&at) {
+            return Ok(());
+        }
+        let Some(meeting) = self.meetings.get_mut(&at) else {
+            self.meetings.insert(at, Meeting { state, after_call });
+            self.pending.insert(at);
+            return Ok(());
+        };
+        let sp = self.program.abi.sp_column;
+        let (first, second) = (meeting.state.get(sp), state.get(sp));
+        if first == Term::of(Base::Moved(at as u32)) {
+            state.move_stack(self.program, at);
+        }
+        let changed = meeting.state.intersect(&state);
+        if !meeting.state.get(sp).is_known() {
+            let anchored =
+                meeting.state.registers().any(|(_, term)| term.base == Base::Initial(sp));
+            if let Some(call) = after_call.or(meeting.after_call)
+                && !anchored
+                && second.above(first).is_some()
+            {
+                return Err(Interruption::FalseEdge(call));
+            }
+            meeting.state.move_stack(self.program, at);
+        }
+        if changed {
+            self.pending.insert(at);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! Questions about the code that stands before a site, where no symbol says where it starts.
+
+use super::walk::{Edge, ends_flow};
+use crate::Program;
+use crate::symbolic::{Base, Flow, State, Term};
+use xunwind_plugin_api::{Instruction, Operation, Rule, Site};
+
+/// How many bytes before and after a site its function is looked for.
+const MAX_DISTANCE: u64 = 0x4000;
+/// How many instructions that lower the stack pointer are tried as the entry.
+const MAX_ENTRIES: usize = 6;
+/// How many bytes may separate two steps of a prologue or an epilogue.
+const STEP_DISTANCE: u64 = 48;
+/// How many bytes may separate the call of a thread's function from the system call.
+const CLONE_DISTANCE: u64 = 160;
+
+impl Program<'_, '_> {
+    /// Takes for the entry the nearest instruction that lowers the stack pointer, leads to the site
+    /// and is not belied by a return.
+    pub(super) fn rule_by_searched_entry(&self, site: &Site) -> Option<Rule> {
+        let before = self.image.function_before(site.inside()).into_option();
+        let floor = before.map_or(0, |function| function.end);
+        let bounds = floor.max(site.address.saturating_sub(MAX_DISTANCE))
+            ..site.address.saturating_add(MAX_DISTANCE);
+        let entries = self.before(site.address, site.address.saturating_sub(bounds.start));
+        let mut entries =
+            entries.filter(|(at, code)| self.lowers_stack(*at, code)).take(MAX_ENTRIES);
+        entries.find_map(|(entry, _)| {
+            let flow = self.flow_from(entry, bounds.clone(), site)?;
+            let state = flow.at_site?;
+            // With no return to confirm it, this must be the first step of a prologue that saves.
+            let link = Term::of(Base::Initial(self.abi.return_column));
+            let saves = state.get(self.abi.return_column) != link
+                || state.slots.iter().any(|slot| slot.value == link);
+            let is_first =
+                || !self.straight_before(entry).any(|(at, code)| self.lowers_stack(at, &code));
+            (flow.returns || saves && is_first()).then(|| self.rule_in(&state))?
+        })
+    }
+
+    /// Whether the site is where `clone` calls a new thread's function.
+    pub(super) fn starts_thread(&self, site: &Site) -> bool {
+        let enters_kernel = |operation: &_| matches!(operation, Operation::SystemCall { .. });
+        let mut code = self.before(site.address, CLONE_DISTANCE);
+        let system_call = code.find(|(_, code)| code.operations.iter().any(enters_kernel));
+        system_call.is_some_and(|(at, _)| {
+            let mut starts = self.before(at, STEP_DISTANCE * 2).map(|(start, _)| start).chain([at]);
+            starts.any(|start| self.clones_on_the_way(start, site))
+        })
+    }
+
+    fn clones_on_the_way(&self, start: u64, site: &Site) -> bool {
+        let (mut paths, mut edges) = (vec![(start, State::new(), false)], Vec::new());
+        for _ in 0..CLONE_DISTANCE {
+            let Some((address, state, cloned)) = paths.pop() else { break };
+            if cloned && site.interrupted && address == site.address {
+                return true;
+            }
+            self.step(address, state, &mut edges, &mut |_, _| {});
+            for (edge, state) in edges.drain(..) {
+                match edge {
+                    Edge::AfterClone(next) => paths.push((next, state, true)),
+                    Edge::To(next) if (address + 1..=site.address).contains(&next) => {
+                        paths.push((next, state, cloned));
+                    }
+                    Edge::AfterCall { resume, callee } if cloned && resume == site.address => {
+                        return callee.as_number().is_none();
+                    }
+                    _ => {}
+                }
+            }
+        }
+        false
+    }
+
+    /// Whether the site is inside an exit that runs under a condition. Only the flags, which a
+    /// sample lacks, could tell whether the stack pointer has moved.
+    pub(super) fn in_conditional_exit(&self, site: &Site) -> bool {
+        let moves_stack = |(at, code): (u64, Instruction)| {
+            let (flow, sp) = self.effect_on_stack(at, &code);
+            code.conditional && flow == Flow::Next && sp != Some(0)
+        };
+        site.interrupted
+            && self.decode(site.address).is_some_and(|code| code.conditional)
+            && self.ending_at(site.address).next().is_some_and(moves_stack)
+    }
+
+    /// Whether the stack pointer was raised, or set anew, just before the site.
+    pub(super) fn follows_release(&self, site: &Site) -> bool {
+        let releases = |(at, code): (u64, Instruction)| {
+            self.effect_on_stack(at, &code).1.is_none_or(|amount| amount > 0)
+        };
+        let branch = self.ending_at(site.address).filter(|(_, code)| code.has_delay_slot);
+        let from = branch.map(|(at, _)| at).next();
+        let own_branch = from.and_then(|at| Some((at, self.decode(at)?)));
+        own_branch
+            .into_iter()
+            .chain(self.straight_before(from.unwrap_or(site.address)))
+            .any(releases)
+    }
+
+    /// Whether the code after a call can belong to the caller.
+    pub(super) fn may_resume_at(&self, address: u64) -> bool {
+        let function = self.image.function_before(address).into_option();
+        function.is_none_or(|function| function.start != address)
+            && !(self.set.starts_literals)(self.image, address)
+    }
+
+    /// Whether the instruction does nothing that is modelled, as padding does.
+    pub(super) fn is_idle(&self, address: u64) -> bool {
+        self.decode(address).is_some_and(|code| code.operations.is_empty())
+    }
+
+    /// Whatever decodes at each aligned address within `distance` before `end`, nearest first.
+    fn before(&self, end: u64, distance: u64) -> impl Iterator<Item = (u64, Instruction)> {
+        let step = self.alignment();
+        let addresses = (1..=distance / step).map_while(move |n| end.checked_sub(n * step));
+        addresses.filter_map(|address| Some((address, self.decode(address)?)))
+    }
+
+    /// The instructions that run straight on into `end`, nearest first.
+    fn straight_before(&self, end: u64) -> impl Iterator<Item = (u64, Instruction)> {
+        let previous = |end: u64| self.ending_at(end).next();
+        std::iter::successors(previous(end), move |(at, _)| previous(*at)).take_while(
+            move |(at, code)| {
+                let in_slot = previous(*at).is_some_and(|(_, b)| b.has_delay_slot && ends_flow(&b));
+                end - at <= STEP_DISTANCE && !ends_flow(code) && !in_slot
+            },
+        )
+    }
+
+    fn lowers_stack(&self, address: u64, code: &Instruction) -> bool {
+        let sp = self.abi.sp_column;
+        let sets_sp = |operation: &_| matches!(operation, Operation::Set { to, .. } if *to == sp);
+        !code.conditional
+            && code.operations.iter().any(sets_sp)
+            && self.effect_on_stack(address, code).1.is_some_and(|amount| amount < 0)
+    }
+
+    /// Where an instruction goes, and what it adds to the stack pointer if that is a constant.
+    fn effect_on_stack(&self, address: u64, code: &Instruction) -> (Flow, Option<i64>) {
+        let mut state = State::new();
+        let before = state.get(self.abi.sp_column);
+        (state.run(self, address, code), state.get(self.abi.sp_column).above(before))
+    }
+}
