@@ -7,7 +7,13 @@ use crate::symbols::dwarf::Detail;
 use anyhow::Result;
 use clap::Args;
 
+const EXAMPLES: &str = "\
+Examples:
+  xunwind fold -i perf.data --symfs sysroot -o app.folded
+  xunwind fold -i arm64.data -i s390x.data --comms server";
+
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub struct FoldArgs {
     #[command(flatten)]
     output: OutputArgs,

@@ -3,17 +3,25 @@
 mod cfa;
 mod fold;
 mod input;
+mod manual;
 mod output;
 mod plugins;
 mod script;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+const EXAMPLES: &str = "\
+Examples:
+  perf record --call-graph dwarf ./app        # on the target, of any architecture
+  xunwind report --symfs sysroot              # anywhere, with a copy of its binaries
+  xunwind flamegraph --symfs sysroot -o app.svg
+  xunwind diff before.data after.data";
+
 /// Right call stacks and readable profiles from perf recordings of any architecture
 #[derive(Parser)]
-#[command(name = "xunwind", version)]
+#[command(name = "xunwind", version, max_term_width = 110, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -29,6 +37,12 @@ enum Command {
     Cfa(cfa::CfaArgs),
     /// List, show and check architecture plugins
     Plugins(plugins::PluginsArgs),
+    /// Print the manual page
+    #[command(after_help = "Examples:\n  xunwind man | man -l -")]
+    Man,
+    /// Print the completion script for a shell
+    #[command(after_help = "Examples:\n  source <(xunwind completions bash)")]
+    Completions(manual::CompletionsArgs),
 }
 
 /// Runs the program with the process's arguments.
@@ -38,6 +52,8 @@ pub fn main() -> ExitCode {
         Command::Fold(args) => fold::run(&args),
         Command::Cfa(args) => cfa::run(&args),
         Command::Plugins(args) => plugins::run(&args),
+        Command::Man => manual::man(Cli::command()),
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {
