@@ -30,6 +30,7 @@ struct Stepper<'a> {
     process: Process<'a>,
     program: &'a Binary<'a>,
     function_starts: HashSet<u64>,
+    own_trampolines: [Option<u64>; 2],
     frames: Vec<Frame>,
     trace: Trace,
     /// Instructions that have run while signals were awaited.
@@ -64,6 +65,8 @@ pub fn trace(
             .chain([&program])
             .flat_map(Binary::function_starts)
             .collect(),
+        own_trampolines: ["own_plain_trampoline", "own_rt_trampoline"]
+            .map(|name| program.address(name).ok()),
         frames: Vec::new(),
         trace: Trace { machine, big_endian, maps, steps: Vec::new() },
         waited: 0,
@@ -101,6 +104,10 @@ impl Stepper<'_> {
 
     fn callers(&self) -> Vec<u64> {
         let printed = |frame: &Frame| match frame {
+            // No call precedes a trampoline. But that shows only where its code is at hand.
+            Frame::Call { returns_to, .. } if self.own_trampolines.contains(&Some(*returns_to)) => {
+                *returns_to
+            }
             Frame::Call { returns_to, .. } => returns_to - 1,
             Frame::Signal { interrupted, .. } => interrupted.pc,
         };

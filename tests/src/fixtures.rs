@@ -2,7 +2,7 @@
 //! of each. `tests/recipe` makes them.
 
 use crate::product::workspace;
-use crate::{PerfData, Run, Trace, xunwind};
+use crate::{PerfData, Run, Score, Trace, xunwind};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
@@ -44,6 +44,11 @@ impl Fixtures {
     pub fn trace(&self, build: &str) -> Trace {
         let path = self.sysroot().join(build).join("trace");
         Trace::parse(&fs::read_to_string(path).expect("the build has a trace"))
+    }
+
+    /// How well `script` unwinds a recording.
+    pub fn score(&self, recording: &PerfData, truths: &[Vec<u64>]) -> Score {
+        Score::new(&self.xunwind("script", recording).arg("--no-inline").succeeds(), truths)
     }
 
     /// Saves a recording in place of the last, and prepares `xunwind COMMAND` on it.

@@ -4,10 +4,12 @@ pub mod fixtures;
 mod machine;
 pub mod perf_data;
 pub mod product;
+mod score;
 pub mod trace;
 
 pub use fixtures::Fixtures;
 pub use machine::Machine;
 pub use perf_data::{Event, Mapping, PerfData, Sample};
 pub use product::{Outcome, Run, xunwind};
+pub use score::Score;
 pub use trace::{Step, Trace};

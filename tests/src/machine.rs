@@ -27,7 +27,7 @@ const MACHINES: [Machine; 16] = [
     machine("aarch64_be", 2, [0x1_ffff_ffff, 0x1_fff8_0000], 31, 32),
     // The layout of the second proposal; the tests derive the third from it.
     machine("sparc64", 2, [0xf_ffff, 0x2_c000], 14, 17),
-    machine("s390x", 2, [0x3_ffff_ffff, 0x2_ffff_ffc0], 15, 33),
+    machine("s390x", 2, [0x3_ffff_ffff, 0x2_0000_ffc0], 15, 33),
     machine("ppc", 1, [0x1fff_ffff_ffff, 0x11_ffff_d003], 1, 32),
     machine("ppc64", 2, [0x1fff_ffff_ffff, 0x11_ffff_d003], 1, 32),
     machine("ppc64le", 2, [0x1fff_ffff_ffff, 0x11_ffff_d003], 1, 32),

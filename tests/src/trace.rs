@@ -31,22 +31,30 @@ pub struct Step {
     pub registers: Vec<u64>,
     /// From the stack's top, after any bias, to its end.
     pub stack: Vec<u8>,
-    /// Outermost first: return addresses minus 1, or the very address where a signal struck.
+    /// Outermost first: return addresses minus 1, but the very addresses around a signal frame.
     pub callers: Vec<u64>,
 }
 
 impl Trace {
-    /// The addresses that `script --no-inline` should print for a step.
-    pub fn expected(&self, step: &Step) -> Vec<u64> {
-        let pc = step.registers[self.machine.pc_slot];
-        std::iter::once(pc).chain(step.callers.iter().rev().copied()).collect()
+    /// For each step, the addresses that `script --no-inline` should print.
+    pub fn truths(&self) -> Vec<Vec<u64>> {
+        let truth = |step: &Step| {
+            let pc = step.registers[self.machine.pc_slot];
+            std::iter::once(pc).chain(step.callers.iter().rev().copied()).collect()
+        };
+        self.steps.iter().map(truth).collect()
     }
 
     /// A recording with a sample at every step, of a process with pid 100.
     pub fn recording(&self) -> PerfData {
-        let mut recording = self.empty_recording(self.machine.full_mask);
+        self.recording_of(self.machine.full_mask, self.samples(100))
+    }
+
+    /// The same, with another register mask and other samples.
+    pub fn recording_of(&self, mask: u64, samples: impl IntoIterator<Item = Sample>) -> PerfData {
+        let mut recording = self.empty_recording(mask);
         self.start_process(&mut recording, 100);
-        for sample in self.samples(100) {
+        for sample in samples {
             recording.sample(&sample);
         }
         recording

@@ -1,6 +1,6 @@
 //! Writing down what an instruction does.
 
-use xunwind_plugin_api::{Column, Instruction, Operation, Operator, RNone, RSome, Sum};
+use xunwind_plugin_api::{Column, Instruction, Operation, Operator, RNone, RSome, SCRATCH, Sum};
 
 /// Builds an [`Instruction`], one operation after another.
 ///
@@ -116,6 +116,15 @@ pub trait Build: Sized {
     /// Goes to the address in a register: a return or a computed jump.
     fn jump_through(self, register: Column) -> Self {
         self.jump(Sum::register(register, 0))
+    }
+
+    /// Goes to `target` and leaves `next` in a register, without being a call by the ABI.
+    fn jump_leaving(self, target: Sum, register: Column, next: Sum) -> Self {
+        if [target.base, target.index].contains(&RSome(register)) {
+            self.set(SCRATCH[0], target).set(register, next).jump_through(SCRATCH[0])
+        } else {
+            self.set(register, next).jump(target)
+        }
     }
 
     /// Enters the kernel.

@@ -16,5 +16,5 @@ pub mod testing;
 pub mod trampoline;
 
 pub use build::Build;
-pub use plt::plt_stub;
+pub use plt::{plt_in_order, plt_stub};
 pub use program::{InstructionSet, Program};

@@ -1,11 +1,19 @@
 //! Rules for code that is taken to have no frame, or whose bytes cannot be read.
 
-use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, Value};
+use xunwind_plugin_api::{Abi, Column, Evidence, Image, Rule, Site, Value};
 
 /// The return address is in the link register and the stack pointer has not moved.
 pub fn frameless(abi: &Abi, evidence: Evidence) -> Rule {
     let cfa = Value::register(abi.sp_column).plus(-abi.sp_from_cfa);
     Rule::new(evidence, cfa, Value::register(abi.return_column))
+}
+
+/// The frame pointer holds the CFA, below which lie the return address and the last frame pointer.
+pub fn record_below(frame_pointer: Column, word: u8) -> Rule {
+    let word = i64::from(word);
+    Rule::new(Evidence::FRAME_POINTER, Value::register(frame_pointer), Value::at_cfa(-word))
+        .recover(frame_pointer, Value::at_cfa(-2 * word))
+        .losing_others()
 }
 
 /// The start of the first of these sections that holds `address`.

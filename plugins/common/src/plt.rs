@@ -32,6 +32,19 @@ pub fn plt_stub(image: &Image<'_>, start: u64, end: u64, relocation: &Relocation
     Stub { start, end, name: name.into() }
 }
 
+/// The entries of a `.plt` that has a header, and then one entry for each relocation in order, all
+/// of `size` bytes.
+pub fn plt_in_order(image: &Image<'_>, size: u8) -> Vec<Stub> {
+    let Some(plt) = image.section(".plt".into()).into_option() else { return Vec::new() };
+    let end = plt.address.saturating_add(plt.bytes.len() as u64);
+    let starts = (plt.address..end).step_by(size.into()).skip(1);
+    let relocations = image.relocations().into_iter().filter(|relocation| relocation.for_plt);
+    let stub = |(start, relocation): (u64, _)| {
+        plt_stub(image, start, start.saturating_add(size.into()), &relocation)
+    };
+    starts.zip(relocations).map(stub).collect()
+}
+
 impl Program<'_, '_> {
     /// The entries of these sections, named `symbol@plt`.
     ///

@@ -1,6 +1,6 @@
 //! Recognising a signal trampoline by its instructions.
 
-use xunwind_plugin_api::{Image, Site, read_uint};
+use xunwind_plugin_api::{Abi, Image, Rule, Site, Value, read_uint};
 
 /// One instruction of a trampoline, or any other run of up to 8 bytes.
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +64,21 @@ pub fn matches(image: &Image<'_>, address: u64, sequence: &[Pattern], big_endian
         bytes = bytes.get(size..).unwrap_or_default();
         word.is_some_and(|word| (word ^ pattern.value) & pattern.mask == 0)
     })
+}
+
+/// Guards the rule of a signal frame whose trampoline cannot be read. The frame has a `siginfo` at
+/// `offset` from the stack pointer and then a `ucontext`, and the kernel fills in both.
+pub fn only_with_siginfo(rule: Rule, abi: &Abi, offset: i64) -> Rule {
+    const SIGINFO_SIZE: i64 = 128;
+    const SIGNAL_NUMBERS: u64 = 0x7f;
+    const STACK_FLAGS: u64 = 0x8000_0003;
+    let (info, zero) = (Value::register(abi.sp_column).plus(offset), Value::constant(0));
+    let context = |words| info.plus(SIGINFO_SIZE + words * i64::from(abi.register_size)).load();
+    // The signal's number and errno; uc_flags; uc_link; the alternate stack's flags.
+    rule.only_if(info.load(), zero, !SIGNAL_NUMBERS)
+        .only_if(context(0), zero, !0)
+        .only_if(context(1), zero, !0)
+        .only_if(context(3), zero, 0xffff_ffff & !STACK_FLAGS)
 }
 
 #[cfg(test)]

@@ -1,1 +1,59 @@
-//! The csky architecture plugin of xunwind.
+//! The C-SKY architecture plugin of xunwind: ABI versions 2 and 1.
+
+mod decode;
+mod sheet;
+mod signal;
+mod stubs;
+#[cfg(test)]
+mod tests;
+
+use xunwind_plugin_api::{
+    Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stage,
+    Stub, export_plugin,
+};
+use xunwind_plugin_common::{InstructionSet, Program, link};
+
+const V1: InstructionSet = InstructionSet::new(decode::v1::at, &[2]);
+const V2: InstructionSet = InstructionSet::new(decode::v2::at, &[2, 4]);
+
+/// C-SKY.
+pub struct Csky;
+
+fn program<'a, 'i>(abi: &'a Abi, image: &'a Image<'i>) -> Program<'a, 'i> {
+    if sheet::is_v1(abi) { V1.program(abi, image) } else { V2.program(abi, image) }
+}
+
+impl Architecture for Csky {
+    fn sheet() -> Sheet {
+        sheet::sheet()
+    }
+
+    fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
+        let (site, program) = (&query.site, program(abi, image));
+        match (query.stage, query.code) {
+            (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site).into_iter().collect(),
+            (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {
+                [vec![signal::guarded_frame(abi)], link::missing_vdso(abi, site)].concat()
+            }
+            (Stage::WITHOUT_CFI, _) => stubs::rule(abi, image, site)
+                .or_else(|| program.analyse(site))
+                .into_iter()
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {
+        program(abi, image).call_before(site)
+    }
+
+    fn stubs(abi: &Abi, image: &Image<'_>) -> Vec<Stub> {
+        stubs::named(abi, image)
+    }
+
+    fn decode(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
+        program(abi, image).decode(address)
+    }
+}
+
+export_plugin!("csky", Csky);

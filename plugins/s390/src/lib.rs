@@ -1,1 +1,60 @@
-//! The s390 architecture plugin of xunwind.
+//! The s390 architecture plugin of xunwind: s390x and the 31-bit ABI.
+
+mod decode;
+mod sheet;
+mod signal;
+mod stubs;
+#[cfg(test)]
+mod tests;
+mod vdso;
+
+use xunwind_plugin_api::{
+    Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
+    Sheet, Site, Stage, Stub, export_plugin,
+};
+use xunwind_plugin_common::InstructionSet;
+
+const Z: InstructionSet =
+    InstructionSet::new(decode::at, &[2, 4, 6]).with_system_calls(&[120, 435], &[1, 119, 173, 248]);
+
+/// IBM Z.
+pub struct S390;
+
+impl Architecture for S390 {
+    fn sheet() -> Sheet {
+        sheet::sheet()
+    }
+
+    fn initial_registers(abi: &Abi, _sample: &SampledState<'_>, seed: &mut Seed) {
+        if !abi.elf.is_64 {
+            seed.pc &= sheet::ADDRESS_BITS_31;
+        }
+    }
+
+    fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
+        let (site, program) = (&query.site, Z.program(abi, image));
+        match (query.stage, query.code) {
+            (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site).into_iter().collect(),
+            (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => vdso::rules(abi, site),
+            (Stage::WITHOUT_CFI, _) => stubs::rule(abi, image, site)
+                .or_else(|| program.analyse(site))
+                .into_iter()
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {
+        Z.program(abi, image).call_before(site)
+    }
+
+    fn stubs(abi: &Abi, image: &Image<'_>) -> Vec<Stub> {
+        stubs::named(abi, image)
+    }
+
+    fn decode(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
+        decode::at(abi, image, address)
+    }
+}
+
+export_plugin!("s390", S390);

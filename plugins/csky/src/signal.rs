@@ -1,0 +1,35 @@
+//! The signal trampoline and its frame. The vdso's CFI marks it, but restores no register.
+
+use crate::sheet::is_v1;
+use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, Value};
+use xunwind_plugin_common::trampoline::{self, Pattern};
+
+/// `movi r1, 127; addi r1, 12; trap 0`
+const TRAMPOLINE_V1: [u16; 3] = [0x67f1, 0x20b1, 0x0008];
+/// `movi r7, 139; trap 0`
+const TRAMPOLINE_V2: [u16; 4] = [0xea07, 0x008b, 0xc000, 0x2020];
+
+const SIGINFO: i64 = 12;
+/// The registers are saved as a sample has them, one word for each slot.
+const SAVED_SLOTS: i64 = 160;
+
+/// The rule at a site in the trampoline.
+pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+    let (v1, v2) = (TRAMPOLINE_V1.map(Pattern::half), TRAMPOLINE_V2.map(Pattern::half));
+    let sequence = if is_v1(abi) { &v1[..] } else { &v2[..] };
+    trampoline::position(image, site, sequence, image.big_endian()).map(|_| frame(abi))
+}
+
+/// The same where the code cannot be read.
+pub fn guarded_frame(abi: &Abi) -> Rule {
+    trampoline::only_with_siginfo(frame(abi), abi, SIGINFO)
+}
+
+fn frame(abi: &Abi) -> Rule {
+    let layout = &abi.layouts[0];
+    let saved =
+        |slot| Value::register(abi.sp_column).plus(SAVED_SLOTS + 4 * i64::from(slot)).load();
+    let rule = Rule::new(Evidence::SIGNAL_FRAME, saved(layout.sp_slot), saved(layout.pc_slot));
+    let seeded = layout.registers.iter().filter_map(|r| Some((r.column.into_option()?, r.slot)));
+    seeded.fold(rule, |rule, (column, slot)| rule.recover(column, saved(slot)))
+}

@@ -1,0 +1,26 @@
+//! The signal trampoline and its frame. The vdso's CFI marks it, but restores no register.
+
+use crate::sheet::{RA, SP};
+use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, Value};
+use xunwind_plugin_common::trampoline::{self, Pattern};
+
+/// `li a7, 139; ecall`
+const TRAMPOLINE: [Pattern; 2] = [Pattern::word(0x08b0_0893), Pattern::word(0x0000_0073)];
+
+/// The rule at a site in the trampoline.
+pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+    trampoline::position(image, site, &TRAMPOLINE, false).map(|_| frame(abi))
+}
+
+/// The same where the code cannot be read.
+pub fn guarded_frame(abi: &Abi) -> Rule {
+    trampoline::only_with_siginfo(frame(abi), abi, 0)
+}
+
+/// The registers are saved in order, with the PC in the place of the zero register.
+fn frame(abi: &Abi) -> Rule {
+    let word = i64::from(abi.register_size);
+    let pc = Value::register(SP).plus(if abi.elf.is_64 { 304 } else { 288 });
+    let sp = pc.plus(word * i64::from(SP)).load();
+    Rule::new(Evidence::SIGNAL_FRAME, sp, pc.load()).recover_saved(RA..32, pc.plus(word), word)
+}

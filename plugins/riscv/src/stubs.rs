@@ -1,0 +1,15 @@
+//! PLT entries.
+
+use xunwind_plugin_api::{Abi, Image, Rule, Site, Stub};
+use xunwind_plugin_common::{Program, link};
+
+const SECTIONS: [&str; 3] = [".plt", ".iplt", ".plt.got"];
+
+pub fn named(program: &Program<'_, '_>) -> Vec<Stub> {
+    program.plt_entries(&SECTIONS, 16, &[])
+}
+
+/// The rule for a sample in a stub. Entries link through t1, and the header keeps no frame.
+pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+    link::in_stub(abi, image, site, &SECTIONS, 0)
+}
