@@ -57,3 +57,15 @@ pub fn missing_vdso(abi: &Abi, site: &Site) -> Vec<Rule> {
     });
     own_record.into_iter().chain([frameless(abi, Evidence::LINK_REGISTER)]).collect()
 }
+
+/// Candidates for a sample in missing code that has pushed the link register, still intact, as the
+/// top word of a frame of up to `words` words. Where it finds the copy gives the frame's size.
+pub fn pushed_link(abi: &Abi, words: i64) -> impl Iterator<Item = Rule> {
+    let (word, link) = (i64::from(abi.register_size), Value::register(abi.return_column));
+    let sp = Value::register(abi.sp_column);
+    (1..=words).map(move |size| {
+        let cfa = sp.plus(size * word);
+        let rule = Rule::new(Evidence::LINK_REGISTER, cfa, link).losing_others();
+        rule.only_if(cfa.plus(-word).load(), link, !0)
+    })
+}

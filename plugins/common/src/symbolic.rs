@@ -30,6 +30,8 @@ pub enum Base {
     /// What a call left in the link register. Code that saves it or returns to it is another
     /// function's, reached past a call that does not come back.
     Spent,
+    /// The address of some other function.
+    Elsewhere,
 }
 
 /// A base plus a constant.
@@ -166,7 +168,7 @@ impl State {
                     flow = Flow::Call(target.map_or(last_load, |sum| self.evaluate(program, sum)));
                 }
                 Operation::Branch { target } => {
-                    flow = Flow::Jump(target.map_or(last_load, |sum| self.evaluate(program, sum)));
+                    flow = Flow::Jump(target.map_or(last_load, |sum| self.target(program, sum)));
                 }
                 Operation::SystemCall { number } => {
                     flow = Flow::SystemCall(self.evaluate(program, number));
@@ -178,6 +180,16 @@ impl State {
             self.move_stack(program, address);
         }
         flow
+    }
+
+    fn target(&self, program: &Program<'_, '_>, sum: Sum) -> Term {
+        let target = self.evaluate(program, sum);
+        let leaves = sum.base.is_some() && sum.base.into_option() == program.set.tail_call_register;
+        let is_link = target == self.get(program.abi.return_column) && target.is_known();
+        if leaves && !is_link && !matches!(target.base, Base::Global(_)) {
+            return Term::of(Base::Elsewhere);
+        }
+        target
     }
 
     /// Gives the stack pointer a new base, so that what is pushed from here on can be followed.

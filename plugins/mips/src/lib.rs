@@ -1,1 +1,79 @@
-//! The mips architecture plugin of xunwind.
+//! The mips architecture plugin of xunwind: o32, n32 and n64, in both byte orders.
+
+mod decode;
+mod sheet;
+mod signal;
+mod stubs;
+#[cfg(test)]
+mod tests;
+
+use xunwind_plugin_api::{
+    Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stage,
+    Stub, export_plugin,
+};
+use xunwind_plugin_common::{InstructionSet, link};
+
+/// Each ABI numbers its system calls from a thousand of its own, so one list serves them all.
+const MIPS: InstructionSet = InstructionSet {
+    clone_calls: &[4120, 4435, 5055, 5435, 6055, 6435],
+    final_calls: &[4001, 4119, 4193, 4246, 5058, 5205, 5211, 6058, 6205, 6211],
+    tail_call_register: Some(sheet::T9),
+    ..InstructionSet::new(Mips::decode, &[4])
+};
+
+/// The largest frame that is looked for in a missing vdso.
+const VDSO_FRAME_WORDS: i64 = 12;
+
+/// The mips family.
+pub struct Mips;
+
+impl Architecture for Mips {
+    fn sheet() -> Sheet {
+        sheet::sheet()
+    }
+
+    fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
+        let (site, program) = (&query.site, MIPS.program(abi, image));
+        let rule = match (query.stage, query.code) {
+            _ if is_compressed(image, site) => None,
+            (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site)
+                .or_else(|| stubs::rule(abi, image, site))
+                .or_else(|| program.in_epilogue(site)),
+            // The vdso finds its data with a call, so `ra` alone is no guide there.
+            (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {
+                let pushed = link::pushed_link(abi, VDSO_FRAME_WORDS).filter(|_| site.interrupted);
+                return signal::candidates(abi, image).chain(pushed).collect();
+            }
+            (Stage::WITHOUT_CFI, _) => program.analyse(site),
+            _ => None,
+        };
+        rule.into_iter().collect()
+    }
+
+    fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {
+        MIPS.program(abi, image).call_before(site).filter(|_| !is_compressed(image, site))
+    }
+
+    fn stubs(abi: &Abi, image: &Image<'_>) -> Vec<Stub> {
+        stubs::named(&MIPS.program(abi, image), image)
+    }
+
+    fn decode(_abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
+        decode::instruction(image, address)
+    }
+}
+
+/// Whether a site may be in MIPS16 or microMIPS code, which is unwound by its CFI alone.
+fn is_compressed(image: &Image<'_>, site: &Site) -> bool {
+    const EF_MIPS_COMPRESSED_ASES: u32 = 0x0600_0000;
+    const STO_COMPRESSED: u8 = 0x80;
+    if !site.interrupted || image.flags() & EF_MIPS_COMPRESSED_ASES == 0 {
+        return site.mode_bit;
+    }
+    let function = image.function_at(site.address).into_option();
+    function.is_none_or(|function| {
+        function.name.is_empty() || function.mode_bit || function.other & STO_COMPRESSED != 0
+    })
+}
+
+export_plugin!("mips", Mips);

@@ -36,9 +36,7 @@ impl Program<'_, '_> {
             Base::Initial(column) if column == abi.sp_column => sp.offset > 0,
             _ => link != Term::of(Base::Initial(abi.return_column)) && popped(link).is_none(),
         };
-        let through_register = self.set.tail_call_register.map(|column| state.get(column));
-        let leaves = matches!(target.base, Base::Global(_))
-            || through_register == Some(target) && target.is_known()
+        let leaves = matches!(target.base, Base::Global(_) | Base::Elsewhere)
             || !self.set.return_on_stack
                 && (popped(link).is_some() || released && matches!(link.base, Base::Initial(_)));
         leaves.then(|| self.tail_call(state))

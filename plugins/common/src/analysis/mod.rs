@@ -46,6 +46,12 @@ impl Program<'_, '_> {
         self.rule_by_return(site, Reach::Block).map(|found| found.rule)
     }
 
+    /// Whether a table that describes only a function's body may be trusted at a sample: nothing
+    /// close before it releases the frame, and nothing close after it builds one.
+    pub fn is_in_body(&self, site: &Site) -> bool {
+        !self.follows_release(site) && !self.precedes_prologue(site)
+    }
+
     fn rule_by_entry(&self, site: &Site) -> Option<Rule> {
         let Some(function) = self.image.function_at(site.inside()).into_option() else {
             return self.rule_by_searched_entry(site);

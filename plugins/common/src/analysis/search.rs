@@ -99,6 +99,16 @@ impl Program<'_, '_> {
             .any(releases)
     }
 
+    /// Whether the stack pointer is lowered just after the site.
+    pub(super) fn precedes_prologue(&self, site: &Site) -> bool {
+        let at = |address| Some((address, self.decode(address)?));
+        let following =
+            |(address, code): &(u64, Instruction)| at(address.checked_add(code.length.into())?);
+        std::iter::successors(at(site.address), following)
+            .take_while(|(address, _)| address - site.address <= STEP_DISTANCE)
+            .any(|(address, code)| self.lowers_stack(address, &code))
+    }
+
     /// Whether the code after a call can belong to the caller.
     pub(super) fn may_resume_at(&self, address: u64) -> bool {
         let function = self.image.function_before(address).into_option();

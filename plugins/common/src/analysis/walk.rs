@@ -144,7 +144,9 @@ impl Program<'_, '_> {
 
     fn follow_or_switch(&self, at: u64, flow: Flow, next: u64, state: State, edges: &mut Edges) {
         let cases = match flow {
-            Flow::Jump(Term::UNKNOWN) => (self.set.inline_cases)(self.image, at),
+            Flow::Jump(Term { base: Base::Unknown | Base::Elsewhere, .. }) => {
+                (self.set.inline_cases)(self.image, at)
+            }
             _ => Vec::new(),
         };
         if cases.is_empty() {
@@ -164,7 +166,11 @@ impl Program<'_, '_> {
                 Edge::AfterClone(next)
             }
             Flow::Next | Flow::SystemCall(_) => Edge::To(next),
-            Flow::Jump(Term { base: Base::Zero, offset }) => Edge::To(self.address(offset)),
+            Flow::Jump(Term { base: Base::Zero, offset }) => match self.address(offset) {
+                target if target.is_multiple_of(self.alignment()) => Edge::To(target),
+                // The low bit selects another instruction set.
+                _ => Edge::Computed { target: Term::of(Base::Elsewhere), next },
+            },
             Flow::Jump(target) => Edge::Computed { target, next },
             Flow::Call(callee) => {
                 state.return_from_call(self);

@@ -1,0 +1,88 @@
+//! Which instruction set an address is in. A sample lacks the status register that would say.
+
+use crate::decode::{a32, thumb, word_at};
+use crate::inline_data;
+use crate::sheet::IP;
+use xunwind_plugin_api::{Image, Site};
+use xunwind_plugin_common::InstructionSet;
+
+pub const A32: InstructionSet = InstructionSet {
+    clone_calls: &[120, 435],
+    final_calls: &[1, 119, 173, 248],
+    tail_call_register: Some(IP),
+    starts_literals: inline_data::starts_a32_literals,
+    inline_cases: inline_data::a32_cases,
+    ..InstructionSet::new(|_, image, address| a32::instruction(image, address), &[4])
+};
+
+const THUMB: InstructionSet = InstructionSet {
+    decode: |_, image, address| thumb::instruction(image, address),
+    lengths: &[2, 4],
+    starts_literals: inline_data::starts_thumb_literals,
+    inline_cases: inline_data::thumb_cases,
+    ..A32
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    A32,
+    Thumb,
+}
+
+impl Mode {
+    pub fn set(self) -> &'static InstructionSet {
+        match self {
+            Self::A32 => &A32,
+            Self::Thumb => &THUMB,
+        }
+    }
+
+    fn of_bit(is_thumb: bool) -> Self {
+        if is_thumb { Self::Thumb } else { Self::A32 }
+    }
+
+    pub fn at_site(image: &Image<'_>, site: &Site) -> Option<Self> {
+        if site.interrupted {
+            Self::at(image, site.address)
+        } else {
+            Some(Self::of_bit(site.mode_bit))
+        }
+    }
+
+    /// `None` in data, and where the code could be either.
+    pub fn at(image: &Image<'_>, address: u64) -> Option<Self> {
+        let marker = image.marker_before(address).into_option();
+        let function = image.function_at(address).into_option();
+        match (marker.and_then(|marker| marker.name.get(1).copied()), function) {
+            (Some(b'a'), _) => Some(Self::A32),
+            (Some(b't'), _) => Some(Self::Thumb),
+            (Some(_), _) => None,
+            _ if !address.is_multiple_of(4) => Some(Self::Thumb),
+            (_, Some(function)) if !function.name.is_empty() => {
+                Some(Self::of_bit(function.mode_bit))
+            }
+            _ => Self::by_looks(image, address),
+        }
+    }
+
+    /// Most A32 instructions have the condition "always" in their top bits, and few Thumb pairs
+    /// do. The words nearest the address count most, since the next function may be of either kind.
+    fn by_looks(image: &Image<'_>, address: u64) -> Option<Self> {
+        const REACH: i64 = 12;
+        let vote = |distance: i64| {
+            let word = word_at(image, address.checked_add_signed(distance * 4)?)?;
+            let (top, low) = (word >> 28, word as u16);
+            let weight = match top {
+                // The first half of a wide Thumb instruction, followed by its second
+                _ if low >= 0xe800 && top != 0xe => -2,
+                0xe => 3,
+                // Literals, vector instructions, and the commonest conditions
+                0 | 1 | 0xf => 0,
+                _ => -2,
+            };
+            Some(weight * (REACH + 1 - distance.abs()).pow(2))
+        };
+        let votes: i64 = (-REACH..=REACH).filter_map(vote).sum();
+        (votes != 0).then(|| Self::of_bit(votes < 0))
+    }
+}

@@ -1,0 +1,64 @@
+//! The signal trampolines in the vdso, which have no CFI.
+
+use crate::sheet::{RA, SP};
+use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, Value};
+use xunwind_plugin_common::trampoline::{Pattern, position};
+
+const LI_V0: u32 = 0x2402_0000;
+const SYSCALL: u32 = 0xc;
+/// Where a real-time frame has its `ucontext`.
+const CONTEXT: i64 = 152;
+
+/// A kind of signal frame: its system call, and where it has the pc and register 0.
+struct Frame {
+    number: u32,
+    pc: i64,
+    registers: i64,
+}
+
+fn frames(abi: &Abi) -> &'static [Frame] {
+    match (abi.elf.is_64, abi.register_size) {
+        (true, _) => &[Frame { number: 5211, pc: 768, registers: 192 }],
+        (false, 8) => &[Frame { number: 6211, pc: 752, registers: 176 }],
+        _ => &[
+            Frame { number: 4193, pc: 184, registers: 192 },
+            Frame { number: 4119, pc: 32, registers: 40 },
+        ],
+    }
+}
+
+/// The start of a frame's 8-byte cells, moved to the half that holds a 32-bit register.
+fn cells(abi: &Abi, image: &Image<'_>) -> Value {
+    Value::register(SP).plus(if image.big_endian() { 8 - i64::from(abi.register_size) } else { 0 })
+}
+
+impl Frame {
+    fn rule(&self, cells: Value) -> Rule {
+        let sp = cells.plus(self.registers + 8 * i64::from(SP)).load();
+        Rule::new(Evidence::SIGNAL_FRAME, sp, cells.plus(self.pc).load()).recover_saved(
+            1..=RA,
+            cells.plus(self.registers + 8),
+            8,
+        )
+    }
+}
+
+pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+    let frame = frames(abi).iter().find(|frame| {
+        let code = [LI_V0 | frame.number, SYSCALL].map(Pattern::word);
+        position(image, site, &code, image.big_endian()).is_some()
+    })?;
+    Some(frame.rule(cells(abi, image)))
+}
+
+/// The rules for a missing vdso, each guarded by what the kernel writes in its frame: zero for
+/// register 0 and for the context's flags, and a stack pointer that is aligned.
+pub fn candidates(abi: &Abi, image: &Image<'_>) -> impl Iterator<Item = Rule> {
+    let (cells, zero) = (cells(abi, image), Value::constant(0));
+    frames(abi).iter().map(move |frame| {
+        let rule = frame.rule(cells).only_if(cells.plus(frame.registers).load(), zero, !0);
+        let (sp, flags) = (rule.cfa, Value::register(SP).plus(CONTEXT).load());
+        let rule = rule.only_if(sp, zero, 7);
+        if frame.registers > CONTEXT { rule.only_if(flags, zero, !0) } else { rule }
+    })
+}
