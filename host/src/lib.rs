@@ -15,6 +15,7 @@ pub mod profile;
 pub mod recording;
 pub mod symbols;
 pub mod text;
+pub mod types;
 pub mod unwind;
 pub mod warnings;
 pub mod wire;

@@ -7,6 +7,7 @@ mod manual;
 mod output;
 mod plugins;
 mod script;
+mod types;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use std::io::{self, Write};
@@ -33,6 +34,8 @@ enum Command {
     Script(script::ScriptArgs),
     /// Print folded stacks, weighted by period
     Fold(fold::FoldArgs),
+    /// Show which structs and fields the sampled instructions touched
+    Types(types::TypesArgs),
     /// Print the CFA and the register rules at an address
     Cfa(cfa::CfaArgs),
     /// List, show and check architecture plugins
@@ -50,6 +53,7 @@ pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Script(args) => script::run(&args),
         Command::Fold(args) => fold::run(&args),
+        Command::Types(args) => types::run(&args),
         Command::Cfa(args) => cfa::run(&args),
         Command::Plugins(args) => plugins::run(&args),
         Command::Man => manual::man(Cli::command()),

@@ -191,8 +191,14 @@ impl SymbolTable {
 
     /// The start of the first function that has a matching name, be it only an alias.
     pub fn start_of(&self, matches: impl Fn(&[u8]) -> bool) -> Option<u64> {
-        let mut entries = self.functions.iter().chain(&self.aliases);
-        Some(entries.find(|entry| self.symbol(entry).is_some_and(|it| matches(it.name())))?.start)
+        self.starts_of(matches).next()
+    }
+
+    /// The starts of all such functions.
+    pub fn starts_of(&self, matches: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = u64> {
+        let entries = self.functions.iter().chain(&self.aliases);
+        let named = entries.filter(move |it| self.symbol(it).is_some_and(|it| matches(it.name())));
+        named.map(|entry| entry.start)
     }
 
     pub fn marker_before(&self, address: u64) -> Option<RawSymbol<'_>> {

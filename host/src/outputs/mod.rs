@@ -3,3 +3,4 @@
 pub mod cfa;
 pub mod fold;
 pub mod script;
+pub mod types;

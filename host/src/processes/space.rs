@@ -37,6 +37,13 @@ impl AddressSpace {
         self.first_ending_after(address).filter(|mapping| mapping.range.start <= address)
     }
 
+    /// The mapping that holds `address`, or else the nearest below it.
+    pub fn last_starting_by(&self, address: u64) -> Option<&Mapping> {
+        let starts_by = |mapping: &Mapping| mapping.range.start <= address;
+        let run = self.runs[..self.runs.partition_point(|run| starts_by(&run[0]))].last()?;
+        run[..run.partition_point(starts_by)].last()
+    }
+
     pub fn overlaps(&self, range: &Range<u64>) -> bool {
         self.first_ending_after(range.start).is_some_and(|mapping| mapping.range.start < range.end)
     }

@@ -82,7 +82,8 @@ impl Symbolizer {
         }
     }
 
-    fn resolve_in(&self, module: &Module, binary: &Binary, address: u64) -> Symbolized {
+    /// The same for an address that the module's binary states.
+    pub fn resolve_in(&self, module: &Module, binary: &Binary, address: u64) -> Symbolized {
         let function = binary.function_at(address).map(|it| (it.name.as_slice(), it.start));
         // An unsized symbol, such as `_init`, may seem to reach over the stubs that follow it.
         let is_sure = binary.symbols().at(address).is_some_and(|symbol| !symbol.is_unsized);
@@ -152,7 +153,8 @@ impl Symbolizer {
         self.kernel.get_or_init(|| KernelSymbols::find(images).unwrap_or_else(warn)).as_ref()
     }
 
-    fn name(&self, raw: &[u8]) -> Arc<str> {
+    /// A symbol's name, as it is shown.
+    pub fn name(&self, raw: &[u8]) -> Arc<str> {
         let render =
             || if self.options.demangle { demangle(raw).into() } else { printable(raw).into() };
         self.names.get((raw.as_ptr().addr(), raw.len()), render).clone()

@@ -96,6 +96,11 @@ impl DebugInfo {
         Some(Self(Cell::new(files, |files| Index::new(files))))
     }
 
+    /// An index of the caller's own, for work that keeps references into it.
+    pub fn new_index(&self) -> Index<'_> {
+        Index::new(self.0.borrow_owner())
+    }
+
     pub fn with_index<T>(&self, use_index: impl for<'a> FnOnce(&Index<'a>) -> T) -> T {
         self.0.with_dependent(|_, index| use_index(index))
     }

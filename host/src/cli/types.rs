@@ -1,0 +1,66 @@
+//! `xunwind types`.
+
+use super::input::InputArgs;
+use super::output::OutputArgs;
+use crate::outputs::types::{self, Format, View};
+use crate::symbols::dwarf::Detail;
+use crate::types::{Selection, TypeProfile};
+use anyhow::{Result, bail};
+use clap::Args;
+
+#[derive(Args)]
+pub struct TypesArgs {
+    /// Show this type's layout, with each field's loads and stores
+    #[arg(long = "type", visible_alias = "data-type", value_name = "NAME")]
+    type_name: Option<String>,
+    /// List this function's memory instructions
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+    /// List the sampled instructions, heaviest first
+    #[arg(long)]
+    by_instruction: bool,
+    /// How the report is written
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Text)]
+    format: Format,
+    /// The size of a cache line, for --type
+    #[arg(long, value_name = "BYTES", default_value_t = 64, value_parser = clap::value_parser!(u64).range(1..=1 << 20))]
+    cache_line: u64,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    input: InputArgs,
+}
+
+pub fn run(args: &TypesArgs) -> Result<()> {
+    let reader = args.input.reading.reader(Detail::Variables)?;
+    let mut output = args.output.open(&args.input.files())?;
+    let mut profile = TypeProfile::new(Selection {
+        type_name: args.type_name.clone(),
+        function: args.function.clone(),
+    });
+    for path in &args.input.inputs {
+        reader.analyse(path, |analysis| Ok(((), profile.add(analysis)?)))?;
+    }
+    if !profile.events.is_empty() && profile.events.iter().all(|event| event.touches.is_empty()) {
+        match (&args.type_name, &args.function) {
+            (Some(name), Some(function)) => {
+                bail!("no function named {function} touches a type named {name}")
+            }
+            (Some(name), _) => bail!(
+                "no sample touched a type named {name}; without --type, those that were touched are listed"
+            ),
+            (_, Some(name)) => {
+                bail!("no sampled binary has a function named {name} that touches memory")
+            }
+            (None, None) => {}
+        }
+    }
+    let view = match args {
+        TypesArgs { by_instruction: true, .. } => View::Instructions,
+        TypesArgs { function: Some(_), .. } => View::Function,
+        TypesArgs { type_name: Some(_), .. } => View::Layout { cache_line: args.cache_line },
+        _ => View::Ranking,
+    };
+    types::write(&profile, view, args.format, &mut output.writer)?;
+    output.finish()
+}

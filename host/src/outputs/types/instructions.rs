@@ -1,0 +1,122 @@
+//! One line for each instruction.
+
+use super::table::Table;
+use super::{Format, json_line, share};
+use crate::types::{Cost, EventTouches, Touch};
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+#[derive(Serialize)]
+struct Line<'a> {
+    module: &'a str,
+    address: u64,
+    samples: u64,
+    r#type: Option<&'a str>,
+    offset: Option<u64>,
+    field: Option<&'a str>,
+    storage: Option<&'static str>,
+    reason: Option<&'static str>,
+    access: Option<&'static str>,
+    function: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<String>,
+    event: &'a str,
+    weight: u64,
+}
+
+impl<'a> Line<'a> {
+    fn new(event: &'a EventTouches, touch: &'a Touch, cost: &Cost) -> Self {
+        let place = touch.place.as_ref().ok();
+        Self {
+            module: &touch.module,
+            address: touch.address,
+            samples: cost.samples,
+            r#type: place.map(|place| &*place.owner.name),
+            offset: place.map(|place| place.offset),
+            field: place.map(|place| &*place.field),
+            storage: place.map(|place| place.storage.text()),
+            reason: touch.place.as_ref().err().map(|reason| reason.text()),
+            access: match (touch.loads, touch.stores) {
+                (true, true) => Some("update"),
+                (true, false) => Some("load"),
+                (false, true) => Some("store"),
+                (false, false) => None,
+            },
+            function: touch.function.as_deref(),
+            source: touch.line.as_ref().map(|line| format!("{}:{}", line.file, line.line)),
+            event: &event.name,
+            weight: event.weight(cost),
+        }
+    }
+
+    /// The cells of a row, with `location` between the address and the access.
+    fn cells(&self, event: &EventTouches, location: String) -> Vec<String> {
+        let counts = if self.samples == 0 {
+            Default::default()
+        } else {
+            [share(event, self.weight), self.samples.to_string()]
+        };
+        let touched = match self.r#type.zip(self.offset) {
+            Some((name, offset)) => {
+                [format!("{name} +{offset}"), self.field.unwrap_or_default().into()]
+            }
+            None => [format!("({})", self.reason.unwrap_or_default()), String::new()],
+        };
+        let instruction =
+            [format!("{:x}", self.address), location, self.access.unwrap_or_default().into()];
+        counts.into_iter().chain(instruction).chain(touched).collect()
+    }
+}
+
+fn table(location: &str) -> Table {
+    Table::new(&["Share", "Samples", "Address"], &[location, "Access", "Type", "Field"])
+}
+
+fn short(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+pub fn by_weight(event: &EventTouches, format: Format, out: &mut dyn Write) -> io::Result<()> {
+    let sampled = event.touches.iter().filter(|(_, cost)| cost.samples > 0);
+    let mut lines: Vec<_> = sampled.map(|(touch, cost)| Line::new(event, touch, cost)).collect();
+    lines.sort_by_key(|line| Reverse(line.weight));
+    if format == Format::Json {
+        return lines.iter().try_for_each(|line| json_line(out, line));
+    }
+    let mut table = table("Function");
+    for line in &lines {
+        table.add(line.cells(
+            event,
+            format!("{} ({})", line.function.unwrap_or("[unknown]"), short(line.module)),
+        ));
+    }
+    writeln!(out)?;
+    table.write(out)
+}
+
+pub fn by_function(event: &EventTouches, format: Format, out: &mut dyn Write) -> io::Result<()> {
+    let lines: Vec<_> =
+        event.touches.iter().map(|(touch, cost)| Line::new(event, touch, cost)).collect();
+    let is_listed = |line: &&Line<'_>| line.access.is_some() || line.r#type.is_some();
+    if format == Format::Json {
+        return lines.iter().filter(is_listed).try_for_each(|line| json_line(out, line));
+    }
+    for lines in
+        lines.chunk_by(|one, next| (one.module, one.function) == (next.module, next.function))
+    {
+        let all: u64 = lines.iter().map(|line| line.samples).sum();
+        let listed: u64 = lines.iter().filter(is_listed).map(|line| line.samples).sum();
+        let (function, module) = (lines[0].function.unwrap_or("[unknown]"), lines[0].module);
+        writeln!(
+            out,
+            "\n{function} ({module}): {all} samples, {listed} of them on memory instructions"
+        )?;
+        let mut table = table("Source");
+        for line in lines.iter().filter(is_listed) {
+            table.add(line.cells(event, short(line.source.as_deref().unwrap_or_default()).into()));
+        }
+        table.write(out)?;
+    }
+    Ok(())
+}

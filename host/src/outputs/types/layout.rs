@@ -1,0 +1,161 @@
+//! A type's members, with their loads and stores.
+
+use super::table::Table;
+use super::{Format, Tally, json_line, share};
+use crate::types::{EventTouches, LayoutMember, TypeLayout, TypeName, TypeProfile};
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+#[derive(Serialize)]
+struct Line<'a> {
+    event: &'a str,
+    r#type: &'a str,
+    size: u64,
+    #[serde(flatten)]
+    tally: Tally,
+    members: Vec<MemberLine<'a>>,
+}
+
+#[derive(Serialize)]
+struct MemberLine<'a> {
+    #[serde(flatten)]
+    member: &'a LayoutMember,
+    #[serde(flatten)]
+    tally: Tally,
+}
+
+pub fn write(
+    profile: &TypeProfile,
+    event: &EventTouches,
+    cache_line: u64,
+    format: Format,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut lines: Vec<_> =
+        profile.layouts.iter().map(|(name, layout)| count(event, name, layout)).collect();
+    lines.retain(|line| line.tally.samples > 0);
+    lines.sort_by_key(|line| Reverse(line.tally.weight));
+    lines.iter().try_for_each(|line| match format {
+        Format::Json => json_line(out, line),
+        Format::Text => write_text(event, line, cache_line, out),
+    })
+}
+
+/// A sample counts for each member that it may have touched, and once for all that holds those.
+fn count<'a>(event: &'a EventTouches, name: &'a TypeName, layout: &'a TypeLayout) -> Line<'a> {
+    let members = layout
+        .members
+        .iter()
+        .map(|member| MemberLine { member, tally: Tally::default() })
+        .collect();
+    let mut line = Line {
+        event: &event.name,
+        r#type: &name.name,
+        size: layout.size,
+        tally: Tally::default(),
+        members,
+    };
+    for (touch, cost) in &event.touches {
+        let Some(place) = touch.place.as_ref().ok().filter(|place| place.owner == *name) else {
+            continue;
+        };
+        line.tally.add(event, touch, cost);
+        let paths = without_indices(&place.field);
+        // From the end, a member's parent is the next one that is less deep.
+        let mut marked_depth = 0;
+        for MemberLine { member, tally } in line.members.iter_mut().rev() {
+            if member.depth < marked_depth
+                || !member.name.is_empty() && paths.split('|').any(|path| path == member.path)
+            {
+                tally.add(event, touch, cost);
+                marked_depth = member.depth;
+            }
+        }
+    }
+    line
+}
+
+fn without_indices(path: &str) -> String {
+    let mut parts = path.split('[');
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |path, part| {
+        path + "[" + part.trim_start_matches(|it: char| it.is_ascii_digit())
+    })
+}
+
+fn write_text(
+    event: &EventTouches,
+    line: &Line<'_>,
+    cache_line: u64,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let Line { r#type, size, tally, members, .. } = line;
+    writeln!(
+        out,
+        "\n{type}: {size} bytes, {} samples ({})",
+        tally.samples,
+        share(event, tally.weight)
+    )?;
+    let mut table = Table::new(&["Share", "Loads", "Stores", "Offset", "Size"], &["Member"]);
+    let mut add = |tally: Tally, offset: String, size: String, depth: usize, text: &str| {
+        let count = |number: u64| if number == 0 { String::new() } else { number.to_string() };
+        let share = if tally.samples == 0 { String::new() } else { share(event, tally.weight) };
+        table.add([
+            share,
+            count(tally.loads),
+            count(tally.stores),
+            offset,
+            size,
+            format!("{}{text}", "  ".repeat(depth)),
+        ]);
+    };
+    let mut current_line = 0;
+    // A member's hole is shown after its own members.
+    let mut open: Vec<&LayoutMember> = Vec::new();
+    for next in members.iter().map(Some).chain([None]) {
+        while let Some(ended) =
+            open.pop_if(|last| next.is_none_or(|next| next.member.depth <= last.depth))
+        {
+            if ended.hole > 0 {
+                let is_last = next.is_none_or(|next| next.member.depth < ended.depth);
+                let text = if is_last { "(padding)" } else { "(hole)" };
+                add(
+                    Tally::default(),
+                    ended.hole_offset.to_string(),
+                    ended.hole.to_string(),
+                    ended.depth,
+                    text,
+                );
+            }
+        }
+        let Some(&MemberLine { member, tally }) = next else { break };
+        if member.offset / cache_line > current_line {
+            current_line = member.offset / cache_line;
+            let mark = format!("---- cache line {current_line} ----");
+            add(Tally::default(), (current_line * cache_line).to_string(), String::new(), 0, &mark);
+        }
+        let (offset, size) = match member.bits {
+            Some((first, width)) => (format!("{}:{first}", member.offset), format!(":{width}")),
+            None => (member.offset.to_string(), member.size.to_string()),
+        };
+        let crosses = member.offset % cache_line + member.size > cache_line;
+        let note = if crosses { "  (crosses a cache line)" } else { "" };
+        add(tally, offset, size, member.depth, &format!("{}{note}", declaration(member)));
+        open.push(member);
+    }
+    table.write(out)
+}
+
+fn declaration(member: &LayoutMember) -> String {
+    let LayoutMember { type_name, name, .. } = member;
+    // Rust's names for slices and arrays have brackets of their own.
+    let (element, counts) = type_name.split_at(
+        type_name.find('[').filter(|_| member.path.ends_with("[]")).unwrap_or(type_name.len()),
+    );
+    match (member.is_base, element.ends_with('*') || name.is_empty()) {
+        (true, _) => format!("{type_name} (base)"),
+        (_, true) => format!("{element}{name}{counts}"),
+        (_, false) => format!("{element} {name}{counts}"),
+    }
+}

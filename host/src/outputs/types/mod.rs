@@ -1,0 +1,82 @@
+//! The reports of `xunwind types`, as text and as JSON lines.
+
+mod instructions;
+mod layout;
+mod ranking;
+mod table;
+
+use crate::types::{Cost, EventTouches, Touch, TypeProfile};
+use std::io::{self, Write};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    /// One object a line
+    Json,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum View {
+    /// Types by weight, and the unresolved samples by reason.
+    Ranking,
+    /// The selected types' members, with a mark at every multiple of this many bytes.
+    Layout { cache_line: u64 },
+    /// Each sampled instruction, heaviest first.
+    Instructions,
+    /// The selected functions' instructions, in order.
+    Function,
+}
+
+/// Each event is reported by itself, since their weights do not add up.
+pub fn write(
+    profile: &TypeProfile,
+    view: View,
+    format: Format,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    for (n, event) in profile.events.iter().filter(|event| !event.touches.is_empty()).enumerate() {
+        if format == Format::Text {
+            let unit = if event.total.measured > 0 { "their measured weight" } else { "period" };
+            let gap = if n == 0 { "" } else { "\n" };
+            writeln!(
+                out,
+                "{gap}# {} samples of {}, weighted by {unit}",
+                event.total.samples, event.name
+            )?;
+        }
+        match view {
+            View::Ranking => ranking::write(event, format, out)?,
+            View::Layout { cache_line } => layout::write(profile, event, cache_line, format, out)?,
+            View::Instructions => instructions::by_weight(event, format, out)?,
+            View::Function => instructions::by_function(event, format, out)?,
+        }
+    }
+    Ok(())
+}
+
+/// Samples, of which one that both reads and writes its field counts as a load and as a store.
+#[derive(Clone, Copy, Default, serde::Serialize)]
+struct Tally {
+    samples: u64,
+    weight: u64,
+    loads: u64,
+    stores: u64,
+}
+
+impl Tally {
+    fn add(&mut self, event: &EventTouches, touch: &Touch, cost: &Cost) {
+        self.samples += cost.samples;
+        self.weight = self.weight.saturating_add(event.weight(cost));
+        self.loads += if touch.loads { cost.samples } else { 0 };
+        self.stores += if touch.stores { cost.samples } else { 0 };
+    }
+}
+
+fn share(event: &EventTouches, weight: u64) -> String {
+    format!("{:.2}%", 100.0 * weight as f64 / event.weight(&event.total).max(1) as f64)
+}
+
+fn json_line(out: &mut dyn Write, value: &impl serde::Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, value)?;
+    writeln!(out)
+}

@@ -1,0 +1,96 @@
+//! Types by weight, and the unresolved samples by reason.
+
+use super::table::Table;
+use super::{Format, Tally, json_line, share};
+use crate::types::{EventTouches, Reason, TypeName};
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+/// How many of a type's fields are named beside it.
+const HOTTEST: usize = 3;
+
+#[derive(Serialize)]
+struct Line<'a> {
+    event: &'a str,
+    r#type: Option<&'a str>,
+    size: Option<u64>,
+    reason: Option<&'static str>,
+    #[serde(flatten)]
+    tally: Tally,
+    fields: Vec<FieldLine<'a>>,
+}
+
+#[derive(Serialize)]
+struct FieldLine<'a> {
+    offset: u64,
+    field: &'a str,
+    #[serde(flatten)]
+    tally: Tally,
+}
+
+pub fn write(event: &EventTouches, format: Format, out: &mut dyn Write) -> io::Result<()> {
+    let lines = lines(event);
+    if format == Format::Json {
+        return lines.iter().try_for_each(|line| json_line(out, line));
+    }
+    let mut types =
+        Table::new(&["Share", "Samples", "Loads", "Stores", "Size"], &["Type", "Hottest fields"]);
+    let mut reasons = Table::new(&["Share", "Samples"], &["Unresolved"]);
+    for Line { r#type, size, reason, tally, fields, .. } in &lines {
+        let mut cells = vec![share(event, tally.weight), tally.samples.to_string()];
+        if let (Some(name), Some(size)) = (r#type, size) {
+            let hottest: Vec<_> = fields.iter().take(HOTTEST).map(|line| line.field).collect();
+            cells.extend([tally.loads, tally.stores, *size].map(|number| number.to_string()));
+            cells.extend([name.to_string(), hottest.join(", ")]);
+            types.add(cells);
+        } else {
+            cells.extend(reason.map(String::from));
+            reasons.add(cells);
+        }
+    }
+    for (table, is_used) in [
+        (types, lines.iter().any(|it| it.reason.is_none())),
+        (reasons, lines.iter().any(|it| it.reason.is_some())),
+    ] {
+        if is_used {
+            writeln!(out)?;
+            table.write(out)?;
+        }
+    }
+    Ok(())
+}
+
+fn lines(event: &EventTouches) -> Vec<Line<'_>> {
+    type Fields<'a> = BTreeMap<(u64, &'a str), Tally>;
+    let mut groups: BTreeMap<Result<&TypeName, Reason>, (Tally, Fields<'_>)> = BTreeMap::new();
+    for (touch, cost) in &event.touches {
+        let (tally, fields) = groups
+            .entry(touch.place.as_ref().map(|place| &place.owner).map_err(|it| *it))
+            .or_default();
+        tally.add(event, touch, cost);
+        if let Some(place) = touch.place.as_ref().ok().filter(|place| !place.field.is_empty()) {
+            fields.entry((place.offset, &place.field)).or_default().add(event, touch, cost);
+        }
+    }
+    let mut lines = Vec::new();
+    for (group, (tally, fields)) in groups {
+        let mut fields: Vec<_> = fields
+            .into_iter()
+            .map(|((offset, field), tally)| FieldLine { offset, field, tally })
+            .collect();
+        fields.sort_by_key(|line| Reverse(line.tally.weight));
+        let (r#type, size) = group.ok().map(|owner| (&*owner.name, owner.size)).unzip();
+        lines.push(Line {
+            event: &event.name,
+            r#type,
+            size,
+            reason: group.err().map(Reason::text),
+            tally,
+            fields,
+        });
+    }
+    lines.sort_by_key(|line| (line.reason.is_some(), Reverse(line.tally.weight)));
+    lines
+}

@@ -1,0 +1,82 @@
+//! Counting samples by instruction.
+
+use super::Cost;
+use crate::images::Images;
+use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
+use crate::processes::{AddressSpace, ModuleId};
+use crate::unwind::SiteId;
+use foldhash::HashMap;
+use object::elf;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub event: u16,
+    /// `None` if the sample has no address.
+    pub site: Option<SiteId>,
+    /// The sampled data address, if it lies in a binary, as that states it.
+    pub data: Option<(ModuleId, u64)>,
+}
+
+pub type Samples = HashMap<Key, Cost>;
+
+struct Counter<'a> {
+    images: &'a Images,
+    samples: Samples,
+}
+
+pub fn samples(analysis: &Analysis) -> std::io::Result<(Samples, Summary)> {
+    let counter = || Counter { images: &analysis.unwinder.images, samples: Samples::default() };
+    let (counters, summary) = analysis.run(&mut std::io::sink(), counter)?;
+    let mut all = Samples::default();
+    for (key, cost) in counters.into_iter().flat_map(|counter| counter.samples) {
+        *all.entry(key).or_default() += cost;
+    }
+    Ok((all, summary))
+}
+
+impl Visitor for Counter<'_> {
+    const NEEDS_STACKS: bool = false;
+
+    #[inline]
+    fn sample(&mut self, unwound: &Unwound<'_>, _: &mut Vec<u8>) {
+        let Unwound { sample, event_index, task, stack, .. } = unwound;
+        let data = sample.data_address.filter(|&address| address != 0).and_then(|address| {
+            self.in_binary(&task.space, address).or_else(|| self.in_kernel(address))
+        });
+        let key =
+            Key { event: *event_index, site: stack.frames.first().map(|frame| frame.site), data };
+        *self.samples.entry(key).or_default() +=
+            Cost { samples: 1, period: sample.period, measured: sample.weight.unwrap_or(0) };
+    }
+}
+
+impl Counter<'_> {
+    /// Only code is mapped in a recording, but a binary's data follows its code.
+    fn in_binary(&self, space: &AddressSpace, address: u64) -> Option<(ModuleId, u64)> {
+        let mapping = space.last_starting_by(address)?;
+        let file = &self.images.binary(&mapping.module).ok()?.file;
+        let mapped_to = mapping.offset_of(mapping.range.end);
+        let code = file
+            .segments
+            .iter()
+            .find(|it| it.is_code && it.file.start < mapped_to && mapping.offset < it.file.end)?;
+        self.loaded(
+            mapping.module.id,
+            mapping.offset_of(address).wrapping_sub(code.file.start).wrapping_add(code.address),
+        )
+    }
+
+    fn in_kernel(&self, address: u64) -> Option<(ModuleId, u64)> {
+        let kernel =
+            self.images.locator.paths.vmlinux.as_ref().and_then(|_| self.images.kernel())?;
+        self.loaded(kernel.id, self.images.place(kernel, address)?.1)
+    }
+
+    fn loaded(&self, module: ModuleId, stated: u64) -> Option<(ModuleId, u64)> {
+        let file = &self.images.binary(self.images.modules.get(module as usize)?).ok()?.file;
+        let mut segments = file.segments.iter().filter(|it| it.kind == elf::PT_LOAD);
+        segments
+            .any(|it| stated.wrapping_sub(it.address) < it.memory_size)
+            .then_some((module, stated))
+    }
+}

@@ -1,0 +1,325 @@
+//! Finding the field at an offset into a type.
+
+use super::catalog::{Catalog, Kind, MAX_DEPTH, Member, TypeId};
+
+/// The most types that one search looks into. Nested unions could make it exponential.
+const MAX_VISITS: usize = 2000;
+/// How many overlapping members are named.
+const MAX_NAMES: usize = 4;
+
+/// How much an answer says, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Precision {
+    Byte,
+    Scalar,
+    /// A struct's array of bytes, which may be storage for something else.
+    Buffer,
+    /// One of several members that overlap.
+    Overlap,
+    Member,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Field {
+    /// The outermost type that is no array.
+    pub owner: TypeId,
+    pub offset: u64,
+    /// Such as `a.b[2].c`. An unknown index is `[]`, and then counts as 0 in `offset`.
+    pub path: String,
+    /// Of the access, or 0 if that is not known.
+    pub size: u16,
+    pub precision: Precision,
+    /// What the field points to.
+    pub pointee: Option<TypeId>,
+    /// Whether the access starts where the field does, and takes no less than all of it.
+    pub is_aligned: bool,
+    pub is_unambiguous: bool,
+}
+
+/// A scalar that an access may start in.
+#[derive(Clone)]
+struct Leaf {
+    id: TypeId,
+    path: String,
+    /// How far into it the access starts.
+    into: u64,
+    /// What unknown indices added to the offset.
+    folded: u64,
+    in_array: bool,
+    is_bitfield: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Naming {
+    None,
+    Exact,
+    /// As if no index were known.
+    Folded,
+}
+
+struct Search<'c, 'a> {
+    types: &'c Catalog<'a>,
+    size: u64,
+    naming: Naming,
+    visits: usize,
+    leaves: Vec<Leaf>,
+}
+
+impl<'a> Catalog<'a> {
+    /// The field that an access of `size` bytes starts in, at `offset` plus any multiple of
+    /// `stride`. `None` unless an array on the way has elements that account for the stride.
+    pub fn field(&self, owner: TypeId, offset: i64, stride: u64, size: u16) -> Option<Field> {
+        self.find_field(owner, offset, stride, size, Naming::Exact)
+    }
+
+    /// The field at an offset, with every index left out.
+    pub fn field_of_any_element(&self, owner: TypeId, offset: i64) -> Option<Field> {
+        self.find_field(owner, offset, 0, 0, Naming::Folded)
+    }
+
+    fn find_field(
+        &self,
+        mut owner: TypeId,
+        offset: i64,
+        mut stride: u64,
+        size: u16,
+        naming: Naming,
+    ) -> Option<Field> {
+        let mut offset = u64::try_from(offset).ok()?;
+        while let Kind::Array { element, count } = self.get(owner).kind {
+            (_, offset, stride) = self.step_into(element, count, offset, stride)?;
+            owner = element;
+        }
+        let mut leaves = self.leaves(owner, offset, stride, size.into(), naming);
+        let fits = |leaf: &Leaf| leaf.into == 0 && self.get(leaf.id).size == u64::from(size);
+        if leaves.iter().any(fits) {
+            leaves.retain(|leaf| fits(leaf) || leaf.is_bitfield);
+        }
+        let first = leaves.first()?;
+        let is_unambiguous = leaves.len() == 1;
+        let precision = match (self.get(owner).is_aggregate(), self.is_raw(first.id)) {
+            (false, true) => Precision::Byte,
+            (false, false) => Precision::Scalar,
+            (true, true) if first.in_array => Precision::Buffer,
+            _ if is_unambiguous || first.is_bitfield => Precision::Member,
+            _ => Precision::Overlap,
+        };
+        let mut names: Vec<_> =
+            leaves.iter().take(MAX_NAMES).map(|leaf| leaf.path.as_str()).collect();
+        names.extend((leaves.len() > MAX_NAMES).then_some("..."));
+        Some(Field {
+            owner,
+            offset: offset - first.folded,
+            path: names.join("|"),
+            size,
+            precision,
+            pointee: self.common_pointee(&leaves),
+            is_aligned: first.into == 0
+                && (size == 0 || self.get(first.id).size <= size.into() || first.is_bitfield),
+            is_unambiguous,
+        })
+    }
+
+    /// What the word at an offset into a value points to.
+    pub(super) fn pointee_at(&self, id: TypeId, offset: u64) -> Option<TypeId> {
+        self.common_pointee(&self.leaves(id, offset, 0, self.pointer_size, Naming::None))
+    }
+
+    /// Members that overlap a pointer and are none do not count: those are not followed.
+    fn common_pointee(&self, leaves: &[Leaf]) -> Option<TypeId> {
+        let mut pointees =
+            leaves.iter().filter(|leaf| leaf.into == 0).filter_map(|leaf| self.pointee(leaf.id));
+        let first = pointees.next()?;
+        pointees.all(|other| self.same(first, other)).then_some(first)
+    }
+
+    fn leaves(&self, id: TypeId, offset: u64, stride: u64, size: u64, naming: Naming) -> Vec<Leaf> {
+        let mut search = Search { types: self, size, naming, visits: 0, leaves: Vec::new() };
+        let root = Leaf {
+            id,
+            path: String::new(),
+            into: offset,
+            folded: 0,
+            in_array: false,
+            is_bitfield: false,
+        };
+        search.descend(root, stride, true, 0);
+        if search.visits > MAX_VISITS { Vec::new() } else { search.leaves }
+    }
+
+    /// The index at an offset into an array, the offset into that element, and the stride that is
+    /// still to be accounted for.
+    fn step_into(
+        &self,
+        element: TypeId,
+        count: Option<u64>,
+        offset: u64,
+        stride: u64,
+    ) -> Option<(u64, u64, u64)> {
+        let element = self.get(element);
+        let index = offset
+            .checked_div(element.size)
+            .filter(|&index| count.is_none_or(|count| index < count))?;
+        let stays_inside = count.is_none_or(|count| stride < count.saturating_mul(element.size));
+        let is_index = stride.is_multiple_of(element.size)
+            || !element.is_aggregate() && element.size.is_multiple_of(stride);
+        Some((index, offset % element.size, if is_index && stays_inside { 0 } else { stride }))
+    }
+
+    /// Whether a value may be longer than its type: it ends in an array of no stated length, or of
+    /// the length 0 or 1 that older C stands in with.
+    pub fn is_open_ended(&self, mut id: TypeId) -> bool {
+        for _ in 0..MAX_DEPTH {
+            match &self.get(id).kind {
+                Kind::Array { count, .. } => return count.is_none_or(|count| count <= 1),
+                Kind::Record { members, overlaps: false, .. }
+                    if let Some(last) = members.last() =>
+                {
+                    id = self.follow(&last.link)
+                }
+                _ => break,
+            }
+        }
+        false
+    }
+
+    /// Whether a value of type `inner` starts at an offset into one of type `outer`, or into an
+    /// array of those.
+    pub fn holds(&self, outer: TypeId, offset: i64, inner: TypeId) -> bool {
+        let size = self.get(outer).size as i64;
+        let offset =
+            if size == 0 || self.is_open_ended(outer) { offset } else { offset.rem_euclid(size) };
+        let starts_it = |id, offset| offset == 0 && self.same(id, inner);
+        u64::try_from(offset).is_ok_and(|offset| self.part_at(outer, offset, starts_it).is_some())
+    }
+
+    /// The outermost of the values that hold a byte which is wanted, and the offset into it.
+    pub fn part_at(
+        &self,
+        whole: TypeId,
+        offset: u64,
+        is_wanted: impl Fn(TypeId, u64) -> bool,
+    ) -> Option<(TypeId, u64)> {
+        let mut pending = vec![(whole, offset)];
+        for _ in 0..MAX_VISITS {
+            let (id, offset) = pending.pop()?;
+            if is_wanted(id, offset) {
+                return Some((id, offset));
+            }
+            match &self.get(id).kind {
+                Kind::Array { element, .. } => pending.extend(
+                    offset.checked_rem(self.get(*element).size).map(|rest| (*element, rest)),
+                ),
+                Kind::Record { members, overlaps, .. } => {
+                    let holding = self.members_at(members, *overlaps, offset, true);
+                    pending.extend(holding.map(|(member, id)| (id, offset - member.offset)));
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// The members that hold a byte, in order, but no bitfields. If the record is the `last` thing
+    /// in its value, an open-ended member holds all that follows.
+    fn members_at<'m>(
+        &'m self,
+        members: &'m [Member],
+        overlaps: bool,
+        offset: u64,
+        last: bool,
+    ) -> impl Iterator<Item = (&'m Member, TypeId)> {
+        /// Members may lie in the padding of a base, and empty ones anywhere.
+        const REACH: usize = 6;
+        let end = members.partition_point(|member| member.offset <= offset);
+        let start = if overlaps { 0 } else { end.saturating_sub(REACH) };
+        (start..end).filter_map(move |n| {
+            let member = Some(&members[n]).filter(|member| member.bits.is_none())?;
+            let id = self.follow(&member.link);
+            let is_open = || last && !overlaps && n + 1 == members.len() && self.is_open_ended(id);
+            (offset - member.offset < self.get(id).size || is_open()).then_some((member, id))
+        })
+    }
+}
+
+impl Search<'_, '_> {
+    fn descend(&mut self, at: Leaf, stride: u64, last: bool, depth: usize) {
+        let types = self.types;
+        self.visits += 1;
+        if self.visits > MAX_VISITS || depth > MAX_DEPTH {
+            return;
+        }
+        let found = types.get(at.id);
+        match &found.kind {
+            &Kind::Array { element, count } => {
+                let count = count.filter(|&count| !last || count > 1);
+                let Some((index, into, left)) = types.step_into(element, count, at.into, stride)
+                else {
+                    return;
+                };
+                let (path, folded) = match left == stride && self.naming == Naming::Exact {
+                    true => (format!("{}[{index}]", at.path), 0),
+                    false => (format!("{}[]", at.path), at.into - into),
+                };
+                let leaf = Leaf {
+                    id: element,
+                    path,
+                    into,
+                    folded: at.folded + folded,
+                    in_array: true,
+                    ..at
+                };
+                self.descend(leaf, left, false, depth + 1);
+            }
+            Kind::Record { members, overlaps, .. } => {
+                let before = self.leaves.len();
+                for (member, id) in types.members_at(members, *overlaps, at.into, last) {
+                    let is_last =
+                        last && !overlaps && members.last().is_some_and(|it| it.die == member.die);
+                    self.descend(self.enter(&at, member, id), stride, is_last, depth + 1);
+                }
+                if stride == 0 && (*overlaps || self.leaves.len() == before) {
+                    self.add_bitfields(&at, members);
+                }
+                // A wide access may start in a hole.
+                let next = members.get(members.partition_point(|member| member.offset <= at.into));
+                if let Some(next) = next
+                    .filter(|next| self.leaves.len() == before && next.offset - at.into < self.size)
+                {
+                    self.descend(
+                        self.enter(&at, next, types.follow(&next.link)),
+                        stride,
+                        false,
+                        depth + 1,
+                    );
+                    self.leaves[before..].iter_mut().for_each(|leaf| leaf.into = u64::MAX);
+                }
+            }
+            _ if stride == 0 && at.into < found.size => self.leaves.push(at),
+            _ => {}
+        }
+    }
+
+    /// Which of the bitfields in the bytes of an access is meant, only later instructions show.
+    fn add_bitfields(&mut self, at: &Leaf, members: &[Member]) {
+        let end = at.into + self.size.max(1);
+        for member in members {
+            if member
+                .bitfield_size()
+                .is_some_and(|size| member.offset < end && at.into < member.offset + size)
+            {
+                let leaf = self.enter(at, member, self.types.follow(&member.link));
+                self.leaves.push(Leaf { into: 0, is_bitfield: true, ..leaf });
+            }
+        }
+    }
+
+    fn enter(&self, at: &Leaf, member: &Member, id: TypeId) -> Leaf {
+        let path = if self.naming == Naming::None {
+            String::new()
+        } else {
+            self.types.extend_path(&at.path, member, id)
+        };
+        Leaf { id, path, into: at.into.saturating_sub(member.offset), in_array: false, ..*at }
+    }
+}

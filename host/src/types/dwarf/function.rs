@@ -1,0 +1,194 @@
+//! What a function's entry and its children say of its registers, stack slots and calls.
+
+use super::catalog::{Catalog, TypeId};
+use super::entries::{Die, Entry};
+use super::location::{Piece, Start, pieces};
+use foldhash::HashMap;
+use gimli::AttributeValue;
+use gimli::constants as dw;
+use std::ops::Range;
+use std::rc::Rc;
+use xunwind_plugin_api::Column;
+
+/// Clues past this many are not read.
+const MAX_CLUES: usize = 500_000;
+
+type Ranges = Rc<[Range<u64>]>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Anchor {
+    Register(Column),
+    Cfa,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holder {
+    Direct(Anchor),
+    /// The word at an offset from the anchor.
+    Slot(Anchor, i64),
+}
+
+/// Within `ranges`, a value of type `target` starts `offset` bytes past the holder's value.
+pub struct Clue {
+    pub ranges: Ranges,
+    pub holder: Holder,
+    pub offset: i64,
+    pub target: TypeId,
+    /// The part of the value that is there.
+    pub bytes: Range<u64>,
+    /// Whether the value is a variable itself, rather than what one points to.
+    pub is_variable: bool,
+    /// Whether the variable stays there throughout its scope.
+    pub fills_scope: bool,
+}
+
+pub struct Function {
+    pub die: Die,
+    pub entry: u64,
+    /// In order.
+    pub ranges: Vec<Range<u64>>,
+    /// Outer scopes come first.
+    pub clues: Vec<Clue>,
+    /// By the address that a call returns to.
+    pub callees: HashMap<u64, Callee>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Callee {
+    pub result_pointee: Option<TypeId>,
+    pub never_returns: bool,
+}
+
+impl<'a> Catalog<'a> {
+    /// The function of a subprogram's entry, with those inlined into it.
+    pub fn function(&self, die: Die) -> Option<Function> {
+        let root = self.entries.get(die)?;
+        let mut ranges = root.ranges();
+        let entry = root.address(dw::DW_AT_entry_pc).or(ranges.first().map(|range| range.start))?;
+        ranges.sort_by_key(|range| range.start);
+        let frame_base = root.expression(dw::DW_AT_frame_base);
+        let frame_base = frame_base.and_then(|expression| pieces(root.unit, expression).pop());
+        let mut scopes: Vec<Option<Ranges>> = vec![Some(ranges[..].into())];
+        let mut function =
+            Function { die, entry, ranges, clues: Vec::new(), callees: HashMap::default() };
+        let is_wanted = |tag| {
+            !matches!(tag, dw::DW_TAG_call_site_parameter | dw::DW_TAG_GNU_call_site_parameter)
+        };
+        self.entries.scan(&root, is_wanted, |_, depth, child| {
+            // What is no scope, such as a nested function, leaves `None` for its children.
+            scopes.resize(depth, None);
+            let (Some(Some(scope)), Some(child)) = (scopes.last().cloned(), child) else { return };
+            match child.tag() {
+                dw::DW_TAG_lexical_block
+                | dw::DW_TAG_inlined_subroutine
+                | dw::DW_TAG_GNU_formal_parameter_pack => {
+                    let own = child.ranges();
+                    scopes.push(Some(if own.is_empty() { scope } else { own.into() }));
+                }
+                dw::DW_TAG_variable | dw::DW_TAG_formal_parameter
+                    if function.clues.len() < MAX_CLUES =>
+                {
+                    self.add_clues(child, scope, frame_base, &mut function.clues);
+                }
+                dw::DW_TAG_call_site | dw::DW_TAG_GNU_call_site => {
+                    let returns_to = child
+                        .address(dw::DW_AT_call_return_pc)
+                        .or_else(|| child.address(dw::DW_AT_low_pc));
+                    let origin = child
+                        .reference(dw::DW_AT_call_origin)
+                        .or_else(|| child.reference(dw::DW_AT_abstract_origin));
+                    function
+                        .callees
+                        .extend(returns_to.zip(origin.map(|origin| self.callee(origin))));
+                }
+                _ => {}
+            }
+        });
+        Some(function)
+    }
+
+    pub fn callee(&self, subprogram: Die) -> Callee {
+        let Some(entry) = self.entries.get(subprogram) else { return Callee::default() };
+        let result = self.type_of(&entry);
+        // C++ returns even a small class through memory, if it has a destructor.
+        let is_in_register = self.get(result).size == self.pointer_size
+            && (entry.is_rust() || !self.get(result).is_aggregate());
+        Callee {
+            result_pointee: is_in_register.then(|| self.pointee_at(result, 0)).flatten(),
+            never_returns: self.entries.inherited(&entry, dw::DW_AT_noreturn).is_some(),
+        }
+    }
+
+    fn add_clues(
+        &self,
+        variable: &Entry<'a>,
+        scope: Ranges,
+        frame_base: Option<Piece>,
+        clues: &mut Vec<Clue>,
+    ) -> Option<()> {
+        let location = variable.value(dw::DW_AT_location)?;
+        let id = self.type_of(variable);
+        let mut add = |ranges: Ranges, expression, fills_scope| {
+            for piece in pieces(variable.unit, expression) {
+                let clue = self.clue(id, piece, frame_base, ranges.clone());
+                clues.extend(clue.map(|clue| Clue { fills_scope, ..clue }));
+            }
+        };
+        if let AttributeValue::Exprloc(expression) = location {
+            add(scope, expression, true);
+            return Some(());
+        }
+        let list = variable.unit.attr_locations(location).ok()??;
+        for entry in list.map_while(Result::ok).take(MAX_CLUES) {
+            add(Rc::new([entry.range.begin..entry.range.end; 1]), entry.data, false);
+        }
+        Some(())
+    }
+
+    fn clue(
+        &self,
+        id: TypeId,
+        piece: Piece,
+        frame_base: Option<Piece>,
+        ranges: Ranges,
+    ) -> Option<Clue> {
+        let (start, offset) = match piece.start {
+            Start::FrameBase => {
+                let base = frame_base.filter(|base| base.loaded.is_none())?;
+                (base.start, base.offset.wrapping_add(piece.offset))
+            }
+            start => (start, piece.offset),
+        };
+        let anchor = match start {
+            Start::Register(column) => Anchor::Register(column),
+            Start::Cfa => Anchor::Cfa,
+            _ => return None,
+        };
+        let (holder, offset) = piece.loaded.map_or((Holder::Direct(anchor), offset), |added| {
+            (Holder::Slot(anchor, offset), added)
+        });
+        let size = |id| match (self.get(id).size, self.is_open_ended(id)) {
+            // Nothing but a variable-length array has its address loaded or in a register.
+            (0, true) => u64::MAX,
+            (size, _) => size,
+        };
+        let (target, offset, bytes) = if piece.is_address {
+            let end = piece.size.map_or(size(id), |size| piece.position.saturating_add(size));
+            (id, offset.wrapping_sub(piece.position as i64), piece.position..end)
+        } else {
+            let is_word = piece.size.unwrap_or(self.get(id).size) == self.pointer_size;
+            let target = is_word.then(|| self.pointee_at(id, piece.position))??;
+            (target, offset, 0..size(target))
+        };
+        let is_variable = piece.is_address;
+        (target != TypeId::VOID).then_some(Clue {
+            ranges,
+            holder,
+            offset,
+            target,
+            bytes,
+            is_variable,
+            fills_scope: false,
+        })
+    }
+}

@@ -1,0 +1,17 @@
+//! What the debug information says of types and variables. Only what is asked for is read.
+
+mod catalog;
+mod entries;
+mod field;
+mod function;
+mod index;
+mod layout;
+mod location;
+mod names;
+
+pub use catalog::{Catalog, TypeId};
+pub use entries::{Die, Entries};
+pub use field::{Field, Precision};
+pub use function::{Anchor, Callee, Clue, Function, Holder};
+pub use index::Space;
+pub use layout::{LayoutMember, TypeLayout};

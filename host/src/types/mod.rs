@@ -1,0 +1,188 @@
+//! Data-type profiling: which type and field each sampled instruction touched.
+//!
+//! Samples are counted by instruction first. Then each function that has some is decoded by its
+//! plugin and followed by the [`tracker`], once, with what [`dwarf`] says of its variables.
+
+mod attribute;
+mod binary;
+mod collect;
+mod dwarf;
+mod linkage;
+mod selection;
+mod tracker;
+
+pub use dwarf::{LayoutMember, TypeLayout};
+pub use selection::Selection;
+
+use crate::pipeline::{Analysis, Summary};
+use crate::symbols::SourceLine;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Why an instruction has no answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    NoMemoryAccess,
+    SavedRegister,
+    BinaryMissing,
+    NoDecoder,
+    NoDebugInfo,
+    UnnamedStackSlot,
+    UnnamedGlobal,
+    UntypedPointer,
+    UntracedPointer,
+    OutsideType,
+    TooComplex,
+}
+
+impl Reason {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::NoMemoryAccess => "no memory access",
+            Self::SavedRegister => "saved register",
+            Self::BinaryMissing => "binary missing",
+            Self::NoDecoder => "not decoded",
+            Self::NoDebugInfo => "no debug information",
+            Self::UnnamedStackSlot => "stack slot of no variable",
+            Self::UnnamedGlobal => "static data of no variable",
+            Self::UntypedPointer => "pointer to void or bytes",
+            Self::UntracedPointer => "pointer of unknown type",
+            Self::OutsideType => "offset on no field",
+            Self::TooComplex => "function too complex",
+        }
+    }
+}
+
+/// How the instruction reaches the value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Storage {
+    Stack,
+    Global,
+    ThreadLocal,
+    /// Through a pointer, which may lead anywhere.
+    Indirect,
+}
+
+impl Storage {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Stack => "stack",
+            Self::Global => "global",
+            Self::ThreadLocal => "thread-local",
+            Self::Indirect => "pointer",
+        }
+    }
+}
+
+/// A type, as it is known across units and binaries.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TypeName {
+    pub name: Arc<str>,
+    pub size: u64,
+    /// Tells apart two types of one name and size.
+    fingerprint: u64,
+}
+
+/// A field of a type.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    /// The outermost type that is no array.
+    pub owner: TypeName,
+    /// An unknown index counts as 0.
+    pub offset: u64,
+    /// Such as `a.b[].c`. Members that overlap are joined by `|`. Empty for a scalar.
+    pub field: String,
+    pub storage: Storage,
+}
+
+/// An instruction and what it touched. Sampled data addresses may give one several.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Touch {
+    /// As recorded.
+    pub module: Arc<str>,
+    /// As the binary states it; without a binary, the offset in the module.
+    pub address: u64,
+    pub function: Option<Arc<str>>,
+    /// Only for the functions that were selected.
+    pub line: Option<SourceLine>,
+    pub loads: bool,
+    pub stores: bool,
+    pub place: Result<Place, Reason>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cost {
+    pub samples: u64,
+    pub period: u64,
+    /// What the hardware measured, such as the latency of loads.
+    pub measured: u64,
+}
+
+impl std::ops::AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.period = self.period.saturating_add(other.period);
+        self.measured = self.measured.saturating_add(other.measured);
+    }
+}
+
+/// The samples of one event.
+#[derive(Debug, Default)]
+pub struct EventTouches {
+    pub name: String,
+    /// Of all its samples, selected or not.
+    pub total: Cost,
+    pub touches: BTreeMap<Touch, Cost>,
+}
+
+impl EventTouches {
+    /// The measured weight where the event has one, else the period.
+    pub fn weight(&self, cost: &Cost) -> u64 {
+        if self.total.measured > 0 { cost.measured } else { cost.period }
+    }
+}
+
+/// What the samples of some recordings touched.
+#[derive(Debug, Default)]
+pub struct TypeProfile {
+    pub selection: Selection,
+    pub events: Vec<EventTouches>,
+    /// Of the types that were selected.
+    pub layouts: BTreeMap<TypeName, TypeLayout>,
+}
+
+impl TypeProfile {
+    pub fn new(selection: Selection) -> Self {
+        Self { selection, ..Self::default() }
+    }
+
+    /// Adds a recording. The analysis must have been opened with `Detail::Variables`.
+    pub fn add(&mut self, analysis: &Analysis) -> std::io::Result<Summary> {
+        let (samples, summary) = collect::samples(analysis)?;
+        let attributed = attribute::all(analysis, &samples, &self.selection);
+        let mut numbers: Vec<_> = samples.keys().map(|key| key.event).collect();
+        numbers.sort_unstable();
+        numbers.dedup();
+        for number in numbers {
+            let name = &analysis.metadata.events[usize::from(number)].name;
+            let index =
+                self.events.iter().position(|event| event.name == *name).unwrap_or_else(|| {
+                    self.events
+                        .push(EventTouches { name: name.clone(), ..EventTouches::default() });
+                    self.events.len() - 1
+                });
+            let event = &mut self.events[index];
+            for (key, &cost) in samples.iter().filter(|(key, _)| key.event == number) {
+                event.total += cost;
+                if let Some(touch) = attributed.touch(key) {
+                    *event.touches.entry(touch).or_default() += cost;
+                }
+            }
+            for touch in attributed.listed() {
+                event.touches.entry(touch.clone()).or_default();
+            }
+        }
+        self.layouts.extend(attributed.layouts);
+        Ok(summary)
+    }
+}

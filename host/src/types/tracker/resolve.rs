@@ -1,0 +1,212 @@
+//! From an address to the variable or the pointed-to value that it lies in.
+
+use super::Tracker;
+use super::state::State;
+use super::value::{Base, Offset, Origin, Pointer, Value};
+use crate::types::dwarf::{Anchor, Clue, Field, Holder, Precision, Space};
+use crate::types::{Reason, Storage};
+use std::rc::Rc;
+
+/// What an access touches.
+#[derive(Clone)]
+pub struct Touched {
+    pub field: Rc<Field>,
+    pub storage: Storage,
+}
+
+impl Tracker<'_, '_> {
+    /// The witnesses are heard from the surest on, and the first with the most to say is believed.
+    pub(super) fn resolve(
+        &self,
+        state: &State,
+        step: usize,
+        address: &Value,
+        size: u16,
+    ) -> Result<Touched, Reason> {
+        let storage = match address.base {
+            Base::Frame | Base::Stack(_) => Storage::Stack,
+            Base::Thread | Base::Block => Storage::ThreadLocal,
+            Base::Import(_) => Storage::Global,
+            _ if self.is_address(address) => Storage::Global,
+            _ => Storage::Indirect,
+        };
+        let live = || self.live[step].iter().map(|&clue| &self.function.clues[clue as usize]);
+        let declared = std::iter::once_with(|| match storage {
+            Storage::Stack => self.stack_variable(state, live(), address, size),
+            Storage::Indirect => None,
+            _ => self.indexed(address, |at| self.variable_at(address.base, at.first), size),
+        });
+        let pointed = address.pointer.into_iter().map(|pointer| self.pointed(pointer, size));
+        let aliased = live().map(|clue| self.describe(self.inside(state, clue, address)?, size));
+        let mut best: Option<Rc<Field>> = None;
+        for field in declared.chain(pointed).chain(aliased).flatten() {
+            let field = match best {
+                Some(best) if best.precision >= field.precision => best,
+                _ => field,
+            };
+            if field.precision == Precision::Member {
+                return Ok(Touched { field, storage });
+            }
+            best = Some(field);
+        }
+        let field = best.or_else(|| self.out_of_scope(state, address, size));
+        field.map(|field| Touched { field, storage }).ok_or(match (storage, address.pointer) {
+            (Storage::Stack, _) => Reason::UnnamedStackSlot,
+            (Storage::Global | Storage::ThreadLocal, _) => Reason::UnnamedGlobal,
+            (_, Some(pointer)) if self.types.is_raw(pointer.target) => Reason::UntypedPointer,
+            (_, Some(_)) => Reason::OutsideType,
+            (_, None) => Reason::UntracedPointer,
+        })
+    }
+
+    /// The field at an offset into a value, which must lie inside it.
+    pub(super) fn describe(&self, at: Pointer, size: u16) -> Option<Rc<Field>> {
+        let find =
+            || self.types.field(at.target, at.offset.first, at.offset.stride, size).map(Rc::new);
+        self.fields.borrow_mut().entry((at, size)).or_insert_with(find).clone()
+    }
+
+    /// The field that an address with an index falls on. `a[i - 1]` starts one step before its
+    /// array: if there is an array on both sides of that step, which is meant cannot be told.
+    fn indexed(
+        &self,
+        address: &Value,
+        locate: impl Fn(Offset) -> Option<Pointer>,
+        size: u16,
+    ) -> Option<Rc<Field>> {
+        let Offset { stride, .. } = address.offset;
+        let field = |at: Offset| {
+            let Pointer { target, offset } = locate(at)?;
+            self.describe(Pointer { target, offset: Offset { stride, ..offset } }, size)
+        };
+        let here = field(address.offset);
+        if stride == 0 {
+            return here;
+        }
+        match (here, field(address.offset.plus(stride as i64))) {
+            (Some(here), Some(next)) => (self.types.same(here.owner, next.owner)
+                && here.offset <= next.offset)
+                .then_some(here),
+            (here, next) => here.or(next),
+        }
+    }
+
+    /// A pointer may step through an array of its targets. But an offset outside the target may as
+    /// well come from a cast to a type that holds it, or reach for data that follows it.
+    fn pointed(&self, pointer: Pointer, size: u16) -> Option<Rc<Field>> {
+        let target = self.types.get(pointer.target);
+        let Offset { first, stride } = pointer.offset;
+        if self.types.is_raw(pointer.target) && (size > 1 || stride > 1) {
+            return None;
+        }
+        let length = i64::try_from(target.size).ok().filter(|&length| length > 0);
+        let Some(length) = length.filter(|_| !self.types.is_open_ended(pointer.target)) else {
+            let locate = |offset| Some(Pointer { offset, ..pointer });
+            return self.indexed(&Value::at(Base::Zero, pointer.offset), locate, size);
+        };
+        let is_stepped = stride.is_multiple_of(target.size) || !target.is_aggregate();
+        let within = |first: i64, stride| Pointer {
+            offset: Offset { first: first.rem_euclid(length), stride },
+            ..pointer
+        };
+        if !is_stepped {
+            let locate =
+                |at: Offset| (0..length).contains(&at.first).then(|| within(at.first, stride));
+            return self.indexed(&Value::at(Base::Zero, pointer.offset), locate, size);
+        }
+        let field = self.describe(within(first, 0), size)?;
+        let is_element = stride != 0 && (target.is_aggregate() || stride <= 64 * target.size);
+        let is_sure = (0..length).contains(&first)
+            || is_element
+            || (field.is_aligned && !self.types.is_embedded(self.function, pointer.target));
+        is_sure.then_some(field)
+    }
+
+    /// The global or thread-local variable at an address, and the offset into it.
+    pub(super) fn variable_at(&self, base: Base, offset: i64) -> Option<Pointer> {
+        let linkage = &self.binary.linkage;
+        let within = |space, offset| {
+            self.binary.variable_at(Some(self.function), space, self.binary.address(offset))
+        };
+        let (target, offset) = match base {
+            Base::Zero | Base::Image => within(Space::File, offset)?,
+            Base::Thread => {
+                within(Space::ThreadBlock, offset.wrapping_sub(linkage.block_distance()?))?
+            }
+            Base::Block => within(Space::ThreadBlock, offset)?,
+            Base::Import(import) => {
+                (self.types.declared_variable(self.function, linkage.import_name(import))?, offset)
+            }
+            _ => return None,
+        };
+        Some(Pointer { target, offset: Offset::exactly(offset) })
+    }
+
+    /// An address in a variable, as a pointer into that variable or into an element of it.
+    pub(super) fn global_pointer(&self, value: &Value) -> Option<Pointer> {
+        let is_known = value.base != Base::Zero || self.is_address(value);
+        let variable = is_known.then(|| self.variable_at(value.base, value.offset.first))??;
+        let target = self.types.element(variable.target);
+        let first = variable.offset.first.checked_rem(self.types.get(target).size as i64)?;
+        Some(Pointer { target, offset: Offset { first, ..value.offset } })
+    }
+
+    /// The outermost of the variables that hold an address on the stack.
+    pub(super) fn stack_variable<'c>(
+        &self,
+        state: &State,
+        clues: impl Iterator<Item = &'c Clue> + Clone,
+        address: &Value,
+        size: u16,
+    ) -> Option<Rc<Field>> {
+        let locate = |offset| {
+            let variables = clues.clone().filter(|clue| clue.is_variable);
+            let holding = variables
+                .filter_map(|clue| self.inside(state, clue, &Value::at(address.base, offset)));
+            holding.max_by_key(|pointer| self.types.get(pointer.target).size)
+        };
+        self.indexed(address, locate, size)
+    }
+
+    /// Compilers move instructions out of their variable's scope. A slot that only ever holds one
+    /// type is still taken for it.
+    fn out_of_scope(&self, state: &State, address: &Value, size: u16) -> Option<Rc<Field>> {
+        let clues = self.on_stack.iter().filter(|_| address.base.is_stack());
+        let mut fields =
+            clues.filter_map(|&clue| self.stack_variable(state, [clue].into_iter(), address, size));
+        let first = fields.next()?;
+        let agrees = |other: Rc<Field>| {
+            self.types.same(other.owner, first.owner) && other.offset == first.offset
+        };
+        (first.is_aligned && fields.all(agrees)).then_some(first)
+    }
+
+    /// Where `address` lies in the value that a clue describes, if it lies in it.
+    pub(super) fn inside(&self, state: &State, clue: &Clue, address: &Value) -> Option<Pointer> {
+        let offset = address.past(&self.start_of(state, clue)?)?;
+        let inside = u64::try_from(offset.first).is_ok_and(|first| clue.bytes.contains(&first));
+        inside.then_some(Pointer { target: clue.target, offset })
+    }
+
+    /// The address of the value that a clue describes.
+    fn start_of(&self, state: &State, clue: &Clue) -> Option<Value> {
+        let anchor = |anchor| match anchor {
+            Anchor::Cfa => Some(Value::exactly(Base::Frame, 0)),
+            Anchor::Register(column) => state.get(column).copied(),
+        };
+        let held = match clue.holder {
+            Holder::Direct(place) => anchor(place)?,
+            Holder::Slot(place, offset) => {
+                state.slot(anchor(place)?.plus(offset).as_slot()?)?.value
+            }
+        };
+        Some(held.plus(clue.offset))
+    }
+
+    /// Whether a value is what the caller left in a register that it expects back.
+    pub(super) fn is_callers(&self, value: &Value) -> bool {
+        let abi = self.binary.abi;
+        let is_kept = |column| column == abi.return_column || abi.calls.preserved.contains(&column);
+        value.moved == 0 && matches!(value.origin, Origin::Entry(column) if is_kept(column))
+    }
+}

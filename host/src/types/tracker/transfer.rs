@@ -1,0 +1,351 @@
+//! What each instruction does to the state.
+
+use super::graph::direct;
+use super::state::{Slot, State};
+use super::value::{Base, Origin, Pointer, Value};
+use super::{Observer, Tracker};
+use crate::types::Reason;
+use crate::types::dwarf::{Anchor, Holder};
+use crate::types::linkage::Word;
+use xunwind_plugin_api::{Column, Operation, RSome, SCRATCH, Sum};
+
+/// How much of the stack is taken to change, where the size of a write is not known.
+const UNKNOWN_EXTENT: u64 = 64;
+
+impl Tracker<'_, '_> {
+    pub(super) fn run(&self, state: &mut State, step: usize, observer: &mut Observer<'_>) {
+        self.apply_clues(state, step, observer);
+        let instruction = &self.graph.steps[step].instruction;
+        let changes_state = |operation: &_| !matches!(operation, Operation::Branch { .. });
+        let is_predicated =
+            instruction.conditional && instruction.operations.iter().any(changes_state);
+        let skipped = is_predicated.then(|| state.clone());
+        for operation in &instruction.operations {
+            self.operate(state, step, operation, observer);
+        }
+        if state.get(SCRATCH[0]).or(state.get(SCRATCH[1])).is_some() {
+            state.keep_registers(|column| !SCRATCH.contains(&column));
+        }
+        if let Some(skipped) = skipped {
+            state.join(&skipped, |_, taken, skipped| self.join(taken, skipped, Origin::Untraced));
+        }
+    }
+
+    fn operate(
+        &self,
+        state: &mut State,
+        step: usize,
+        operation: &Operation,
+        observer: &mut Observer<'_>,
+    ) {
+        let (to, value) = match *operation {
+            Operation::Set { to, value } => (to, self.evaluate(state, value)),
+            Operation::Combine { to, operator, left, right } => (
+                to,
+                self.combine(operator, self.read(state, left), self.evaluate(state, right), step),
+            ),
+            Operation::Clobber { register } => (register, Value::UNKNOWN),
+            Operation::Load { to, address, size } => {
+                let address = self.evaluate(state, address);
+                let slot = address.as_slot().and_then(|place| state.slot(place));
+                let restores = to == RSome(self.binary.abi.return_column)
+                    && address.base.is_stack()
+                    || slot.is_some_and(|slot| self.is_callers(&slot.value));
+                observer.access(step, false, || match restores {
+                    true => Err(Reason::SavedRegister),
+                    false => self.resolve(state, step, &address, size),
+                });
+                let RSome(to) = to else { return };
+                let value = self.load(state, step, &address, size, restores);
+                (to, value)
+            }
+            Operation::Store { from, address, size } => {
+                let value = from.map_or(Value::UNKNOWN, |from| self.read(state, from));
+                return self.store(
+                    state,
+                    step,
+                    &self.evaluate(state, address),
+                    size,
+                    value,
+                    observer,
+                );
+            }
+            Operation::Call { target } => return self.call(state, step, target.into_option()),
+            Operation::Branch { .. } | Operation::Stop | Operation::SystemCall { .. } => return,
+            _ => return *state = self.blank_state(step),
+        };
+        self.write(state, step, to, value);
+    }
+
+    fn read(&self, state: &State, column: Column) -> Value {
+        state.get(column).copied().unwrap_or(Value::UNKNOWN)
+    }
+
+    fn write(&self, state: &mut State, step: usize, to: Column, mut value: Value) {
+        if to == self.binary.abi.sp_column && value.as_slot().is_none() {
+            value = Value::exactly(Base::Stack(step as u32), 0);
+        }
+        // Code reloads its global pointer after calls, from a slot that the linker's stub wrote.
+        if let Some((column, address)) = self.binary.global_pointer
+            && column == to
+            && value.as_number().is_none()
+        {
+            value = Value::number(address as i64);
+        }
+        if value.origin == Origin::Untraced {
+            (value.origin, value.moved) = (Origin::Instruction(step as u32, to), 0);
+            value = self.with_hint(value);
+        }
+        state.set(to, value);
+    }
+
+    fn evaluate(&self, state: &State, sum: Sum) -> Value {
+        let base = sum.base.map_or(Value::number(0), |base| self.read(state, base));
+        let indexed = sum
+            .index
+            .map_or(base, |index| self.add(base, self.read(state, index), sum.scale.into()));
+        // Only code at a fixed address can have a variable's address for a displacement.
+        if self.binary.has_fixed_addresses && sum.offset != 0 {
+            return self.add(indexed, Value::number(sum.offset), 1);
+        }
+        indexed.plus(sum.offset)
+    }
+
+    fn load(
+        &self,
+        state: &State,
+        step: usize,
+        address: &Value,
+        size: u16,
+        restores: bool,
+    ) -> Value {
+        let slot = address.as_slot().and_then(|place| state.slot(place));
+        let mut value =
+            slot.filter(|slot| slot.size == size).map_or(Value::UNKNOWN, |slot| slot.value);
+        if size != u16::from(self.binary.abi.pointer_size()) || restores {
+            return value;
+        }
+        if let Some(word) =
+            address.as_number().and_then(|at| self.binary.linkage.word(self.binary.address(at)))
+        {
+            return match word {
+                Word::Number(number) => Value::number(number),
+                Word::Import(import, addend) => Value::exactly(Base::Import(import), addend),
+                Word::ThreadOffset(offset) => Value::exactly(Base::BlockDistance, offset),
+            };
+        }
+        if let Some(target) =
+            self.resolve(state, step, address, size).ok().and_then(|touched| touched.field.pointee)
+        {
+            value.pointer = Some(self.refine(value.pointer, Pointer::to(target), true));
+        }
+        value
+    }
+
+    fn store(
+        &self,
+        state: &mut State,
+        step: usize,
+        address: &Value,
+        size: u16,
+        value: Value,
+        observer: &mut Observer<'_>,
+    ) {
+        let saves = address.base.is_stack() && self.is_callers(&value);
+        observer.access(step, true, || match saves {
+            true => Err(Reason::SavedRegister),
+            false => self.resolve(state, step, address, size),
+        });
+        // What is stored in a pointer is such a pointer: the result of `malloc`, for one.
+        let is_pointer = size == u16::from(self.binary.abi.pointer_size());
+        if is_pointer
+            && !saves
+            && value.pointer.is_none()
+            && value.is_any_number()
+            && value.origin != Origin::Untraced
+            && let Ok(touched) = self.resolve(state, step, address, size)
+            && let Some(target) = touched.field.pointee.filter(|_| touched.field.is_unambiguous)
+        {
+            self.learn(state, &value, Pointer::to(target), observer);
+        }
+        let Some(place) = address.as_slot() else { return };
+        if size != 0 && (is_pointer && value.origin != Origin::Untraced || !value.is_any_number()) {
+            state.store(Slot { place, size, value });
+        } else {
+            state.forget(place, if size == 0 { UNKNOWN_EXTENT } else { size.into() });
+        }
+    }
+
+    fn call(&self, state: &mut State, step: usize, target: Option<Sum>) {
+        let abi = self.binary.abi;
+        let returns_to = self.graph.steps[step].end();
+        let address = target.and_then(|target| direct(self.binary, target));
+        let callee = self.binary.callee(self.function, returns_to, address);
+        let through_pointer =
+            || self.types.result_pointee(self.evaluate(state, target?).pointer?.target);
+        let mut result = Value {
+            pointer: callee.result_pointee.or_else(through_pointer).map(Pointer::to),
+            ..Value::UNKNOWN
+        };
+
+        let first_argument =
+            abi.calls.arguments.first().copied().or(abi.calls.result.into_option());
+        let table_entry =
+            |column: Option<Column>| Some(self.binary.address(state.get(column?)?.as_number()?));
+        if let Some(word) = table_entry(abi.calls.result.into_option())
+            .and_then(|at| self.binary.linkage.descriptor_result(at))
+        {
+            // A descriptor's function changes no other register.
+            let value = self.thread_local(word, Base::BlockDistance);
+            return abi
+                .calls
+                .result
+                .into_option()
+                .into_iter()
+                .for_each(|to| self.write(state, step, to, value));
+        }
+        if let Some(word) =
+            table_entry(first_argument).and_then(|at| self.binary.linkage.get_addr_result(at))
+        {
+            result = self.thread_local(word, Base::Block);
+        }
+
+        self.forget_lent_slots(state, step);
+        // A compiler that sees the callee may keep values in the registers that it does not use.
+        let written = address.and_then(|address| self.binary.registers_written(address));
+        state.keep_registers(|column| {
+            let is_spared = written
+                .is_some_and(|written| column != abi.return_column && !written.contains(&column));
+            is_spared || self.binary.survives_calls(column)
+        });
+        if let RSome(to) = abi.calls.result
+            && state.get(to).is_none()
+        {
+            self.write(state, step, to, result);
+        }
+        if abi.calls.arguments.is_empty() {
+            // Where arguments are on the stack, some callees pop them.
+            self.find_frame(state, step + 1);
+        }
+    }
+
+    fn thread_local(&self, word: Word, base: Base) -> Value {
+        match word {
+            Word::Import(import, addend) => Value::exactly(Base::Import(import), addend),
+            Word::Number(offset) | Word::ThreadOffset(offset) => Value::exactly(base, offset),
+        }
+    }
+
+    /// A callee may write to whatever it is given the address of.
+    fn forget_lent_slots(&self, state: &mut State, step: usize) {
+        for &column in &self.binary.abi.calls.arguments {
+            let argument = self.read(state, column);
+            let Some(place) = argument.as_slot() else { continue };
+            let clues = self.live[step].iter().map(|&clue| &self.function.clues[clue as usize]);
+            let rest = clues.filter(|clue| clue.is_variable).filter_map(|clue| {
+                Some(clue.bytes.end - self.inside(state, clue, &argument)?.offset.first as u64)
+            });
+            state.forget(place, rest.max().unwrap_or(UNKNOWN_EXTENT));
+        }
+    }
+
+    /// Gives the registers the types of the variables that the debug information puts in them.
+    fn apply_clues(&self, state: &mut State, step: usize, observer: &mut Observer<'_>) {
+        for clue in self.live[step].iter().map(|&clue| &self.function.clues[clue as usize]) {
+            let declared = Pointer::to(clue.target).plus(clue.offset.wrapping_neg());
+            let (column, known) = match clue.holder {
+                Holder::Direct(Anchor::Register(column)) => (column, state.get(column)),
+                _ => continue,
+            };
+            let fresh =
+                Value { origin: Origin::Instruction(step as u32, !column), ..Value::UNKNOWN };
+            let known = known.copied().unwrap_or(fresh);
+            let is_frame_register =
+                known.base.is_stack() && (clue.is_variable || column == self.binary.abi.sp_column);
+            if known.pointer == Some(declared) || is_frame_register {
+                continue;
+            }
+            // A variable that is some way off may point to anything, such as the end of an array.
+            let pointer = Some(self.refine(known.pointer, declared, clue.offset == 0));
+            if pointer != known.pointer {
+                self.learn(state, &known, declared, observer);
+                state.set(column, Value { pointer, ..known });
+            }
+        }
+    }
+
+    /// Passes what is declared of a value on to its copies, and back to where it was made.
+    fn learn(
+        &self,
+        state: &mut State,
+        value: &Value,
+        declared: Pointer,
+        observer: &mut Observer<'_>,
+    ) {
+        let at_origin = declared.plus(value.moved.wrapping_neg());
+        for copy in state.copies(value.origin) {
+            copy.pointer = Some(self.refine(copy.pointer, at_origin.plus(copy.moved), false));
+        }
+        if value.pointer.is_none_or(|known| self.types.is_raw(known.target))
+            && !self.types.is_raw(declared.target)
+        {
+            observer.hint(self, value.origin, at_origin);
+        }
+    }
+
+    /// Adds what a later instruction's variable says of a value that has just been made.
+    pub(super) fn with_hint(&self, value: Value) -> Value {
+        match self.hints.get(&value.origin) {
+            Some(&Some(hint)) => Value {
+                pointer: Some(self.refine(value.pointer, hint.plus(value.moved), false)),
+                ..value
+            },
+            _ => value,
+        }
+    }
+
+    /// Sets the register that the CFA is found from.
+    pub(super) fn find_frame(&self, state: &mut State, step: usize) {
+        let row = self.graph.steps.get(step).and_then(|step| self.binary.cfa(step.address));
+        if let Some((column, offset)) = row {
+            state.set(column, Value::exactly(Base::Frame, offset.wrapping_neg()));
+        }
+    }
+
+    /// What is known at an instruction without knowing the way there.
+    pub(super) fn blank_state(&self, step: usize) -> State {
+        let abi = self.binary.abi;
+        let mut state = State::default();
+        for column in self.binary.columns() {
+            state.set(
+                column,
+                Value { origin: Origin::Instruction(step as u32, !column), ..Value::UNKNOWN },
+            );
+        }
+        state.set(abi.sp_column, Value::exactly(Base::Stack(!(step as u32)), 0));
+        if let RSome(locals) = abi.data.thread_locals {
+            state.set(locals.pointer_column, Value::exactly(Base::Thread, 0));
+        }
+        if let Some((column, address)) = self.binary.global_pointer {
+            state.set(column, Value::number(address as i64));
+        }
+        self.find_frame(&mut state, step);
+        state
+    }
+
+    pub(super) fn entry_state(&self, step: usize) -> State {
+        let mut state = self.blank_state(step);
+        for column in self.binary.columns() {
+            if self.read(&state, column).is_any_number() {
+                state.set(
+                    column,
+                    self.with_hint(Value { origin: Origin::Entry(column), ..Value::UNKNOWN }),
+                );
+            }
+        }
+        if let RSome(column) = self.binary.abi.data.entry_address_column {
+            state.set(column, Value::number(self.function.entry as i64));
+        }
+        state
+    }
+}
