@@ -1,6 +1,7 @@
 //! The command line.
 
 mod cfa;
+mod doctor;
 mod fold;
 mod input;
 mod manual;
@@ -36,6 +37,8 @@ enum Command {
     Fold(fold::FoldArgs),
     /// Show which structs and fields the sampled instructions touched
     Types(types::TypesArgs),
+    /// Say why stacks are incomplete, and what to do about it
+    Doctor(doctor::DoctorArgs),
     /// Print the CFA and the register rules at an address
     Cfa(cfa::CfaArgs),
     /// List, show and check architecture plugins
@@ -54,6 +57,7 @@ pub fn main() -> ExitCode {
         Command::Script(args) => script::run(&args),
         Command::Fold(args) => fold::run(&args),
         Command::Types(args) => types::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Cfa(args) => cfa::run(&args),
         Command::Plugins(args) => plugins::run(&args),
         Command::Man => manual::man(Cli::command()),

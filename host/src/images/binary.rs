@@ -122,6 +122,15 @@ impl Binary {
         })
     }
 
+    /// Each section of CFI, and the file that has it.
+    pub fn cfi_sources(&self) -> Vec<(&str, &Path)> {
+        let sections = self.frame_sections().map(|section| match section.kind {
+            SectionKind::EhFrame => (section.kind.name(), &self.file),
+            kind => (kind.name(), self.file_with(kind.name()).unwrap_or(&self.file)),
+        });
+        sections.map(|(name, file)| (name, &*file.path)).collect()
+    }
+
     /// The address of the code at the entry point.
     pub fn entry_address(&self) -> Option<u64> {
         let (abi, file) = (&self.abi.as_ref()?.sheet, &self.file);

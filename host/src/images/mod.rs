@@ -83,6 +83,12 @@ impl Images {
         Some((binary, address))
     }
 
+    /// What shows that `binary` is the one that the module was mapped from.
+    pub fn proof(&self, module: &Module, binary: &Binary) -> Option<&'static str> {
+        let ids = module.build_id().zip(binary.file.build_id.as_ref());
+        ids.filter(|(recorded, found)| recorded.matches(found)).map(|_| "build id")
+    }
+
     /// The recorded kernel, once its mapping has been read.
     pub fn kernel(&self) -> Option<&Module> {
         let mut modules = self.modules.iter().map(|(_, module)| &**module);

@@ -14,6 +14,7 @@ use crate::processes::{Module, ModuleKind};
 use crate::text::printable;
 use crate::warnings::Warnings;
 use dwarf::{DebugInfo, Detail};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -133,6 +134,16 @@ impl Symbolizer {
             Err(_) if module.is_kernel() => _ = self.kernel(images),
             Err(_) => {}
         }
+    }
+
+    /// Each table that names a module's functions, and the file that has it.
+    pub fn sources<'a>(&'a self, images: &'a Images, module: &Module) -> Vec<(&'a str, &'a Path)> {
+        if let Ok(binary) = images.binary(module) {
+            let sources = binary.symbols().sources.iter();
+            return sources.map(|it| (it.section_name(), &*it.file.path)).collect();
+        }
+        let kernel = module.is_kernel().then(|| self.kernel(images)).flatten();
+        kernel.map(|it| ("kallsyms", &*it.path)).into_iter().collect()
     }
 
     fn wanted_debug_info(&self, module: &Module, binary: &Binary) -> Option<&DebugInfo> {

@@ -1,0 +1,49 @@
+//! `xunwind doctor`.
+
+use super::input::InputArgs;
+use super::output::OutputArgs;
+use crate::outputs::doctor;
+use crate::symbols::dwarf::Detail;
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use std::io::Write;
+
+#[derive(Args)]
+pub struct DoctorArgs {
+    /// JSON is one object for each recording
+    #[arg(long, value_enum, default_value_t = Format::Text, ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    input: InputArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub fn run(args: &DoctorArgs) -> Result<()> {
+    let mut reader = args.input.reading.reader(Detail::Functions)?;
+    reader.settings.symbols.inline = false;
+    let mut output = args.output.open(&args.input.files())?;
+    for (index, path) in args.input.inputs.iter().enumerate() {
+        let diagnosis = reader.analyse(path, |analysis| {
+            let (diagnosis, mut summary) = doctor::diagnose(analysis)?;
+            // The warning about them would only send the user here.
+            summary.tally.incomplete.clear();
+            Ok((diagnosis, summary))
+        })?;
+        let out = &mut output.writer;
+        match args.format {
+            Format::Text => {
+                out.write_all(if index == 0 { b"" } else { b"\n" })?;
+                doctor::write_text(&diagnosis, out)?;
+            }
+            Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&diagnosis)?)?,
+        }
+    }
+    output.finish()
+}

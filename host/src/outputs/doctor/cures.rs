@@ -1,0 +1,221 @@
+//! Each reason for incomplete stacks, with the modules concerned and what to do.
+
+use super::depths::{Depths, LARGEST_DUMP};
+use super::survey::{Ending, Survey};
+use super::{Culprit, Reason};
+use crate::images::{Images, Missing};
+use crate::pipeline::Analysis;
+use crate::processes::{Module, ModuleKind};
+use crate::unwind::Stop;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The stacks of one reason that end in one module.
+struct Group<'a> {
+    module: &'a Module,
+    places: BTreeMap<String, u64>,
+}
+
+impl Group<'_> {
+    fn count(&self) -> u64 {
+        self.places.values().sum()
+    }
+
+    fn culprit(&self) -> Culprit {
+        let commonest = self.places.iter().min_by_key(|(_, count)| Reverse(**count));
+        Culprit {
+            name: self.module.name.clone(),
+            build_id: self.module.build_id().map(ToString::to_string),
+            count: self.count(),
+            mostly_at: commonest.map(|(place, _)| place.clone()),
+        }
+    }
+}
+
+pub fn reasons(survey: &Survey<'_>) -> Vec<Reason> {
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    for (ending, count) in &survey.endings {
+        by_name.entry(ending.stop.name()).or_default().push((*ending, *count));
+    }
+    let mut reasons: Vec<_> = by_name.values().map(|endings| reason(survey, endings)).collect();
+    reasons.sort_by_key(|reason| Reverse(reason.count));
+    reasons
+}
+
+fn reason(survey: &Survey<'_>, endings: &[(Ending, u64)]) -> Reason {
+    let (stop, images) = (endings[0].0.stop, &survey.analysis.unwinder.images);
+    let groups = groups(survey.analysis, endings);
+    let mut reason = Reason {
+        reason: stop.name(),
+        description: stop.to_string(),
+        count: endings.iter().map(|(_, count)| count).sum(),
+        modules: groups.iter().map(Group::culprit).collect(),
+        cures: Vec::new(),
+        dump_size: None,
+        registers: Vec::new(),
+    };
+    match stop {
+        Stop::DumpExhausted => cure_dumps(&survey.depths, &mut reason),
+        Stop::RegisterUnknown(_) | Stop::RegistersMissing => {
+            cure_registers(survey.analysis, endings, &mut reason);
+        }
+        _ => {
+            let mut seen = BTreeSet::new();
+            let cures = groups.iter().filter_map(|it| cure_in(images, stop, it.module));
+            let cures = cures.chain(general_cure(stop).map(String::from));
+            reason.cures = cures.filter(|cure| seen.insert(cure.clone())).collect();
+        }
+    }
+    reason
+}
+
+fn groups<'a>(analysis: &'a Analysis, endings: &[(Ending, u64)]) -> Vec<Group<'a>> {
+    let mut groups = BTreeMap::new();
+    for (site, count) in endings.iter().filter_map(|(ending, count)| Some((ending.site?, count))) {
+        let module = &*analysis.unwinder.sites.get(site).module;
+        let group = groups.entry((&module.name, module.build_id()));
+        let group = group.or_insert_with(|| Group { module, places: BTreeMap::new() });
+        if module.id < group.module.id {
+            group.module = module;
+        }
+        let symbolized = analysis.symbolize(site);
+        let address = symbolized.function_start.unwrap_or(symbolized.address);
+        let name = symbolized.function.name.as_deref();
+        let place = name.map_or_else(|| format!("{address:#x}"), Into::into);
+        *group.places.entry(place).or_default() += count;
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|group| Reverse(group.count()));
+    groups
+}
+
+fn cure_dumps(depths: &Depths, reason: &mut Reason) {
+    if let Some(needs) = depths.needs() {
+        let flag = format!("`--call-graph dwarf,{}`", needs.size.bytes);
+        reason.dump_size = Some(needs.size);
+        reason.cures.push(match (needs.too_deep, needs.size.is_lower_bound) {
+            (0, false) => format!("record with {flag}, which holds all of these stacks"),
+            (0, true) => format!("record with {flag} or more; some stacks' depth is not known"),
+            (count, _) => format!(
+                "record with {flag}. {count} of these stacks are deeper even than that, and \
+                 {LARGEST_DUMP} is perf's limit: only frame pointers and `--call-graph fp` reach \
+                 their roots"
+            ),
+        });
+    }
+    if let count @ 1.. = depths.cut_by_kernel {
+        reason.cures.push(format!(
+            "for {count} of them no larger dump would help: the kernel stopped copying at a page \
+             that was not in memory, as happens while a stack grows and during exec"
+        ));
+    }
+    if let count @ 1.. = depths.on_another_stack {
+        reason.cures.push(format!(
+            "for {count} of them no larger dump would help: a signal handler ran on a stack of its \
+             own, and the kernel dumps only one"
+        ));
+    }
+}
+
+fn cure_registers(analysis: &Analysis, endings: &[(Ending, u64)], reason: &mut Reason) {
+    let (mut names, mut cures) = (BTreeSet::new(), BTreeSet::new());
+    for (ending, _) in endings {
+        cures.insert(match missing_registers(analysis, ending) {
+            Some(missing) if !missing.is_empty() => {
+                names.extend(missing);
+                continue;
+            }
+            _ if ending.stop == Stop::RegistersMissing => "record without `--user-regs`",
+            _ => {
+                "where the register was sampled, a callee's unwind information does not say where \
+                 it was saved: correct the CFI of the functions that these frames call"
+            }
+        });
+    }
+    reason.registers = names.into_iter().collect();
+    if !reason.registers.is_empty() {
+        let names = reason.registers.join(",");
+        reason.cures.push(format!("add {names} to `--user-regs`, or record without that flag"));
+    }
+    reason.cures.extend(cures.into_iter().map(String::from));
+}
+
+/// If the register that was needed was not sampled: it, and the others that frames commonly need.
+fn missing_registers(analysis: &Analysis, ending: &Ending) -> Option<Vec<String>> {
+    let (images, (is_64, mask)) = (&analysis.unwinder.images, ending.registers?);
+    let module = ending.site.map(|site| &analysis.unwinder.sites.get(site).module);
+    let own = module.and_then(|module| images.binary(module).ok()?.abi.as_ref());
+    let abi = &own.or_else(|| images.machine.usual_abi(is_64))?.sheet;
+    let layout = abi.layout_for(mask)?;
+    let compat = images.machine.compat_for(abi);
+    // `--user-regs` takes the kernel's names.
+    let kernel_layout = match compat {
+        Some(_) => images.machine.usual_abi(true)?.sheet.layout_for(mask)?,
+        None => layout,
+    };
+    let kernel_slot = |slot| match compat {
+        Some(it) => Some(it.slots.iter().find(|alias| alias.task_slot == slot)?.kernel_slot),
+        None => Some(slot),
+    };
+    let has = |mask: u64, slot: u8| mask.checked_shr(slot.into()).is_some_and(|it| it & 1 != 0);
+    let mut needed = None;
+    if let Stop::RegisterUnknown(column) = ending.stop {
+        let register =
+            layout.registers.iter().find(|it| it.column.into_option() == Some(column))?;
+        needed = Some(kernel_slot(register.slot).filter(|&slot| !has(mask, slot))?);
+    }
+    let is_wanted = |slot| has(kernel_layout.minimal_mask & !mask, slot) || needed == Some(slot);
+    let wanted = kernel_layout.registers.iter().filter(|register| is_wanted(register.slot));
+    Some(wanted.map(|register| register.name.to_string()).collect())
+}
+
+fn cure_in(images: &Images, stop: Stop, module: &Module) -> Option<String> {
+    let name = &module.name;
+    let id = module.build_id().map(|id| format!(" (build id {id})")).unwrap_or_default();
+    Some(match (stop, &module.kind) {
+        (Stop::BinaryMissing | Stop::BuildIdDiffers, ModuleKind::Vdso { .. }) => format!(
+            "for {name}{id}, copy ~/.debug from the recorded machine and give it to `--buildid-dir`"
+        ),
+        (Stop::BinaryMissing, ModuleKind::KernelPage) => {
+            format!("there is none for {name}: the kernel made this code, and perf keeps no copy")
+        }
+        (Stop::BinaryMissing | Stop::BuildIdDiffers, _) => match images.binary(module).err()? {
+            Missing::NotFound => format!("copy {name}{id} from the recorded machine"),
+            problem => format!("find the {name}{id} that was recorded: {problem}"),
+        },
+        (Stop::NoUnwindInfo | Stop::ImplausibleCaller, ModuleKind::Generated { .. }) => {
+            "have the JIT compiler keep frame pointers, or write a jitdump with unwind records"
+                .into()
+        }
+        (Stop::NoUnwindInfo, _) => format!(
+            "supply the debug file of {name}{id}, or build it with -fasynchronous-unwind-tables; \
+             assembly needs .cfi directives"
+        ),
+        (Stop::CorruptUnwindInfo, _) => format!("copy {name}{id} again, or rebuild it"),
+        _ => return None,
+    })
+}
+
+fn general_cure(stop: Stop) -> Option<&'static str> {
+    Some(match stop {
+        Stop::BinaryMissing | Stop::BuildIdDiffers => {
+            "give the files to `--symfs` (at their recorded paths) or to `--binaries` (in any \
+             layout); or run `perf archive` on the recorded machine, and give its tarball to \
+             `--buildid-dir`"
+        }
+        Stop::NotMapped => {
+            "if records were lost, record with a larger `-m`; a few samples during exec are usual"
+        }
+        Stop::ImplausibleCaller => {
+            "the unwind information is wrong there, or the code switches stacks; \
+             `xunwind cfa BINARY FUNCTION` shows the rules"
+        }
+        Stop::DepthLimit => "raise `--max-stack`",
+        Stop::PluginMissing => {
+            "install the architecture's plugin (see `xunwind plugins list`), or give `--arch` if \
+             the recording names none"
+        }
+        Stop::PluginFailed => "send the plugin's authors the message in the warning",
+        _ => return None,
+    })
+}

@@ -1,0 +1,123 @@
+//! How large the stack dumps should have been.
+
+use super::DumpSize;
+use super::survey::add_counts;
+use crate::pipeline::Unwound;
+use crate::recording::record::Change;
+use crate::unwind::Stop;
+use foldhash::HashMap;
+use std::collections::BTreeSet;
+
+/// The most that perf asks for.
+pub const LARGEST_DUMP: u64 = 65528;
+/// A record holds 64 KiB, so the kernel trims dumps above about this size to fit the other fields.
+const SURELY_GRANTED: u64 = 60 << 10;
+/// Some ABIs have a callee save registers in its caller's frame, so the root's is read this far.
+const ROOT_FRAME_SIZE: u64 = 256;
+/// A top further away than this is another stack's.
+const USUAL_STACK_LIMIT: u64 = 8 << 20;
+const ANCESTORS_SEARCHED: usize = 16;
+
+#[derive(PartialEq, Eq, Hash)]
+struct Exhausted {
+    pid: u32,
+    tid: u32,
+    innermost_sp: u64,
+    at_least: u64,
+}
+
+#[derive(Default)]
+pub struct Depths {
+    /// Each thread, with a stack pointer that its root had.
+    roots: BTreeSet<(u32, u64)>,
+    /// Each process, with the end of a `[stack]` mapping.
+    stack_ends: BTreeSet<(u32, u64)>,
+    /// Each process, with its parent.
+    parents: BTreeSet<(u32, u32)>,
+    exhausted: HashMap<Exhausted, u64>,
+    /// Stacks of which the kernel copied less than it was asked for.
+    pub cut_by_kernel: u64,
+    /// Stacks that go on in another place than the one that was dumped.
+    pub on_another_stack: u64,
+}
+
+/// The dumps that the exhausted stacks need.
+pub struct Needs {
+    pub size: DumpSize,
+    /// How many of them are known to be deeper than any dump.
+    pub too_deep: u64,
+}
+
+impl Depths {
+    pub fn note_stack(&mut self, unwound: &Unwound<'_>, asked: u32) {
+        let Unwound { sample, task, stack, .. } = unwound;
+        let dumped = sample.stack.len() as u64;
+        match (stack.stop, stack.wanted_dump_size) {
+            (Stop::Root, _) if stack.outermost_sp != 0 => {
+                self.roots.insert((task.tid, stack.outermost_sp));
+            }
+            (Stop::DumpExhausted, _) if dumped < SURELY_GRANTED.min(asked.into()) => {
+                self.cut_by_kernel += 1;
+            }
+            (Stop::DumpExhausted, Some(wanted)) => {
+                let (pid, tid, innermost_sp) = (task.pid, task.tid, stack.innermost_sp);
+                let key = Exhausted { pid, tid, innermost_sp, at_least: wanted.max(dumped + 8) };
+                *self.exhausted.entry(key).or_default() += 1;
+            }
+            (Stop::DumpExhausted, None) => self.on_another_stack += 1,
+            _ => {}
+        }
+    }
+
+    pub fn note_change(&mut self, change: &Change<'_>) {
+        match change {
+            Change::Mmap(mmap) if mmap.name == b"[stack]" => {
+                self.stack_ends.insert((mmap.pid, mmap.start.saturating_add(mmap.size)));
+            }
+            Change::Fork { pid, parent_pid, .. } if pid != parent_pid => {
+                self.parents.insert((*pid, *parent_pid));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.roots.extend(other.roots);
+        self.stack_ends.extend(other.stack_ends);
+        self.parents.extend(other.parents);
+        add_counts(&mut self.exhausted, other.exhausted);
+        self.cut_by_kernel += other.cut_by_kernel;
+        self.on_another_stack += other.on_another_stack;
+    }
+
+    /// `None` if no larger dump would help.
+    pub fn needs(&self) -> Option<Needs> {
+        let (mut bytes, mut is_lower_bound, mut too_deep) = (None, false, 0);
+        for (stack, count) in &self.exhausted {
+            let depth = self.depth(stack);
+            let needed = depth.unwrap_or(0).max(stack.at_least);
+            bytes = bytes.max(Some(needed.min(LARGEST_DUMP)));
+            is_lower_bound |= depth.is_none() || needed > LARGEST_DUMP;
+            too_deep += if needed > LARGEST_DUMP { *count } else { 0 };
+        }
+        let bytes = bytes?.next_multiple_of(1024).min(LARGEST_DUMP);
+        Some(Needs { size: DumpSize { bytes, is_lower_bound }, too_deep })
+    }
+
+    /// A forked process keeps its parent's stack.
+    fn depth(&self, stack: &Exhausted) -> Option<u64> {
+        let sp = stack.innermost_sp;
+        let distance = |tops: &BTreeSet<(u32, u64)>, owner| {
+            let near = (owner, sp)..=(owner, sp.saturating_add(USUAL_STACK_LIMIT));
+            tops.range(near).next().map(|(_, top)| top - sp)
+        };
+        let parent = |&pid: &u32| Some(self.parents.range((pid, 0)..=(pid, u32::MAX)).next()?.1);
+        let mut family = std::iter::successors(Some(stack.pid), parent).take(ANCESTORS_SEARCHED);
+        let by_root = distance(&self.roots, stack.tid).map(|depth| depth + ROOT_FRAME_SIZE);
+        // A root inside the dump would have been reached, so that one is a coroutine's.
+        by_root.filter(|&depth| depth >= stack.at_least).or_else(|| {
+            family
+                .find_map(|pid| distance(&self.stack_ends, pid).filter(|_| stack.pid == stack.tid))
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! Where each module's binary, CFI and symbols came from.
+
+use super::survey::Survey;
+use super::{ModuleFacts, Source};
+use crate::images::Binary;
+use crate::pipeline::Analysis;
+use crate::processes::{Module, ModuleKind};
+use crate::text::printable_path;
+use rayon::prelude::*;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+pub fn facts(survey: &Survey<'_>) -> Vec<ModuleFacts> {
+    let analysis = survey.analysis;
+    let module_of = |site| &*analysis.unwinder.sites.get(site).module;
+    let mut frames: Vec<_> = (survey.frames.par_iter())
+        .map(|(&(site, origin), &count)| {
+            (module_of(site), origin, count, analysis.symbolize(site).function.name.is_some())
+        })
+        .collect();
+    frames.sort_unstable_by_key(|(module, ..)| module.id);
+    let mut all = BTreeMap::new();
+    for (module, origin, count, is_named) in frames {
+        let has_binary = analysis.unwinder.images.binary(module).is_ok();
+        let key = (&module.name, module.build_id(), has_binary);
+        let facts = all.entry(key).or_insert_with(|| describe(analysis, module));
+        facts.frames += count;
+        facts.unnamed_frames += if is_named { 0 } else { count };
+        if let Some(origin) = origin {
+            *facts.unwound_by.entry(origin.name()).or_default() += count;
+        }
+    }
+    let mut all: Vec<_> = all.into_values().collect();
+    all.sort_by_key(|facts| Reverse(facts.frames));
+    all
+}
+
+fn describe(analysis: &Analysis, module: &Module) -> ModuleFacts {
+    let images = &analysis.unwinder.images;
+    let found = images.binary(module);
+    let binary = found.ok();
+    let needs_binary = matches!(module.kind, ModuleKind::File | ModuleKind::Vdso { .. });
+    let id = module.build_id().or_else(|| binary?.file.build_id.as_ref());
+    let symbols = analysis.symbolizer.sources(images, module);
+    ModuleFacts {
+        name: module.name.clone(),
+        build_id: id.map(ToString::to_string),
+        frames: 0,
+        unnamed_frames: 0,
+        binary: binary.map(|binary| shown(&binary.file.path)),
+        checked_by: binary.and_then(|binary| images.proof(module, binary)),
+        problem: found.err().filter(|_| needs_binary).map(ToString::to_string),
+        cfi: binary.filter(|_| !module.is_kernel()).map(cfi_sources).unwrap_or_default(),
+        symbols: symbols.into_iter().map(|(kind, path)| source(kind, path)).collect(),
+        debug_info: binary.and_then(|it| it.file_with(".debug_info")).map(|it| shown(&it.path)),
+        unwound_by: BTreeMap::new(),
+    }
+}
+
+fn cfi_sources(binary: &Binary) -> Vec<Source> {
+    binary.cfi_sources().into_iter().map(|(kind, path)| source(kind, path)).collect()
+}
+
+fn source(kind: &str, path: &Path) -> Source {
+    Source { kind: crate::text::printable(kind.as_bytes()).into(), file: shown(path) }
+}
+
+fn shown(path: &Path) -> String {
+    printable_path(path).into_owned()
+}

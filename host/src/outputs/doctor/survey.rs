@@ -1,0 +1,73 @@
+//! Counting where frames stand and where stacks end.
+
+use super::depths::Depths;
+use crate::pipeline::{Analysis, Unwound, Visitor};
+use crate::recording::record::Record;
+use crate::unwind::{Origin, SiteId, Stop};
+use foldhash::HashMap;
+use std::hash::Hash;
+
+/// How some incomplete stacks ended.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Ending {
+    pub stop: Stop,
+    /// The outermost frame, if one was unwound.
+    pub site: Option<SiteId>,
+    /// Whether the task was 64-bit, and the registers that were sampled.
+    pub registers: Option<(bool, u64)>,
+}
+
+pub struct Survey<'a> {
+    pub analysis: &'a Analysis,
+    pub complete: u64,
+    pub endings: HashMap<Ending, u64>,
+    /// By a frame's site and the way its caller was found.
+    pub frames: HashMap<(SiteId, Option<Origin>), u64>,
+    pub depths: Depths,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(analysis: &'a Analysis) -> Self {
+        let (complete, endings, frames, depths) = Default::default();
+        Self { analysis, complete, endings, frames, depths }
+    }
+
+    pub fn merge(mut self, other: Self) -> Self {
+        self.complete += other.complete;
+        add_counts(&mut self.endings, other.endings);
+        add_counts(&mut self.frames, other.frames);
+        self.depths.merge(other.depths);
+        self
+    }
+}
+
+pub fn add_counts<K: Hash + Eq>(total: &mut HashMap<K, u64>, part: HashMap<K, u64>) {
+    part.into_iter().for_each(|(key, count)| *total.entry(key).or_default() += count);
+}
+
+impl Visitor for Survey<'_> {
+    const NEEDS_OTHER_RECORDS: bool = true;
+
+    fn sample(&mut self, unwound: &Unwound<'_>, _: &mut Vec<u8>) {
+        let Unwound { sample, stack, .. } = unwound;
+        for (index, frame) in stack.frames.iter().enumerate() {
+            let caller = stack.frames.get(index + 1).map(|caller| caller.origin);
+            let origin = caller.filter(|origin| *origin != Origin::Sampled);
+            *self.frames.entry((frame.site, origin)).or_default() += 1;
+        }
+        self.complete += u64::from(stack.stop == Stop::Root);
+        if stack.stop.is_incomplete() {
+            let site = stack.frames[stack.kernel_depth..].last().map(|frame| frame.site);
+            let registers = sample.registers.map(|it| (it.is_64, it.mask));
+            *self.endings.entry(Ending { stop: stack.stop, site, registers }).or_default() += 1;
+        }
+        let layout = &self.analysis.metadata.events[usize::from(unwound.record.event)];
+        self.depths.note_stack(unwound, layout.dump_size);
+    }
+
+    fn other(&mut self, record: &Record, _: &mut Vec<u8>) {
+        if let Some(change) = record.change(self.analysis.metadata.big_endian) {
+            self.depths.note_change(&change);
+        }
+    }
+}
