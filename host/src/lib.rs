@@ -1,10 +1,28 @@
 //! Right call stacks from perf recordings of any architecture.
+//!
+//! - [`Recording`] iterates over a recording's samples, each with its symbolized stack.
+//! - [`Unwinder`] unwinds one sample from its registers, its stack bytes and the process's mappings.
+//! - [`cfa::CallFrames`] gives the CFA and the register rules at an address of a binary.
+//!
+//! ```
+//! use xunwind::{Options, Recording};
+//! # std::env::set_current_dir("..")?;
+//!
+//! let options = Options::default().symfs("examples/s390x/sysroot");
+//! for sample in Recording::open("examples/s390x/perf.data", &options)? {
+//!     let names = sample.stack.frames.iter().map(|frame| frame.location.function.name.as_deref());
+//!     println!("{:?} ({})", names.collect::<Vec<_>>(), sample.stack.stop);
+//! #   assert_eq!(sample.stack.stop, xunwind::Stop::Root);
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 pub mod build_id;
 pub mod cfi;
 #[doc(hidden)]
 pub mod cli;
 pub mod images;
+mod library;
 pub mod mapped;
 pub mod memo;
 pub mod outputs;
@@ -19,3 +37,12 @@ pub mod types;
 pub mod unwind;
 pub mod warnings;
 pub mod wire;
+
+pub use library::{Error, Frame, Location, Mapping, Options, Recording, RegisterSet, Sample, Stack, Unwinder, UserState};
+pub use symbols::{Scope, SourceLine};
+pub use unwind::{Origin, Stop};
+
+/// The call frame information of a binary, as `xunwind cfa` prints it.
+pub mod cfa {
+    pub use crate::outputs::cfa::{CallFrames, Cfa, Formula, FrameRules, NamedRegister, Saved};
+}

@@ -70,6 +70,11 @@ impl Images {
         self.binaries.get(module.id, || self.open(module)).as_ref()
     }
 
+    /// Gives a module its binary, before any search for it.
+    pub fn provide(&self, module: &Module, file: ElfFile) {
+        self.binaries.get(module.id, || self.adopt(module, file));
+    }
+
     /// The binary that holds an offset in a module, and the address that it states for it.
     pub fn place(&self, module: &Module, offset: u64) -> Option<(&Binary, u64)> {
         let binary = self.binary(module).ok()?;
@@ -113,6 +118,10 @@ impl Images {
             }
             _ => return Err(Missing::NotFound),
         };
+        self.adopt(module, file)
+    }
+
+    fn adopt(&self, module: &Module, file: ElfFile) -> Result<Binary, Missing> {
         if !self.machine.can_run(&file) {
             let cause = "it is for another architecture than the recording".into();
             return Err(Missing::Unusable { path: file.path, cause });

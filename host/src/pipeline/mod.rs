@@ -180,12 +180,6 @@ impl Analysis {
 
     /// What is at a site: for a caller, at its call.
     pub fn symbolize(&self, site: SiteId) -> Symbolized {
-        let Unwinder { images, sites, .. } = &self.unwinder;
-        let site = sites.get(site);
-        self.symbolizer.resolve(
-            images,
-            &site.module,
-            site.offset.wrapping_sub(site.step_back(images)),
-        )
+        self.symbolizer.resolve_site(&self.unwinder, site)
     }
 }

@@ -70,6 +70,14 @@ impl Processes {
         }
     }
 
+    pub fn space(&self, pid: u32) -> Option<&AddressSpace> {
+        Some(&self.processes.get(&pid)?.space)
+    }
+
+    pub fn forget(&mut self, pid: u32) {
+        self.processes.remove(&pid);
+    }
+
     pub fn apply(&mut self, change: Change<'_>) {
         match change {
             Change::Mmap(mmap) => self.map(&mmap),

@@ -12,21 +12,29 @@ use crate::images::{Binary, Images};
 use crate::memo::{DenseMemo, Memo};
 use crate::processes::{Module, ModuleKind};
 use crate::text::printable;
+use crate::unwind::{SiteId, Unwinder};
 use crate::warnings::Warnings;
 use dwarf::{DebugInfo, Detail};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+/// A line of source code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
 pub struct SourceLine {
+    /// The path that the compiler saw.
     pub file: Arc<str>,
+    /// From 1.
     pub line: u32,
 }
 
 /// One of the functions that are running at an address, and where in it.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Scope {
+    /// Its name, if a symbol or the debug information gives one.
     pub name: Option<Arc<str>>,
+    /// The line that it is at, if lines were asked for.
     pub line: Option<SourceLine>,
 }
 
@@ -63,6 +71,12 @@ impl Symbolizer {
     pub fn new(options: SymbolOptions, warnings: Arc<Warnings>) -> Self {
         let (debug_info, kernel, names) = Default::default();
         Self { options, warnings, debug_info, kernel, names }
+    }
+
+    /// What is at a site: for a caller, at its call.
+    pub fn resolve_site(&self, unwinder: &Unwinder, site: SiteId) -> Symbolized {
+        let (images, site) = (&unwinder.images, unwinder.sites.get(site));
+        self.resolve(images, &site.module, site.offset.wrapping_sub(site.step_back(images)))
     }
 
     /// For a caller, `offset` must already point into the call.

@@ -264,6 +264,11 @@ impl Walker {
         walk.run(self.seed.pc, *max_depth)
     }
 
+    pub fn seeder_for(&mut self, images: &Images, space: &AddressSpace, registers: &UserRegisters<'_>) -> Option<&Seeder> {
+        let index = self.seeder(images, space, Some(registers.is_64), registers.mask)?;
+        Some(&self.seeders[index])
+    }
+
     /// The index of the seeder for a task, given what its sample says about its width.
     fn seeder(
         &mut self,

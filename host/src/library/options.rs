@@ -1,0 +1,81 @@
+//! What a caller can choose.
+
+use crate::pipeline::Settings;
+use crate::plugins::Plugins;
+use crate::symbols::dwarf::Detail;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// Where files are found, and how much is worked out. The defaults are the command line's.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    pub(super) settings: Settings,
+    registry: Option<PathBuf>,
+}
+
+impl Options {
+    /// Looks for the recorded machine's files under this folder.
+    pub fn symfs(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.settings.paths.symfs = Some(folder.into());
+        self
+    }
+
+    /// Uses this build-id cache instead of `~/.debug`.
+    pub fn buildid_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.settings.paths.buildid_dir = Some(folder.into());
+        self
+    }
+
+    /// Names kernel frames from this copy of the recorded machine's `/proc/kallsyms`.
+    pub fn kallsyms(mut self, file: impl Into<PathBuf>) -> Self {
+        self.settings.paths.kallsyms = Some(file.into());
+        self
+    }
+
+    /// Names kernel frames from this image of the recorded kernel.
+    pub fn vmlinux(mut self, file: impl Into<PathBuf>) -> Self {
+        self.settings.paths.vmlinux = Some(file.into());
+        self
+    }
+
+    /// Gives the architecture of a recording that does not name its own.
+    pub fn arch(mut self, name: impl Into<String>) -> Self {
+        self.settings.arch = Some(name.into());
+        self
+    }
+
+    /// Takes plugins from this registry alone, instead of the installed and built-in ones.
+    pub fn registry(mut self, file: impl Into<PathBuf>) -> Self {
+        self.registry = Some(file.into());
+        self
+    }
+
+    /// Whether inlined frames are looked up. They are by default.
+    pub fn inline(mut self, inline: bool) -> Self {
+        self.settings.symbols.inline = inline;
+        self
+    }
+
+    /// Whether C++ and Rust names are demangled. They are by default.
+    pub fn demangle(mut self, demangle: bool) -> Self {
+        self.settings.symbols.demangle = demangle;
+        self
+    }
+
+    /// Whether source lines are looked up. They are not by default.
+    pub fn source_lines(mut self, lines: bool) -> Self {
+        self.settings.symbols.detail = if lines { Detail::Lines } else { Detail::Functions };
+        self
+    }
+
+    /// Ends stacks at this many frames, not counting inlined ones.
+    pub fn max_stack(mut self, frames: usize) -> Self {
+        self.settings.max_depth = frames;
+        self
+    }
+
+    pub(super) fn plugins(&self) -> anyhow::Result<Arc<Plugins>> {
+        Plugins::discover(self.registry.as_deref()).map(Arc::new)
+    }
+}
