@@ -38,7 +38,10 @@ pub mod unwind;
 pub mod warnings;
 pub mod wire;
 
-pub use library::{Error, Frame, Location, Mapping, Options, Recording, RegisterSet, Sample, Stack, Unwinder, UserState};
+pub use library::{
+    Error, Frame, Location, Mapping, Options, Recording, RegisterSet, Sample, Stack, Unwinder,
+    UserState,
+};
 pub use symbols::{Scope, SourceLine};
 pub use unwind::{Origin, Stop};
 

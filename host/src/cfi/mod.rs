@@ -5,6 +5,8 @@
 
 mod entries;
 mod row;
+#[cfg(test)]
+mod tests;
 
 pub use entries::Fde;
 pub use row::{CfaRule, RegisterRule, Row};

@@ -35,7 +35,8 @@ impl std::error::Error for Error {}
 impl CallFrames {
     /// Opens an executable or a library. Its debug file is found as `options` say.
     pub fn open(binary: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
-        let open = || Self::with(binary.as_ref(), options.plugins()?, options.settings.paths.clone());
+        let open =
+            || Self::with(binary.as_ref(), options.plugins()?, options.settings.paths.clone());
         open().map_err(Error)
     }
 

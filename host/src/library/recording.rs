@@ -48,7 +48,8 @@ impl Recording {
             Analysis::new(recording, options.plugins()?, &options.settings)
         };
         let analysis = open().map_err(Error)?;
-        let event_names = analysis.metadata.events.iter().map(|it| it.name.as_str().into()).collect();
+        let event_names =
+            analysis.metadata.events.iter().map(|it| it.name.as_str().into()).collect();
         let (worker, locations, batch) = Default::default();
         Ok(Self { analysis, event_names, worker, locations, batch, next_item: 0 })
     }
@@ -71,7 +72,8 @@ impl Iterator for Recording {
             };
             self.next_item += 1;
             let Item::Sample(queued) = item else { continue };
-            let Some(unwound) = self.worker.unwind(&self.analysis, &self.batch, queued, true) else {
+            let Some(unwound) = self.worker.unwind(&self.analysis, &self.batch, queued, true)
+            else {
                 continue;
             };
             let Unwound { sample, event_index, task, stack, .. } = unwound;
@@ -83,7 +85,11 @@ impl Iterator for Recording {
                 cpu: sample.cpu,
                 time: sample.time,
                 period: sample.period,
-                stack: self.locations.stack(stack, &self.analysis.unwinder, &self.analysis.symbolizer),
+                stack: self.locations.stack(
+                    stack,
+                    &self.analysis.unwinder,
+                    &self.analysis.symbolizer,
+                ),
             });
         }
     }

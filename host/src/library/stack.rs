@@ -47,10 +47,16 @@ pub struct Location {
 pub(super) struct Locations(Vec<Option<Arc<Location>>>);
 
 impl Locations {
-    pub fn stack(&mut self, stack: &unwind::Stack, unwinder: &Unwinder, symbolizer: &Symbolizer) -> Stack {
+    pub fn stack(
+        &mut self,
+        stack: &unwind::Stack,
+        unwinder: &Unwinder,
+        symbolizer: &Symbolizer,
+    ) -> Stack {
         self.0.resize(unwinder.sites.count(), None);
         let frames = stack.frames.iter().map(|&unwind::Frame { address, site, origin }| {
-            let location = self.0[site as usize].get_or_insert_with(|| locate(site, unwinder, symbolizer));
+            let location =
+                self.0[site as usize].get_or_insert_with(|| locate(site, unwinder, symbolizer));
             Frame { address, origin, location: location.clone() }
         });
         Stack { frames: frames.collect(), stop: stack.stop }
@@ -58,7 +64,8 @@ impl Locations {
 }
 
 fn locate(site: SiteId, unwinder: &Unwinder, symbolizer: &Symbolizer) -> Arc<Location> {
-    let (module, found) = (&unwinder.sites.get(site).module, symbolizer.resolve_site(unwinder, site));
+    let (module, found) =
+        (&unwinder.sites.get(site).module, symbolizer.resolve_site(unwinder, site));
     Arc::new(Location {
         module: module.name.clone(),
         is_kernel: module.is_kernel(),

@@ -90,7 +90,8 @@ impl Unwinder {
     pub fn new(arch: &str, big_endian: bool, options: &Options) -> Result<Self, Error> {
         let (settings, warnings) = (&options.settings, Arc::<Warnings>::default());
         let plugins = options.plugins().map_err(Error)?;
-        let e_machine = plugins.machine_named(arch).context(format!("no plugin knows the architecture {arch}"));
+        let e_machine =
+            plugins.machine_named(arch).context(format!("no plugin knows the architecture {arch}"));
         e_machine.and_then(|e_machine| plugins.for_machine(e_machine)).map_err(Error)?;
         let mut machine = Machine::undeclared(plugins, warnings.clone());
         machine.declare(&Metadata::new(big_endian), Some(arch)).map_err(Error)?;
@@ -117,7 +118,8 @@ impl Unwinder {
                 wanted.fold(0, |mask, alias| mask | 1 << alias.kernel_slot)
             }
         };
-        let [full_mask, minimal_mask] = [layout.full_mask, layout.minimal_mask].map(in_kernel_slots);
+        let [full_mask, minimal_mask] =
+            [layout.full_mask, layout.minimal_mask].map(in_kernel_slots);
         Some(RegisterSet { full_mask, minimal_mask })
     }
 
@@ -128,7 +130,13 @@ impl Unwinder {
         let image = image.map_err(|error| Error(anyhow!("{}: {error}", printable_path(&path))))?;
         let build_id = build_id.or_else(|| image.as_ref()?.build_id.clone());
         let name = path.as_os_str().as_encoded_bytes();
-        self.processes.apply(Change::Mmap(Mmap { is_code: true, offset, build_id, name, ..region(pid, &range) }));
+        self.processes.apply(Change::Mmap(Mmap {
+            is_code: true,
+            offset,
+            build_id,
+            name,
+            ..region(pid, &range)
+        }));
         let space = self.processes.space(pid);
         if let Some((file, mapped)) = image.zip(space.and_then(|space| space.find(range.start))) {
             self.unwinder.images.provide(&mapped.module, file);
@@ -187,7 +195,16 @@ impl Unwinder {
 /// A mapping of data, which only takes away the code that was there.
 fn region(pid: u32, range: &Range<u64>) -> Mmap<'static> {
     let (start, size) = (range.start, range.end.saturating_sub(range.start));
-    Mmap { pid, mode: Mode::User, start, size, offset: 0, is_code: false, build_id: None, name: b"" }
+    Mmap {
+        pid,
+        mode: Mode::User,
+        start,
+        size,
+        offset: 0,
+        is_code: false,
+        build_id: None,
+        name: b"",
+    }
 }
 
 fn registers<'a>(state: &UserState<'_>, bytes: &'a mut Vec<u8>) -> UserRegisters<'a> {

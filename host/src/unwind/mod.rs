@@ -264,7 +264,12 @@ impl Walker {
         walk.run(self.seed.pc, *max_depth)
     }
 
-    pub fn seeder_for(&mut self, images: &Images, space: &AddressSpace, registers: &UserRegisters<'_>) -> Option<&Seeder> {
+    pub fn seeder_for(
+        &mut self,
+        images: &Images,
+        space: &AddressSpace,
+        registers: &UserRegisters<'_>,
+    ) -> Option<&Seeder> {
         let index = self.seeder(images, space, Some(registers.is_64), registers.mask)?;
         Some(&self.seeders[index])
     }

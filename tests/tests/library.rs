@@ -1,0 +1,107 @@
+//! The library, as its users call it.
+
+use xunwind::cfa::{CallFrames, Cfa, Saved};
+use xunwind::{Mapping, Options, Origin, Recording, Stack, Stop, Unwinder, UserState};
+use xunwind_tests::product::{build_folder, workspace};
+use xunwind_tests::{Fixtures, xunwind};
+
+fn options(fixtures: &Fixtures) -> Options {
+    Options::default().symfs(fixtures.sysroot()).buildid_dir(build_folder().join("no-cache"))
+}
+
+/// The oracle has callers at their return address minus 1, except around a signal frame.
+fn agrees(stack: &Stack, truth: &[u64]) -> bool {
+    let is_near =
+        |(frame, true_address): (&xunwind::Frame, &u64)| frame.address - true_address <= 1;
+    stack.stop == Stop::Root
+        && stack.frames.len() == truth.len()
+        && stack.frames.iter().zip(truth).all(is_near)
+}
+
+#[test]
+fn a_recording_yields_the_true_stacks_with_lines() {
+    let fixtures = Fixtures::unpack(&["arm64"]);
+    let trace = fixtures.trace("arm64/O2");
+    let path = fixtures.sysroot().join("library.data");
+    std::fs::write(&path, trace.recording().to_file()).unwrap();
+    let mut recording = Recording::open(&path, &options(&fixtures).source_lines(true)).unwrap();
+    let samples: Vec<_> = recording.by_ref().collect();
+    assert_eq!((samples.len(), recording.finish()), (trace.steps.len(), vec![]));
+    assert!(
+        samples.iter().zip(trace.truths()).all(|(sample, truth)| agrees(&sample.stack, &truth))
+    );
+
+    let mut frames = samples.iter().flat_map(|sample| &sample.stack.frames);
+    let with_inlined = &frames.find(|frame| !frame.location.inlined.is_empty()).unwrap().location;
+    let (inner, outer) = (&with_inlined.inlined[0], &with_inlined.function);
+    assert_ne!(inner.name, outer.name);
+    assert!(inner.line.as_ref().unwrap().file.ends_with(".c") && inner.line != outer.line);
+}
+
+#[test]
+fn one_sample_unwinds_without_a_recording() {
+    for target in ["x86_64", "s390x", "ppc64le"] {
+        let fixtures = Fixtures::unpack(&[target]);
+        let trace = fixtures.trace(&format!("{target}/O0"));
+        let mut unwinder =
+            Unwinder::new(trace.machine.uname, trace.big_endian, &options(&fixtures)).unwrap();
+        for map in trace.maps.iter().filter(|map| map.executable) {
+            let path = String::from_utf8(map.path.clone()).unwrap();
+            unwinder
+                .map(1, Mapping::new(map.start..map.start + map.size, map.file_offset, path))
+                .unwrap();
+        }
+        let mask = unwinder.register_set(true).unwrap().full_mask;
+        for (step, truth) in trace.steps.iter().zip(trace.truths()).step_by(7) {
+            let slots = (0..64).filter(|slot| mask >> slot & 1 != 0);
+            let registers: Vec<_> =
+                slots.map(|slot| step.registers.get(slot).copied().unwrap_or(0)).collect();
+            let state = UserState {
+                pid: 1,
+                is_64: true,
+                in_kernel: false,
+                mask,
+                registers: &registers,
+                stack: &step.stack,
+            };
+            assert_eq!(
+                unwinder.program_counter(&state),
+                Some(step.registers[trace.machine.pc_slot])
+            );
+            assert_eq!(unwinder.stack_pointer(&state), Some(step.registers[trace.machine.sp_slot]));
+            let stack = unwinder.unwind(&state);
+            assert!(agrees(&stack, &truth), "{target}: {stack:x?} is not {truth:x?}");
+            assert_eq!(stack.frames[0].origin, Origin::Sampled);
+            assert_eq!(unwinder.unwind(&UserState { pid: 2, ..state }).stop, Stop::NotMapped);
+        }
+    }
+}
+
+#[test]
+fn errors_name_their_cause() {
+    let error = Unwinder::new("vax", false, &Options::default()).err().unwrap();
+    assert!(error.to_string().contains("vax"));
+    let error = Recording::open(workspace().join("Cargo.toml"), &Options::default()).err().unwrap();
+    assert!(error.to_string().contains("Cargo.toml: not a perf recording"));
+}
+
+#[test]
+fn the_rules_at_an_address() {
+    let binary = workspace().join("examples/s390x/sysroot/usr/bin/wordcount");
+    let frames = CallFrames::open(&binary, &Options::default()).unwrap();
+    // `main` opens with stmg %r14,%r15,112(%r15) and lay %r15,-160(%r15), six bytes each.
+    let rules = frames.rules_at(frames.address_of("main").unwrap() + 12).unwrap().unwrap();
+    assert!(matches!(&rules.cfa, Cfa::Offset(register, 320) if register.number == 15));
+    let saved: Vec<_> =
+        rules.registers.iter().map(|(it, saved)| (it.number, saved.clone())).collect();
+    assert_eq!(saved, [(14, Saved::AtCfa(-48)), (15, Saved::AtCfa(-40))]);
+    assert!(frames.rules_at(1).unwrap().is_none());
+
+    let cfa = |place: &str| xunwind(["cfa"]).arg(&binary).arg(place);
+    for place in
+        ["main+12", "main+0xc", &format!("{:#x}", rules.address), &format!("{:X}", rules.address)]
+    {
+        assert_eq!(cfa(place).succeeds().stdout, rules.to_string());
+    }
+    assert!(cfa("absent").exits_with(1).stderr.contains("absent"));
+}
