@@ -4,6 +4,7 @@
 
 mod binary;
 mod cpu;
+mod csky;
 mod gdb;
 mod process;
 mod stepper;
@@ -26,7 +27,8 @@ fn main() -> Result<()> {
     let names: Vec<String> = std::env::args().skip(1).collect();
     let targets = targets::all();
     for name in &names {
-        let known = name == "example" || targets.iter().any(|target| target.name == name);
+        let known = ["example", csky::NAME].contains(&&**name)
+            || targets.iter().any(|target| target.name == name);
         ensure!(known, "no target is named {name}");
     }
     let wanted = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted == name);
@@ -38,7 +40,7 @@ fn main() -> Result<()> {
             make_example(target)?;
         }
     }
-    Ok(())
+    if wanted(csky::NAME) { csky::make_fixture() } else { Ok(()) }
 }
 
 /// Runs a command, whose words hold no spaces, in `folder`.

@@ -26,7 +26,10 @@ impl Architecture for LoongArch {
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
         let (site, program) = (&query.site, LA.program(abi, image));
         match (query.stage, query.code) {
-            (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site).into_iter().collect(),
+            (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site)
+                .or_else(|| program.in_epilogue(site))
+                .into_iter()
+                .collect(),
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {
                 [vec![signal::guarded_frame(abi)], link::missing_vdso(abi, site)].concat()
             }

@@ -34,7 +34,10 @@ impl Architecture for S390 {
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
         let (site, program) = (&query.site, Z.program(abi, image));
         match (query.stage, query.code) {
-            (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site).into_iter().collect(),
+            (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site)
+                .or_else(|| program.in_epilogue(site))
+                .into_iter()
+                .collect(),
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => vdso::rules(abi, site),
             (Stage::WITHOUT_CFI, _) => stubs::rule(abi, image, site)
                 .or_else(|| program.analyse(site))
