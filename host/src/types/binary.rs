@@ -7,6 +7,7 @@ use crate::images::Binary;
 use crate::images::PluginAbi;
 use crate::memo::Memo;
 use crate::plugins::Plugin;
+use crate::symbols::dwarf::UnitId;
 use object::elf;
 use std::ops::Range;
 use xunwind_plugin_api::{Abi, Column, Instruction, Operation, RSome};
@@ -28,6 +29,7 @@ pub struct TypedBinary<'a> {
     binary: &'a Binary,
     plugin: &'a Plugin,
     loaded: Range<u64>,
+    unplaced: Memo<(UnitId, u64), Option<TypeId>>,
     callees: Memo<u64, Callee>,
     written: Memo<u64, Option<Vec<Column>>>,
 }
@@ -59,6 +61,7 @@ impl<'a> TypedBinary<'a> {
             binary,
             plugin: &abi.plugin,
             loaded: start.max(LOWEST_ADDRESS)..end.saturating_add(DISPLACEMENT_REACH),
+            unplaced: Memo::default(),
             callees: Memo::default(),
             written: Memo::default(),
         }
@@ -170,13 +173,18 @@ impl<'a> TypedBinary<'a> {
             return Some(found);
         }
         let symbols = self.linkage.symbols_at(space, address);
-        let declared = symbols.iter().flat_map(|symbols| symbols.iter()).find_map(|symbol| {
-            Some((
-                self.types.declared_variable(user?, symbol.name)?,
-                (address - symbol.place.1) as i64,
-            ))
+        let named = symbols.iter().flat_map(|symbols| symbols.iter()).find_map(|symbol| {
+            let unit = user?.die.unit;
+            // For arm64, compilers give thread-local variables no location.
+            let unplaced = || {
+                let find = || self.types.unplaced_variable(unit, symbol.name, symbol.size);
+                (space == Space::ThreadBlock)
+                    .then(|| *self.unplaced.get((unit, symbol.place.1), find))?
+            };
+            let id = self.types.declared_variable(unit, symbol.name).or_else(unplaced)?;
+            Some((id, (address - symbol.place.1) as i64))
         });
         let may_exist = symbols.is_none_or(|symbols| !symbols.is_empty());
-        declared.or_else(|| may_exist.then(|| self.types.variable_anywhere(space, address))?)
+        named.or_else(|| may_exist.then(|| self.types.variable_anywhere(space, address))?)
     }
 }

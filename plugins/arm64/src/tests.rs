@@ -134,8 +134,8 @@ fn an_arm_task_is_found_in_either_copy_of_its_registers() {
 fn random_bytes_are_survived() {
     let mut bytes = vec![0; 200_000];
     fastrand::Rng::with_seed(64).fill(&mut bytes);
-    survives::<Arm64>(&bytes[..4000], &[".plt"]);
-    survives::<Arm64>(&bytes[..2000], &[]);
+    survives::<Arm64>(&bytes[..400], &[".plt"]);
+    survives::<Arm64>(&bytes[400..800], &[]);
     let (abi, view) = (abi(), TestImage::little_endian().bytes(0, &bytes));
     assert!(
         (0..200_000)

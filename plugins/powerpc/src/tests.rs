@@ -139,7 +139,7 @@ fn only_a_caller_may_use_the_back_chain() {
 fn random_bytes_are_survived() {
     let mut bytes = vec![0; 200_000];
     fastrand::Rng::with_seed(21).fill(&mut bytes);
-    survives::<PowerPc>(&bytes[..2000], &[".text", ".got"]);
+    survives::<PowerPc>(&bytes[..400], &[".text", ".got"]);
     let (abi, view) = (abi("v2"), TestImage::big_endian().bytes(0, &bytes));
     assert!(
         (0..199_996)

@@ -116,14 +116,14 @@ impl Lowering<'_> {
         if target == self.raw.next_ip() {
             return self.push(Some(next));
         }
-        let operation = match *image.bytes_at(target).as_slice() {
-            // mov reg, [esp]; ret
-            [0x8b, modrm, 0x24, 0xc3, ..] if modrm & 0xc7 == 4 && !self.mode.is_long() => {
-                Operation::Set { to: self.mode.general[usize::from(modrm >> 3)], value: next }
-            }
-            _ => Operation::Call { target: RSome(Sum::constant(target as i64)) },
-        };
-        self.operations.push(operation);
+        self.operations.push(Operation::Call { target: RSome(Sum::constant(target as i64)) });
+        // mov reg, [esp]; ret
+        if let [0x8b, modrm @ ..0x40, 0x24, 0xc3, ..] = *image.bytes_at(target).as_slice()
+            && modrm & 7 == 4
+            && !self.mode.is_long()
+        {
+            self.set(self.mode.general[usize::from(modrm >> 3)], next);
+        }
     }
 
     /// Pushes and pops of whole words.

@@ -1,6 +1,7 @@
 //! The x86 architecture plugin of xunwind: x86-64, x32 and i386.
 
 mod decode;
+mod epilogue;
 mod sheet;
 mod signal;
 mod stubs;
@@ -47,6 +48,10 @@ impl Architecture for X86 {
         match (query.stage, query.code) {
             (Stage::BEFORE_CFI, _) => signal::rule(mode, image, site)
                 .or_else(|| stubs::rule(mode, image, site))
+                .or_else(|| {
+                    epilogue::is_realigned_exit(mode, image, site)
+                        .then(|| program(abi, image).analyse(site))?
+                })
                 .into_iter()
                 .collect(),
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => vdso::rules(mode, site),

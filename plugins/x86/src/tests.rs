@@ -59,7 +59,7 @@ fn other_instructions_name_every_register_that_they_write() {
 
 #[test]
 fn the_call_to_a_thunk_fetches_the_next_address() {
-    let fetched = Instruction::of(5).set(3, Sum::constant(0x1005));
+    let fetched = Instruction::of(5).call(Sum::constant(0x1006)).set(3, Sum::constant(0x1005));
     assert_eq!(decode("i386", b"\xe8\0\0\0\0\x8b\x1c\x24\xc3").operations.len(), 3);
     assert_eq!(decode("i386", b"\xe8\x01\0\0\0\x90\x8b\x1c\x24\xc3"), fetched);
 }
@@ -160,6 +160,21 @@ fn code_without_cfi_is_analysed() {
 }
 
 #[test]
+fn the_exit_of_a_realigned_function_overrides_its_cfi() {
+    // pop rbp; lea rsp, [r10 - 8]; ret
+    let view = code(b"\x5d\x49\x8d\x62\xf8\xc3");
+    let cfa = |offset: u64| {
+        let rules =
+            view.rules::<X86>(&abi("x86-64"), interrupted(0x1000 + offset), Stage::BEFORE_CFI);
+        rules.first().map(|rule| (rule.cfa, rule.recoveries.len()))
+    };
+    assert_eq!(
+        [0, 1, 5].map(cfa),
+        [None, Some((Value::register(10), 0)), Some((Value::register(SP).plus(8), 0))]
+    );
+}
+
+#[test]
 fn registers_that_an_nmi_could_not_find_are_unknown() {
     let abi = abi("x86-64");
     for in_kernel in [false, true] {
@@ -179,8 +194,16 @@ fn registers_that_an_nmi_could_not_find_are_unknown() {
 
 #[test]
 fn random_bytes_are_survived() {
-    let mut bytes = [0; 1500];
+    let mut bytes = [0; 20_000];
     fastrand::Rng::with_seed(86).fill(&mut bytes);
-    survives::<X86>(&bytes, &[".plt", ".plt.sec"]);
-    survives::<X86>(&bytes[..400], &[]);
+    survives::<X86>(&bytes[..128], &[".plt", ".plt.sec"]);
+    survives::<X86>(&bytes[128..224], &[]);
+    let view = code(&bytes);
+    for abi in &X86::sheet().abis {
+        let decoded = (0x1000..0x1000 + 20_000)
+            .filter_map(|address| X86::decode(abi, &view.image(), address));
+        assert!(
+            decoded.filter(|instruction| (1..=15).contains(&instruction.length)).count() > 15_000
+        );
+    }
 }

@@ -4,36 +4,56 @@ use crate::sheet::{Mode, PROTECTED};
 use crate::signal;
 use xunwind_plugin_api::{Evidence, Rule, Site, Value};
 
+/// No function of a vdso has a larger frame, but for `getrandom`.
+const MAX_FRAME: i64 = 128;
+
 pub fn rules(mode: &Mode, site: &Site) -> Vec<Rule> {
     let mut rules = Vec::new();
     if !mode.is_long() {
         rules.extend(signal::guarded_i386_frames(site));
     }
-    if !mode.is_long() && site.interrupted {
-        rules.extend([3, 2, 1].map(system_call_entry));
+    if !site.interrupted {
+        rules.push(mode.frame_pointer());
+        return rules;
     }
-    // The vdso's C functions keep a frame pointer, except in their first and last instructions.
-    if site.interrupted {
-        let sp = Value::register(mode.sp);
-        let bp = Value::register(mode.bp);
-        let just_pushed = mode.after_pushes(Evidence::FRAME_POINTER, 1);
-        rules.push(just_pushed.only_if(sp.load(), bp, u64::MAX));
-        let frameless = mode.after_pushes(Evidence::LINK_REGISTER, 0);
-        // Only x86-64 promises an aligned stack at every call.
-        let alignment = if mode.is_long() { 15 } else { 0 };
-        rules.push(frameless.only_if(sp, Value::constant(8), alignment));
-    }
-    rules.push(mode.frame_pointer());
+    let (sp, bp) = (Value::register(mode.sp), Value::register(mode.bp));
+    // The C functions keep a frame pointer, except in their first and last instructions.
+    let just_pushed = mode.after_pushes(Evidence::FRAME_POINTER, 1).only_if(sp.load(), bp, !0);
+    // Only x86-64 promises an aligned stack at every call.
+    let alignment = if mode.is_long() { 15 } else { 0 };
+    let frameless =
+        mode.after_pushes(Evidence::LINK_REGISTER, 0).only_if(sp, Value::constant(8), alignment);
+    // Their frames are small. A frame pointer further off is a caller's, and would skip frames.
+    let framed = [0, MAX_FRAME]
+        .map(|size| mode.frame_pointer().only_if(bp, sp.plus(size), -MAX_FRAME as u64));
+    rules.push(just_pushed);
+    let (in_call, around_call) = (!mode.is_long()).then(|| system_call_entry(site)).unzip();
+    rules.extend(in_call.into_iter().flatten().chain([frameless]).chain(framed));
+    rules.extend(around_call.into_iter().flatten());
     rules
 }
 
-/// `__kernel_vsyscall` after this many of `push ecx; push edx; push ebp`. System calls preserve
-/// ecx and edx, so the pushed words give it away.
-fn system_call_entry(pushes: i64) -> Rule {
-    let saved = |nth: i64| Value::register(PROTECTED.sp).plus(4 * (pushes - 1 - nth)).load();
-    let rule = PROTECTED.after_pushes(Evidence::STUB, pushes);
-    let rule = [1, 2].into_iter().zip(0..pushes).fold(rule, |rule, (column, nth)| {
-        rule.only_if(saved(nth), Value::register(column), 0xffff_ffff)
-    });
-    if pushes == 3 { rule.recover(PROTECTED.bp, saved(2)) } else { rule }
+/// `__kernel_vsyscall`, which starts with `push ecx; push edx; push ebp`. System calls preserve
+/// these, so the pushed words give it away. First the rules with all three pushed, then those with
+/// fewer, whose guards are weak.
+fn system_call_entry(site: &Site) -> ([Rule; 3], [Rule; 2]) {
+    let word = |n: i64| Value::register(PROTECTED.sp).plus(4 * n).load();
+    let [ecx, edx, ebp] = [1, 2, PROTECTED.bp].map(Value::register);
+    let after = |pushes| PROTECTED.after_pushes(Evidence::STUB, pushes);
+    let in_call = after(3).recover(PROTECTED.bp, word(0));
+    let all_pushed = [
+        in_call.clone().only_if(word(1), edx, !0).only_if(word(2), ecx, !0),
+        // `syscall` leaves its return address in ecx, until the kernel puts the argument back.
+        in_call.clone().only_if(word(1), edx, !0).only_if(
+            ecx,
+            Value::constant(site.address as i64),
+            0xfff,
+        ),
+        in_call.only_if(word(0), ebp, !0),
+    ];
+    let some_pushed = [
+        after(2).only_if(word(0), edx, !0).only_if(word(1), ecx, !0),
+        after(1).only_if(word(0), ecx, !0),
+    ];
+    (all_pushed, some_pushed)
 }

@@ -6,6 +6,7 @@ use super::entries::{Die, Entry};
 use super::function::Function;
 use super::location::{Start, pieces};
 use crate::memo::Memo;
+use crate::symbols::demangle;
 use crate::symbols::dwarf::UnitId;
 use foldhash::{HashMap, HashSet};
 use gimli::UnitOffset;
@@ -84,11 +85,38 @@ impl<'a> Catalog<'a> {
         units.find_map(|&(_, unit)| self.variable_in(unit, (space, address)))
     }
 
-    /// The type with which the unit of `function` declares the variable of a symbol.
-    pub fn declared_variable(&self, function: &Function, symbol: &[u8]) -> Option<TypeId> {
-        let own = self.unit(function.die.unit);
+    /// The type with which a unit declares the variable of a symbol.
+    pub fn declared_variable(&self, unit: UnitId, symbol: &[u8]) -> Option<TypeId> {
+        let own = self.unit(unit);
         let mut units = [own].into_iter().chain(own.imports.iter().map(|&unit| self.unit(unit)));
         Some(self.type_of(&self.entries.get(*units.find_map(|unit| unit.declared.get(symbol))?)?))
+    }
+
+    /// The type of a variable that has no location, by its symbol's name and size. Unless `unit`
+    /// has one, it is sought in all.
+    pub fn unplaced_variable(&self, unit: UnitId, symbol: &[u8], size: u64) -> Option<TypeId> {
+        // A function's own variable is `name.1` to GCC and `function.name` to clang.
+        let demangled = demangle(symbol);
+        let name =
+            demangled.rsplit(['.', ':']).find(|word| word.parse::<u64>().is_err())?.as_bytes();
+        let in_unit = |unit| {
+            let mut found = Vec::new();
+            self.entries.scan(
+                &self.entries.root(unit)?,
+                |tag| tag == dw::DW_TAG_variable,
+                |_, _, entry| {
+                    let entry =
+                        entry.filter(|it| !it.has(dw::DW_AT_location) && it.name() == Some(name));
+                    found.extend(
+                        entry.map(|it| self.type_of(it)).filter(|&id| self.get(id).size == size),
+                    );
+                },
+            );
+            Some(found).filter(|found| !found.is_empty())
+        };
+        let found = in_unit(unit)
+            .unwrap_or_else(|| self.entries.0.units().filter_map(in_unit).flatten().collect());
+        found.first().copied().filter(|&first| found.iter().all(|&other| self.same(first, other)))
     }
 
     fn variable_in(&self, unit: UnitId, place: (Space, u64)) -> Option<(TypeId, i64)> {

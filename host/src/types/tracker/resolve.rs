@@ -134,9 +134,11 @@ impl Tracker<'_, '_> {
                 within(Space::ThreadBlock, offset.wrapping_sub(linkage.block_distance()?))?
             }
             Base::Block => within(Space::ThreadBlock, offset)?,
-            Base::Import(import) => {
-                (self.types.declared_variable(self.function, linkage.import_name(import))?, offset)
-            }
+            Base::Import(import) => (
+                self.types
+                    .declared_variable(self.function.die.unit, linkage.import_name(import))?,
+                offset,
+            ),
             _ => return None,
         };
         Some(Pointer { target, offset: Offset::exactly(offset) })

@@ -5,7 +5,7 @@ use super::state::{Slot, State};
 use super::value::{Base, Origin, Pointer, Value};
 use super::{Observer, Tracker};
 use crate::types::Reason;
-use crate::types::dwarf::{Anchor, Holder};
+use crate::types::dwarf::{Anchor, Clue, Holder};
 use crate::types::linkage::Word;
 use xunwind_plugin_api::{Column, Operation, RSome, SCRATCH, Sum};
 
@@ -265,13 +265,28 @@ impl Tracker<'_, '_> {
             if known.pointer == Some(declared) || is_frame_register {
                 continue;
             }
-            // A variable that is some way off may point to anything, such as the end of an array.
-            let pointer = Some(self.refine(known.pointer, declared, clue.offset == 0));
+            let pointer =
+                Some(self.refine(known.pointer, declared, self.overrules(clue, &known, step)));
             if pointer != known.pointer {
                 self.learn(state, &known, declared, observer);
                 state.set(column, Value { pointer, ..known });
             }
         }
+    }
+
+    /// Whether a clue is believed over an unrelated type that the flow has brought.
+    fn overrules(&self, clue: &Clue, known: &Value, step: usize) -> bool {
+        let Some(known) = known.pointer.filter(|it| self.types.get(it.target).is_aggregate())
+        else {
+            return clue.offset == 0;
+        };
+        let mut others = self.live[step].iter().map(|&other| &self.function.clues[other as usize]);
+        let confirms = |other: &Clue| {
+            other.holder == clue.holder && self.types.same(other.target, known.target)
+        };
+        // A variable that is some way off may point to anything, such as the end of an array. And
+        // GCC gives a variable one register for its whole scope though others use it meanwhile.
+        clue.offset == 0 && !clue.fills_scope && !others.any(confirms)
     }
 
     /// Passes what is declared of a value on to its copies, and back to where it was made.

@@ -160,9 +160,11 @@ impl Value {
         self.base == Base::Zero && self.offset.stride == 1
     }
 
+    /// An unknown index counts from 0, and no lower: `digit - '0'` is not before its table.
     pub fn plus(self, amount: i64) -> Self {
+        let offset = self.offset.plus(amount);
         Self {
-            offset: if self.is_any_number() { Offset::ANY } else { self.offset.plus(amount) },
+            offset: if self.is_any_number() && offset.first < 0 { Offset::ANY } else { offset },
             pointer: self.pointer.map(|pointer| pointer.plus(amount)),
             moved: self.moved.wrapping_add(amount),
             ..self
