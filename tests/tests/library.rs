@@ -40,7 +40,7 @@ fn a_recording_yields_the_true_stacks_with_lines() {
 
 #[test]
 fn one_sample_unwinds_without_a_recording() {
-    for target in ["x86_64", "s390x", "ppc64le"] {
+    for target in ["x86_64", "ppc64", "arm64"] {
         let fixtures = Fixtures::unpack(&[target]);
         let trace = fixtures.trace(&format!("{target}/O0"));
         let mut unwinder =
