@@ -30,6 +30,11 @@ pub fn printable_path(path: &Path) -> Cow<'_, str> {
     printable(path.as_os_str().as_encoded_bytes())
 }
 
+/// A path without its folders.
+pub fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 /// A path as a recording or a binary spells it.
 pub fn path_from(name: &[u8]) -> PathBuf {
     bstr::ByteSlice::to_path_lossy(name).into_owned()

@@ -1,5 +1,7 @@
 //! The flags that say which recordings to read, and how.
 
+use super::progress::Progress;
+use super::times::Times;
 use super::warn;
 use crate::images::SearchPaths;
 use crate::pipeline::{Analysis, DEFAULT_MAX_DEPTH, Filter, Settings, Summary};
@@ -12,7 +14,6 @@ use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::num::NonZeroUsize;
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -89,9 +90,10 @@ struct FilterArgs {
     /// Only these threads
     #[arg(long, value_name = "TID,...", value_delimiter = ',')]
     tid: Vec<u32>,
-    /// Only between these times, in seconds as `script` prints them; either may be left out
-    #[arg(long, value_name = "START,STOP", value_parser = parse_times)]
-    time: Vec<RangeInclusive<u64>>,
+    /// Only between these times, in seconds as `script` prints them; either may be left out. Or a
+    /// share of the recording: 20%-50%, or 10%/2 for the second tenth
+    #[arg(long, value_name = "START,STOP", value_parser = Times::parse)]
+    time: Vec<Times>,
 }
 
 impl SearchArgs {
@@ -130,11 +132,16 @@ impl SearchArgs {
 impl InputArgs {
     /// Every file that is read because a flag names it.
     pub fn files(&self) -> Vec<&Path> {
-        self.inputs.iter().map(PathBuf::as_path).chain(self.reading.search.files()).collect()
+        self.reading.files(&self.inputs)
     }
 }
 
 impl ReadingArgs {
+    /// The recordings, and every other file that is read because a flag names it.
+    pub fn files<'a>(&'a self, recordings: &'a [PathBuf]) -> Vec<&'a Path> {
+        recordings.iter().map(PathBuf::as_path).chain(self.search.files()).collect()
+    }
+
     /// Call it once: it starts the threads.
     pub fn reader(&self, detail: Detail) -> Result<Reader> {
         let jobs = self.jobs.map_or(0, usize::from);
@@ -148,9 +155,9 @@ impl ReadingArgs {
             arch: self.arch.clone(),
             symbols: SymbolOptions { inline: !self.no_inline, demangle: !self.no_demangle, detail },
             max_depth: self.max_stack.get(),
-            filter: Filter { events: event, comms, pids: pid, tids: tid, times: time },
+            filter: Filter { events: event, comms, pids: pid, tids: tid, times: Vec::new() },
         };
-        Ok(Reader { plugins: self.search.plugins()?, settings })
+        Ok(Reader { plugins: self.search.plugins()?, settings, times: time, shows_progress: true })
     }
 }
 
@@ -158,6 +165,9 @@ impl ReadingArgs {
 pub struct Reader {
     plugins: Arc<Plugins>,
     pub settings: Settings,
+    times: Vec<Times>,
+    /// Not while results stream to a terminal or a pager, which a bar would garble.
+    pub shows_progress: bool,
 }
 
 impl Reader {
@@ -167,8 +177,16 @@ impl Reader {
         path: &Path,
         work: impl FnOnce(&Analysis) -> Result<(T, Summary)>,
     ) -> Result<T> {
-        let analysis = Analysis::new(Recording::open(path)?, self.plugins.clone(), &self.settings)?;
+        let mut settings = self.settings.clone();
+        for times in &self.times {
+            settings.filter.times.extend(times.ranges_in(path)?);
+        }
+        let recording = Recording::open(path)?;
+        let size = recording.size;
+        let mut analysis = Analysis::new(recording, self.plugins.clone(), &settings)?;
+        let progress = self.shows_progress.then(|| Progress::follow(&mut analysis, size));
         let (result, summary) = work(&analysis)?;
+        drop(progress);
         analysis.warnings(&summary).iter().for_each(|line| warn(line));
         Ok(result)
     }
@@ -181,27 +199,4 @@ impl Reader {
         }
         Ok(builder.finish())
     }
-}
-
-fn parse_times(text: &str) -> Result<RangeInclusive<u64>> {
-    let (start, stop) = text.split_once(',').context("expected START,STOP")?;
-    // `script` cuts times to microseconds, so a stop takes in all that prints as it does.
-    let range = parse_time(start, '0')?.unwrap_or(0)..=parse_time(stop, '9')?.unwrap_or(u64::MAX);
-    ensure!(!range.is_empty(), "it stops before it starts");
-    Ok(range)
-}
-
-fn parse_time(text: &str, below_microseconds: char) -> Result<Option<u64>> {
-    let text = text.trim();
-    if text.is_empty() {
-        return Ok(None);
-    }
-    let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let padded = format!("{fraction:0<6}")
-        .chars()
-        .chain([below_microseconds; 3])
-        .take(9)
-        .collect::<String>();
-    let nanoseconds = format!("{seconds}{padded}").parse();
-    nanoseconds.map(Some).with_context(|| format!("{text} is not a time in seconds"))
 }

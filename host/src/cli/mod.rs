@@ -7,9 +7,12 @@ mod input;
 mod manual;
 mod output;
 mod plugins;
+mod progress;
 mod script;
+mod times;
 mod types;
 
+use anstyle::AnsiColor;
 use clap::{CommandFactory, Parser, Subcommand};
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -65,7 +68,7 @@ pub fn main() -> ExitCode {
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {
-            say(&format!("{error:#}"));
+            say(AnsiColor::Red, "", &format!("{error:#}"));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
@@ -79,10 +82,11 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 }
 
 fn warn(warning: &str) {
-    say(&format!("warning: {warning}"));
+    say(AnsiColor::Yellow, " warning:", warning);
 }
 
-fn say(message: &str) {
+fn say(colour: AnsiColor, label: &str, message: &str) {
+    let (style, message) = (colour.on_default().bold(), crate::text::printable(message.as_bytes()));
     // If standard error is closed, there is nobody to tell.
-    let _ = writeln!(io::stderr(), "xunwind: {}", crate::text::printable(message.as_bytes()));
+    let _ = writeln!(anstream::stderr(), "{style}xunwind:{label}{style:#} {message}");
 }

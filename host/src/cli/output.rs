@@ -40,6 +40,11 @@ impl Output {
         Self { writer: BufWriter::with_capacity(BUFFER_SIZE, file), pending }
     }
 
+    /// Whether nobody reads it while it is written.
+    pub fn is_file(&self) -> bool {
+        self.writer.get_ref().metadata().is_ok_and(|it| it.is_file())
+    }
+
     pub fn finish(mut self) -> Result<()> {
         self.writer.flush()?;
         let Some((temporary, path)) = self.pending else { return Ok(()) };

@@ -2,29 +2,78 @@
 
 use super::input::InputArgs;
 use super::output::OutputArgs;
-use crate::outputs::script;
+use crate::outputs::script::{Field, Options, Selection, json, text};
 use crate::symbols::dwarf::Detail;
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, ValueEnum};
+use std::io::Write;
+
+const EXAMPLES: &str = "\
+Examples:
+  xunwind script -i perf.data --symfs sysroot
+  xunwind script -F comm,time,ip,sym,srcline
+  xunwind script -F +pid,-dso
+  xunwind script --format jsonl | jq 'select(.incomplete) | .stop'";
 
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub struct ScriptArgs {
+    /// The fields to print; +FIELD and -FIELD change the usual ones. They are comm, pid, tid, cpu,
+    /// time, period, event, trace, addr, ip, sym, symoff, dso, srcline and uregs
+    #[arg(short = 'F', long, value_name = "FIELD,...", allow_hyphen_values = true)]
+    fields: Vec<Selection>,
+    /// json is one array, and jsonl an object on each line
+    #[arg(long, default_value = "text", ignore_case = true)]
+    format: Format,
+    /// Print times with nine decimals
+    #[arg(long)]
+    ns: bool,
+    /// Print source files with their folders
+    #[arg(long)]
+    full_source_path: bool,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
     input: InputArgs,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Jsonl,
+}
+
 pub fn run(args: &ScriptArgs) -> Result<()> {
-    let reader = args.input.reading.reader(Detail::Functions)?;
+    let mut fields = args.fields.iter().copied().fold(Selection::default(), Selection::then);
+    // These are parts of a frame's line, so asking for one asks for the line.
+    if [Field::Sym, Field::Symoff, Field::Dso, Field::Srcline].iter().any(|&it| fields.names(it)) {
+        fields = fields.with(Field::Ip);
+    }
+    let options = Options { fields, nanoseconds: args.ns, full_source_path: args.full_source_path };
+    let detail = if fields.names(Field::Srcline) { Detail::Lines } else { Detail::Functions };
+    let mut reader = args.input.reading.reader(detail)?;
     let mut output = args.output.open(&args.input.files())?;
-    for path in &args.input.inputs {
-        reader.analyse(path, |analysis| {
-            let summary = script::write(analysis, &mut output.writer)?;
-            // Warnings come after the samples, where they are seen.
-            std::io::Write::flush(&mut output.writer)?;
-            Ok(((), summary))
-        })?;
+    reader.shows_progress = output.is_file();
+    let write_all = |out: &mut (dyn Write + Send)| {
+        args.input.inputs.iter().try_for_each(|path| {
+            reader.analyse(path, |analysis| {
+                let summary = match args.format {
+                    Format::Text => text::write(analysis, &options, out),
+                    format => json::write(analysis, &options, format == Format::Json, out),
+                }?;
+                // Warnings come after the samples, where they are seen.
+                out.flush()?;
+                Ok(((), summary))
+            })
+        })
+    };
+    if args.format == Format::Json {
+        let mut array = json::Array::new(&mut output.writer);
+        write_all(&mut array)?;
+        array.close()?;
+    } else {
+        write_all(&mut output.writer)?;
     }
     output.finish()
 }

@@ -1,6 +1,6 @@
 //! Folded stacks: `comm;root;...;leaf WEIGHT`.
 
-use crate::profile::{Profile, StackTable};
+use crate::profile::{Profile, StackTable, Thread};
 use rayon::prelude::*;
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -8,32 +8,44 @@ use std::io::{self, Write};
 /// A profile's stacks as sequences of words, with equal sequences summed.
 pub struct Folded<'a> {
     /// In order, so that sequences of their indices sort as the text does.
-    words: Vec<Cow<'a, str>>,
-    stacks: StackTable,
+    pub words: Vec<Cow<'a, str>>,
+    /// Outermost first.
+    pub stacks: StackTable,
 }
 
 impl<'a> Folded<'a> {
     pub fn new(profile: &'a Profile) -> Self {
+        let names = profile.functions.iter().map(|function| word(&function.name)).collect();
+        Self::spelled(profile, names, |function, _| function, |thread| comm_word(&thread.comm))
+    }
+
+    /// With other words: `name_of` picks among `names` for a function, given whether it is inlined.
+    pub fn spelled(
+        profile: &'a Profile,
+        names: Vec<Cow<'a, str>>,
+        name_of: impl Fn(u32, bool) -> u32,
+        thread_word: impl Fn(&'a Thread) -> Cow<'a, str>,
+    ) -> Self {
         let mut stops: Vec<_> =
             profile.stacks.iter().map(|it| it.stop).filter(|it| it.is_incomplete()).collect();
         stops.sort_unstable();
         stops.dedup();
-        let names = profile.functions.iter().map(|function| word(&function.name));
-        let comms = profile.threads.iter().map(|thread| comm_word(&thread.comm));
+        let (name_count, comms) = (names.len(), profile.threads.iter().map(thread_word));
         let markers = stops.iter().filter_map(|stop| stop.marker()).map(Cow::from);
-        let (words, ranks) = rank(names.chain(comms).chain(markers).collect());
-        let (names, rest) = ranks.split_at(profile.functions.len());
+        let (words, ranks) = rank(names.into_iter().chain(comms).chain(markers).collect());
+        let (names, rest) = ranks.split_at(name_count);
         let (comms, markers) = rest.split_at(profile.threads.len());
 
+        let by_location = profile
+            .per_scope(|scope, is_inlined| names[name_of(scope.function, is_inlined) as usize]);
         let (mut stacks, mut sequence) = (StackTable::default(), Vec::new());
         for stack in &profile.stacks {
             sequence.clear();
             sequence.push(comms[stack.thread as usize]);
             sequence.extend(stops.binary_search(&stack.stop).map(|index| markers[index]));
-            profile
-                .scopes_of(stack)
-                .rev()
-                .for_each(|scope| sequence.push(names[scope.function as usize]));
+            for &location in profile.locations_of(stack).iter().rev() {
+                sequence.extend(by_location.of(location).iter().rev());
+            }
             stacks.add(&sequence, stack.cost);
         }
         Self { words, stacks }
@@ -64,11 +76,11 @@ impl<'a> Folded<'a> {
 }
 
 /// The format has no escapes. Other collapsers make the same replacements.
-fn word(name: &str) -> Cow<'_, str> {
+pub fn word(name: &str) -> Cow<'_, str> {
     if name.contains(';') { name.replace(';', ":").into() } else { name.into() }
 }
 
-fn comm_word(comm: &str) -> Cow<'_, str> {
+pub fn comm_word(comm: &str) -> Cow<'_, str> {
     if comm.is_empty() { "[unnamed]".into() } else { word(comm).replace(' ', "_").into() }
 }
 

@@ -4,4 +4,5 @@ pub mod cfa;
 pub mod doctor;
 pub mod fold;
 pub mod script;
+mod tracepoints;
 pub mod types;

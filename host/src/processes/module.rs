@@ -71,7 +71,7 @@ impl Module {
 
     /// The name without its folders.
     pub fn short_name(&self) -> &str {
-        self.name.rsplit('/').next().unwrap_or(&self.name)
+        crate::text::base_name(&self.name)
     }
 }
 

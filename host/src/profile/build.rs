@@ -205,7 +205,7 @@ fn used_sites(analysis: &Analysis, collectors: &[Collector], event: u16) -> Vec<
 }
 
 /// Whether two events differ only in modifiers and terms, or are both the clock.
-fn counts_same(one: &str, other: &str) -> bool {
+pub fn counts_same(one: &str, other: &str) -> bool {
     fn counted(name: &str) -> &str {
         let is_modifiers = |text: &str| text.chars().all(|letter| "ukhIGHpPSDWeb".contains(letter));
         let name =

@@ -6,7 +6,7 @@ mod build;
 mod collect;
 mod stacks;
 
-pub use build::ProfileBuilder;
+pub use build::{ProfileBuilder, counts_same};
 pub use stacks::{Cost, StackTable};
 
 use crate::build_id::BuildId;
@@ -85,7 +85,55 @@ pub struct TimedSample {
     pub weight: u64,
 }
 
+/// A short list for each location, laid out so that walking a stack touches little memory.
+pub struct PerLocation<T> {
+    items: Vec<T>,
+    starts: Vec<u32>,
+}
+
+impl<T> PerLocation<T> {
+    #[inline]
+    pub fn of(&self, location: u32) -> &[T] {
+        let index = location as usize;
+        &self.items[self.starts[index] as usize..self.starts[index + 1] as usize]
+    }
+}
+
 impl Profile {
+    /// `fill` appends a location's items.
+    pub fn per_location<'a, T>(
+        &'a self,
+        mut fill: impl FnMut(&'a Location, &mut Vec<T>),
+    ) -> PerLocation<T> {
+        let (mut items, mut starts) = (Vec::new(), vec![0]);
+        for location in &self.locations {
+            fill(location, &mut items);
+            starts.push(items.len() as u32);
+        }
+        PerLocation { items, starts }
+    }
+
+    /// An item for each scope, innermost first. `item` is told whether the scope is inlined.
+    pub fn per_scope<'a, T>(
+        &'a self,
+        mut item: impl FnMut(&'a Scope, bool) -> T,
+    ) -> PerLocation<T> {
+        self.per_location(|Location { scopes, .. }, items| {
+            items.extend(scopes.iter().zip(1..).map(|(it, count)| item(it, count < scopes.len())));
+        })
+    }
+
+    pub fn total(&self) -> Cost {
+        let mut total = Cost::default();
+        self.stacks.iter().for_each(|stack| total += stack.cost);
+        total
+    }
+
+    /// Whether the weights are nanoseconds rather than a count of events.
+    pub fn measures_time(&self) -> bool {
+        ["cpu-clock", "offcpu-time"].iter().any(|clock| counts_same(&self.event, clock))
+    }
+
     /// Innermost first.
     pub fn locations_of(&self, stack: &Stack) -> &[u32] {
         &self.stack_locations[stack.locations.clone()]

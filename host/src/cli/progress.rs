@@ -1,0 +1,51 @@
+//! A progress bar on a terminal, for work that turns out to be long.
+
+use crate::pipeline::Analysis;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use std::io::{self, IsTerminal};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+const DELAY: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(100);
+
+/// The bar is cleared when this is dropped.
+pub struct Progress(Option<(Sender<()>, JoinHandle<()>)>);
+
+impl Progress {
+    /// `size` is that of the recording, if it is known.
+    pub fn follow(analysis: &mut Analysis, size: Option<u64>) -> Self {
+        let template = match size {
+            Some(_) => "{spinner} {msg} {wide_bar} {bytes}/{total_bytes} {elapsed}",
+            None => "{spinner} {msg} {bytes} {elapsed}",
+        };
+        let style = ProgressStyle::with_template(template).ok();
+        let Some(style) = style.filter(|_| io::stderr().is_terminal()) else { return Self(None) };
+        let bar = ProgressBar::with_draw_target(size, ProgressDrawTarget::hidden());
+        let bar = bar.with_style(style).with_message(analysis.name.clone());
+        let reporter = bar.clone();
+        analysis.on_progress = Box::new(move |bytes| reporter.set_position(bytes));
+        let (running, ended) = mpsc::channel();
+        let drawer = thread::spawn(move || {
+            let outlasts = |time| ended.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
+            if outlasts(DELAY) {
+                bar.set_draw_target(ProgressDrawTarget::stderr());
+                while outlasts(TICK) {
+                    bar.tick();
+                }
+                bar.finish_and_clear();
+            }
+        });
+        Self(Some((running, drawer)))
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if let Some((running, drawer)) = self.0.take() {
+            drop(running);
+            _ = drawer.join();
+        }
+    }
+}

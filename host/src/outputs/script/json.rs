@@ -1,0 +1,167 @@
+//! Samples as JSON: one object on each line.
+
+use super::{BySite, Field, Fields, Options, Plan};
+use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
+use crate::symbols::Scope;
+use crate::unwind::SiteId;
+use serde::Serialize;
+use serde_json::Map;
+use std::io::{self, Write};
+
+/// Writes JSON Lines, or, through an [`Array`], the elements of one array.
+pub fn write(
+    analysis: &Analysis,
+    options: &Options,
+    is_in_array: bool,
+    out: &mut (dyn Write + Send),
+) -> io::Result<Summary> {
+    let plans = &super::plans(analysis, &options.fields, |_| usual_fields());
+    let (before, after) = if is_in_array { (",\n", "") } else { ("", "\n") };
+    let printer = || Printer { analysis, plans, before, after, rendered: BySite::new() };
+    Ok(analysis.run(out, printer)?.1)
+}
+
+fn usual_fields() -> Fields {
+    Fields::all_but(&[Field::Srcline, Field::Uregs])
+}
+
+/// Elements are made in parallel, each after a comma. This makes the first comma a bracket.
+pub struct Array<W> {
+    out: W,
+    is_open: bool,
+}
+
+impl<W: Write> Array<W> {
+    pub fn new(out: W) -> Self {
+        Self { out, is_open: false }
+    }
+
+    pub fn close(mut self) -> io::Result<()> {
+        self.out.write_all(if self.is_open { b"\n]\n" } else { b"[]\n" })
+    }
+}
+
+impl<W: Write> Write for Array<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.is_open || bytes.is_empty() {
+            return self.out.write(bytes);
+        }
+        self.is_open = true;
+        self.out.write_all(b"[").map(|()| 1)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
+struct Printer<'a> {
+    analysis: &'a Analysis,
+    plans: &'a [Plan],
+    before: &'a str,
+    after: &'a str,
+    rendered: BySite<Rendered>,
+}
+
+/// The members of a site's frames that are the same in every sample, innermost first.
+struct Rendered {
+    step_back: u64,
+    frames: Box<[Vec<u8>]>,
+}
+
+impl Visitor for Printer<'_> {
+    fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
+        let Unwound { sample, event, task, stack, .. } = unwound;
+        let Plan { fields, tracepoint } = &self.plans[usize::from(unwound.event_index)];
+        let has = |field| fields.has(field);
+        out.extend(self.before.as_bytes());
+        out.push(b'{');
+        member(out, "comm", has(Field::Comm).then_some(&*task.comm));
+        member(out, "pid", has(Field::Pid).then_some(task.pid as i32));
+        member(out, "tid", has(Field::Tid).then_some(task.tid as i32));
+        member(out, "cpu", sample.cpu.filter(|_| has(Field::Cpu)));
+        member(out, "time_ns", sample.time.filter(|_| has(Field::Time)));
+        member(out, "event", has(Field::Event).then_some(&event.name));
+        member(out, "period", has(Field::Period).then_some(sample.period));
+        member(out, "addr", sample.data_address.filter(|_| has(Field::Addr)).map(Hex));
+        member(out, "trace", tracepoint.as_ref().map(|it| it.values(sample.raw)));
+        if has(Field::Uregs) && sample.registers.is_some() {
+            let named = super::named_registers(self.analysis, unwound).into_iter();
+            let named = named.map(|(name, value)| (name.into(), format!("{value:#x}").into()));
+            member(out, "uregs", Some(named.collect::<Map<_, _>>()));
+        }
+        if has(Field::Ip) {
+            member(out, "stop", Some(stack.stop.name()));
+            member(out, "incomplete", Some(stack.stop.is_incomplete()));
+            out.extend(b"\"frames\":[");
+            for frame in &stack.frames {
+                let Rendered { step_back, frames } =
+                    self.rendered.get(frame.site, || render(self.analysis, *fields, frame.site));
+                let start = out.len();
+                out.push(b'{');
+                member(out, "ip", Some(Hex(frame.address.wrapping_sub(*step_back))));
+                member(out, "origin", Some(frame.origin.name()));
+                let opening = start..out.len();
+                for (index, rest) in frames.iter().enumerate() {
+                    if index > 0 {
+                        out.extend_from_within(opening.clone());
+                    }
+                    out.extend(rest);
+                }
+            }
+            close(out, b"],");
+        }
+        close(out, b"}");
+        out.extend(self.after.as_bytes());
+    }
+}
+
+#[cold]
+fn render(analysis: &Analysis, fields: Fields, site: SiteId) -> Rendered {
+    let (module, symbolized) =
+        (&analysis.unwinder.sites.get(site).module, analysis.symbolize(site));
+    let start = symbolized.function_start;
+    let offset = start.map(|_| super::shown_offset(analysis, site, symbolized.address, start));
+    let frame = |scope: &Scope, is_inlined: bool| {
+        let (mut out, line) =
+            (Vec::new(), scope.line.as_ref().filter(|_| fields.has(Field::Srcline)));
+        member(&mut out, "sym", fields.has(Field::Sym).then_some(scope.name.as_deref()));
+        member(&mut out, "symoff", offset.filter(|_| fields.has(Field::Symoff)));
+        member(&mut out, "dso", fields.has(Field::Dso).then_some(&module.name));
+        member(&mut out, "file", line.map(|it| &*it.file));
+        member(&mut out, "line", line.map(|it| it.line));
+        member(&mut out, "kernel", Some(module.is_kernel()));
+        member(&mut out, "inlined", Some(is_inlined));
+        close(&mut out, b"},");
+        out
+    };
+    let inlined = symbolized.inlined.iter().map(|scope| frame(scope, true));
+    Rendered {
+        step_back: super::shown_step_back(analysis, site),
+        frames: inlined.chain([frame(&symbolized.function, false)]).collect(),
+    }
+}
+
+/// Addresses are strings, since many readers of JSON keep only 53 bits of a number.
+struct Hex(u64);
+
+impl Serialize for Hex {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{:#x}", self.0))
+    }
+}
+
+/// Appends `"key":value,` if there is a value.
+#[inline]
+fn member(out: &mut Vec<u8>, key: &str, value: Option<impl Serialize>) {
+    let Some(value) = value else { return };
+    [b"\"", key.as_bytes(), b"\":"].iter().for_each(|part| out.extend(*part));
+    // Writing to memory cannot fail.
+    _ = serde_json::to_writer(&mut *out, &value);
+    out.push(b',');
+}
+
+fn close(out: &mut Vec<u8>, ending: &[u8]) {
+    out.pop_if(|last| *last == b',');
+    out.extend(ending);
+}

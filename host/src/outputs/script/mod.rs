@@ -1,0 +1,96 @@
+//! Every sample with its stack, as text or as JSON.
+
+mod fields;
+pub mod json;
+pub mod text;
+
+pub use fields::{Field, Fields, Selection};
+
+use super::tracepoints::{Tracepoint, Tracepoints};
+use crate::pipeline::{Analysis, Unwound};
+use crate::recording::event::{Event, field};
+use crate::unwind::{SiteId, SiteKind, abi_by_binaries};
+use std::borrow::Cow;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub fields: Selection,
+    /// Whether the text's times have nine decimals rather than six.
+    pub nanoseconds: bool,
+    /// Whether the text's source files have their folders.
+    pub full_source_path: bool,
+}
+
+/// What is printed for the samples of one event.
+struct Plan {
+    fields: Fields,
+    tracepoint: Option<Tracepoint>,
+}
+
+/// A plan for each event.
+fn plans(analysis: &Analysis, selection: &Selection, usual: fn(&Event) -> Fields) -> Vec<Plan> {
+    let Analysis { name, metadata, warnings, .. } = analysis;
+    for (wanted, bit, flag) in [
+        (Field::Cpu, field::CPU, "--sample-cpu"),
+        (Field::Addr, field::ADDR, "-d"),
+        (Field::Uregs, field::REGS_USER, "--user-regs"),
+    ] {
+        if selection.names(wanted) && !metadata.events.iter().any(|event| event.has(bit)) {
+            warnings.add(format!("{name} has no {wanted} field; `perf record {flag}` adds it"));
+        }
+    }
+    let tracepoints = Tracepoints::of(metadata);
+    let plan = |event: &Event| {
+        let fields = selection.applied_to(usual(event));
+        let is_traced = fields.has(Field::Trace) && event.is_tracepoint();
+        Plan { fields, tracepoint: is_traced.then(|| tracepoints.get(event.config)).flatten() }
+    };
+    metadata.events.iter().map(plan).collect()
+}
+
+/// What one thread has made of each site.
+struct BySite<T>(Vec<Option<T>>);
+
+impl<T> BySite<T> {
+    fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    #[inline]
+    fn get(&mut self, site: SiteId, make: impl FnOnce() -> T) -> &T {
+        if self.0.len() <= site as usize {
+            self.0.resize_with(site as usize + 1, || None);
+        }
+        self.0[site as usize].get_or_insert_with(make)
+    }
+}
+
+/// What is subtracted from a frame's address before it is shown. As in perf, a recorded address
+/// stays as it is, and an unwound one lies inside its call.
+#[inline]
+pub(super) fn shown_step_back(analysis: &Analysis, site: SiteId) -> u64 {
+    let site = analysis.unwinder.sites.get(site);
+    if site.kind == SiteKind::Recorded { 0 } else { site.step_back(&analysis.unwinder.images) }
+}
+
+/// How far the shown address is into the function, given how far the symbolized one is.
+fn shown_offset(analysis: &Analysis, site: SiteId, address: u64, start: Option<u64>) -> u64 {
+    let looked_back = analysis.unwinder.sites.get(site).step_back(&analysis.unwinder.images);
+    let shown = address.wrapping_add(looked_back - shown_step_back(analysis, site));
+    shown.wrapping_sub(start.unwrap_or(shown))
+}
+
+/// The user registers, named as the kernel's family names its slots.
+fn named_registers<'a>(analysis: &'a Analysis, unwound: &Unwound<'_>) -> Vec<(Cow<'a, str>, u64)> {
+    let Some(registers) = unwound.sample.registers else { return Vec::new() };
+    let images = &analysis.unwinder.images;
+    let abi = (images.machine.usual_abi(true).or_else(|| images.machine.usual_abi(false)))
+        .or_else(|| abi_by_binaries(images, &unwound.task.space, Some(registers.is_64)));
+    let layout = abi.and_then(|abi| abi.sheet.layout_for(registers.mask));
+    let name = |slot: u8| {
+        let register = layout.and_then(|it| it.registers.iter().find(|it| it.slot == slot));
+        register.map_or_else(|| format!("slot{slot}").into(), |it| it.name.as_str().into())
+    };
+    let slots = (0..64).filter(|slot| registers.mask >> slot & 1 != 0);
+    slots.map(name).zip(registers.values.iter()).collect()
+}

@@ -1,0 +1,206 @@
+//! The text layout of `perf script`.
+
+use super::{BySite, Field, Fields, Options, Plan};
+use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
+use crate::recording::event::Event;
+use crate::symbols::Scope;
+use crate::unwind::{Frame, SiteId};
+use std::io::{self, Write};
+
+pub fn write(
+    analysis: &Analysis,
+    options: &Options,
+    out: &mut (dyn Write + Send),
+) -> io::Result<Summary> {
+    let plans = super::plans(analysis, &options.fields, usual_fields);
+    let event_width = analysis.metadata.events.iter().map(|it| it.name.len()).max().unwrap_or(0);
+    let frame_fields = options.fields.applied_to(Fields::all_but(&[Field::Srcline]));
+    let layout = &Layout { analysis, options, plans, event_width, frame_fields };
+    Ok(match layout.plans.iter().any(|plan| plan.fields.has(Field::Ip)) {
+        true => analysis.run(out, || Printer::<true> { layout, rendered: BySite::new() })?.1,
+        false => analysis.run(out, || Printer::<false> { layout, rendered: BySite::new() })?.1,
+    })
+}
+
+fn usual_fields(event: &Event) -> Fields {
+    Fields::all_but(&[Field::Pid, Field::Addr, Field::Srcline, Field::Uregs]).without(
+        match (event.is_tracepoint(), event.has_stacks()) {
+            (false, _) => &[],
+            (true, true) => &[Field::Period],
+            (true, false) => &[Field::Period, Field::Ip],
+        },
+    )
+}
+
+struct Layout<'a> {
+    analysis: &'a Analysis,
+    options: &'a Options,
+    /// By event.
+    plans: Vec<Plan>,
+    event_width: usize,
+    /// Frames look the same whatever their event.
+    frame_fields: Fields,
+}
+
+struct Printer<'a, const SHOWS_FRAMES: bool> {
+    layout: &'a Layout<'a>,
+    rendered: BySite<Rendered>,
+}
+
+/// A site's lines, all but the address, which differs between processes.
+struct Rendered {
+    /// Subtracted from the frame's address.
+    step_back: u64,
+    /// Innermost first.
+    lines: Box<[Box<str>]>,
+}
+
+impl<const SHOWS_FRAMES: bool> Visitor for Printer<'_, SHOWS_FRAMES> {
+    const NEEDS_STACKS: bool = SHOWS_FRAMES;
+
+    fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
+        let plan = &self.layout.plans[usize::from(unwound.event_index)];
+        self.layout.heading(plan, unwound, out);
+        if plan.fields.has(Field::Ip) {
+            match &unwound.stack.frames[..] {
+                frames if unwound.event.has_stacks() => self.stack(frames, out),
+                [frame, ..] => self.flat_frame(frame, out),
+                [] => {}
+            }
+        }
+        if plan.fields.has(Field::Uregs) {
+            self.layout.registers(unwound, out);
+        }
+        out.push(b'\n');
+    }
+}
+
+impl<const SHOWS_FRAMES: bool> Printer<'_, SHOWS_FRAMES> {
+    #[inline]
+    fn stack(&mut self, frames: &[Frame], out: &mut Vec<u8>) {
+        out.push(b'\n');
+        for frame in frames {
+            let Rendered { step_back, lines } = self.rendered(frame.site);
+            let address = hex_column(frame.address.wrapping_sub(*step_back));
+            for line in lines {
+                out.push(b'\t');
+                out.extend(address);
+                out.extend(line.as_bytes());
+            }
+        }
+    }
+
+    fn flat_frame(&mut self, frame: &Frame, out: &mut Vec<u8>) {
+        out.push(b' ');
+        out.extend(hex_column(frame.address));
+        let line = self.rendered(frame.site).lines.last();
+        out.extend(line.map_or("", |line| line.trim_end_matches('\n')).as_bytes());
+    }
+
+    #[inline]
+    fn rendered(&mut self, site: SiteId) -> &Rendered {
+        self.rendered.get(site, || self.layout.render(site))
+    }
+}
+
+impl Layout<'_> {
+    #[inline]
+    fn heading(&self, plan: &Plan, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
+        let Unwound { sample, event, task, .. } = unwound;
+        let (number, has) = (&mut itoa::Buffer::new(), |field| plan.fields.has(field));
+        if has(Field::Comm) {
+            let width = if has(Field::Ip) && event.has_stacks() { 0 } else { 16 };
+            padded(out, &task.comm, width, b' ', " ");
+        }
+        match (has(Field::Pid), has(Field::Tid)) {
+            (true, true) => _ = write!(out, "{:7}/{:<7} ", task.pid as i32, task.tid as i32),
+            (true, false) => padded(out, number.format(task.pid as i32), 7, b' ', " "),
+            (false, true) => padded(out, number.format(task.tid as i32), 7, b' ', " "),
+            (false, false) => {}
+        }
+        if let Some(cpu) = sample.cpu.filter(|_| has(Field::Cpu)) {
+            out.push(b'[');
+            padded(out, number.format(cpu as i32), 3, b'0', "] ");
+        }
+        if let Some(time) = sample.time.filter(|_| has(Field::Time)) {
+            padded(out, number.format(time / 1_000_000_000), 5, b' ', ".");
+            match self.options.nanoseconds {
+                true => padded(out, number.format(time % 1_000_000_000), 9, b'0', ": "),
+                false => padded(out, number.format(time % 1_000_000_000 / 1000), 6, b'0', ": "),
+            }
+        }
+        if has(Field::Period) {
+            padded(out, number.format(sample.period), 10, b' ', " ");
+        }
+        if has(Field::Event) {
+            padded(out, &event.name, self.event_width, b' ', ": ");
+        }
+        if let Some(tracepoint) = &plan.tracepoint {
+            out.extend(tracepoint.text(sample.raw).as_bytes());
+        }
+        if let Some(address) = sample.data_address.filter(|_| has(Field::Addr)) {
+            out.extend(hex_column(address));
+        }
+    }
+
+    fn registers(&self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
+        let Some(registers) = unwound.sample.registers else { return };
+        _ = write!(out, " ABI:{} ", 1 + u8::from(registers.is_64));
+        for (name, value) in super::named_registers(self.analysis, unwound) {
+            _ = write!(out, "{name:>5}:{value:#x} ");
+        }
+    }
+
+    #[cold]
+    fn render(&self, site: SiteId) -> Rendered {
+        let Self { analysis, options, .. } = *self;
+        let has = |field| self.frame_fields.has(field);
+        let (module, symbolized) =
+            (&analysis.unwinder.sites.get(site).module, analysis.symbolize(site));
+        let offset =
+            super::shown_offset(analysis, site, symbolized.address, symbolized.function_start);
+        let line = |scope: &Scope, is_inlined: bool| {
+            let mut text = match &scope.name {
+                _ if !has(Field::Sym) => String::new(),
+                Some(name) if has(Field::Symoff) => format!(" {name}+{offset:#x}"),
+                Some(name) => format!(" {name}"),
+                None => " [unknown]".into(),
+            };
+            if has(Field::Dso) && !is_inlined {
+                text += &format!(" ({})", module.name);
+            }
+            text += &match &scope.line {
+                _ if !has(Field::Srcline) => String::new(),
+                Some(place) if options.full_source_path => {
+                    format!("\n  {}:{}", place.file, place.line)
+                }
+                Some(place) => {
+                    format!("\n  {}:{}", crate::text::base_name(&place.file), place.line)
+                }
+                None => format!("\n  {}[{:x}]", module.short_name(), symbolized.address),
+            };
+            (text + if is_inlined { " (inlined)\n" } else { "\n" }).into()
+        };
+        let inlined = symbolized.inlined.iter().map(|scope| line(scope, true));
+        Rendered {
+            step_back: super::shown_step_back(analysis, site),
+            lines: inlined.chain([line(&symbolized.function, false)]).collect(),
+        }
+    }
+}
+
+#[inline]
+fn padded(out: &mut Vec<u8>, text: &str, width: usize, fill: u8, suffix: &str) {
+    out.resize(out.len() + width.saturating_sub(text.len()), fill);
+    out.extend(text.as_bytes());
+    out.extend(suffix.as_bytes());
+}
+
+/// `%16x`, which `format!` would spend most of the run on.
+#[inline]
+fn hex_column(value: u64) -> [u8; 16] {
+    std::array::from_fn(|column| match value >> (60 - 4 * column) {
+        0 if column < 15 => b' ',
+        rest => b"0123456789abcdef"[rest as usize & 15],
+    })
+}
