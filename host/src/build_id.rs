@@ -17,8 +17,14 @@ impl BuildId {
 
     /// Whether the two name the same build, allowing for the way perf stores ids.
     pub fn matches(&self, other: &Self) -> bool {
-        let byte = |id: &Self, index| id.0.get(index).copied().unwrap_or(0);
-        (0..Self::RECORDED_SIZE).all(|index| byte(self, index) == byte(other, index))
+        self.as_recorded() == other.as_recorded()
+    }
+
+    /// The same for all ids that match.
+    pub fn as_recorded(&self) -> Self {
+        Self(
+            (0..Self::RECORDED_SIZE).map(|index| self.0.get(index).copied().unwrap_or(0)).collect(),
+        )
     }
 
     /// Its place under a `.build-id` folder: `ab/cdef...`.

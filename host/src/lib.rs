@@ -26,6 +26,7 @@ mod library;
 pub mod mapped;
 pub mod memo;
 pub mod outputs;
+pub mod packed;
 pub mod pipeline;
 pub mod plugins;
 pub mod processes;

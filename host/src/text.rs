@@ -35,6 +35,15 @@ pub fn base_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
+/// The lines of a text file that are not empty, whatever ends them, and without a byte order mark.
+pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    let mut start = 0;
+    let ends = memchr::memchr2_iter(b'\n', b'\r', text).chain([text.len()]);
+    ends.map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
+        .filter(|it| !it.is_empty())
+}
+
 /// A path as a recording or a binary spells it.
 pub fn path_from(name: &[u8]) -> PathBuf {
     bstr::ByteSlice::to_path_lossy(name).into_owned()

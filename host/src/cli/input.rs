@@ -8,12 +8,15 @@ use crate::pipeline::{Analysis, DEFAULT_MAX_DEPTH, Filter, Settings, Summary};
 use crate::plugins::Plugins;
 use crate::profile::{Profile, ProfileBuilder};
 use crate::recording::Recording;
+use crate::recording::archive::Archive;
 use crate::symbols::SymbolOptions;
 use crate::symbols::dwarf::Detail;
 use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use std::ffi::OsStr;
 use std::num::NonZeroUsize;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -32,12 +35,18 @@ pub struct InputArgs {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Binaries and symbols")]
 pub struct SearchArgs {
-    /// Look for the recorded machine's files under this folder
+    /// Look for the recorded machine's files under this folder; with DIR,flat, by their names alone
     #[arg(long, value_name = "DIR")]
     symfs: Option<PathBuf>,
-    /// perf's build-id cache [default: ~/.debug]
+    /// perf's build-id cache, or a tarball of `perf archive` [default: ~/.debug]
     #[arg(long, value_name = "DIR")]
     buildid_dir: Option<PathBuf>,
+    /// Search this folder for binaries and debug files, by build id; may be repeated
+    #[arg(long, value_name = "DIR")]
+    binaries: Vec<PathBuf>,
+    /// Fetch what is missing from these debuginfod servers [default: $DEBUGINFOD_URLS]
+    #[arg(long, value_name = "URLS", require_equals = true)]
+    debuginfod: Option<Option<String>>,
     /// The recorded machine's /proc/kallsyms
     #[arg(long, value_name = "FILE")]
     kallsyms: Option<PathBuf>,
@@ -111,22 +120,62 @@ impl SearchArgs {
             ensure!(found.is_dir() == is_folder, "{flag} {name}: not {wanted}");
             Ok(Some(path.clone()))
         };
-        // A cache need not exist yet.
-        if let Err(error) = existing(&self.buildid_dir, "--buildid-dir", true) {
-            warn(&format!("{error:#}"));
+        match &self.buildid_dir {
+            Some(path) if path.is_file() => {
+                let name = printable_path(path);
+                ensure!(
+                    Archive::is_one(path),
+                    "--buildid-dir {name}: neither a folder nor a tarball"
+                );
+            }
+            // A cache need not exist yet.
+            other => {
+                _ = existing(other, "--buildid-dir", true).map_err(|it| warn(&format!("{it:#}")))
+            }
         }
+        for path in &self.binaries {
+            path.metadata().with_context(|| format!("--binaries {}", printable_path(path)))?;
+        }
+        let (symfs, is_symfs_flat) = self.symfs.as_deref().map(split_layout).unzip();
         Ok(SearchPaths {
-            symfs: existing(&self.symfs, "--symfs", true)?,
+            symfs: existing(&symfs, "--symfs", true)?,
+            is_symfs_flat: is_symfs_flat == Some(true),
             buildid_dir: self.buildid_dir.clone(),
+            binaries: self.binaries.clone(),
             kallsyms: existing(&self.kallsyms, "--kallsyms", false)?,
             vmlinux: existing(&self.vmlinux, "--vmlinux", false)?,
+            debuginfod: self.servers()?,
         })
+    }
+
+    fn servers(&self) -> Result<Vec<String>> {
+        let Some(given) = &self.debuginfod else { return Ok(Vec::new()) };
+        ensure!(cfg!(feature = "debuginfod"), "--debuginfod: this build lacks that feature");
+        let list =
+            given.clone().or_else(|| std::env::var("DEBUGINFOD_URLS").ok()).unwrap_or_default();
+        // elfutils also keeps its signature policy there.
+        let urls = list.split_whitespace().filter(|word| !word.starts_with("ima:"));
+        let urls: Vec<_> = urls.map(String::from).collect();
+        ensure!(!urls.is_empty(), "--debuginfod needs servers: give =URL, or set DEBUGINFOD_URLS");
+        Ok(urls)
     }
 
     /// The files among these that an output must not replace.
     fn files(&self) -> impl Iterator<Item = &Path> {
-        [&self.kallsyms, &self.vmlinux, &self.registry].into_iter().filter_map(Option::as_deref)
+        let single = [&self.kallsyms, &self.vmlinux, &self.registry, &self.buildid_dir];
+        let all = single.into_iter().flatten().chain(&self.binaries);
+        all.map(PathBuf::as_path).filter(|path| !path.is_dir())
     }
+}
+
+/// The folder of `--symfs DIR[,flat|,hierarchy]`, and whether it is flat.
+fn split_layout(value: &Path) -> (PathBuf, bool) {
+    let layouts = [(&b",flat"[..], true), (b",hierarchy", false)];
+    let split = layouts.into_iter().find_map(|(suffix, is_flat)| {
+        let folder = value.as_os_str().as_bytes().strip_suffix(suffix)?;
+        Some((OsStr::from_bytes(folder).into(), is_flat))
+    });
+    split.unwrap_or((value.into(), false))
 }
 
 impl InputArgs {

@@ -1,6 +1,7 @@
 //! A binary with its debug files, and the tables that are built from them on first use.
 
 use super::elf::ElfFile;
+use super::jit::JitCode;
 use super::locate::Locator;
 use super::machine::PluginAbi;
 use super::symtab::{SymbolSource, SymbolTable};
@@ -21,6 +22,8 @@ pub struct Binary {
     /// `None` without a plugin for it. It still has symbols then.
     pub abi: Option<Arc<PluginAbi>>,
     pub locator: Arc<Locator>,
+    /// For a jitdump, what stands in for the file's segments and sections.
+    pub jit: Option<JitCode>,
     companions: OnceLock<Vec<Arc<ElfFile>>>,
     symbols: OnceLock<SymbolTable>,
     stubs: OnceLock<Vec<Stub>>,
@@ -40,6 +43,7 @@ impl Binary {
             recorded_path: recorded_path.into(),
             abi,
             locator,
+            jit: None,
             companions: OnceLock::new(),
             symbols: OnceLock::new(),
             stubs: OnceLock::new(),
@@ -53,25 +57,37 @@ impl Binary {
         if self.file.section(section).is_some() {
             return Some(&self.file);
         }
-        let companions = self
-            .companions
-            .get_or_init(|| self.locator.companions(&self.file, &self.recorded_path));
-        companions.iter().find(|file| file.section(section).is_some())
+        self.companions().iter().find(|file| file.section(section).is_some())
+    }
+
+    fn companions(&self) -> &[Arc<ElfFile>] {
+        self.companions.get_or_init(|| self.locator.companions(&self.file, &self.recorded_path))
+    }
+
+    /// `strip -x` leaves some symbols, so the fullest table is taken. `.gnu_debugdata` has only what
+    /// `.dynsym` lacks.
+    fn symbol_sources(&self) -> Vec<SymbolSource> {
+        let files = self.companions().iter().chain([&self.file]);
+        let fullest = files.max_by_key(|file| file.section(".symtab").map(|table| table.size));
+        let full = fullest.and_then(|file| SymbolSource::new(file, elf::SHT_SYMTAB));
+        let is_partial = full.is_none() || self.file.section(".gnu_debugdata").is_some();
+        let dynamic = SymbolSource::new(&self.file, elf::SHT_DYNSYM).filter(|_| is_partial);
+        full.into_iter().chain(dynamic).collect()
     }
 
     pub fn symbols(&self) -> &SymbolTable {
         self.symbols.get_or_init(|| {
-            let full =
-                self.file_with(".symtab").and_then(|it| SymbolSource::new(it, elf::SHT_SYMTAB));
-            let source = full.or_else(|| SymbolSource::new(&self.file, elf::SHT_DYNSYM));
             let no_quirks = Abi::default();
             let abi = self.abi.as_ref().map_or(&no_quirks, |abi| &abi.sheet);
-            SymbolTable::new(source.into_iter().collect(), &self.file, abi)
+            SymbolTable::new(self.symbol_sources(), &self.file, abi)
         })
     }
 
     /// The function that holds `address`: by its symbol, else unnamed by its CFI.
     pub fn function_at(&self, address: u64) -> Option<Function<'_>> {
+        if let Some(jit) = &self.jit {
+            return jit.function_before(address).filter(|function| address < function.end);
+        }
         let symbol = self.symbols().at(address);
         if let Some(symbol) = symbol.as_ref().filter(|symbol| !symbol.is_unsized) {
             return Some(symbol.function);
@@ -98,6 +114,9 @@ impl Binary {
     }
 
     pub fn fde_at(&self, address: u64) -> Result<Option<Fde<'_>>, Corrupt> {
+        if let Some(jit) = &self.jit {
+            return jit.fde_at(address);
+        }
         let mut verdict = Ok(None);
         for section in self.frame_sections() {
             match section.fde_at(address) {
@@ -128,7 +147,9 @@ impl Binary {
             SectionKind::EhFrame => (section.kind.name(), &self.file),
             kind => (kind.name(), self.file_with(kind.name()).unwrap_or(&self.file)),
         });
-        sections.map(|(name, file)| (name, &*file.path)).collect()
+        let generated =
+            self.jit.iter().filter(|jit| jit.has_cfi()).map(|_| ("jitdump", &self.file));
+        sections.chain(generated).map(|(name, file)| (name, &*file.path)).collect()
     }
 
     /// The address of the code at the entry point.
@@ -196,7 +217,10 @@ impl ImageView for Binary {
     }
 
     fn bytes_at(&self, address: u64) -> RSlice<'_, u8> {
-        self.file.bytes_at(address).into()
+        match &self.jit {
+            Some(jit) => jit.bytes_at(address).into(),
+            None => self.file.bytes_at(address).into(),
+        }
     }
 
     fn flags(&self) -> u32 {
@@ -213,6 +237,9 @@ impl ImageView for Binary {
     }
 
     fn function_before(&self, address: u64) -> ROption<Function<'_>> {
+        if let Some(jit) = &self.jit {
+            return jit.function_before(address).into();
+        }
         let fdes = self.frame_sections().filter_map(|section| section.fde_before(address).ok()?);
         let bounded = fdes.map(|fde| unnamed(&fde)).max_by_key(|function| function.start);
         later(self.symbols().before(address), bounded).into()

@@ -16,9 +16,12 @@ use std::sync::OnceLock;
 /// Debug sections shrink by ten times or so, and zlib cannot do better than this.
 const MAX_COMPRESSION_RATIO: u64 = 1100;
 
+#[derive(Default)]
 pub struct ElfFile {
     pub path: PathBuf,
     pub bytes: Bytes,
+    /// Its offset in the file that the recording maps, if that is an APK.
+    pub mapped_from: u64,
     pub big_endian: bool,
     pub is_64: bool,
     pub kind: elf::FileType,
@@ -47,6 +50,7 @@ pub struct Section {
     pub is_code: bool,
     pub address: u64,
     pub size: u64,
+    pub alignment: u64,
     pub link: usize,
     stored: Bytes,
     compression: Option<(elf::CompressionType, u64)>,
@@ -100,6 +104,7 @@ impl ElfFile {
         });
         Ok(Self {
             path: path.into(),
+            mapped_from: 0,
             big_endian: header.is_big_endian(),
             is_64: header.is_class_64(),
             kind: header.e_type(endian),
@@ -111,6 +116,10 @@ impl ElfFile {
             sections: sections.collect(),
             bytes: bytes.clone(),
         })
+    }
+
+    pub fn is_build(&self, id: &BuildId) -> bool {
+        self.build_id.as_ref().is_some_and(|own| own.matches(id))
     }
 
     pub fn pointer_size(&self) -> u8 {
@@ -130,13 +139,14 @@ impl ElfFile {
         self.segments.iter().find(|segment| segment.kind == kind)
     }
 
-    fn loaded(&self) -> impl Iterator<Item = &Segment> {
+    pub fn loaded(&self) -> impl Iterator<Item = &Segment> {
         self.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD)
     }
 
     /// The address of the byte at `offset`. Segments that share a page have different distances
     /// between offset and address, so only the one that holds this very byte will do.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let offset = offset.checked_sub(self.mapped_from)?;
         // A return address may stand just past the code.
         let holds = |segment: &&Segment| match segment.is_code {
             true => (segment.file.start..=segment.file.end).contains(&offset),
@@ -203,6 +213,7 @@ impl Section {
             is_code: header.sh_flags(endian).contains(elf::SHF_EXECINSTR),
             address: header.sh_addr(endian).into(),
             size: header.sh_size(endian).into(),
+            alignment: header.sh_addralign(endian).into(),
             link: header.sh_link(endian) as usize,
             stored: file.slice_ref(stored),
             compression,

@@ -1,152 +1,232 @@
 //! Finding the files that a recording names.
 
+use super::cache::Caches;
 use super::elf::ElfFile;
-use super::{Missing, sysroot};
+use super::loose::LooseFiles;
+use super::{Missing, apk, identity, sysroot};
 use crate::build_id::BuildId;
-use crate::text::path_from;
-use std::io::ErrorKind;
+use crate::mapped::map_file;
+use crate::packed;
+use crate::processes::Module;
+use crate::recording::Attachments;
+use crate::recording::jitdump::JitDump;
+use crate::text::printable_path;
+use crate::warnings::Warnings;
+use bytes::Bytes;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-const DEBUG_FOLDER: &str = "/usr/lib/debug";
+use std::sync::{Arc, OnceLock};
 
 /// Where to look for binaries and symbols.
 #[derive(Clone, Debug, Default)]
 pub struct SearchPaths {
     /// A copy of the recorded machine's files.
     pub symfs: Option<PathBuf>,
-    /// perf's build-id cache. By default, `.debug` in the sysroot and in the home folder.
+    /// Whether that copy has all the files in one folder.
+    pub is_symfs_flat: bool,
+    /// perf's build-id cache, or a tarball of `perf archive`. By default, `.debug` in the sysroot
+    /// and in the home folder.
     pub buildid_dir: Option<PathBuf>,
+    /// Folders of binaries and debug files, in any layout.
+    pub binaries: Vec<PathBuf>,
     /// The recorded machine's `/proc/kallsyms`.
     pub kallsyms: Option<PathBuf>,
     /// The recorded kernel's image.
     pub vmlinux: Option<PathBuf>,
+    /// The URLs of debuginfod servers, which are asked for what is found nowhere else.
+    pub debuginfod: Vec<String>,
 }
 
 pub struct Locator {
     pub paths: SearchPaths,
-    caches: Vec<PathBuf>,
+    pub attachments: Attachments,
+    pub caches: Caches,
+    loose: OnceLock<LooseFiles>,
+    #[cfg(feature = "debuginfod")]
+    servers: Option<super::debuginfod::Servers>,
+    warnings: Arc<Warnings>,
 }
 
 impl Locator {
+    /// For binaries that belong to no recording.
     pub fn new(paths: SearchPaths) -> Self {
-        let caches = match &paths.buildid_dir {
-            Some(folder) => vec![folder.clone()],
-            None => {
-                let parents = paths.symfs.clone().into_iter().chain(std::env::home_dir());
-                parents.map(|parent| parent.join(".debug")).collect()
-            }
-        };
-        Self { paths, caches }
+        Self::for_recording(paths, Attachments::default(), Arc::default())
+    }
+
+    pub fn for_recording(
+        paths: SearchPaths,
+        attachments: Attachments,
+        warnings: Arc<Warnings>,
+    ) -> Self {
+        Self {
+            caches: Caches::new(&paths, attachments.archive.as_ref(), warnings.clone()),
+            loose: OnceLock::new(),
+            #[cfg(feature = "debuginfod")]
+            servers: super::debuginfod::Servers::new(&paths.debuginfod, warnings.clone()),
+            paths,
+            attachments,
+            warnings,
+        }
     }
 
     /// Where a path of the recorded machine is on this one.
     pub fn local_path(&self, recorded: &Path) -> Option<PathBuf> {
         match &self.paths.symfs {
+            Some(root) if self.paths.is_symfs_flat => Some(root.join(recorded.file_name()?)),
             Some(root) => sysroot::resolve(root, recorded),
             None => Some(recorded.into()),
         }
     }
 
-    /// The caches' copies of a build. `name` is `elf`, `debug`, `vdso` or `kallsyms`.
-    pub fn cached(&self, id: &BuildId, name: &str) -> Vec<PathBuf> {
-        let entries = self.caches.iter().map(|cache| cache.join(".build-id").join(id.index_path()));
-        // In old caches the entry is the file itself.
-        entries.map(|entry| if entry.is_file() { entry } else { entry.join(name) }).collect()
+    pub(super) fn loose(&self) -> &LooseFiles {
+        self.loose.get_or_init(|| LooseFiles::index(&self.paths.binaries, &self.warnings))
     }
 
-    /// The caches' copies of every build that was recorded under a name such as `[vdso]`.
-    pub fn cached_builds(&self, recorded_name: &str, name: &str) -> Vec<PathBuf> {
-        let folders = self.caches.iter().filter_map(|it| it.join(recorded_name).read_dir().ok());
-        let mut paths: Vec<_> =
-            folders.flatten().flatten().map(|it| it.path().join(name)).collect();
-        paths.sort();
-        paths
+    /// `kind` is `executable` or `debuginfo`.
+    #[cfg(feature = "debuginfod")]
+    pub(super) fn fetch(&self, id: &BuildId, kind: &str) -> Option<ElfFile> {
+        self.servers.as_ref()?.fetch(id, kind)
     }
 
-    /// The code of a mapped file. A file with another build id than `id` is never used.
-    pub fn binary(&self, recorded: &Path, id: Option<&BuildId>) -> Result<ElfFile, Missing> {
+    #[cfg(not(feature = "debuginfod"))]
+    pub(super) fn fetch(&self, _: &BuildId, _: &str) -> Option<ElfFile> {
+        None
+    }
+
+    /// The bytes of a file, which may be in a tarball.
+    pub fn read(&self, path: &Path) -> io::Result<Bytes> {
+        self.caches.member(path).map_or_else(|| map_file(path), Ok)
+    }
+
+    /// Kernel modules are installed compressed.
+    pub fn open(&self, path: &Path) -> io::Result<ElfFile> {
+        let bytes = self.read(path)?;
+        let is_module = path.file_stem().is_some_and(|it| it.as_encoded_bytes().ends_with(b".ko"));
+        let is_packed = is_module && !bytes.starts_with(b"\x7fELF");
+        ElfFile::parse(if is_packed { packed::unpack(bytes)? } else { bytes }, path)
+    }
+
+    /// The code of a mapped file. One with another build id than the recorded is never used.
+    pub fn binary(&self, module: &Module) -> Result<ElfFile, Missing> {
+        let packed = apk::split(&module.path, module.first_mapping.offset);
+        let recorded = packed.map_or(&*module.path, |(apk, _)| apk);
+        let attempt = |path: PathBuf| match packed {
+            Some((_, member)) => (apk::open(&path, member), path),
+            None => (self.open(&path), path),
+        };
+        let by_name = || self.loose().named(recorded.file_name()).into_iter().map(attempt);
+        let Some(id) = module.build_id() else {
+            let judged = |file| self.judge(module, file);
+            let failure =
+                match first_match(self.local_path(recorded).map(attempt), None).and_then(judged) {
+                    Ok(file) => return Ok(file),
+                    Err(failure) => failure,
+                };
+            let named = by_name().map(|it| first_match([it], None).and_then(judged));
+            return the_only_build(named.collect(), failure);
+        };
         // What now stands at the path of a deleted file can be trusted only by its build id.
-        let undeleted = id.and(recorded.to_str()).and_then(|path| path.strip_suffix(" (deleted)"));
-        let local = self.local_path(undeleted.map_or(recorded, Path::new));
-        let cached = id.map(|id| self.cached(id, "elf")).unwrap_or_default();
-        first_match(local.into_iter().chain(cached), id)
+        let undeleted = recorded.to_str().and_then(|path| path.strip_suffix(" (deleted)"));
+        let local = self.local_path(undeleted.map_or(recorded, Path::new)).map(attempt);
+        let copies = lazily(|| self.copies_of(id)).map(|path| (self.open(&path), path));
+        first_match(local.into_iter().chain(copies).chain(lazily(by_name)), Some(id))
+            .or_else(|failure| self.fetch(id, "executable").ok_or(failure))
     }
 
-    /// The debug files and other copies of a binary, which may have what it was stripped of.
-    pub fn companions(&self, file: &ElfFile, recorded: &Path) -> Vec<Arc<ElfFile>> {
-        let link = file.section(".gnu_debuglink").map(|section| {
-            let name = file.cursor(section.bytes()).c_string();
-            let checksum =
-                file.cursor(section.bytes()).at((name.len() + 1).next_multiple_of(4)).u32();
-            (path_from(name), checksum)
-        });
-        let mut paths = file.build_id.as_ref().map(|id| self.by_build_id(id)).unwrap_or_default();
-        let mirrored = Path::new(DEBUG_FOLDER).join(recorded.strip_prefix("/").unwrap_or(recorded));
-        if let Some((name, _)) = &link {
-            for binary in [recorded, &mirrored] {
-                let beside =
-                    [binary.with_file_name(name), binary.with_file_name(".debug").join(name)];
-                paths.extend(beside.iter().filter_map(|path| self.local_path(path)));
-            }
-            paths.push(file.path.with_file_name(name));
+    pub(super) fn copies_of(&self, id: &BuildId) -> Vec<PathBuf> {
+        [self.caches.paths(id, "elf"), self.loose().with_id(id)].concat()
+    }
+
+    fn judge(&self, module: &Module, file: ElfFile) -> Result<ElfFile, Missing> {
+        match self.evidence(module, &file) {
+            Ok(_) => Ok(file),
+            Err(sign) => Err(Missing::AnotherFile { path: file.path, sign }),
         }
-        let by_path = [mirrored.with_added_extension("debug"), mirrored];
-        paths.extend(by_path.iter().filter_map(|path| self.local_path(path)));
-        paths.dedup();
-        let belongs = |other: &ElfFile| match (&file.build_id, &link) {
-            (Some(id), _) => other.build_id.as_ref() == Some(id),
-            (None, Some((_, checksum))) => Some(crc32fast::hash(&other.bytes)) == *checksum,
-            (None, None) => false,
-        };
-        paths
-            .iter()
-            .filter_map(|path| ElfFile::open(path).ok())
-            .filter(belongs)
-            .map(Arc::new)
-            .collect()
     }
 
-    fn by_build_id(&self, id: &BuildId) -> Vec<PathBuf> {
-        let installed =
-            PathBuf::from(format!("{DEBUG_FOLDER}/.build-id/{}.debug", id.index_path()));
-        let cached = ["debug", "elf"].into_iter().flat_map(|name| self.cached(id, name));
-        self.local_path(&installed).into_iter().chain(cached).collect()
+    /// What speaks for or against a file, where no build id was recorded.
+    pub(super) fn evidence(
+        &self,
+        module: &Module,
+        file: &ElfFile,
+    ) -> Result<Option<&'static str>, &'static str> {
+        let is_in_place = self.paths.symfs.is_none() && file.path == module.path;
+        let mut mapping = module.first_mapping;
+        mapping.offset = mapping.offset.wrapping_sub(file.mapped_from);
+        identity::judge(file, &mapping, is_in_place, self.attachments.written)
     }
 
-    /// The file into which dwz moved what `debug_file` shares with others.
-    pub fn supplement(&self, debug_file: &ElfFile) -> Option<ElfFile> {
-        let mut link = debug_file.cursor(debug_file.section(".gnu_debugaltlink")?.bytes());
-        let (name, id) = (path_from(link.c_string()), BuildId::new(link.rest)?);
-        let named = match name.has_root() {
-            true => self.local_path(&name),
-            false => debug_file.path.canonicalize().ok().map(|path| path.with_file_name(name)),
-        };
-        let mut files = named.into_iter().chain(self.by_build_id(&id)).map(|it| ElfFile::open(&it));
-        files.find_map(|file| file.ok().filter(|file| file.build_id.as_ref() == Some(&id)))
+    /// A file that a JIT compiler wrote. Such a file is often kept beside its recording.
+    pub fn jit_file(&self, recorded: &Path) -> Option<PathBuf> {
+        let beside = self.attachments.folder.as_ref().zip(recorded.file_name());
+        let beside = beside.map(|(folder, name)| folder.join(name));
+        let named =
+            lazily(|| Some(self.loose().named(recorded.file_name())).filter(|it| it.len() == 1));
+        let mut paths = beside.into_iter().chain(self.local_path(recorded)).chain(named.flatten());
+        paths.find(|path| path.exists())
     }
 
-    /// Where a `.dwo` or `.dwp` file may be: at its recorded path, or beside the binary.
-    pub fn split_paths(&self, recorded: &Path, binary: &ElfFile) -> Vec<PathBuf> {
-        let beside = recorded.file_name().map(|name| binary.path.with_file_name(name));
-        // The build tree is often on this machine, and each unit is checked by its id.
-        self.local_path(recorded).into_iter().chain([recorded.into()]).chain(beside).collect()
+    /// A jitdump, and whether its times can be compared with the recording's.
+    pub fn jitdump(&self, recorded: &Path, is_monotonic: bool) -> Option<(JitDump, bool)> {
+        let path = self.jit_file(recorded).ok_or_else(|| anyhow::anyhow!("it was not found"));
+        let dump = path.and_then(|path| JitDump::parse(&map_file(&path)?, &path));
+        let name = printable_path(recorded);
+        let warn = |error: &_| self.warnings.add(format!("no generated code from {name}: {error}"));
+        let dump = dump.inspect_err(warn).ok()?;
+        let is_timed = is_monotonic && dump.is_monotonic;
+        if !is_timed {
+            self.warnings.add(format!(
+                "{name} has another clock than the recording, so code that shared its address with \
+                 other code has no name: record with `-k mono`"
+            ));
+        }
+        Some((dump, is_timed))
     }
 }
 
-/// The first of `paths` that has code and the build id `id`, or else the most telling failure.
-pub fn first_match(
-    paths: impl IntoIterator<Item = PathBuf>,
+/// The items are not worked out unless they are reached.
+fn lazily<I: IntoIterator>(items: impl FnOnce() -> I) -> impl Iterator<Item = I::Item> {
+    std::iter::once_with(items).flatten()
+}
+
+/// A name alone picks a file only if all the files that could be meant are the same.
+fn the_only_build(
+    named: Vec<Result<ElfFile, Missing>>,
+    failure: Missing,
+) -> Result<ElfFile, Missing> {
+    let refusal = named.iter().find_map(|file| file.as_ref().err()).cloned();
+    let mut files = named.into_iter().flatten();
+    let Some(file) = files.next() else {
+        return Err(refusal.filter(|_| matches!(failure, Missing::NotFound)).unwrap_or(failure));
+    };
+    let is_same = |other: &ElfFile| match &file.build_id {
+        Some(id) => other.is_build(id),
+        None => other.bytes == file.bytes,
+    };
+    match files.find(|other| !is_same(other)) {
+        None => Ok(file),
+        Some(other) => {
+            let other = printable_path(&other.path);
+            let cause = format!("no build id was recorded, so it may as well be {other}");
+            Err(Missing::Unusable { path: file.path, cause })
+        }
+    }
+}
+
+/// The first file that has code and the build id `id`, or else the most telling failure.
+pub(super) fn first_match(
+    attempts: impl IntoIterator<Item = (io::Result<ElfFile>, PathBuf)>,
     id: Option<&BuildId>,
 ) -> Result<ElfFile, Missing> {
-    let mut failure = None;
-    for path in paths {
-        let problem = match ElfFile::open(&path) {
-            Ok(file)
-                if id
-                    .is_some_and(|id| !file.build_id.as_ref().is_some_and(|it| it.matches(id))) =>
-            {
+    let (mut failure, mut without_sections) = (None, None);
+    for (attempt, path) in attempts {
+        let problem = match attempt {
+            Ok(file) if id.is_some_and(|id| !file.is_build(id)) => {
                 Missing::BuildIdDiffers { path, found: file.build_id }
+            }
+            Ok(file) if file.sections.is_empty() => {
+                without_sections.get_or_insert(file);
+                continue;
             }
             Ok(file) if file.has_code() => return Ok(file),
             Ok(_) => Missing::Unusable { path, cause: "it holds only debug information".into() },
@@ -159,5 +239,5 @@ pub fn first_match(
         };
         failure.get_or_insert(problem);
     }
-    Err(failure.unwrap_or(Missing::NotFound))
+    without_sections.ok_or(failure.unwrap_or(Missing::NotFound))
 }

@@ -1,8 +1,17 @@
 //! From a mapped module to the ELF files that hold its code, CFI and symbols.
 
+mod apk;
 mod binary;
+mod cache;
+mod companions;
+#[cfg(feature = "debuginfod")]
+mod debuginfod;
 pub mod elf;
+mod identity;
+mod jit;
+mod kernel;
 mod locate;
+mod loose;
 mod machine;
 pub mod running;
 pub mod symtab;
@@ -26,8 +35,19 @@ use std::sync::{Arc, OnceLock};
 #[derive(Clone, Debug)]
 pub enum Missing {
     NotFound,
-    BuildIdDiffers { path: PathBuf, found: Option<BuildId> },
-    Unusable { path: PathBuf, cause: String },
+    BuildIdDiffers {
+        path: PathBuf,
+        found: Option<BuildId>,
+    },
+    /// No build id was recorded, but this sign speaks against the file.
+    AnotherFile {
+        path: PathBuf,
+        sign: &'static str,
+    },
+    Unusable {
+        path: PathBuf,
+        cause: String,
+    },
 }
 
 impl fmt::Display for Missing {
@@ -38,6 +58,9 @@ impl fmt::Display for Missing {
                 let found =
                     found.as_ref().map_or("no build id".into(), |id| format!("build id {id}"));
                 write!(out, "{} is another build, with {found}", printable_path(path))
+            }
+            Self::AnotherFile { path, sign } => {
+                write!(out, "{} is not the file that ran: {sign}", printable_path(path))
             }
             Self::Unusable { path, cause } => write!(out, "{}: {cause}", printable_path(path)),
         }
@@ -53,8 +76,7 @@ pub struct Images {
 }
 
 impl Images {
-    pub fn new(machine: Machine, paths: SearchPaths, modules: ModuleList) -> Self {
-        let locator = Arc::new(Locator::new(paths));
+    pub fn new(machine: Machine, locator: Arc<Locator>, modules: ModuleList) -> Self {
         Self {
             machine,
             locator,
@@ -83,6 +105,7 @@ impl Images {
                 let slide = || kernel_slide(binary, anchor, *anchor_address);
                 offset.wrapping_sub((*self.kernel_slide.get_or_init(slide))?)
             }
+            ModuleKind::JitDump { .. } => offset,
             _ => binary.file.address_of(offset)?,
         };
         Some((binary, address))
@@ -90,8 +113,11 @@ impl Images {
 
     /// What shows that `binary` is the one that the module was mapped from.
     pub fn proof(&self, module: &Module, binary: &Binary) -> Option<&'static str> {
-        let ids = module.build_id().zip(binary.file.build_id.as_ref());
-        ids.filter(|(recorded, found)| recorded.matches(found)).map(|_| "build id")
+        match (module.build_id(), &module.kind) {
+            (Some(id), _) if binary.file.is_build(id) => Some("build id"),
+            (_, ModuleKind::File) => self.locator.evidence(module, &binary.file).ok()?,
+            _ => None,
+        }
     }
 
     /// The recorded kernel, once its mapping has been read.
@@ -106,16 +132,16 @@ impl Images {
     }
 
     fn open(&self, module: &Module) -> Result<Binary, Missing> {
+        let binary_of = |id: Option<u32>| self.binary(self.modules.get(id? as usize)?).ok();
         let file = match module.kind {
-            ModuleKind::File => self.locator.binary(&module.path, module.build_id())?,
-            ModuleKind::Vdso { size, program, is_above_4_gib } => {
-                let program =
-                    program.and_then(|id| self.binary(self.modules.get(id as usize)?).ok());
-                self.vdso(module, size, program, is_above_4_gib).ok_or(Missing::NotFound)?
+            ModuleKind::File => self.locator.binary(module)?,
+            ModuleKind::JitDump { program, .. } => {
+                return self.open_jitdump(module, binary_of(program));
             }
-            ModuleKind::Kernel { .. } => {
-                locate::first_match(self.locator.paths.vmlinux.clone(), module.build_id())?
-            }
+            ModuleKind::Vdso { size, program, is_above_4_gib } => self
+                .vdso(module, size, binary_of(program), is_above_4_gib)
+                .ok_or(Missing::NotFound)?,
+            ModuleKind::Kernel { .. } => self.locator.vmlinux(module.build_id())?,
             _ => return Err(Missing::NotFound),
         };
         self.adopt(module, file)
@@ -147,27 +173,25 @@ impl Images {
             None => file.is_64 == is_64 && self.machine.can_run(file),
         };
         let open_all =
-            |paths: Vec<PathBuf>| paths.into_iter().filter_map(|it| ElfFile::open(&it).ok());
+            |paths: Vec<PathBuf>| paths.into_iter().filter_map(|it| self.locator.open(&it).ok());
         let running = || running::vdso().filter(|_| self.is_kernel_running()).filter(fits);
         if let Some(id) = module.build_id() {
-            let is_it = |file: &ElfFile| file.build_id.as_ref().is_some_and(|it| it.matches(id));
-            let mut copies = open_all(self.locator.cached(id, "vdso")).chain(running::vdso());
-            if let Some(file) = copies.find(is_it).filter(fits) {
+            let paths = [self.locator.caches.paths(id, "vdso"), self.locator.by_build_id(id)];
+            let mut copies = open_all(paths.concat()).chain(running::vdso());
+            if let Some(file) = copies.find(|file| file.is_build(id)).filter(fits) {
                 return Some(file);
             }
         }
         running().or_else(|| {
             let names = ["[vdso]", "[vdso32]", "[vdsox32]"];
-            let cached = names.iter().flat_map(|name| self.locator.cached_builds(name, "vdso"));
+            let cached = names.iter().flat_map(|name| self.locator.caches.builds(name, "vdso"));
             let mut fitting: Vec<_> = open_all(cached.collect()).filter(fits).collect();
             fitting.retain(|file| file.bytes.len() as u64 == size);
             fitting.dedup_by(|a, b| a.build_id == b.build_id);
             // The home cache may hold other kernels' alone, so the recorded one must have been there.
             let kernel = self.kernel().and_then(Module::build_id);
-            let is_cache_of_kernel = self.locator.paths.buildid_dir.is_some()
-                || kernel.is_some_and(|id| {
-                    self.locator.cached(id, "kallsyms").iter().any(|it| it.exists())
-                });
+            let is_cache_of_kernel = self.locator.caches.are_chosen
+                || kernel.is_some_and(|id| self.locator.caches.find(id, "kallsyms").is_some());
             let is_unchallenged = module.build_id().is_none() || !is_64;
             fitting.pop().filter(|_| fitting.is_empty() && is_cache_of_kernel && is_unchallenged)
         })

@@ -21,9 +21,15 @@ impl Options {
         self
     }
 
-    /// Uses this build-id cache instead of `~/.debug`.
+    /// Uses this build-id cache, or tarball of `perf archive`, instead of `~/.debug`.
     pub fn buildid_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.settings.paths.buildid_dir = Some(folder.into());
+        self
+    }
+
+    /// Adds a folder of binaries and debug files in any layout, which are matched by build id.
+    pub fn binaries(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.settings.paths.binaries.push(folder.into());
         self
     }
 

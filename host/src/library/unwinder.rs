@@ -4,7 +4,7 @@ use super::stack::Locations;
 use super::{Error, Options, Stack};
 use crate::build_id::BuildId;
 use crate::images::elf::ElfFile;
-use crate::images::{Images, Machine};
+use crate::images::{Images, Locator, Machine};
 use crate::processes::Processes;
 use crate::recording::metadata::Metadata;
 use crate::recording::record::{Change, Mmap, Mode};
@@ -96,8 +96,10 @@ impl Unwinder {
         let mut machine = Machine::undeclared(plugins, warnings.clone());
         machine.declare(&Metadata::new(big_endian), Some(arch)).map_err(Error)?;
         let mut processes = Processes::default();
+        let locator =
+            Locator::for_recording(settings.paths.clone(), Default::default(), warnings.clone());
         let unwinder = unwind::Unwinder {
-            images: Images::new(machine, settings.paths.clone(), processes.modules.list.clone()),
+            images: Images::new(machine, locator.into(), processes.modules.list.clone()),
             sites: Sites::new(processes.modules.unknown(), big_endian),
             max_depth: settings.max_depth,
         };
@@ -130,13 +132,10 @@ impl Unwinder {
         let image = image.map_err(|error| Error(anyhow!("{}: {error}", printable_path(&path))))?;
         let build_id = build_id.or_else(|| image.as_ref()?.build_id.clone());
         let name = path.as_os_str().as_encoded_bytes();
-        self.processes.apply(Change::Mmap(Mmap {
-            is_code: true,
-            offset,
-            build_id,
-            name,
-            ..region(pid, &range)
-        }));
+        self.processes.apply(
+            Change::Mmap(Mmap { is_code: true, offset, build_id, name, ..region(pid, &range) }),
+            0,
+        );
         let space = self.processes.space(pid);
         if let Some((file, mapped)) = image.zip(space.and_then(|space| space.find(range.start))) {
             self.unwinder.images.provide(&mapped.module, file);
@@ -146,7 +145,7 @@ impl Unwinder {
 
     /// Takes addresses out of a process.
     pub fn unmap(&mut self, pid: u32, range: Range<u64>) {
-        self.processes.apply(Change::Mmap(region(pid, &range)));
+        self.processes.apply(Change::Mmap(region(pid, &range)), 0);
     }
 
     /// Drops all of a process's mappings, as after an exec or an exit.
@@ -203,6 +202,8 @@ fn region(pid: u32, range: &Range<u64>) -> Mmap<'static> {
         offset: 0,
         is_code: false,
         build_id: None,
+        inode: (0, 0),
+        is_symbol_file: false,
         name: b"",
     }
 }

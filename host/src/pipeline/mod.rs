@@ -14,7 +14,7 @@ pub use sequencer::{Batch, Item, Sequencer};
 pub use summary::Summary;
 pub use worker::{Tally, Unwound, Worker};
 
-use crate::images::{Images, Machine, SearchPaths};
+use crate::images::{Images, Locator, Machine, SearchPaths};
 use crate::plugins::Plugins;
 use crate::processes::Processes;
 use crate::recording::Recording;
@@ -84,14 +84,19 @@ pub struct Analysis {
 
 impl Analysis {
     pub fn new(recording: Recording, plugins: Arc<Plugins>, settings: &Settings) -> Result<Self> {
-        let Recording { name, metadata, records, .. } = recording;
+        let Recording { name, metadata, records, attachments, .. } = recording;
         let warnings = Arc::<Warnings>::default();
         let mut machine = Machine::undeclared(plugins, warnings.clone());
         machine.declare(&metadata, settings.arch.as_deref())?;
         let mut processes = Processes::default();
+        processes.modules.embedded = attachments.embedded.clone();
+        let locator = Locator::for_recording(settings.paths.clone(), attachments, warnings.clone());
+        let locator = Arc::new(locator);
+        let (finder, is_monotonic) = (locator.clone(), metadata.events[0].has_monotonic_times());
+        processes.jit.find_dump = Some(Box::new(move |path| finder.jitdump(path, is_monotonic)));
         metadata.build_ids().for_each(|declared| processes.modules.declare(declared));
         let unwinder = Unwinder {
-            images: Images::new(machine, settings.paths.clone(), processes.modules.list.clone()),
+            images: Images::new(machine, locator, processes.modules.list.clone()),
             sites: Sites::new(processes.modules.unknown(), metadata.big_endian),
             max_depth: settings.max_depth,
         };

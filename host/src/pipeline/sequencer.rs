@@ -105,8 +105,12 @@ impl Sequencer {
                 }
                 break;
             };
+            if self.processes.jit.is_due(time) {
+                self.processes.catch_up(time);
+                self.batch_tasks.clear();
+            }
             if record.kind != kind::SAMPLE {
-                self.take_other(record, &metadata);
+                self.take_other(record, time, &metadata);
             } else if self.take_sample(record, time, &metadata).is_none() {
                 self.malformed_samples += 1;
             }
@@ -115,13 +119,13 @@ impl Sequencer {
         !batch.items.is_empty()
     }
 
-    fn take_other(&mut self, record: Record, metadata: &Metadata) {
+    fn take_other(&mut self, record: Record, time: u64, metadata: &Metadata) {
         if record.kind == kind::CALLCHAIN_DEFERRED {
             self.take_deferred_chain(&record, metadata.big_endian);
             return;
         }
         if let Some(change) = record.change(metadata.big_endian) {
-            self.processes.apply(change);
+            self.processes.apply(change, time);
             self.batch_tasks.clear();
         }
         if self.keeps_other_records {

@@ -1,9 +1,10 @@
 //! The recorded machine's threads and address spaces, as they change.
 
+mod jit;
 mod module;
 mod space;
 
-pub use module::{Module, ModuleId, ModuleKind, ModuleList, Modules};
+pub use module::{FirstMapping, Module, ModuleId, ModuleKind, ModuleList, Modules};
 pub use space::{AddressSpace, Mapping};
 
 use crate::recording::record::{Change, Mmap, Mode};
@@ -48,6 +49,7 @@ struct Process {
 pub struct Processes {
     pub modules: Modules,
     pub lost: Lost,
+    pub jit: jit::JitSchedule,
     threads: HashMap<u32, Thread>,
     processes: HashMap<u32, Process>,
     kernel: Arc<AddressSpace>,
@@ -78,12 +80,24 @@ impl Processes {
         self.processes.remove(&pid);
     }
 
-    pub fn apply(&mut self, change: Change<'_>) {
+    /// Puts in place the generated code that has been loaded or moved by `time`.
+    pub fn catch_up(&mut self, time: u64) {
+        while let Some((pid, mapping)) = self.jit.next_due(time) {
+            if let Some(process) = self.processes.get_mut(&pid) {
+                let compiled = Arc::make_mut(&mut process.space).compiled.get_or_insert_default();
+                Arc::make_mut(compiled).insert(mapping);
+            }
+        }
+    }
+
+    /// `time` is 0 for what perf found when it started.
+    pub fn apply(&mut self, change: Change<'_>, time: u64) {
         match change {
-            Change::Mmap(mmap) => self.map(&mmap),
+            Change::Mmap(mmap) => self.map(&mmap, time),
             Change::Comm { pid, tid, name, is_exec } => {
                 self.start_thread(pid, tid, Some(printable(name).into()));
                 if is_exec {
+                    self.jit.cancel(pid);
                     self.process(pid).space = Arc::default();
                 }
             }
@@ -118,23 +132,35 @@ impl Processes {
         }
     }
 
-    fn map(&mut self, mmap: &Mmap<'_>) {
+    fn map(&mut self, mmap: &Mmap<'_>, time: u64) {
         let range = mmap.start..mmap.start.saturating_add(mmap.size);
         let space = match mmap.mode {
             Mode::Kernel => &mut self.kernel,
             Mode::User => &mut self.processes.entry(mmap.pid).or_default().space,
             Mode::Elsewhere => return,
         };
-        if !mmap.is_code {
+        if !mmap.is_code && !self.modules.embedded.is_bytecode(mmap.name) {
             if space.overlaps(&range) {
                 Arc::make_mut(space).remove(&range);
             }
             return;
         }
         let space = Arc::make_mut(space);
-        let (module, offset) = self.modules.mapped_by(mmap, space.program.as_deref());
+        let (module, offset) = self.modules.mapped_by(mmap, time, space.program.as_deref());
         if matches!(module.kind, ModuleKind::File | ModuleKind::Kernel { .. }) {
             space.program.get_or_insert_with(|| module.clone());
+        }
+        if let ModuleKind::JitDump { .. } = module.kind {
+            self.jit.announce(mmap.pid, &module);
+            return;
+        }
+        // V8 maps part of its program a second time, and lists that as generated code.
+        let is_program = space.program.as_ref().is_some_and(|program| program.id == module.id);
+        if let Some(compiled) = &mut space.compiled
+            && module.kind == ModuleKind::File
+            && !is_program
+        {
+            Arc::make_mut(compiled).remove(&range);
         }
         space.insert(Mapping { range, offset, module });
     }

@@ -1,7 +1,9 @@
 //! The things that get mapped, each known once however many processes map it.
 
 use crate::build_id::BuildId;
+use crate::recording::jitdump::JitDump;
 use crate::recording::record::{DeclaredBuildId, Mmap, Mode};
+use crate::recording::simpleperf::{Embedded, file_kind};
 use crate::text::{path_from, printable};
 use foldhash::HashMap;
 use std::path::PathBuf;
@@ -29,6 +31,15 @@ pub enum ModuleKind {
     Generated {
         pid: u32,
     },
+    /// The generated code that a jitdump holds. Offsets are in the dump's own address space.
+    JitDump {
+        pid: u32,
+        program: Option<ModuleId>,
+    },
+    /// Generated code whose symbols simpleperf has put in the recording.
+    SymbolFile,
+    /// A dex file, in which simpleperf reports interpreted frames.
+    Bytecode,
     /// `anchor` is the symbol that stood at `anchor_address` while it ran; 0 if that was hidden.
     Kernel {
         anchor: String,
@@ -55,11 +66,32 @@ pub struct Module {
     /// As recorded, made printable.
     pub name: String,
     pub path: PathBuf,
+    pub first_mapping: FirstMapping,
+    pub jitdump: OnceLock<Arc<JitDump>>,
     /// A pipe may declare it after the mapping.
     build_id: OnceLock<BuildId>,
 }
 
+/// How a module was first seen, which helps to tell its file from others when no build id does.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FirstMapping {
+    pub offset: u64,
+    pub size: u64,
+    /// 0 if it is not known.
+    pub inode: u64,
+    /// Whether it was recorded as it was made, rather than found in a running process.
+    pub is_as_loaded: bool,
+}
+
 impl Module {
+    /// Whether a JIT compiler wrote its code. `perf inject --jit` makes a file of each function.
+    pub fn is_generated(&self) -> bool {
+        use ModuleKind::{Generated, JitDump, SymbolFile};
+        let name = self.short_name();
+        matches!(self.kind, Generated { .. } | JitDump { .. } | SymbolFile)
+            || (name.starts_with("jitted-") && name.ends_with(".so"))
+    }
+
     pub fn build_id(&self) -> Option<&BuildId> {
         self.build_id.get()
     }
@@ -81,13 +113,21 @@ pub type ModuleList = Arc<boxcar::Vec<Arc<Module>>>;
 #[derive(Default)]
 pub struct Modules {
     pub list: ModuleList,
+    pub embedded: Arc<Embedded>,
     by_name: HashMap<Box<[u8]>, Named>,
 }
 
 #[derive(Default)]
 struct Named {
     declared_id: Option<BuildId>,
-    modules: HashMap<(ModuleKind, Option<BuildId>), Arc<Module>>,
+    modules: HashMap<(ModuleKind, Option<BuildId>, Part), Arc<Module>>,
+}
+
+/// Tells apart what one path stands for: files that replaced each other, or the libraries in an APK.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Part {
+    inode: (u64, u64),
+    offset: u64,
 }
 
 impl Modules {
@@ -104,7 +144,12 @@ impl Modules {
     }
 
     /// The module that a record maps, and the offset in it at which the mapping starts.
-    pub fn mapped_by(&mut self, mmap: &Mmap<'_>, program: Option<&Module>) -> (Arc<Module>, u64) {
+    pub fn mapped_by(
+        &mut self,
+        mmap: &Mmap<'_>,
+        time: u64,
+        program: Option<&Module>,
+    ) -> (Arc<Module>, u64) {
         let Mmap { name, start, .. } = *mmap;
         let generated_name;
         let (name, kind, offset) = if mmap.mode == Mode::Kernel {
@@ -119,6 +164,13 @@ impl Modules {
                 }
                 None => (name, ModuleKind::KernelModule { start }, start),
             }
+        } else if mmap.is_symbol_file || self.embedded.kind_of(name) == Some(file_kind::SYMBOL_MAP)
+        {
+            (name, ModuleKind::SymbolFile, start)
+        } else if self.embedded.is_bytecode(name) {
+            (name, ModuleKind::Bytecode, mmap.offset)
+        } else if is_jitdump(name) {
+            (name, ModuleKind::JitDump { pid: mmap.pid, program: program.map(|it| it.id) }, 0)
         } else if name.is_empty()
             || ANONYMOUS_PREFIXES.iter().any(|it| name.starts_with(it.as_bytes()))
         {
@@ -132,18 +184,37 @@ impl Modules {
         } else {
             (name, ModuleKind::File, mmap.offset)
         };
-        (self.intern(name, kind, mmap.build_id.clone()), offset)
+        let first =
+            FirstMapping { offset, size: mmap.size, inode: mmap.inode.0, is_as_loaded: time != 0 };
+        let mut part = Part::default();
+        if kind == ModuleKind::File {
+            let is_declared = self.by_name.get(name).is_some_and(|it| it.declared_id.is_some());
+            part.inode = if is_declared { part.inode } else { mmap.inode };
+            part.offset = if name.ends_with(b".apk") { offset } else { 0 };
+        }
+        (self.intern_part(name, (kind, mmap.build_id.clone(), part), first), offset)
     }
 
     pub fn intern(&mut self, name: &[u8], kind: ModuleKind, id: Option<BuildId>) -> Arc<Module> {
+        self.intern_part(name, (kind, id, Part::default()), FirstMapping::default())
+    }
+
+    fn intern_part(
+        &mut self,
+        name: &[u8],
+        key: (ModuleKind, Option<BuildId>, Part),
+        first_mapping: FirstMapping,
+    ) -> Arc<Module> {
         let named = self.by_name.entry(name.into()).or_default();
-        let module = named.modules.entry((kind, id)).or_insert_with_key(|(kind, id)| {
+        let module = named.modules.entry(key).or_insert_with_key(|(kind, id, _)| {
             let build_id = id.as_ref().or(named.declared_id.as_ref());
             let module = Arc::new(Module {
                 id: self.list.count() as ModuleId,
                 kind: kind.clone(),
                 name: printable(name).into_owned(),
                 path: path_from(name),
+                first_mapping,
+                jitdump: OnceLock::new(),
                 build_id: build_id.cloned().map_or_else(OnceLock::new, OnceLock::from),
             });
             self.list.push(module.clone());
@@ -151,4 +222,11 @@ impl Modules {
         });
         module.clone()
     }
+}
+
+/// A JIT compiler maps its dump only to have the name recorded.
+fn is_jitdump(path: &[u8]) -> bool {
+    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+    let rest = name.strip_prefix(b"jit-").filter(|rest| rest.ends_with(b".dump"));
+    rest.is_some_and(|rest| rest[0].is_ascii_digit())
 }

@@ -29,11 +29,19 @@ pub struct AddressSpace {
     runs: Vec<Arc<Vec<Mapping>>>,
     /// The first file that was mapped: the executable, unless records were lost.
     pub program: Option<Arc<Module>>,
+    /// The functions of jitdumps. They lie over the mappings, and outlast changes of protection.
+    pub compiled: Option<Arc<AddressSpace>>,
 }
 
 impl AddressSpace {
     #[inline]
     pub fn find(&self, address: u64) -> Option<&Mapping> {
+        let compiled = self.compiled.as_ref().and_then(|compiled| compiled.holding(address));
+        compiled.or_else(|| self.holding(address))
+    }
+
+    #[inline]
+    fn holding(&self, address: u64) -> Option<&Mapping> {
         self.first_ending_after(address).filter(|mapping| mapping.range.start <= address)
     }
 

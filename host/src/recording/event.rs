@@ -29,6 +29,7 @@ pub mod flag {
     pub const INHERIT: u32 = 1;
     pub const FREQUENCY: u32 = 10;
     pub const SAMPLE_ID_ALL: u32 = 18;
+    pub const USE_CLOCKID: u32 = 25;
     pub const DEFER_CALLCHAIN: u32 = 38;
 }
 
@@ -58,6 +59,7 @@ pub struct Event {
     /// Whether its samples tell time spent off the CPU, in their raw data.
     pub is_off_cpu: bool,
     period_or_frequency: u64,
+    clock: u32,
     flags: u64,
 }
 
@@ -79,6 +81,7 @@ impl Event {
             branch_type: word(72),
             register_mask: word(80),
             dump_size: half(88),
+            clock: half(92),
             is_off_cpu: false,
             attr,
             ids,
@@ -92,6 +95,11 @@ impl Event {
 
     pub fn has_flag(&self, flag: u32) -> bool {
         self.flags >> flag & 1 != 0
+    }
+
+    /// Whether its times are `CLOCK_MONOTONIC`, as `-k mono` asks.
+    pub fn has_monotonic_times(&self) -> bool {
+        self.has(field::TIME) && self.has_flag(flag::USE_CLOCKID) && self.clock == 1
     }
 
     pub fn is_tracepoint(&self) -> bool {

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 pub mod feature {
     pub const TRACING_DATA: u64 = 1;
     pub const BUILD_ID: u64 = 2;
+    pub const OSRELEASE: u64 = 4;
     pub const ARCH: u64 = 6;
     pub const EVENT_DESC: u64 = 12;
     pub const E_MACHINE: u64 = 33;

@@ -1,19 +1,24 @@
 //! Reading perf.data: files, pipes and directories, in either byte order.
 
+pub mod archive;
+mod attachments;
 pub mod event;
 pub mod header;
 mod inflate;
+pub mod jitdump;
 pub mod metadata;
 mod order;
 pub mod record;
 pub mod sample;
+pub mod simpleperf;
 mod source;
 mod stream;
 
 use crate::text::printable_path;
 use anyhow::{Context, Result, bail};
+use archive::Archive;
 use header::{FileHeader, Magic};
-use metadata::Metadata;
+use metadata::{Metadata, feature};
 use order::TimeOrder;
 use record::{Record, kind};
 use source::Source;
@@ -21,8 +26,10 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use stream::Stream;
 
+pub use attachments::Attachments;
 pub use order::Records;
 
 /// Events and features must come within this many bytes of a pipe's start.
@@ -35,27 +42,33 @@ pub struct Recording {
     pub path: PathBuf,
     pub metadata: Metadata,
     pub records: Records,
+    pub attachments: Attachments,
     /// The size of its data, unless it arrives through a pipe.
     pub size: Option<u64>,
 }
 
 impl Recording {
-    /// Opens a file, a `--threads` or `--kcore` directory, a FIFO, or standard input for `-`.
+    /// Opens a file, a `--threads` or `--kcore` directory, a tarball, a FIFO, or standard input for `-`.
     pub fn open(path: &Path) -> Result<Self> {
         let is_stdin = path == Path::new("-");
         let name =
             if is_stdin { "standard input".into() } else { printable_path(path).into_owned() };
+        let mut attachments = Attachments::default();
         let parts = match is_stdin {
             true => open_reader(Box::new(std::io::stdin())),
             false if path.is_dir() => open_directory(path),
+            false if Archive::is_one(path) => open_archive(path, &mut attachments),
             false => open_file(path),
         };
-        let Parts { metadata, streams, size } = parts.context(name.clone())?;
+        let Parts { metadata, streams, size, embedded } = parts.context(name.clone())?;
         if metadata.events.is_empty() {
             bail!("{name}: the recording describes no event");
         }
         let records = Records::new(TimeOrder::new(streams), &metadata);
-        Ok(Self { name, path: path.into(), metadata, records, size })
+        attachments.look_around(path);
+        attachments.kernel_release = metadata.text_feature(feature::OSRELEASE);
+        attachments.embedded = Arc::new(embedded.named(&name));
+        Ok(Self { name, attachments, path: path.into(), metadata, records, size })
     }
 }
 
@@ -63,6 +76,16 @@ struct Parts {
     metadata: Metadata,
     streams: Vec<Stream>,
     size: Option<u64>,
+    embedded: simpleperf::Embedded,
+}
+
+/// The unpacked recording stays readable after its folder is removed, since its files are open.
+fn open_archive(path: &Path, attachments: &mut Attachments) -> Result<Parts> {
+    let (archive, folder) = Archive::open(path)?;
+    let advice = "it holds no recording; a tarball of binaries goes to --buildid-dir";
+    let folder = folder.with_context(|| archive.damage.clone().unwrap_or(advice.into()))?;
+    attachments.archive = Some(Arc::new(archive));
+    open_directory(folder.path())
 }
 
 fn open_directory(folder: &Path) -> Result<Parts> {
@@ -99,11 +122,18 @@ fn open_seekable(mut file: File) -> Result<Parts> {
     if magic.is_pipe() {
         return open_pipe(Source::mapped(file, Magic::SIZE as u64..size), magic, Some(size));
     }
-    let FileHeader { metadata, data, is_cut } = FileHeader::read(&file, magic, size)?;
+    let FileHeader { mut metadata, data, is_cut } = FileHeader::read(&file, magic, size)?;
     let size = Some(data.end - data.start);
+    let mut embedded = simpleperf::Embedded::default();
+    if simpleperf::is_writer_of(&metadata) {
+        let records =
+            Stream::new(Source::mapped(file.try_clone()?, data.clone()), magic.big_endian);
+        embedded = simpleperf::read(&mut metadata, records);
+    }
     let mut stream = Stream::new(Source::mapped(file, data), magic.big_endian);
+    stream.replay(simpleperf::initial_records(&metadata));
     stream.is_cut = is_cut;
-    Ok(Parts { metadata, streams: vec![stream], size })
+    Ok(Parts { metadata, streams: vec![stream], size, embedded })
 }
 
 fn open_reader(mut reader: Box<dyn Read + Send>) -> Result<Parts> {
@@ -137,5 +167,5 @@ fn open_pipe(source: Source, magic: Magic, size: Option<u64>) -> Result<Parts> {
     }
     stream.replay(prelude);
     metadata.finish();
-    Ok(Parts { metadata, streams: vec![stream], size })
+    Ok(Parts { metadata, streams: vec![stream], size, embedded: Default::default() })
 }

@@ -76,6 +76,10 @@ pub struct Mmap<'a> {
     pub offset: u64,
     pub is_code: bool,
     pub build_id: Option<BuildId>,
+    /// The file's inode number and its generation, or zeros.
+    pub inode: (u64, u64),
+    /// Whether simpleperf made it up, for generated code whose symbols have absolute addresses.
+    pub is_symbol_file: bool,
     pub name: &'a [u8],
 }
 
@@ -146,17 +150,33 @@ impl Record {
     fn mmap<'a>(&self, mut body: Cursor<'a>) -> Option<Mmap<'a>> {
         let (pid, _tid) = (body.u32()?, body.u32()?);
         let (start, size, offset) = (body.u64()?, body.u64()?, body.u64()?);
-        let mut build_id = None;
+        const PROTECTION_SYMBOL_FILE: u32 = 0x4000;
+        let (mut build_id, mut inode, mut is_symbol_file) = (None, (0, 0), false);
         if self.kind == kind::MMAP2 {
             let identity = body.bytes(24)?;
             if self.misc & MISC_MMAP_BUILD_ID != 0 {
                 build_id = BuildId::new(&identity[4..][..usize::from(identity[0]).min(20)]);
+            } else {
+                let mut identity = Cursor::new(identity, body.big_endian).at(8);
+                inode = (identity.u64()?, identity.u64()?);
             }
-            let _protection_and_flags = body.u64()?;
+            let (protection, _flags) = (body.u32()?, body.u32()?);
+            is_symbol_file = protection & PROTECTION_SYMBOL_FILE != 0;
         }
         let is_code = self.misc & MISC_VARIANT == 0;
         let (mode, name) = (self.mode(), body.c_string());
-        Some(Mmap { pid, mode, start, size, offset, is_code, build_id, name })
+        Some(Mmap {
+            pid,
+            mode,
+            start,
+            size,
+            offset,
+            is_code,
+            build_id,
+            inode,
+            is_symbol_file,
+            name,
+        })
     }
 
     /// The cookie and the user chain of a CALLCHAIN_DEFERRED record, and what follows them.

@@ -1,5 +1,6 @@
 //! The kernel's symbols, as `/proc/kallsyms` or `System.map` lists them.
 
+use super::perf_map::split_hex;
 use anyhow::{Result, bail};
 use bytes::Bytes;
 
@@ -17,21 +18,19 @@ pub struct KernelSymbol<'a> {
     pub name: &'a [u8],
     /// Without its brackets.
     pub module: Option<&'a [u8]>,
-    is_code: bool,
+    pub is_code: bool,
 }
 
 impl Kallsyms {
     pub fn parse(text: Bytes) -> Result<Self> {
         let mut symbols = Vec::with_capacity(text.len() / 40);
-        let mut start = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-        for end in memchr::memchr_iter(b'\n', &text).chain([text.len()]) {
-            if let Some((address, rest)) = split_address(&text[start..end]) {
-                symbols.push((address, end - rest.len()));
+        for (address, rest) in crate::text::lines(&text).filter_map(split_hex) {
+            if rest.get(1).is_some_and(u8::is_ascii_whitespace) {
+                symbols.push((address, rest.as_ptr().addr() - text.as_ptr().addr()));
             }
-            start = end + 1;
         }
         if symbols.is_empty() {
-            bail!("it has no line of the form ADDRESS TYPE NAME");
+            bail!("it has no line of the form ADDRESS TYPE NAME, in ASCII or UTF-8");
         }
         symbols.retain(|&(address, _)| address != 0);
         if symbols.is_empty() {
@@ -44,6 +43,12 @@ impl Kallsyms {
     pub fn address_of(&self, name: &[u8]) -> Option<u64> {
         let mut symbols = (0..self.symbols.len()).filter_map(|index| self.symbol(index));
         Some(symbols.find(|symbol| symbol.name == name && symbol.module.is_none())?.address)
+    }
+
+    /// The first symbol at or after `address`, and the last before it.
+    pub fn around(&self, address: u64) -> [Option<KernelSymbol<'_>>; 2] {
+        let next = self.symbols.partition_point(|&(start, _)| start < address);
+        [next, next.wrapping_sub(1)].map(|index| self.symbol(index))
     }
 
     /// The function that holds `address`. Of several names for it, the last is used, as perf does.
@@ -60,24 +65,14 @@ impl Kallsyms {
     }
 
     fn symbol(&self, index: usize) -> Option<KernelSymbol<'_>> {
-        let (address, offset) = self.symbols[index];
-        let line = self.text[offset..].split(|&byte| byte == b'\n').next()?;
+        let (address, offset) = *self.symbols.get(index)?;
+        let line = crate::text::lines(&self.text[offset..]).next()?;
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         let (kind, name) = (words.next()?, words.next()?);
         let module = words.next().and_then(|word| word.strip_prefix(b"[")?.strip_suffix(b"]"));
         let is_code = matches!(kind, b"t" | b"T" | b"w" | b"W");
         Some(KernelSymbol { address, name, module, is_code })
     }
-}
-
-/// A line's address, and the rest from its type letter on.
-fn split_address(line: &[u8]) -> Option<(u64, &[u8])> {
-    let line = line.trim_ascii_start();
-    let (digits, rest) = line.split_at(memchr::memchr2(b' ', b'\t', line)?);
-    let digits = digits.strip_prefix(b"0x").unwrap_or(digits);
-    let rest = rest.trim_ascii_start();
-    let address = u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()?;
-    rest.get(1)?.is_ascii_whitespace().then_some((address, rest))
 }
 
 #[cfg(test)]

@@ -1,14 +1,17 @@
 //! Naming kernel addresses from a kallsyms list.
 
-use super::kallsyms::Kallsyms;
+use super::kallsyms::{Kallsyms, KernelSymbol};
 use crate::images::Images;
 use crate::mapped::{map_file, open_regular};
 use crate::processes::{Module, ModuleKind};
+use crate::recording::Attachments;
 use crate::text::printable_path;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+
+const MIN_PAGE_SIZE: u64 = 4096;
 
 pub struct KernelSymbols {
     pub path: PathBuf,
@@ -18,19 +21,25 @@ pub struct KernelSymbols {
 }
 
 impl KernelSymbols {
-    /// From `--kallsyms`, else the cache, else this machine if it runs the recorded build.
+    /// From `--kallsyms`, else the recording, else the cache, else this machine if it runs the
+    /// recorded build.
     pub fn find(images: &Images) -> Result<Option<Self>> {
-        let kernel = images.kernel();
-        let cached = || {
-            let copies = images.locator.cached(kernel?.build_id()?, "kallsyms");
-            copies.into_iter().find(|path| path.is_file())
+        let (kernel, locator) = (images.kernel(), &images.locator);
+        let Attachments { kallsyms: kept, embedded, .. } = &locator.attachments;
+        let given = locator.paths.kallsyms.as_ref().or(kept.as_ref());
+        if let (None, Some(text)) = (given, &embedded.kallsyms) {
+            // Without root, simpleperf copies a list of zeros.
+            return Ok(Self::new(text.clone(), &embedded.origin, kernel).ok());
+        }
+        // Another boot's list is of use only if the recording tells where the kernel lay.
+        let placed = kernel.filter(|kernel| anchor_of(kernel).is_some());
+        let cached = || locator.caches.find(placed?.build_id()?, "kallsyms");
+        let running =
+            || placed.filter(|_| images.is_kernel_running()).map(|_| "/proc/kallsyms".into());
+        let Some(path) = given.cloned().or_else(cached).or_else(running) else {
+            return Ok(placed.and_then(|kernel| Self::by_size(images, kernel)));
         };
-        let running = || images.is_kernel_running().then(|| "/proc/kallsyms".into());
-        let Some(path) = images.locator.paths.kallsyms.clone().or_else(cached).or_else(running)
-        else {
-            return Ok(kernel.and_then(|kernel| Self::by_size(images, kernel)));
-        };
-        let symbols = Self::read(&path, kernel);
+        let symbols = Self::read(images, &path, kernel);
         symbols
             .map(Some)
             .with_context(|| format!("no kernel symbols from {}", printable_path(&path)))
@@ -41,7 +50,7 @@ impl KernelSymbols {
     fn by_size(images: &Images, kernel: &Module) -> Option<Self> {
         let ModuleKind::Kernel { anchor_address, size, .. } = kernel.kind else { return None };
         // Some architectures round the size, and then other builds share it.
-        let is_telling = size % 4096 != 0 || images.locator.paths.buildid_dir.is_some();
+        let is_telling = size % MIN_PAGE_SIZE != 0 || images.locator.caches.are_chosen;
         if kernel.build_id().is_some() || !is_telling {
             return None;
         }
@@ -51,23 +60,29 @@ impl KernelSymbols {
                 .iter()
                 .any(|name| symbols.list.address_of(name.as_bytes()) == Some(end))
         };
-        let paths = images.locator.cached_builds(&kernel.name, "kallsyms");
-        let mut fitting =
-            paths.iter().filter_map(|path| Self::read(path, Some(kernel)).ok()).filter(has_size);
+        let paths = images.locator.caches.builds(&kernel.name, "kallsyms");
+        let mut fitting = paths
+            .iter()
+            .filter_map(|path| Self::read(images, path, Some(kernel)).ok())
+            .filter(has_size);
         fitting.next().filter(|_| fitting.next().is_none())
     }
 
-    fn read(path: &Path, kernel: Option<&Module>) -> Result<Self> {
-        let list = Kallsyms::parse(read_list(path)?)?;
-        let slide = match kernel.map(|kernel| &kernel.kind) {
-            Some(ModuleKind::Kernel { anchor, anchor_address: address @ 1.., .. })
-                if !anchor.is_empty() =>
-            {
-                let listed = list.address_of(anchor.as_bytes());
-                address.wrapping_sub(listed.with_context(|| format!("it lacks {anchor}"))?)
-            }
-            _ => 0,
-        };
+    fn read(images: &Images, path: &Path, kernel: Option<&Module>) -> Result<Self> {
+        Self::new(
+            images.locator.caches.member(path).map_or_else(|| read_list(path), Ok)?,
+            path,
+            kernel,
+        )
+    }
+
+    fn new(text: Bytes, path: &Path, kernel: Option<&Module>) -> Result<Self> {
+        let list = Kallsyms::parse(text)?;
+        let mut slide = 0;
+        if let Some((anchor, address)) = kernel.and_then(anchor_of) {
+            let listed = list.address_of(anchor.as_bytes());
+            slide = address.wrapping_sub(listed.with_context(|| format!("it lacks {anchor}"))?);
+        }
         Ok(Self { path: path.into(), list, slide })
     }
 
@@ -80,12 +95,25 @@ impl KernelSymbols {
                 .is_none()
                 .then(|| (symbol.name, symbol.address.wrapping_add(self.slide)));
         };
-        // Modules load elsewhere on each boot, so the list must agree with the mapping.
-        let symbol =
-            self.list.at(address).filter(|symbol| self.slide == 0 && symbol.address >= start)?;
         let stem =
             module.short_name().trim_matches(['[', ']']).split(".ko").next()?.replace('-', "_");
-        (symbol.module? == stem.as_bytes()).then_some((symbol.name, symbol.address))
+        let is_its = |symbol: &KernelSymbol<'_>| symbol.module == Some(stem.as_bytes());
+        // Modules load elsewhere on each boot, so this one must start where the mapping does.
+        let [first, before] = self.list.around(start);
+        let is_in_place = first.is_some_and(|it| is_its(&it) && it.address - start < MIN_PAGE_SIZE)
+            && !before.is_some_and(|it| is_its(&it) && it.is_code);
+        let symbol = self.list.at(address).filter(|it| is_its(it) && it.address >= start)?;
+        (self.slide == 0 && is_in_place).then_some((symbol.name, symbol.address))
+    }
+}
+
+/// The symbol whose run-time address was recorded, and that address.
+fn anchor_of(kernel: &Module) -> Option<(&str, u64)> {
+    match &kernel.kind {
+        ModuleKind::Kernel { anchor, anchor_address: address @ 1.., .. } if !anchor.is_empty() => {
+            Some((anchor, *address))
+        }
+        _ => None,
     }
 }
 

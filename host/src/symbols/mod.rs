@@ -2,8 +2,12 @@
 
 mod demangle;
 pub mod dwarf;
+mod embedded;
 mod kallsyms;
 mod kernel;
+mod kernel_module;
+mod list;
+mod perf_map;
 
 pub use demangle::demangle;
 pub use kernel::KernelSymbols;
@@ -11,10 +15,11 @@ pub use kernel::KernelSymbols;
 use crate::images::{Binary, Images};
 use crate::memo::{DenseMemo, Memo};
 use crate::processes::{Module, ModuleKind};
-use crate::text::printable;
+use crate::text::{printable, printable_path};
 use crate::unwind::{SiteId, Unwinder};
 use crate::warnings::Warnings;
 use dwarf::{DebugInfo, Detail};
+use list::SymbolList;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -63,14 +68,15 @@ pub struct Symbolizer {
     warnings: Arc<Warnings>,
     debug_info: DenseMemo<Option<DebugInfo>>,
     kernel: OnceLock<Option<KernelSymbols>>,
+    lists: DenseMemo<Option<SymbolList>>,
     /// By where the raw name lies. Binaries and lists stay in memory as long as this does.
     names: Memo<(usize, usize), Arc<str>>,
 }
 
 impl Symbolizer {
     pub fn new(options: SymbolOptions, warnings: Arc<Warnings>) -> Self {
-        let (debug_info, kernel, names) = Default::default();
-        Self { options, warnings, debug_info, kernel, names }
+        let (debug_info, kernel, lists, names) = Default::default();
+        Self { options, warnings, debug_info, kernel, lists, names }
     }
 
     /// What is at a site: for a caller, at its call.
@@ -81,20 +87,67 @@ impl Symbolizer {
 
     /// For a caller, `offset` must already point into the call.
     pub fn resolve(&self, images: &Images, module: &Module, offset: u64) -> Symbolized {
-        if let Some((binary, address)) = images.place(module, offset) {
-            return self.resolve_in(module, binary, address);
+        let mut symbolized = match images.place(module, offset) {
+            Some((binary, address)) => self.resolve_in(module, binary, address),
+            None => Symbolized {
+                address: offset,
+                function_start: None,
+                function: Scope { name: None, line: None },
+                inlined: Vec::new(),
+            },
+        };
+        if symbolized.function.name.is_none()
+            && let Some((name, start)) = self.listed(images, module, offset)
+        {
+            let distance = offset.wrapping_sub(start);
+            symbolized.function_start = Some(symbolized.address.wrapping_sub(distance));
+            symbolized.function.name = Some(name);
         }
-        let named = match module.kind {
+        symbolized
+    }
+
+    /// The name and the start of a function that no binary names.
+    fn listed(&self, images: &Images, module: &Module, offset: u64) -> Option<(Arc<str>, u64)> {
+        let in_kernel = match module.kind {
             ModuleKind::KernelFunction { start } => Some((module.name.as_bytes(), start)),
             _ if module.is_kernel() => self.kernel(images).and_then(|it| it.at(module, offset)),
             _ => None,
         };
-        Symbolized {
-            address: offset,
-            function_start: named.map(|(_, start)| start),
-            function: Scope { name: named.map(|(name, _)| self.name(name)), line: None },
-            inlined: Vec::new(),
+        if let Some((name, start)) = in_kernel {
+            return Some((self.name(name), start));
         }
+        let found = self.list(images, module)?.at(offset);
+        let &(name, start) = found.first()?;
+        let rival = found.iter().find(|(other, _)| *other != name);
+        let Some((rival, _)) =
+            rival.filter(|_| matches!(module.kind, ModuleKind::Generated { .. }))
+        else {
+            return Some((self.name(name), start));
+        };
+        // A perf map has no times, so where code was replaced it cannot tell which was running.
+        let more =
+            if found.iter().any(|it| ![name, rival].contains(&it.0)) { " | ..." } else { "" };
+        Some((format!("{} | {}{more}", self.name(name), self.name(rival)).into(), start))
+    }
+
+    fn list(&self, images: &Images, module: &Module) -> Option<&SymbolList> {
+        let locator = &images.locator;
+        let from_file = || match module.kind {
+            ModuleKind::Generated { .. } => {
+                let path = locator.jit_file(&module.path)?;
+                let list = locator.read(&path).map_err(Into::into);
+                let list = list.and_then(|text| perf_map::parse(&text, &path));
+                let name = printable_path(&path);
+                list.inspect_err(|it| self.warnings.add(format!("no symbols from {name}: {it}")))
+                    .ok()
+            }
+            ModuleKind::KernelModule { start } => {
+                kernel_module::list(&locator.kernel_module(module)?, start)
+            }
+            _ => None,
+        };
+        let embedded = || embedded::list(&locator.attachments.embedded, module);
+        self.lists.get(module.id, || from_file().or_else(embedded)).as_ref()
     }
 
     /// The same for an address that the module's binary states.
@@ -113,6 +166,11 @@ impl Symbolizer {
         };
         if let Some(debug_info) = self.wanted_debug_info(module, binary) {
             debug_info.with_index(|index| self.add_scopes(index, &mut symbolized));
+        } else if let Some(jit) =
+            binary.jit.as_ref().filter(|_| self.options.detail >= Detail::Lines)
+        {
+            let line = |(file, line)| SourceLine { file: printable(file).into(), line };
+            symbolized.function.line = jit.dump.line_at(address).map(line);
         }
         symbolized
     }
@@ -150,14 +208,19 @@ impl Symbolizer {
         }
     }
 
-    /// Each table that names a module's functions, and the file that has it.
+    /// Each table that has been consulted for a module's functions, and the file that has it.
     pub fn sources<'a>(&'a self, images: &'a Images, module: &Module) -> Vec<(&'a str, &'a Path)> {
+        let mut sources = Vec::new();
         if let Ok(binary) = images.binary(module) {
-            let sources = binary.symbols().sources.iter();
-            return sources.map(|it| (it.section_name(), &*it.file.path)).collect();
+            let tables = binary.symbols().sources.iter();
+            sources.extend(tables.map(|it| (it.section_name(), &*it.file.path)));
+            sources.extend(binary.jit.as_ref().map(|_| ("jitdump", &*binary.file.path)));
         }
-        let kernel = module.is_kernel().then(|| self.kernel(images)).flatten();
-        kernel.map(|it| ("kallsyms", &*it.path)).into_iter().collect()
+        let kallsyms = self.kernel.get().and_then(Option::as_ref).filter(|_| module.is_kernel());
+        sources.extend(kallsyms.map(|it| ("kallsyms", &*it.path)));
+        let list = self.lists.peek(module.id).and_then(Option::as_ref);
+        sources.extend(list.map(|list| (list.kind, &*list.path)));
+        sources
     }
 
     fn wanted_debug_info(&self, module: &Module, binary: &Binary) -> Option<&DebugInfo> {

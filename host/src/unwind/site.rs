@@ -112,8 +112,10 @@ impl Site {
     pub fn dead_end(&self, images: &Images) -> Option<Stop> {
         match (&self.module.kind, images.binary(&self.module)) {
             (ModuleKind::Unknown, _) => Some(Stop::NotMapped),
-            (ModuleKind::Generated { .. }, _) => None,
-            (_, Err(Missing::BuildIdDiffers { .. })) => Some(Stop::BuildIdDiffers),
+            (ModuleKind::Generated { .. } | ModuleKind::SymbolFile, _) => None,
+            (_, Err(Missing::BuildIdDiffers { .. } | Missing::AnotherFile { .. })) => {
+                Some(Stop::BuildIdDiffers)
+            }
             (_, Err(_)) => Some(Stop::BinaryMissing),
             (_, Ok(_)) => None,
         }
@@ -138,7 +140,7 @@ impl Site {
         };
         let place = self.place(images);
         let code = match (&self.module.kind, place) {
-            (ModuleKind::Generated { .. }, _) => Code::GENERATED,
+            _ if self.module.is_generated() => Code::GENERATED,
             (_, Some(_)) => Code::AT_HAND,
             (ModuleKind::Vdso { .. } | ModuleKind::KernelPage, None) => Code::MISSING_VDSO,
             (_, None) => Code::MISSING_FILE,

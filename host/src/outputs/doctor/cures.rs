@@ -183,7 +183,7 @@ fn cure_in(images: &Images, stop: Stop, module: &Module) -> Option<String> {
             Missing::NotFound => format!("copy {name}{id} from the recorded machine"),
             problem => format!("find the {name}{id} that was recorded: {problem}"),
         },
-        (Stop::NoUnwindInfo | Stop::ImplausibleCaller, ModuleKind::Generated { .. }) => {
+        (Stop::NoUnwindInfo | Stop::ImplausibleCaller, _) if module.is_generated() => {
             "have the JIT compiler keep frame pointers, or write a jitdump with unwind records"
                 .into()
         }

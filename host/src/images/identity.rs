@@ -1,0 +1,71 @@
+//! Whether a file is the one that was mapped, when no build id says.
+
+use super::elf::{ElfFile, Segment};
+use crate::processes::FirstMapping;
+use std::os::unix::fs::MetadataExt;
+use std::time::SystemTime;
+
+const PAGE_SIZES: [u64; 5] = [4 << 10, 8 << 10, 16 << 10, 64 << 10, 256 << 10];
+
+/// What speaks for the file, if anything does; or else what speaks against it. `is_in_place` is for
+/// a file that nobody has vouched for: it merely stands at the recorded path on this machine.
+pub fn judge(
+    file: &ElfFile,
+    mapping: &FirstMapping,
+    is_in_place: bool,
+    recorded_by: Option<SystemTime>,
+) -> Result<Option<&'static str>, &'static str> {
+    // Only the kernel's and perf's own records have an inode, and only they are held to the layout.
+    if mapping.inode == 0 {
+        return Ok(None);
+    }
+    if let Some(found) = file.path.metadata().ok().filter(|_| is_in_place) {
+        // Overlay file systems put their own bits on top, and report other device numbers.
+        if found.ino() as u32 != mapping.inode as u32 {
+            return Err("it has another inode");
+        }
+        // A file system may give a new file the number of the one that it replaces.
+        match found.modified().ok().zip(recorded_by) {
+            Some((changed, recorded)) if changed > recorded => {
+                return Err("it is newer than the recording");
+            }
+            Some(_) if !starts_like_code(file, mapping) => return Ok(Some("inode")),
+            _ => {}
+        }
+    }
+    match PAGE_SIZES.iter().any(|&page| fits(file, mapping, page)) {
+        true => Ok(Some(if is_in_place { "inode" } else { "layout" })),
+        false => Err("its code has another size or place"),
+    }
+}
+
+/// Otherwise the program mapped the file by itself, in a way of its own.
+fn starts_like_code(file: &ElfFile, mapping: &FirstMapping) -> bool {
+    let starts = |segment: &Segment| {
+        segment.file.start.checked_sub(mapping.offset).is_some_and(|gap| gap < PAGE_SIZES[0])
+    };
+    mapping.is_as_loaded && file.loaded().filter(|segment| segment.is_code).any(starts)
+}
+
+/// Whether a loader would have made the mapping from this file.
+fn fits(file: &ElfFile, mapping: &FirstMapping, page: u64) -> bool {
+    let FirstMapping { offset, size, is_as_loaded, .. } = *mapping;
+    let floor = |value: u64| value - value % page;
+    let ceiling = |value: u64| floor(value.saturating_add(page - 1));
+    let end = offset.saturating_add(size);
+    let is_segment = |segment: &Segment| {
+        let start = floor(segment.file.start);
+        let ends = [segment.file.end, segment.file.start.saturating_add(segment.memory_size)];
+        match is_as_loaded {
+            true => offset == start && ends.map(ceiling).contains(&end),
+            // By the time perf attaches, `mprotect` may have split it.
+            false => offset >= start && end <= ceiling(ends[1]),
+        }
+    };
+    // A loader first takes room for all the segments, with the first one's permissions.
+    let is_whole = file.loaded().next().zip(file.loaded().last()).is_some_and(|(first, last)| {
+        let top = ceiling(last.address.saturating_add(last.memory_size));
+        offset == floor(first.file.start) && size == top.wrapping_sub(floor(first.address))
+    });
+    (offset | size) % page == 0 && (is_whole || file.loaded().any(is_segment))
+}

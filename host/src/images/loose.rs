@@ -1,0 +1,51 @@
+//! The folders of `--binaries`: files in any layout, known by build id and by name.
+
+use super::elf::ElfFile;
+use crate::build_id::BuildId;
+use crate::text::printable_path;
+use crate::warnings::Warnings;
+use foldhash::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+const MAX_ENTRIES: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct LooseFiles {
+    by_id: HashMap<BuildId, Vec<PathBuf>>,
+    by_name: HashMap<OsString, Vec<PathBuf>>,
+}
+
+impl LooseFiles {
+    pub fn index(roots: &[PathBuf], warnings: &Warnings) -> Self {
+        let mut files = Self::default();
+        for root in roots {
+            let walk = walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name();
+            let mut entries = walk.into_iter();
+            let readable = entries.by_ref().take(MAX_ENTRIES).flatten();
+            readable.filter(|it| it.file_type().is_file()).for_each(|it| files.add(it.path()));
+            if entries.next().is_some() {
+                let root = printable_path(root);
+                warnings
+                    .add(format!("only the first {MAX_ENTRIES} entries of {root} were searched"));
+            }
+        }
+        files
+    }
+
+    fn add(&mut self, path: &Path) {
+        let name = path.file_name().unwrap_or_default();
+        self.by_name.entry(name.into()).or_default().push(path.into());
+        if let Some(id) = ElfFile::open(path).ok().and_then(|file| file.build_id) {
+            self.by_id.entry(id.as_recorded()).or_default().push(path.into());
+        }
+    }
+
+    pub fn with_id(&self, id: &BuildId) -> Vec<PathBuf> {
+        self.by_id.get(&id.as_recorded()).cloned().unwrap_or_default()
+    }
+
+    pub fn named(&self, name: Option<&OsStr>) -> Vec<PathBuf> {
+        name.and_then(|name| self.by_name.get(name)).cloned().unwrap_or_default()
+    }
+}

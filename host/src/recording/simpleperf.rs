@@ -1,0 +1,239 @@
+//! What Android's simpleperf adds to the format: its events' names, and the symbols that it embeds.
+
+use super::metadata::{Metadata, feature};
+use super::record::{HEADER_SIZE, Record};
+use super::source::Source;
+use super::stream::Stream;
+use crate::text::{path_from, printable};
+use crate::wire::Cursor;
+use bytes::{Buf, Bytes};
+use foldhash::HashMap;
+use prost::Message;
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+
+const FEATURE_COMMAND_LINE: u64 = 11;
+const FEATURE_FILE: u64 = 128;
+const FEATURE_META_INFO: u64 = 129;
+const FEATURE_FILE2: u64 = 132;
+const FEATURE_INITIAL_MAPS: u64 = 134;
+
+const RECORD_KERNEL_SYMBOLS: u32 = 32769;
+const RECORD_FILE: u32 = 32770;
+const RECORD_SYMBOL: u32 = 32771;
+const RECORD_SPLIT: u32 = 32772;
+const RECORD_SPLIT_END: u32 = 32773;
+const RECORD_EVENT_IDS: u32 = 32774;
+const RECORD_TRACING_DATA: u32 = 32777;
+
+/// Only a kernel's symbol list comes near this.
+const MAX_JOINED_SIZE: usize = 256 << 20;
+const MAX_INITIAL_MAPS: usize = 4 << 20;
+
+/// Kinds of file.
+pub mod file_kind {
+    pub const KERNEL_MODULE: u32 = 1;
+    pub const ELF: u32 = 2;
+    pub const DEX: u32 = 3;
+    pub const SYMBOL_MAP: u32 = 4;
+}
+
+#[derive(Default)]
+pub struct Embedded {
+    /// The recording's name.
+    pub origin: PathBuf,
+    pub kallsyms: Option<Bytes>,
+    files: HashMap<PathBuf, EmbeddedFile>,
+}
+
+/// An entry of the `file2` feature. The older forms say the same.
+#[derive(Message)]
+pub struct EmbeddedFile {
+    #[prost(bytes = "bytes", tag = "1")]
+    path: Bytes,
+    #[prost(uint32, tag = "2")]
+    pub kind: u32,
+    /// The address of its first code.
+    #[prost(uint64, tag = "3")]
+    pub code_address: u64,
+    /// Only those that were sampled.
+    #[prost(message, repeated, tag = "4")]
+    pub symbols: Vec<EmbeddedSymbol>,
+    #[prost(message, tag = "6")]
+    in_file: Option<Offset>,
+    #[prost(message, tag = "7")]
+    in_memory: Option<Offset>,
+}
+
+#[derive(Message)]
+pub struct EmbeddedSymbol {
+    #[prost(uint64, tag = "1")]
+    pub address: u64,
+    #[prost(uint64, tag = "2")]
+    pub size: u64,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub name: Bytes,
+}
+
+#[derive(Message)]
+struct Offset {
+    #[prost(uint64, tag = "1")]
+    value: u64,
+}
+
+impl EmbeddedFile {
+    /// Where its first code lies: in the file, or for a kernel module in its memory.
+    pub fn code_offset(&self) -> Option<u64> {
+        let offset = self.in_file.as_ref().or(self.in_memory.as_ref());
+        offset.map(|offset| offset.value).filter(|&value| value != u64::MAX)
+    }
+}
+
+impl Embedded {
+    pub fn named(self, recording: &str) -> Self {
+        Self { origin: recording.into(), ..self }
+    }
+
+    pub fn file(&self, path: &Path) -> Option<&EmbeddedFile> {
+        self.files.get(path)
+    }
+
+    /// Frames stand in dex files, though those are not mapped as code.
+    pub fn is_bytecode(&self, name: &[u8]) -> bool {
+        self.kind_of(name) == Some(file_kind::DEX)
+    }
+
+    pub fn kind_of(&self, name: &[u8]) -> Option<u32> {
+        (!self.files.is_empty()).then(|| Some(self.file(&path_from(name))?.kind))?
+    }
+
+    fn add(&mut self, file: EmbeddedFile) {
+        self.files.insert(path_from(&file.path), file);
+    }
+}
+
+pub fn is_writer_of(metadata: &Metadata) -> bool {
+    let names_it = |line: Cursor<'_>| {
+        let program = line.at(8).c_string();
+        memchr::memmem::find(program, b"simpleperf").is_some()
+    };
+    metadata.features.range(FEATURE_FILE..).next().is_some()
+        || metadata.feature(FEATURE_COMMAND_LINE).is_some_and(names_it)
+}
+
+/// Completes `metadata`. Its records may come after the samples that need them, so this takes a
+/// pass of its own over `data`.
+pub fn read(metadata: &mut Metadata, mut data: Stream) -> Embedded {
+    name_events(metadata);
+    let mut scan = Scan { metadata, kallsyms: None, files: HashMap::default(), joined: Vec::new() };
+    while let Some(record) = data.next() {
+        scan.take(&record);
+    }
+    let Scan { kallsyms, files, .. } = scan;
+    let mut embedded = Embedded { kallsyms, ..Embedded::default() };
+    let mut files: Vec<_> = files.into_iter().collect();
+    files.sort_unstable_by_key(|(id, _)| *id);
+    files.into_iter().for_each(|(_, file)| embedded.add(file));
+    let first = entries(metadata, FEATURE_FILE).filter_map(|it| file_v1(&it, metadata.big_endian));
+    let second = entries(metadata, FEATURE_FILE2).filter_map(|it| EmbeddedFile::decode(it).ok());
+    first.chain(second).for_each(|file| embedded.add(file));
+    embedded
+}
+
+/// The mappings and threads that existed at the start, where they are kept apart from the data.
+pub fn initial_records(metadata: &Metadata) -> VecDeque<Record> {
+    let bytes = metadata.features.get(&FEATURE_INITIAL_MAPS).cloned().unwrap_or_default();
+    let mut stream = Stream::new(Source::piped(Box::new(bytes.reader())), metadata.big_endian);
+    std::iter::from_fn(|| stream.next()).take(MAX_INITIAL_MAPS).collect()
+}
+
+/// The meta information lists `NAME,TYPE,CONFIG`, one event a line.
+fn name_events(metadata: &mut Metadata) -> Option<()> {
+    let info = metadata.features.get(&FEATURE_META_INFO)?.clone();
+    let mut strings = info.split(|&byte| byte == 0);
+    let mut pairs = std::iter::from_fn(|| strings.next().zip(strings.next()));
+    let (_, list) = pairs.find(|(key, _)| *key == b"event_type_info")?;
+    let names: HashMap<(u32, u64), _> = (list.split(|&byte| byte == b'\n'))
+        .filter_map(|line| {
+            let mut parts = str::from_utf8(line).ok()?.rsplitn(3, ',');
+            let (config, pmu) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+            Some(((pmu, config), printable(parts.next()?.as_bytes())))
+        })
+        .collect();
+    for event in &mut metadata.events {
+        if let Some(name) = names.get(&(event.pmu, event.config)) {
+            event.name = name.to_string();
+        }
+    }
+    Some(())
+}
+
+/// A feature's entries, each of which follows its size.
+fn entries(metadata: &Metadata, number: u64) -> impl Iterator<Item = Bytes> {
+    let mut rest = metadata.feature(number);
+    std::iter::from_fn(move || {
+        let size = rest.as_mut()?.u32()?;
+        Some(metadata.features[&number].slice_ref(rest.as_mut()?.bytes(size.into())?))
+    })
+}
+
+fn file_v1(entry: &Bytes, big_endian: bool) -> Option<EmbeddedFile> {
+    let mut body = Cursor::new(entry, big_endian);
+    let (path, kind, code_address) = (entry.slice_ref(body.c_string()), body.u32()?, body.u64()?);
+    let symbols = (0..body.u32()?).map(|_| {
+        let (address, size) = (body.u64()?, body.u32()?.into());
+        Some(EmbeddedSymbol { address, size, name: entry.slice_ref(body.c_string()) })
+    });
+    let symbols = symbols.collect::<Option<_>>()?;
+    let in_file = body.u64().filter(|_| kind != file_kind::DEX).map(|value| Offset { value });
+    Some(EmbeddedFile { path, kind, code_address, symbols, in_file, in_memory: None })
+}
+
+struct Scan<'a> {
+    metadata: &'a mut Metadata,
+    kallsyms: Option<Bytes>,
+    /// By the id that symbol records refer to.
+    files: HashMap<u64, EmbeddedFile>,
+    /// The pieces so far of a record too large for perf to skip.
+    joined: Vec<u8>,
+}
+
+impl Scan<'_> {
+    fn take(&mut self, record: &Record) -> Option<()> {
+        let big_endian = self.metadata.big_endian;
+        let mut body = record.body(big_endian);
+        let sized = |mut body: Cursor<'_>| {
+            let size = body.u32()?;
+            Some(Bytes::copy_from_slice(body.bytes(size.into())?))
+        };
+        match record.kind {
+            RECORD_SPLIT if self.joined.len() < MAX_JOINED_SIZE => self.joined.extend(body.rest),
+            RECORD_SPLIT_END => {
+                let bytes = Bytes::from(std::mem::take(&mut self.joined));
+                let kind = Cursor::new(bytes.get(..HEADER_SIZE)?, big_endian).u32()?;
+                self.take(&Record { bytes, kind, ..record.clone() });
+            }
+            RECORD_KERNEL_SYMBOLS => self.kallsyms = sized(body),
+            RECORD_TRACING_DATA => self.metadata.add_feature(feature::TRACING_DATA, sized(body)?),
+            RECORD_FILE => {
+                let (kind, id, code_address) = (body.u64()? as u32, body.u64()?, body.u64()?);
+                let path = Bytes::copy_from_slice(body.c_string());
+                let file = EmbeddedFile { path, kind, code_address, ..EmbeddedFile::default() };
+                self.files.insert(id, file);
+            }
+            RECORD_SYMBOL => {
+                let (address, size, id) = (body.u64()?, body.u64()?, body.u64()?);
+                let name = Bytes::copy_from_slice(body.c_string());
+                self.files.get_mut(&id)?.symbols.push(EmbeddedSymbol { address, size, name });
+            }
+            RECORD_EVENT_IDS => {
+                for _ in 0..body.u64()? {
+                    let (index, id) = (usize::try_from(body.u64()?).ok()?, body.u64()?);
+                    self.metadata.events.get_mut(index)?.ids.push(id);
+                }
+            }
+            _ => {}
+        }
+        Some(())
+    }
+}

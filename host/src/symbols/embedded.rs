@@ -1,0 +1,25 @@
+//! The symbols that simpleperf has put in a recording.
+
+use super::list::SymbolList;
+use crate::processes::{Module, ModuleKind};
+use crate::recording::simpleperf::{Embedded, file_kind};
+
+pub fn list(embedded: &Embedded, module: &Module) -> Option<SymbolList> {
+    let file = embedded.file(&module.path)?;
+    let code_start = match (&module.kind, file.kind) {
+        (ModuleKind::KernelModule { start }, file_kind::KERNEL_MODULE) => {
+            file.code_offset().map(|offset| start.wrapping_add(offset))
+        }
+        // Older versions take it that a mapping starts with the code.
+        (ModuleKind::File | ModuleKind::Vdso { .. }, file_kind::ELF) => {
+            file.code_offset().or(Some(module.first_mapping.offset))
+        }
+        _ => None,
+    };
+    let bias = code_start.map_or(0, |start| file.code_address.wrapping_sub(start));
+    // A frame in bytecode stands at an instruction, even the first, though it seems to be a caller.
+    let lead = u64::from(file.kind == file_kind::DEX);
+    let symbols = (file.symbols.iter())
+        .map(|it| (it.address.wrapping_sub(lead), it.size.saturating_add(lead), it.name.clone()));
+    Some(SymbolList::new("embedded symbols", &embedded.origin, bias, symbols))
+}

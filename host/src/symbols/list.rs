@@ -1,0 +1,65 @@
+//! Named ranges of addresses, for code that has no binary.
+
+use bytes::Bytes;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+/// How many of the ranges that start before an address are tried.
+const MAX_OVERLAPS: usize = 4096;
+
+pub struct SymbolList {
+    /// What sort of list it is.
+    pub kind: &'static str,
+    pub path: PathBuf,
+    /// Added to an offset in the module to give the address in the list.
+    pub bias: u64,
+    /// By start.
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    range: Range<u64>,
+    name: Bytes,
+    position: usize,
+    /// The furthest end of this entry and all before it.
+    reach: u64,
+}
+
+impl SymbolList {
+    /// Each symbol is a start, a size and a name.
+    pub fn new(
+        kind: &'static str,
+        path: &Path,
+        bias: u64,
+        symbols: impl Iterator<Item = (u64, u64, Bytes)>,
+    ) -> Self {
+        let entry = |(position, (start, size, name)): (usize, (u64, u64, Bytes))| Entry {
+            range: start..start.saturating_add(size),
+            name,
+            position,
+            reach: 0,
+        };
+        let mut entries: Vec<_> = symbols.enumerate().map(entry).collect();
+        entries.sort_by_key(|entry| entry.range.start);
+        let mut reach = 0;
+        for entry in &mut entries {
+            reach = entry.range.end.max(reach);
+            entry.reach = reach;
+        }
+        Self { kind, path: path.into(), bias, entries }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The name and the start of each range that holds an offset, the last listed first.
+    pub fn at(&self, offset: u64) -> Vec<(&[u8], u64)> {
+        let address = offset.wrapping_add(self.bias);
+        let before = &self.entries[..self.entries.partition_point(|it| it.range.start <= address)];
+        let near = before.iter().rev().take(MAX_OVERLAPS).take_while(|it| it.reach > address);
+        let mut found: Vec<_> = near.filter(|entry| address < entry.range.end).collect();
+        found.sort_by_key(|entry| std::cmp::Reverse(entry.position));
+        found.iter().map(|it| (&it.name[..], it.range.start.wrapping_sub(self.bias))).collect()
+    }
+}
