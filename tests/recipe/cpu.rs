@@ -98,7 +98,6 @@ impl Cpu {
         Self::pc_first(8, 1, 32, 4).words(33 * 8, [0])
     }
 
-    /// qemu runs a branch and its delay slot in one step, and no kernel samples between them.
     pub fn mips(word: usize) -> Self {
         Self::pc_first(word, 31, 37, 8)
     }

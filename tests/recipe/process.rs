@@ -179,6 +179,16 @@ impl<'a> Process<'a> {
         Ok(State { pc: slots[self.machine.pc_slot], slots, top, link })
     }
 
+    /// Whether a signal at `pc` would be taken at the mips branch before it instead.
+    pub fn in_mips_delay_slot(&mut self, pc: u64) -> Result<bool> {
+        if self.machine.uname != "mips64" {
+            return Ok(false);
+        }
+        let before = self.debugger.memory(pc - 4, 4)?;
+        let before = self.number(&before);
+        Ok(matches!((before >> 26, before & 0x3f), (1..=7, _) | (0, 8 | 9)))
+    }
+
     /// The stack from `top` to `end`, as a kernel would dump it.
     pub fn stack(&mut self, top: u64, end: u64) -> Result<Vec<u8>> {
         let mut stack = self.debugger.memory(top, (end - top) as usize)?;

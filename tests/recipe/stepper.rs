@@ -86,7 +86,9 @@ impl Stepper<'_> {
                 let (registers, callers) = (state.slots.clone(), self.callers());
                 self.trace.steps.push(Step { registers, stack, callers });
             }
-            if let Some(number) = awaiting.and_then(|function| self.signal_due(function)) {
+            if !self.process.in_mips_delay_slot(state.pc)?
+                && let Some(number) = awaiting.and_then(|function| self.signal_due(function))
+            {
                 state = self.send_signal(number, state)?;
                 continue;
             }
@@ -155,8 +157,8 @@ impl Stepper<'_> {
         let cpu = &self.process.target.cpu;
         let linked = (before.pc + 1..=before.pc + cpu.call_size).contains(&now.link)
             && (now.top < before.top || !matches!(cpu.link, Link::Stack));
-        // Code that only wants its own address "calls" a place close by in the same function.
-        let stayed = (before.pc..=now.link.saturating_add(64)).contains(&now.pc)
+        // Code that only wants its own address "calls" the next instruction, or the one after.
+        let stayed = (before.pc..=now.link.saturating_add(4)).contains(&now.pc)
             && !self.starts_function(now.pc);
         linked && !stayed && self.is_mapped(before.pc) && self.is_mapped(now.pc)
     }

@@ -138,7 +138,9 @@ fn x86() -> Vec<Target> {
 fn arm() -> Vec<Target> {
     const TRIPLE: &str = "arm-linux-gnueabihf";
     let little = |name, flags| {
-        let target = Target::new(name, "armv7l", "arm", Cpu::arm()).both(TRIPLE, flags);
+        let target = Target::new(name, "armv7l", "arm", Cpu::arm()).gcc(TRIPLE, flags);
+        // Without tables, clang drops the return address in a function that never returns.
+        let target = target.clang(TRIPLE, &format!("{flags} -funwind-tables -DEXIDX"));
         target.loader("/usr/arm-linux-gnueabihf").tables("-g1").signals(Signals::Own)
     };
     let big = Target::new("armeb", "armv7b", "armeb", Cpu::arm()).gcc(TRIPLE, "-mbig-endian");

@@ -34,7 +34,7 @@ impl Architecture for Arm {
         let rule = match (query.stage, query.code) {
             (Stage::BEFORE_CFI, _) => signal::rule(image, site)
                 .or_else(|| stubs::rule(abi, image, site))
-                .or_else(|| program()?.in_epilogue(site)),
+                .or_else(|| program()?.where_cfi_lags(site)),
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => return in_missing_vdso(abi, site),
             // The table describes only a function's body, which is where all its calls are.
             (Stage::WITHOUT_CFI, _) if !site.interrupted => {

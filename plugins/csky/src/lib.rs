@@ -32,7 +32,7 @@ impl Architecture for Csky {
         let (site, program) = (&query.site, program(abi, image));
         match (query.stage, query.code) {
             (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site)
-                .or_else(|| program.in_epilogue(site))
+                .or_else(|| program.where_cfi_lags(site))
                 .into_iter()
                 .collect(),
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {

@@ -38,7 +38,7 @@ impl Architecture for Mips {
             _ if is_compressed(image, site) => None,
             (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site)
                 .or_else(|| stubs::rule(abi, image, site))
-                .or_else(|| program.in_epilogue(site)),
+                .or_else(|| program.where_cfi_lags(site)),
             // The vdso finds its data with a call, so `ra` alone is no guide there.
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {
                 let pushed = link::pushed_link(abi, VDSO_FRAME_WORDS).filter(|_| site.interrupted);

@@ -27,7 +27,10 @@ impl Architecture for PowerPc {
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
         let site = &query.site;
         match (query.stage, query.code) {
-            (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site).into_iter().collect(),
+            (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site)
+                .or_else(|| POWER.program(abi, image).where_cfi_lags(site))
+                .into_iter()
+                .collect(),
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => missing_vdso(abi, site),
             (Stage::WITHOUT_CFI, _) => {
                 let known = stubs::rule(abi, image, site);

@@ -27,7 +27,7 @@ impl Architecture for RiscV {
         let (site, program) = (&query.site, RV.program(abi, image));
         match (query.stage, query.code) {
             (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site)
-                .or_else(|| program.in_epilogue(site))
+                .or_else(|| program.where_cfi_lags(site))
                 .into_iter()
                 .collect(),
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {

@@ -4,6 +4,7 @@ mod decode;
 mod sheet;
 mod signal;
 mod stubs;
+mod switch;
 #[cfg(test)]
 mod tests;
 mod vdso;
@@ -14,8 +15,11 @@ use xunwind_plugin_api::{
 };
 use xunwind_plugin_common::InstructionSet;
 
-const Z: InstructionSet =
-    InstructionSet::new(decode::at, &[2, 4, 6]).with_system_calls(&[120, 435], &[1, 119, 173, 248]);
+const Z: InstructionSet = InstructionSet {
+    inline_cases: switch::cases,
+    ..InstructionSet::new(decode::at, &[2, 4, 6])
+        .with_system_calls(&[120, 435], &[1, 119, 173, 248])
+};
 
 /// IBM Z.
 pub struct S390;
@@ -35,7 +39,7 @@ impl Architecture for S390 {
         let (site, program) = (&query.site, Z.program(abi, image));
         match (query.stage, query.code) {
             (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site)
-                .or_else(|| program.in_epilogue(site))
+                .or_else(|| program.where_cfi_lags(site))
                 .into_iter()
                 .collect(),
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => vdso::rules(abi, site),

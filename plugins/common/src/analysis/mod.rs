@@ -6,6 +6,7 @@
 
 mod exit;
 mod from_entry;
+mod lagging;
 mod layout;
 mod search;
 #[cfg(test)]
@@ -15,7 +16,7 @@ mod walk;
 
 use crate::Program;
 use to_return::Reach;
-use xunwind_plugin_api::{Evidence, Rule, Site};
+use xunwind_plugin_api::{Evidence, Function, Rule, Site};
 
 impl Program<'_, '_> {
     /// The rule at a site in code without CFI, or `None` if the instructions leave it in doubt.
@@ -56,12 +57,16 @@ impl Program<'_, '_> {
         let Some(function) = self.image.function_at(site.inside()).into_option() else {
             return self.rule_by_searched_entry(site);
         };
-        // The cold part of a function is entered with the frame already built.
-        if function.name.windows(5).any(|part| part == b".cold") {
+        if is_cold_part(&function) {
             return None;
         }
         let flow = self.flow_from(function.start, function.start..function.end, site)?;
         let at_site = flow.at_site.or(flow.at_every_call.filter(|_| !site.interrupted))?;
         self.rule_in(&at_site)
     }
+}
+
+/// The cold part of a function is entered with the frame already built.
+fn is_cold_part(function: &Function<'_>) -> bool {
+    function.name.windows(5).any(|part| part == b".cold")
 }

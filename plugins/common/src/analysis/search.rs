@@ -129,7 +129,7 @@ impl Program<'_, '_> {
     }
 
     /// The instructions that run straight on into `end`, nearest first.
-    fn straight_before(&self, end: u64) -> impl Iterator<Item = (u64, Instruction)> {
+    pub(super) fn straight_before(&self, end: u64) -> impl Iterator<Item = (u64, Instruction)> {
         let previous = |end: u64| self.ending_at(end).next();
         std::iter::successors(previous(end), move |(at, _)| previous(*at)).take_while(
             move |(at, code)| {
@@ -139,7 +139,7 @@ impl Program<'_, '_> {
         )
     }
 
-    fn lowers_stack(&self, address: u64, code: &Instruction) -> bool {
+    pub(super) fn lowers_stack(&self, address: u64, code: &Instruction) -> bool {
         let sp = self.abi.sp_column;
         let sets_sp = |operation: &_| matches!(operation, Operation::Set { to, .. } if *to == sp);
         !code.conditional

@@ -10,13 +10,15 @@ use xunwind_plugin_api::{Evidence, Recovery, Rule, Site};
 
 const MAX_STEPS: usize = 6000;
 /// The longest epilogue.
-const MAX_BLOCK_STEPS: usize = 24;
+pub const MAX_BLOCK_STEPS: usize = 48;
 
 /// How far a run may go.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
 pub enum Reach {
     /// No further than the first call or decision.
     Block,
+    /// The same, where the first jump out of the function is known to be a tail call.
+    TailCall,
     /// Along every branch that is known.
     Function,
     /// Also into the code after a computed jump, which is taken for one of its cases.
@@ -67,7 +69,7 @@ impl Program<'_, '_> {
         run.stubs.take_if(|stubs| stubs.contains(&site.address));
         let mut edges = self.edges_at(site);
         let mut called_at = None;
-        for _ in 0..if reach == Reach::Block { MAX_BLOCK_STEPS } else { MAX_STEPS } {
+        for _ in 0..if reach <= Reach::TailCall { MAX_BLOCK_STEPS } else { MAX_STEPS } {
             if let Some(found) = run.take(&mut edges, called_at) {
                 return Some(found);
             }
@@ -129,7 +131,7 @@ impl Run<'_, '_, '_> {
     /// Queues the paths along these edges, unless one of them leaves the function.
     fn take(&mut self, edges: &mut Edges, called_at: Option<i64>) -> Option<Found> {
         let program = self.program;
-        if self.reach == Reach::Block && edges.len() > 1 {
+        if self.reach <= Reach::TailCall && edges.len() > 1 {
             edges.clear();
         }
         let repeated = edges.iter().find_map(|(edge, state)| self.loop_moving_stack(edge, state));
@@ -141,6 +143,14 @@ impl Run<'_, '_, '_> {
                 continue;
             }
             let exit = match edge {
+                Edge::To(address)
+                    if self.reach == Reach::TailCall && !self.function.contains(&address) =>
+                {
+                    Some(program.tail_call(&state))
+                }
+                Edge::Computed { target, .. } if self.reach == Reach::TailCall => {
+                    program.exit(target, &state).or_else(|| Some(program.tail_call(&state)))
+                }
                 Edge::To(address) if self.stubs.as_ref().is_some_and(|s| s.contains(&address)) => {
                     Some(program.tail_call(&state))
                 }
@@ -177,7 +187,7 @@ impl Run<'_, '_, '_> {
     }
 
     fn queue_after_call(&mut self, address: u64, state: State, called_at: Option<i64>) {
-        if self.reach != Reach::Block && self.goes_on_at(address) {
+        if self.reach > Reach::TailCall && self.goes_on_at(address) {
             let sp = self.program.abi.sp_column;
             let height = state.get(sp).above(Term::of(Base::Initial(sp))).unwrap_or(i64::MIN);
             self.queue.push_back(Path { address, state, called_at: called_at.max(Some(height)) });
