@@ -3,7 +3,7 @@
 use crate::perf_file::PerfFile;
 use crate::table::{self, Target};
 use crate::timing::{Job, Stopwatch, warm};
-use crate::workloads::Cache;
+use crate::workloads::{self, Cache};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use std::fs;
@@ -84,6 +84,7 @@ impl Bench {
             Part::Piped => self.piped(&files[0]),
             Part::Cold => self.cold(&files[0]),
             Part::Commands => self.commands(&files[0], &files[1]),
+            Part::Foreign if files.is_empty() => self.architectures(&workloads::fixtures()?.1),
             Part::Foreign => self.architectures(&files),
         }
     }

@@ -5,11 +5,26 @@ use anyhow::{Context, Result, ensure};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use xunwind_tests::fixtures::Fixtures;
 
 const SOURCES: [(&str, &str); 3] = [
     ("main.cpp", include_str!("../programs/main.cpp")),
     ("unit.cpp", include_str!("../programs/unit.cpp")),
     ("build-job.cpp", include_str!("../programs/build-job.cpp")),
+];
+
+/// The first is the baseline.
+const FIXTURES: [&str; 10] = [
+    "x86_64",
+    "i386",
+    "arm-thumb",
+    "arm64",
+    "sparc64",
+    "s390x",
+    "ppc64le",
+    "riscv64",
+    "loongarch64",
+    "mips64el",
 ];
 
 const SAMPLES_A_SECOND: u64 = 9999;
@@ -178,6 +193,19 @@ impl Cache {
         }
         Ok(path)
     }
+}
+
+/// A recording of each architecture's test fixture, and the folder that they lie in until it is dropped.
+pub fn fixtures() -> Result<(Fixtures, Vec<PathBuf>)> {
+    let fixtures = Fixtures::unpack(&FIXTURES);
+    let write = |target: &&str| {
+        let file = fixtures.sysroot().join(target).join("O2.data");
+        fs::write(&file, fixtures.trace(&format!("{target}/O2")).recording().to_file())?;
+        std::os::unix::fs::symlink("..", file.with_file_name("sysroot"))?;
+        Ok(file)
+    };
+    let files = FIXTURES.iter().map(write).collect::<Result<_>>()?;
+    Ok((fixtures, files))
 }
 
 /// Four threads, for long enough to give this many samples and a tenth to spare.

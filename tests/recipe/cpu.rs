@@ -63,6 +63,10 @@ impl Cpu {
         Self::new(4, Link::Stack, 15).words(0, [0, 2, 3, 1, 7, 6, 4, 5]).words(32, 8..16)
     }
 
+    pub fn m68k() -> Self {
+        Self::new(4, Link::Stack, 10).words(0, 0..18)
+    }
+
     pub fn arm() -> Self {
         Self { code_mask: !1, ..Self::new(4, Link::Slot(14), 4).words(0, 0..16) }
     }

@@ -6,6 +6,7 @@ mod binary;
 mod cpu;
 mod csky;
 mod gdb;
+mod m68k;
 mod process;
 mod stepper;
 mod targets;
@@ -18,7 +19,7 @@ use std::process::Command;
 use targets::{Loading, Signals, Target};
 use tempfile::TempDir;
 use xunwind_tests::product::workspace;
-use xunwind_tests::{Event, PerfData, Sample, fixtures};
+use xunwind_tests::{Event, PerfData, Sample, Trace, fixtures};
 
 const FREESTANDING: &str = "-ffreestanding -nostdlib -fno-stack-protector -w -Wl,--build-id \
     -Wl,--eh-frame-hdr -Wl,-z,max-page-size=16384 -Wl,-z,noexecstack";
@@ -27,17 +28,20 @@ fn main() -> Result<()> {
     let names: Vec<String> = std::env::args().skip(1).collect();
     let targets = targets::all();
     for name in &names {
-        let known = ["example", csky::NAME].contains(&&**name)
+        let known = ["example", csky::NAME, m68k::NAME].contains(&&**name)
             || targets.iter().any(|target| target.name == name);
         ensure!(known, "no target is named {name}");
     }
     let wanted = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted == name);
+    if wanted(m68k::NAME) {
+        m68k::make_fixtures()?;
+    }
     for target in &targets {
         if wanted(target.name) {
             make_fixture(target)?;
         }
         if target.name == "s390x" && wanted("example") {
-            make_example(target)?;
+            make_example(target, 22, "examples/s390x", 293)?;
         }
     }
     if wanted(csky::NAME) { csky::make_fixture() } else { Ok(()) }
@@ -123,24 +127,24 @@ fn write_archive(target: &str, files: &[(String, Vec<u8>)]) -> Result<()> {
     Ok(fs::write(fixtures::archive(target), compressed)?)
 }
 
-fn make_example(target: &Target) -> Result<()> {
-    const PERIOD: u64 = 293;
+/// Writes a recording and its sysroot to `destination`, with a sample every `period` instructions.
+fn make_example(target: &Target, e_machine: u16, destination: &str, period: u64) -> Result<Trace> {
     const PID: u32 = 4242;
     let (folder, flags) = workshop()?;
     let compiler = &target.compiler;
     run(folder.path(), &format!("{compiler} {flags} -O2 -g -static -o wordcount wordcount.c"))?;
-    let trace = stepper::trace(target, folder.path(), "wordcount", "/usr/bin", PERIOD as usize)?;
+    let trace = stepper::trace(target, folder.path(), "wordcount", "/usr/bin", period as usize)?;
 
     let dwarf = Event::dwarf(trace.machine.full_mask, 8192);
     let name = "instructions".into();
-    let event = Event { name, kind: 0, config: 1, period: PERIOD, pads_dumps: false, ..dwarf };
+    let event = Event { name, kind: 0, config: 1, period, pads_dumps: false, ..dwarf };
     let mut recording = PerfData::new(trace.big_endian, event);
-    recording.arch(target.uname).e_machine(22, 0);
+    recording.arch(target.uname).e_machine(e_machine, 0);
     trace.start_process(&mut recording, PID);
     for sample in trace.samples(PID) {
-        recording.sample(&Sample { period: PERIOD, ..sample });
+        recording.sample(&Sample { period, ..sample });
     }
-    let example = workspace().join("examples/s390x");
+    let example = workspace().join(destination);
     fs::create_dir_all(example.join("sysroot/usr/bin"))?;
     fs::write(
         example.join("sysroot/usr/bin/wordcount"),
@@ -148,5 +152,5 @@ fn make_example(target: &Target) -> Result<()> {
     )?;
     fs::write(example.join("perf.data"), recording.finished_round().to_file())?;
     println!("example: {} samples", trace.steps.len());
-    Ok(())
+    Ok(trace)
 }

@@ -114,6 +114,7 @@ impl Target {
             ("no-cfi-O2", format!("{compiler} -O2 {NO_TABLES}")),
         ];
         builds.retain(|(name, _)| self.name != "arm-exidx" || !name.starts_with("no-cfi"));
+        builds.retain(|(name, _)| self.name != "m68k" || *name == "O2");
         let second = self.second_compiler.iter();
         builds.extend(second.map(|clang| ("clang-O2", format!("{clang} -O2 {tables}"))));
         builds.into_iter().map(|(name, command)| Build { name, command }).collect()
@@ -122,6 +123,12 @@ impl Target {
 
 pub fn all() -> Vec<Target> {
     [x86(), arm(), arm64(), sparc(), s390(), powerpc(), riscv(), loongarch(), mips()].concat()
+}
+
+/// The machine of the example plugin, which needs CFI.
+pub fn m68k() -> Target {
+    let target = Target::new("m68k", "m68k", "m68k", Cpu::m68k()).gcc("m68k-linux-gnu", "");
+    target.loader("/usr/m68k-linux-gnu").signals(Signals::None)
 }
 
 fn x86() -> Vec<Target> {

@@ -18,7 +18,7 @@ const fn machine(uname: &'static str, abi: u64, masks: [u64; 2], sp: usize, pc: 
     Machine { uname, abi, full_mask: masks[0], minimal_mask: masks[1], sp_slot: sp, pc_slot: pc }
 }
 
-const MACHINES: [Machine; 16] = [
+const MACHINES: [Machine; 17] = [
     machine("x86_64", 2, [0xff_0fff, 0xf0_01c2], 7, 8),
     machine("i686", 1, [0xffff, 0x1f2], 7, 8),
     machine("armv7l", 1, [0xffff, 0xeff0], 13, 15),
@@ -35,6 +35,8 @@ const MACHINES: [Machine; 16] = [
     machine("riscv64", 2, [0xffff_ffff, 0x0ffc_0307], 2, 0),
     machine("loongarch64", 2, [0xffff_ffff, 0xffc0_000b], 3, 0),
     machine("mips64", 2, [0xffff_ffff, 0xf0ff_0001], 29, 0),
+    // The example plugin's own proposal.
+    machine("m68k", 1, [0x3_ffff, 0x2_fcfc], 15, 17),
     machine("csky", 1, [0x3f_ffff_ffff, 0x33_fc16], 4, 2),
 ];
 

@@ -220,6 +220,11 @@ pub struct Reader {
 }
 
 impl Reader {
+    /// Uses this library's plugin in place of any registered one.
+    pub fn prefer(&mut self, library: &Path) -> Result<()> {
+        Arc::make_mut(&mut self.plugins).prefer(library)
+    }
+
     /// Lets `work` read one recording, then prints the warnings.
     pub fn analyse<T>(
         &self,

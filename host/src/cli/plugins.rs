@@ -1,44 +1,68 @@
 //! `xunwind plugins`: what is installed, one plugin's registers, and a library's conformance.
 
+use super::input::InputArgs;
+use crate::outputs::fold::Folded;
 use crate::plugins::{Entry, Plugins, Source, check};
+use crate::symbols::dwarf::Detail;
+use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use xunwind_plugin_api::{Abi, Layout};
 
+const EXAMPLES: &str = "\
+Examples:
+  xunwind plugins list
+  xunwind plugins show aarch64
+  xunwind plugins check libxunwind_arch_m68k.so -i perf.data --expect expected.folded";
+
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub struct PluginsArgs {
     #[command(subcommand)]
-    action: Option<Action>,
-    /// Take plugins from this registry alone [env: XUNWIND_REGISTRY]
-    #[arg(long, value_name = "FILE", global = true)]
+    action: Action,
+}
+
+#[derive(Args)]
+struct RegistryArgs {
+    /// Take plugins from this registry alone
+    #[arg(long, value_name = "FILE")]
     registry: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
 enum Action {
     /// List the plugins, where each comes from, and which are in use
-    List,
+    List(RegistryArgs),
     /// Show a plugin's registers and masks, and how to record for it
     Show {
         /// The plugin, or one of its machines as uname spells it
         name: String,
+        #[command(flatten)]
+        source: RegistryArgs,
     },
     /// Check that a library is a sound plugin
+    #[command(mut_arg("inputs", |input| input.requires("expect")))]
     Check {
         /// The library, which is loaded and run
         library: PathBuf,
+        /// Also fold the recording with it, and compare the stacks with this file's
+        #[arg(long, value_name = "FOLDED")]
+        expect: Option<PathBuf>,
+        #[command(flatten)]
+        input: Box<InputArgs>,
     },
 }
 
 pub fn run(args: &PluginsArgs) -> Result<()> {
     let out = &mut io::stdout().lock();
-    let plugins = || Plugins::discover(args.registry.as_deref());
-    match args.action.as_ref().unwrap_or(&Action::List) {
-        Action::List => list(&plugins()?, out),
-        Action::Show { name } => show(&plugins()?, name, out),
-        Action::Check { library } => check(library, out),
+    let plugins = |source: &RegistryArgs| Plugins::discover(source.registry.as_deref());
+    match &args.action {
+        Action::List(source) => list(&plugins(source)?, out),
+        Action::Show { name, source } => show(&plugins(source)?, name, out),
+        Action::Check { library, expect, input } => check(library, expect.as_deref(), input, out),
     }
 }
 
@@ -50,7 +74,7 @@ fn list(plugins: &Plugins, out: &mut impl Write) -> Result<()> {
     let mut rows = Vec::new();
     for (index, entry) in plugins.entries().iter().enumerate() {
         let state = state(plugins, index).unwrap_or_else(|error| {
-            eprintln!("warning: {error}");
+            super::warn(&error.to_string());
             "broken".to_owned()
         });
         rows.push(match entry.source {
@@ -145,11 +169,27 @@ fn show_layout(abi: &Abi, layout: &Layout, out: &mut impl Write) -> io::Result<(
     writeln!(out, "    perf record --call-graph dwarf --user-regs='{}' -- COMMAND", joined(minimal))
 }
 
-fn check(library: &Path, out: &mut impl Write) -> Result<()> {
-    let findings = check::findings(library);
-    findings.iter().try_for_each(|finding| writeln!(out, "{}: {finding}", library.display()))?;
-    ensure!(findings.is_empty(), "{} fails the check", library.display());
-    Ok(writeln!(out, "{}: passes the check", library.display())?)
+fn check(
+    library: &Path,
+    expect: Option<&Path>,
+    input: &InputArgs,
+    out: &mut impl Write,
+) -> Result<()> {
+    let mut findings = check::findings(library);
+    if let Some(file) = expect.filter(|_| findings.is_empty()) {
+        let name = printable_path(file);
+        let expected = fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
+        let mut reader = input.reading.reader(Detail::Functions)?;
+        reader.prefer(library)?;
+        let mut found = Vec::new();
+        Folded::new(&reader.profile(&input.inputs, false)?).write(&mut found)?;
+        findings =
+            check::differences(&expected, &String::from_utf8(found)?).context(name.into_owned())?;
+    }
+    let name = printable_path(library);
+    findings.iter().try_for_each(|finding| writeln!(out, "{name}: {finding}"))?;
+    ensure!(findings.is_empty(), "{name} fails the check");
+    Ok(writeln!(out, "{name}: passes the check")?)
 }
 
 fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {

@@ -47,7 +47,7 @@ impl Machine {
     /// Takes the machine from the recording. `arch` counts only where the recording is silent.
     pub fn declare(&mut self, metadata: &Metadata, arch: Option<&str>) -> Result<()> {
         let asked = arch.map(|name| {
-            let known: Vec<_> = self.plugins.known().map(|entry| entry.name.as_str()).collect();
+            let known = self.plugins.names();
             let problem = || format!("--arch {name}: not one of {}", known.join(", "));
             self.plugins.machine_named(name).with_context(problem)
         });

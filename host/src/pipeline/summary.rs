@@ -75,10 +75,7 @@ impl Analysis {
         lines.extend(self.warnings.take());
         lines.extend(self.refused_binaries());
         for plugin in self.unwinder.images.machine.plugins_in_use() {
-            let name = &plugin.sheet().name;
-            lines.extend(
-                plugin.first_panic().map(|panic| format!("the {name} plugin failed: {panic}")),
-            );
+            lines.extend(plugin.first_panic().map(ToString::to_string));
         }
         lines.extend(summary.incomplete_line());
         lines

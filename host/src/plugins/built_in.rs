@@ -1,6 +1,6 @@
 //! The plugins that are linked into this program.
 
-use super::{Entry, Machine, Plugin, Source};
+use super::{Entry, Plugin, Source};
 use xunwind_plugin_api::boundary::BuiltIn;
 
 /// The linker drops a crate that nothing names, and its `inventory` record with it.
@@ -30,7 +30,8 @@ pub fn entries(stock: &[Entry]) -> Vec<Entry> {
         name: built_in.name.to_owned(),
         machines: match stock.iter().find(|entry| entry.name == built_in.name) {
             Some(entry) => entry.machines.clone(),
-            None => machines_on_sheet(built_in),
+            // A program that embeds the library may link plugins of its own.
+            None => Plugin::new(built_in.header, None).map(|it| it.machines()).unwrap_or_default(),
         },
         source: Source::BuiltIn(built_in.header),
         place: "built in".to_owned(),
@@ -39,15 +40,4 @@ pub fn entries(stock: &[Entry]) -> Vec<Entry> {
     // The order of `inventory` is the linker's.
     entries.sort_by(|a, b| b.name.cmp(&a.name));
     entries
-}
-
-/// A program that embeds the library may link plugins of its own, which no registry describes.
-fn machines_on_sheet(built_in: &BuiltIn) -> Vec<Machine> {
-    let plugin = Plugin::new(built_in.header, None);
-    let abis = plugin.iter().flat_map(|plugin| &plugin.sheet().abis);
-    abis.flat_map(|abi| {
-        let names = vec![abi.name.as_str().to_ascii_lowercase()];
-        abi.elf.machines.iter().map(move |&e_machine| Machine { e_machine, names: names.clone() })
-    })
-    .collect()
 }

@@ -12,6 +12,7 @@ pub use plugin::{HookPanic, Plugin};
 pub use registry::{Entry, Machine, Source};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{env, fmt};
@@ -33,6 +34,7 @@ impl fmt::Display for NotInstalled {
 impl std::error::Error for NotInstalled {}
 
 /// The plugins that can be loaded.
+#[derive(Clone)]
 pub struct Plugins {
     /// Strongest first.
     entries: Vec<Entry>,
@@ -43,6 +45,7 @@ pub struct Plugins {
     searched: Searched,
 }
 
+#[derive(Clone)]
 enum Searched {
     Only(PathBuf),
     Folders(Vec<PathBuf>),
@@ -78,6 +81,20 @@ impl Plugins {
         entries.reverse();
         let opened = entries.iter().map(|_| OnceLock::new()).collect();
         Ok(Self { entries, opened, stock, searched })
+    }
+
+    /// Adds a library as the strongest entry, for the machines on its sheet.
+    pub fn prefer(&mut self, library: &Path) -> Result<()> {
+        let plugin = Arc::new(Plugin::load(library, None)?);
+        let entry = Entry {
+            name: plugin.sheet().name.to_ascii_lowercase(),
+            machines: plugin.machines(),
+            source: Source::Library(vec![library.to_owned()]),
+            place: "the command line".to_owned(),
+        };
+        self.entries.insert(0, entry);
+        self.opened.insert(0, Ok(plugin).into());
+        Ok(())
     }
 
     /// The plugin that serves this `e_machine`. The error is one line, and says what to do.
@@ -124,8 +141,13 @@ impl Plugins {
         self.stock.iter().filter(move |entry| !entry.machines.iter().any(is_found))
     }
 
-    /// The entries, then the plugins that the project ships.
-    pub fn known(&self) -> impl Iterator<Item = &Entry> {
+    /// The names of the plugins that were found or that the project ships, each once.
+    pub fn names(&self) -> Vec<&str> {
+        let names: BTreeSet<_> = self.known().map(|entry| entry.name.as_str()).collect();
+        names.into_iter().collect()
+    }
+
+    fn known(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().chain(&self.stock)
     }
 
@@ -215,5 +237,5 @@ fn listed(paths: &[PathBuf]) -> String {
 
 /// Paths, and messages from libraries, can hold line ends and terminal escapes.
 fn one_line(text: &str) -> String {
-    text.trim().replace(char::is_control, " ")
+    crate::text::printable(text.trim().as_bytes()).into_owned()
 }

@@ -1,6 +1,6 @@
 //! A loaded plugin: its sheet, and its hooks in plain Rust types.
 
-use super::{loader, one_line, validate};
+use super::{Machine, loader, one_line, validate};
 use abi_stable::library::LibHeader;
 use abi_stable::std_types::RString;
 use anyhow::{Context, Result, anyhow, bail};
@@ -64,6 +64,19 @@ impl Plugin {
     /// Its data. Every ABI has a layout, slots are below 64 and columns below `Registers::COLUMNS`.
     pub fn sheet(&self) -> &Sheet {
         &self.sheet
+    }
+
+    /// The machines on its sheet, named after their ABIs.
+    pub(super) fn machines(&self) -> Vec<Machine> {
+        let of_abi = |abi: &Abi| -> Vec<_> {
+            let names = || vec![abi.name.to_ascii_lowercase()];
+            abi.elf
+                .machines
+                .iter()
+                .map(|&e_machine| Machine { e_machine, names: names() })
+                .collect()
+        };
+        self.sheet.abis.iter().flat_map(of_abi).collect()
     }
 
     /// The version of `xunwind-plugin-api` that it was built with.

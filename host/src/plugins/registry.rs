@@ -14,6 +14,7 @@ const FORMAT_VERSION: u32 = 1;
 const SIZE_LIMIT: u64 = 1 << 20;
 
 /// A plugin, as a registry describes it.
+#[derive(Clone)]
 pub struct Entry {
     /// The family's name, in lower case.
     pub name: String,
@@ -40,6 +41,7 @@ impl Entry {
 }
 
 /// Where a plugin's code is.
+#[derive(Clone)]
 pub enum Source {
     /// In the first of these files that exists.
     Library(Vec<PathBuf>),

@@ -69,6 +69,10 @@
 #define SYSCALL "syscall 0"
 #define SYSCALL_REGISTERS "$a7", "$a0", "$a1", "$a2", "$a3", "$a4"
 #define RT_SIGRETURN "ori $a7, $zero, 139; syscall 0"
+#elif defined __m68k__
+#define EXIT 1
+#define SYSCALL "trap #0"
+#define SYSCALL_REGISTERS "d0", "d1", "d2", "d3", "d4", "d5"
 #elif defined __mips__
 #define SYSCALL "syscall"
 #define SYSCALL_REGISTERS "$2", "$4", "$5", "$6", "$7", "$8"

@@ -11,7 +11,7 @@ struct entry {
 
 static char text[WORDS * LONGEST], report[TABLE_SIZE * 32];
 static struct entry table[TABLE_SIZE], *ranking[TABLE_SIZE];
-static unsigned long seed = 1;
+static unsigned long long seed = 1;
 
 INLINE unsigned next_random(void) {
     seed = seed * 6364136223846793005 + 1442695040888963407;

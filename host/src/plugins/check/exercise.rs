@@ -12,8 +12,9 @@ use xunwind_plugin_api::{
     Value,
 };
 
+/// Shared among the ABIs, which mostly run the same code.
 const ROUNDS: usize = 200;
-/// For one round, which takes about a millisecond.
+/// For one round, which takes milliseconds.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub fn findings(plugin: Arc<Plugin>) -> Vec<String> {
@@ -21,8 +22,9 @@ pub fn findings(plugin: Arc<Plugin>) -> Vec<String> {
     // A hook that never returns must not take the check with it.
     thread::spawn(move || {
         let mut random = Rng::with_seed(0);
-        for abi in &plugin.sheet().abis {
-            for round in 0..ROUNDS {
+        let abis = &plugin.sheet().abis;
+        for abi in abis {
+            for round in 0..ROUNDS.div_ceil(abis.len()) {
                 let size = if round < 2 { 0 } else { random.usize(1..512) };
                 let _ =
                     sender.send(ask_all(&plugin, abi, &Noise::new(size, &mut random), &mut random));

@@ -2,6 +2,9 @@
 
 mod consistency;
 mod exercise;
+mod stacks;
+
+pub use stacks::differences;
 
 use super::{Plugin, loader, one_line, validate};
 use std::path::Path;

@@ -1,0 +1,128 @@
+//! A stranger's plugin in the unchanged host: the example, other interface versions, and faults.
+
+use crate::outside::product;
+use crate::{Configuration, assert_holds, assert_refuses, plugins};
+use std::fs;
+use std::process::Command;
+use xunwind_tests::fixtures::Fixtures;
+use xunwind_tests::product::{plugin_library, workspace};
+use xunwind_tests::{Outcome, Run, Score};
+
+const EXAMPLE: &str = "libxunwind_arch_m68k.so";
+const FAULTY: &str = "libfaulty.so";
+
+/// Installs a library as the guide says: the example's drop-in, and the library beside it.
+fn install(library: &str) -> Configuration {
+    let user = Configuration::new();
+    let drop_in = fs::read(workspace().join("examples/m68k-plugin/m68k.toml")).unwrap();
+    user.write("registry.d/m68k.toml", drop_in);
+    user.write(EXAMPLE, fs::read(product(library)).unwrap());
+    user
+}
+
+/// Unwinds every instruction of a program. No frame may be wrong.
+fn unwind(library: &str, fault: &str) -> (Score, Outcome) {
+    let (user, fixtures) = (install(library), Fixtures::unpack(&["m68k"]));
+    let trace = fixtures.trace("m68k/O2");
+    let script = fixtures.xunwind("script", &trace.recording()).arg("--no-inline");
+    let outcome = user.apply(script).env("FAULT", fault).succeeds();
+    let score = Score::new(&outcome, &trace.truths());
+    assert_eq!(score.wrong, 0, "{fault}: {score:#}");
+    (score, outcome)
+}
+
+fn check(library: &str) -> Run {
+    plugins("check").arg(product(library))
+}
+
+#[test]
+fn the_example_unwinds_every_instruction_and_names_its_plt() {
+    let (score, outcome) = unwind(EXAMPLE, "");
+    assert_eq!(score.short, 0, "{score:#}");
+    assert_holds(&outcome.stdout, &["library_apply@plt"]);
+}
+
+#[test]
+fn the_example_passes_the_check_with_its_recording() {
+    let example = workspace().join("examples/m68k-plugin");
+    let against = |expected| {
+        let words = ["--no-inline", "-i", "perf.data", "--symfs", "sysroot", "--expect"];
+        words.into_iter().fold(check(EXAMPLE), Run::arg).arg(expected).in_folder(&example)
+    };
+    against(example.join("expected.folded")).succeeds();
+
+    let (files, right) =
+        (Configuration::new(), fs::read_to_string(example.join("expected.folded")).unwrap());
+    let resaved = format!("\u{feff}{}", right.replace('\n', " \r\n\r\n"));
+    against(files.write("resaved.folded", resaved)).succeeds();
+    let wrong = files.write("wrong.folded", right.replace("partition", "split"));
+    assert_holds(&against(wrong).exits_with(1).stdout, &["quicksort;split", "quicksort;partition"]);
+}
+
+#[test]
+fn a_newer_plugin_works_in_this_host() {
+    assert_eq!(unwind("libnewer.so", "").0.short, 0);
+    assert_holds(&install("libnewer.so").plugins("show m68k").succeeds().stdout, &["1.999.0"]);
+    check("libnewer.so").succeeds();
+}
+
+#[test]
+fn this_versions_plugins_work_in_a_newer_host() {
+    let load = |library| Command::new(product("newer-host")).arg(library).output().unwrap();
+    assert_eq!(load(product(EXAMPLE)).stdout, b"m68k 0 None\n");
+    assert_eq!(load(plugin_library("s390")).stdout, b"s390 0 None\n");
+    assert_eq!(load(product("libnewer.so")).stdout, b"m68k 0 Some(7)\n");
+    assert_eq!(load(product("libchanged.so")).status.code(), Some(1));
+}
+
+#[test]
+fn a_changed_layout_or_major_version_is_refused_in_one_line() {
+    for (library, cause) in [("libchanged.so", "layout"), ("libmajor.so", "interface 2.0.0")] {
+        assert_refuses(install(library).plugins("show m68k"), &["m68k plugin", cause]);
+        assert_holds(&check(library).exits_with(1).stdout, &[cause]);
+    }
+}
+
+#[test]
+fn a_panic_costs_only_the_stacks_that_needed_the_answer() {
+    for (fault, hook) in [("rules panic", "`rules`"), ("seed panics", "`initial_registers`")] {
+        let (score, outcome) = unwind(FAULTY, fault);
+        assert!(score.exact > 100 && score.short > 0, "{fault}: {score}");
+        assert!(outcome.stderr.lines().count() <= 3, "{}", outcome.stderr);
+        assert_holds(&outcome.stderr, &["m68k plugin panicked", hook, "faulty.rs:"]);
+    }
+    assert_eq!(unwind(FAULTY, "stubs panic").0.short, 0);
+}
+
+#[test]
+fn nonsense_from_a_hook_gives_no_wrong_frame() {
+    assert!(unwind(FAULTY, "wild rules").0.exact > 0);
+    assert!(unwind(FAULTY, "wild seed").0.short > 100);
+}
+
+#[test]
+fn a_sheet_that_the_host_cannot_use_is_refused() {
+    let user = install(FAULTY);
+    for (fault, cause) in [("sheet panics", "no sheet\\ntoday"), ("wild sheet", "slot 200")] {
+        assert_refuses(user.plugins("show m68k").env("FAULT", fault), &[cause]);
+    }
+}
+
+#[test]
+fn the_check_finds_each_fault() {
+    check(FAULTY).succeeds();
+    let findings = |fault| check(FAULTY).env("FAULT", fault).exits_with(1).stdout;
+    assert_holds(&findings("wild sheet"), &["stack pointer is in slot 200"]);
+    assert_holds(&findings("rules panic"), &["on empty input", "panicked in `rules`"]);
+    assert_holds(&findings("seed panics"), &["on random input", "too deep"]);
+    assert_holds(&findings("wild rules"), &["CFA that is computed from itself"]);
+    assert_holds(
+        &findings("inconsistent sheet"),
+        &[
+            "registers without a name: slot 18",
+            "lacks the stack pointer",
+            "lacks the program counter",
+            "d0 and d1 both seed column 0",
+        ],
+    );
+}
