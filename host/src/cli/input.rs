@@ -4,7 +4,7 @@ use super::progress::Progress;
 use super::times::Times;
 use super::warn;
 use crate::images::SearchPaths;
-use crate::pipeline::{Analysis, DEFAULT_MAX_DEPTH, Filter, Settings, Summary};
+use crate::pipeline::{Analysis, DEFAULT_MAX_DEPTH, Filter, Settings, Summary, THREAD_STACK_SIZE};
 use crate::plugins::Plugins;
 use crate::profile::{Profile, ProfileBuilder};
 use crate::recording::Recording;
@@ -19,9 +19,6 @@ use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-/// Demangling and expression evaluation recurse.
-const THREAD_STACK_SIZE: usize = 16 << 20;
 
 #[derive(Args, Clone)]
 pub struct InputArgs {

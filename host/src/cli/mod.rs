@@ -1,14 +1,21 @@
 //! The command line.
 
 mod cfa;
+mod diff;
 mod doctor;
+mod export;
+#[cfg(feature = "flamegraph")]
+mod flamegraph;
 mod fold;
+mod inject;
 mod input;
 mod manual;
 mod output;
 mod plugins;
 mod progress;
+mod report;
 mod script;
+mod table;
 mod times;
 mod types;
 
@@ -38,6 +45,17 @@ enum Command {
     Script(script::ScriptArgs),
     /// Print folded stacks, weighted by period
     Fold(fold::FoldArgs),
+    /// Print the hottest functions, modules, lines or threads
+    Report(report::ReportArgs),
+    /// Draw an interactive flame graph, as SVG
+    #[cfg(feature = "flamegraph")]
+    Flamegraph(flamegraph::FlamegraphArgs),
+    /// Show what changed between two recordings
+    Diff(diff::DiffArgs),
+    /// Write a profile for pprof or the Firefox Profiler
+    Export(export::ExportArgs),
+    /// Write a perf.data with call chains in place of registers and stack dumps
+    Inject(inject::InjectArgs),
     /// Show which structs and fields the sampled instructions touched
     Types(types::TypesArgs),
     /// Say why stacks are incomplete, and what to do about it
@@ -59,6 +77,12 @@ pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Script(args) => script::run(&args),
         Command::Fold(args) => fold::run(&args),
+        Command::Report(args) => report::run(&args),
+        #[cfg(feature = "flamegraph")]
+        Command::Flamegraph(args) => flamegraph::run(&args),
+        Command::Diff(args) => diff::run(&args),
+        Command::Export(args) => export::run(&args),
+        Command::Inject(args) => inject::run(&args),
         Command::Types(args) => types::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Cfa(args) => cfa::run(&args),

@@ -1,10 +1,10 @@
 //! Where a command's result goes.
 
 use crate::text::printable_path;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use tempfile::TempPath;
@@ -43,6 +43,20 @@ impl Output {
     /// Whether nobody reads it while it is written.
     pub fn is_file(&self) -> bool {
         self.writer.get_ref().metadata().is_ok_and(|it| it.is_file())
+    }
+
+    /// Whether it is a new file that nobody else writes to, so that it can be written in any order.
+    pub fn is_own_file(&self) -> bool {
+        self.pending.is_some()
+    }
+
+    /// For results that are not meant to be read by people.
+    pub fn refuse_terminal(&self) -> Result<()> {
+        ensure!(
+            !self.writer.get_ref().is_terminal(),
+            "the result is not for a terminal; give -o FILE"
+        );
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<()> {

@@ -1,8 +1,18 @@
 //! The views of a recording. Each is a small module over the samples or over the profile.
 
 pub mod cfa;
+pub mod diff;
 pub mod doctor;
+pub mod firefox;
+#[cfg(feature = "flamegraph")]
+pub mod flamegraph;
 pub mod fold;
+pub mod inject;
+pub mod pprof;
+pub mod report;
 pub mod script;
+mod shorten;
+pub mod table;
+mod tally;
 mod tracepoints;
 pub mod types;

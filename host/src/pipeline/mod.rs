@@ -33,6 +33,9 @@ use std::sync::Arc;
 /// A stack dump of the largest size holds about this many frames at most.
 pub const DEFAULT_MAX_DEPTH: usize = 8192;
 
+/// For the threads that analyse: demangling and expression evaluation recurse.
+pub const THREAD_STACK_SIZE: usize = 16 << 20;
+
 /// How a recording is analysed.
 #[derive(Clone, Debug)]
 pub struct Settings {

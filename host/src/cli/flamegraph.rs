@@ -1,0 +1,67 @@
+//! `xunwind flamegraph`.
+
+use super::input::InputArgs;
+use super::output::OutputArgs;
+use super::table::parse_percent;
+use crate::outputs::flamegraph::{self, Options};
+use crate::symbols::dwarf::Detail;
+use crate::text::printable;
+use anyhow::Result;
+use clap::Args;
+
+const EXAMPLES: &str = "\
+Examples:
+  xunwind flamegraph -i perf.data --symfs sysroot -o app.svg
+  xunwind flamegraph --reverse --inverted --no-inline -o leaves.svg";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct FlamegraphArgs {
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    graph: GraphArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Flame graph")]
+pub struct GraphArgs {
+    /// The heading
+    #[arg(long, value_name = "TEXT", default_value = "Flame graph")]
+    title: String,
+    /// The width in pixels [default: the window's]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(100..))]
+    width: Option<u16>,
+    /// Leave out frames that are narrower than this
+    #[arg(long, value_name = "PERCENT", default_value = "0.05", value_parser = parse_percent)]
+    min_width: f64,
+    /// Merge stacks from their innermost frames
+    #[arg(long)]
+    reverse: bool,
+    /// Hang the stacks from the top
+    #[arg(long)]
+    inverted: bool,
+}
+
+impl GraphArgs {
+    pub fn options(&self) -> Options {
+        Options {
+            title: printable(self.title.as_bytes()).into(),
+            width: self.width.map(Into::into),
+            min_width: self.min_width,
+            is_reversed: self.reverse,
+            is_inverted: self.inverted,
+        }
+    }
+}
+
+pub fn run(args: &FlamegraphArgs) -> Result<()> {
+    let reader = args.input.reading.reader(Detail::Functions)?;
+    let mut output = args.output.open(&args.input.files())?;
+    output.refuse_terminal()?;
+    let profile = reader.profile(&args.input.inputs, false)?;
+    flamegraph::write(&profile, &args.graph.options(), &mut output.writer)?;
+    output.finish()
+}

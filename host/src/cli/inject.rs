@@ -1,0 +1,41 @@
+//! `xunwind inject`.
+
+use super::input::ReadingArgs;
+use super::output::OutputArgs;
+use crate::outputs::inject;
+use crate::symbols::dwarf::Detail;
+use anyhow::Result;
+use clap::Args;
+use std::path::PathBuf;
+
+const EXAMPLES: &str = "\
+Examples:
+  xunwind inject -i perf.data --symfs sysroot -o chains.data
+  xunwind inject -i perf.data | perf report -i -";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct InjectArgs {
+    /// The recording; - is standard input
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    input: PathBuf,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    reading: ReadingArgs,
+}
+
+pub fn run(args: &InjectArgs) -> Result<()> {
+    let mut reader = args.reading.reader(Detail::Functions)?;
+    let mut output = args.output.open(&args.reading.files(std::slice::from_ref(&args.input)))?;
+    output.refuse_terminal()?;
+    reader.shows_progress = output.is_file();
+    reader.analyse(&args.input, |analysis| {
+        let summary = match output.is_own_file() {
+            true => inject::write_file(analysis, &mut output.writer),
+            false => inject::write_pipe(analysis, &mut output.writer),
+        };
+        Ok(((), summary?))
+    })?;
+    output.finish()
+}

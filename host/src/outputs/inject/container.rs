@@ -1,0 +1,177 @@
+//! What surrounds the records: the events and the features, as a file or as a pipe has them.
+
+use super::{Order, gets_chain};
+use crate::recording::event::{Event, FIRST_ATTR_SIZE, field, flag};
+use crate::recording::header::FILE_HEADER_SIZE;
+use crate::recording::metadata::{Metadata, feature};
+use crate::recording::record::{HEADER_SIZE, kind};
+use crate::warnings::Warnings;
+use crate::wire::Cursor;
+use std::collections::BTreeMap;
+
+const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
+const FEATURE_BITS: u64 = 256;
+const EXCLUDE_CALLCHAIN_USER: u32 = 22;
+
+/// These describe how the input was stored: the offsets of hardware traces, a folder, compression.
+const STORAGE_FEATURES: [u64; 3] = [18, 24, 27];
+
+pub struct Description<'a> {
+    order: Order,
+    /// Each event's attr, and its ids. All attrs have one size.
+    events: Vec<(Vec<u8>, &'a [u64])>,
+    features: BTreeMap<u64, Vec<u8>>,
+}
+
+impl<'a> Description<'a> {
+    pub fn new(metadata: &'a Metadata) -> Self {
+        let order = Order { big_endian: metadata.big_endian };
+        let attr_size = metadata.events.iter().map(|it| it.attr.len()).max().unwrap_or(0);
+        let events = metadata.events.iter().map(|event| {
+            let mut attr = event.attr.to_vec();
+            attr.resize(attr_size, 0);
+            attr[4..8].copy_from_slice(&order.u32(attr_size as u32));
+            rewrite_attr(&mut attr, order);
+            (attr, event.ids.as_slice())
+        });
+        let features = (metadata.features.range(..FEATURE_BITS))
+            .filter(|(number, _)| !STORAGE_FEATURES.contains(number));
+        let mut features: BTreeMap<_, _> =
+            features.map(|(number, it)| (*number, it.to_vec())).collect();
+        features.get_mut(&feature::EVENT_DESC).and_then(|it| rewrite_described_attrs(it, order));
+        Self { order, events: events.collect(), features }
+    }
+
+    /// All that comes before the records.
+    pub fn file_start(&self, data_size: u64) -> Vec<u8> {
+        let (mut ids, mut attrs) = (Vec::new(), Vec::new());
+        for (attr, own_ids) in &self.events {
+            attrs.extend(attr);
+            attrs.extend(
+                self.words([FILE_HEADER_SIZE + ids.len() as u64, 8 * own_ids.len() as u64]),
+            );
+            ids.extend(self.words(own_ids.iter().copied()));
+        }
+        let (attrs_start, attrs_size) = (FILE_HEADER_SIZE + ids.len() as u64, attrs.len() as u64);
+        let (entry_size, data_start) =
+            (attrs_size / self.events.len() as u64, attrs_start + attrs_size);
+        let mut bitmap = [0; FEATURE_BITS as usize / 64];
+        self.features.keys().for_each(|number| bitmap[*number as usize / 64] |= 1 << (number % 64));
+        let header = [
+            MAGIC,
+            FILE_HEADER_SIZE,
+            entry_size,
+            attrs_start,
+            attrs_size,
+            data_start,
+            data_size,
+            0,
+            0,
+        ];
+        [self.words(header), self.words(bitmap), ids, attrs].concat()
+    }
+
+    /// All that comes after the records, which end at `data_end`.
+    pub fn file_end(&self, data_end: u64) -> Vec<u8> {
+        let (mut bytes, mut offset) = (Vec::new(), data_end + 16 * self.features.len() as u64);
+        for payload in self.features.values() {
+            bytes.extend(self.words([offset, payload.len() as u64]));
+            offset += payload.len() as u64;
+        }
+        bytes.extend(self.features.values().flatten());
+        bytes
+    }
+
+    pub fn pipe_start(&self, warnings: &Warnings) -> Vec<u8> {
+        let mut bytes = self.words([MAGIC, 16]);
+        let mut add = |record: Option<Vec<u8>>| match record {
+            Some(record) => bytes.extend(record),
+            None => warnings.add("a part of the header is too large for a pipe; -o FILE keeps it"),
+        };
+        for (attr, ids) in &self.events {
+            add(self.record(kind::HEADER_ATTR, 0, &[attr, &self.words(ids.iter().copied())]));
+        }
+        for (&number, payload) in &self.features {
+            match number {
+                feature::TRACING_DATA => add(self.tracing_record(payload)),
+                feature::BUILD_ID => self.build_id_records(payload).for_each(|it| add(Some(it))),
+                _ => add(self.record(kind::HEADER_FEATURE, 0, &[&self.words([number]), payload])),
+            }
+        }
+        bytes
+    }
+
+    /// Its payload follows it, and does not count in its size.
+    fn tracing_record(&self, payload: &[u8]) -> Option<Vec<u8>> {
+        let size = payload.len().next_multiple_of(8);
+        let mut bytes =
+            self.record(kind::TRACING_DATA, 0, &[&self.order.u32(size.try_into().ok()?)])?;
+        let end = bytes.len() + size;
+        bytes.extend(payload);
+        bytes.resize(end, 0);
+        Some(bytes)
+    }
+
+    /// The feature's entries are records, but for their type.
+    fn build_id_records(&self, payload: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+        let mut rest = Cursor::new(payload, self.order.big_endian);
+        std::iter::from_fn(move || {
+            let (_kind, misc, size) = (rest.u32()?, rest.u16()?, rest.u16()?);
+            let body = rest.bytes(size.checked_sub(HEADER_SIZE as u16)?.into())?;
+            self.record(kind::BUILD_ID, misc, &[body])
+        })
+    }
+
+    /// `None` if it would be too large.
+    fn record(&self, kind: u32, misc: u16, parts: &[&[u8]]) -> Option<Vec<u8>> {
+        let body = parts.concat();
+        let size = (HEADER_SIZE + body.len()).next_multiple_of(8);
+        let mut bytes =
+            [&self.order.record_header(kind, misc, size.try_into().ok()?), &body[..]].concat();
+        bytes.resize(size, 0);
+        Some(bytes)
+    }
+
+    fn words(&self, words: impl IntoIterator<Item = u64>) -> Vec<u8> {
+        words.into_iter().flat_map(|word| self.order.u64(word)).collect()
+    }
+}
+
+/// The size of the dumps stays, as the sign that an unwinder made the chains.
+fn rewrite_attr(attr: &mut [u8], order: Order) {
+    const SAMPLE_TYPE: usize = 24;
+    const FLAGS: usize = 40;
+    const USER_REGISTERS: usize = 80;
+    let event = Event::parse(attr.to_vec().into(), Vec::new(), order.big_endian);
+    if !gets_chain(&event) {
+        return;
+    }
+    let mut change = |offset: usize, cleared: u64, set: u64| {
+        if let Some(word) = Cursor::new(attr, order.big_endian).at(offset).u64() {
+            attr[offset..][..8].copy_from_slice(&order.u64(word & !cleared | set));
+        }
+    };
+    let flags: u64 = 1 << EXCLUDE_CALLCHAIN_USER | 1 << flag::DEFER_CALLCHAIN;
+    change(FLAGS, if order.big_endian { flags.reverse_bits() } else { flags }, 0);
+    change(SAMPLE_TYPE, 0, field::CALLCHAIN);
+    if event.has(field::STACK_USER) {
+        change(SAMPLE_TYPE, field::REGS_USER | field::STACK_USER, 0);
+        change(USER_REGISTERS, u64::MAX, 0);
+    }
+}
+
+/// The feature that names the events repeats their attrs.
+fn rewrite_described_attrs(payload: &mut [u8], order: Order) -> Option<()> {
+    let half = |payload: &[u8], offset| {
+        Some(Cursor::new(payload, order.big_endian).at(offset).u32()? as usize)
+    };
+    let (count, size) = (half(payload, 0)?, half(payload, 4).filter(|&it| it >= FIRST_ATTR_SIZE)?);
+    let mut start = 8usize;
+    for _ in 0..count {
+        rewrite_attr(payload.get_mut(start..)?.get_mut(..size)?, order);
+        let (id_count, name_size) =
+            (half(payload, start + size)?, half(payload, start + size + 4)?);
+        start = (start + size + 8).checked_add(name_size)?.checked_add(id_count.checked_mul(8)?)?;
+    }
+    Some(())
+}

@@ -1,0 +1,41 @@
+//! The running totals in the samples of a group.
+//!
+//! A reader takes each member's period from the increase of its total. If a filter drops a sample
+//! or a member, the totals must leave it out too, or the next sample would take its weight.
+
+use super::Order;
+use crate::pipeline::Unwound;
+use crate::recording::event::{Event, field, flag};
+use crate::recording::record::HEADER_SIZE;
+use foldhash::HashMap;
+
+/// By id, and by thread where each thread has its own count.
+#[derive(Default)]
+pub struct Counters(HashMap<(u64, u32), u64>);
+
+impl Counters {
+    /// Adds the period of the member that is visited, and puts every total into `record`.
+    pub fn update(
+        &mut self,
+        unwound: &Unwound<'_>,
+        layout: &Event,
+        order: Order,
+        record: &mut [u8],
+    ) {
+        use field::{ADDR, CPU, ID, IDENTIFIER, IP, PERIOD, STREAM_ID, TID, TIME};
+        let Unwound { sample, event, .. } = unwound;
+        let has = |bit: u32| (layout.read_format >> bit & 1) as usize;
+        let (times, has_id, is_group, has_lost) = (has(0) + has(1), has(2), has(3), has(4));
+        let earlier = IDENTIFIER | IP | TID | TIME | ADDR | ID | STREAM_ID | CPU | PERIOD;
+        let mut place = HEADER_SIZE + layout.size_of(earlier) + 8 * is_group * (1 + times);
+        let thread = if layout.has_flag(flag::INHERIT) { sample.tid } else { 0 };
+        sample.for_each_counter(layout, |id, _| {
+            let total = self.0.entry((id, thread)).or_default();
+            if event.ids.contains(&id) {
+                *total = total.wrapping_add(sample.period);
+            }
+            record[place..][..8].copy_from_slice(&order.u64(*total));
+            place += 8 * (1 + has_id + has_lost);
+        });
+    }
+}

@@ -1,0 +1,122 @@
+//! Tables for people: aligned, fitted to a width, and coloured if that is wanted.
+
+use super::shorten::shorten;
+use crate::profile::Profile;
+use anstyle::Style;
+use std::io::{self, Write};
+use unicode_width::UnicodeWidthStr;
+
+const GAP: &str = "  ";
+/// Names are never shortened to less, even if the table then overflows.
+const NARROWEST_NAME: usize = 16;
+
+#[derive(Clone, Copy)]
+pub struct Look {
+    /// In columns. `None` leaves names whole.
+    pub width: Option<usize>,
+    pub is_coloured: bool,
+}
+
+impl Look {
+    pub fn style(&self, style: Style) -> Style {
+        if self.is_coloured { style } else { Style::new() }
+    }
+}
+
+pub type Cell = (String, Style);
+
+/// The first `figures` columns are aligned right. The others hold names.
+pub struct Table {
+    pub headings: Vec<&'static str>,
+    pub figures: usize,
+    pub rows: Vec<Vec<Cell>>,
+}
+
+impl Table {
+    pub fn write(&self, look: Look, out: &mut dyn Write) -> io::Result<()> {
+        let headings =
+            self.headings.iter().map(|it| (it.to_string(), Style::new().bold())).collect();
+        let rows = || [&headings].into_iter().chain(&self.rows);
+        let widest = |column: usize| rows().map(|row: &Vec<Cell>| row[column].0.width()).max();
+        let mut widths: Vec<_> = (0..self.headings.len()).filter_map(widest).collect();
+        if let Some(width) = look.width {
+            let (figures, names) = widths.split_at_mut(self.figures);
+            let taken = figures.iter().sum::<usize>() + GAP.len() * (self.headings.len() - 1);
+            fit(names, width.saturating_sub(taken));
+        }
+        for row in rows() {
+            for (column, ((text, style), &width)) in row.iter().zip(&widths).enumerate() {
+                let (text, style) = (shorten(text, width), look.style(*style));
+                let padding = " ".repeat(width.saturating_sub(text.width()));
+                match column {
+                    _ if column < self.figures => {
+                        write!(out, "{padding}{style}{text}{style:#}{GAP}")
+                    }
+                    _ if column + 1 < row.len() => {
+                        write!(out, "{style}{text}{style:#}{padding}{GAP}")
+                    }
+                    _ => writeln!(out, "{style}{text}{style:#}"),
+                }?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Narrows the widest columns until all fit in `room`.
+fn fit(widths: &mut [usize], room: usize) {
+    let fits = |cap: &usize| widths.iter().map(|width| width.min(cap)).sum::<usize>() <= room;
+    let widest = widths.iter().copied().max().unwrap_or(0);
+    let cap = (NARROWEST_NAME..=widest.min(room)).rfind(fits).unwrap_or(NARROWEST_NAME);
+    widths.iter_mut().for_each(|width| *width = cap.min(*width));
+}
+
+/// What a profile's weights count.
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    Nanoseconds,
+    Events,
+}
+
+impl Unit {
+    pub fn of(profile: &Profile) -> Self {
+        if profile.measures_time() { Self::Nanoseconds } else { Self::Events }
+    }
+
+    /// To four digits: `1.250 s`, `37.10 M`.
+    pub fn amount(self, weight: u64) -> String {
+        let steps: &[&str] = match self {
+            Self::Nanoseconds => &[" ns", " us", " ms", " s"],
+            Self::Events => &["", " k", " M", " G", " T"],
+        };
+        let Some(magnitude) = weight.checked_ilog10() else { return "0".into() };
+        let step = (magnitude / 3).min(steps.len() as u32 - 1);
+        let decimals =
+            if step == 0 { 0 } else { 3usize.saturating_sub((magnitude - 3 * step) as usize) };
+        format!("{:.decimals$}{}", weight as f64 / 1000f64.powi(step as i32), steps[step as usize])
+    }
+}
+
+pub fn percent(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
+}
+
+/// `cpu-clock: 1.250 s in 5000 samples`.
+pub fn describe(profile: &Profile) -> String {
+    let (total, unit) = (profile.total(), Unit::of(profile));
+    let samples = if total.samples == 1 { "sample" } else { "samples" };
+    match total.samples {
+        0 => "no samples".into(),
+        count => format!("{}: {} in {count} {samples}", profile.event, unit.amount(total.weight)),
+    }
+}
+
+/// The line under a table that leaves out `count` rows.
+pub fn write_omitted(count: usize, look: Look, out: &mut dyn Write) -> io::Result<()> {
+    let style = look.style(Style::new().dimmed());
+    match count {
+        0 => Ok(()),
+        _ => writeln!(out, "{style}and {count} more; --limit 0 shows all{style:#}"),
+    }
+}
