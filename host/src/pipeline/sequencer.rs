@@ -122,9 +122,7 @@ impl Sequencer {
     fn take_other(&mut self, record: Record, time: u64, metadata: &Metadata) {
         if record.kind == kind::CALLCHAIN_DEFERRED {
             self.take_deferred_chain(&record, metadata.big_endian);
-            return;
-        }
-        if let Some(change) = record.change(metadata.big_endian) {
+        } else if let Some(change) = record.change(metadata.big_endian) {
             self.processes.apply(change, time);
             self.batch_tasks.clear();
         }

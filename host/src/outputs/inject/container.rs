@@ -1,7 +1,7 @@
 //! What surrounds the records: the events and the features, as a file or as a pipe has them.
 
-use super::{Order, gets_chain};
-use crate::recording::event::{Event, FIRST_ATTR_SIZE, field, flag};
+use super::Order;
+use crate::recording::event::{Event, FIRST_ATTR_SIZE, field};
 use crate::recording::header::FILE_HEADER_SIZE;
 use crate::recording::metadata::{Metadata, feature};
 use crate::recording::record::{HEADER_SIZE, kind};
@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
 const FEATURE_BITS: u64 = 256;
+const UPDATE_NAME: u64 = 2;
 const EXCLUDE_CALLCHAIN_USER: u32 = 22;
 
 /// These describe how the input was stored: the offsets of hardware traces, a folder, compression.
@@ -18,8 +19,8 @@ const STORAGE_FEATURES: [u64; 3] = [18, 24, 27];
 
 pub struct Description<'a> {
     order: Order,
-    /// Each event's attr, and its ids. All attrs have one size.
-    events: Vec<(Vec<u8>, &'a [u64])>,
+    /// Each event, after its new attr. All attrs have one size.
+    events: Vec<(Vec<u8>, &'a Event)>,
     features: BTreeMap<u64, Vec<u8>>,
 }
 
@@ -32,7 +33,7 @@ impl<'a> Description<'a> {
             attr.resize(attr_size, 0);
             attr[4..8].copy_from_slice(&order.u32(attr_size as u32));
             rewrite_attr(&mut attr, order);
-            (attr, event.ids.as_slice())
+            (attr, event)
         });
         let features = (metadata.features.range(..FEATURE_BITS))
             .filter(|(number, _)| !STORAGE_FEATURES.contains(number));
@@ -45,7 +46,7 @@ impl<'a> Description<'a> {
     /// All that comes before the records.
     pub fn file_start(&self, data_size: u64) -> Vec<u8> {
         let (mut ids, mut attrs) = (Vec::new(), Vec::new());
-        for (attr, own_ids) in &self.events {
+        for (attr, Event { ids: own_ids, .. }) in &self.events {
             attrs.extend(attr);
             attrs.extend(
                 self.words([FILE_HEADER_SIZE + ids.len() as u64, 8 * own_ids.len() as u64]),
@@ -88,7 +89,7 @@ impl<'a> Description<'a> {
             Some(record) => bytes.extend(record),
             None => warnings.add("a part of the header is too large for a pipe; -o FILE keeps it"),
         };
-        for (attr, ids) in &self.events {
+        for (attr, Event { ids, .. }) in &self.events {
             add(self.record(kind::HEADER_ATTR, 0, &[attr, &self.words(ids.iter().copied())]));
         }
         for (&number, payload) in &self.features {
@@ -97,6 +98,14 @@ impl<'a> Description<'a> {
                 feature::BUILD_ID => self.build_id_records(payload).for_each(|it| add(Some(it))),
                 _ => add(self.record(kind::HEADER_FEATURE, 0, &[&self.words([number]), payload])),
             }
+        }
+        for (_, Event { name, ids, .. }) in &self.events {
+            let Some(&id) = ids.first() else { continue };
+            add(self.record(
+                kind::EVENT_UPDATE,
+                0,
+                &[&self.words([UPDATE_NAME, id]), name.as_bytes(), &[0]],
+            ));
         }
         bytes
     }
@@ -143,7 +152,7 @@ fn rewrite_attr(attr: &mut [u8], order: Order) {
     const FLAGS: usize = 40;
     const USER_REGISTERS: usize = 80;
     let event = Event::parse(attr.to_vec().into(), Vec::new(), order.big_endian);
-    if !gets_chain(&event) {
+    if !event.has(field::STACK_USER) {
         return;
     }
     let mut change = |offset: usize, cleared: u64, set: u64| {
@@ -151,13 +160,10 @@ fn rewrite_attr(attr: &mut [u8], order: Order) {
             attr[offset..][..8].copy_from_slice(&order.u64(word & !cleared | set));
         }
     };
-    let flags: u64 = 1 << EXCLUDE_CALLCHAIN_USER | 1 << flag::DEFER_CALLCHAIN;
-    change(FLAGS, if order.big_endian { flags.reverse_bits() } else { flags }, 0);
-    change(SAMPLE_TYPE, 0, field::CALLCHAIN);
-    if event.has(field::STACK_USER) {
-        change(SAMPLE_TYPE, field::REGS_USER | field::STACK_USER, 0);
-        change(USER_REGISTERS, u64::MAX, 0);
-    }
+    let flag: u64 = 1 << EXCLUDE_CALLCHAIN_USER;
+    change(FLAGS, if order.big_endian { flag.reverse_bits() } else { flag }, 0);
+    change(SAMPLE_TYPE, field::REGS_USER | field::STACK_USER, field::CALLCHAIN);
+    change(USER_REGISTERS, u64::MAX, 0);
 }
 
 /// The feature that names the events repeats their attrs.

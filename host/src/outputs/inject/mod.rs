@@ -5,7 +5,7 @@ mod counters;
 mod samples;
 
 use crate::pipeline::{Analysis, Summary};
-use crate::recording::event::{Event, field, flag};
+use crate::recording::event::field;
 use anyhow::Result;
 use container::Description;
 use samples::Rewriter;
@@ -32,7 +32,7 @@ pub fn write_pipe(analysis: &Analysis, out: &mut (dyn Write + Send)) -> Result<S
 
 fn write_records(analysis: &Analysis, out: &mut (dyn Write + Send)) -> Result<Summary> {
     let events = &analysis.metadata.events;
-    if !events.iter().any(gets_chain) {
+    if !events.iter().any(|event| event.has(field::STACK_USER)) {
         let name = &analysis.name;
         analysis
             .warnings
@@ -47,11 +47,6 @@ fn write_records(analysis: &Analysis, out: &mut (dyn Write + Send)) -> Result<Su
         .num_threads(1)
         .stack_size(crate::pipeline::THREAD_STACK_SIZE);
     Ok(pool.build()?.install(run)?)
-}
-
-/// Whether the event's samples are given a chain of ours. Other samples are copied.
-fn gets_chain(event: &Event) -> bool {
-    event.has(field::STACK_USER) || event.has_flag(flag::DEFER_CALLCHAIN)
 }
 
 /// Integers in the recording's byte order.

@@ -1,7 +1,7 @@
 //! Rewriting records.
 
+use super::Order;
 use super::counters::Counters;
-use super::{Order, gets_chain};
 use crate::outputs::script::shown_step_back;
 use crate::pipeline::{Analysis, Unwound, Visitor};
 use crate::recording::event::field;
@@ -33,7 +33,7 @@ impl Visitor for Rewriter<'_> {
         let start = written.map_or(out.len(), |(_, start)| start);
         match written {
             Some(_) => {}
-            None if gets_chain(layout) => self.rewrite(unwound, layout.has(field::STACK_USER), out),
+            None if layout.has(field::STACK_USER) => self.rewrite(unwound, out),
             None => out.extend_from_slice(&record.bytes),
         }
         self.last_sample = Some((source, start));
@@ -73,13 +73,12 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    fn rewrite(&mut self, unwound: &Unwound<'_>, has_dump: bool, out: &mut Vec<u8>) {
+    fn rewrite(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
         let Unwound { record, sample, .. } = unwound;
         let (chain, state) = (&sample.chain_span, &sample.user_state_span);
         let before = &record.bytes[HEADER_SIZE..chain.start];
-        let between = &record.bytes[chain.end..if has_dump { state.start } else { state.end }];
+        let between = &record.bytes[chain.end..state.start];
         let after = &record.bytes[state.end..];
-        // The old chain's count, or the dump's size, has left room for the new count.
         let fixed_size = HEADER_SIZE + before.len() + 8 + between.len() + after.len();
         self.make_chain(unwound);
         self.chain.truncate(usize::from(u16::MAX).saturating_sub(fixed_size) / 8);
