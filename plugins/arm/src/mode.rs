@@ -70,14 +70,20 @@ impl Mode {
     fn by_looks(image: &Image<'_>, address: u64) -> Option<Self> {
         const REACH: i64 = 12;
         let vote = |distance: i64| {
-            let word = word_at(image, address.checked_add_signed(distance * 4)?)?;
+            let at = |distance: i64| word_at(image, address.checked_add_signed(distance * 4)?);
+            let word = at(distance)?;
+            let repeats = |n: i64| at(distance + n).is_some_and(|other| other >> 21 == word >> 21);
             let (top, low) = (word >> 28, word as u16);
             let weight = match top {
                 // The first half of a wide Thumb instruction, followed by its second
                 _ if low >= 0xe800 && top != 0xe => -2,
+                // Also a Thumb branch, or the first half of a wide instruction
+                0xe if word >> 24 > 0xe5 => 1,
                 0xe => 3,
                 // Literals, vector instructions, and the commonest conditions
                 0 | 1 | 0xf => 0,
+                // Conditional instructions come in runs.
+                _ if [-2, -1, 1, 2].into_iter().any(repeats) => 0,
                 _ => -2,
             };
             Some(weight * (REACH + 1 - distance.abs()).pow(2))

@@ -104,7 +104,8 @@ pub struct Slot {
 /// The registers and the stack.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct State {
-    registers: [Term; COLUMNS],
+    /// Boxed, because a state is moved far more often than it is copied.
+    registers: Box<[Term; COLUMNS]>,
     pub slots: Vec<Slot>,
 }
 
@@ -112,7 +113,7 @@ impl State {
     /// Every register holds its initial value.
     pub fn new() -> Self {
         let registers = std::array::from_fn(|column| Term::of(Base::Initial(column as Column)));
-        Self { registers, slots: Vec::new() }
+        Self { registers: Box::new(registers), slots: Vec::new() }
     }
 
     pub fn get(&self, column: Column) -> Term {
@@ -205,7 +206,7 @@ impl State {
     /// reads one after a call knows its callee, as around a thunk that fetches the program counter.
     pub fn return_from_call(&mut self, program: &Program<'_, '_>) {
         let abi = program.abi;
-        for (column, term) in (0..).zip(&mut self.registers) {
+        for (column, term) in (0..).zip(self.registers.iter_mut()) {
             let spared = match *term {
                 Term { base: Base::Unknown, .. } => true,
                 Term { base: Base::Initial(of), offset: 0 } if of != abi.sp_column => {
@@ -220,12 +221,17 @@ impl State {
         self.set(abi.return_column, Term::of(Base::Spent));
     }
 
+    /// Whether the run has passed through the prologue of a function that it did not call.
+    pub fn has_strayed(&self) -> bool {
+        self.slots.iter().any(|slot| slot.value.base == Base::Spent)
+    }
+
     /// Keeps only what `other` agrees with, and tells whether that changed anything.
     pub fn intersect(&mut self, other: &Self) -> bool {
         let slots = self.slots.len();
         self.slots.retain(|slot| other.slots.contains(slot));
         let mut changed = slots != self.slots.len();
-        for (mine, theirs) in self.registers.iter_mut().zip(&other.registers) {
+        for (mine, theirs) in self.registers.iter_mut().zip(other.registers.iter()) {
             if mine != theirs && mine.is_known() {
                 *mine = Term::UNKNOWN;
                 changed = true;

@@ -23,6 +23,32 @@ pub fn half_at(image: &Image<'_>, address: u64) -> Option<u16> {
     read_uint(&image.bytes_at(address), 2, has_big_endian_code(image)).map(|half| half as u16)
 }
 
+/// The instruction words of `N` bytes within `reach` bytes before `end`, nearest first, each with
+/// its address. `reach` is a multiple of `N`.
+pub fn units_before<const N: usize>(
+    image: &Image<'_>,
+    end: u64,
+    mut reach: u64,
+) -> impl Iterator<Item = (u64, u32)> {
+    let bytes = loop {
+        let bytes = end
+            .checked_sub(reach)
+            .and_then(|start| image.bytes_at(start).as_slice().get(..reach as usize));
+        match bytes {
+            Some(bytes) => break bytes,
+            // The segment starts within reach.
+            None => reach = reach / 2 / N as u64 * N as u64,
+        }
+    };
+    let big_endian = has_big_endian_code(image);
+    let join = |word: u32, byte: &u8| word << 8 | u32::from(*byte);
+    bytes.as_chunks::<N>().0.iter().rev().zip(1..).map(move |(unit, n)| {
+        let word =
+            if big_endian { unit.iter().fold(0, join) } else { unit.iter().rev().fold(0, join) };
+        (end - n * N as u64, word)
+    })
+}
+
 /// The four-bit register number whose lowest bit is `low`.
 fn register(word: u32, low: u32) -> Column {
     field(word, low + 3, low) as Column

@@ -1,7 +1,8 @@
 //! Decodes Thumb: the 16-bit instructions, and the blocks that `it` makes conditional.
 
 use super::{
-    Transfer, add, half_at, multiple, number, register, resolve_pc, signed, system_call, thumb_wide,
+    Transfer, add, half_at, multiple, number, register, resolve_pc, signed, system_call,
+    thumb_wide, units_before,
 };
 use crate::sheet::{IP, LR, PC, SP};
 use xunwind_plugin_api::{Column, Image, Instruction, Operator, Sum};
@@ -33,19 +34,20 @@ pub fn instruction(image: &Image<'_>, address: u64) -> Option<Instruction> {
 /// Whether an instruction starts at `address`, rather than its second half. A halfword that cannot
 /// start a wide instruction ends one, so it is enough to count those that can.
 pub fn starts_instruction(image: &Image<'_>, address: u64) -> bool {
-    let before = (1..=32).map_while(|n| half_at(image, address.checked_sub(2 * n)?));
-    before.take_while(|&half| is_wide(half)).count() % 2 == 0
+    let before = units_before::<2>(image, address, 64);
+    before.take_while(|&(_, half)| is_wide(half as u16)).count() % 2 == 0
 }
 
 fn is_in_it_block(image: &Image<'_>, address: u64) -> bool {
-    let covers = |it: u64| {
-        let mask = half_at(image, it).filter(|half| half >> 8 == 0xbf && half & 0xf != 0)? & 0xf;
+    let covers = |(it, half): (u64, u32)| {
         let next = |at: &u64| at.checked_add(if is_wide(half_at(image, *at)?) { 4 } else { 2 });
         let mut block =
-            std::iter::successors(Some(it + 2), next).take(4 - mask.trailing_zeros() as usize);
-        Some(block.any(|at| at == address) && starts_instruction(image, it))
+            std::iter::successors(Some(it + 2), next).take(4 - half.trailing_zeros() as usize);
+        block.any(|at| at == address) && starts_instruction(image, it)
     };
-    (1..=7).map_while(|n| address.checked_sub(2 * n)).any(|it| covers(it) == Some(true))
+    units_before::<2>(image, address, 14)
+        .filter(|(_, half)| half >> 8 == 0xbf && half & 0xf != 0)
+        .any(covers)
 }
 
 fn narrow(half: u32, pc: u64) -> Instruction {

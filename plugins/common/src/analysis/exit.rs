@@ -1,7 +1,7 @@
 //! Telling a function's exits from its other computed jumps.
 
 use crate::Program;
-use crate::symbolic::{Base, State, Term};
+use crate::symbolic::{Base, Slot, State, Term};
 
 /// What a function hands back to its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,16 +29,29 @@ impl Program<'_, '_> {
         if skipped == Some(0) || (skipped == Some(4) && abi.return_offset != 0) {
             return Some(Exit { link, sp });
         }
-        if popped(target) > popped(link) && !self.set.return_on_stack {
+        let own_link = Term::of(Base::Initial(abi.return_column));
+        if (target == own_link || popped(target) > popped(link)) && !self.set.return_on_stack {
             return Some(Exit { link: target, sp });
         }
         let released = match sp.base {
-            Base::Initial(column) if column == abi.sp_column => sp.offset > 0,
-            _ => link != Term::of(Base::Initial(abi.return_column)) && popped(link).is_none(),
+            Base::Initial(column) if column == abi.sp_column => {
+                // The run may have built a frame of its own, here or in a function that it jumped to.
+                let is_save = |slot: &&Slot| match slot.value.base {
+                    Base::Initial(of) | Base::Loaded(of, _) => {
+                        slot.value == link || abi.calls.preserved.contains(&of)
+                    }
+                    _ => false,
+                };
+                let saves = state.slots.iter().filter(is_save);
+                let highest = saves.filter_map(|slot| slot.address.above(sp)).max();
+                highest.map_or(sp.offset > 0, |height| height < 0 && sp.offset >= 0)
+            }
+            _ => link != own_link,
         };
         let leaves = matches!(target.base, Base::Global(_) | Base::Elsewhere)
             || !self.set.return_on_stack
-                && (popped(link).is_some() || released && matches!(link.base, Base::Initial(_)));
+                && released
+                && (popped(link).is_some() || matches!(link.base, Base::Initial(_)));
         leaves.then(|| self.tail_call(state))
     }
 

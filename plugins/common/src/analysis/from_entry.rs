@@ -108,6 +108,10 @@ impl Run<'_, '_, '_> {
             loop {
                 steps.next().ok_or(Interruption::Doubt)?;
                 // Padding may stand between a call and the code that it wrongly runs into.
+                if state.has_strayed() || after_call.is_some() && self.starts_next_function(address)
+                {
+                    break;
+                }
                 after_call = after_call.filter(|_| self.program.is_idle(address));
                 self.step(address, state, &mut edges);
                 match edges.pop() {
@@ -130,6 +134,15 @@ impl Run<'_, '_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether a prologue that follows a call is that of another function than the site's.
+    fn starts_next_function(&self, address: u64) -> bool {
+        self.program.image.function_at(address).is_none()
+            && self
+                .program
+                .decode(address)
+                .is_some_and(|code| self.program.lowers_stack(address, &code))
     }
 
     fn step(&mut self, address: u64, state: State, edges: &mut Edges) {

@@ -13,10 +13,10 @@ use xunwind_plugin_api::{Evidence, Instruction, Operation, RSome, Rule, Site};
 const PROLOGUE_REACH: u64 = 512;
 
 /// The instructions since the last call or branch before a site.
-struct Block {
+pub(super) struct Block {
     start: u64,
     /// Nearest first.
-    code: Vec<(u64, Instruction)>,
+    pub code: Vec<(u64, Instruction)>,
     follows_call: bool,
 }
 
@@ -28,7 +28,7 @@ impl Program<'_, '_> {
             return None;
         }
         let block = self.block_before(site);
-        let by_return = |reach| self.rule_by_return(site, reach).map(|found| found.rule);
+        let by_return = |reach| self.rule_by_return(site, reach);
         let found = if !block.code.iter().any(|(_, code)| self.may_restore(code)) {
             let frameless = link::frameless(self.abi, Evidence::ANALYSIS);
             let is_plain = |rule: &Rule| {
@@ -44,7 +44,7 @@ impl Program<'_, '_> {
         found.or_else(|| self.in_prologue(&block, site))
     }
 
-    fn block_before(&self, site: &Site) -> Block {
+    pub(super) fn block_before(&self, site: &Site) -> Block {
         let branch = self.ending_at(site.address).find(|(_, code)| code.has_delay_slot);
         let end = branch.map_or(site.address, |(at, _)| at);
         let floor = self.image.function_at(site.address).map_or(0, |function| function.start);

@@ -26,16 +26,10 @@ impl Program<'_, '_> {
         if !site.address.is_multiple_of(self.alignment()) || self.in_conditional_exit(site) {
             return None;
         }
-        let by_return = self.rule_by_return(site, Reach::Function);
-        if by_return.is_none() && self.starts_thread(site) {
-            return Some(Rule::root(Evidence::ANALYSIS));
-        }
-        match by_return {
-            Some(found) if found.is_certain => Some(found.rule),
-            _ => (self.rule_by_entry(site))
-                .or(by_return.map(|found| found.rule))
-                .or_else(|| Some(self.rule_by_return(site, Reach::PastTables)?.rule)),
-        }
+        (self.rule_by_return(site, Reach::Function))
+            .or_else(|| self.starts_thread(site).then(|| Rule::root(Evidence::ANALYSIS)))
+            .or_else(|| self.rule_by_entry(site))
+            .or_else(|| self.rule_by_return(site, Reach::PastTables))
     }
 
     /// The rule for a sample in an epilogue that has begun to release its frame. Ask for it before
@@ -44,7 +38,7 @@ impl Program<'_, '_> {
         if !site.interrupted || !self.follows_release(site) || self.in_conditional_exit(site) {
             return None;
         }
-        self.rule_by_return(site, Reach::Block).map(|found| found.rule)
+        self.rule_by_return(site, Reach::Block)
     }
 
     /// Whether a table that describes only a function's body may be trusted at a sample: nothing

@@ -1,6 +1,6 @@
 //! Questions about the code that stands before a site, where no symbol says where it starts.
 
-use super::walk::{Edge, ends_flow};
+use super::walk::Edge;
 use crate::Program;
 use crate::symbolic::{Base, Flow, State, Term};
 use xunwind_plugin_api::{Instruction, Operation, Rule, Site};
@@ -30,10 +30,15 @@ impl Program<'_, '_> {
             let state = flow.at_site?;
             // With no return to confirm it, this must be the first step of a prologue that saves.
             let link = Term::of(Base::Initial(self.abi.return_column));
-            let saves = state.get(self.abi.return_column) != link
-                || state.slots.iter().any(|slot| slot.value == link);
-            let is_first =
-                || !self.straight_before(entry).any(|(at, code)| self.lowers_stack(at, &code));
+            let is_saved = |state: &State| {
+                let mut moved =
+                    state.registers().filter(|(column, _)| *column != self.abi.return_column);
+                state.slots.iter().any(|slot| slot.value == link)
+                    || moved.any(|(_, term)| term == link)
+            };
+            let saves = is_saved(&state) || flow.at_every_call.as_ref().is_some_and(is_saved);
+            let before = || self.block_before(&Site { address: entry, ..*site }).code;
+            let is_first = || !before().iter().any(|(at, code)| self.lowers_stack(*at, code));
             (flow.returns || saves && is_first()).then(|| self.rule_in(&state))?
         })
     }
@@ -153,4 +158,10 @@ impl Program<'_, '_> {
         let before = state.get(self.abi.sp_column);
         (state.run(self, address, code), state.get(self.abi.sp_column).above(before))
     }
+}
+
+/// Whether execution never goes on to the next instruction, or the one after the delay slot.
+fn ends_flow(code: &Instruction) -> bool {
+    let leaves = |operation: &_| matches!(operation, Operation::Branch { .. } | Operation::Stop);
+    !code.conditional && code.operations.iter().any(leaves)
 }

@@ -25,13 +25,6 @@ pub enum Reach {
     PastTables,
 }
 
-/// A rule that a return showed.
-pub struct Found {
-    pub rule: Rule,
-    /// Whether it rests on no call coming back.
-    pub is_certain: bool,
-}
-
 struct Path {
     address: u64,
     state: State,
@@ -53,7 +46,7 @@ struct Run<'p, 'a, 'i> {
 }
 
 impl Program<'_, '_> {
-    pub(super) fn rule_by_return(&self, site: &Site, reach: Reach) -> Option<Found> {
+    pub(super) fn rule_by_return(&self, site: &Site, reach: Reach) -> Option<Rule> {
         let function = self.image.function_at(site.inside()).into_option();
         let plt = self.image.section(".plt".into()).into_option();
         let mut run = Run {
@@ -70,8 +63,8 @@ impl Program<'_, '_> {
         let mut edges = self.edges_at(site);
         let mut called_at = None;
         for _ in 0..if reach <= Reach::TailCall { MAX_BLOCK_STEPS } else { MAX_STEPS } {
-            if let Some(found) = run.take(&mut edges, called_at) {
-                return Some(found);
+            if let Some(rule) = run.take(&mut edges, called_at) {
+                return Some(rule);
             }
             let path = run.next_path()?;
             called_at = path.called_at;
@@ -129,7 +122,7 @@ impl Run<'_, '_, '_> {
     }
 
     /// Queues the paths along these edges, unless one of them leaves the function.
-    fn take(&mut self, edges: &mut Edges, called_at: Option<i64>) -> Option<Found> {
+    fn take(&mut self, edges: &mut Edges, called_at: Option<i64>) -> Option<Rule> {
         let program = self.program;
         if self.reach <= Reach::TailCall && edges.len() > 1 {
             edges.clear();
@@ -139,7 +132,7 @@ impl Run<'_, '_, '_> {
             if let Some(address) = repeated {
                 state.move_stack(program, address);
             }
-            if state.slots.iter().any(|slot| slot.value.base == Base::Spent) {
+            if state.has_strayed() {
                 continue;
             }
             let exit = match edge {
@@ -164,8 +157,8 @@ impl Run<'_, '_, '_> {
                 }
                 Edge::Computed { target, next } => {
                     let exit = program.exit(target, &state);
-                    if exit.is_none() && self.reach == Reach::PastTables && self.goes_on_at(next) {
-                        let called_at = called_at.or(Some(i64::MIN));
+                    let is_table = exit.is_none() && state.get(program.abi.sp_column).offset <= 0;
+                    if is_table && self.reach == Reach::PastTables && self.goes_on_at(next) {
                         self.guesses.push_back(Path { address: next, state, called_at });
                         continue;
                     }
@@ -173,7 +166,7 @@ impl Run<'_, '_, '_> {
                 }
             };
             if let Some(rule) = exit.and_then(|exit| self.rule(exit, &state, called_at)) {
-                return Some(Found { rule, is_certain: called_at.is_none() });
+                return Some(rule);
             }
         }
         None
@@ -203,6 +196,8 @@ impl Run<'_, '_, '_> {
         let abi = self.program.abi;
         let from_stack = |column| column == abi.sp_column;
         let plausible = match (exit.link.base, exit.sp.base) {
+            // `longjmp` and its kin go to a frame that is not their caller's.
+            (_, Base::Loaded(column, _)) if abi.calls.arguments.contains(&column) => false,
             // A return address on top of the stack at a call is that of the function that follows.
             (Base::Loaded(column, slot), _) if self.program.set.return_on_stack => {
                 !from_stack(column) || called_at < Some(slot.into())

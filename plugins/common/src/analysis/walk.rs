@@ -2,7 +2,7 @@
 
 use crate::Program;
 use crate::symbolic::{Base, Flow, State, Term};
-use xunwind_plugin_api::{Instruction, Operation};
+use xunwind_plugin_api::Instruction;
 
 /// The longest run of conditional instructions that is taken as one decision.
 const MAX_CONDITIONAL_RUN: usize = 8;
@@ -168,7 +168,8 @@ impl Program<'_, '_> {
             Flow::Next | Flow::SystemCall(_) => Edge::To(next),
             Flow::Jump(Term { base: Base::Zero, offset }) => match self.address(offset) {
                 target if target.is_multiple_of(self.alignment()) => Edge::To(target),
-                // The low bit selects another instruction set.
+                // The low bit selects the instruction set that has short instructions.
+                target if self.alignment() == 2 => Edge::To(target & !1),
                 _ => Edge::Computed { target: Term::of(Base::Elsewhere), next },
             },
             Flow::Jump(target) => Edge::Computed { target, next },
@@ -179,10 +180,4 @@ impl Program<'_, '_> {
         };
         edges.push((edge, state));
     }
-}
-
-/// Whether execution never goes on to the next instruction, or the one after the delay slot.
-pub fn ends_flow(instruction: &Instruction) -> bool {
-    let leaves = |operation: &_| matches!(operation, Operation::Branch { .. } | Operation::Stop);
-    !instruction.conditional && instruction.operations.iter().any(leaves)
 }
