@@ -13,7 +13,7 @@ use abi_stable::std_types::{RNone, ROption, RSome, RVec};
 /// assert_eq!(saved_pc.offsets(), [352, 256, 0]);
 /// ```
 #[repr(C)]
-#[derive(StableAbi, Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(StableAbi, Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Value {
     base: Column,
     loads: u8,
@@ -96,7 +96,7 @@ impl Recovery {
 
 /// A condition on a sample: two values are equal in the bits of `mask`.
 #[repr(C)]
-#[derive(StableAbi, Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(StableAbi, Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Guard {
     /// One value.
     pub left: Value,

@@ -48,7 +48,8 @@ fn sampled_span(path: &Path) -> Result<(u64, u64)> {
     let is_pipe = path == Path::new("-") || (path.exists() && !path.is_file() && !path.is_dir());
     ensure!(!is_pipe, "{}: --time in percent needs a file, not a pipe", printable_path(path));
     let samples = Recording::open(path)?.records.filter(|(record, _)| record.kind == kind::SAMPLE);
-    let times = samples.map(|(_, time)| (time, time)).filter(|(time, _)| *time < FIRST_FAKE_TIME);
+    let times =
+        samples.map(|(_, it)| (it.time, it.time)).filter(|(time, _)| *time < FIRST_FAKE_TIME);
     Ok(times.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default())
 }
 

@@ -54,7 +54,7 @@ impl Locations {
         symbolizer: &Symbolizer,
     ) -> Stack {
         self.0.resize(unwinder.sites.count(), None);
-        let frames = stack.frames.iter().map(|&unwind::Frame { address, site, origin }| {
+        let frames = stack.frames.iter().map(|&unwind::Frame { address, site, origin, .. }| {
             let location =
                 self.0[site as usize].get_or_insert_with(|| locate(site, unwinder, symbolizer));
             Frame { address, origin, location: location.clone() }

@@ -36,6 +36,9 @@ pub const DEFAULT_MAX_DEPTH: usize = 8192;
 /// For the threads that analyse: demangling and expression evaluation recurse.
 pub const THREAD_STACK_SIZE: usize = 16 << 20;
 
+/// A sample's first bytes are fetched this many samples ahead.
+const PREFETCH_DISTANCE: usize = 3;
+
 /// How a recording is analysed.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -64,6 +67,8 @@ pub trait Visitor: Send {
     /// Otherwise each stack holds only the sampled instruction.
     const NEEDS_STACKS: bool = true;
     const NEEDS_OTHER_RECORDS: bool = false;
+    /// Whether symbols will be asked for afterwards.
+    const NEEDS_SYMBOLS: bool = false;
 
     /// What is appended to `out` is written in the order of the samples.
     fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>);
@@ -129,14 +134,19 @@ impl Analysis {
     ) -> io::Result<(Vec<V>, Summary)> {
         self.sequencer.lock().keeps_other_records = V::NEEDS_OTHER_RECORDS;
         let (writer, batches_dealt) = (OrderedWriter::new(out), Mutex::new(0));
+        let modules_prepared = Mutex::new(0);
         let results = rayon::broadcast(|_| {
             let _on_panic = scopeguard::guard_on_unwind((), |()| writer.abandon());
             let (mut visitor, mut worker) = (new_visitor(), Worker::default());
             let (mut batch, mut output) = (Batch::default(), Vec::new());
             while let Some(number) = self.deal(&mut batch, &batches_dealt) {
+                batch.touch_upcoming();
                 self.visit(&mut batch, &mut worker, &mut visitor, &mut output);
                 if !writer.write(number, &mut output)? {
                     break;
+                }
+                if V::NEEDS_SYMBOLS {
+                    self.prepare_new_modules(&modules_prepared);
                 }
             }
             io::Result::Ok((visitor, worker.tally))
@@ -152,6 +162,17 @@ impl Analysis {
 
     pub fn summary(&self, tally: Tally) -> Summary {
         Summary::new(&mut self.sequencer.lock(), tally)
+    }
+
+    /// Opens symbols on one thread while the others unwind, rather than afterwards while they idle.
+    fn prepare_new_modules(&self, prepared: &Mutex<usize>) {
+        let claim = || {
+            let mut prepared = prepared.lock();
+            self.unwinder.sites.modules().get(*prepared).inspect(|_| *prepared += 1)
+        };
+        while let Some(module) = claim() {
+            self.symbolizer.prepare(&self.unwinder.images, module);
+        }
     }
 
     /// Fills `batch`, and returns its number.
@@ -171,7 +192,8 @@ impl Analysis {
         visitor: &mut V,
         out: &mut Vec<u8>,
     ) {
-        for item in &batch.items {
+        for (index, item) in batch.items.iter().enumerate() {
+            batch.prefetch(index + PREFETCH_DISTANCE);
             match item {
                 Item::Other(record) => visitor.other(record, out),
                 Item::Sample(queued) => {

@@ -2,11 +2,12 @@
 
 use super::filter::{Census, Filter};
 use crate::processes::{Processes, Task};
-use crate::recording::Records;
 use crate::recording::event::{Event, field, flag};
 use crate::recording::metadata::Metadata;
 use crate::recording::record::{Record, kind};
-use crate::recording::sample::{Sample, task_of};
+use crate::recording::sample::Sample;
+use crate::recording::{Records, Stamp};
+use bytes::Bytes;
 use foldhash::HashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,6 +21,29 @@ const MAX_DEFERRED_SAMPLES: usize = 4096;
 pub struct Batch {
     pub tasks: Vec<Task>,
     pub items: Vec<Item>,
+    /// Parts of the file that the sequencer will soon come to.
+    upcoming: Vec<Bytes>,
+}
+
+impl Batch {
+    /// Has the kernel map the upcoming pages now, so that it need not under the sequencer's lock.
+    pub fn touch_upcoming(&mut self) {
+        // Each fault maps the 64 KiB around it.
+        for bytes in self.upcoming.drain(..) {
+            std::hint::black_box(bytes.iter().step_by(64 << 10).fold(0, |all, byte| all | byte));
+        }
+    }
+
+    /// Starts to fetch a sample's fields, its registers, the top of its stack and the dump's size.
+    #[inline]
+    pub fn prefetch(&self, index: usize) {
+        if let Some(Item::Sample(QueuedSample { record, .. })) = self.items.get(index) {
+            let last = record.bytes.len().saturating_sub(16);
+            for offset in (0..last.min(512)).step_by(64).chain([last]) {
+                prefetch_index::prefetch_index(&record.bytes, offset);
+            }
+        }
+    }
 }
 
 pub enum Item {
@@ -99,23 +123,24 @@ impl Sequencer {
         std::mem::swap(batch, &mut self.batch);
         self.batch_tasks.clear();
         while self.batch.items.len() < BATCH_SIZE {
-            let Some((record, time)) = self.records.next() else {
+            let Some((record, stamp)) = self.records.next() else {
                 while let Some((_, deferred)) = self.deferred.pop_first() {
                     self.release(deferred, None);
                 }
                 break;
             };
-            if self.processes.jit.is_due(time) {
-                self.processes.catch_up(time);
+            if self.processes.jit.is_due(stamp.time) {
+                self.processes.catch_up(stamp.time);
                 self.batch_tasks.clear();
             }
             if record.kind != kind::SAMPLE {
-                self.take_other(record, time, &metadata);
-            } else if self.take_sample(record, time, &metadata).is_none() {
+                self.take_other(record, stamp.time, &metadata);
+            } else if self.take_sample(record, stamp, &metadata).is_none() {
                 self.malformed_samples += 1;
             }
         }
         std::mem::swap(batch, &mut self.batch);
+        batch.upcoming = self.records.take_upcoming();
         !batch.items.is_empty()
     }
 
@@ -132,12 +157,13 @@ impl Sequencer {
     }
 
     #[inline]
-    fn take_sample(&mut self, record: Record, time: u64, metadata: &Metadata) -> Option<()> {
+    fn take_sample(&mut self, record: Record, stamp: Stamp, metadata: &Metadata) -> Option<()> {
+        let Stamp { time, pid, tid } = stamp;
         let event = &metadata.events[usize::from(record.event)];
         if event.has(field::READ) || event.is_off_cpu || event.has_flag(flag::DEFER_CALLCHAIN) {
             return self.take_unusual_sample(&record, time, event, metadata.big_endian);
         }
-        let (pid, tid) = task_of(&record, event, metadata.big_endian)?;
+
         if let Some(task) = self.admit(record.event, time, pid, tid) {
             self.batch.items.push(Item::Sample(QueuedSample {
                 record,

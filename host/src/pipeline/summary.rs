@@ -83,17 +83,15 @@ impl Analysis {
 
     /// Files that were there but could not be used, for modules that have frames.
     fn refused_binaries(&self) -> BTreeSet<String> {
-        let modules: BTreeMap<_, _> =
-            self.unwinder.sites.iter().map(|it| (it.module.id, &it.module)).collect();
-        let refused =
-            modules.into_values().filter_map(|module| match self.unwinder.images.binary(module) {
-                Ok(_) | Err(Missing::NotFound) => None,
-                Err(problem) => {
-                    let id =
-                        module.build_id().map(|id| format!(" (build id {id})")).unwrap_or_default();
-                    Some(format!("no binary for {}{id}: {problem}", module.name))
-                }
-            });
+        let modules = self.unwinder.sites.modules().iter().map(|(_, module)| module);
+        let refused = modules.filter_map(|module| match self.unwinder.images.binary(module) {
+            Ok(_) | Err(Missing::NotFound) => None,
+            Err(problem) => {
+                let id =
+                    module.build_id().map(|id| format!(" (build id {id})")).unwrap_or_default();
+                Some(format!("no binary for {}{id}: {problem}", module.name))
+            }
+        });
         refused.collect()
     }
 }

@@ -1,6 +1,7 @@
 //! The code that is mapped in one address space.
 
 use super::Module;
+use parking_lot::Mutex;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -27,6 +28,7 @@ impl Mapping {
 #[derive(Clone, Default)]
 pub struct AddressSpace {
     runs: Vec<Arc<Vec<Mapping>>>,
+    version: u64,
     /// The first file that was mapped: the executable, unless records were lost.
     pub program: Option<Arc<Module>>,
     /// The functions of jitdumps. They lie over the mappings, and outlast changes of protection.
@@ -34,6 +36,12 @@ pub struct AddressSpace {
 }
 
 impl AddressSpace {
+    /// Spaces of one version have the same mappings.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
     #[inline]
     pub fn find(&self, address: u64) -> Option<&Mapping> {
         let compiled = self.compiled.as_ref().and_then(|compiled| compiled.holding(address));
@@ -80,6 +88,10 @@ impl AddressSpace {
     }
 
     pub fn remove(&mut self, hole: &Range<u64>) {
+        static VERSIONS: Mutex<u64> = Mutex::new(0);
+        let mut latest = VERSIONS.lock();
+        *latest += 1;
+        self.version = *latest;
         while !hole.is_empty() && self.overlaps(hole) {
             let index = self.run_ending_after(hole.start);
             let run = Arc::make_mut(&mut self.runs[index]);

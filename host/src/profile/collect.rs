@@ -46,6 +46,8 @@ impl Collector {
 }
 
 impl Visitor for Collector {
+    const NEEDS_SYMBOLS: bool = true;
+
     #[inline]
     fn sample(&mut self, unwound: &Unwound<'_>, _: &mut Vec<u8>) {
         let Unwound { sample, event_index, task, stack, .. } = unwound;

@@ -30,7 +30,7 @@ use std::sync::Arc;
 use stream::Stream;
 
 pub use attachments::Attachments;
-pub use order::Records;
+pub use order::{Records, Stamp};
 
 /// Events and features must come within this many bytes of a pipe's start.
 const PIPE_PRELUDE_LIMIT: usize = 64 << 20;
@@ -99,11 +99,13 @@ fn open_directory(folder: &Path) -> Result<Parts> {
         names.extend(number.map(|number| (number, entry.path())));
     }
     names.sort();
+    let file_count = names.len();
     for (number, path) in names {
         let file = crate::mapped::open_regular(&path).with_context(|| format!("data.{number}"))?;
         let size = file.metadata()?.len();
         parts.size = parts.size.map(|total| total + size);
-        parts.streams.push(Stream::new(Source::mapped(file, 0..size), parts.metadata.big_endian));
+        let source = Source::mapped(file, 0..size).one_of(file_count);
+        parts.streams.push(Stream::new(source, parts.metadata.big_endian));
     }
     Ok(parts)
 }

@@ -3,7 +3,9 @@
 use super::event::{Event, field, flag};
 use super::metadata::Metadata;
 use super::record::{Record, kind};
+use super::sample::NO_TASK;
 use super::stream::Stream;
+use bytes::Bytes;
 use foldhash::HashMap;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -21,8 +23,18 @@ const ROUND_LIMIT: Backlog = Backlog { records: 2 << 20, owned_bytes: 1 << 30 };
 /// A directory's files have no rounds, but each is in order apart from a few buffers' worth.
 const MERGE_LIMIT: Backlog = Backlog { records: 32 << 10, owned_bytes: 96 << 20 };
 
+/// What is read from a record when it is first seen, so that it need not be fetched again.
+#[derive(Clone, Copy)]
+pub struct Stamp {
+    /// 0 if it has none.
+    pub time: u64,
+    /// These are set for samples only.
+    pub pid: u32,
+    pub tid: u32,
+}
+
 struct Waiting {
-    time: u64,
+    stamp: Stamp,
     owned_bytes: usize,
     record: Record,
 }
@@ -53,10 +65,10 @@ impl TimeOrder {
         }
     }
 
-    fn next(&mut self, index: &mut EventIndex) -> Option<(Record, u64)> {
+    fn next(&mut self, index: &mut EventIndex) -> Option<(Record, Stamp)> {
         loop {
-            if let Some(Waiting { time, record, .. }) = self.ready.pop_front() {
-                return Some((record, time));
+            if let Some(Waiting { stamp, record, .. }) = self.ready.pop_front() {
+                return Some((record, stamp));
             }
             let Some(mut slowest) = self.behind.peek_mut() else {
                 if self.waiting.is_empty() {
@@ -71,7 +83,7 @@ impl TimeOrder {
                 std::collections::binary_heap::PeekMut::pop(slowest);
                 continue;
             };
-            let Some(time) = index.stamp(&mut record) else { continue };
+            let Some(stamp @ Stamp { time, .. }) = index.stamp(&mut record) else { continue };
             let is_timed = time != 0 && time != u64::MAX;
             if is_timed {
                 *reached = time;
@@ -81,15 +93,15 @@ impl TimeOrder {
             if record.kind == kind::FINISHED_ROUND && self.streams.len() == 1 {
                 self.finish_round();
             } else if is_timed {
-                self.hold(Waiting { time, owned_bytes, record });
+                self.hold(Waiting { stamp, owned_bytes, record });
             } else {
-                return Some((record, time));
+                return Some((record, stamp));
             }
         }
     }
 
     fn hold(&mut self, waiting: Waiting) {
-        self.latest_time = self.latest_time.max(waiting.time);
+        self.latest_time = self.latest_time.max(waiting.stamp.time);
         self.waiting_owned_bytes += waiting.owned_bytes;
         self.waiting.push(waiting);
         if self.waiting.len() > self.limit.records
@@ -102,11 +114,11 @@ impl TimeOrder {
     /// Every buffer has been read since the last round ended, so nothing older than that can come.
     fn finish_round(&mut self) {
         let safe = std::mem::replace(&mut self.latest_time_of_last_round, self.latest_time);
-        self.release(|all| all.partition_point(|waiting| waiting.time <= safe));
+        self.release(|all| all.partition_point(|waiting| waiting.stamp.time <= safe));
     }
 
     fn release(&mut self, count: impl FnOnce(&[Waiting]) -> usize) {
-        self.waiting.sort_by_key(|waiting| waiting.time);
+        self.waiting.sort_by_key(|waiting| waiting.stamp.time);
         let count = count(&self.waiting);
         for waiting in self.waiting.drain(..count) {
             self.waiting_owned_bytes -= waiting.owned_bytes;
@@ -124,21 +136,22 @@ struct EventIndex {
 }
 
 impl EventIndex {
-    /// Sets the record's event and returns its time, 0 if it has none. `None` drops the record.
+    /// Also sets the record's event. `None` drops the record.
     #[inline]
-    fn stamp(&mut self, record: &mut Record) -> Option<u64> {
+    fn stamp(&mut self, record: &mut Record) -> Option<Stamp> {
         if record.kind == kind::SAMPLE {
-            let time = self.stamp_sample(record);
-            self.unclaimed_samples += u64::from(time.is_none());
-            return time;
+            let stamp = self.stamp_sample(record);
+            self.unclaimed_samples += u64::from(stamp.is_none());
+            return stamp;
         }
         let has_trailer =
             record.kind < kind::HEADER_ATTR && self.events[0].has_flag(flag::SAMPLE_ID_ALL);
-        Some(if has_trailer { self.stamp_from_trailer(record).unwrap_or(0) } else { 0 })
+        let time = if has_trailer { self.stamp_from_trailer(record).unwrap_or(0) } else { 0 };
+        Some(Stamp { time, pid: NO_TASK, tid: NO_TASK })
     }
 
     #[inline]
-    fn stamp_sample(&self, record: &mut Record) -> Option<u64> {
+    fn stamp_sample(&self, record: &mut Record) -> Option<Stamp> {
         // perf sees to it that all events have their id in the same place.
         let first = &self.events[0];
         if self.events.len() > 1 && first.has(field::IDENTIFIER | field::ID) {
@@ -147,11 +160,11 @@ impl EventIndex {
             record.event = self.event_of(record.body(self.big_endian).at(offset).u64()?)?;
         }
         let event = &self.events[usize::from(record.event)];
-        if !event.has(field::TIME) {
-            return Some(0);
-        }
-        let offset = event.size_of(field::IDENTIFIER | field::IP | field::TID);
-        record.body(self.big_endian).at(offset).u64()
+        let mut body =
+            record.body(self.big_endian).at(event.size_of(field::IDENTIFIER | field::IP));
+        let (pid, tid) =
+            if event.has(field::TID) { (body.u32()?, body.u32()?) } else { (NO_TASK, NO_TASK) };
+        Some(Stamp { time: if event.has(field::TIME) { body.u64()? } else { 0 }, pid, tid })
     }
 
     fn stamp_from_trailer(&self, record: &mut Record) -> Option<u64> {
@@ -178,7 +191,7 @@ impl EventIndex {
     }
 }
 
-/// A recording's records in time order, each with its time or 0.
+/// A recording's records in time order.
 pub struct Records {
     order: TimeOrder,
     index: EventIndex,
@@ -199,6 +212,11 @@ impl Records {
 
     pub fn event_of(&self, id: u64) -> Option<u16> {
         self.index.event_of(id)
+    }
+
+    /// Parts of the file that will be read soon. Each is given once.
+    pub fn take_upcoming(&mut self) -> Vec<Bytes> {
+        self.order.streams.iter_mut().filter_map(Stream::take_upcoming).collect()
     }
 
     /// About how many bytes of the input have been read.
@@ -225,7 +243,7 @@ impl Records {
 }
 
 impl Iterator for Records {
-    type Item = (Record, u64);
+    type Item = (Record, Stamp);
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {

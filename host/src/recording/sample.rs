@@ -53,16 +53,6 @@ pub struct Sample<'a> {
     pub user_state_span: Range<usize>,
 }
 
-/// A sample's pid and tid, without reading the rest.
-#[inline]
-pub fn task_of(record: &Record, event: &Event, big_endian: bool) -> Option<(u32, u32)> {
-    if !event.has(field::TID) {
-        return Some((NO_TASK, NO_TASK));
-    }
-    let mut body = record.body(big_endian).at(event.size_of(field::IDENTIFIER | field::IP));
-    Some((body.u32()?, body.u32()?))
-}
-
 impl<'a> Sample<'a> {
     /// `None` if the record is shorter than its event says.
     pub fn parse(record: &'a Record, event: &Event, big_endian: bool) -> Option<Self> {

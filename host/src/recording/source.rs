@@ -3,15 +3,16 @@
 use crate::mapped::Window;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use std::collections::VecDeque;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-const WINDOW_SIZE: u64 = 8 << 20;
-/// Windows start on a huge page, so that the kernel can map one with a single entry.
-const WINDOW_ALIGNMENT: u64 = 2 << 20;
+/// Windows start at multiples of this, so that the kernel can map huge pages with single entries.
+const WINDOW_STEP: u64 = 8 << 20;
+/// Each reaches this far into the next, so that any ordinary record lies whole in one.
+const WINDOW_OVERLAP: u64 = 64 << 10;
 /// While more windows than this wait to be used, the pages of each new one are given back.
 const RESIDENT_WINDOWS: usize = 6;
 pub const BUFFER_SIZE: usize = 512 << 10;
@@ -25,13 +26,20 @@ pub struct Source {
 }
 
 enum Input {
-    Mapped { file: File, end: u64, windows: VecDeque<Window> },
+    Mapped(Windows),
     Piped { reader: Box<dyn Read + Send>, buffers: Buffers },
 }
 
 impl Source {
     pub fn mapped(file: File, range: Range<u64>) -> Self {
-        let input = Input::Mapped { file, end: range.end, windows: VecDeque::new() };
+        let input = Input::Mapped(Windows {
+            file,
+            end: range.end,
+            step: WINDOW_STEP,
+            used: Vec::new(),
+            ahead: None,
+            upcoming: None,
+        });
         Self { unread: Bytes::new(), end_offset: range.start, input }
     }
 
@@ -40,32 +48,35 @@ impl Source {
         Self { unread: Bytes::new(), end_offset: super::Magic::SIZE as u64, input }
     }
 
+    /// Files that are read side by side share the memory that one would get.
+    pub fn one_of(mut self, count: usize) -> Self {
+        if let Input::Mapped(windows) = &mut self.input {
+            windows.step = (WINDOW_STEP / count.next_power_of_two() as u64).max(2 * WINDOW_OVERLAP);
+        }
+        self
+    }
+
     pub fn is_mapped(&self) -> bool {
-        matches!(self.input, Input::Mapped { .. })
+        matches!(self.input, Input::Mapped(_))
     }
 
     pub fn offset(&self) -> u64 {
         self.end_offset - self.unread.len() as u64
     }
 
+    pub fn take_upcoming(&mut self) -> Option<Bytes> {
+        match &mut self.input {
+            Input::Mapped(windows) => windows.upcoming.take(),
+            Input::Piped { .. } => None,
+        }
+    }
+
     /// Extends `unread` to `size` bytes. False if the input ends first.
     pub fn fill(&mut self, size: usize) -> io::Result<bool> {
         let offset = self.offset();
         match &mut self.input {
-            Input::Mapped { file, end, windows } => {
-                if self.end_offset >= *end {
-                    return Ok(false);
-                }
-                let start = offset - offset % WINDOW_ALIGNMENT;
-                let stop = (start + WINDOW_SIZE).max(offset + size as u64).min(*end);
-                let window = Window::map(file, start, (stop - start) as usize)?;
-                self.unread = window.bytes().slice((offset - start) as usize..);
-                windows.retain(Window::is_in_use);
-                if let Some(last) = windows.back().filter(|_| windows.len() > RESIDENT_WINDOWS) {
-                    last.release_pages();
-                }
-                windows.push_back(window);
-            }
+            Input::Mapped(windows) if self.end_offset >= windows.end => return Ok(false),
+            Input::Mapped(windows) => self.unread = windows.from(offset, size)?,
             Input::Piped { reader, buffers } => {
                 let mut buffer = buffers.take();
                 buffer.extend_from_slice(&self.unread);
@@ -77,6 +88,48 @@ impl Source {
         }
         self.end_offset = offset + self.unread.len() as u64;
         Ok(self.unread.len() >= size)
+    }
+}
+
+/// A file, mapped a part at a time, so that its size costs neither memory nor address space.
+struct Windows {
+    file: File,
+    end: u64,
+    step: u64,
+    /// Those whose records may still wait for their turn.
+    used: Vec<Window>,
+    /// The next one, with its offset.
+    ahead: Option<(u64, Window)>,
+    upcoming: Option<Bytes>,
+}
+
+impl Windows {
+    /// The bytes from `offset` on: `size` or more, unless the file ends first.
+    fn from(&mut self, offset: u64, size: usize) -> io::Result<Bytes> {
+        let (start, needed) = (offset - offset % self.step, offset + size as u64);
+        let window = match self.ahead.take() {
+            Some((at, window)) if at == start && needed <= start + self.step + WINDOW_OVERLAP => {
+                window
+            }
+            _ => self.map(start, needed)?,
+        };
+        self.used.retain(Window::is_in_use);
+        if let Some(last) = self.used.last().filter(|_| self.used.len() > RESIDENT_WINDOWS) {
+            last.release_pages();
+        }
+        let next = start + self.step;
+        if next < self.end {
+            let (_, ahead) = self.ahead.insert((next, self.map(next, next)?));
+            self.upcoming = Some(ahead.bytes());
+        }
+        let bytes = window.bytes().slice((offset - start) as usize..);
+        self.used.push(window);
+        Ok(bytes)
+    }
+
+    fn map(&self, start: u64, needed: u64) -> io::Result<Window> {
+        let stop = (start + self.step + WINDOW_OVERLAP).max(needed).min(self.end);
+        Window::map(&self.file, start, (stop - start) as usize)
     }
 }
 

@@ -53,6 +53,10 @@ impl Stream {
         self.inflater.is_some() || !self.source.is_mapped()
     }
 
+    pub fn take_upcoming(&mut self) -> Option<Bytes> {
+        self.source.take_upcoming()
+    }
+
     pub fn offset(&self) -> u64 {
         self.source.offset()
     }
@@ -147,6 +151,10 @@ fn split(unread: &mut Bytes, big_endian: bool) -> io::Result<Split> {
     }
     Ok(match size as usize {
         size if size > unread.len() => Split::Needs(size),
-        size => Split::Whole(Record { bytes: unread.split_to(size), kind, misc, event: 0 }),
+        size => {
+            // Each header says where the next is, but samples are mostly of one size.
+            prefetch_index::prefetch_index(&unread, 4 * size);
+            Split::Whole(Record { bytes: unread.split_to(size), kind, misc, event: 0 })
+        }
     })
 }

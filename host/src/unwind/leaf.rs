@@ -3,10 +3,10 @@
 //! The chain holds what frames have stored. A function that has stored nothing yet has its caller
 //! only in the link register, and the chain skips it.
 
-use super::Origin;
 use super::site::{Frame, Site, SiteKind};
 use super::sites::SiteFinder;
 use super::state::Operand;
+use super::{Origin, Unwinder};
 use crate::images::Images;
 use xunwind_plugin_api::{Abi, Registers};
 
@@ -17,9 +17,8 @@ pub fn mend(
     registers: &Registers,
     abi: &Abi,
     finder: &mut SiteFinder<'_>,
-    images: &Images,
 ) -> Option<()> {
-    let sites = finder.sites;
+    let Unwinder { sites, images, .. } = finder.unwinder;
     let site = sites.get(frames.get(leaf)?.site);
     let step = site.sure_step(images).filter(|step| !step.is_signal_frame())?;
     let link_column = match step.return_address.as_ref()? {

@@ -1,5 +1,6 @@
 //! From a sample to its frames.
 
+mod footprints;
 mod leaf;
 mod seed;
 mod site;
@@ -20,6 +21,7 @@ use crate::recording::event::{Event, field};
 use crate::recording::record::Mode;
 use crate::recording::sample::{Sample, UserRegisters, marker};
 use crate::wire::Words;
+use footprints::Footprints;
 use sites::{SiteCache, SiteFinder};
 use state::Dump;
 use std::sync::Arc;
@@ -69,6 +71,7 @@ pub struct Unwinder {
 pub struct Walker {
     pub stack: Stack,
     cache: SiteCache,
+    footprints: Footprints,
     seeders: Vec<Seeder>,
     usual_abis: [Option<Option<Arc<PluginAbi>>>; 2],
     seed: Seed,
@@ -176,8 +179,7 @@ impl Walker {
             Mode::User => &task.space,
             Mode::Elsewhere => &nowhere,
         };
-        let mut finder =
-            SiteFinder { sites: &unwinder.sites, cache: &mut self.cache, space, abi: None };
+        let mut finder = SiteFinder::new(unwinder, &mut self.cache, space, None);
         let origin = if self.stack.frames.is_empty() { Origin::Sampled } else { Origin::Recorded };
         self.stack.frames.push(finder.recorded(address, kind, origin));
     }
@@ -194,12 +196,12 @@ impl Walker {
         if !event.has_stacks() {
             return self.push_recorded(unwinder, task, Mode::User, leaf, SiteKind::Exact);
         }
-        let Unwinder { images, sites, .. } = unwinder;
+        let images = &unwinder.images;
         let (is_64, mask) = sample.registers.map_or((None, 0), |it| (Some(it.is_64), it.mask));
         let seeder =
             self.seeder(images, &task.space, is_64, mask).map(|index| &self.seeders[index]);
         let abi = seeder.map(|seeder| &seeder.abi);
-        let mut finder = SiteFinder { sites, cache: &mut self.cache, space: &task.space, abi };
+        let mut finder = SiteFinder::new(unwinder, &mut self.cache, &task.space, abi);
         let Stack { frames, kernel_depth, .. } = &mut self.stack;
         let origin = if frames.is_empty() { Origin::Sampled } else { Origin::Recorded };
         frames.push(finder.recorded(leaf, SiteKind::Exact, origin));
@@ -216,14 +218,7 @@ impl Walker {
             None if seeder.abi.sheet.recorded_chain_has_link => {}
             None => return,
         }
-        leaf::mend(
-            frames,
-            *kernel_depth,
-            &self.seed.registers,
-            &seeder.abi.sheet,
-            &mut finder,
-            images,
-        );
+        leaf::mend(frames, *kernel_depth, &self.seed.registers, &seeder.abi.sheet, &mut finder);
     }
 
     /// Appends the user frames that the registers and the dump lead to.
@@ -252,11 +247,12 @@ impl Walker {
         let abi = &seeder.abi.sheet;
         let sp = self.seed.registers.get(abi.sp_column).unwrap_or(0);
         (self.stack.innermost_sp, self.stack.outermost_sp) = (sp, sp);
+        let dump = Dump::new(dump, self.seed.stack_base, sites.big_endian(), abi);
         let mut walk = Walk {
-            images,
-            finder: SiteFinder { sites, cache: &mut self.cache, space, abi: Some(&seeder.abi) },
+            footprint: self.footprints.prefetch(&dump, sp),
+            finder: SiteFinder::new(unwinder, &mut self.cache, space, Some(&seeder.abi)),
             abi,
-            dump: Dump::new(dump, self.seed.stack_base, sites.big_endian(), abi),
+            dump,
             registers: &mut self.seed.registers,
             recovered: &mut self.recovered,
             stack: &mut self.stack,

@@ -1,6 +1,6 @@
 //! The distinct places where frames stand, and what is worked out once for each of them.
 
-use super::step::Step;
+use super::step::{Step, StepPool, Steps, StepsId};
 use super::{Origin, Stop};
 use crate::images::{Binary, Images, Missing, PluginAbi};
 use crate::plugins::HookPanic;
@@ -28,18 +28,11 @@ pub struct Site {
     pub offset: u64,
     pub kind: SiteKind,
     mode_bit: bool,
-    big_endian: bool,
     abi: Option<Arc<PluginAbi>>,
-    steps: OnceLock<Steps>,
-    fallback: OnceLock<Steps>,
+    pool: Arc<StepPool>,
+    steps: OnceLock<StepsId>,
+    fallback: OnceLock<StepsId>,
     call: OnceLock<Result<Option<CallSite>, HookPanic>>,
-}
-
-/// The ways to leave a site, best first, and why it has no better one.
-#[derive(Default)]
-pub struct Steps {
-    pub steps: Box<[Step]>,
-    pub defect: Option<Stop>,
 }
 
 impl Site {
@@ -48,22 +41,27 @@ impl Site {
         offset: u64,
         kind: SiteKind,
         mode_bit: bool,
-        big_endian: bool,
         abi: Option<Arc<PluginAbi>>,
+        pool: Arc<StepPool>,
     ) -> Self {
         let (steps, fallback, call) = Default::default();
-        Self { module, offset, kind, mode_bit, big_endian, abi, steps, fallback, call }
+        Self { module, offset, kind, mode_bit, abi, pool, steps, fallback, call }
     }
 
     /// The plugin's overrides, then the CFI.
-    #[inline]
-    pub fn steps(&self, images: &Images) -> &Steps {
-        self.steps.get_or_init(|| self.compile(images, Stage::BEFORE_CFI))
+    pub fn steps_id(&self, images: &Images) -> StepsId {
+        *self.steps.get_or_init(|| self.pool.intern(self.compile(images, Stage::BEFORE_CFI)))
     }
 
-    /// What is left to try when [`Self::steps`] give nothing.
+    fn steps(&self, images: &Images) -> &Steps {
+        self.pool.get(self.steps_id(images))
+    }
+
+    /// What is left to try when those give nothing.
+    #[inline]
     pub fn fallback(&self, images: &Images) -> &Steps {
-        self.fallback.get_or_init(|| self.compile(images, Stage::WITHOUT_CFI))
+        let compile = || self.pool.intern(self.compile(images, Stage::WITHOUT_CFI));
+        self.pool.get(*self.fallback.get_or_init(compile))
     }
 
     /// The step that holds here for every sample, if there is one.
@@ -145,7 +143,7 @@ impl Site {
             (ModuleKind::Vdso { .. } | ModuleKind::KernelPage, None) => Code::MISSING_VDSO,
             (_, None) => Code::MISSING_FILE,
         };
-        let no_image = NoImage { big_endian: self.big_endian };
+        let no_image = NoImage { big_endian: self.pool.big_endian };
         let image = place.map_or_else(|| Image::new(&no_image), |(binary, _)| binary.image());
         let site = self.for_plugin(place.map_or(self.offset, |(_, address)| address));
         let Ok(mut rules) = abi.plugin.rules(&abi.sheet, &image, &RuleQuery { site, stage, code })
@@ -190,6 +188,8 @@ pub struct Frame {
     pub address: u64,
     pub site: SiteId,
     pub origin: Origin,
+    /// The site's, to spare the walk a visit to it.
+    pub(super) steps: StepsId,
 }
 
 /// Sites are numbered from 0 as threads come upon them, so the numbers differ between runs.

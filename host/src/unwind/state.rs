@@ -17,7 +17,7 @@ pub enum Unavailable {
 }
 
 /// A value, in the form that is quickest to compute.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Operand {
     Register { column: Column, offset: i64 },
     AtCfa(i64),
@@ -25,7 +25,7 @@ pub enum Operand {
     Expression(Box<Expression>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Expression {
     pub code: Box<[u8]>,
     /// A register's expression starts with the CFA on its stack; the CFA's own does not.
@@ -66,6 +66,13 @@ impl<'a> Dump<'a> {
         let distance = (address & self.pointer_mask).wrapping_sub(self.base);
         let bytes = usize::try_from(distance).ok().and_then(|start| self.bytes.get(start..));
         (bytes.unwrap_or_default(), Unavailable::OutsideDump(distance as i64))
+    }
+
+    #[inline]
+    pub fn prefetch(&self, address: u64) {
+        if let (bytes @ [_, ..], _) = self.bytes_at(address) {
+            prefetch_index::prefetch_index(bytes, 0);
+        }
     }
 
     /// The saved register at `address`.

@@ -1,13 +1,59 @@
 //! A CFI row or a plugin's rule, compiled once into the one form that the walk runs.
 
-use super::Origin;
 use super::state::{Expression, Operand};
+use super::{Origin, Stop};
 use crate::cfi::{CfaRule, RegisterRule, Row};
 use crate::wire::Cursor;
+use foldhash::HashMap;
 use gimli::constants::{DW_OP_breg0, DW_OP_breg31, DW_OP_deref, DW_OP_plus_uconst};
+use parking_lot::Mutex;
 use xunwind_plugin_api::{Abi, Column, Guard, Registers, Rule, Value};
 
-#[derive(Debug)]
+/// The ways to leave a site, best first, and why it has no better one.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Steps {
+    pub steps: Box<[Step]>,
+    pub defect: Option<Stop>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StepsId(u32);
+
+impl StepsId {
+    /// No steps at all.
+    pub const NONE: Self = Self(0);
+}
+
+/// A hundred thousand sites have a few hundred distinct steps, which stay in the cache if shared.
+pub struct StepPool {
+    /// That of the recorded machine.
+    pub big_endian: bool,
+    all: boxcar::Vec<Steps>,
+    ids: Mutex<HashMap<Steps, StepsId>>,
+}
+
+impl StepPool {
+    pub fn new(big_endian: bool) -> Self {
+        let pool = Self { big_endian, all: boxcar::Vec::new(), ids: Mutex::default() };
+        pool.intern(Steps::default());
+        pool
+    }
+
+    pub fn intern(&self, steps: Steps) -> StepsId {
+        *self
+            .ids
+            .lock()
+            .entry(steps)
+            .or_insert_with_key(|it| StepsId(self.all.push(it.clone()) as u32))
+    }
+
+    #[inline]
+    pub fn get(&self, id: StepsId) -> &Steps {
+        &self.all[id.0 as usize]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Step {
     /// What the caller's frame will say about how it was found.
     pub origin: Origin,

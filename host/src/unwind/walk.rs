@@ -1,11 +1,11 @@
 //! The hot loop: from a seed, frame by frame, to the root.
 
-use super::site::{Frame, Site, SiteKind};
+use super::site::{Frame, SiteKind};
 use super::sites::SiteFinder;
-use super::state::{Dump, FrameState, Unavailable};
-use super::step::Step;
-use super::{Origin, Stack, Stop};
-use crate::images::Images;
+use super::state::{Dump, FrameState, Operand, Unavailable};
+use super::step::{Step, Steps};
+use super::{Origin, Stack, Stop, Unwinder};
+
 use xunwind_plugin_api::{Abi, Column, Registers};
 
 /// A load further than this from the dump is a wild pointer, not a deep stack.
@@ -22,7 +22,6 @@ enum Refusal {
 }
 
 pub struct Walk<'a> {
-    pub images: &'a Images,
     pub finder: SiteFinder<'a>,
     pub abi: &'a Abi,
     pub dump: Dump<'a>,
@@ -30,6 +29,7 @@ pub struct Walk<'a> {
     /// Room for values that must all be computed before any is stored.
     pub recovered: &'a mut Vec<(Column, Option<u64>)>,
     pub stack: &'a mut Stack,
+    pub footprint: &'a mut Vec<u64>,
 }
 
 impl Walk<'_> {
@@ -46,34 +46,36 @@ impl Walk<'_> {
         Stop::DepthLimit
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(&mut self, frame: Frame) -> Result<Frame, Stop> {
-        let site = self.finder.sites.get(frame.site);
-        let mut steps = site.steps(self.images);
-        let mut failure = None;
-        for is_fallback in [false, true] {
-            if is_fallback {
-                steps = site.fallback(self.images);
-            }
+        let Unwinder { sites, images, .. } = self.finder.unwinder;
+        let mut steps: &Steps = sites.steps.get(frame.steps);
+        let (mut failure, mut is_fallback) = (None, false);
+        loop {
             for step in &steps.steps {
-                match self.take(step, site, frame) {
+                match self.take(step, frame) {
                     Ok(caller) => return Ok(caller),
                     Err(Refusal::Guarded) => {}
                     Err(Refusal::Failed(stop)) => _ = failure.get_or_insert(stop),
                     Err(Refusal::Final(stop)) => return Err(stop),
                 }
             }
-            match steps.defect {
-                Some(Stop::PluginFailed) => return Err(Stop::PluginFailed),
-                defect => failure = failure.or(defect),
+            if steps.defect == Some(Stop::PluginFailed) {
+                return Err(Stop::PluginFailed);
             }
+            failure = failure.or(steps.defect);
+            let site = sites.get(frame.site);
+            if is_fallback {
+                return Err(site.dead_end(images).or(failure).unwrap_or(Stop::NoUnwindInfo));
+            }
+            (steps, is_fallback) = (site.fallback(images), true);
         }
-        Err(site.dead_end(self.images).or(failure).unwrap_or(Stop::NoUnwindInfo))
     }
 
     /// Changes the registers only if the step succeeds.
     #[inline(always)]
-    fn take(&mut self, step: &Step, site: &Site, frame: Frame) -> Result<Frame, Refusal> {
+    fn take(&mut self, step: &Step, frame: Frame) -> Result<Frame, Refusal> {
+        let Unwinder { sites, images, .. } = self.finder.unwinder;
         let Self { abi, dump, stack, .. } = self;
         let mut state = FrameState { registers: self.registers, dump, cfa: 0 };
         let cfa = state.evaluate(&step.cfa).map(|cfa| cfa & dump.pointer_mask);
@@ -85,6 +87,9 @@ impl Walk<'_> {
             }
         }
         let return_address = step.return_address.as_ref().ok_or(Refusal::Final(Stop::Root))?;
+        if let Operand::AtCfa(offset) = return_address {
+            self.footprint.push(state.cfa.wrapping_add_signed(*offset));
+        }
         let stored = cfa.and_then(|_| state.evaluate(return_address));
         let stored = stored.map_err(|unavailable| refusal(unavailable, stack))? & dump.pointer_mask;
         let is_guess = matches!(step.origin, Origin::FramePointer | Origin::LinkRegister);
@@ -105,10 +110,11 @@ impl Walk<'_> {
             };
             let old_sp = state.registers.get(abi.sp_column).unwrap_or(0) & dump.pointer_mask;
             // A function that has made a call has a frame, unless its CFI knows better.
-            let may_lack_frame = site.kind == SiteKind::Exact || step.is_trusted;
+            let may_lack_frame =
+                || step.is_trusted || sites.get(frame.site).kind == SiteKind::Exact;
             let advances =
-                sp > old_sp || (sp == old_sp && may_lack_frame && caller.site != frame.site);
-            let target = || self.finder.sites.get(caller.site).is_return_target(self.images);
+                sp > old_sp || (sp == old_sp && may_lack_frame() && caller.site != frame.site);
+            let target = || sites.get(caller.site).is_return_target(images);
             if !advances || !(step.is_trusted || target().map_err(Refusal::Final)?) {
                 return Err(implausible);
             }
