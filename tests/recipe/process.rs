@@ -181,7 +181,7 @@ impl<'a> Process<'a> {
 
     /// Whether a signal at `pc` would be taken at the mips branch before it instead.
     pub fn in_mips_delay_slot(&mut self, pc: u64) -> Result<bool> {
-        if self.machine.uname != "mips64" {
+        if self.machine.uname != "mips64" || pc.is_multiple_of(PAGE) {
             return Ok(false);
         }
         let before = self.debugger.memory(pc - 4, 4)?;

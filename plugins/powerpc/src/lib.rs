@@ -33,7 +33,8 @@ impl Architecture for PowerPc {
                 .collect(),
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => missing_vdso(abi, site),
             (Stage::WITHOUT_CFI, _) => {
-                let known = stubs::rule(abi, image, site);
+                let known =
+                    stubs::in_resolver(abi, image, site).or_else(|| stubs::rule(abi, image, site));
                 let known = known.or_else(|| POWER.program(abi, image).analyse(site));
                 // Whatever has made a call has a frame, even in a file that is not at hand.
                 let chain = sheet::back_chain(abi.elf.is_64, Evidence::FRAME_CHAIN);

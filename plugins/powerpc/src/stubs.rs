@@ -4,7 +4,7 @@ use crate::decode;
 use crate::sheet::{CTR, LR, SP, TOC};
 use std::collections::HashMap;
 use xunwind_plugin_api::{
-    Abi, Column, Evidence, Image, Instruction, Operation, RSome, Rule, SCRATCH, Site, Stub,
+    Abi, Column, Evidence, Image, Instruction, Operation, RSome, Rule, SCRATCH, Site, Stub, Value,
 };
 use xunwind_plugin_common::{Program, link, plt_stub};
 
@@ -93,6 +93,18 @@ fn call_stub(
     // A thread-safe ELFv1 stub ends in `bnectr+` and a branch to the resolver.
     let tail = if is(end.wrapping_sub(4), &[0x4ce2_0420]) { 4 } else { 0 };
     Some((if is(before, &TOC_SAVES) { before } else { start }, slot, end.wrapping_add(tail)))
+}
+
+/// The rule for a sample in the stub that calls the loader, to which only GNU ld gives CFI. It
+/// learns its own address by `mflr rN; bcl`, and puts the link back by `mtlr rN`.
+pub fn in_resolver(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+    const BCL: u32 = 0x429f_0005;
+    const MTLR: u32 = 0x7c08_03a6;
+    link::section_holding(image, &[".glink", ".plt"], site.address).filter(|_| site.interrupted)?;
+    let words = (0..4).map_while(|n| decode::word(image, site.address.checked_add(4 * n)?));
+    let restore = words.take_while(|&word| word != BCL).find(|word| word & 0xfc1f_ffff == MTLR);
+    let parked = Value::register(restore.map_or(LR, |word| (word >> 21 & 31) as Column));
+    Some(Rule { return_address: RSome(parked), ..link::frameless(abi, Evidence::STUB) })
 }
 
 /// The rule for a sample in a stub that leaves the link register alone: what remains of it writes

@@ -42,7 +42,9 @@ impl Architecture for Sparc {
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {
                 Some(window::rule(abi, Evidence::FRAME_CHAIN))
             }
-            (Stage::WITHOUT_CFI, _) => program.analyse(site),
+            (Stage::WITHOUT_CFI, _) => {
+                stubs::after_rewritten_call(abi, image, site).or_else(|| program.analyse(site))
+            }
             _ => None,
         };
         rule.into_iter().collect()

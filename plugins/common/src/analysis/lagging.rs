@@ -1,7 +1,7 @@
 //! The places where CFI lags behind the code.
 //!
-//! For many targets LLVM describes only a function's body: its CFI comes after the whole prologue,
-//! and stays in force through the epilogues and through exits that never built the frame.
+//! For many targets LLVM describes only a function's body: its CFI takes effect at one point of the
+//! prologue, and stays in force through the epilogues and the exits that never built the frame.
 
 use super::to_return::{MAX_BLOCK_STEPS, Reach};
 use super::walk::{Edge, Edges};
@@ -50,10 +50,9 @@ impl Program<'_, '_> {
         let floor = self.image.function_at(site.address).map_or(0, |function| function.start);
         let mut block = Block { start: end, code: Vec::new(), follows_call: false };
         for (at, code) in self.straight_before(end).take_while(|(at, _)| *at >= floor) {
-            let has = |test: fn(&Operation) -> bool| code.operations.iter().any(test);
-            block.follows_call = has(|operation| matches!(operation, Operation::Call { .. }));
-            if block.follows_call || has(|operation| matches!(operation, Operation::Branch { .. }))
-            {
+            block.follows_call =
+                code.operations.iter().any(|it| matches!(it, Operation::Call { .. }));
+            if ends_block(&code) {
                 break;
             }
             block.start = at;
@@ -104,14 +103,28 @@ impl Program<'_, '_> {
             || raised > Some(0) && !block.follows_call
     }
 
-    /// The rule from the first change of the stack pointer to the next call or branch.
+    /// The rule in a block that makes room on the stack, whether before or after the site.
     fn in_prologue(&self, block: &Block, site: &Site) -> Option<Rule> {
+        let at = |address| Some((address, self.decode(address)?));
+        let ahead = std::iter::successors(at(site.address), |(address, code)| {
+            at(address.checked_add(code.length.into())?).filter(|_| !ends_block(code))
+        });
+        let sp = self.abi.sp_column;
+        let adjusts = |it: &_| matches!(it, Operation::Set { to, value } if *to == sp && value.base == RSome(sp));
+        let grows = |(at, code): &(u64, Instruction)| {
+            code.operations.iter().any(adjusts) && self.effect_on_stack(*at, code).1 < Some(0)
+        };
         let function = self.image.function_at(site.address).into_option()?;
         let is_prologue = site.address.wrapping_sub(function.start) < PROLOGUE_REACH
             && !block.follows_call
             && !super::is_cold_part(&function)
-            && block.code.iter().any(|(at, code)| self.lowers_stack(*at, code));
+            && (block.code.iter().any(grows)
+                || ahead.take(MAX_BLOCK_STEPS).any(|code| grows(&code)));
         let bounds = function.start..site.address.checked_add(1).filter(|_| is_prologue)?;
         self.rule_in(&self.flow_from(function.start, bounds, site)?.at_site?)
     }
+}
+
+fn ends_block(code: &Instruction) -> bool {
+    code.operations.iter().any(|it| matches!(it, Operation::Call { .. } | Operation::Branch { .. }))
 }

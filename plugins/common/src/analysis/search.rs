@@ -144,7 +144,7 @@ impl Program<'_, '_> {
         )
     }
 
-    pub(super) fn lowers_stack(&self, address: u64, code: &Instruction) -> bool {
+    fn lowers_stack(&self, address: u64, code: &Instruction) -> bool {
         let sp = self.abi.sp_column;
         let sets_sp = |operation: &_| matches!(operation, Operation::Set { to, .. } if *to == sp);
         !code.conditional
@@ -153,7 +153,7 @@ impl Program<'_, '_> {
     }
 
     /// Where an instruction goes, and what it adds to the stack pointer if that is a constant.
-    fn effect_on_stack(&self, address: u64, code: &Instruction) -> (Flow, Option<i64>) {
+    pub(super) fn effect_on_stack(&self, address: u64, code: &Instruction) -> (Flow, Option<i64>) {
         let mut state = State::new();
         let before = state.get(self.abi.sp_column);
         (state.run(self, address, code), state.get(self.abi.sp_column).above(before))
