@@ -176,9 +176,9 @@ impl State {
                 }
                 _ => return Flow::Stop,
             }
-        }
-        if !self.get(program.abi.sp_column).is_known() {
-            self.move_stack(program, address);
+            if !self.get(program.abi.sp_column).is_known() {
+                self.move_stack(program, address);
+            }
         }
         flow
     }

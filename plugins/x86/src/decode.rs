@@ -1,5 +1,6 @@
 //! x86 instructions as neutral operations.
 
+use crate::epilogue;
 use crate::sheet::Mode;
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
@@ -117,6 +118,9 @@ impl Lowering<'_> {
             return self.push(Some(next));
         }
         self.operations.push(Operation::Call { target: RSome(Sum::constant(target as i64)) });
+        if epilogue::pops_result_pointer(self.mode, image, target) {
+            self.set(self.mode.sp, Sum::register(self.mode.sp, 4));
+        }
         // mov reg, [esp]; ret
         if let [0x8b, modrm @ ..0x40, 0x24, 0xc3, ..] = *image.bytes_at(target).as_slice()
             && modrm & 7 == 4

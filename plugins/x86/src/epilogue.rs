@@ -1,11 +1,11 @@
-//! The end of a function that realigned its stack, where GCC's CFI is wrong.
+//! Returns around which CFI is wrong.
 //!
-//! Such a function keeps its caller's stack pointer in a spare register, and its CFI finds the
+//! A function that realigned its stack keeps its caller's stack pointer in a spare register, and GCC's CFI finds the
 //! saved registers through bp. Those rules are left standing after bp has been popped.
 
 use crate::decode;
 use crate::sheet::Mode;
-use iced_x86::{Mnemonic, Register};
+use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register};
 use xunwind_plugin_api::{Image, Site};
 
 /// The most bytes from the start of `lea sp, [spare - n]` to the `ret`.
@@ -29,4 +29,27 @@ pub fn is_realigned_exit(mode: &Mode, image: &Image<'_>, site: &Site) -> bool {
     site.interrupted
         && (site.address.saturating_sub(MAX_DISTANCE)..=site.address)
             .any(|start| starts_exit(start).is_some())
+}
+
+/// Whether the i386 function at `start` returns a structure, and so pops its hidden argument.
+pub fn pops_result_pointer(mode: &Mode, image: &Image<'_>, start: u64) -> bool {
+    const RET_4: [u8; 3] = [0xc2, 4, 0];
+    let first_return = || {
+        let function = image.function_at(start).into_option().filter(|it| it.start == start)?;
+        let size = usize::try_from(function.end.checked_sub(start)?).ok()?;
+        let bytes = image.bytes_at(start).as_slice().get(..size)?;
+        bytes.windows(3).find(|window| *window == RET_4)?;
+        let mut code = Decoder::new(32, bytes, DecoderOptions::NONE).into_iter();
+        code.find(|raw| raw.mnemonic() == Mnemonic::Ret)
+    };
+    !mode.is_long()
+        && first_return().is_some_and(|ret| ret.op_count() == 1 && ret.immediate16() == 4)
+}
+
+/// Whether a sample stands just after a call to such a function. LLVM's CFI does not show the pop.
+pub fn follows_popping_call(mode: &Mode, image: &Image<'_>, site: &Site) -> bool {
+    let callee = || decode::call_before(mode, image, site.address)?.target.into_option();
+    site.interrupted
+        && !mode.is_long()
+        && callee().is_some_and(|callee| pops_result_pointer(mode, image, callee))
 }

@@ -49,8 +49,9 @@ impl Architecture for X86 {
             (Stage::BEFORE_CFI, _) => signal::rule(mode, image, site)
                 .or_else(|| stubs::rule(mode, image, site))
                 .or_else(|| {
-                    epilogue::is_realigned_exit(mode, image, site)
-                        .then(|| program(abi, image).analyse(site))?
+                    (epilogue::is_realigned_exit(mode, image, site)
+                        || epilogue::follows_popping_call(mode, image, site))
+                    .then(|| program(abi, image).analyse(site))?
                 })
                 .into_iter()
                 .collect(),

@@ -3,7 +3,7 @@
 mod extended;
 mod prefixed;
 
-use crate::sheet::{CTR, LR};
+use crate::sheet::{CTR, LR, SP};
 use xunwind_plugin_api::{Column, Image, Instruction, SCRATCH, Sum};
 use xunwind_plugin_common::Build;
 use xunwind_plugin_common::bits::{bit, field, signed_field};
@@ -100,6 +100,11 @@ impl Access {
             // The load may overwrite the index.
             (true, Self::Load(size)) if address.index.is_some() => {
                 nothing().set(word.a(), address).load(word.t(), Sum::register(word.a(), 0), size)
+            }
+            // In this order the back chain of a frame of unknown size can be followed.
+            (true, Self::Store(size)) if address.index.is_some() && word.a() == SP => {
+                let moved = nothing().copy(SCRATCH[0], word.t()).set(SP, address);
+                moved.store(SCRATCH[0], Sum::register(SP, 0), size)
             }
             (true, _) => access.set(word.a(), address),
         }
