@@ -144,7 +144,7 @@ impl Program<'_, '_> {
         )
     }
 
-    fn lowers_stack(&self, address: u64, code: &Instruction) -> bool {
+    pub(super) fn lowers_stack(&self, address: u64, code: &Instruction) -> bool {
         let sp = self.abi.sp_column;
         let sets_sp = |operation: &_| matches!(operation, Operation::Set { to, .. } if *to == sp);
         !code.conditional
