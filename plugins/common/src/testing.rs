@@ -2,7 +2,7 @@
 
 use xunwind_plugin_api::{
     Abi, Architecture, Code, Function, Image, ImageView, ROption, RSlice, RStr, RVec, RawSymbol,
-    Relocation, Rule, RuleQuery, Section, Site, Stage,
+    Relocation, Rule, RuleQuery, Section, Site, Stage, Value,
 };
 
 /// A site at which a sample landed.
@@ -13,6 +13,15 @@ pub fn interrupted(address: u64) -> Site {
 /// A site that a call returns to.
 pub fn caller(address: u64) -> Site {
     Site { address, interrupted: false, mode_bit: false }
+}
+
+/// A rule's CFA and return address, the second counted from the same register as the first.
+pub fn frame(rule: &Rule) -> (Value, Value) {
+    let stored = rule.return_address.unwrap_or(Value::constant(0));
+    match *stored.offsets() {
+        [offset, 0] if stored.base() == Value::CFA_BASE => (rule.cfa, rule.cfa.plus(offset).load()),
+        _ => (rule.cfa, stored),
+    }
 }
 
 /// An [`ImageView`] that a test puts together.

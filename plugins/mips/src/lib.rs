@@ -8,8 +8,8 @@ mod stubs;
 mod tests;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stage,
-    Stub, export_plugin,
+    Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
+    Sheet, Site, Stage, Stub, export_plugin,
 };
 use xunwind_plugin_common::{InstructionSet, link};
 
@@ -21,6 +21,8 @@ const MIPS: InstructionSet = InstructionSet {
     ..InstructionSet::new(Mips::decode, &[4])
 };
 
+const SYSTEM_CALLS: std::ops::Range<u64> = 4000..7000;
+
 /// The largest frame that is looked for in a missing vdso.
 const VDSO_FRAME_WORDS: i64 = 12;
 
@@ -30,6 +32,15 @@ pub struct Mips;
 impl Architecture for Mips {
     fn sheet() -> Sheet {
         sheet::sheet()
+    }
+
+    fn initial_registers(_abi: &Abi, sample: &SampledState<'_>, seed: &mut Seed) {
+        // A system call does not save the registers that the kernel's own code preserves, so the
+        // sample has them from some earlier exception. Its number stays in `v0` while it runs.
+        let number = seed.registers.get(sheet::V0);
+        if sample.in_kernel && number.is_some_and(|number| SYSTEM_CALLS.contains(&number)) {
+            sheet::static_registers().for_each(|column| seed.registers.set(column, None));
+        }
     }
 
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {

@@ -20,6 +20,11 @@ pub const RA: Column = 31;
 /// The `UserLocal` hardware register, which has no DWARF number.
 pub const THREAD_POINTER: Column = 67;
 
+/// `s0` to `s8`.
+pub fn static_registers() -> impl Iterator<Item = Column> {
+    (16..24).chain([FP])
+}
+
 pub fn sheet() -> Sheet {
     let elf = |is_64| ElfKind::new(&[EM_MIPS], is_64);
     let abis = [
@@ -47,7 +52,7 @@ fn abi(name: &str, elf: ElfKind, register_size: u8) -> Abi {
         cfi_opcodes: vec![long_advance].into(),
         calls: CallingConvention {
             // An o32 caller reloads `gp` itself.
-            preserved: (16..24).chain([FP]).chain((!is_o32).then_some(GP)).collect(),
+            preserved: static_registers().chain((!is_o32).then_some(GP)).collect(),
             arguments: (A0..).take(if is_o32 { 4 } else { 8 }).collect(),
             result: RSome(V0),
         },
