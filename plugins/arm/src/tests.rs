@@ -179,13 +179,19 @@ fn signal_frames_are_told_by_their_trampolines_or_their_contents() {
 fn plt_entries_are_named_with_their_thumb_prefix() {
     let header = [0xe52d_e004, 0xe59f_e004, 0xe08f_e00e, 0xe5be_f008, 0x1_0000];
     let entry = |offset: u32| [0xe28f_c600, 0xe28c_ca01, 0xe5bc_f000 | offset];
-    let words = [&header[..], &entry(0x4), &[0xe7fd_4778], &entry(0x8)].concat();
-    let view =
-        a32(&words).named(".plt").plt_relocation(0x2020, "puts").plt_relocation(0x2034, "free");
+    let words = [&header[..], &entry(0x4), &[0xe7fd_4778], &entry(0x8), &entry(0xc)].concat();
+    let view = a32(&words)
+        .named(".plt")
+        .plt_relocation(0x2020, "puts")
+        .plt_relocation(0x2034, "free")
+        .plt_relocation(0x2044, "exit");
     let stubs = Arm::stubs(&abi(), &view.image());
     let stubs: Vec<_> =
         stubs.iter().map(|stub| (stub.start, stub.end, stub.name.as_str())).collect();
-    assert_eq!(stubs, [(0x1014, 0x1020, "puts@plt"), (0x1020, 0x1030, "free@plt")]);
+    assert_eq!(
+        stubs,
+        [(0x1014, 0x1020, "puts@plt"), (0x1020, 0x1030, "free@plt"), (0x1030, 0x103c, "exit@plt")]
+    );
     let rule = |at| Some(frame(&view.rules::<Arm>(&abi(), interrupted(at), Stage::BEFORE_CFI)[0]));
     assert_eq!([0x1000, 0x100c, 0x1018].map(rule), [Some((SP, LR)), pushed(4), Some((SP, LR))]);
 }

@@ -28,18 +28,12 @@ pub fn half_at(image: &Image<'_>, address: u64) -> Option<u16> {
 pub fn units_before<const N: usize>(
     image: &Image<'_>,
     end: u64,
-    mut reach: u64,
+    reach: u64,
 ) -> impl Iterator<Item = (u64, u32)> {
-    let bytes = loop {
-        let bytes = end
-            .checked_sub(reach)
-            .and_then(|start| image.bytes_at(start).as_slice().get(..reach as usize));
-        match bytes {
-            Some(bytes) => break bytes,
-            // The segment starts within reach.
-            None => reach = reach / 2 / N as u64 * N as u64,
-        }
-    };
+    let last = |size: u64| image.bytes_at(end.checked_sub(size)?).as_slice().get(..size as usize);
+    // Near its segment's start, there is less to be had.
+    let bytes = (1..=reach / N as u64).rev().find_map(|units| last(units * N as u64));
+    let bytes = bytes.unwrap_or_default();
     let big_endian = has_big_endian_code(image);
     let join = |word: u32, byte: &u8| word << 8 | u32::from(*byte);
     bytes.as_chunks::<N>().0.iter().rev().zip(1..).map(move |(unit, n)| {

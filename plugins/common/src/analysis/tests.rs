@@ -135,6 +135,14 @@ fn a_frame_of_unknown_size_is_found_through_its_pointer() {
 }
 
 #[test]
+fn a_slot_is_not_read_through_the_frame_pointer_before_it_is_written() {
+    let start = [add(SP, SP, -16), store(FP, SP, 8), add(FP, SP, 0), store(LR, SP, 12)];
+    let view =
+        stripped(&[&start, &[scramble(SP), CALL, add(SP, FP, 0), load(FP, SP, 8)], &EPILOGUE]);
+    assert_eq!(sampled(&view, 3), unsaved(16));
+}
+
+#[test]
 fn a_large_frame_is_measured_through_a_register() {
     let view = stripped(&[&PROLOGUE, &[upper(0x90), SUBTRACT_TEMP_FROM_SP, CALL, goto(4)]]);
     assert_eq!(calling(&view, 4), saved(SP, 0x9010));

@@ -3,10 +3,10 @@
 use super::exit::Exit;
 use super::walk::{Edge, Edges};
 use crate::Program;
-use crate::symbolic::{Base, Flow, State, Term};
+use crate::symbolic::{Base, Flow, Slot, State, Term};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use xunwind_plugin_api::{Evidence, Recovery, Rule, Site};
+use xunwind_plugin_api::{Column, Evidence, Recovery, Rule, Site};
 
 const MAX_STEPS: usize = 6000;
 /// The longest epilogue.
@@ -34,6 +34,7 @@ struct Path {
 
 struct Run<'p, 'a, 'i> {
     program: &'p Program<'a, 'i>,
+    site: &'p Site,
     reach: Reach,
     function: Range<u64>,
     stubs: Option<Range<u64>>,
@@ -51,6 +52,7 @@ impl Program<'_, '_> {
         let plt = self.image.section(".plt".into()).into_option();
         let mut run = Run {
             program: self,
+            site,
             reach,
             function: function.map_or(0..0, |function| function.start..function.end),
             stubs: plt.map(|plt| plt.address..plt.address.saturating_add(plt.bytes.len() as u64)),
@@ -208,10 +210,28 @@ impl Run<'_, '_, '_> {
         let cfa = exit.sp.plus(-abi.sp_from_cfa).as_value();
         let link = exit.link.as_value().filter(|_| plausible && exit.link.offset == 0);
         let mut rule = Rule::new(Evidence::ANALYSIS, cfa?, link?);
+        // A prologue may set the frame pointer and then save through the stack pointer. What the
+        // epilogue reloads through the first is then not on the stack yet.
+        let may_be_unsaved = |column: Column, value: Term| {
+            let is_save = |slot: &Slot| {
+                slot.value == Term::of(Base::Initial(column))
+                    && slot.address.base == Base::Initial(abi.sp_column)
+            };
+            matches!(value.base, Base::Loaded(base, _) if !from_stack(base))
+                && state.slots.iter().any(is_save)
+        };
+        let is_link_unsaved = may_be_unsaved(abi.return_column, exit.link);
+        if is_link_unsaved || abi.calls.preserved.iter().any(|&c| may_be_unsaved(c, state.get(c))) {
+            let by_entry = self.program.rule_by_entry(self.site);
+            if by_entry.is_some() || is_link_unsaved {
+                return by_entry;
+            }
+        }
         for &column in &abi.calls.preserved {
             let value = state.get(column);
             if value != Term::of(Base::Initial(column)) {
-                rule.recoveries.push(Recovery { column, value: value.as_value().into() });
+                let value = value.as_value().filter(|_| !may_be_unsaved(column, value));
+                rule.recoveries.push(Recovery { column, value: value.into() });
             }
         }
         Some(rule)
