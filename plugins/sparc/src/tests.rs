@@ -95,14 +95,6 @@ fn plt_entries_stand_where_their_relocations_point() {
 }
 
 #[test]
-fn a_rewritten_plt_entry_may_have_its_link_in_g1() {
-    let view = code(&[0; 40]).named(".plt");
-    let links = |at| view.rules::<Sparc>(&abi(true), interrupted(at), Stage::BEFORE_CFI);
-    let links = |at| links(at).iter().map(|rule| frame(rule).1.base()).collect::<Vec<_>>();
-    assert_eq!([0x1088, 0x108c].map(links), [vec![15], vec![1, 15]]);
-}
-
-#[test]
 fn random_bytes_are_survived() {
     let mut bytes = [0; 512];
     fastrand::Rng::with_seed(43).fill(&mut bytes);

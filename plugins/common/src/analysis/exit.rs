@@ -2,6 +2,7 @@
 
 use crate::Program;
 use crate::symbolic::{Base, Slot, State, Term};
+use xunwind_plugin_api::Column;
 
 /// What a function hands back to its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +31,12 @@ impl Program<'_, '_> {
             return Some(Exit { link, sp });
         }
         let own_link = Term::of(Base::Initial(abi.return_column));
-        if (target == own_link || popped(target) > popped(link)) && !self.set.return_on_stack {
+        // Of two words from the frame, one may be a spilled function pointer and the other a spill
+        // of a link register that served as scratch. Only a return pops into the program counter.
+        let is_popped_return = popped(target).is_some()
+            && (popped(link).is_none()
+                || self.pc_column().is_some_and(|pc| state.get(pc) == target));
+        if (target == own_link || is_popped_return) && !self.set.return_on_stack {
             return Some(Exit { link: target, sp });
         }
         let released = match sp.base {
@@ -53,6 +59,12 @@ impl Program<'_, '_> {
                 && released
                 && (popped(link).is_some() || matches!(link.base, Base::Initial(_)));
         leaves.then(|| self.tail_call(state))
+    }
+
+    /// The program counter, where it is a register like the others.
+    fn pc_column(&self) -> Option<Column> {
+        let layout = self.abi.layouts.first()?;
+        layout.registers.iter().find(|register| register.slot == layout.pc_slot)?.column.into()
     }
 
     /// The exit that a jump to another function makes.

@@ -180,6 +180,13 @@ fn a_jump_table_is_not_taken_for_a_tail_call() {
 }
 
 #[test]
+fn a_spilled_function_pointer_is_no_return_address() {
+    let exit = [load(TEMP, SP, 28), load(LR, SP, 12), add(SP, SP, 32), jump(TEMP)];
+    let (cfa, link) = calling(&stripped(&[&[CALL], &exit]), 0).unwrap();
+    assert_eq!(link, cfa.plus(-20).load());
+}
+
+#[test]
 fn a_jump_table_in_a_tail_callee_is_no_exit() {
     let callee = [add(SP, SP, -8), store(LR, SP, 4), scramble(TEMP), jump(TEMP)];
     let view = stripped(&[&PROLOGUE, &[CALL], &EPILOGUE[..2], &[goto(6)], &callee]);
