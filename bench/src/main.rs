@@ -1,5 +1,6 @@
 //! Records workloads and times xunwind beside perf and samply.
 
+mod library;
 mod parts;
 mod perf_file;
 mod table;
@@ -83,7 +84,9 @@ fn prepare(options: Options) -> Result<Bench> {
     let target = this.ancestors().nth(2).context("no target folder")?;
     if options.xunwind.is_none() && !options.record_only {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--release", "-p", "xunwind", "--target-dir"]).arg(target);
+        // With this package in it too, the build shares what `cargo run --release` has compiled.
+        cargo.args(["build", "--release", "-p", "xunwind", "-p", env!("CARGO_PKG_NAME")]);
+        cargo.arg("--target-dir").arg(target);
         ensure!(cargo.current_dir(workspace).status()?.success(), "cannot build xunwind");
     }
     let perf = options.perf.map(locate).transpose()?;

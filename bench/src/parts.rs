@@ -38,6 +38,8 @@ pub enum Part {
     Commands,
     /// Frames a second for each architecture
     Foreign,
+    /// The library's one-sample call, as linked into this program
+    Library,
 }
 
 pub struct Bench {
@@ -64,6 +66,7 @@ impl Bench {
             Part::Piped => vec![cache.piped()?],
             Part::Commands => vec![cache.large()?, cache.small()?],
             Part::Foreign => self.foreign.clone(),
+            Part::Library => Vec::new(),
         })
     }
 
@@ -86,6 +89,7 @@ impl Bench {
             Part::Commands => self.commands(&files[0], &files[1]),
             Part::Foreign if files.is_empty() => self.architectures(&workloads::fixtures()?.1),
             Part::Foreign => self.architectures(&files),
+            Part::Library => crate::library::measure(),
         }
     }
 

@@ -16,9 +16,9 @@ pub struct BuildOptions {
     /// The folder, under the prefix, that gets xunwind/ with the plugins
     #[arg(long, env = "LIBDIR", value_name = "DIR", default_value = "lib")]
     libdir: PathBuf,
-    /// Leave out `flamegraph`, and with it the only dependency under the CDDL
-    #[arg(long)]
-    no_flamegraph: bool,
+    /// The host's Cargo features, with commas between
+    #[arg(long, value_name = "NAMES", default_value = "debuginfod,flamegraph")]
+    features: String,
     /// Build for another host
     #[arg(long, value_name = "TRIPLE")]
     pub target: Option<String>,
@@ -70,6 +70,10 @@ pub fn target_folder() -> PathBuf {
     chosen.unwrap_or(workspace().join("target"))
 }
 
+fn words(list: &str) -> impl Iterator<Item = &str> {
+    list.split([',', ' ']).filter(|word| !word.is_empty())
+}
+
 fn choose_plugins(names: &str) -> Result<Vec<Plugin>> {
     let stock: Table = fs::read_to_string(workspace().join("registry.toml"))?.parse()?;
     let plugin = |entry: &Value| {
@@ -81,7 +85,7 @@ fn choose_plugins(names: &str) -> Result<Vec<Plugin>> {
     let mut plugins: Vec<_> = plugins.context("registry.toml has an incomplete entry")?;
 
     let names = names.to_ascii_lowercase();
-    let names: Vec<_> = names.split([',', ' ']).filter(|name| !name.is_empty()).collect();
+    let names: Vec<_> = words(&names).collect();
     let shipped: Vec<_> = plugins.iter().map(|plugin| plugin.name.as_str()).collect();
     for name in &names {
         ensure!(
@@ -108,7 +112,7 @@ fn cargo_build(
     cargo.arg("--target-dir").arg(&folder).args(target.iter().flat_map(|it| ["--target", it]));
     cargo.arg("--package=xunwind");
     cargo.args(plugins.iter().map(|plugin| format!("--package=xunwind-arch-{}", plugin.name)));
-    cargo.args((!options.no_flamegraph).then_some("--features=xunwind/flamegraph"));
+    cargo.args(words(&options.features).map(|feature| format!("--features=xunwind/{feature}")));
     output_of(&mut cargo)?;
     let profile = if options.profile == "dev" { "debug" } else { &options.profile };
     Ok(folder.join(target.unwrap_or("")).join(profile))

@@ -34,6 +34,9 @@ fn build(command: &mut Command) -> String {
 }
 
 fn xtask(words: &str) -> Command {
+    // With its folder linked to that of `cargo install`, the dependencies are compiled only once.
+    fs::create_dir_all(target_folder()).unwrap();
+    let _ = std::os::unix::fs::symlink(".", target_folder().join("thin"));
     let mut command = Command::new(env!("CARGO_BIN_EXE_xunwind-xtask"));
     command.args(words.split(' ')).args(["--profile", "dev"]);
     command
