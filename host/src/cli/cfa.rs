@@ -8,7 +8,13 @@ use clap::Args;
 use std::io::Write;
 use std::path::PathBuf;
 
+const EXAMPLES: &str = "\
+Examples:
+  xunwind cfa sysroot/usr/bin/app main+20
+  xunwind cfa libc.so.6 0x2a1c4";
+
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub struct CfaArgs {
     /// An executable or a library, of any architecture
     binary: PathBuf,

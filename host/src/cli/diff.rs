@@ -7,7 +7,7 @@ use crate::outputs::diff::{Diff, Order};
 use crate::profile::counts_same;
 use crate::symbols::dwarf::Detail;
 use crate::text::printable_path;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use std::path::PathBuf;
 
@@ -63,10 +63,11 @@ pub fn run(args: &DiffArgs) -> Result<()> {
     let by_extension = extension.and_then(|it| Format::from_str(it, true).ok());
     let format = args.format.or(by_extension).unwrap_or(Format::Text);
 
+    let old_paths = args.old_symfs.as_ref().map(|folder| args.reading.paths_under(folder));
+    let old_paths = old_paths.transpose().context("--old-symfs")?;
     let new = reader.profile(&paths[1..], false)?;
-    if let Some(folder) = &args.old_symfs {
-        ensure!(folder.is_dir(), "--old-symfs {}: not a folder", printable_path(folder));
-        reader.settings.paths.symfs = Some(folder.clone());
+    if let Some(paths) = old_paths {
+        reader.settings.paths = paths;
     }
     let old = reader.profile(&paths[..1], false)?;
     let [old_name, new_name] = paths.each_ref().map(|path| printable_path(path));

@@ -188,6 +188,11 @@ impl ReadingArgs {
         recordings.iter().map(PathBuf::as_path).chain(self.search.files()).collect()
     }
 
+    /// Where binaries are looked for, with another `--symfs`.
+    pub fn paths_under(&self, symfs: &Path) -> Result<SearchPaths> {
+        SearchArgs { symfs: Some(symfs.into()), ..self.search.clone() }.paths()
+    }
+
     /// Call it once: it starts the threads.
     pub fn reader(&self, detail: Detail) -> Result<Reader> {
         let jobs = self.jobs.map_or(0, usize::from);

@@ -1,0 +1,82 @@
+use crate::{Saved, Scene, items, lines};
+use xunwind_tests::Event;
+
+fn recursive() -> Saved {
+    let mut scene = Scene::new();
+    scene.add(1, "main;walk;walk;ns::leaf<int>(int)", 50).add(1, "main;walk", 20);
+    scene.add(2, "main;other;ns::leaf<int>(int)", 25).add(2, "main", 5).save()
+}
+
+const WEIGHTS: [&str; 3] = ["function", "self", "total"];
+
+#[test]
+fn recursion_counts_once() {
+    let rows = |flags| {
+        lines(&recursive().json(&format!("report --format json {flags}"))["rows"], &WEIGHTS)
+    };
+    assert_eq!(rows(""), ["ns::leaf<int>(int) 75 75", "walk 20 70", "main 5 100", "other 0 25"]);
+    assert_eq!(rows("--children -n 2"), ["main 5 100", "ns::leaf<int>(int) 75 75"]);
+    assert_eq!(rows("--percent-limit 20%").len(), 2);
+}
+
+#[test]
+fn threads_as_text() {
+    assert_eq!(
+        recursive().text("report --sort THREAD --limit 1"),
+        "cpu-clock: 100 ns in 4 samples\n\n  \
+           Self   Total  Self time  Pid/Tid  Comm\n\
+         70.00%  70.00%      70 ns  1/1      app\n\
+         and 1 more; --limit 0 shows all\n"
+    );
+}
+
+#[test]
+fn callers_and_callees() {
+    let saved = recursive();
+    let report = saved.json("report --format json --callers leaf --callees main");
+    assert_eq!(report["callers"]["of"][0], "ns::leaf<int>(int)");
+    assert_eq!(lines(&report["callers"]["rows"], &WEIGHTS), ["walk 50 50", "other 25 25"]);
+    assert_eq!(lines(&report["callees"]["rows"], &WEIGHTS), ["walk 20 70", "other 0 25"]);
+    let said = saved.call("report --callers absent").exits_with(1).stderr;
+    assert!(said.contains("the hottest: ns::leaf<int>(int), walk"), "{said}");
+}
+
+#[test]
+fn inlined_code_is_charged_to_own_lines() {
+    let (saved, _) = Saved::of_program("x86_64");
+    let own_weight = |flags: &str, file: &str| -> u64 {
+        let report = saved.json(&format!("report --format json --sort line {flags}"));
+        let rows = items(&report["rows"])
+            .filter(|it| it["file"].as_str().is_some_and(|it| it.ends_with(file)));
+        rows.map(|row| row["self"].as_u64().unwrap()).sum()
+    };
+    let (header, program) = (own_weight("", "system.h"), own_weight("", "walk.c"));
+    let left = own_weight("--own walk.c", "system.h");
+    assert!(left < header, "{left} {header}");
+    assert_eq!(own_weight("--own walk.c", "walk.c"), program + header - left);
+}
+
+#[test]
+fn long_names_fit_unless_asked() {
+    let name = format!("ns::Table<{}>::find(int)", "std::pair<int, int>, ".repeat(30));
+    let saved = Scene::new().add(1, &name, 1).save();
+    let short = saved.text("report --sort line --columns 70");
+    assert!(short.ends_with("ns::Table<…>::find(…)\n"), "{short}");
+    assert!(saved.text("report").lines().all(|line| line.chars().count() <= 132));
+    assert!(saved.text("report --columns 0").contains(&name));
+}
+
+#[test]
+fn colour_is_for_those_who_want_it() {
+    let saved = recursive();
+    let is_coloured = |run: xunwind_tests::Run| run.succeeds().stdout.contains('\x1b');
+    let forced = || saved.call("report").env("CLICOLOR_FORCE", "1");
+    assert!(is_coloured(saved.call("report --color always")) && is_coloured(forced()));
+    assert!(!is_coloured(saved.call("report")) && !is_coloured(forced().env("NO_COLOR", "1")));
+}
+
+#[test]
+fn a_recording_without_stacks_gives_a_flat_report() {
+    let saved = Scene::of(Event::default()).add(1, "main;a", 1).add(1, "main;b", 2).save();
+    assert_eq!(lines(&saved.json("report --format json")["rows"], &WEIGHTS), ["b 2 2", "a 1 1"]);
+}
