@@ -68,7 +68,7 @@ impl Mode {
     /// Most A32 instructions have the condition "always" in their top bits, and few Thumb pairs
     /// do. The words nearest the address count most, since the next function may be of either kind.
     fn by_looks(image: &Image<'_>, address: u64) -> Option<Self> {
-        const REACH: i64 = 12;
+        const REACH: i64 = 32;
         let vote = |distance: i64| {
             let at = |distance: i64| word_at(image, address.checked_add_signed(distance * 4)?);
             let word = at(distance)?;
@@ -86,7 +86,7 @@ impl Mode {
                 _ if [-2, -1, 1, 2].into_iter().any(repeats) => 0,
                 _ => -2,
             };
-            Some(weight * (REACH + 1 - distance.abs()).pow(2))
+            Some(weight * 1024 / (distance.abs() + 4))
         };
         let votes: i64 = (-REACH..=REACH).filter_map(vote).sum();
         (votes != 0).then(|| Self::of_bit(votes < 0))

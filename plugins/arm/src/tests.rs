@@ -93,6 +93,10 @@ fn a_conditional_exit_runs_whole_or_not_at_all() {
     assert_eq!(analysed(&view, thumb_caller(0x1006)), pushed(16));
     assert_eq!(analysed(&view, interrupted(0x1008)), pushed(16));
     assert_eq!(analysed(&view, interrupted(0x100a)), None);
+    // The same exit, in two blocks.
+    let view = thumb(&[PUSH_R4_LR, 0xb082, BLX_R3, 0xbf08, 0xb002, 0xbf08, POP_R4_PC, BLX_R3]);
+    assert_eq!(analysed(&view, thumb_caller(0x1010)), pushed(16));
+    assert_eq!([0x100a, 0x100c].map(|at| analysed(&view, interrupted(at))), [None; 2]);
 }
 
 #[test]

@@ -27,10 +27,12 @@ impl Program<'_, '_> {
         };
         // A function that returns a structure may skip a word after the call.
         let skipped = target.above(link).map(|distance| distance.wrapping_sub(abi.return_offset));
-        if skipped == Some(0) || (skipped == Some(4) && abi.return_offset != 0) {
+        let own_link = Term::of(Base::Initial(abi.return_column));
+        // Where calls push, the return column is the program counter, which every jump sets.
+        let is_link = !self.set.return_on_stack || link == own_link || popped(link).is_some();
+        if is_link && (skipped == Some(0) || (skipped == Some(4) && abi.return_offset != 0)) {
             return Some(Exit { link, sp });
         }
-        let own_link = Term::of(Base::Initial(abi.return_column));
         // Of two words from the frame, one may be a spilled function pointer and the other a spill
         // of a link register that served as scratch. Only a return pops into the program counter.
         let is_popped_return = popped(target).is_some()

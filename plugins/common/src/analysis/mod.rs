@@ -51,7 +51,8 @@ impl Program<'_, '_> {
         let Some(function) = self.image.function_at(site.inside()).into_option() else {
             return self.rule_by_searched_entry(site);
         };
-        if is_cold_part(&function) {
+        // Where calls push, nothing in the code tells a cold part that has lost its name.
+        if is_cold_part(&function) || self.set.return_on_stack && function.name.is_empty() {
             return None;
         }
         let flow = self.flow_from(function.start, function.start..function.end, site)?;

@@ -1,6 +1,6 @@
 //! Questions about the code that stands before a site, where no symbol says where it starts.
 
-use super::walk::Edge;
+use super::walk::{Edge, may_be_conditional};
 use crate::Program;
 use crate::symbolic::{Base, Flow, State, Term};
 use xunwind_plugin_api::{Instruction, Operation, Rule, Site};
@@ -36,7 +36,8 @@ impl Program<'_, '_> {
                 state.slots.iter().any(|slot| slot.value == link)
                     || moved.any(|(_, term)| term == link)
             };
-            let saves = is_saved(&state) || flow.at_every_call.as_ref().is_some_and(is_saved);
+            let saves = !self.set.return_on_stack
+                && (is_saved(&state) || flow.at_every_call.as_ref().is_some_and(is_saved));
             let before = || self.block_before(&Site { address: entry, ..*site }).code;
             let is_first = || !before().iter().any(|(at, code)| self.lowers_stack(*at, code));
             (flow.returns || saves && is_first()).then(|| self.rule_in(&state))?
@@ -81,13 +82,14 @@ impl Program<'_, '_> {
     /// Whether the site is inside an exit that runs under a condition. Only the flags, which a
     /// sample lacks, could tell whether the stack pointer has moved.
     pub(super) fn in_conditional_exit(&self, site: &Site) -> bool {
-        let moves_stack = |(at, code): (u64, Instruction)| {
-            let (flow, sp) = self.effect_on_stack(at, &code);
-            code.conditional && flow == Flow::Next && sp != Some(0)
-        };
+        let mut run = self
+            .straight_before(site.address)
+            .take_while(|(_, code)| may_be_conditional(code))
+            .map(|(at, code)| self.effect_on_stack(at, &code))
+            .take_while(|(flow, _)| *flow == Flow::Next);
         site.interrupted
-            && self.decode(site.address).is_some_and(|code| code.conditional)
-            && self.ending_at(site.address).next().is_some_and(moves_stack)
+            && self.decode(site.address).is_some_and(|code| may_be_conditional(&code))
+            && run.any(|(_, moved)| moved != Some(0))
     }
 
     /// Whether the stack pointer was raised, or set anew, just before the site.

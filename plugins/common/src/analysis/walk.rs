@@ -5,7 +5,7 @@ use crate::symbolic::{Base, Flow, State, Term};
 use xunwind_plugin_api::Instruction;
 
 /// The longest run of conditional instructions that is taken as one decision.
-const MAX_CONDITIONAL_RUN: usize = 8;
+const MAX_CONDITIONAL_RUN: usize = 12;
 
 /// Where a step leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,7 +127,7 @@ impl Program<'_, '_> {
                 return Some(());
             }
             let following = (taken.get(sp) != skipped.get(sp)).then(|| self.decode(address));
-            let Some(following) = following.flatten().filter(|next| next.conditional) else {
+            let Some(following) = following.flatten().filter(may_be_conditional) else {
                 break;
             };
             instruction = following;
@@ -180,4 +180,10 @@ impl Program<'_, '_> {
         };
         edges.push((edge, state));
     }
+}
+
+/// Whether an instruction may be part of a conditional run. One without operations may set the
+/// condition of those that follow, as Thumb's `it` does.
+pub fn may_be_conditional(code: &Instruction) -> bool {
+    code.conditional || code.operations.is_empty()
 }
