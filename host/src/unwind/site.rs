@@ -160,7 +160,16 @@ impl Site {
         let mut defect = None;
         if let Some((binary, _)) = place.filter(|_| stage == Stage::BEFORE_CFI) {
             match binary.row_at(site.inside(), &abi.sheet) {
-                Ok(row) => steps.extend(row.map(|row| Step::from_row(&row, &abi.sheet))),
+                Ok(Some(row)) => {
+                    let step = Step::from_row(&row, &abi.sheet);
+                    // Analysis assumes an ordinary function, and such CFI says that this is none.
+                    if step.return_address.is_none() || row.return_column != abi.sheet.return_column
+                    {
+                        steps.retain(|step| step.origin != Origin::Analysis);
+                    }
+                    steps.push(step);
+                }
+                Ok(None) => {}
                 Err(_) => defect = Some(Stop::CorruptUnwindInfo),
             }
         }

@@ -59,14 +59,14 @@ fn rv32_reads_some_compressed_instructions_differently() {
 #[test]
 fn a_shared_prologue_is_followed_there_and_back() {
     // 0x1000: addi sp, sp, -16; sd ra, 8(sp); jr t0
-    // 0x1008: jal t0, 0x1000; jalr a5; unimp
-    let halves = [0x1141, 0xe406, 0x8282, 0, 0xf2ef, 0xff9f, 0x9782, 0];
-    let view = TestImage::little_endian().halves(0x1000, &halves).function("dies", 0x1008, 0x1010);
-    let rule = view.rules::<RiscV>(&abi(RV64), caller(0x100e), Stage::WITHOUT_CFI).remove(0);
-    assert_eq!(
-        (rule.cfa, rule.return_address),
-        (Value::register(2).plus(16), RSome(Value::at_cfa(-8)))
-    );
+    // 0x1008: jal t0, 0x1000; jalr a5; ld ra, 8(sp); addi sp, sp, 16; ret
+    let halves = [0x1141, 0xe406, 0x8282, 0, 0xf2ef, 0xff9f, 0x9782, 0x60a2, 0x0141, 0x8082];
+    let view = TestImage::little_endian().halves(0x1000, &halves).function("f", 0x1008, 0x1014);
+    let rule = |site| view.rules::<RiscV>(&abi(RV64), site, Stage::WITHOUT_CFI).remove(0);
+    let frames =
+        [interrupted(0x1008), caller(0x100e)].map(rule).map(|it| (it.cfa, it.return_address));
+    let sp = Value::register(2);
+    assert_eq!(frames, [(sp, RSome(Value::register(1))), (sp.plus(16), RSome(sp.plus(8).load()))]);
 }
 
 #[test]

@@ -43,10 +43,13 @@ impl Architecture for S390 {
                 .into_iter()
                 .collect(),
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => vdso::rules(abi, site),
-            (Stage::WITHOUT_CFI, _) => stubs::rule(abi, image, site)
-                .or_else(|| program.analyse(site))
-                .into_iter()
-                .collect(),
+            (Stage::WITHOUT_CFI, _) => {
+                let rule = stubs::rule(abi, image, site).or_else(|| program.analyse(site));
+                // A leaf may have parked its caller's frame pointer in a floating-point register.
+                let needs_no_other = rule.as_ref().is_none_or(|rule| rule.cfa.base() == sheet::SP);
+                let second = (!needs_no_other).then(|| program.rule_by_entry(site));
+                rule.into_iter().chain(second.flatten()).collect()
+            }
             _ => Vec::new(),
         }
     }

@@ -1,7 +1,8 @@
 //! Returns around which CFI is wrong.
 //!
-//! A function that realigned its stack keeps its caller's stack pointer in a spare register, and GCC's CFI finds the
-//! saved registers through bp. Those rules are left standing after bp has been popped.
+//! A function that realigned its stack keeps its caller's stack pointer in a spare register, and
+//! GCC's CFI finds the saved registers through bp. Those rules are left standing after bp has been
+//! popped.
 
 use crate::decode;
 use crate::sheet::Mode;

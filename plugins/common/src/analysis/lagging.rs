@@ -110,7 +110,10 @@ impl Program<'_, '_> {
             at(address.checked_add(code.length.into())?).filter(|_| !ends_block(code))
         });
         let sp = self.abi.sp_column;
-        let adjusts = |it: &_| matches!(it, Operation::Set { to, value } if *to == sp && value.base == RSome(sp));
+        let adjusts = |operation: &Operation| match *operation {
+            Operation::Set { to, value } => to == sp && value.base == RSome(sp),
+            _ => false,
+        };
         let grows = |(at, code): &(u64, Instruction)| {
             code.operations.iter().any(adjusts) && self.effect_on_stack(*at, code).1 < Some(0)
         };
