@@ -45,7 +45,7 @@ impl Score {
     }
 }
 
-/// The alternate form lists the faults.
+/// The alternate form lists faults, the wrong stacks first.
 impl fmt::Display for Score {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
@@ -55,10 +55,9 @@ impl fmt::Display for Score {
             self.short,
             self.wrong
         )?;
-        for ((kind, last), (count, case)) in &self.faults {
-            if out.alternate() {
-                write!(out, "\n    {count} {kind} after {last:x}: {case}")?;
-            }
+        let listed = if out.alternate() { 40 } else { 0 };
+        for ((kind, last), (count, case)) in self.faults.iter().rev().take(listed) {
+            write!(out, "\n    {count} {kind} after {last:x}: {case}")?;
         }
         Ok(())
     }

@@ -11,6 +11,9 @@ use xunwind_plugin_api::{Abi, Column, Registers};
 /// A load further than this from the dump is a wild pointer, not a deep stack.
 const MAX_STACK_SIZE: i64 = 64 << 20;
 
+/// No caller's call ends this few bytes before its callee's sampled instruction.
+const STALE_LINK_DISTANCE: u64 = 12;
+
 /// Why a step gave no caller.
 enum Refusal {
     /// It is not meant for this sample.
@@ -56,6 +59,11 @@ impl Walk<'_> {
                 match self.take(step, frame) {
                     Ok(caller) => return Ok(caller),
                     Err(Refusal::Guarded) => {}
+                    // A rule stands before CFI because the CFI may mislead, so that is no way out.
+                    Err(Refusal::Failed(stop @ Stop::RegisterUnknown(_))) if !is_fallback => {
+                        failure = Some(stop);
+                        break;
+                    }
                     Err(Refusal::Failed(stop)) => _ = failure.get_or_insert(stop),
                     Err(Refusal::Final(stop)) => return Err(stop),
                 }
@@ -115,7 +123,11 @@ impl Walk<'_> {
             let advances =
                 sp > old_sp || (sp == old_sp && may_lack_frame() && caller.site != frame.site);
             let target = || sites.get(caller.site).is_return_target(images);
-            if !advances || !(step.is_trusted || target().map_err(Refusal::Final)?) {
+            // A link that points just behind the sample is left over from the function's own call,
+            // or from a signal handler's return.
+            let is_stale = step.origin == Origin::LinkRegister
+                && frame.address.wrapping_sub(caller.address) <= STALE_LINK_DISTANCE;
+            if !advances || is_stale || !(step.is_trusted || target().map_err(Refusal::Final)?) {
                 return Err(implausible);
             }
             caller
