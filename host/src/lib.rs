@@ -21,6 +21,8 @@ pub mod build_id;
 pub mod cfi;
 #[doc(hidden)]
 pub mod cli;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 pub mod images;
 mod library;
 pub mod mapped;

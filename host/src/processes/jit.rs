@@ -67,7 +67,7 @@ impl JitSchedule {
 }
 
 /// Without a common clock, only code that had its addresses to itself is known, from the start.
-fn undisputed(dump: &JitDump) -> Vec<Placement> {
+pub fn undisputed(dump: &JitDump) -> Vec<Placement> {
     let function = |placement: &Placement| &dump.functions[placement.function];
     let end = |it: &Placement| it.address.saturating_add(function(it).code.len() as u64);
     let mut all = dump.placements.clone();

@@ -4,6 +4,8 @@ mod jit;
 mod module;
 mod space;
 
+#[cfg(fuzzing)]
+pub use jit::undisputed;
 pub use module::{FirstMapping, Module, ModuleId, ModuleKind, ModuleList, Modules};
 pub use space::{AddressSpace, Mapping};
 

@@ -1,6 +1,8 @@
 //! From a sample to its frames.
 
 mod footprints;
+#[cfg(fuzzing)]
+mod fuzzing;
 mod leaf;
 mod seed;
 mod site;
@@ -10,6 +12,8 @@ mod step;
 mod stop;
 mod walk;
 
+#[cfg(fuzzing)]
+pub use fuzzing::exercise_row;
 pub use seed::Seeder;
 pub use site::{Frame, Site, SiteId, SiteKind};
 pub use sites::Sites;

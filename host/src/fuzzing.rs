@@ -1,0 +1,60 @@
+//! The ways into private parsers that the targets in `fuzz/` take.
+
+use crate::cfi::{FrameSection, Placed, SectionKind};
+use crate::plugins::Plugins;
+use crate::recording::jitdump::JitDump;
+use crate::unwind::exercise_row;
+use bytes::Bytes;
+use std::path::Path;
+use std::sync::LazyLock;
+use xunwind_plugin_api::Abi;
+
+const SECTION_ADDRESS: u64 = 0x1000;
+
+/// Those of all the plugins, for their vendor opcodes.
+static ABIS: LazyLock<Vec<Abi>> = LazyLock::new(|| {
+    let plugins = Plugins::discover(None).expect("the built-in plugins");
+    let loaded = plugins.known().filter_map(|entry| {
+        plugins.for_machine(plugins.machine_named(&entry.name)?).ok()
+    });
+    loaded.flat_map(|plugin| plugin.sheet().abis.to_vec()).collect()
+});
+
+/// Three bytes of settings, then `.eh_frame_hdr`, then the section. It is the stack dump too.
+pub fn cfi(data: &[u8]) -> Option<()> {
+    let [flags, abi, header_size, rest @ ..] = data else { return None };
+    let abi = &ABIS[usize::from(*abi) % ABIS.len()];
+    let (header, bytes) = rest.split_at_checked((*header_size).into())?;
+    let placed = |bytes| Placed { address: SECTION_ADDRESS, bytes: Bytes::copy_from_slice(bytes) };
+    let kind = if flags & 1 == 0 { SectionKind::EhFrame } else { SectionKind::DebugFrame };
+    let (big_endian, header) = (flags & 2 != 0, Some(placed(header)));
+    let section = FrameSection::new(kind, placed(bytes), header, big_endian, abi.pointer_size());
+    run_rows(&section, abi, bytes)
+}
+
+pub fn jitdump(data: &[u8]) -> Option<()> {
+    let dump = JitDump::parse(&Bytes::copy_from_slice(data), Path::new("")).ok()?;
+    crate::processes::undisputed(&dump);
+    for function in &dump.functions {
+        dump.line_at(function.start);
+        dump.line_at(function.range().end - 1);
+        let data = Placed { address: function.eh_frame_address(), bytes: function.eh_frame.clone() };
+        let section = FrameSection::new(SectionKind::EhFrame, data, None, dump.big_endian, 8);
+        run_rows(&section, &ABIS[0], &function.code);
+    }
+    Some(())
+}
+
+fn run_rows(section: &FrameSection, abi: &Abi, stack: &[u8]) -> Option<()> {
+    let mut below = u64::MAX;
+    for _ in 0..4 {
+        let fde = section.fde_before(below).ok()??;
+        for address in [fde.range.start, fde.range.end.wrapping_sub(1)] {
+            if let Ok(row) = fde.row(address, abi) {
+                exercise_row(&row, abi, stack);
+            }
+        }
+        below = fde.range.start.checked_sub(1)?;
+    }
+    Some(())
+}
