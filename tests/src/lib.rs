@@ -1,8 +1,10 @@
 //! What the end-to-end tests share: a writer of recordings, the fixtures, and the product as a user runs it.
 
 pub mod fixtures;
+pub mod jitdump;
 mod machine;
 pub mod perf_data;
+pub mod probe;
 pub mod product;
 mod score;
 pub mod trace;

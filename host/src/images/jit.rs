@@ -53,13 +53,13 @@ impl Images {
         program: Option<&Binary>,
     ) -> Result<Binary, Missing> {
         let dump = module.jitdump.get().ok_or(Missing::NotFound)?.clone();
-        let is_high = dump.placements.iter().any(|it| it.address > u32::MAX.into());
-        let abi =
-            program.and_then(|it| it.abi.as_ref()).or_else(|| self.machine.usual_abi(is_high));
+        let mut usual = [true, false].into_iter().filter_map(|it| self.machine.usual_abi(it));
+        let by_machine = || usual.find(|abi| abi.sheet.elf.machines.contains(&dump.machine));
+        let abi = program.and_then(|program| program.abi.as_ref()).or_else(by_machine);
         let file = ElfFile {
             path: dump.path.clone(),
             big_endian: dump.big_endian,
-            is_64: abi.map_or(is_high, |abi| abi.sheet.elf.is_64),
+            is_64: abi.is_none_or(|abi| abi.sheet.elf.is_64),
             machine: dump.machine,
             flags: program.map_or(0, |program| program.file.flags),
             ..ElfFile::default()

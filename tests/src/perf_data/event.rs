@@ -37,6 +37,7 @@ pub mod flag {
     pub const SAMPLE_ID_ALL: u64 = 1 << 18;
     pub const EXCLUDE_CALLCHAIN_USER: u64 = 1 << 22;
     pub const MMAP2: u64 = 1 << 23;
+    pub const USE_CLOCKID: u64 = 1 << 25;
     pub const DEFER_CALLCHAIN: u64 = 1 << 38;
 }
 
@@ -106,11 +107,17 @@ impl Event {
         Self { sample_type: self.sample_type | fields, ..self }
     }
 
+    /// The event of `-k mono`.
+    pub fn monotonic(self) -> Self {
+        Self { flags: self.flags | flag::USE_CLOCKID, ..self }
+    }
+
     pub(super) fn write_attr(&self, out: &mut Bytes) {
         let flags = if out.big_endian { self.flags.reverse_bits() } else { self.flags };
         out.u32(self.kind).u32(Self::ATTR_SIZE);
         out.u64s(&[self.config, self.period, self.sample_type, self.read_format, flags, 0, 0, 0]);
-        out.u64(self.branch_sample_type).u64(self.regs_user).u32(self.stack_user).u32(0);
+        let clock = u32::from(self.flags & flag::USE_CLOCKID != 0);
+        out.u64(self.branch_sample_type).u64(self.regs_user).u32(self.stack_user).u32(clock);
         out.u64s(&[self.regs_intr, 0, 0, 0, 0]);
     }
 

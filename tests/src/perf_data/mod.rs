@@ -50,6 +50,8 @@ pub struct Mapping {
     pub executable: bool,
     /// Written only by [`PerfData::mmap2`], and only if it is not empty.
     pub build_id: Vec<u8>,
+    /// Takes the place of a build id that is empty.
+    pub inode: u64,
 }
 
 impl Mapping {
@@ -153,7 +155,10 @@ impl PerfData {
         const PRIVATE: u32 = 2;
         let mut body = self.bytes();
         body.u32(map.pid).u32(map.pid).u64s(&[map.start, map.size, map.file_offset]);
-        body.padded(&[map.build_id.len() as u8], 4).padded(&map.build_id, 20);
+        match map.build_id.len() {
+            0 => body.u64s(&[0, map.inode, 0]),
+            size => body.padded(&[size as u8], 4).padded(&map.build_id, 20),
+        };
         body.u32(if map.executable { 0b101 } else { 0b011 }).u32(PRIVATE);
         let misc = map.misc() | if map.build_id.is_empty() { 0 } else { HAS_BUILD_ID };
         self.kernel_record(kind::MMAP2, misc, map.pid, map.pid, body.name(&map.path))

@@ -1,0 +1,103 @@
+//! Code that JIT compilers wrote: perf maps and jitdumps.
+
+use xunwind_tests::jitdump::JitDump;
+use xunwind_tests::probe::{PID, Workshop};
+use xunwind_tests::{Event, Machine, Mapping, Outcome, PerfData, Sample};
+
+const X86_64: u32 = 62;
+const HEAP: u64 = 0x7000_0000;
+const STACK: u64 = 0x7fff_0000;
+/// `call *%rax`, then `nop`s.
+const CODE: [u8; 16] = *b"\xff\xd0\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90";
+
+fn process(big_endian: bool, event: Event) -> PerfData {
+    let mut recording = PerfData::new(big_endian, event);
+    recording.arch("x86_64").exec(PID, "vm").mmap2(&Mapping::code(PID, HEAP, 1 << 16, "//anon"));
+    recording
+}
+
+fn announce(recording: &mut PerfData) -> &mut PerfData {
+    recording.mmap2(&Mapping::code(PID, 0x1000, 4096, "/gone/jit-100.dump"))
+}
+
+fn sample_at(recording: &mut PerfData, time: u64, ip: u64) {
+    recording.sample(&Sample { callchain: vec![ip], ..Sample::new(PID, time, ip) });
+}
+
+fn names(outcome: &Outcome) -> Vec<String> {
+    outcome.samples().iter().map(|sample| sample.functions().join(" < ")).collect()
+}
+
+#[test]
+fn a_perf_map_names_code_and_admits_what_it_cannot_tell() {
+    let (shop, mut recording) = (Workshop::default(), process(false, Event::frame_pointer()));
+    for (offset, time) in [4, 0x14, 0x24, 0x34].into_iter().zip(1..) {
+        sample_at(&mut recording, time, HEAP + offset);
+    }
+    shop.write("perf.data", recording.to_file());
+    let map = "70000000 10 JS:*a b.js:1\n70000010 10 old\n70000010 20 new\n70000000 10 JS:*a b.js:1\n";
+    for place in ["root/tmp/perf-100.map", "perf-100.map"] {
+        shop.write(place, map);
+        let outcome = shop.xunwind("script --symfs root").succeeds();
+        assert_eq!(names(&outcome), ["JS:*a b.js:1", "new | old", "new", "[unknown]"]);
+        std::fs::remove_file(shop.path(place)).unwrap();
+    }
+}
+
+#[test]
+fn code_that_moves_or_is_replaced_is_named_by_the_time_of_each_sample() {
+    for (big_endian, is_timed) in [(false, true), (true, true), (false, false)] {
+        let mut dump = JitDump::new(big_endian, X86_64, PID);
+        dump.load(10, HEAP, 1, "first", &CODE).load(10, HEAP + 64, 2, "steady", &CODE);
+        dump.moved(20, [HEAP, HEAP + 32], 16, 1).load(30, HEAP, 3, "second", &CODE);
+        // The writer was killed in the middle of a record.
+        dump.0.u32(0).u32(500);
+        let event = Event::frame_pointer();
+        let mut recording = process(big_endian, if is_timed { event.monotonic() } else { event });
+        announce(&mut recording);
+        for (time, offset) in [(5, 0), (15, 0), (25, 32), (35, 0)] {
+            sample_at(&mut recording, time, HEAP + offset);
+        }
+        // A change of protection maps the memory anew, with the same code in it.
+        recording.at(40).mmap2(&Mapping::code(PID, HEAP, 1 << 16, "//anon"));
+        sample_at(&mut recording, 45, HEAP + 64);
+
+        let shop = Workshop::default();
+        shop.write("perf.data", recording.to_file());
+        shop.write("jit-100.dump", &dump.0.bytes);
+        let outcome = shop.xunwind("script --symfs .").succeeds();
+        let expected = match is_timed {
+            true => ["[unknown]", "first", "first", "second", "steady"],
+            false => ["[unknown]", "[unknown]", "first", "[unknown]", "steady"],
+        };
+        assert_eq!(names(&outcome), expected);
+        assert_eq!(outcome.stderr.contains("-k mono"), !is_timed);
+    }
+}
+
+#[test]
+fn unwind_and_line_records_follow_their_code_when_it_moves() {
+    const FRAME_OF_32: &[u8] = b"\x0e\x20";
+    const NO_CALLER: &[u8] = b"\x07\x10";
+    let mut dump = JitDump::new(false, X86_64, PID);
+    dump.unwind(16, NO_CALLER).load(1, HEAP, 1, "outer", &CODE);
+    dump.lines(HEAP + 32, "a.js", &[(0, 7), (4, 8), (12, 9)]).unwind(16, FRAME_OF_32);
+    dump.load(1, HEAP + 32, 2, "inner", &CODE).moved(2, [HEAP + 32, HEAP + 67], 16, 2);
+
+    let machine = Machine::named("x86_64");
+    let mut recording = process(false, Event::dwarf(machine.full_mask, 64).monotonic());
+    let mut registers = vec![0; 24];
+    (registers[machine.sp_slot], registers[machine.pc_slot]) = (STACK, HEAP + 67 + 8);
+    let stack = recording.bytes().u64s(&[1, 2, 3, HEAP + 2, 0]).bytes.clone();
+    let sample = Sample { abi: 2, registers, stack, ..Sample::new(PID, 3, HEAP + 67 + 8) };
+    let shop = Workshop::default();
+    shop.write("perf.data", announce(&mut recording).sample(&sample).to_file());
+    shop.write("jit-100.dump", &dump.0.bytes);
+    assert_eq!(shop.xunwind("fold --symfs .").succeeds().stdout, "vm;outer;inner 1\n");
+
+    let options = xunwind::Options::default().symfs(&shop.root).source_lines(true);
+    let options = options.registry(xunwind_tests::product::workspace().join("registry.toml"));
+    let sample = xunwind::Recording::open(shop.path("perf.data"), &options).unwrap().next().unwrap();
+    let line = sample.stack.frames[0].location.function.line.clone().unwrap();
+    assert_eq!((&*line.file, line.line), ("a.js", 8));
+}
