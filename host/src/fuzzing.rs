@@ -14,9 +14,9 @@ const SECTION_ADDRESS: u64 = 0x1000;
 /// Those of all the plugins, for their vendor opcodes.
 static ABIS: LazyLock<Vec<Abi>> = LazyLock::new(|| {
     let plugins = Plugins::discover(None).expect("the built-in plugins");
-    let loaded = plugins.known().filter_map(|entry| {
-        plugins.for_machine(plugins.machine_named(&entry.name)?).ok()
-    });
+    let loaded = plugins
+        .known()
+        .filter_map(|entry| plugins.for_machine(plugins.machine_named(&entry.name)?).ok());
     loaded.flat_map(|plugin| plugin.sheet().abis.to_vec()).collect()
 });
 
@@ -38,7 +38,8 @@ pub fn jitdump(data: &[u8]) -> Option<()> {
     for function in &dump.functions {
         dump.line_at(function.start);
         dump.line_at(function.range().end - 1);
-        let data = Placed { address: function.eh_frame_address(), bytes: function.eh_frame.clone() };
+        let data =
+            Placed { address: function.eh_frame_address(), bytes: function.eh_frame.clone() };
         let section = FrameSection::new(SectionKind::EhFrame, data, None, dump.big_endian, 8);
         run_rows(&section, &ABIS[0], &function.code);
     }

@@ -11,7 +11,14 @@ impl JitDump {
         Self(header)
     }
 
-    pub fn load(&mut self, time: u64, address: u64, index: u64, name: &str, code: &[u8]) -> &mut Self {
+    pub fn load(
+        &mut self,
+        time: u64,
+        address: u64,
+        index: u64,
+        name: &str,
+        code: &[u8],
+    ) -> &mut Self {
         self.record(0, time, |body| {
             body.u64s(&[0, address, address, code.len() as u64, index]);
             body.raw(name.as_bytes()).raw(&[0]).raw(code)
@@ -42,7 +49,12 @@ impl JitDump {
         self.record(4, 0, |body| body.u64s(&[table.len() as u64, 0, 0]).raw(table))
     }
 
-    fn record(&mut self, kind: u32, time: u64, fill: impl Fn(&mut Bytes) -> &mut Bytes) -> &mut Self {
+    fn record(
+        &mut self,
+        kind: u32,
+        time: u64,
+        fill: impl Fn(&mut Bytes) -> &mut Bytes,
+    ) -> &mut Self {
         let mut body = Bytes::new(self.0.big_endian);
         let body = &fill(&mut body).bytes;
         self.0.u32(kind).u32(16 + body.len() as u32).u64(time).raw(body);

@@ -4,9 +4,9 @@ use crate::product::workspace;
 use crate::trace::hex_bytes;
 use crate::{Event, Machine, Mapping, Outcome, PerfData, Run, Sample, xunwind};
 use lzma_rust2::{XzOptions, XzWriter};
-use std::io::Write;
 use object::Object;
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -44,7 +44,8 @@ impl Workshop {
     /// Runs a command, whose words are separated by spaces. `None` if it fails.
     pub fn try_run(&self, line: &str) -> Option<String> {
         let mut words = line.split_whitespace();
-        let output = Command::new(words.next()?).args(words).current_dir(&self.root).output().ok()?;
+        let output =
+            Command::new(words.next()?).args(words).current_dir(&self.root).output().ok()?;
         output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
     }
 

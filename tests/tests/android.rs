@@ -53,7 +53,11 @@ fn each_form_of_embedded_symbols_names_a_library() {
             2 => recording.feature(FILE2, &body.u32(protobuf.len() as u32).raw(protobuf).bytes),
             _ => recording
                 .record(32770, 0, &body.u64s(&[2, 9, 0x5000]).name(b"/system/libapp.so").bytes)
-                .record(32771, 0, &Bytes::new(false).u64s(&[0x5020, 16, 9]).name(b"_Z4workv").bytes),
+                .record(
+                    32771,
+                    0,
+                    &Bytes::new(false).u64s(&[0x5020, 16, 9]).name(b"_Z4workv").bytes,
+                ),
         };
         let text = run("script", &recording);
         assert!(text.contains("cpu-cycles:") && text.contains(" work()+0x4 "), "{form}: {text}");
@@ -64,7 +68,8 @@ fn each_form_of_embedded_symbols_names_a_library() {
 fn interpreted_and_compiled_java_frames_are_named() {
     const READ_EXECUTE_SYMBOL_FILE: u32 = 0x4005;
     let mut recording = app(Event::frame_pointer());
-    let dex = Mapping { executable: false, ..Mapping::code(PID, 0x6000_0000, 4096, "/app/base.vdex") };
+    let dex =
+        Mapping { executable: false, ..Mapping::code(PID, 0x6000_0000, 4096, "/app/base.vdex") };
     let mut compiled = recording.bytes();
     compiled.u32(PID).u32(PID).u64s(&[0x9000_0000, 16, 0, 0, 0, 0]);
     compiled.u32(READ_EXECUTE_SYMBOL_FILE).u32(0).name(b"jit_cache:0-99");
@@ -116,7 +121,8 @@ fn libraries_inside_an_apk_unwind() {
             let name = str::from_utf8(&map.path).unwrap().rsplit('/').next().unwrap().to_owned();
             let start = std::fs::read(fixtures.sysroot().join("arm64/O2").join(&name)).unwrap();
             let place = apk.windows(256).position(|window| window == &start[..256]).unwrap();
-            map.path = if is_named { format!("/base.apk!/lib/{name}") } else { "/base.apk".into() }.into();
+            map.path =
+                if is_named { format!("/base.apk!/lib/{name}") } else { "/base.apk".into() }.into();
             map.file_offset += if is_named { 0 } else { place as u64 };
         }
         let outcome = fixtures.xunwind("script", &packed.recording()).arg("--no-inline").succeeds();

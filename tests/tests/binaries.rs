@@ -5,8 +5,8 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::mpsc;
-use xunwind_tests::Mapping;
-use xunwind_tests::probe::{Identity, WHOLE, Workshop, build_id, own_functions, to_hex, xz};
+use xunwind_tests::probe::{Identity, PID, WHOLE, Workshop, build_id, own_functions, to_hex, xz};
+use xunwind_tests::{Event, Mapping, PerfData, Sample};
 
 const DUMP_SIZE: u32 = 8192;
 /// A build with the same symbols in nearly the same places, and other frames.
@@ -26,7 +26,11 @@ fn path_of(mapping: &Mapping) -> &str {
 /// The files of a build-id cache.
 fn cache_of(mappings: &[Mapping]) -> Vec<(String, Vec<u8>)> {
     let entry = |it| (path_of(it), to_hex(&it.build_id), fs::read(path_of(it)).unwrap());
-    mappings.iter().map(entry).map(|(path, id, bytes)| (format!(".{path}/{id}/elf"), bytes)).collect()
+    mappings
+        .iter()
+        .map(entry)
+        .map(|(path, id, bytes)| (format!(".{path}/{id}/elf"), bytes))
+        .collect()
 }
 
 fn tarball(files: &[(String, Vec<u8>)]) -> Vec<u8> {
@@ -168,6 +172,23 @@ fn without_a_build_id_the_inode_the_time_and_the_layout_give_a_file_away() {
 }
 
 #[test]
+fn a_path_that_was_recorded_with_two_build_ids_is_given_neither() {
+    let (shop, mappings) = recorded("", Identity::Inode);
+    shop.run("mv probe ran");
+    shop.build(ANOTHER_BUILD);
+    let mut recording = PerfData::new(false, Event::frame_pointer());
+    for name in ["ran", "probe"] {
+        recording.build_id(path_of(&mappings[0]), &build_id(&shop.read(name)));
+    }
+    let ip = mappings[0].start + mappings[0].size / 8;
+    recording
+        .mmap2(&mappings[0])
+        .sample(&Sample { callchain: vec![ip], ..Sample::new(PID, 1, ip) });
+    shop.write("perf.data", recording.to_file());
+    assert_refused(&shop, "", "another inode");
+}
+
+#[test]
 fn a_stripped_copy_hides_no_better_one() {
     let (shop, _) = recorded("", Identity::BuildId);
     shop.write("loose/b-whole", shop.read("probe"));
@@ -210,12 +231,14 @@ fn what_is_no_regular_file_or_a_bomb_is_refused() {
 /// A debuginfod server on loopback that has one file. Returns its URL and the paths asked of it.
 fn serve(id: String, file: Vec<u8>) -> (String, mpsc::Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (url, (log, asked)) = (format!("http://{}", listener.local_addr().unwrap()), mpsc::channel());
+    let (url, (log, asked)) =
+        (format!("http://{}", listener.local_addr().unwrap()), mpsc::channel());
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
             let lines = BufReader::new(&client).lines().map_while(Result::ok);
             let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-            let (status, body) = if request[0].contains(&id) { (200, &file[..]) } else { (404, &[][..]) };
+            let (status, body) =
+                if request[0].contains(&id) { (200, &file[..]) } else { (404, &[][..]) };
             _ = log.send(request[0].split(' ').nth(1).unwrap().to_owned());
             let head = format!("Content-Length: {}\r\nConnection: close", body.len());
             _ = write!(client, "HTTP/1.1 {status} X\r\n{head}\r\n\r\n").and(client.write_all(body));

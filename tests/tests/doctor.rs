@@ -38,7 +38,9 @@ fn a_sound_recording_has_its_sources_and_its_losses_listed() {
     assert!(program["unwound_by"]["cfi"].as_u64() > Some(0));
 
     let text = |jobs| fixtures.xunwind("doctor", &recording).option("-j", jobs).succeeds().stdout;
-    assert!(text("1").contains("100% of stacks are complete") && text("1").contains("lost 7 records"));
+    assert!(
+        text("1").contains("100% of stacks are complete") && text("1").contains("lost 7 records")
+    );
     assert_eq!(text("1"), text("4"));
 }
 
@@ -47,7 +49,10 @@ fn small_dumps_get_a_size_that_completes_them() {
     let (fixtures, trace) = walk();
     let diagnosis = diagnose(&fixtures, &with_dumps(&trace, 128));
     let reason = &diagnosis["reasons"][0];
-    assert_eq!((&reason["reason"], &reason["count"]), (&json!("dump-exhausted"), &diagnosis["incomplete"]));
+    assert_eq!(
+        (&reason["reason"], &reason["count"]),
+        (&json!("dump-exhausted"), &diagnosis["incomplete"])
+    );
     let size = reason["dump_size"]["bytes"].as_u64().unwrap();
     assert!(reason["cures"][0].as_str().unwrap().contains(&format!("dwarf,{size}")));
     assert_eq!(diagnose(&fixtures, &with_dumps(&trace, size as u32))["incomplete"], 0);
@@ -71,7 +76,10 @@ fn a_missing_file_is_named_with_its_build_id() {
     recording.build_id(name, &id);
     for reason in ["build-id-differs", "binary-missing"] {
         let found = &diagnose(&fixtures, &recording)["reasons"][0];
-        assert_eq!((&found["reason"], &found["modules"][0]["name"]), (&json!(reason), &json!(name)));
+        assert_eq!(
+            (&found["reason"], &found["modules"][0]["name"]),
+            (&json!(reason), &json!(name))
+        );
         let cure = found["cures"][0].as_str().unwrap();
         assert!(cure.contains(name) && cure.contains(&to_hex(&id)), "{cure}");
         _ = fs::remove_file(&path);
@@ -82,7 +90,8 @@ fn a_missing_file_is_named_with_its_build_id() {
 fn a_register_that_was_left_out_is_named() {
     const FRAME_POINTER: u64 = 1 << 6;
     let (fixtures, trace) = walk();
-    let recording = trace.recording_of(trace.machine.full_mask & !FRAME_POINTER, trace.samples(100));
+    let recording =
+        trace.recording_of(trace.machine.full_mask & !FRAME_POINTER, trace.samples(100));
     let reason = &diagnose(&fixtures, &recording)["reasons"][0];
     assert_eq!(reason["reason"], "register-unknown");
     assert_eq!(reason["registers"].to_string().to_lowercase(), r#"["bp"]"#);

@@ -35,7 +35,8 @@ fn a_perf_map_names_code_and_admits_what_it_cannot_tell() {
         sample_at(&mut recording, time, HEAP + offset);
     }
     shop.write("perf.data", recording.to_file());
-    let map = "70000000 10 JS:*a b.js:1\n70000010 10 old\n70000010 20 new\n70000000 10 JS:*a b.js:1\n";
+    let map =
+        "70000000 10 JS:*a b.js:1\n70000010 10 old\n70000010 20 new\n70000000 10 JS:*a b.js:1\n";
     for place in ["root/tmp/perf-100.map", "perf-100.map"] {
         shop.write(place, map);
         let outcome = shop.xunwind("script --symfs root").succeeds();
@@ -97,7 +98,8 @@ fn unwind_and_line_records_follow_their_code_when_it_moves() {
 
     let options = xunwind::Options::default().symfs(&shop.root).source_lines(true);
     let options = options.registry(xunwind_tests::product::workspace().join("registry.toml"));
-    let sample = xunwind::Recording::open(shop.path("perf.data"), &options).unwrap().next().unwrap();
+    let sample =
+        xunwind::Recording::open(shop.path("perf.data"), &options).unwrap().next().unwrap();
     let line = sample.stack.frames[0].location.function.line.clone().unwrap();
     assert_eq!((&*line.file, line.line), ("a.js", 8));
 }

@@ -37,7 +37,8 @@ fn address_in(file: &[u8], name: &str) -> u64 {
 #[test]
 fn a_list_is_taken_from_a_flag_a_kcore_folder_or_the_cache_and_relocated() {
     let (shop, id) = (Workshop::default(), [0xab; 20]);
-    let file = |anchor| recording(anchor, &[TEXT + 0x104]).build_id("[kernel.kallsyms]", &id).to_file();
+    let file =
+        |anchor| recording(anchor, &[TEXT + 0x104]).build_id("[kernel.kallsyms]", &id).to_file();
     shop.write("perf.data", file(TEXT));
     assert_eq!(names(&shop, ""), ["[unknown]"]);
     shop.write("kcore/data", file(TEXT));
@@ -48,7 +49,10 @@ fn a_list_is_taken_from_a_flag_a_kcore_folder_or_the_cache_and_relocated() {
     }
     // Nothing then tells whether the cached list is from the recorded boot.
     shop.write("perf.data", file(0));
-    shop.write(format!("cache/.build-id/ab/{}/kallsyms", to_hex(&id[1..])), "ffffffff9a000000 T wrong");
+    shop.write(
+        format!("cache/.build-id/ab/{}/kallsyms", to_hex(&id[1..])),
+        "ffffffff9a000000 T wrong",
+    );
     assert_eq!(names(&shop, "--buildid-dir cache"), ["[unknown]"]);
 }
 
@@ -56,8 +60,11 @@ fn a_list_is_taken_from_a_flag_a_kcore_folder_or_the_cache_and_relocated() {
 fn a_list_names_a_module_only_where_it_agrees_with_the_mapping() {
     let shop = Workshop::default();
     shop.write("perf.data", recording(TEXT, &[MODULE + 0x2004]).to_file());
-    for (first, expected) in [(MODULE, "second"), (MODULE - 0x1000, "[unknown]"), (MODULE + 0x1000, "[unknown]")] {
-        let own = format!("{first:x} t first\t[my_driver]\n{:x} t second\t[my_driver]", first + 0x1000);
+    for (first, expected) in
+        [(MODULE, "second"), (MODULE - 0x1000, "[unknown]"), (MODULE + 0x1000, "[unknown]")]
+    {
+        let own =
+            format!("{first:x} t first\t[my_driver]\n{:x} t second\t[my_driver]", first + 0x1000);
         shop.write("list", format!("{TEXT:x} T _text\n{own}"));
         assert_eq!(names(&shop, "--kallsyms list"), [expected]);
     }

@@ -13,7 +13,16 @@ use xunwind_tests::product::{binary, workspace};
 
 const USUAL_SEEDS: Range<u64> = 0..100;
 const TARGETS: [&str; 10] = [
-    "x86_64", "i386", "arm-exidx", "arm64", "ppc64", "s390x", "sparc64", "mipsel", "riscv64", "loongarch64",
+    "x86_64",
+    "i386",
+    "arm-exidx",
+    "arm64",
+    "ppc64",
+    "s390x",
+    "sparc64",
+    "mipsel",
+    "riscv64",
+    "loongarch64",
 ];
 const COMMANDS: [&str; 5] = ["script", "script -F +srcline", "fold", "doctor", "types"];
 /// Memory in KiB, and seconds of processor time, which a busy machine does not stretch.
@@ -49,7 +58,8 @@ fn mutate(bytes: &mut Vec<u8>, regions: &[Range<usize>], random: &mut Rng) {
 /// The headers at either end of a file, and each section, so that small tables get their share.
 fn regions(bytes: &[u8]) -> Vec<Range<usize>> {
     let size = bytes.len();
-    let mut regions = vec![0..size, 0..size.min(400), 0..size.min(1500), size.saturating_sub(2000)..size];
+    let mut regions =
+        vec![0..size, 0..size.min(400), 0..size.min(1500), size.saturating_sub(2000)..size];
     if let Ok(file) = object::File::parse(bytes) {
         let places = file.sections().filter_map(|it| it.file_range()).filter(|place| place.1 > 0);
         regions.extend(places.map(|(start, size)| start as usize..(start + size) as usize));
@@ -87,11 +97,13 @@ fn damaged_inputs_are_survived() {
         let mut run = Command::new("sh");
         run.args(["-c", CAPPED, "sh"]).arg(binary()).args(command.split(' '));
         run.args(["-j", "2", "--symfs", "."]).current_dir(root).env_clear().env("HOME", root);
-        let output = run.env("XUNWIND_REGISTRY", workspace().join("registry.toml")).output().unwrap();
+        let output =
+            run.env("XUNWIND_REGISTRY", workspace().join("registry.toml")).output().unwrap();
         let messages = String::from_utf8_lossy(&output.stderr);
         let has_panicked = messages.contains("panicked") || messages.contains("plugin failed");
         if has_panicked || !matches!(output.status.code(), Some(0 | 1)) {
-            failures.push(format!("seed {seed}, {command}, {victim}: {}: {messages}", output.status));
+            failures
+                .push(format!("seed {seed}, {command}, {victim}: {}: {messages}", output.status));
         }
         fs::write(&path, whole).unwrap();
     }

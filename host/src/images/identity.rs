@@ -22,12 +22,14 @@ pub fn judge(
     if let Some(found) = file.path.metadata().ok().filter(|_| is_in_place) {
         // Overlay file systems put their own bits on top, and report other device numbers.
         if found.ino() as u32 != mapping.inode as u32 {
-            return Err("it has another inode");
+            return Err("it has another inode (if it is a true copy, give `--symfs /`)");
         }
         // A file system may give a new file the number of the one that it replaces.
         match found.modified().ok().zip(recorded_by) {
             Some((changed, recorded)) if changed > recorded => {
-                return Err("it is newer than the recording");
+                return Err(
+                    "it is newer than the recording (if it is unchanged, give `--symfs /`)",
+                );
             }
             Some(_) if !starts_like_code(file, mapping) => return Ok(Some("inode")),
             _ => {}

@@ -60,7 +60,7 @@ impl fmt::Display for Missing {
                 write!(out, "{} is another build, with {found}", printable_path(path))
             }
             Self::AnotherFile { path, sign } => {
-                write!(out, "{} is not the file that ran: {sign}", printable_path(path))
+                write!(out, "{} seems not to be the file that ran: {sign}", printable_path(path))
             }
             Self::Unusable { path, cause } => write!(out, "{}: {cause}", printable_path(path)),
         }

@@ -120,6 +120,8 @@ pub struct Modules {
 #[derive(Default)]
 struct Named {
     declared_id: Option<BuildId>,
+    /// Whether it was declared with several ids. Nothing then says which mapping has which.
+    is_disputed: bool,
     modules: HashMap<(ModuleKind, Option<BuildId>, Part), Arc<Module>>,
 }
 
@@ -133,6 +135,13 @@ struct Part {
 impl Modules {
     pub fn declare(&mut self, declared: DeclaredBuildId<'_>) {
         let named = self.by_name.entry(declared.path.into()).or_default();
+        let is_other = |id: &BuildId| !id.matches(&declared.build_id);
+        named.is_disputed |=
+            declared.path.starts_with(b"/") && named.declared_id.as_ref().is_some_and(is_other);
+        if named.is_disputed {
+            named.declared_id = None;
+            return;
+        }
         for module in named.modules.values() {
             module.build_id.get_or_init(|| declared.build_id.clone());
         }
@@ -171,9 +180,7 @@ impl Modules {
             (name, ModuleKind::Bytecode, mmap.offset)
         } else if is_jitdump(name) {
             (name, ModuleKind::JitDump { pid: mmap.pid, program: program.map(|it| it.id) }, 0)
-        } else if name.is_empty()
-            || ANONYMOUS_PREFIXES.iter().any(|it| name.starts_with(it.as_bytes()))
-        {
+        } else if is_anonymous(name) && mmap.build_id.is_none() {
             generated_name = format!("/tmp/perf-{}.map", mmap.pid);
             (generated_name.as_bytes(), ModuleKind::Generated { pid: mmap.pid }, start)
         } else if name.starts_with(b"[vdso") {
@@ -222,6 +229,11 @@ impl Modules {
         });
         module.clone()
     }
+}
+
+/// A library that is loaded from a memfd has such a name too, but with a build id.
+fn is_anonymous(name: &[u8]) -> bool {
+    name.is_empty() || ANONYMOUS_PREFIXES.iter().any(|it| name.starts_with(it.as_bytes()))
 }
 
 /// A JIT compiler maps its dump only to have the name recorded.
