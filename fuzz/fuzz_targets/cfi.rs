@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| _ = xunwind::fuzzing::cfi(data));
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    xunwind::fuzzing::cfi(data);
+});

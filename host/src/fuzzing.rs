@@ -15,7 +15,8 @@ const SECTION_ADDRESS: u64 = 0x1000;
 static ABIS: LazyLock<Vec<Abi>> = LazyLock::new(|| {
     let plugins = Plugins::discover(None).expect("the built-in plugins");
     let loaded = plugins
-        .known()
+        .entries()
+        .iter()
         .filter_map(|entry| plugins.for_machine(plugins.machine_named(&entry.name)?).ok());
     loaded.flat_map(|plugin| plugin.sheet().abis.to_vec()).collect()
 });
