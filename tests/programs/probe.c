@@ -6,6 +6,9 @@
 #include <stdio.h>
 #include <ucontext.h>
 
+#ifndef ROOM
+#define ROOM 64
+#endif
 #define KEPT __attribute__((noinline))
 #define USE(value) __asm__ volatile("" : : "r"(value) : "memory")
 

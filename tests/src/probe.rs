@@ -57,7 +57,7 @@ impl Workshop {
     /// Builds a file of `tests/programs`. `None` if the toolchain lacks what `flags` ask for.
     pub fn try_build(&self, source: &str, output: &str, flags: &str) -> Option<()> {
         fs::copy(workspace().join("tests/programs").join(source), self.path(source)).ok()?;
-        let usual = "-O2 -g -DROOM=64 -Wl,--build-id -w";
+        let usual = "-O2 -g -Wl,--build-id -w";
         self.try_run(&format!("cc {usual} {flags} {source} -o {output} -ldl")).map(drop)
     }
 

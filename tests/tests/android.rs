@@ -106,7 +106,7 @@ fn libraries_inside_an_apk_unwind() {
     let mut archive = rawzip::ZipArchiveWriter::new(&mut apk);
     let read = |name| std::fs::read(fixtures.sysroot().join("arm64/O2").join(name)).unwrap();
     for name in ["walk", "libwalk.so"] {
-        let (mut entry, settings) = archive.new_file(&format!("lib/{name}")).start().unwrap();
+        let (mut entry, settings) = archive.new_file(format!("lib/{name}")).start().unwrap();
         let mut writer = settings.wrap(&mut entry);
         writer.write_all(&read(name)).unwrap();
         let (_, descriptor) = writer.finish().unwrap();

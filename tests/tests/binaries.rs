@@ -10,7 +10,7 @@ use xunwind_tests::{Event, Mapping, PerfData, Sample};
 
 const DUMP_SIZE: u32 = 8192;
 /// A build with the same symbols in nearly the same places, and other frames.
-const ANOTHER_BUILD: &str = "-UROOM -DROOM=512";
+const ANOTHER_BUILD: &str = "-DROOM=512";
 
 fn recorded(flags: &str, identity: Identity) -> (Workshop, Vec<Mapping>) {
     let shop = Workshop::default();
@@ -279,7 +279,7 @@ fn debuginfod_is_asked_only_on_request_and_its_files_are_checked() {
 #[test]
 fn the_dump_size_that_doctor_names_is_enough() {
     let shop = Workshop::default();
-    shop.build("-UROOM -DROOM=20000");
+    shop.build("-DROOM=20000");
     shop.record("", Identity::BuildId, DUMP_SIZE);
     let json = shop.xunwind("doctor --format json").succeeds().stdout;
     let diagnosis: serde_json::Value = serde_json::from_str(&json).unwrap();
