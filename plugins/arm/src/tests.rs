@@ -201,6 +201,19 @@ fn plt_entries_are_named_with_their_thumb_prefix() {
 }
 
 #[test]
+fn a_literal_that_ends_the_plt_starts_no_entry() {
+    let entry = |distance| [0xe59f_c004, 0xe08c_c00f, 0xe59c_f000, distance];
+    let view = a32(&[entry(0xff4), entry(0xfe8)].concat())
+        .with_section(".plt", 0x1000, 16)
+        .with_section(".plt.got", 0x1010, 16)
+        .plt_relocation(0x2000, "puts")
+        .plt_relocation(0x2004, "free");
+    let stubs = Arm::stubs(&abi(), &view.image());
+    let bounds: Vec<_> = stubs.iter().map(|stub| (stub.start, stub.end)).collect();
+    assert_eq!(bounds, [(0x1000, 0x1010), (0x1010, 0x1020)]);
+}
+
+#[test]
 fn random_bytes_are_survived() {
     let mut bytes = [0; 512];
     fastrand::Rng::with_seed(40).fill(&mut bytes);

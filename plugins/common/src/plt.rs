@@ -65,7 +65,7 @@ impl Program<'_, '_> {
             let starts = (section.address..end).step_by(alignment.max(1) as usize);
             let mut entries: Vec<_> =
                 starts.filter_map(|start| self.plt_entry(start, known)).collect();
-            entries.retain(|entry| by_slot.contains_key(&entry.slot));
+            entries.retain(|entry| entry.jump_end <= end && by_slot.contains_key(&entry.slot));
             entries.reverse();
             entries.dedup_by_key(|entry| entry.jump_end);
             entries.reverse();

@@ -30,7 +30,7 @@ pub struct TestImage {
     big_endian: bool,
     flags: u32,
     pieces: Vec<(u64, Vec<u8>)>,
-    sections: Vec<(&'static str, u64)>,
+    sections: Vec<(&'static str, u64, u64)>,
     functions: Vec<Function<'static>>,
     markers: Vec<RawSymbol<'static>>,
     dynamic_symbols: Vec<RawSymbol<'static>>,
@@ -78,8 +78,14 @@ impl TestImage {
     }
 
     /// Names the segment that was added last as a section.
-    pub fn named(mut self, name: &'static str) -> Self {
-        self.sections.extend(self.pieces.last().map(|piece| (name, piece.0)));
+    pub fn named(self, name: &'static str) -> Self {
+        let (start, size) = self.pieces.last().map_or((0, 0), |(at, bytes)| (*at, bytes.len()));
+        self.with_section(name, start, size as u64)
+    }
+
+    /// Names a part of a segment as a section.
+    pub fn with_section(mut self, name: &'static str, start: u64, size: u64) -> Self {
+        self.sections.push((name, start, size));
         self
     }
 
@@ -141,7 +147,11 @@ impl ImageView for TestImage {
 
     fn section<'a>(&'a self, name: RStr<'_>) -> ROption<Section<'a>> {
         let found = self.sections.iter().find(|section| section.0 == name.as_str());
-        found.map(|&(_, address)| Section { address, bytes: self.bytes_at(address) }).into()
+        let section = |&(_, address, size): &(_, u64, u64)| {
+            let bytes = self.bytes_at(address).as_slice().get(..size as usize)?.into();
+            Some(Section { address, bytes })
+        };
+        found.and_then(section).into()
     }
 
     fn function_at(&self, address: u64) -> ROption<Function<'_>> {

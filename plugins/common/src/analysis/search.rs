@@ -28,6 +28,16 @@ impl Program<'_, '_> {
         entries.find_map(|(entry, _)| {
             let flow = self.flow_from(entry, bounds.clone(), site)?;
             let state = flow.at_site?;
+            // After a call, a prologue is that of the next function. It may save the link register
+            // in another register, as sparc's does.
+            let is_spent = |&column: &_| state.get(column).base == Base::Spent;
+            if self.abi.calls.preserved.iter().any(is_spent)
+                || site.interrupted
+                    && is_spent(&self.abi.return_column)
+                    && self.precedes_prologue(site)
+            {
+                return None;
+            }
             // With no return to confirm it, this must be the first step of a prologue that saves.
             let link = Term::of(Base::Initial(self.abi.return_column));
             let is_saved = |state: &State| {
@@ -112,7 +122,9 @@ impl Program<'_, '_> {
         let following =
             |(address, code): &(u64, Instruction)| at(address.checked_add(code.length.into())?);
         std::iter::successors(at(site.address), following)
-            .take_while(|(address, _)| address - site.address <= STEP_DISTANCE)
+            .take_while(|(address, code)| {
+                address - site.address <= STEP_DISTANCE && !ends_flow(code)
+            })
             .any(|(address, code)| self.lowers_stack(address, &code))
     }
 

@@ -165,6 +165,12 @@ fn a_call_that_never_returns_does_not_lead_into_the_next_function() {
 }
 
 #[test]
+fn the_start_of_an_endless_function_does_not_get_the_frame_of_the_one_before() {
+    let view = stripped(&[&PROLOGUE, &[CALL, WORK], &PROLOGUE, &[CALL]]);
+    assert_eq!(sampled(&view, 3), None);
+}
+
+#[test]
 fn a_call_that_never_returns_does_not_spoil_the_block_after_it() {
     let view = with_symbol("spin", &[&[maybe_goto(4)], &PROLOGUE, &[CALL, WORK, goto(4)]]);
     assert_eq!(sampled(&view, 4), unsaved(0));
