@@ -1,6 +1,6 @@
 //! Makes the fixtures and the bundled example: see `docs/architectures.md`.
 //!
-//! `cargo run -p xunwind-tests [NAME...]`, where a name is a target or `example`. None means all.
+//! `cargo run -p xunwind-tests [NAME...]`, where a name is a target, `example` or `types`. None means all.
 
 mod binary;
 mod cpu;
@@ -10,6 +10,7 @@ mod m68k;
 mod process;
 mod stepper;
 mod targets;
+mod types;
 
 use anyhow::{Context, Result, ensure};
 use process::LIBRARY;
@@ -28,11 +29,14 @@ fn main() -> Result<()> {
     let names: Vec<String> = std::env::args().skip(1).collect();
     let targets = targets::all();
     for name in &names {
-        let known = ["example", csky::NAME, m68k::NAME].contains(&&**name)
+        let known = ["example", "types", csky::NAME, m68k::NAME].contains(&&**name)
             || targets.iter().any(|target| target.name == name);
         ensure!(known, "no target is named {name}");
     }
     let wanted = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted == name);
+    if wanted("types") {
+        types::make()?;
+    }
     if wanted(m68k::NAME) {
         m68k::make_fixtures()?;
     }

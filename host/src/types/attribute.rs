@@ -110,7 +110,7 @@ impl Attributed<'_> {
         self.is_selected(&touch).then_some(touch)
     }
 
-    /// The selected functions' instructions that touch memory and have no samples.
+    /// The selected functions' instructions that touch memory, sampled or not.
     pub fn listed(&self) -> impl Iterator<Item = &Touch> {
         self.modules
             .values()
@@ -285,7 +285,7 @@ impl Inquiry<'_> {
         };
         answers.listed = found
             .keys()
-            .filter(|&&address| !is_sampled(address))
+            .filter(|_| lists_all)
             .filter_map(|&address| self.decoded(binary, address))
             .collect();
         answers.sampled.values_mut().chain(&mut answers.listed).for_each(complete);
@@ -355,6 +355,7 @@ impl Namer<'_, '_> {
         self.names.get(id, || TypeName {
             name: self.types.name(id).into(),
             size: found.size,
+            has_fields: found.is_aggregate(),
             fingerprint,
         })
     }

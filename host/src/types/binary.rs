@@ -108,7 +108,18 @@ impl<'a> TypedBinary<'a> {
     /// What the call that returns to an address calls.
     pub fn callee(&self, caller: &Function, returns_to: u64, target: Option<u64>) -> Callee {
         let defined = |target| {
-            let read = || self.types.entries.function_at(target).map(|die| self.types.callee(die));
+            // A library calls even its own functions through stubs.
+            let behind_stub = || {
+                let name = self.binary.stub_at(target)?.name.strip_suffix("@plt")?;
+                self.types.entries.function_at(self.linkage.exported(name.as_bytes())?)
+            };
+            let read = || {
+                self.types
+                    .entries
+                    .function_at(target)
+                    .or_else(behind_stub)
+                    .map(|die| self.types.callee(die))
+            };
             *self.callees.get(target, || read().unwrap_or_default())
         };
         caller.callees.get(&returns_to).copied().or_else(|| target.map(defined)).unwrap_or_default()
@@ -174,14 +185,14 @@ impl<'a> TypedBinary<'a> {
         }
         let symbols = self.linkage.symbols_at(space, address);
         let named = symbols.iter().flat_map(|symbols| symbols.iter()).find_map(|symbol| {
-            let unit = user?.die.unit;
+            let unit = user?.source_unit;
             // For arm64, compilers give thread-local variables no location.
             let unplaced = || {
                 let find = || self.types.unplaced_variable(unit, symbol.name, symbol.size);
                 (space == Space::ThreadBlock)
                     .then(|| *self.unplaced.get((unit, symbol.place.1), find))?
             };
-            let id = self.types.declared_variable(unit, symbol.name).or_else(unplaced)?;
+            let id = self.types.declared_variable(user?, symbol.name).or_else(unplaced)?;
             Some((id, (address - symbol.place.1) as i64))
         });
         let may_exist = symbols.is_none_or(|symbols| !symbols.is_empty());

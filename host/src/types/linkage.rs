@@ -132,6 +132,11 @@ impl<'a> Linkage<'a> {
             .then(|| self.target(index, Word::ThreadOffset))
     }
 
+    /// The value of a symbol that the binary offers to others.
+    pub fn exported(&self, name: &[u8]) -> Option<u64> {
+        self.dynamic().defined.get(name).copied()
+    }
+
     pub fn import_name(&self, import: ImportId) -> &'a [u8] {
         self.dynamic().relocations[import.0 as usize].symbol.as_slice()
     }

@@ -16,7 +16,7 @@ pub use selection::Selection;
 
 use crate::pipeline::{Analysis, Summary};
 use crate::symbols::SourceLine;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// Why an instruction has no answer.
@@ -79,6 +79,8 @@ impl Storage {
 pub struct TypeName {
     pub name: Arc<str>,
     pub size: u64,
+    /// A struct, a class or a union. A scalar behind a pointer may be a field of any of those.
+    pub has_fields: bool,
     /// Tells apart two types of one name and size.
     fingerprint: u64,
 }
@@ -178,9 +180,12 @@ impl TypeProfile {
                     *event.touches.entry(touch).or_default() += cost;
                 }
             }
-            for touch in attributed.listed() {
-                event.touches.entry(touch.clone()).or_default();
-            }
+            let sampled: BTreeSet<_> =
+                event.touches.keys().map(|touch| (touch.module.clone(), touch.address)).collect();
+            let unsampled = attributed
+                .listed()
+                .filter(|touch| !sampled.contains(&(touch.module.clone(), touch.address)));
+            event.touches.extend(unsampled.map(|touch| (touch.clone(), Cost::default())));
         }
         self.layouts.extend(attributed.layouts);
         Ok(summary)

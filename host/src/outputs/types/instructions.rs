@@ -15,6 +15,7 @@ struct Line<'a> {
     r#type: Option<&'a str>,
     offset: Option<u64>,
     field: Option<&'a str>,
+    scalar: Option<&'a str>,
     storage: Option<&'static str>,
     reason: Option<&'static str>,
     access: Option<&'static str>,
@@ -28,13 +29,15 @@ struct Line<'a> {
 impl<'a> Line<'a> {
     fn new(event: &'a EventTouches, touch: &'a Touch, cost: &Cost) -> Self {
         let place = touch.place.as_ref().ok();
+        let member = place.filter(|place| place.owner.has_fields);
         Self {
             module: &touch.module,
             address: touch.address,
             samples: cost.samples,
-            r#type: place.map(|place| &*place.owner.name),
-            offset: place.map(|place| place.offset),
-            field: place.map(|place| &*place.field),
+            r#type: member.map(|place| &*place.owner.name),
+            offset: member.map(|place| place.offset),
+            field: member.map(|place| &*place.field),
+            scalar: place.filter(|_| member.is_none()).map(|place| &*place.owner.name),
             storage: place.map(|place| place.storage.text()),
             reason: touch.place.as_ref().err().map(|reason| reason.text()),
             access: match (touch.loads, touch.stores) {
@@ -61,6 +64,7 @@ impl<'a> Line<'a> {
             Some((name, offset)) => {
                 [format!("{name} +{offset}"), self.field.unwrap_or_default().into()]
             }
+            None if let Some(scalar) = self.scalar => [scalar.into(), String::new()],
             None => [format!("({})", self.reason.unwrap_or_default()), String::new()],
         };
         let instruction =
@@ -98,7 +102,7 @@ pub fn by_weight(event: &EventTouches, format: Format, out: &mut dyn Write) -> i
 pub fn by_function(event: &EventTouches, format: Format, out: &mut dyn Write) -> io::Result<()> {
     let lines: Vec<_> =
         event.touches.iter().map(|(touch, cost)| Line::new(event, touch, cost)).collect();
-    let is_listed = |line: &&Line<'_>| line.access.is_some() || line.r#type.is_some();
+    let is_listed = |line: &&Line<'_>| line.access.is_some() || line.storage.is_some();
     if format == Format::Json {
         return lines.iter().filter(is_listed).try_for_each(|line| json_line(out, line));
     }

@@ -4,9 +4,11 @@ use super::functions::Functions;
 use super::lines::LineTable;
 use super::ranges::RangeMap;
 use super::{Files, Reader, split};
+use foldhash::HashMap;
 use gimli::{
     AttributeValue, Dwarf, DwarfPackage, Unit, UnitHeader, UnitOffset, UnitRef, constants as dw,
 };
+use std::ops::Range;
 use std::sync::OnceLock;
 
 /// A unit of the debug file or of its supplement.
@@ -17,9 +19,12 @@ pub struct Index<'a> {
     pub(super) files: &'a Files,
     pub(super) dwarf: Dwarf<Reader<'a>>,
     pub(super) package: OnceLock<Option<DwarfPackage<Reader<'a>>>>,
-    /// The debug file's units, then from `own_count` on the supplement's; each by offset.
+    /// The debug file's units, then the supplement's, then those of `.debug_types`; each by offset.
     slots: Vec<Slot<'a>>,
     own_count: usize,
+    supplement: Range<usize>,
+    /// The types that have a unit of their own.
+    signatures: OnceLock<HashMap<gimli::DebugTypeSignature, (UnitId, UnitOffset)>>,
     /// From `.debug_aranges`.
     listed: RangeMap<UnitId>,
     /// From the units that it leaves out, which must each be opened for that.
@@ -47,10 +52,8 @@ impl<'a> Index<'a> {
         if let Some(supplement) = &files.supplement {
             dwarf.set_sup(files.load(supplement, false));
         }
-        let slots_of = |dwarf: &Dwarf<Reader<'a>>| {
-            let headers = dwarf.units().map_while(Result::ok);
-            headers.map(|header| Slot { header, is_listed: false, opened: OnceLock::new() })
-        };
+        let slot = |header| Slot { header, is_listed: false, opened: OnceLock::new() };
+        let slots_of = |dwarf: &Dwarf<Reader<'a>>| dwarf.units().map_while(Result::ok).map(slot);
         let mut slots: Vec<_> = slots_of(&dwarf).collect();
         let mut ranges = Vec::new();
         for list in dwarf.debug_aranges.headers().map_while(Result::ok) {
@@ -63,8 +66,11 @@ impl<'a> Index<'a> {
         }
         let own_count = slots.len();
         slots.extend(dwarf.sup().into_iter().flat_map(slots_of));
-        let (package, unlisted) = Default::default();
-        Self { files, dwarf, package, slots, own_count, listed: RangeMap::new(ranges), unlisted }
+        let supplement = own_count..slots.len();
+        slots.extend(dwarf.type_units().map_while(Result::ok).map(slot));
+        let (package, signatures, unlisted) = Default::default();
+        let listed = RangeMap::new(ranges);
+        Self { files, dwarf, package, slots, own_count, supplement, signatures, listed, unlisted }
     }
 
     /// Every unit of the debug file.
@@ -91,7 +97,7 @@ impl<'a> Index<'a> {
     }
 
     fn file_of(&self, id: UnitId) -> &Dwarf<Reader<'a>> {
-        self.dwarf.sup().filter(|_| id.0 >= self.own_count).unwrap_or(&self.dwarf)
+        self.dwarf.sup().filter(|_| self.supplement.contains(&id.0)).unwrap_or(&self.dwarf)
     }
 
     pub(super) fn opened(&self, id: UnitId) -> Option<&Opened<'a>> {
@@ -113,6 +119,16 @@ impl<'a> Index<'a> {
         })
     }
 
+    fn signatures(&self) -> &HashMap<gimli::DebugTypeSignature, (UnitId, UnitOffset)> {
+        let signed = |(n, slot): (usize, &Slot<'a>)| match slot.header.type_() {
+            gimli::UnitType::Type { type_signature, type_offset } => {
+                Some((type_signature, (UnitId(n), type_offset)))
+            }
+            _ => None,
+        };
+        self.signatures.get_or_init(|| self.slots.iter().enumerate().filter_map(signed).collect())
+    }
+
     /// The entry that an attribute of an entry in `from` refers to.
     pub fn follow(
         &self,
@@ -121,15 +137,18 @@ impl<'a> Index<'a> {
     ) -> Option<(UnitId, UnitOffset)> {
         let (offset, in_supplement) = match reference {
             AttributeValue::UnitRef(offset) => return Some((from, offset)),
-            AttributeValue::DebugInfoRef(offset) => (offset, from.0 >= self.own_count),
+            AttributeValue::DebugInfoRef(offset) => (offset, self.supplement.contains(&from.0)),
             AttributeValue::DebugInfoRefSup(offset) => (offset, true),
+            AttributeValue::DebugTypesRef(signature) => {
+                return self.signatures().get(&signature).copied();
+            }
             _ => return None,
         };
         let unit = self.unit(from)?;
         if unit.dwarf.file_type == gimli::DwarfFileType::Dwo {
             return Some((from, offset.to_unit_offset(&unit.header)?));
         }
-        let ids = if in_supplement { self.own_count..self.slots.len() } else { 0..self.own_count };
+        let ids = if in_supplement { self.supplement.clone() } else { 0..self.own_count };
         let before =
             self.slots[ids.clone()].partition_point(|slot| slot.header.offset().0 <= offset.0);
         let id = ids.start + before.checked_sub(1)?;

@@ -97,11 +97,12 @@ impl<'a> Catalog<'a> {
         }
         let first = leaves.first()?;
         let is_unambiguous = leaves.len() == 1;
+        let overlapping = leaves.iter().filter(|leaf| !leaf.is_bitfield).count();
         let precision = match (self.get(owner).is_aggregate(), self.is_raw(first.id)) {
             (false, true) => Precision::Byte,
             (false, false) => Precision::Scalar,
             (true, true) if first.in_array => Precision::Buffer,
-            _ if is_unambiguous || first.is_bitfield => Precision::Member,
+            _ if overlapping <= 1 => Precision::Member,
             _ => Precision::Overlap,
         };
         let mut names: Vec<_> =
@@ -278,7 +279,8 @@ impl Search<'_, '_> {
                         last && !overlaps && members.last().is_some_and(|it| it.die == member.die);
                     self.descend(self.enter(&at, member, id), stride, is_last, depth + 1);
                 }
-                if stride == 0 && (*overlaps || self.leaves.len() == before) {
+                // Compilers reach a bitfield through a word that may start at an earlier member.
+                if stride == 0 && (self.size <= 8 || *overlaps || self.leaves.len() == before) {
                     self.add_bitfields(&at, members);
                 }
                 // A wide access may start in a hole.

@@ -3,6 +3,7 @@
 use super::catalog::{Catalog, TypeId};
 use super::entries::{Die, Entry};
 use super::location::{Piece, Start, pieces};
+use crate::symbols::dwarf::UnitId;
 use foldhash::HashMap;
 use gimli::AttributeValue;
 use gimli::constants as dw;
@@ -44,7 +45,10 @@ pub struct Clue {
 
 pub struct Function {
     pub die: Die,
+    /// The unit that declares what it uses. Link-time optimization moves the code to another.
+    pub source_unit: UnitId,
     pub entry: u64,
+    pub frame_base: Anchor,
     /// In order.
     pub ranges: Vec<Range<u64>>,
     /// Outer scopes come first.
@@ -69,8 +73,17 @@ impl<'a> Catalog<'a> {
         let frame_base = root.expression(dw::DW_AT_frame_base);
         let frame_base = frame_base.and_then(|expression| pieces(root.unit, expression).pop());
         let mut scopes: Vec<Option<Ranges>> = vec![Some(ranges[..].into())];
-        let mut function =
-            Function { die, entry, ranges, clues: Vec::new(), callees: HashMap::default() };
+        let source_unit = root.reference(dw::DW_AT_abstract_origin).unwrap_or(die).unit;
+        let anchor = frame_base.and_then(|base| anchor(base.start)).unwrap_or(Anchor::Cfa);
+        let mut function = Function {
+            die,
+            source_unit,
+            entry,
+            frame_base: anchor,
+            ranges,
+            clues: Vec::new(),
+            callees: HashMap::default(),
+        };
         let is_wanted = |tag| {
             !matches!(tag, dw::DW_TAG_call_site_parameter | dw::DW_TAG_GNU_call_site_parameter)
         };
@@ -159,11 +172,7 @@ impl<'a> Catalog<'a> {
             }
             start => (start, piece.offset),
         };
-        let anchor = match start {
-            Start::Register(column) => Anchor::Register(column),
-            Start::Cfa => Anchor::Cfa,
-            _ => return None,
-        };
+        let anchor = anchor(start)?;
         let (holder, offset) = piece.loaded.map_or((Holder::Direct(anchor), offset), |added| {
             (Holder::Slot(anchor, offset), added)
         });
@@ -190,5 +199,13 @@ impl<'a> Catalog<'a> {
             is_variable,
             fills_scope: false,
         })
+    }
+}
+
+fn anchor(start: Start) -> Option<Anchor> {
+    match start {
+        Start::Register(column) => Some(Anchor::Register(column)),
+        Start::Cfa => Some(Anchor::Cfa),
+        _ => None,
     }
 }

@@ -85,14 +85,14 @@ impl<'a> Catalog<'a> {
         units.find_map(|&(_, unit)| self.variable_in(unit, (space, address)))
     }
 
-    /// The type with which a unit declares the variable of a symbol.
-    pub fn declared_variable(&self, unit: UnitId, symbol: &[u8]) -> Option<TypeId> {
-        let own = self.unit(unit);
+    /// The type with which the unit of `function` declares the variable of a symbol.
+    pub fn declared_variable(&self, function: &Function, symbol: &[u8]) -> Option<TypeId> {
+        let own = self.unit(function.source_unit);
         let mut units = [own].into_iter().chain(own.imports.iter().map(|&unit| self.unit(unit)));
         Some(self.type_of(&self.entries.get(*units.find_map(|unit| unit.declared.get(symbol))?)?))
     }
 
-    /// The type of a variable that has no location, by its symbol's name and size. Unless `unit`
+    /// The type of a thread-local variable that has no usable location, by its symbol's name and size. Unless `unit`
     /// has one, it is sought in all.
     pub fn unplaced_variable(&self, unit: UnitId, symbol: &[u8], size: u64) -> Option<TypeId> {
         // A function's own variable is `name.1` to GCC and `function.name` to clang.
@@ -106,7 +106,7 @@ impl<'a> Catalog<'a> {
                 |tag| tag == dw::DW_TAG_variable,
                 |_, _, entry| {
                     let entry =
-                        entry.filter(|it| !it.has(dw::DW_AT_location) && it.name() == Some(name));
+                        entry.filter(|it| it.name() == Some(name) && may_be_thread_local(it));
                     found.extend(
                         entry.map(|it| self.type_of(it)).filter(|&id| self.get(id).size == size),
                     );
@@ -298,4 +298,10 @@ impl<'a> Catalog<'a> {
 
 fn is_record(tag: dw::DwTag) -> bool {
     matches!(tag, dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type)
+}
+
+fn may_be_thread_local(variable: &Entry<'_>) -> bool {
+    let pieces = variable.expression(dw::DW_AT_location).map(|it| pieces(variable.unit, it));
+    !variable.has(dw::DW_AT_location)
+        || pieces.iter().flatten().any(|piece| piece.start == Start::ThreadBlock)
 }

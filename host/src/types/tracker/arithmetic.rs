@@ -18,9 +18,7 @@ impl Tracker<'_, '_> {
             _ if scale == -1 && (right.pointer.is_some() || right.base != Base::Zero) => {
                 self.difference(left, right)
             }
-            _ if right.base == Base::Zero => {
-                self.sum(left, Value::at(Base::Zero, right.offset.times(scale)))
-            }
+            _ if right.base == Base::Zero => self.sum(left, right.times(scale)),
             _ => Value::UNKNOWN,
         }
     }
@@ -43,6 +41,12 @@ impl Tracker<'_, '_> {
         let is_index = |value: &Value| {
             value.base == Base::Zero && value.pointer.is_none() && !self.is_address(value)
         };
+        // Added to a pointer, what looked like an address was only a large number.
+        let is_offset = |value: &Value, other: &Value| {
+            value.base == Base::Image
+                && value.pointer.is_none()
+                && (other.pointer.is_some() || other.base > Base::Image)
+        };
         let (start, index) = match (left.base, right.base) {
             (Base::Thread, Base::BlockDistance) | (Base::BlockDistance, Base::Thread) => {
                 return Value::at(Base::Block, left.offset.sum(right.offset));
@@ -50,12 +54,14 @@ impl Tracker<'_, '_> {
             (Base::Thread, import @ Base::Import(_)) | (import @ Base::Import(_), Base::Thread) => {
                 return Value::at(import, left.offset.sum(right.offset));
             }
-            _ if is_index(&right) => (left, right),
-            _ if is_index(&left) => (right, left),
+            _ if is_index(&left) && is_index(&right) => return left.sum_of_numbers(&right),
+            _ if is_index(&right) || is_offset(&right, &left) => (left, right),
+            _ if is_index(&left) || is_offset(&left, &right) => (right, left),
             _ => return Value::UNKNOWN,
         };
-        let base = if self.is_address(&start) { Base::Image } else { start.base };
         let offset = start.offset.sum(index.offset);
+        let base =
+            if self.is_address(&start) && offset.stride != 0 { Base::Image } else { start.base };
         let pointer = start
             .pointer
             .map(|pointer| Pointer { offset: pointer.offset.sum(index.offset), ..pointer });
@@ -91,9 +97,7 @@ impl Tracker<'_, '_> {
         };
         let zero_bits = if value.base == Base::Zero { value.offset.zero_bits() } else { 0 };
         match (operator, value.as_number()) {
-            (Operator::MULTIPLY, _) if value.base == Base::Zero => {
-                Value::at(Base::Zero, value.offset.times(constant))
-            }
+            (Operator::MULTIPLY, _) if value.base == Base::Zero => value.times(constant),
             (Operator::AND, Some(number)) => Value::number(number & constant),
             (Operator::OR, Some(number)) => Value::number(number | constant),
             (Operator::XOR, Some(number)) => Value::number(number ^ constant),
@@ -142,6 +146,7 @@ impl Tracker<'_, '_> {
             (_, pointer) if is_null(one) => pointer,
             _ => as_pointer(one).and_then(|one| self.join_pointers(one, as_pointer(other)?)),
         };
+        joined.multiple = one.multiple.filter(|_| one.multiple == other.multiple);
         let is_same = (one.origin, one.moved) == (other.origin, other.moved);
         (joined.origin, joined.moved) = if is_same { (one.origin, one.moved) } else { (origin, 0) };
         joined
@@ -207,8 +212,9 @@ impl Tracker<'_, '_> {
         let size = self.types.get(known.target).size;
         let is_whole = known.offset.stride.is_multiple_of(size);
         if self.types.same(known.target, declared.target) {
-            // The stride stays, as the sign that this is an element of an array.
-            let stride = if is_whole { known.offset.stride } else { 0 };
+            // A stride stays, as the sign that this is an element of an array.
+            let stepped = known.offset.join(declared.offset).stride;
+            let stride = if stepped.is_multiple_of(size) { stepped } else { 0 };
             return Pointer { offset: Offset { stride, ..declared.offset }, ..known };
         }
         if self.encloses(known, declared) {

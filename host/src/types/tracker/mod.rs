@@ -14,7 +14,7 @@ mod value;
 
 use super::Reason;
 use super::binary::TypedBinary;
-use super::dwarf::{Catalog, Clue, Field, Function, Holder, TypeId};
+use super::dwarf::{Anchor, Catalog, Clue, Field, Function, Holder, TypeId};
 use foldhash::HashMap;
 use graph::Graph;
 use resolve::Touched;
@@ -27,6 +27,9 @@ use value::{Base, Origin, Pointer, Value};
 const MAX_ROUNDS: usize = 40;
 /// The most pairs of an instruction and a clue that holds there.
 const MAX_LIVE_CLUES: usize = 20_000_000;
+
+/// A value larger than this is never spilled whole to a slot that others share.
+const MAX_SPILL: u64 = 16;
 
 /// `None` where the clues disagree.
 type Hints = HashMap<Origin, Option<Pointer>>;
@@ -87,7 +90,7 @@ impl Observer<'_> {
 }
 
 /// The function's instructions that touch memory and are wanted, by address. Of several accesses in
-/// one instruction, the first that can be named stands for all. `None` if the function is too
+/// one instruction, its first load stands for all, or else its first store. `None` if the function is too
 /// large or does not settle.
 pub fn accesses(
     binary: &TypedBinary<'_>,
@@ -107,8 +110,9 @@ pub fn accesses(
     let mut answers = Vec::new();
     tracker.replay(&states, is_wanted, &mut Observer::Answering(&mut answers, &is_wanted));
     let access = |answers: &[(usize, bool, Result<Touched, Reason>)]| {
+        let firsts = [false, true].map(|writes| answers.iter().find(|answer| answer.1 == writes));
         let (step, _, chosen) =
-            answers.iter().find(|answer| answer.2.is_ok()).unwrap_or(&answers[0]);
+            firsts.into_iter().flatten().find(|answer| answer.2.is_ok()).unwrap_or(&answers[0]);
         let same_field = |other: &Result<Touched, Reason>| match (chosen, other) {
             (Ok(chosen), Ok(other)) => chosen.field == other.field,
             _ => chosen.is_err(),
@@ -135,16 +139,24 @@ impl<'t, 'b> Tracker<'t, 'b> {
                 steps.for_each(|step| live[step].push(n));
             }
         }
-        let is_fixed = |clue: &&Clue| {
-            clue.is_variable && clue.fills_scope && matches!(clue.holder, Holder::Direct(_))
+        // A list that somewhere has all of a large variable in the frame shows where it is at home.
+        let is_at_home = |clue: &&Clue| {
+            let size = binary.types.get(clue.target).size;
+            let frames = [Anchor::Cfa, Anchor::Register(binary.abi.sp_column), function.frame_base];
+            let is_whole = size > MAX_SPILL && clue.bytes == (0..size);
+            clue.is_variable
+                && frames.map(Holder::Direct).contains(&clue.holder)
+                && (clue.fills_scope || is_whole)
         };
+        let mut on_stack: Vec<_> = function.clues.iter().filter(is_at_home).collect();
+        on_stack.dedup_by_key(|clue| (clue.holder, clue.offset, clue.target, clue.bytes.start));
         Some(Self {
             binary,
             types: &binary.types,
             function,
             graph,
             live,
-            on_stack: function.clues.iter().filter(is_fixed).collect(),
+            on_stack,
             hints: Hints::default(),
             fields: Cache::default(),
             enclosures: Cache::default(),

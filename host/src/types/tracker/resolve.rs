@@ -83,11 +83,19 @@ impl Tracker<'_, '_> {
         if stride == 0 {
             return here;
         }
+        // In an array of structs, the stride may be a factor of their size that was half followed.
+        let is_in_array = || {
+            locate(address.offset).is_some_and(|at| {
+                self.types.element(at.target) != at.target
+                    && self.types.get(self.types.element(at.target)).is_aggregate()
+            })
+        };
         match (here, field(address.offset.plus(stride as i64))) {
             (Some(here), Some(next)) => (self.types.same(here.owner, next.owner)
                 && here.offset <= next.offset)
                 .then_some(here),
-            (here, next) => here.or(next),
+            (None, next) if !is_in_array() => next,
+            (here, _) => here,
         }
     }
 
@@ -105,16 +113,12 @@ impl Tracker<'_, '_> {
             return self.indexed(&Value::at(Base::Zero, pointer.offset), locate, size);
         };
         let is_stepped = stride.is_multiple_of(target.size) || !target.is_aggregate();
-        let within = |first: i64, stride| Pointer {
-            offset: Offset { first: first.rem_euclid(length), stride },
-            ..pointer
-        };
+
         if !is_stepped {
-            let locate =
-                |at: Offset| (0..length).contains(&at.first).then(|| within(at.first, stride));
-            return self.indexed(&Value::at(Base::Zero, pointer.offset), locate, size);
+            return self.describe(pointer, size);
         }
-        let field = self.describe(within(first, 0), size)?;
+        let field =
+            self.describe(Pointer::to(pointer.target).plus(first.rem_euclid(length)), size)?;
         let is_element = stride != 0 && (target.is_aggregate() || stride <= 64 * target.size);
         let is_sure = (0..length).contains(&first)
             || is_element
@@ -134,11 +138,9 @@ impl Tracker<'_, '_> {
                 within(Space::ThreadBlock, offset.wrapping_sub(linkage.block_distance()?))?
             }
             Base::Block => within(Space::ThreadBlock, offset)?,
-            Base::Import(import) => (
-                self.types
-                    .declared_variable(self.function.die.unit, linkage.import_name(import))?,
-                offset,
-            ),
+            Base::Import(import) => {
+                (self.types.declared_variable(self.function, linkage.import_name(import))?, offset)
+            }
             _ => return None,
         };
         Some(Pointer { target, offset: Offset::exactly(offset) })

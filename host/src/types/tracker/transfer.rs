@@ -251,7 +251,8 @@ impl Tracker<'_, '_> {
 
     /// Gives the registers the types of the variables that the debug information puts in them.
     fn apply_clues(&self, state: &mut State, step: usize, observer: &mut Observer<'_>) {
-        for clue in self.live[step].iter().map(|&clue| &self.function.clues[clue as usize]) {
+        for &n in &self.live[step] {
+            let clue = &self.function.clues[n as usize];
             let declared = Pointer::to(clue.target).plus(clue.offset.wrapping_neg());
             let (column, known) = match clue.holder {
                 Holder::Direct(Anchor::Register(column)) => (column, state.get(column)),
@@ -262,7 +263,7 @@ impl Tracker<'_, '_> {
             let known = known.copied().unwrap_or(fresh);
             let is_frame_register =
                 known.base.is_stack() && (clue.is_variable || column == self.binary.abi.sp_column);
-            if known.pointer == Some(declared) || is_frame_register {
+            if known.pointer == Some(declared) || is_frame_register || self.outlasts_call(n, step) {
                 continue;
             }
             let pointer =
@@ -272,6 +273,17 @@ impl Tracker<'_, '_> {
                 state.set(column, Value { pointer, ..known });
             }
         }
+    }
+
+    /// Where a call is two instructions, compilers end an argument's range only after the second.
+    fn outlasts_call(&self, clue: u32, step: usize) -> bool {
+        let is_live = |step: usize| self.live.get(step).is_some_and(|live| live.contains(&clue));
+        let is_call = |operation: &_| matches!(operation, Operation::Call { .. });
+        step.checked_sub(1).is_some_and(|before| {
+            self.graph.steps[before].instruction.operations.iter().any(is_call)
+                && is_live(before)
+                && !is_live(step + 1)
+        })
     }
 
     /// Whether a clue is believed over an unrelated type that the flow has brought.

@@ -125,13 +125,16 @@ pub struct Value {
     pub origin: Origin,
     /// What has been added since its origin.
     pub moved: i64,
+    /// It is this many times another value, plus a constant. Compilers multiply in steps, as in
+    /// `x + 4 * x`, and the stride of the sum shows only if both terms are known to be of `x`.
+    pub multiple: Option<(Origin, i64)>,
 }
 
 impl Value {
     pub const UNKNOWN: Self = Self::at(Base::Zero, Offset::ANY);
 
     pub const fn at(base: Base, offset: Offset) -> Self {
-        Self { base, offset, pointer: None, origin: Origin::Untraced, moved: 0 }
+        Self { base, offset, pointer: None, origin: Origin::Untraced, moved: 0, multiple: None }
     }
 
     pub const fn exactly(base: Base, offset: i64) -> Self {
@@ -169,6 +172,38 @@ impl Value {
             moved: self.moved.wrapping_add(amount),
             ..self
         }
+    }
+
+    /// As a number.
+    pub fn times(&self, factor: i64) -> Self {
+        let multiple =
+            self.as_multiple().and_then(|(origin, own)| Some((origin, own.checked_mul(factor)?)));
+        Self { multiple, ..Self::at(Base::Zero, self.offset.times(factor)) }
+    }
+
+    pub fn sum_of_numbers(&self, other: &Self) -> Self {
+        for (value, constant) in [(self, other), (other, self)] {
+            if let Some(constant) = constant.as_number() {
+                return value.plus(constant);
+            }
+        }
+        let offset = self.offset.sum(other.offset);
+        let of_one_origin = || {
+            let ((origin, one), (same, another)) = self.as_multiple().zip(other.as_multiple())?;
+            let factor = one.checked_add(another).filter(|_| origin == same)?;
+            let stride = self
+                .offset
+                .stride
+                .checked_div(one.unsigned_abs())?
+                .checked_mul(factor.unsigned_abs())?;
+            let sum = Self::at(Base::Zero, Offset { stride, ..offset });
+            (stride != 0).then_some(Self { multiple: Some((origin, factor)), ..sum })
+        };
+        of_one_origin().unwrap_or(Self::at(Base::Zero, offset)).plus(0)
+    }
+
+    fn as_multiple(&self) -> Option<(Origin, i64)> {
+        self.multiple.or((self.origin != Origin::Untraced).then_some((self.origin, 1)))
     }
 
     /// How far it lies past `start`, if the two are related.

@@ -1,0 +1,7 @@
+//! `xunwind types`, on programs whose every access was traced.
+
+mod bad_input;
+mod build;
+mod keys;
+mod recordings;
+mod reports;
