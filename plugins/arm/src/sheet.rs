@@ -39,7 +39,7 @@ fn abi() -> Abi {
         // Bit 0 selects Thumb.
         code_masks: vec![0xffff_fffe].into(),
         symbols_have_mode_bit: true,
-        // GCC's CFI leaves a register in its slot until the function's last instruction.
+        // There is no red zone: a slot below the stack pointer has been popped.
         popped_below_sp: true,
         frame_pointer: RSome(frame_record()),
         marker_prefixes: vec!["$a".into(), "$t".into(), "$d".into()].into(),

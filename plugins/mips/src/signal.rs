@@ -14,15 +14,18 @@ struct Frame {
     number: u32,
     pc: i64,
     registers: i64,
+    /// How far below the interrupted stack pointer it starts, before rounding. Only o32 needs
+    /// this, to tell its two kinds apart when the trampoline cannot be read.
+    depth: Option<i64>,
 }
 
 fn frames(abi: &Abi) -> &'static [Frame] {
     match (abi.elf.is_64, abi.register_size) {
-        (true, _) => &[Frame { number: 5211, pc: 768, registers: 192 }],
-        (false, 8) => &[Frame { number: 6211, pc: 752, registers: 176 }],
+        (true, _) => &[Frame { number: 5211, pc: 768, registers: 192, depth: None }],
+        (false, 8) => &[Frame { number: 6211, pc: 752, registers: 176, depth: None }],
         _ => &[
-            Frame { number: 4193, pc: 184, registers: 192 },
-            Frame { number: 4119, pc: 32, registers: 40 },
+            Frame { number: 4193, pc: 184, registers: 192, depth: Some(816) },
+            Frame { number: 4119, pc: 32, registers: 40, depth: Some(664) },
         ],
     }
 }
@@ -52,13 +55,16 @@ pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
 }
 
 /// The rules for a missing vdso, each guarded by what the kernel writes in its frame: zero for
-/// register 0 and for the context's flags, and a stack pointer that is aligned.
+/// register 0 and for the context's flags, and a stack pointer that fits.
 pub fn candidates(abi: &Abi, image: &Image<'_>) -> impl Iterator<Item = Rule> {
     let (cells, zero) = (cells(abi, image), Value::constant(0));
     frames(abi).iter().map(move |frame| {
         let rule = frame.rule(cells).only_if(cells.plus(frame.registers).load(), zero, !0);
         let (sp, flags) = (rule.cfa, Value::register(SP).plus(CONTEXT).load());
-        let rule = rule.only_if(sp, zero, 7);
+        let rule = match frame.depth {
+            Some(depth) => rule.only_if(sp.plus(-depth), Value::register(SP), !0xf),
+            None => rule.only_if(sp, zero, 7),
+        };
         if frame.registers > CONTEXT { rule.only_if(flags, zero, !0) } else { rule }
     })
 }
