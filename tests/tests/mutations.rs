@@ -24,7 +24,17 @@ const TARGETS: [&str; 10] = [
     "riscv64",
     "loongarch64",
 ];
-const COMMANDS: [&str; 5] = ["script", "script -F +srcline", "fold", "doctor", "types"];
+const COMMANDS: [&str; 9] = [
+    "script",
+    "script -F +srcline",
+    "fold",
+    "report",
+    "flamegraph",
+    "export --format pprof -o out",
+    "inject -o out",
+    "doctor",
+    "types",
+];
 /// Memory in KiB, and seconds of processor time, which a busy machine does not stretch.
 const CAPPED: &str = r#"ulimit -v 2097152; ulimit -t 10; exec "$@""#;
 const COMPRESSED: u32 = 81;

@@ -86,8 +86,7 @@ impl Processes {
     pub fn catch_up(&mut self, time: u64) {
         while let Some((pid, mapping)) = self.jit.next_due(time) {
             if let Some(process) = self.processes.get_mut(&pid) {
-                let compiled = Arc::make_mut(&mut process.space).compiled.get_or_insert_default();
-                Arc::make_mut(compiled).insert(mapping);
+                Arc::make_mut(&mut process.space).compiled_mut().insert(mapping);
             }
         }
     }
@@ -158,11 +157,8 @@ impl Processes {
         }
         // V8 maps part of its program a second time, and lists that as generated code.
         let is_program = space.program.as_ref().is_some_and(|program| program.id == module.id);
-        if let Some(compiled) = &mut space.compiled
-            && module.kind == ModuleKind::File
-            && !is_program
-        {
-            Arc::make_mut(compiled).remove(&range);
+        if space.has_compiled() && module.kind == ModuleKind::File && !is_program {
+            space.compiled_mut().remove(&range);
         }
         space.insert(Mapping { range, offset, module });
     }

@@ -32,7 +32,7 @@ pub struct AddressSpace {
     /// The first file that was mapped: the executable, unless records were lost.
     pub program: Option<Arc<Module>>,
     /// The functions of jitdumps. They lie over the mappings, and outlast changes of protection.
-    pub compiled: Option<Arc<AddressSpace>>,
+    compiled: Option<Arc<AddressSpace>>,
 }
 
 impl AddressSpace {
@@ -87,11 +87,25 @@ impl AddressSpace {
         }
     }
 
-    pub fn remove(&mut self, hole: &Range<u64>) {
+    /// The functions of jitdumps, to be changed.
+    pub fn compiled_mut(&mut self) -> &mut AddressSpace {
+        self.renew_version();
+        Arc::make_mut(self.compiled.get_or_insert_default())
+    }
+
+    pub fn has_compiled(&self) -> bool {
+        self.compiled.is_some()
+    }
+
+    fn renew_version(&mut self) {
         static VERSIONS: Mutex<u64> = Mutex::new(0);
         let mut latest = VERSIONS.lock();
         *latest += 1;
         self.version = *latest;
+    }
+
+    pub fn remove(&mut self, hole: &Range<u64>) {
+        self.renew_version();
         while !hole.is_empty() && self.overlaps(hole) {
             let index = self.run_ending_after(hole.start);
             let run = Arc::make_mut(&mut self.runs[index]);

@@ -61,7 +61,9 @@ impl Mapping {
     }
 
     fn misc(&self) -> u16 {
-        if self.pid == KERNEL_PID { MISC_KERNEL } else { MISC_USER }
+        const NOT_EXECUTABLE: u16 = 0x2000;
+        let mode = if self.pid == KERNEL_PID { MISC_KERNEL } else { MISC_USER };
+        mode | if self.executable { 0 } else { NOT_EXECUTABLE }
     }
 }
 
@@ -143,11 +145,9 @@ impl PerfData {
     }
 
     pub fn mmap(&mut self, map: &Mapping) -> &mut Self {
-        const NOT_EXECUTABLE: u16 = 0x2000;
         let mut body = self.bytes();
         body.u32(map.pid).u32(map.pid).u64s(&[map.start, map.size, map.file_offset]);
-        let misc = map.misc() | if map.executable { 0 } else { NOT_EXECUTABLE };
-        self.kernel_record(kind::MMAP, misc, map.pid, map.pid, body.name(&map.path))
+        self.kernel_record(kind::MMAP, map.misc(), map.pid, map.pid, body.name(&map.path))
     }
 
     pub fn mmap2(&mut self, map: &Mapping) -> &mut Self {
