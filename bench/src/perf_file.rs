@@ -77,6 +77,9 @@ impl PerfFile {
                 }
                 Ok(())
             })?;
+            let round_end =
+                if self.big_endian() { FINISHED_ROUND << 32 | 8 } else { FINISHED_ROUND | 8 << 48 };
+            output.write_all(&self.bytes(round_end))?;
         }
         let size = output.stream_position()? - start;
         let features: u32 = self.header[FEATURES_AT..].iter().map(|byte| byte.count_ones()).sum();

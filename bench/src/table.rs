@@ -18,17 +18,21 @@ pub fn heading(title: &str) {
 
 /// How many times as fast as `theirs` ours is.
 pub fn speed(measure: &str, ours: Timing, theirs: Timing, target: Target) {
-    let bound = if theirs.stopped { "over " } else { "" };
-    let ratio = theirs.seconds / ours.seconds;
-    let result = format!("{bound}{ratio:.2}x as fast");
-    row([measure, &cost(ours), &cost(theirs), &result, &verdict(ratio, target, "x")]);
+    compare(measure, [ours, theirs], theirs.seconds / ours.seconds, "fast", target);
 }
 
 /// How many times as long as `theirs` ours takes.
 pub fn duration(measure: &str, ours: Timing, theirs: Timing, target: Target) {
-    let ratio = ours.seconds / theirs.seconds;
-    let result = format!("{ratio:.2}x as long");
-    row([measure, &cost(ours), &cost(theirs), &result, &verdict(ratio, target, "x")]);
+    compare(measure, [ours, theirs], ours.seconds / theirs.seconds, "long", target);
+}
+
+fn compare(measure: &str, [ours, theirs]: [Timing; 2], ratio: f64, quality: &str, target: Target) {
+    let bound = if theirs.stopped { ", or better" } else { "" };
+    let (result, verdict) = match ours.stopped {
+        true => ("stopped at the limit".to_owned(), "MISSED".to_owned()),
+        false => (format!("{ratio:.2}x as {quality}{bound}"), verdict(ratio, target, "x")),
+    };
+    row([measure, &cost(ours), &cost(theirs), &result, &verdict]);
 }
 
 pub fn memory(measure: &str, peak_mib: f64, target: Target) {

@@ -91,7 +91,12 @@ fn the_installed_tree_works_when_moved() {
 #[test]
 fn the_debian_packages_work() {
     let folder = TempDir::new().unwrap();
-    let debs = build(xtask("deb --plugins s390,arm64").arg("-o").arg(folder.path()));
+    let debs = build(
+        xtask("deb --plugins s390,arm64")
+            .env("DPKG_DEB_COMPRESSOR_LEVEL", "0")
+            .arg("-o")
+            .arg(folder.path()),
+    );
     assert_eq!(debs.lines().count(), 3);
     for deb in debs.lines() {
         succeeds(Command::new("dpkg-deb").args(["--extract", deb]).arg(folder.path()));
@@ -107,9 +112,10 @@ fn the_debian_packages_work() {
 #[test]
 fn cargo_installs_a_binary_that_works_alone_from_git() {
     let (prefix, url) = (TempDir::new().unwrap(), format!("file://{}", workspace().display()));
-    build(
-        cargo("install xunwind --locked --debug --git").args([&url, "--root"]).arg(prefix.path()),
-    );
+    // Without a revision, cargo would reuse what it built from an earlier commit.
+    let head = succeeds(Command::new("git").args(["rev-parse", "HEAD"]));
+    let mut install = cargo("install xunwind --locked --debug");
+    build(install.args(["--git", &url, "--rev", head.trim(), "--root"]).arg(prefix.path()));
     assert_unwinds(prefix.path(), "built in");
     let listing = succeeds(&mut xunwind(prefix.path(), "plugins list"));
     assert_eq!(listing.lines().filter(|row| row.contains("active")).count(), 10, "{listing}");
