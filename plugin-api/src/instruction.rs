@@ -63,7 +63,7 @@ impl Operator {
 #[repr(u8)]
 #[non_exhaustive]
 #[derive(StableAbi, Clone, Copy, Debug, PartialEq, Eq)]
-#[sabi(kind(WithNonExhaustive(size = [u64; 8], traits(Debug, Clone, PartialEq))))]
+#[sabi(kind(WithNonExhaustive(size = [u64; 8], align = u64, traits(Debug, Clone, PartialEq))))]
 pub enum Operation {
     /// Anything may have happened to any register. Also what a host makes of an operation that is
     /// newer than itself.
