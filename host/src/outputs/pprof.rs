@@ -117,8 +117,11 @@ pub fn write(profile: &Profile, out: &mut (dyn Write + Send)) -> io::Result<()> 
     let event = if profile.event.is_empty() { "events" } else { &profile.event };
     let sample_types = [("samples", "count"), (event, unit)]
         .map(|(name, unit)| ValueType { name: tables.string(name), unit: tables.string(unit) });
-    let mappings =
-        (profile.modules.iter().zip(1..)).map(|(it, id)| tables.mapping(it, id)).collect();
+    // pprof takes the first mapping for the program.
+    let mut modules: Vec<_> = profile.modules.iter().zip(1..).collect();
+    modules
+        .sort_by_key(|(it, _)| (it.is_kernel || it.name.starts_with('['), it.name.contains(".so")));
+    let mappings = modules.into_iter().map(|(module, id)| tables.mapping(module, id)).collect();
     let names: Vec<_> = profile.functions.iter().map(|it| tables.string(&it.name)).collect();
     for location in &profile.locations {
         let lines = location.scopes.iter().map(|scope| {

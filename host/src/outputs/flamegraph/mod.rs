@@ -102,7 +102,7 @@ fn draw(
     let least_weight = (weight as f64 * options.min_width / 100.0).ceil() as u64;
     let mut palette = PaletteMap::default();
     let lines = sorted.lines(old.as_ref(), least_weight.max(1));
-    for word in &folded.words {
+    for word in folded.words.iter().map(AsRef::as_ref).chain([""]) {
         palette.insert(word, colour(word));
     }
 
@@ -130,8 +130,9 @@ fn colour(word: &str) -> Color {
         Some(PLAIN) => (215 + shade, 80 + shade, 75 + shade / 2),
         Some(KERNEL) => (215 + shade, 150 + shade, 30),
         Some(INLINED) => (100 + shade, 175 + shade, 215 + shade),
-        Some(THREAD) => (225, 215, 170),
-        _ => (170, 170, 170),
+        None if !word.is_empty() => (170, 170, 170),
+        // A thread, or the frame under all others.
+        _ => (225, 215, 170),
     };
     Color { r, g, b }
 }
