@@ -28,9 +28,9 @@ const MACHINES: [Machine; 17] = [
     // The layout of the second proposal; the tests derive the third from it.
     machine("sparc64", 2, [0xf_ffff, 0x2_c000], 14, 17),
     machine("s390x", 2, [0x3_ffff_ffff, 0x2_0000_ffc0], 15, 33),
-    machine("ppc", 1, [0x1fff_ffff_ffff, 0x11_ffff_d003], 1, 32),
-    machine("ppc64", 2, [0x1fff_ffff_ffff, 0x11_ffff_d003], 1, 32),
-    machine("ppc64le", 2, [0x1fff_ffff_ffff, 0x11_ffff_d003], 1, 32),
+    machine("ppc", 1, [0x1fff_ffff_ffff, 0x11_ffff_d803], 1, 32),
+    machine("ppc64", 2, [0x1fff_ffff_ffff, 0x11_ffff_d803], 1, 32),
+    machine("ppc64le", 2, [0x1fff_ffff_ffff, 0x11_ffff_d803], 1, 32),
     machine("riscv32", 1, [0xffff_ffff, 0x0ffc_0307], 2, 0),
     machine("riscv64", 2, [0xffff_ffff, 0x0ffc_0307], 2, 0),
     machine("loongarch64", 2, [0xffff_ffff, 0xffc0_000b], 3, 0),

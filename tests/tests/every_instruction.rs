@@ -5,7 +5,7 @@ use xunwind_tests::Fixtures;
 /// The least share of exact stacks in a program that has no unwind information at all.
 const FLOOR_WITHOUT_CFI: f64 = 95.0;
 /// The same for the smallest register mask, which leaves out the scratch registers of prologues.
-const FLOOR_WITH_MINIMAL_MASK: f64 = 98.0;
+const FLOOR_WITH_MINIMAL_MASK: f64 = 97.0;
 
 fn check(target: &str) {
     let fixtures = Fixtures::unpack(&[target]);

@@ -59,6 +59,12 @@ impl Walk<'_> {
                 match self.take(step, frame) {
                     Ok(caller) => return Ok(caller),
                     Err(Refusal::Guarded) => {}
+                    // No other way of leaving a trampoline means anything.
+                    Err(Refusal::Failed(stop))
+                        if step.is_signal_frame() && step.guards.is_empty() =>
+                    {
+                        return Err(stop);
+                    }
                     // A rule stands before CFI because the CFI may mislead, so that is no way out.
                     Err(Refusal::Failed(stop @ Stop::RegisterUnknown(_))) if !is_fallback => {
                         failure = Some(stop);
@@ -109,14 +115,18 @@ impl Walk<'_> {
         let sp = recovered_sp.unwrap_or(state.cfa.wrapping_add_signed(abi.sp_from_cfa))
             & dump.pointer_mask;
         let implausible = Refusal::Failed(Stop::ImplausibleCaller);
+        let old_sp = state.registers.get(abi.sp_column).unwrap_or(0) & dump.pointer_mask;
         let caller = if step.is_signal_frame() {
+            // The interrupted frame lies further up, unless it is on another stack.
+            if sp <= old_sp && dump.load(sp.wrapping_add_signed(abi.stack_bias)).is_ok() {
+                return Err(implausible);
+            }
             self.finder.mapped(stored, SiteKind::Exact, step.origin).ok_or(implausible)?
         } else {
             let resume = stored.wrapping_add_signed(abi.return_offset);
             let Some(caller) = self.finder.mapped(resume, SiteKind::Return, step.origin) else {
                 return Err(implausible);
             };
-            let old_sp = state.registers.get(abi.sp_column).unwrap_or(0) & dump.pointer_mask;
             // A function that has made a call has a frame, unless its CFI knows better.
             let may_lack_frame =
                 || step.is_trusted || sites.get(frame.site).kind == SiteKind::Exact;

@@ -1,6 +1,38 @@
 //! Rules for code that is taken to have no frame, or whose bytes cannot be read.
 
-use xunwind_plugin_api::{Abi, Column, Evidence, Image, Rule, Site, Value};
+use crate::Program;
+use xunwind_plugin_api::{Abi, Code, Column, Evidence, Image, Rule, RuleQuery, Site, Stage, Value};
+
+/// What is particular to a link-register machine whose hooks are otherwise the usual ones.
+#[derive(Clone, Copy)]
+pub struct Particulars {
+    /// The rule at a site in a signal trampoline.
+    pub signal: fn(&Abi, &Image<'_>, &Site) -> Option<Rule>,
+    /// The same, with guards, for a trampoline that cannot be read.
+    pub guarded_signal: fn(&Abi) -> Rule,
+    /// The rule at a site in a linker stub.
+    pub stub: fn(&Abi, &Image<'_>, &Site) -> Option<Rule>,
+}
+
+impl Particulars {
+    /// The answer to [`xunwind_plugin_api::Architecture::rules`].
+    pub fn rules(&self, program: Program<'_, '_>, query: &RuleQuery) -> Vec<Rule> {
+        let (abi, image, site) = (program.abi, program.image, &query.site);
+        let rule = match (query.stage, query.code) {
+            (Stage::BEFORE_CFI, _) => {
+                (self.signal)(abi, image, site).or_else(|| program.where_cfi_lags(site))
+            }
+            (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {
+                return [vec![(self.guarded_signal)(abi)], missing_vdso(abi, site)].concat();
+            }
+            (Stage::WITHOUT_CFI, _) => {
+                (self.stub)(abi, image, site).or_else(|| program.analyse(site))
+            }
+            _ => None,
+        };
+        rule.into_iter().collect()
+    }
+}
 
 /// The return address is in the link register and the stack pointer has not moved.
 pub fn frameless(abi: &Abi, evidence: Evidence) -> Rule {

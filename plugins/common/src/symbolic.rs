@@ -317,16 +317,18 @@ fn is_word(program: &Program<'_, '_>, size: u16) -> bool {
 }
 
 /// What a load from a fixed address gives. A literal pool, which lies close to the instruction
-/// that names it, is constant; anything else may have been written since the file was.
+/// that names it, is constant, as is `.rodata`; anything else may have been written since.
 fn global(program: &Program<'_, '_>, at: u64, from: Sum, address: u64, size: u16) -> Term {
     let is_literal = from.base == RNone && from.index == RNone && at.abs_diff(address) <= 0x1008;
     let in_same_segment = || {
         let end = |start: u64| start.wrapping_add(program.image.bytes_at(start).len() as u64);
         end(at) == end(address)
     };
+    let is_read_only =
+        || crate::link::section_holding(program.image, &[".rodata"], address).is_some();
     if !is_word(program, size) && size != program.abi.pointer_size().into() {
         Term::UNKNOWN
-    } else if is_literal && in_same_segment() {
+    } else if is_literal && in_same_segment() || is_read_only() {
         let word = program.image.uint_at(address, size.into());
         word.map_or(Term::UNKNOWN, |word| wrap(program, Term::number(word as i64)))
     } else {

@@ -42,8 +42,8 @@ fn layout() -> Layout {
     Layout {
         registers: registers.chain(Register::run(37, later, None)).collect(),
         full_mask: 0x1fff_ffff_ffff,
-        // Prologues carry the return address in r0 or r12.
-        minimal_mask: 0x11_ffff_d003,
+        // Prologues and epilogues carry the return address and the old stack in r0, r11 and r12.
+        minimal_mask: 0x11_ffff_d803,
         sp_slot: 1,
         pc_slot: 32,
         ..Layout::default()

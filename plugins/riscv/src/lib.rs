@@ -8,12 +8,14 @@ mod stubs;
 mod tests;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stage,
-    Stub, export_plugin,
+    Abi, Architecture, CallSite, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stub,
+    export_plugin,
 };
-use xunwind_plugin_common::{InstructionSet, link};
+use xunwind_plugin_common::{InstructionSet, link::Particulars};
 
 const RV: InstructionSet = InstructionSet::new(decode::at, &[2, 4]);
+const PARTICULARS: Particulars =
+    Particulars { signal: signal::rule, guarded_signal: signal::guarded_frame, stub: stubs::rule };
 
 /// RISC-V.
 pub struct RiscV;
@@ -24,21 +26,7 @@ impl Architecture for RiscV {
     }
 
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
-        let (site, program) = (&query.site, RV.program(abi, image));
-        match (query.stage, query.code) {
-            (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site)
-                .or_else(|| program.where_cfi_lags(site))
-                .into_iter()
-                .collect(),
-            (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {
-                [vec![signal::guarded_frame(abi)], link::missing_vdso(abi, site)].concat()
-            }
-            (Stage::WITHOUT_CFI, _) => stubs::rule(abi, image, site)
-                .or_else(|| program.analyse(site))
-                .into_iter()
-                .collect(),
-            _ => Vec::new(),
-        }
+        PARTICULARS.rules(RV.program(abi, image), query)
     }
 
     fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {

@@ -72,14 +72,15 @@ fn a_return_is_seen_through_exrl() {
 #[test]
 fn a_case_of_a_switch_is_found_without_its_frame_pointer() {
     let prologue = [0xebbf, 0xf058, 0x0024, 0xa7fb, 0xff60, 0xb904, 0x00bf];
-    // clfi r1, 0; larl r2, 0x2000; lg r1, 0(r2, r1); b 0(r2, r1)
-    let switch = [0xc21f, 0, 0, 0xc020, 0, 0x07f6, 0xe312, 0x1000, 0x0004, 0x47f2, 0x1000];
+    // clfi r1, 0; sllg r1, r1, 3; larl r2, 0x2000; lg r1, 0(r2, r1); b 0(r2, r1)
+    let switch =
+        [0xc21f, 0, 0, 0xeb11, 3, 0x0d, 0xc020, 0, 0x07f3, 0xe312, 0x1000, 0x0004, 0x47f2, 0x1000];
     // basr r14, r3; lmg r11, r15, 248(r11); br r14
     let case = [0x0de3, 0xebbf, 0xb0f8, 0x0004, 0x07fe];
     let view = code(&[&prologue[..], &switch, &case].concat())
-        .bytes(0x2000, &(0x1024i64 - 0x2000).to_be_bytes())
-        .function("f", 0x1000, 0x102e);
-    let rules = view.rules::<S390>(&abis()[0], caller(0x1026), Stage::WITHOUT_CFI);
+        .bytes(0x2000, &(0x102ai64 - 0x2000).to_be_bytes())
+        .function("f", 0x1000, 0x1034);
+    let rules = view.rules::<S390>(&abis()[0], caller(0x102c), Stage::WITHOUT_CFI);
     assert_eq!(rules.last().unwrap().cfa, Value::register(15).plus(320));
 }
 
