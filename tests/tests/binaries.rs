@@ -189,6 +189,19 @@ fn a_path_that_was_recorded_with_two_build_ids_is_given_neither() {
 }
 
 #[test]
+fn a_mapping_that_a_tool_made_up_is_not_held_to_the_layout() {
+    let (shop, mappings) = recorded("", Identity::Inode);
+    let whole = shop.xunwind("script --no-inline").succeeds().samples().remove(0);
+    let leaf = whole.frames.iter().find(|frame| frame.function == "probe_leaf").unwrap().address;
+    let file_offset = mappings[0].file_offset + leaf - mappings[0].start;
+    let mut recording = PerfData::new(false, Event::frame_pointer());
+    recording.at(1).mmap2(&Mapping { start: leaf, size: 1, file_offset, ..mappings[0].clone() });
+    recording.sample(&Sample { callchain: vec![leaf], ..Sample::new(PID, 2, leaf) });
+    shop.write("perf.data", recording.to_file());
+    assert_eq!(own_functions(&shop.xunwind("script --symfs /").succeeds()), [["probe_leaf"]]);
+}
+
+#[test]
 fn a_stripped_copy_hides_no_better_one() {
     let (shop, _) = recorded("", Identity::BuildId);
     shop.write("loose/b-whole", shop.read("probe"));

@@ -35,6 +35,11 @@ pub fn judge(
             _ => {}
         }
     }
+    // No loader maps part of a page, but `perf inject --jit` says so of the files that it makes.
+    let is_made_up = !(mapping.offset | mapping.size).is_multiple_of(PAGE_SIZES[0]);
+    if is_made_up {
+        return Ok(is_in_place.then_some("inode"));
+    }
     match PAGE_SIZES.iter().any(|&page| fits(file, mapping, page)) {
         true => Ok(Some(if is_in_place { "inode" } else { "layout" })),
         false => Err("its code has another size or place"),

@@ -105,7 +105,8 @@ impl Images {
                 let slide = || kernel_slide(binary, anchor, *anchor_address);
                 offset.wrapping_sub((*self.kernel_slide.get_or_init(slide))?)
             }
-            ModuleKind::JitDump { .. } => offset,
+            // A jitdump has no segments, nor have the files that an older perf makes of one.
+            _ if binary.file.segments.is_empty() && module.is_generated() => offset,
             _ => binary.file.address_of(offset)?,
         };
         Some((binary, address))

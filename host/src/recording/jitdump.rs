@@ -156,16 +156,22 @@ impl JitDump {
     /// The source file and line.
     pub fn line_at(&self, address: u64) -> Option<(&[u8], u32)> {
         let function = self.function_at(address)?;
-        let wanted =
-            function.first_address.wrapping_add(address - function.start + self.line_shift);
+        let first = function.first_address.wrapping_add(self.line_shift);
         let mut table = Cursor::new(&function.lines, self.big_endian);
-        let mut file = &b""[..];
-        let rows = (0..table.u64()?).map_while(|_| {
-            let (start, line, _column) = (table.u64()?, table.u32()?, table.u32()?);
+        let (mut file, mut best) = (&b""[..], None);
+        for _ in 0..table.u64()? {
+            let (offset, line, _column) =
+                (table.u64()?.wrapping_sub(first), table.u32()?, table.u32()?);
             file = Some(table.c_string()).filter(|name| *name != b"\xff").unwrap_or(file);
-            Some((start, (file, line)))
-        });
-        Some(rows.filter(|(start, _)| *start <= wanted).max_by_key(|(start, _)| *start)?.1)
+            // Some versions of V8 write file names from freed memory, which derails the table.
+            if offset > function.code.len() as u64 {
+                return None;
+            }
+            if offset <= address - function.start && best.is_none_or(|(best, _)| best <= offset) {
+                best = Some((offset, (file, line)));
+            }
+        }
+        Some(best?.1)
     }
 }
 
