@@ -5,6 +5,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::mpsc;
+use xunwind_tests::perf_data::feature;
 use xunwind_tests::probe::{Identity, PID, WHOLE, Workshop, build_id, own_functions, to_hex, xz};
 use xunwind_tests::{Event, Mapping, PerfData, Sample};
 
@@ -199,6 +200,17 @@ fn a_mapping_that_a_tool_made_up_is_not_held_to_the_layout() {
     recording.sample(&Sample { callchain: vec![leaf], ..Sample::new(PID, 2, leaf) });
     shop.write("perf.data", recording.to_file());
     assert_eq!(own_functions(&shop.xunwind("script --symfs /").succeeds()), [["probe_leaf"]]);
+}
+
+#[test]
+fn an_old_recording_from_another_system_does_not_use_this_one_s_files() {
+    let (shop, mappings) = recorded("", Identity::Inode);
+    let (mut recording, ip) = (PerfData::new(false, Event::frame_pointer()), mappings[0].start);
+    recording.string_feature(feature::OSRELEASE, "3.2.0").mmap(&mappings[0]);
+    recording.sample(&Sample { callchain: vec![ip], ..Sample::new(PID, 1, ip) });
+    shop.write("perf.data", recording.to_file());
+    assert_refused(&shop, "", "another system");
+    assert_eq!(shop.xunwind("script --symfs /").succeeds().stderr, "");
 }
 
 #[test]

@@ -8,7 +8,13 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use std::io::Write;
 
+const EXAMPLES: &str = "\
+Examples:
+  xunwind doctor --symfs sysroot
+  xunwind doctor --format json | jq -e '.complete_share > 0.99'";
+
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub struct DoctorArgs {
     /// JSON is one object for each recording
     #[arg(long, value_enum, default_value_t = Format::Text, ignore_case = true)]

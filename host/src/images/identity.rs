@@ -1,9 +1,10 @@
 //! Whether a file is the one that was mapped, when no build id says.
 
 use super::elf::{ElfFile, Segment};
+use super::running;
 use crate::processes::FirstMapping;
+use crate::recording::Attachments;
 use std::os::unix::fs::MetadataExt;
-use std::time::SystemTime;
 
 const PAGE_SIZES: [u64; 5] = [4 << 10, 8 << 10, 16 << 10, 64 << 10, 256 << 10];
 
@@ -13,10 +14,16 @@ pub fn judge(
     file: &ElfFile,
     mapping: &FirstMapping,
     is_in_place: bool,
-    recorded_by: Option<SystemTime>,
+    recording: &Attachments,
 ) -> Result<Option<&'static str>, &'static str> {
     // Only the kernel's and perf's own records have an inode, and only they are held to the layout.
     if mapping.inode == 0 {
+        let is_foreign = |release: &String| running::release().as_ref() != Some(release);
+        if is_in_place && recording.kernel_release.as_ref().is_some_and(is_foreign) {
+            return Err(
+                "the recording is from another system (if it is a true copy, give `--symfs /`)",
+            );
+        }
         return Ok(None);
     }
     if let Some(found) = file.path.metadata().ok().filter(|_| is_in_place) {
@@ -25,7 +32,7 @@ pub fn judge(
             return Err("it has another inode (if it is a true copy, give `--symfs /`)");
         }
         // A file system may give a new file the number of the one that it replaces.
-        match found.modified().ok().zip(recorded_by) {
+        match found.modified().ok().zip(recording.written) {
             Some((changed, recorded)) if changed > recorded => {
                 return Err(
                     "it is newer than the recording (if it is unchanged, give `--symfs /`)",

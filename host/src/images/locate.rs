@@ -153,7 +153,7 @@ impl Locator {
         let is_in_place = self.paths.symfs.is_none() && file.path == module.path;
         let mut mapping = module.first_mapping;
         mapping.offset = mapping.offset.wrapping_sub(file.mapped_from);
-        identity::judge(file, &mapping, is_in_place, self.attachments.written)
+        identity::judge(file, &mapping, is_in_place, &self.attachments)
     }
 
     /// A file that a JIT compiler wrote. Such a file is often kept beside its recording.

@@ -17,6 +17,11 @@ pub fn is_running(kernel: &BuildId) -> bool {
     running().is_some_and(|running| running.matches(kernel))
 }
 
+/// Its `uname -r`.
+pub fn release() -> Option<String> {
+    Some(fs::read_to_string("/proc/sys/kernel/osrelease").ok()?.trim_end().into())
+}
+
 /// A copy of our own vdso.
 pub fn vdso() -> Option<ElfFile> {
     let maps = fs::read_to_string("/proc/self/maps").ok()?;

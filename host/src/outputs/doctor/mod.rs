@@ -92,6 +92,8 @@ pub struct ModuleFacts {
     pub problem: Option<String>,
     pub cfi: Vec<Source>,
     pub symbols: Vec<Source>,
+    /// How to get names for the frames that have none.
+    pub cure: Option<&'static str>,
     pub debug_info: Option<String>,
     /// How the callers of its frames were found.
     pub unwound_by: BTreeMap<&'static str, u64>,

@@ -26,7 +26,10 @@ pub fn facts(survey: &Survey<'_>) -> Vec<ModuleFacts> {
         let key = (&module.name, module.build_id(), has_binary);
         let facts = all.entry(key).or_insert_with(|| describe(analysis, module));
         facts.frames += count;
-        facts.unnamed_frames += if is_named { 0 } else { count };
+        if !is_named {
+            facts.unnamed_frames += count;
+            facts.cure = cure_for_names(module, facts.binary.is_some());
+        }
         if let Some(origin) = origin {
             *facts.unwound_by.entry(origin.name()).or_default() += count;
         }
@@ -53,9 +56,26 @@ fn describe(analysis: &Analysis, module: &Module) -> ModuleFacts {
         problem: found.err().filter(|_| needs_binary).map(ToString::to_string),
         cfi: binary.filter(|_| !module.is_kernel()).map(cfi_sources).unwrap_or_default(),
         symbols: symbols.into_iter().map(|(kind, path)| source(kind, path)).collect(),
+        cure: None,
         debug_info: binary.and_then(|it| it.file_with(".debug_info")).map(|it| shown(&it.path)),
         unwound_by: BTreeMap::new(),
     }
+}
+
+fn cure_for_names(module: &Module, has_binary: bool) -> Option<&'static str> {
+    Some(match module.kind {
+        ModuleKind::Generated { .. } => {
+            "have the JIT compiler write this map or a jitdump, and keep it beside the recording"
+        }
+        ModuleKind::Kernel { .. } | ModuleKind::KernelModule { .. } => {
+            "give the recorded machine's /proc/kallsyms, copied as root, to `--kallsyms`"
+        }
+        ModuleKind::File if has_binary => {
+            "give its debug file to `--binaries`, or try `--debuginfod`"
+        }
+        ModuleKind::File => "give the recorded file to `--symfs` or `--binaries`",
+        _ => return None,
+    })
 }
 
 fn cfi_sources(binary: &Binary) -> Vec<Source> {

@@ -108,6 +108,7 @@ fn write_module(module: &ModuleFacts, out: &mut dyn Write) -> io::Result<()> {
             "DWARF",
             debug_info.map(|it| if is_binary(it) { "in the binary".into() } else { it.clone() }),
         ),
+        ("for names", module.cure.map(String::from)),
         ("unwound by", Some(ways.join(", ")).filter(|text| !text.is_empty())),
     ];
     let mut rows = rows.into_iter().filter_map(|(label, value)| Some((label, value?)));
