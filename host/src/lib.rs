@@ -16,30 +16,31 @@
 //! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+#![deny(missing_docs)]
 
-pub mod build_id;
-pub mod cfi;
+mod build_id;
+mod cfi;
 #[doc(hidden)]
 pub mod cli;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-pub mod images;
+mod images;
 mod library;
-pub mod mapped;
-pub mod memo;
-pub mod outputs;
-pub mod packed;
-pub mod pipeline;
-pub mod plugins;
-pub mod processes;
-pub mod profile;
-pub mod recording;
-pub mod symbols;
-pub mod text;
-pub mod types;
-pub mod unwind;
-pub mod warnings;
-pub mod wire;
+mod mapped;
+mod memo;
+mod outputs;
+mod packed;
+mod pipeline;
+mod plugins;
+mod processes;
+mod profile;
+mod recording;
+mod symbols;
+mod text;
+mod types;
+mod unwind;
+mod warnings;
+mod wire;
 
 pub use library::{
     Error, Frame, Location, Mapping, Options, Recording, RegisterSet, Sample, Stack, Unwinder,

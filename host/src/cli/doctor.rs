@@ -2,10 +2,11 @@
 
 use super::input::InputArgs;
 use super::output::OutputArgs;
+use super::table::Format;
 use crate::outputs::doctor;
 use crate::symbols::dwarf::Detail;
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use std::io::Write;
 
 const EXAMPLES: &str = "\
@@ -23,12 +24,6 @@ pub struct DoctorArgs {
     output: OutputArgs,
     #[command(flatten)]
     input: InputArgs,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 pub fn run(args: &DoctorArgs) -> Result<()> {

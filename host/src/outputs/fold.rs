@@ -1,6 +1,6 @@
 //! Folded stacks: `comm;root;...;leaf WEIGHT`.
 
-use crate::profile::{Profile, StackTable, Thread};
+use crate::profile::{Profile, Stack, StackTable, Thread};
 use rayon::prelude::*;
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -38,16 +38,25 @@ impl<'a> Folded<'a> {
 
         let by_location = profile
             .per_scope(|scope, is_inlined| names[name_of(scope.function, is_inlined) as usize]);
-        let (mut stacks, mut sequence) = (StackTable::default(), Vec::new());
-        for stack in &profile.stacks {
-            sequence.clear();
-            sequence.push(comms[stack.thread as usize]);
-            sequence.extend(stops.binary_search(&stack.stop).map(|index| markers[index]));
-            for &location in profile.locations_of(stack).iter().rev() {
-                sequence.extend(by_location.of(location).iter().rev());
+        let fold = |part: &[Stack]| {
+            let (mut stacks, mut sequence) = (StackTable::default(), Vec::new());
+            for stack in part {
+                sequence.clear();
+                sequence.push(comms[stack.thread as usize]);
+                sequence.extend(stops.binary_search(&stack.stop).map(|index| markers[index]));
+                for &location in profile.locations_of(stack).iter().rev() {
+                    sequence.extend(by_location.of(location).iter().rev());
+                }
+                stacks.add(&sequence, stack.cost);
             }
-            stacks.add(&sequence, stack.cost);
-        }
+            stacks
+        };
+        let part_size = profile.stacks.len().div_ceil(rayon::current_num_threads()).max(1);
+        let stacks = profile.stacks.par_chunks(part_size).map(fold).reduce_with(|mut all, part| {
+            part.iter().for_each(|(words, cost)| _ = all.add(words, cost));
+            all
+        });
+        let stacks = stacks.unwrap_or_default();
         Self { words, stacks }
     }
 

@@ -1,7 +1,7 @@
 //! Making a profile from recordings.
 
 use super::collect::Collector;
-use super::{Function, Location, Module, Profile, Scope, Stack, StackTable, Thread, TimedSample};
+use super::{Cost, Function, Location, Module, Profile, Scope, Stack, Thread, TimedSample};
 use crate::pipeline::{Analysis, Summary};
 use crate::processes::{self, ModuleKind};
 use crate::symbols::{self, Symbolized};
@@ -22,8 +22,9 @@ pub struct ProfileBuilder {
     modules: IndexSet<Module>,
     functions: IndexSet<Function>,
     locations: IndexMap<(u32, u64), Box<[Scope]>>,
-    /// The index of a label, then the locations.
-    stacks: StackTable,
+    /// As the threads found them: in any order, with repeats, and with a label in place of a thread.
+    stacks: Vec<Stack>,
+    stack_locations: Vec<u32>,
     timeline: Vec<TimedSample>,
 }
 
@@ -139,13 +140,14 @@ impl ProfileBuilder {
                 (it.event == event).then(|| self.labels.insert_full((thread, it.stop)).0 as u32)
             })
             .collect();
-        let mut sequence = Vec::new();
         let numbers: Vec<_> = (collector.stacks.iter())
             .map(|(ids, cost)| {
-                sequence.clear();
-                sequence.push(labels[ids[0] as usize]?);
-                sequence.extend(ids[1..].iter().map(|&site| locations[site as usize]));
-                Some(self.stacks.add(&sequence, cost))
+                let (thread, start) = (labels[ids[0] as usize]?, self.stack_locations.len());
+                self.stack_locations.extend(ids[1..].iter().map(|&site| locations[site as usize]));
+                let (stop, locations) =
+                    (self.labels[thread as usize].1, start..self.stack_locations.len());
+                self.stacks.push(Stack { thread, stop, cost, locations });
+                Some(self.stacks.len() as u32 - 1)
             })
             .collect();
         let timed = |(time, stack, weight)| {
@@ -160,24 +162,10 @@ impl ProfileBuilder {
         threads.sort_unstable();
         threads.dedup();
         let thread_index = |thread| threads.partition_point(|other| other < thread) as u32;
-        let labels: Vec<_> =
-            self.labels.iter().map(|(thread, stop)| (thread_index(thread), *stop)).collect();
-        let (stack_locations, entries) = self.stacks.into_parts();
-        let stack = |(ids, cost): (std::ops::Range<usize>, _)| {
-            let (thread, stop) = labels[stack_locations[ids.start] as usize];
-            Stack { thread, stop, cost, locations: ids.start + 1..ids.end }
-        };
-        let mut stacks: Vec<_> = entries.map(stack).zip(0u32..).collect();
-        stacks.par_sort_unstable_by_key(|(it, _)| {
-            (it.thread, it.stop, &stack_locations[it.locations.clone()])
-        });
-
-        let mut timeline = self.timeline;
-        let mut positions = vec![0; stacks.len()];
-        stacks
-            .iter()
-            .zip(0..)
-            .for_each(|((_, number), position)| positions[*number as usize] = position);
+        let labels: Vec<_> = self.labels.iter().map(|(thread, _)| thread_index(thread)).collect();
+        let Self { mut stacks, stack_locations, mut timeline, .. } = self;
+        stacks.iter_mut().for_each(|stack| stack.thread = labels[stack.thread as usize]);
+        let (stacks, positions) = merge_sorted(stacks, &stack_locations);
         timeline.iter_mut().for_each(|sample| sample.stack = positions[sample.stack as usize]);
         timeline.par_sort_unstable();
         let location = |((module, address), scopes)| Location { module, address, scopes };
@@ -187,11 +175,32 @@ impl ProfileBuilder {
             modules: self.modules.into_iter().collect(),
             functions: self.functions.into_iter().collect(),
             locations: self.locations.into_iter().map(location).collect(),
-            stacks: stacks.into_iter().map(|(stack, _)| stack).collect(),
+            stacks,
             timeline,
             stack_locations,
         }
     }
+}
+
+/// The distinct stacks in order, and the index among them of each given one.
+fn merge_sorted(stacks: Vec<Stack>, locations: &[u32]) -> (Vec<Stack>, Vec<u32>) {
+    // The innermost location stands in the key, where it settles most comparisons without a fetch.
+    let key = |it: &Stack| (it.thread, it.stop, locations[it.locations.clone()].first().copied());
+    let all_of = |index: u32| &locations[stacks[index as usize].locations.clone()];
+    let mut order: Vec<_> = stacks.iter().map(key).zip(0..).collect();
+    order.par_sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| all_of(a.1).cmp(all_of(b.1))));
+    let (mut merged, mut positions) = (Vec::new(), vec![0; stacks.len()]);
+    for same in order.chunk_by(|a, b| a.0 == b.0 && all_of(a.1) == all_of(b.1)) {
+        let first = &stacks[same[0].1 as usize];
+        let mut stack =
+            Stack { cost: Cost::default(), locations: first.locations.clone(), ..*first };
+        for &(_, index) in same {
+            stack.cost += stacks[index as usize].cost;
+            positions[index as usize] = merged.len() as u32;
+        }
+        merged.push(stack);
+    }
+    (merged, positions)
 }
 
 fn used_sites(analysis: &Analysis, collectors: &[Collector], event: u16) -> Vec<SiteId> {

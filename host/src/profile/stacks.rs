@@ -3,6 +3,7 @@
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 /// The total of some samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,12 +24,18 @@ impl std::ops::AddAssign for Cost {
 /// Sequences of ids, each stored once with its cost. They are numbered in the order of arrival.
 #[derive(Default)]
 pub struct StackTable {
+    /// Each sequence's length, then its ids.
     ids: Vec<u32>,
-    /// Where each sequence ends in `ids`.
-    ends: Vec<usize>,
     costs: Vec<Cost>,
-    /// Each sequence's hash and number.
-    index: HashTable<(u32, u32)>,
+    index: HashTable<Entry>,
+}
+
+/// It leads straight to both the ids and the cost, so that the two are fetched side by side.
+#[derive(Clone, Copy)]
+struct Entry {
+    hash: u32,
+    number: u32,
+    start: usize,
 }
 
 impl StackTable {
@@ -37,34 +44,31 @@ impl StackTable {
     pub fn add(&mut self, sequence: &[u32], cost: Cost) -> u32 {
         let hash = FixedState::default().hash_one(sequence) as u32;
         let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
-        let is_it = |&(other, number): &(u32, u32)| other == hash && self.get(number).0 == sequence;
-        if let Some(&(_, number)) = self.index.find(spread(hash), is_it) {
+        let is_it =
+            |it: &Entry| it.hash == hash && self.ids[range_at(&self.ids, it.start)] == *sequence;
+        if let Some(&Entry { number, .. }) = self.index.find(spread(hash), is_it) {
             self.costs[number as usize] += cost;
             return number;
         }
-        let number = self.ends.len() as u32;
+        let entry = Entry { hash, number: self.costs.len() as u32, start: self.ids.len() };
+        self.ids.push(sequence.len() as u32);
         self.ids.extend(sequence);
-        self.ends.push(self.ids.len());
         self.costs.push(cost);
-        self.index.insert_unique(spread(hash), (hash, number), |&(hash, _)| spread(hash));
-        number
-    }
-
-    #[inline]
-    pub fn get(&self, number: u32) -> (&[u32], Cost) {
-        let number = number as usize;
-        let start = number.checked_sub(1).map_or(0, |previous| self.ends[previous]);
-        (&self.ids[start..self.ends[number]], self.costs[number])
+        self.index.insert_unique(spread(hash), entry, |it| spread(it.hash));
+        entry.number
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[u32], Cost)> {
-        (0..self.ends.len() as u32).map(|number| self.get(number))
+        let mut next = 0;
+        self.costs.iter().map(move |&cost| {
+            let range = range_at(&self.ids, next);
+            next = range.end;
+            (&self.ids[range], cost)
+        })
     }
+}
 
-    /// All the ids, and where each sequence lies among them.
-    pub fn into_parts(self) -> (Vec<u32>, impl Iterator<Item = (std::ops::Range<usize>, Cost)>) {
-        let mut start = 0;
-        let ranges = self.ends.into_iter().map(move |end| std::mem::replace(&mut start, end)..end);
-        (self.ids, ranges.zip(self.costs))
-    }
+#[inline]
+fn range_at(ids: &[u32], start: usize) -> Range<usize> {
+    start + 1..start + 1 + ids[start] as usize
 }

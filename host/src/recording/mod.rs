@@ -39,7 +39,7 @@ const PIPE_PRELUDE_LIMIT: usize = 64 << 20;
 pub struct Recording {
     /// As messages call it.
     pub name: String,
-    pub path: PathBuf,
+
     pub metadata: Metadata,
     pub records: Records,
     pub attachments: Attachments,
@@ -68,7 +68,7 @@ impl Recording {
         attachments.look_around(path);
         attachments.kernel_release = metadata.text_feature(feature::OSRELEASE);
         attachments.embedded = Arc::new(embedded.named(&name));
-        Ok(Self { name, attachments, path: path.into(), metadata, records, size })
+        Ok(Self { name, attachments, metadata, records, size })
     }
 }
 

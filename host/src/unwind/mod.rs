@@ -15,7 +15,7 @@ mod walk;
 #[cfg(fuzzing)]
 pub use fuzzing::exercise_row;
 pub use seed::Seeder;
-pub use site::{Frame, Site, SiteId, SiteKind};
+pub use site::{Frame, SiteId, SiteKind};
 pub use sites::Sites;
 pub use stop::{Origin, Stop};
 
@@ -197,8 +197,12 @@ impl Walker {
         leaf: u64,
         callers: impl Iterator<Item = u64>,
     ) {
-        if !event.has_stacks() {
-            return self.push_recorded(unwinder, task, Mode::User, leaf, SiteKind::Exact);
+        // An unwinder has already moved each caller into its call, and skipped none.
+        if !event.has_stacks() || event.has_unwound_chains() {
+            for address in [leaf].into_iter().chain(callers) {
+                self.push_recorded(unwinder, task, Mode::User, address, SiteKind::Exact);
+            }
+            return;
         }
         let images = &unwinder.images;
         let (is_64, mask) = sample.registers.map_or((None, 0), |it| (Some(it.is_64), it.mask));
@@ -216,7 +220,7 @@ impl Walker {
         }
         frames.extend(callers.map(|it| finder.recorded(it, SiteKind::Recorded, Origin::Recorded)));
 
-        let Some(seeder) = seeder.filter(|_| !event.has_unwound_chains()) else { return };
+        let Some(seeder) = seeder else { return };
         match &sample.registers {
             Some(registers) => seeder.load_registers(registers, &mut self.seed),
             None if seeder.abi.sheet.recorded_chain_has_link => {}

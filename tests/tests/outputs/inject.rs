@@ -1,7 +1,7 @@
 use crate::{Saved, lines};
 use std::fs;
-use xunwind::recording::Recording;
-use xunwind_tests::perf_data::{context, field, kind};
+
+use xunwind_tests::perf_data::{context, field};
 use xunwind_tests::{Event, PerfData, Sample};
 
 const SECRET: &[u8; 16] = b"password=hunter2";
@@ -79,15 +79,21 @@ fn stack_memory_goes_and_all_else_stays() {
         assert!(contains(&injected, b"unknown record!!"));
         assert_eq!(saved.text("script -i result"), saved.text("script"));
 
-        let Recording { metadata, mut records, .. } =
-            Recording::open(&saved.path("result")).unwrap();
-        assert_eq!(metadata.features.keys().copied().collect::<Vec<_>>(), [3, 6, 12, 200]);
-        let event = &metadata.events[0];
-        assert!(event.has_unwound_chains() && !event.has(field::REGS_USER | field::STACK_USER));
-        assert!(contains(&metadata.features[&12], &event.attr));
-        let (record, _) = records.find(|(record, _)| record.kind == kind::SAMPLE).unwrap();
-        let sample = xunwind::recording::sample::Sample::parse(&record, event, false).unwrap();
-        assert_eq!((sample.raw, sample.weight, sample.chain.len()), (&b"raw!"[..], Some(77), 5));
+        let word = |at: usize| u64::from_le_bytes(*injected[at..].first_chunk().unwrap());
+        let features: Vec<_> =
+            (0..256).filter(|bit| word(72 + bit / 64 * 8) >> (bit % 64) & 1 != 0).collect();
+        assert_eq!(features, [3, 6, 12, 200]);
+        let attr_start = word(24) as usize;
+        assert_eq!(word(attr_start + 24) & (field::REGS_USER | field::STACK_USER), 0);
+        assert_ne!(word(attr_start + 88) as u32, 0, "the dump size marks the chains as unwound");
+        let attr = &injected[attr_start..][..word(16) as usize - 16];
+        let copies = injected.windows(attr.len()).filter(|window| *window == attr).count();
+        assert_eq!(copies, 2, "the event's description has the new attr too");
+        // The fields on either side of what was removed now meet.
+        assert!(contains(
+            &injected,
+            &[&4u32.to_le_bytes()[..], b"raw!", &77u64.to_le_bytes()].concat()
+        ));
     }
 }
 
