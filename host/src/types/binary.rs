@@ -99,8 +99,7 @@ impl<'a> TypedBinary<'a> {
     }
 
     pub fn survives_calls(&self, column: Column) -> bool {
-        column == self.abi.sp_column
-            || self.abi.calls.preserved.contains(&column)
+        self.abi.calls.preserved.contains(&column)
             || self.abi.data.thread_locals.map(|locals| locals.pointer_column) == RSome(column)
             || self.global_pointer.is_some_and(|pointer| pointer.0 == column)
     }

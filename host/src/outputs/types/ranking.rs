@@ -3,6 +3,8 @@
 use super::table::Table;
 use super::{Format, Tally, json_line, share};
 use crate::types::{EventTouches, Reason, TypeName};
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -41,7 +43,9 @@ pub fn write(event: &EventTouches, format: Format, out: &mut dyn Write) -> io::R
     for Line { r#type, size, reason, tally, fields, .. } in &lines {
         let mut cells = vec![share(event, tally.weight), tally.samples.to_string()];
         if let (Some(name), Some(size)) = (r#type, size) {
-            let hottest: Vec<_> = fields.iter().take(HOTTEST).map(|line| line.field).collect();
+            // A field that is reached at several offsets has a line for each.
+            let names: IndexSet<_, RandomState> = fields.iter().map(|line| line.field).collect();
+            let hottest: Vec<_> = names.into_iter().take(HOTTEST).collect();
             cells.extend([tally.loads, tally.stores, *size].map(|number| number.to_string()));
             cells.extend([name.to_string(), hottest.join(", ")]);
             types.add(cells);

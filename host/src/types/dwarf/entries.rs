@@ -204,6 +204,10 @@ impl<'a> Entry<'a> {
         )
     }
 
+    pub fn is_go(&self) -> bool {
+        self.language() == dw::DW_LANG_Go
+    }
+
     pub fn is_rust(&self) -> bool {
         self.language() == dw::DW_LANG_Rust
     }

@@ -49,6 +49,8 @@ pub struct Function {
     pub source_unit: UnitId,
     pub entry: u64,
     pub frame_base: Anchor,
+    /// Go has a calling convention of its own, in which no register survives a call.
+    pub follows_abi: bool,
     /// In order.
     pub ranges: Vec<Range<u64>>,
     /// Outer scopes come first.
@@ -80,6 +82,7 @@ impl<'a> Catalog<'a> {
             source_unit,
             entry,
             frame_base: anchor,
+            follows_abi: !root.is_go(),
             ranges,
             clues: Vec::new(),
             callees: HashMap::default(),

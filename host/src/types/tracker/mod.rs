@@ -27,6 +27,8 @@ use value::{Base, Origin, Pointer, Value};
 const MAX_ROUNDS: usize = 40;
 /// The most pairs of an instruction and a clue that holds there.
 const MAX_LIVE_CLUES: usize = 20_000_000;
+/// The most clues that are weighed for one instruction.
+const MAX_WITNESSES: usize = 4096;
 
 /// A value larger than this is never spilled whole to a slot that others share.
 const MAX_SPILL: u64 = 16;
@@ -150,7 +152,10 @@ impl<'t, 'b> Tracker<'t, 'b> {
         };
         let mut on_stack: Vec<_> = function.clues.iter().filter(is_at_home).collect();
         on_stack.dedup_by_key(|clue| (clue.holder, clue.offset, clue.target, clue.bytes.start));
-        Some(Self {
+        if on_stack.len() > MAX_WITNESSES {
+            on_stack.clear();
+        }
+        live.iter().all(|clues| clues.len() <= MAX_WITNESSES).then_some(Self {
             binary,
             types: &binary.types,
             function,

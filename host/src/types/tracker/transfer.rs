@@ -216,7 +216,8 @@ impl Tracker<'_, '_> {
         state.keep_registers(|column| {
             let is_spared = written
                 .is_some_and(|written| column != abi.return_column && !written.contains(&column));
-            is_spared || self.binary.survives_calls(column)
+            let survives = self.function.follows_abi && self.binary.survives_calls(column);
+            is_spared || survives || column == abi.sp_column
         });
         if let RSome(to) = abi.calls.result
             && state.get(to).is_none()
