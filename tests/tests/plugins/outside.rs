@@ -90,15 +90,15 @@ fn write_variants(folder: &Path) {
     let host = read("host/Cargo.toml");
     let needed =
         |line: &&str| ["anyhow", "libloading", "memmap2"].iter().any(|it| line.starts_with(it));
+    let main = workspace().join("tests/tests/plugins/sources/newer_host.rs");
     let tables = format!(
-        "[dependencies]\n{}\n{}\n{}\nxunwind-plugin-api.path = '../../newer-interface'",
+        "[[bin]]\nname = 'newer-host'\npath = {main:?}\n\
+         [dependencies]\n{}\n{}\n{}\nxunwind-plugin-api.path = '../../newer-interface'",
         host.lines().filter(needed).collect::<Vec<_>>().join("\n"),
         requirement("abi_stable"),
         requirement("object").replace(", \"compression\"", ""),
     );
     write(&folder.join("newer-host/Cargo.toml"), &manifest("newer-host", "0.1.0", &tables));
-    write(&folder.join("newer-host/src/main.rs"), include_str!("sources/newer_host.rs"));
-    write(&folder.join("newer-host/src/loader.rs"), &read("host/src/plugins/loader.rs"));
 
     let members = "['newer', 'changed', 'major', 'faulty', 'newer-host']";
     write(&folder.join("Cargo.toml"), &format!("[workspace]\nresolver = '3'\nmembers = {members}"));
