@@ -1,7 +1,7 @@
 //! Data-type profiling: which type and field each sampled instruction touched.
 //!
 //! Samples are counted by instruction first. Then each function that has some is decoded by its
-//! plugin and followed by the [`tracker`], once, with what [`dwarf`] says of its variables.
+//! plugin and followed by the `tracker`, once, with what `dwarf` says of its variables.
 
 mod attribute;
 mod binary;

@@ -25,7 +25,7 @@ pub struct LayoutMember {
     pub type_name: String,
     /// Empty for a base class and for an anonymous member.
     pub name: String,
-    /// As in [`super::Field::path`], with every index left out.
+    /// As in `Field::path`, with every index left out.
     pub path: String,
     pub is_base: bool,
     /// The unused bytes that follow it in its parent.
