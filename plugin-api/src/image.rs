@@ -118,7 +118,8 @@ pub trait ImageView {
         RNone
     }
 
-    /// The dynamic relocations that name a symbol or stand in the PLT's table, in the file's order.
+    /// The dynamic relocations that name a symbol, stand in the PLT's table or write to the GOT or
+    /// the PLT, in the file's order.
     #[sabi(last_prefix_field)]
     fn relocations(&self) -> RVec<Relocation<'_>> {
         RVec::new()

@@ -264,7 +264,13 @@ impl ImageView for Binary {
     }
 
     fn relocations(&self) -> RVec<Relocation<'_>> {
+        // lld and mold keep an indirect function's relocation, which has no symbol, with the rest.
+        let sections = self.file.sections.iter();
+        let tables: Vec<_> =
+            sections.filter(|it| it.name.starts_with(".got") || it.name.ends_with("plt")).collect();
+        let in_table =
+            |address: u64| tables.iter().any(|it| address.wrapping_sub(it.address) < it.size);
         let all = self.file.dynamic_relocations().into_iter();
-        all.filter(|relocation| relocation.for_plt || !relocation.symbol.is_empty()).collect()
+        all.filter(|it| it.for_plt || !it.symbol.is_empty() || in_table(it.address)).collect()
     }
 }

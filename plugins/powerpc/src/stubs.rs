@@ -89,6 +89,10 @@ fn call_stub(
     let is = |address: u64, words: &[u32]| {
         decode::word(image, address).is_some_and(|w| words.contains(&w))
     };
+    // A function that is built without a PLT has the same code inline, ending in `bctrl`.
+    if is(end.wrapping_sub(4), &[0x4e80_0421]) {
+        return None;
+    }
     let before = start.wrapping_sub(4);
     // A thread-safe ELFv1 stub ends in `bnectr+` and a branch to the resolver.
     let tail = if is(end.wrapping_sub(4), &[0x4ce2_0420]) { 4 } else { 0 };

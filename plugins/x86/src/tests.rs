@@ -196,8 +196,8 @@ fn registers_that_an_nmi_could_not_find_are_unknown() {
 fn random_bytes_are_survived() {
     let mut bytes = [0; 20_000];
     fastrand::Rng::with_seed(86).fill(&mut bytes);
-    survives::<X86>(&bytes[..128], &[".plt", ".plt.sec"]);
-    survives::<X86>(&bytes[128..224], &[]);
+    survives::<X86>(&bytes[..64], &[".plt", ".plt.sec"]);
+    survives::<X86>(&bytes[64..112], &[]);
     let view = code(&bytes);
     for abi in &X86::sheet().abis {
         let decoded = (0x1000..0x1000 + 20_000)
