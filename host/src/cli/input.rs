@@ -244,6 +244,8 @@ impl Reader {
         let (result, summary) = work(&analysis)?;
         drop(progress);
         analysis.warnings(&summary).iter().for_each(|line| warn(line));
+        // Freeing it takes a while, and need not end if the program does.
+        std::thread::spawn(move || drop(analysis));
         Ok(result)
     }
 

@@ -70,6 +70,7 @@ impl Iterator for Recording {
                 self.analysis.sequencer.get_mut().next_batch(&mut self.batch).then_some(())?;
                 continue;
             };
+            self.worker.look_ahead(&self.analysis.metadata, &self.batch, self.next_item);
             self.next_item += 1;
             let Item::Sample(queued) = item else { continue };
             let Some(unwound) = self.worker.unwind(&self.analysis, &self.batch, queued, true)

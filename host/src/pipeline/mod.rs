@@ -36,9 +36,6 @@ pub const DEFAULT_MAX_DEPTH: usize = 8192;
 /// For the threads that analyse: demangling and expression evaluation recurse.
 pub const THREAD_STACK_SIZE: usize = 16 << 20;
 
-/// A sample's first bytes are fetched this many samples ahead.
-const PREFETCH_DISTANCE: usize = 3;
-
 /// How a recording is analysed.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -74,6 +71,8 @@ pub trait Visitor: Send {
     fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>);
 
     fn other(&mut self, _record: &Record, _out: &mut Vec<u8>) {}
+
+    fn end_batch(&mut self) {}
 }
 
 /// One recording, and everything that is worked out about it once.
@@ -193,7 +192,7 @@ impl Analysis {
         out: &mut Vec<u8>,
     ) {
         for (index, item) in batch.items.iter().enumerate() {
-            batch.prefetch(index + PREFETCH_DISTANCE);
+            worker.look_ahead(&self.metadata, batch, index);
             match item {
                 Item::Other(record) => visitor.other(record, out),
                 Item::Sample(queued) => {
@@ -203,6 +202,7 @@ impl Analysis {
                 }
             }
         }
+        visitor.end_batch();
         // Dropping a record may unmap its window, which must not happen under the sequencer's lock.
         batch.items.clear();
         batch.tasks.clear();

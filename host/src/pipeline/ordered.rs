@@ -17,13 +17,21 @@ struct State<'a> {
     next: u64,
     parked: BTreeMap<u64, Vec<u8>>,
     parked_bytes: usize,
+    /// Written buffers, whose pages are cheaper to fill again than new ones.
+    spare: Vec<Vec<u8>>,
     is_abandoned: bool,
 }
 
 impl<'a> OrderedWriter<'a> {
     pub fn new(out: &'a mut (dyn Write + Send)) -> Self {
-        let state =
-            State { out, next: 0, parked: BTreeMap::new(), parked_bytes: 0, is_abandoned: false };
+        let state = State {
+            out,
+            next: 0,
+            parked: BTreeMap::new(),
+            parked_bytes: 0,
+            spare: Vec::new(),
+            is_abandoned: false,
+        };
         Self { state: Mutex::new(state), progressed: Condvar::new() }
     }
 
@@ -38,7 +46,9 @@ impl<'a> OrderedWriter<'a> {
         }
         if number != state.next {
             state.parked_bytes += bytes.len();
-            state.parked.insert(number, bytes.clone());
+            // Most visitors write nothing.
+            let spare = if bytes.is_empty() { None } else { state.spare.pop() };
+            state.parked.insert(number, std::mem::replace(bytes, spare.unwrap_or_default()));
         } else {
             let written = state.write_from(bytes);
             state.is_abandoned = written.is_err();
@@ -63,6 +73,7 @@ impl State<'_> {
         while let Some(parked) = self.parked.remove(&self.next) {
             self.parked_bytes -= parked.len();
             self.out.write_all(&parked)?;
+            self.spare.extend((parked.capacity() > 0).then_some(parked));
             self.next += 1;
         }
         Ok(())

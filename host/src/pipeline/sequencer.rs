@@ -34,14 +34,11 @@ impl Batch {
         }
     }
 
-    /// Starts to fetch a sample's fields, its registers, the top of its stack and the dump's size.
     #[inline]
-    pub fn prefetch(&self, index: usize) {
-        if let Some(Item::Sample(QueuedSample { record, .. })) = self.items.get(index) {
-            let last = record.bytes.len().saturating_sub(16);
-            for offset in (0..last.min(512)).step_by(64).chain([last]) {
-                prefetch_index::prefetch_index(&record.bytes, offset);
-            }
+    pub fn sample_record(&self, index: usize) -> Option<&Record> {
+        match self.items.get(index)? {
+            Item::Sample(sample) => Some(&sample.record),
+            Item::Other(_) => None,
         }
     }
 }

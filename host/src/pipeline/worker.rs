@@ -4,6 +4,7 @@ use super::Analysis;
 use super::sequencer::{Batch, QueuedSample};
 use crate::processes::Task;
 use crate::recording::event::Event;
+use crate::recording::metadata::Metadata;
 use crate::recording::record::Record;
 use crate::recording::sample::Sample;
 use crate::unwind::{Stack, Stop, Walker};
@@ -46,6 +47,22 @@ pub struct Worker {
 }
 
 impl Worker {
+    /// Has the samples after `index` on their way from memory while that one is worked on.
+    #[inline]
+    pub fn look_ahead(&self, metadata: &Metadata, batch: &Batch, index: usize) -> Option<()> {
+        // First a sample's fields, its registers, the top of its stack and the dump's size.
+        if let Some(record) = batch.sample_record(index + 3) {
+            let last = record.bytes.len().saturating_sub(16);
+            for offset in (0..last.min(448)).step_by(64).chain([last]) {
+                prefetch_index::prefetch_index(&record.bytes, offset);
+            }
+        }
+        // Once those have come, they say where its frames are.
+        let record = batch.sample_record(index + 1)?;
+        let event = &metadata.events[usize::from(record.event)];
+        self.walker.anticipate(&Sample::parse(record, event, metadata.big_endian)?)
+    }
+
     /// Without `needs_stack`, the stack holds only the sampled instruction.
     #[inline]
     pub fn unwind<'a>(

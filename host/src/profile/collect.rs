@@ -4,6 +4,7 @@ use super::stacks::{Cost, StackTable};
 use crate::pipeline::{Unwound, Visitor};
 use crate::unwind::Stop;
 use indexmap::IndexSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Everything that tells samples apart, besides their frames.
@@ -35,13 +36,15 @@ pub struct Collector {
     pub stacks: StackTable,
     /// Each sample's time, stack and period, if they are kept.
     pub timeline: Option<Vec<(u64, u32, u64)>>,
-    sequence: Vec<u32>,
+    /// The batch's samples so far: each one's time, period and place in `sequences`.
+    pending: Vec<(u64, u64, Range<usize>)>,
+    sequences: Vec<u32>,
 }
 
 impl Collector {
     pub fn new(keeps_timeline: bool) -> Self {
-        let (labels, stacks, sequence) = Default::default();
-        Self { labels, stacks, timeline: keeps_timeline.then(Vec::new), sequence }
+        let (labels, stacks, pending, sequences) = Default::default();
+        Self { labels, stacks, timeline: keeps_timeline.then(Vec::new), pending, sequences }
     }
 }
 
@@ -56,12 +59,24 @@ impl Visitor for Collector {
         let label = known.unwrap_or_else(|| {
             self.labels.insert_full(Label { event, pid, tid, comm: task.comm.clone(), stop }).0
         });
-        self.sequence.clear();
-        self.sequence.push(label as u32);
-        self.sequence.extend(stack.frames.iter().map(|frame| frame.site));
-        let number = self.stacks.add(&self.sequence, Cost { weight: sample.period, samples: 1 });
-        if let Some(timeline) = &mut self.timeline {
-            timeline.push((sample.time.unwrap_or(0), number, sample.period));
+        let start = self.sequences.len();
+        self.sequences.push(label as u32);
+        self.sequences.extend(stack.frames.iter().map(|frame| frame.site));
+        self.pending.push((sample.time.unwrap_or(0), sample.period, start..self.sequences.len()));
+    }
+
+    /// The table is larger than the cache. Lookups that follow each other closely wait for it together.
+    fn end_batch(&mut self) {
+        for (_, _, place) in &self.pending {
+            self.stacks.prefetch(&self.sequences[place.clone()]);
         }
+        for (time, period, place) in self.pending.drain(..) {
+            let number =
+                self.stacks.add(&self.sequences[place], Cost { weight: period, samples: 1 });
+            if let Some(timeline) = &mut self.timeline {
+                timeline.push((time, number, period));
+            }
+        }
+        self.sequences.clear();
     }
 }

@@ -2,6 +2,7 @@
 
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
+use prefetch_index::prefetch_index;
 use std::hash::BuildHasher;
 use std::ops::Range;
 
@@ -39,11 +40,21 @@ struct Entry {
 }
 
 impl StackTable {
+    /// Starts to fetch what adding the sequence will read.
+    #[inline]
+    pub fn prefetch(&self, sequence: &[u32]) {
+        let hash = hash_of(sequence);
+        if let Some(entry) = self.index.find(spread(hash), |it| it.hash == hash) {
+            prefetch_index(&self.ids, entry.start);
+            prefetch_index(&self.ids, entry.start + sequence.len());
+            prefetch_index(&self.costs, entry.number as usize);
+        }
+    }
+
     /// Returns the sequence's number.
     #[inline]
     pub fn add(&mut self, sequence: &[u32], cost: Cost) -> u32 {
-        let hash = FixedState::default().hash_one(sequence) as u32;
-        let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
+        let hash = hash_of(sequence);
         let is_it =
             |it: &Entry| it.hash == hash && self.ids[range_at(&self.ids, it.start)] == *sequence;
         if let Some(&Entry { number, .. }) = self.index.find(spread(hash), is_it) {
@@ -71,4 +82,15 @@ impl StackTable {
 #[inline]
 fn range_at(ids: &[u32], start: usize) -> Range<usize> {
     start + 1..start + 1 + ids[start] as usize
+}
+
+#[inline]
+fn hash_of(sequence: &[u32]) -> u32 {
+    FixedState::default().hash_one(sequence) as u32
+}
+
+/// The table takes bits from both ends.
+#[inline]
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }

@@ -22,6 +22,7 @@ use dwarf::{DebugInfo, Detail};
 use list::SymbolList;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use xunwind_plugin_api::Function;
 
 /// A line of source code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -151,12 +152,14 @@ impl Symbolizer {
     }
 
     /// The same for an address that the module's binary states.
-    pub fn resolve_in(&self, module: &Module, binary: &Binary, address: u64) -> Symbolized {
-        let function = binary.function_at(address).map(|it| (it.name.as_slice(), it.start));
-        // An unsized symbol, such as `_init`, may seem to reach over the stubs that follow it.
-        let is_sure = binary.symbols().at(address).is_some_and(|symbol| !symbol.is_unsized);
-        let stub = if is_sure { None } else { binary.stub_at(address) };
-        let function = stub.map(|stub| (stub.name.as_bytes(), stub.start)).or(function);
+    pub fn resolve_in<'a>(&self, module: &Module, binary: &'a Binary, address: u64) -> Symbolized {
+        let named = |function: Function<'a>| (function.name.as_slice(), function.start);
+        let function = match binary.symbols().at(address).filter(|symbol| !symbol.is_unsized) {
+            Some(symbol) => Some(named(symbol.function)),
+            // An unsized symbol, such as `_init`, may seem to reach over the stubs that follow it.
+            None => (binary.stub_at(address).map(|stub| (stub.name.as_bytes(), stub.start)))
+                .or_else(|| binary.function_at(address).map(named)),
+        };
         let name = function.filter(|(name, _)| !name.is_empty()).map(|(name, _)| self.name(name));
         let mut symbolized = Symbolized {
             address,

@@ -22,9 +22,14 @@ pub fn parse(text: &Bytes, path: &Path) -> Result<SymbolList> {
 /// A line's first word as a number, and the rest from its second word on.
 pub fn split_hex(line: &[u8]) -> Option<(u64, &[u8])> {
     let line = line.trim_ascii_start();
-    let (digits, rest) = line.split_at(memchr::memchr2(b' ', b'\t', line)?);
-    let digits = digits.strip_prefix(b"0x").or(digits.strip_prefix(b"0X")).unwrap_or(digits);
-    Some((u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()?, rest.trim_ascii_start()))
+    let line = line.strip_prefix(b"0x").or(line.strip_prefix(b"0X")).unwrap_or(line);
+    // A kallsyms list has 200,000 lines, and this is most of the work on each.
+    let (mut number, mut digits) = (0, 0);
+    for digit in line.iter().take(16).map_while(|&byte| char::from(byte).to_digit(16)) {
+        (number, digits) = (number << 4 | u64::from(digit), digits + 1);
+    }
+    let is_word = digits > 0 && matches!(line.get(digits), Some(b' ' | b'\t'));
+    is_word.then(|| (number, line[digits..].trim_ascii_start()))
 }
 
 #[cfg(test)]

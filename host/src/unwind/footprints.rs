@@ -13,14 +13,25 @@ const SLOTS: usize = 32;
 pub struct Footprints([Vec<u64>; SLOTS]);
 
 impl Footprints {
-    /// Starts the fetches. Returns the emptied list, for the walk to fill.
     #[inline]
-    pub fn prefetch(&mut self, dump: &Dump<'_>, sp: u64) -> &mut Vec<u64> {
-        let hash = (sp >> 20).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let footprint = &mut self.0[(hash >> (u64::BITS - SLOTS.ilog2())) as usize];
-        for address in footprint.drain(..) {
+    pub fn prefetch(&self, dump: &Dump<'_>, sp: u64) {
+        for &address in &self.0[slot(sp)] {
+            // The other saved registers lie beside it, and often in the next cache line.
             dump.prefetch(address);
+            dump.prefetch(address.wrapping_sub(40));
         }
+    }
+
+    /// An empty list, for the walk to fill.
+    #[inline]
+    pub fn start(&mut self, sp: u64) -> &mut Vec<u64> {
+        let footprint = &mut self.0[slot(sp)];
+        footprint.clear();
         footprint
     }
+}
+
+#[inline]
+fn slot(sp: u64) -> usize {
+    ((sp >> 20).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOTS.ilog2())) as usize
 }

@@ -3,11 +3,11 @@
 //! The chain holds what frames have stored. A function that has stored nothing yet has its caller
 //! only in the link register, and the chain skips it.
 
-use super::site::{Frame, Site, SiteKind};
+use super::site::{Frame, SiteKind};
 use super::sites::SiteFinder;
 use super::state::Operand;
 use super::{Origin, Unwinder};
-use crate::images::Images;
+
 use xunwind_plugin_api::{Abi, Registers};
 
 /// `frames[leaf]` is the sampled user frame, and its recorded callers follow it.
@@ -42,28 +42,15 @@ pub fn mend(
     let is_in_chain = frames.get(leaf + 1).is_some_and(|next| next.address == caller.address);
     let is_missing = match link_column {
         // Only recursion puts the same address in both.
-        Some(_) if step.is_trusted => !is_in_chain || is_same_function(site, caller_site, images)?,
+        Some(_) if step.is_trusted => {
+            !is_in_chain || site.is_in_function_of(caller_site, images)?
+        }
         Some(_) => !is_in_chain,
         // It has been stored, but maybe not linked in yet. After a call it points into this function.
-        None => !is_in_chain && !is_same_function(site, caller_site, images)?,
+        None => !is_in_chain && !site.is_in_function_of(caller_site, images)?,
     };
     if is_missing && caller_site.is_return_target(images).ok()? {
         frames.insert(leaf + 1, caller);
     }
     Some(())
-}
-
-/// A function's cold part counts as the function.
-fn is_same_function(one: &Site, other: &Site, images: &Images) -> Option<bool> {
-    if one.module.id != other.module.id {
-        return Some(false);
-    }
-    let function = |site: &Site| {
-        let (binary, address) = site.place(images)?;
-        binary.function_at(address.wrapping_sub(site.step_back(images)))
-    };
-    let (one, other) = (function(one)?, function(other)?);
-    let is_cold_part =
-        one.name.strip_prefix(other.name.as_slice()).is_some_and(|it| it.starts_with(b".cold"));
-    Some(one.start == other.start || is_cold_part)
 }

@@ -121,6 +121,17 @@ impl Walker {
         }
     }
 
+    /// Starts to fetch what the unwinding of a later sample will read. A wrong guess costs only time.
+    #[inline]
+    pub fn anticipate(&self, sample: &Sample<'_>) -> Option<()> {
+        let registers = sample.registers.as_ref()?;
+        let seeder = self.seeders.iter().find(|seeder| seeder.mask == registers.mask)?;
+        let (sp, abi) = (seeder.sp(registers)?, &seeder.abi.sheet);
+        let dump = Dump::new(sample.stack, sp.wrapping_add_signed(abi.stack_bias), false, abi);
+        self.footprints.prefetch(&dump, sp);
+        Some(())
+    }
+
     /// Leaves only the sampled instruction in `self.stack`.
     pub fn locate(&mut self, unwinder: &Unwinder, task: &Task, sample: &Sample<'_>) {
         self.reset();
@@ -257,7 +268,7 @@ impl Walker {
         (self.stack.innermost_sp, self.stack.outermost_sp) = (sp, sp);
         let dump = Dump::new(dump, self.seed.stack_base, sites.big_endian(), abi);
         let mut walk = Walk {
-            footprint: self.footprints.prefetch(&dump, sp),
+            footprint: self.footprints.start(sp),
             finder: SiteFinder::new(unwinder, &mut self.cache, space, Some(&seeder.abi)),
             abi,
             dump,

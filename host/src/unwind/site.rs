@@ -12,6 +12,8 @@ use xunwind_plugin_api::{
 
 /// Entry code without a symbol or CFI is taken to make its calls within this many bytes.
 const ENTRY_CODE_SIZE: u64 = 128;
+/// Sites further than this from the entry point are spared a search for their function.
+const MAX_ENTRY_FUNCTION_SIZE: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum SiteKind {
@@ -119,6 +121,33 @@ impl Site {
         }
     }
 
+    /// Whether this lies in the function of `other`, or in that function's cold part.
+    pub fn is_in_function_of(&self, other: &Self, images: &Images) -> Option<bool> {
+        if self.module.id != other.module.id {
+            return Some(false);
+        }
+        let (one, other) = (self.function(images)?, other.function(images)?);
+        let suffix = one.name.strip_prefix(other.name.as_slice());
+        Some(one.start == other.start || suffix.is_some_and(|it| it.starts_with(b".cold")))
+    }
+
+    /// Whether this return address is left over from a call that the function of `frame` has made.
+    pub fn is_own_call_of(&self, frame: &Self, images: &Images) -> bool {
+        let callee = self.call_before(images).ok().flatten().and_then(|it| it.target.into_option());
+        let calls_another = |function: api::Function<'_>| {
+            // A function may have a second entry just after its first.
+            let offset = callee.map(|callee| callee.wrapping_sub(function.start));
+            offset.is_some_and(|offset| offset >= function.end - function.start)
+        };
+        frame.is_in_function_of(self, images) == Some(true)
+            && self.function(images).is_some_and(calls_another)
+    }
+
+    fn function<'a>(&self, images: &'a Images) -> Option<api::Function<'a>> {
+        let (binary, address) = self.place(images)?;
+        binary.function_at(address.wrapping_sub(self.step_back(images)))
+    }
+
     /// A binary of another ABI than the task's was only mapped, as an emulator maps its guest.
     pub fn place<'a>(&self, images: &'a Images) -> Option<(&'a Binary, u64)> {
         let id = |abi: &Option<Arc<PluginAbi>>| abi.as_ref().map(|abi| abi.id);
@@ -180,7 +209,10 @@ impl Site {
 /// A process's first function has no caller, whatever its CFI says or fails to say.
 fn is_entry_code(binary: &Binary, site: api::Site, stage: Stage) -> bool {
     let Some(entry) = binary.entry_address() else { return false };
-    let Some(distance) = site.inside().checked_sub(entry) else { return false };
+    let distance = site.inside().wrapping_sub(entry);
+    if distance > MAX_ENTRY_FUNCTION_SIZE {
+        return false;
+    }
     let is_near = distance < ENTRY_CODE_SIZE;
     let is_inside = match binary.function_at(site.inside()) {
         // A loader goes on under a second label.

@@ -14,6 +14,9 @@ const MAX_STACK_SIZE: i64 = 64 << 20;
 /// No caller's call ends this few bytes before its callee's sampled instruction.
 const STALE_LINK_DISTANCE: u64 = 12;
 
+/// A link that points further than this from a sample is taken to be in another function.
+const OWN_CALL_DISTANCE: u64 = 4096;
+
 /// Why a step gave no caller.
 enum Refusal {
     /// It is not meant for this sample.
@@ -137,7 +140,16 @@ impl Walk<'_> {
             // or from a signal handler's return.
             let is_stale = step.origin == Origin::LinkRegister
                 && frame.address.wrapping_sub(caller.address) <= STALE_LINK_DISTANCE;
-            if !advances || is_stale || !(step.is_trusted || target().map_err(Refusal::Final)?) {
+            // CFI leaves it unsaid when a function that never returns overwrites its link register.
+            let is_overwritten = step.is_trusted
+                && matches!(return_address, Operand::Register { column, .. } if *column == abi.return_column)
+                && frame.address.abs_diff(caller.address) <= OWN_CALL_DISTANCE
+                && sites.get(caller.site).is_own_call_of(sites.get(frame.site), images);
+            if !advances
+                || is_stale
+                || is_overwritten
+                || !(step.is_trusted || target().map_err(Refusal::Final)?)
+            {
                 return Err(implausible);
             }
             caller
