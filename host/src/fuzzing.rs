@@ -33,6 +33,7 @@ pub fn cfi(data: &[u8]) -> Option<()> {
     run_rows(&section, abi, bytes)
 }
 
+/// A whole dump, with its line and unwind tables.
 pub fn jitdump(data: &[u8]) -> Option<()> {
     let dump = JitDump::parse(&Bytes::copy_from_slice(data), Path::new("")).ok()?;
     crate::processes::undisputed(&dump);
