@@ -16,9 +16,7 @@ impl Footprints {
     #[inline]
     pub fn prefetch(&self, dump: &Dump<'_>, sp: u64) {
         for &address in &self.0[slot(sp)] {
-            // The other saved registers lie beside it, and often in the next cache line.
             dump.prefetch(address);
-            dump.prefetch(address.wrapping_sub(40));
         }
     }
 

@@ -80,6 +80,7 @@ pub struct Walker {
     usual_abis: [Option<Option<Arc<PluginAbi>>>; 2],
     seed: Seed,
     recovered: Vec<(Column, Option<u64>)>,
+    unsettled: Vec<(step::StepsId, u64)>,
 }
 
 impl Walker {
@@ -274,6 +275,7 @@ impl Walker {
             dump,
             registers: &mut self.seed.registers,
             recovered: &mut self.recovered,
+            unsettled: &mut self.unsettled,
             stack: &mut self.stack,
         };
         walk.run(self.seed.pc, *max_depth)

@@ -177,7 +177,7 @@ impl Site {
         let site = self.for_plugin(place.map_or(self.offset, |(_, address)| address));
         let Ok(mut rules) = abi.plugin.rules(&abi.sheet, &image, &RuleQuery { site, stage, code })
         else {
-            return Steps { steps: Box::default(), defect: Some(Stop::PluginFailed) };
+            return Steps { defect: Some(Stop::PluginFailed), ..Steps::default() };
         };
         if place.is_some_and(|(binary, _)| is_entry_code(binary, site, stage)) {
             rules = vec![Rule::root(Evidence::FRAME_CHAIN)];
@@ -202,7 +202,7 @@ impl Site {
                 Err(_) => defect = Some(Stop::CorruptUnwindInfo),
             }
         }
-        Steps { steps: steps.into(), defect }
+        Steps::new(steps, defect, &abi.sheet)
     }
 }
 

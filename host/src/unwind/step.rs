@@ -14,6 +14,27 @@ use xunwind_plugin_api::{Abi, Column, Guard, Registers, Rule, Value};
 pub struct Steps {
     pub steps: Box<[Step]>,
     pub defect: Option<Stop>,
+    /// The first step again, if it is of the commonest kind.
+    pub plain: Option<Plain>,
+}
+
+/// A step that reads no register but the stack pointer.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Plain {
+    Root,
+    /// The CFA is at an offset from the stack pointer, and the rest at offsets from the CFA.
+    Frame {
+        cfa: i64,
+        return_address: i64,
+        stack_pointer: Option<i64>,
+    },
+}
+
+impl Steps {
+    pub fn new(steps: Vec<Step>, defect: Option<Stop>, abi: &Abi) -> Self {
+        let plain = steps.first().and_then(|step| step.plain(abi));
+        Self { steps: steps.into(), defect, plain }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -136,6 +157,27 @@ impl Step {
             recoveries: recoveries.into(),
             guards: Box::default(),
         }
+    }
+
+    fn plain(&self, abi: &Abi) -> Option<Plain> {
+        if !self.guards.is_empty() || self.is_signal_frame() {
+            return None;
+        }
+        let at_cfa = |operand: &Operand| match *operand {
+            Operand::AtCfa(offset) => Some(offset),
+            _ => None,
+        };
+        let Some(return_address) = &self.return_address else { return Some(Plain::Root) };
+        let Operand::Register { column, offset: cfa } = self.cfa else { return None };
+        let stack_pointer =
+            self.stack_pointer.as_ref().map_or(Some(None), |it| at_cfa(it).map(Some))?;
+        let reads_others =
+            column != abi.sp_column || self.recoveries.iter().any(|it| it.1.is_some());
+        (!reads_others).then_some(Plain::Frame {
+            cfa,
+            return_address: at_cfa(return_address)?,
+            stack_pointer,
+        })
     }
 
     pub fn is_signal_frame(&self) -> bool {

@@ -3,7 +3,7 @@
 use super::site::{Frame, SiteKind};
 use super::sites::SiteFinder;
 use super::state::{Dump, FrameState, Operand, Unavailable};
-use super::step::{Step, Steps};
+use super::step::{Plain, Step, Steps, StepsId};
 use super::{Origin, Stack, Stop, Unwinder};
 
 use xunwind_plugin_api::{Abi, Column, Registers};
@@ -34,6 +34,8 @@ pub struct Walk<'a> {
     pub registers: &'a mut Registers,
     /// Room for values that must all be computed before any is stored.
     pub recovered: &'a mut Vec<(Column, Option<u64>)>,
+    /// The plain steps whose saved registers have not been read, with their CFAs. Most never are.
+    pub unsettled: &'a mut Vec<(StepsId, u64)>,
     pub stack: &'a mut Stack,
     pub footprint: &'a mut Vec<u64>,
 }
@@ -42,9 +44,10 @@ impl Walk<'_> {
     /// Appends frames to the stack until it has `max_depth`.
     pub fn run(&mut self, pc: u64, max_depth: usize) -> Stop {
         let mut frame = self.finder.recorded(pc, SiteKind::Exact, Origin::Sampled);
+        self.unsettled.clear();
         while self.stack.frames.len() < max_depth {
             self.stack.frames.push(frame);
-            match self.leave(frame) {
+            match self.leave_plainly(frame).unwrap_or_else(|| self.leave(frame)) {
                 Ok(caller) => frame = caller,
                 Err(stop) => return stop,
             }
@@ -52,8 +55,54 @@ impl Walk<'_> {
         Stop::DepthLimit
     }
 
+    /// The short way for most frames. `None` leaves anything unusual to [`Self::leave`].
     #[inline(always)]
+    fn leave_plainly(&mut self, frame: Frame) -> Option<Result<Frame, Stop>> {
+        let Unwinder { sites, images, .. } = self.finder.unwinder;
+        let steps = sites.steps.get(frame.steps);
+        let Plain::Frame { cfa, return_address, stack_pointer } = steps.plain? else {
+            return Some(Err(Stop::Root));
+        };
+        let (dump, step) = (&self.dump, steps.steps.first()?);
+        let old_sp = self.stack.outermost_sp & dump.pointer_mask;
+        let cfa = old_sp.wrapping_add_signed(cfa) & dump.pointer_mask;
+        let slot = cfa.wrapping_add_signed(return_address);
+        let stored = dump.load(slot).ok()? & dump.pointer_mask;
+        let sp = dump.pointer_mask
+            & match stack_pointer {
+                None => cfa.wrapping_add_signed(self.abi.sp_from_cfa),
+                Some(offset) => dump.load(cfa.wrapping_add_signed(offset)).ok()?,
+            };
+        if stored == 0 || sp <= old_sp {
+            return None;
+        }
+        let resume = stored.wrapping_add_signed(self.abi.return_offset);
+        let caller = self.finder.mapped(resume, SiteKind::Return, step.origin)?;
+        if !step.is_trusted && sites.get(caller.site).is_return_target(images) != Ok(true) {
+            return None;
+        }
+        self.footprint.push(slot);
+        self.unsettled.push((frame.steps, cfa));
+        self.stack.outermost_sp = sp;
+        Some(Ok(caller))
+    }
+
+    /// Brings the registers up to date after plain steps.
+    fn settle(&mut self) {
+        let (pool, sp) = (&self.finder.unwinder.sites.steps, self.stack.outermost_sp);
+        for index in 0..self.unsettled.len() {
+            let (steps, cfa) = self.unsettled[index];
+            let step = &pool.get(steps).steps[0];
+            self.recovered.clear();
+            self.recovered.extend(step.recoveries.iter().map(|(lost, _)| (*lost, None)));
+            self.commit(step, cfa, sp);
+        }
+        self.unsettled.clear();
+    }
+
+    #[inline(never)]
     fn leave(&mut self, frame: Frame) -> Result<Frame, Stop> {
+        self.settle();
         let Unwinder { sites, images, .. } = self.finder.unwinder;
         let mut steps: &Steps = sites.steps.get(frame.steps);
         let (mut failure, mut is_fallback) = (None, false);
