@@ -34,6 +34,7 @@ pub struct SearchPaths {
     /// The recorded kernel's image.
     pub vmlinux: Option<PathBuf>,
     /// The URLs of debuginfod servers, which are asked for what is found nowhere else.
+    #[cfg_attr(not(feature = "debuginfod"), allow(dead_code))]
     pub debuginfod: Vec<String>,
 }
 

@@ -8,6 +8,7 @@ use super::stream::Stream;
 use bytes::Bytes;
 use foldhash::HashMap;
 use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, VecDeque};
 
 /// How much may wait for its turn. Past that, the older half goes out.
@@ -65,39 +66,42 @@ impl TimeOrder {
         }
     }
 
+    /// Reads a record for each that it gives. Reading a large round in one go would keep every
+    /// other thread waiting.
+    #[inline]
     fn next(&mut self, index: &mut EventIndex) -> Option<(Record, Stamp)> {
-        loop {
-            if let Some(Waiting { stamp, record, .. }) = self.ready.pop_front() {
-                return Some((record, stamp));
-            }
-            let Some(mut slowest) = self.behind.peek_mut() else {
-                if self.waiting.is_empty() {
-                    return None;
-                }
-                self.release(<[Waiting]>::len);
-                continue;
-            };
-            let Reverse((reached, stream)) = &mut *slowest;
-            let stream = &mut self.streams[*stream];
-            let Some(mut record) = stream.next() else {
-                std::collections::binary_heap::PeekMut::pop(slowest);
-                continue;
-            };
-            let Some(stamp @ Stamp { time, .. }) = index.stamp(&mut record) else { continue };
-            let is_timed = time != 0 && time != u64::MAX;
-            if is_timed {
-                *reached = time;
-            }
-            let owned_bytes = if stream.owns_bytes() { record.bytes.len() } else { 0 };
-            drop(slowest);
-            if record.kind == kind::FINISHED_ROUND && self.streams.len() == 1 {
-                self.finish_round();
-            } else if is_timed {
-                self.hold(Waiting { stamp, owned_bytes, record });
-            } else {
-                return Some((record, stamp));
-            }
+        while self.read_one(index) && self.ready.is_empty() {}
+        if self.ready.is_empty() {
+            self.release(<[Waiting]>::len);
         }
+        self.ready.pop_front().map(|Waiting { record, stamp, .. }| (record, stamp))
+    }
+
+    /// False once every stream has ended.
+    #[inline]
+    fn read_one(&mut self, index: &mut EventIndex) -> bool {
+        let Some(mut slowest) = self.behind.peek_mut() else { return false };
+        let Reverse((reached, stream)) = &mut *slowest;
+        let stream = &mut self.streams[*stream];
+        let Some(mut record) = stream.next() else {
+            PeekMut::pop(slowest);
+            return true;
+        };
+        let Some(stamp) = index.stamp(&mut record) else { return true };
+        let is_timed = stamp.time != 0 && stamp.time != u64::MAX;
+        if is_timed {
+            *reached = stamp.time;
+        }
+        let owned_bytes = if stream.owns_bytes() { record.bytes.len() } else { 0 };
+        drop(slowest);
+        if record.kind == kind::FINISHED_ROUND && self.streams.len() == 1 {
+            self.finish_round();
+        } else if is_timed {
+            self.hold(Waiting { stamp, owned_bytes, record });
+        } else {
+            self.ready.push_back(Waiting { stamp, owned_bytes, record });
+        }
+        true
     }
 
     fn hold(&mut self, waiting: Waiting) {

@@ -18,16 +18,13 @@ pub struct Steps {
     pub plain: Option<Plain>,
 }
 
-/// A step that reads no register but the stack pointer.
+/// A step that reads no register but the stack pointer. The CFA is at an offset from that, and the
+/// rest is saved at offsets from the CFA.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Plain {
-    Root,
-    /// The CFA is at an offset from the stack pointer, and the rest at offsets from the CFA.
-    Frame {
-        cfa: i64,
-        return_address: i64,
-        stack_pointer: Option<i64>,
-    },
+pub struct Plain {
+    pub cfa: i64,
+    pub return_address: i64,
+    pub stack_pointer: Option<i64>,
 }
 
 impl Steps {
@@ -167,17 +164,17 @@ impl Step {
             Operand::AtCfa(offset) => Some(offset),
             _ => None,
         };
-        let Some(return_address) = &self.return_address else { return Some(Plain::Root) };
+        let return_address = at_cfa(self.return_address.as_ref()?)?;
         let Operand::Register { column, offset: cfa } = self.cfa else { return None };
         let stack_pointer =
             self.stack_pointer.as_ref().map_or(Some(None), |it| at_cfa(it).map(Some))?;
         let reads_others =
             column != abi.sp_column || self.recoveries.iter().any(|it| it.1.is_some());
-        (!reads_others).then_some(Plain::Frame {
-            cfa,
-            return_address: at_cfa(return_address)?,
-            stack_pointer,
-        })
+        (!reads_others).then_some(Plain { cfa, return_address, stack_pointer })
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.return_address.is_none() && self.guards.is_empty()
     }
 
     pub fn is_signal_frame(&self) -> bool {

@@ -47,7 +47,8 @@ impl Walk<'_> {
         self.unsettled.clear();
         while self.stack.frames.len() < max_depth {
             self.stack.frames.push(frame);
-            match self.leave_plainly(frame).unwrap_or_else(|| self.leave(frame)) {
+            frame = self.run_plainly(frame, max_depth);
+            match self.leave(frame) {
                 Ok(caller) => frame = caller,
                 Err(stop) => return stop,
             }
@@ -55,14 +56,24 @@ impl Walk<'_> {
         Stop::DepthLimit
     }
 
+    /// Appends callers for as long as the short way finds them, and returns the last frame.
+    #[inline]
+    fn run_plainly(&mut self, mut frame: Frame, max_depth: usize) -> Frame {
+        while self.stack.frames.len() < max_depth
+            && let Some(caller) = self.leave_plainly(frame.steps)
+        {
+            self.stack.frames.push(caller);
+            frame = caller;
+        }
+        frame
+    }
+
     /// The short way for most frames. `None` leaves anything unusual to [`Self::leave`].
     #[inline(always)]
-    fn leave_plainly(&mut self, frame: Frame) -> Option<Result<Frame, Stop>> {
+    fn leave_plainly(&mut self, id: StepsId) -> Option<Frame> {
         let Unwinder { sites, images, .. } = self.finder.unwinder;
-        let steps = sites.steps.get(frame.steps);
-        let Plain::Frame { cfa, return_address, stack_pointer } = steps.plain? else {
-            return Some(Err(Stop::Root));
-        };
+        let steps = sites.steps.get(id);
+        let Plain { cfa, return_address, stack_pointer } = steps.plain?;
         let (dump, step) = (&self.dump, steps.steps.first()?);
         let old_sp = self.stack.outermost_sp & dump.pointer_mask;
         let cfa = old_sp.wrapping_add_signed(cfa) & dump.pointer_mask;
@@ -82,9 +93,9 @@ impl Walk<'_> {
             return None;
         }
         self.footprint.push(slot);
-        self.unsettled.push((frame.steps, cfa));
+        self.unsettled.push((id, cfa));
         self.stack.outermost_sp = sp;
-        Some(Ok(caller))
+        Some(caller)
     }
 
     /// Brings the registers up to date after plain steps.
@@ -102,9 +113,12 @@ impl Walk<'_> {
 
     #[inline(never)]
     fn leave(&mut self, frame: Frame) -> Result<Frame, Stop> {
-        self.settle();
         let Unwinder { sites, images, .. } = self.finder.unwinder;
         let mut steps: &Steps = sites.steps.get(frame.steps);
+        if steps.steps.first().is_some_and(Step::is_root) {
+            return Err(Stop::Root);
+        }
+        self.settle();
         let (mut failure, mut is_fallback) = (None, false);
         loop {
             for step in &steps.steps {
