@@ -136,9 +136,9 @@ impl Cache {
         let mut perf = self.command(&self.recorder);
         perf.args(["record", "-e", "cpu-clock", "--call-graph", "dwarf", "-F"]);
         perf.arg(frequency.to_string()).arg("-o").arg(output);
-        // Larger buffers lose no samples on a busy machine, but only root may lock them.
+        // So that perf keeps up on busy cores. Only root may do either.
         if rustix::process::geteuid().is_root() {
-            perf.args(["-m", "64M"]);
+            perf.args(["-m", "4M", "--realtime", "1"]);
         }
         perf
     }

@@ -38,6 +38,15 @@ impl Window {
         Bytes::from_owner(self.clone())
     }
 
+    /// What is not in the page cache is then read ahead, into huge pages that are cheap to map.
+    pub fn expect_sequential_reads(&self) {
+        #[cfg(target_os = "linux")]
+        for advice in [memmap2::Advice::Sequential, memmap2::Advice::HugePage] {
+            // A kernel that does not take the advice only reads more slowly.
+            let _ = self.0.advise(advice);
+        }
+    }
+
     /// Whether a slice of it is still held.
     pub fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.0) > 1

@@ -236,17 +236,17 @@ fn inflate(input: &[u8], format: elf::CompressionType, size: u64) -> Option<Byte
     if size > input.len() as u64 * MAX_COMPRESSION_RATIO {
         return None;
     }
-    let mut output = Vec::new();
-    output.try_reserve_exact(size.try_into().ok()?).ok()?;
-    match format {
+    let size = usize::try_from(size).ok()?;
+    // Asking for zeroed memory cannot fail gracefully, so first see that there is enough.
+    Vec::<u8>::new().try_reserve_exact(size).ok()?;
+    let mut output = vec![0; size];
+    let written = match format {
+        // Twice as fast as a streaming decoder, and on a small recording this is most of the run.
         elf::ELFCOMPRESS_ZLIB => {
-            let mut inflater = flate2::Decompress::new(true);
-            inflater.decompress_vec(input, &mut output, flate2::FlushDecompress::Finish).ok()?;
+            libdeflater::Decompressor::new().zlib_decompress(input, &mut output).ok()?
         }
-        elf::ELFCOMPRESS_ZSTD => {
-            zstd::bulk::Decompressor::new().ok()?.decompress_to_buffer(input, &mut output).ok()?;
-        }
+        elf::ELFCOMPRESS_ZSTD => zstd::bulk::decompress_to_buffer(input, &mut output).ok()?,
         _ => return None,
-    }
-    (output.len() as u64 == size).then(|| output.into())
+    };
+    (written == size).then(|| output.into())
 }

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// Large enough that dealing costs little, and small enough that a batch is still in the cache.
-const BATCH_SIZE: usize = 512;
+const BATCH_SIZE: usize = 128;
 /// A thread that stays in the kernel this long has its samples printed without their user part.
 const MAX_DEFERRED_SAMPLES: usize = 4096;
 

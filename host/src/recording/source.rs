@@ -130,6 +130,7 @@ impl Windows {
     fn map(&self, start: u64, needed: u64) -> io::Result<Window> {
         let stop = (start + self.step + WINDOW_OVERLAP).max(needed).min(self.end);
         Window::map(&self.file, start, (stop - start) as usize)
+            .inspect(Window::expect_sequential_reads)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Samples as JSON: one object on each line.
 
-use super::{BySite, Field, Fields, Options, Plan};
+use super::{Field, Fields, Options, Plan};
+use crate::memo::DenseMemo;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
 use crate::symbols::Scope;
 use crate::unwind::SiteId;
@@ -17,7 +18,8 @@ pub fn write(
 ) -> io::Result<Summary> {
     let plans = &super::plans(analysis, &options.fields, |_| usual_fields());
     let (before, after) = if is_in_array { (",\n", "") } else { ("", "\n") };
-    let printer = || Printer { analysis, plans, before, after, rendered: BySite::new() };
+    let rendered = &DenseMemo::default();
+    let printer = || Printer { analysis, plans, before, after, rendered };
     Ok(analysis.run(out, printer)?.1)
 }
 
@@ -60,7 +62,8 @@ struct Printer<'a> {
     plans: &'a [Plan],
     before: &'a str,
     after: &'a str,
-    rendered: BySite<Rendered>,
+    /// By site.
+    rendered: &'a DenseMemo<Rendered>,
 }
 
 /// The members of a site's frames that are the same in every sample, innermost first.

@@ -48,23 +48,6 @@ fn plans(analysis: &Analysis, selection: &Selection, usual: fn(&Event) -> Fields
     metadata.events.iter().map(plan).collect()
 }
 
-/// What one thread has made of each site.
-struct BySite<T>(Vec<Option<T>>);
-
-impl<T> BySite<T> {
-    fn new() -> Self {
-        Self(Vec::new())
-    }
-
-    #[inline]
-    fn get(&mut self, site: SiteId, make: impl FnOnce() -> T) -> &T {
-        if self.0.len() <= site as usize {
-            self.0.resize_with(site as usize + 1, || None);
-        }
-        self.0[site as usize].get_or_insert_with(make)
-    }
-}
-
 /// What is subtracted from a frame's address before it is shown. As in perf, a recorded address
 /// stays as it is, and an unwound one lies inside its call.
 #[inline]

@@ -1,6 +1,7 @@
 //! The text layout of `perf script`.
 
-use super::{BySite, Field, Fields, Options, Plan};
+use super::{Field, Fields, Options, Plan};
+use crate::memo::DenseMemo;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
 use crate::recording::event::Event;
 use crate::symbols::Scope;
@@ -15,10 +16,17 @@ pub fn write(
     let plans = super::plans(analysis, &options.fields, usual_fields);
     let event_width = analysis.metadata.events.iter().map(|it| it.name.len()).max().unwrap_or(0);
     let frame_fields = options.fields.applied_to(Fields::all_but(&[Field::Srcline]));
-    let layout = &Layout { analysis, options, plans, event_width, frame_fields };
+    let layout = &Layout {
+        analysis,
+        options,
+        plans,
+        event_width,
+        frame_fields,
+        rendered: DenseMemo::default(),
+    };
     Ok(match layout.plans.iter().any(|plan| plan.fields.has(Field::Ip)) {
-        true => analysis.run(out, || Printer::<true> { layout, rendered: BySite::new() })?.1,
-        false => analysis.run(out, || Printer::<false> { layout, rendered: BySite::new() })?.1,
+        true => analysis.run(out, || Printer::<true> { layout })?.1,
+        false => analysis.run(out, || Printer::<false> { layout })?.1,
     })
 }
 
@@ -40,11 +48,12 @@ struct Layout<'a> {
     event_width: usize,
     /// Frames look the same whatever their event.
     frame_fields: Fields,
+    /// By site.
+    rendered: DenseMemo<Rendered>,
 }
 
 struct Printer<'a, const SHOWS_FRAMES: bool> {
     layout: &'a Layout<'a>,
-    rendered: BySite<Rendered>,
 }
 
 /// A site's lines, all but the address, which differs between processes.
@@ -77,7 +86,7 @@ impl<const SHOWS_FRAMES: bool> Visitor for Printer<'_, SHOWS_FRAMES> {
 
 impl<const SHOWS_FRAMES: bool> Printer<'_, SHOWS_FRAMES> {
     #[inline]
-    fn stack(&mut self, frames: &[Frame], out: &mut Vec<u8>) {
+    fn stack(&self, frames: &[Frame], out: &mut Vec<u8>) {
         out.push(b'\n');
         for frame in frames {
             let Rendered { step_back, lines } = self.rendered(frame.site);
@@ -90,7 +99,7 @@ impl<const SHOWS_FRAMES: bool> Printer<'_, SHOWS_FRAMES> {
         }
     }
 
-    fn flat_frame(&mut self, frame: &Frame, out: &mut Vec<u8>) {
+    fn flat_frame(&self, frame: &Frame, out: &mut Vec<u8>) {
         out.push(b' ');
         out.extend(hex_column(frame.address));
         let line = self.rendered(frame.site).lines.last();
@@ -98,8 +107,8 @@ impl<const SHOWS_FRAMES: bool> Printer<'_, SHOWS_FRAMES> {
     }
 
     #[inline]
-    fn rendered(&mut self, site: SiteId) -> &Rendered {
-        self.rendered.get(site, || self.layout.render(site))
+    fn rendered(&self, site: SiteId) -> &Rendered {
+        self.layout.rendered.get(site, || self.layout.render(site))
     }
 }
 
