@@ -25,7 +25,7 @@ APART int plain_frame(int x) { return tiny_leaf(x) + 3; }
 APART int many_saves(int x) {
     int a = sink, b = sink, c = sink, d = sink, e = sink, f = sink, g = sink, h = sink, i = sink;
     x = plain_frame(x);
-    return ((((x ^ a) + b) ^ c) + d ^ e) + (((x + f) ^ g) + h ^ i);
+    return (((((x ^ a) + b) ^ c) + d) ^ e) + ((((x + f) ^ g) + h) ^ i);
 }
 
 APART int float_saves(int x) {
