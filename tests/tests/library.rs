@@ -105,3 +105,14 @@ fn the_rules_at_an_address() {
     }
     assert!(cfa("absent").exits_with(1).stderr.contains("absent"));
 }
+
+#[test]
+fn an_unwinder_works_on_another_thread() {
+    fn sendable<T: Send>() {}
+    sendable::<(Recording, CallFrames)>();
+    let unwinder = Unwinder::new("aarch64", false, &Options::default()).unwrap();
+    let masks = std::thread::spawn(move || [true, false].map(|is_64| unwinder.register_set(is_64)));
+    let [native, compat] = masks.join().unwrap().map(|set| set.unwrap().minimal_mask);
+    assert_eq!(native >> 29, 0b1111, "x29, lr, sp and pc");
+    assert_eq!(compat >> 13 & 0b111, 0b111, "an arm task's sp, lr and pc");
+}

@@ -12,6 +12,7 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Debug sections shrink by ten times or so, and zlib cannot do better than this.
 const MAX_COMPRESSION_RATIO: u64 = 1100;
@@ -55,6 +56,7 @@ pub struct Section {
     stored: Bytes,
     compression: Option<(elf::CompressionType, u64)>,
     inflated: OnceLock<Bytes>,
+    is_claimed: AtomicBool,
 }
 
 impl ElfFile {
@@ -218,6 +220,14 @@ impl Section {
             stored: file.slice_ref(stored),
             compression,
             inflated: OnceLock::new(),
+            is_claimed: AtomicBool::new(false),
+        }
+    }
+
+    /// Decompresses it, unless another thread has set about that.
+    pub fn inflate_if_unclaimed(&self) {
+        if !self.is_claimed.swap(true, Ordering::Relaxed) {
+            self.bytes();
         }
     }
 

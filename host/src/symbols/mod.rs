@@ -233,6 +233,9 @@ impl Symbolizer {
 
     /// `binary` must be the module's.
     pub fn debug_info(&self, module: &Module, binary: &Binary) -> Option<&DebugInfo> {
+        if self.debug_info.peek(module.id).is_none() {
+            DebugInfo::help_to_open(binary, self.options.detail);
+        }
         self.debug_info.get(module.id, || DebugInfo::open(binary, self.options.detail)).as_ref()
     }
 

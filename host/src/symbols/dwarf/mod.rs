@@ -82,6 +82,18 @@ self_cell::self_cell! {
 pub struct DebugInfo(Cell);
 
 impl DebugInfo {
+    /// Lets threads that need the same file share out its sections, rather than wait for one of them.
+    pub fn help_to_open(binary: &Binary, detail: Detail) {
+        let Some(file) = binary.file_with(".debug_info") else { return };
+        let inflate = |id: SectionId| {
+            file.section(id.name())
+                .filter(|_| detail.needs(id))
+                .inspect(|it| it.inflate_if_unclaimed());
+            Ok::<_, Infallible>(())
+        };
+        let Ok(_) = gimli::DwarfSections::load(inflate);
+    }
+
     pub fn open(binary: &Binary, detail: Detail) -> Option<Self> {
         let debug = binary.file_with(".debug_info")?.clone();
         let files = Files {
