@@ -264,6 +264,9 @@ fn a_killed_writer_leaves_every_whole_sample() {
         assert!(stacks(&outcome) == whole[..whole.len() - 1]);
         assert_eq!(outcome.stderr.matches("cut short").count(), 1);
     }
+    let lost = on_file("script", &bytes, &[]);
+    assert!(lost.stderr.contains("give --arch"), "{}", lost.stderr);
+    assert!(stacks(&lost).iter().all(|stack| stack.len() == 1), "no architecture is guessed");
 }
 
 #[test]

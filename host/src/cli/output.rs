@@ -87,6 +87,9 @@ fn open_file(path: &Path, inputs: &[&Path]) -> Result<Output> {
     if existing.is_some() && inputs.iter().any(is_replaced) {
         bail!("it is an input");
     }
+    if !folder.is_dir() {
+        bail!("there is no folder {}", printable_path(folder));
+    }
     let usual = || fs::Permissions::from_mode(0o666);
     let permissions = existing.map_or_else(usual, |it| it.permissions());
     let temporary =

@@ -81,6 +81,11 @@ impl Machine {
         self.loaded.get(e_machine, load).as_ref()
     }
 
+    /// Whether neither the recording nor any binary has led to a plugin so far.
+    pub fn is_unknown(&self) -> bool {
+        self.e_machine.is_none() && self.loaded.values().next().is_none()
+    }
+
     /// The plugins that were loaded.
     pub fn plugins_in_use(&self) -> impl Iterator<Item = &Arc<Plugin>> {
         self.loaded.values().flatten()

@@ -5,6 +5,7 @@ use super::sequencer::Sequencer;
 use super::{Analysis, Tally};
 use crate::images::Missing;
 use crate::processes::Lost;
+use crate::unwind::Stop;
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug)]
@@ -72,9 +73,15 @@ impl Analysis {
                 "{name}: the kernel dropped {count} records while perf was recording"
             ));
         }
+        let machine = &self.unwinder.images.machine;
+        if machine.is_unknown() && tally.incomplete.contains_key(&Stop::PluginMissing) {
+            lines.push(format!(
+                "{name} does not name its architecture, and no binary of it was found: give --arch or --symfs"
+            ));
+        }
         lines.extend(self.warnings.take());
         lines.extend(self.refused_binaries());
-        for plugin in self.unwinder.images.machine.plugins_in_use() {
+        for plugin in machine.plugins_in_use() {
             lines.extend(plugin.first_panic().map(ToString::to_string));
         }
         lines.extend(summary.incomplete_line());
