@@ -25,6 +25,7 @@ const VICTIM: &str = "many_saves";
 struct Patient {
     fixtures: Fixtures,
     build: String,
+    victim: &'static str,
     trace: Trace,
     program: Vec<u8>,
 }
@@ -33,7 +34,7 @@ impl Patient {
     fn new(target: &str) -> Self {
         let (fixtures, build) = (Fixtures::unpack(&[target]), format!("{target}/O2"));
         let program = fs::read(fixtures.sysroot().join(&build).join("walk")).unwrap();
-        Self { trace: fixtures.trace(&build), fixtures, build, program }
+        Self { trace: fixtures.trace(&build), fixtures, build, victim: VICTIM, program }
     }
 
     fn elf(&self) -> object::File<'_> {
@@ -48,8 +49,14 @@ impl Patient {
 
     fn victim(&self) -> Range<u64> {
         let elf = self.elf();
-        let symbol = elf.symbol_by_name(VICTIM).unwrap();
+        let symbol = elf.symbol_by_name(self.victim).unwrap();
         symbol.address() & !1..(symbol.address() & !1) + symbol.size()
+    }
+
+    fn loaded_victim(&self) -> Range<u64> {
+        let (map, victim) = (&self.trace.maps[0], self.victim());
+        let base = map.start - map.file_offset;
+        base + victim.start..base + victim.end
     }
 
     fn word(&self, offset: usize) -> i32 {
@@ -88,10 +95,8 @@ impl Patient {
     /// Stacks that cross the victim are right as far as they go, and reach it. The rest are exact.
     #[track_caller]
     fn check(&self, range: Range<usize>, bytes: &[u8]) {
-        let map = &self.trace.maps[0];
-        let victim = self.victim();
-        let is_victim =
-            |address: &u64| victim.contains(&address.wrapping_sub(map.start - map.file_offset));
+        let victim = self.loaded_victim();
+        let is_victim = |address: &u64| victim.contains(address);
         let mut crossing = 0;
         for (stack, truth) in self.stacks_with(range, bytes).iter().zip(self.trace.truths()) {
             let reach = truth.iter().position(is_victim);
@@ -131,6 +136,19 @@ fn cfi_that_makes_a_frame_its_own_caller_does_not_repeat_it() {
     const CFA_OFFSET_0: &[u8] = &[0x0e, 0];
     let patient = Patient::new("x86_64");
     patient.check(patient.cfi(), CFA_OFFSET_0);
+}
+
+/// Clang's CFI is as empty as this for a function that never returns, and so saves nothing.
+#[test]
+fn a_link_that_a_functions_own_call_left_is_not_its_caller() {
+    for victim in [VICTIM, "indirect_caller"] {
+        let patient = Patient { victim, ..Patient::new("arm64") };
+        let range = patient.loaded_victim();
+        let mut stacks = patient.stacks_with(patient.cfi(), &[]);
+        stacks.retain(|stack| range.contains(&stack[0]));
+        assert!(stacks.len() > 3, "{victim}");
+        assert!(!stacks.iter().filter_map(|it| it.get(1)).any(|it| range.contains(it)), "{victim}");
+    }
 }
 
 #[test]

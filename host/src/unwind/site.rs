@@ -132,15 +132,10 @@ impl Site {
     }
 
     /// Whether this return address is left over from a call that the function of `frame` has made.
+    /// Had the function called itself, it would have saved the register that the call overwrote.
     pub fn is_own_call_of(&self, frame: &Self, images: &Images) -> bool {
-        let callee = self.call_before(images).ok().flatten().and_then(|it| it.target.into_option());
-        let calls_another = |function: api::Function<'_>| {
-            // A function may have a second entry just after its first.
-            let offset = callee.map(|callee| callee.wrapping_sub(function.start));
-            offset.is_some_and(|offset| offset >= function.end - function.start)
-        };
-        frame.is_in_function_of(self, images) == Some(true)
-            && self.function(images).is_some_and(calls_another)
+        self.sure_step(images).is_some_and(Step::returns_by_link)
+            && frame.is_in_function_of(self, images) == Some(true)
     }
 
     fn function<'a>(&self, images: &'a Images) -> Option<api::Function<'a>> {

@@ -177,6 +177,12 @@ impl Step {
         self.return_address.is_none() && self.guards.is_empty()
     }
 
+    /// Whether the return address is taken to be still in the register where the call left it.
+    pub fn returns_by_link(&self) -> bool {
+        let link = self.return_column;
+        matches!(self.return_address, Some(Operand::Register { column, .. }) if column == link)
+    }
+
     pub fn is_signal_frame(&self) -> bool {
         self.origin == Origin::SignalFrame
     }

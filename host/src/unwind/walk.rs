@@ -205,7 +205,7 @@ impl Walk<'_> {
                 && frame.address.wrapping_sub(caller.address) <= STALE_LINK_DISTANCE;
             // CFI leaves it unsaid when a function that never returns overwrites its link register.
             let is_overwritten = step.is_trusted
-                && matches!(return_address, Operand::Register { column, .. } if *column == abi.return_column)
+                && step.returns_by_link()
                 && frame.address.abs_diff(caller.address) <= OWN_CALL_DISTANCE
                 && sites.get(caller.site).is_own_call_of(sites.get(frame.site), images);
             if !advances

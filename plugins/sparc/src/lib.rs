@@ -9,8 +9,8 @@ mod tests;
 mod window;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Evidence, Image, Instruction, Rule, RuleQuery, SampledState,
-    Seed, Sheet, Site, Stage, Stub, export_plugin,
+    Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
+    Sheet, Site, Stage, Stub, export_plugin,
 };
 use xunwind_plugin_common::InstructionSet;
 
@@ -38,9 +38,8 @@ impl Architecture for Sparc {
             (Stage::WITHOUT_CFI, _) if !site.interrupted && !calls_thunk(abi, image, site) => {
                 return window::rules_of_caller(abi);
             }
-            // The vdso's functions all open a window with their first instruction.
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {
-                Some(window::rule(abi, Evidence::FRAME_CHAIN))
+                return window::rules_in_missing_vdso(abi, site);
             }
             (Stage::WITHOUT_CFI, _) => {
                 stubs::after_rewritten_call(abi, image, site).or_else(|| program.analyse(site))

@@ -21,6 +21,8 @@ pub const L0: Column = 16;
 pub const I0: Column = 24;
 pub const FP: Column = 30;
 pub const I7: Column = 31;
+/// The address of the next instruction. No CFI names it; the number is gdb's for 32-bit sparc.
+pub const NPC: Column = 69;
 
 /// The layout whose dump starts at the stack pointer as it is, bias and all.
 pub const BIASED_LAYOUT: &str = "v2";
@@ -78,7 +80,10 @@ fn abi(name: &str, elf: ElfKind) -> Abi {
 fn layouts() -> [Layout; 2] {
     let shared = || Register::run(1, "g1 g2 g3 g4 g5 g6 g7 o0 o1 o2 o3 o4 o5 o6 o7", Some(G1));
     let registers = |first, rest| {
-        Register::run(0, first, None).chain(shared()).chain(Register::run(16, rest, None)).collect()
+        let all =
+            Register::run(0, first, None).chain(shared()).chain(Register::run(16, rest, None));
+        all.map(|it| if it.name == "npc" { Register::new(it.slot, "npc", NPC) } else { it })
+            .collect()
     };
     [
         Layout {

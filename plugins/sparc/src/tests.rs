@@ -1,6 +1,7 @@
 use crate::Sparc;
 use xunwind_plugin_api::{
-    Abi, Architecture, Evidence, RSome, Recovery, SampledState, Seed, Site, Stage, Value,
+    Abi, Architecture, Code, Evidence, RSome, Recovery, Rule, RuleQuery, SampledState, Seed, Site,
+    Stage, Value,
 };
 use xunwind_plugin_common::testing::{TestImage, caller, frame, interrupted, survives};
 
@@ -52,6 +53,37 @@ fn a_leaf_keeps_its_link_elsewhere_while_it_calls_a_thunk() {
     let view = code(&[to_g1, 0x4000_0005, NOP, from_g1, RETL, NOP, RETL, add_o7]);
     assert_eq!(link(&view, caller(0x100c), Stage::WITHOUT_CFI), Some(1));
     assert_eq!(link(&code(&[CALL_FAR, NOP, NOP]), caller(0x1008), Stage::WITHOUT_CFI), Some(31));
+}
+
+#[test]
+fn in_a_missing_vdso_the_registers_tell_whether_the_window_is_open() {
+    const PC: u64 = 0xffff_8000_4a40;
+    const O7: u64 = 0x7000_1000;
+    let (site, stage) = (interrupted(0xa40), Stage::WITHOUT_CFI);
+    let query = RuleQuery { site, stage, code: Code::MISSING_VDSO };
+    let rules = Sparc::rules(&abi(true), &code(&[]).image(), &query);
+    let link = |g1: Option<u64>, npc: Option<u64>| {
+        let value = |value: &Value| {
+            let base = match value.base() {
+                1 => g1?,
+                15 => O7,
+                crate::sheet::NPC => npc?,
+                _ => 0,
+            };
+            Some(base.wrapping_add_signed(value.offsets()[0]))
+        };
+        let holds = |rule: &&Rule| {
+            let differences = |it: &xunwind_plugin_api::Guard| {
+                Some((value(&it.left)? ^ value(&it.right)?) & it.mask)
+            };
+            rule.guards.iter().all(|guard| differences(guard) == Some(0))
+        };
+        rules.iter().find(holds).map(|rule| frame(rule).1.base())
+    };
+    assert_eq!(link(Some(PC), Some(PC + 4)), Some(15));
+    assert_eq!(link(Some(7), Some(O7 + 8)), Some(15));
+    assert_eq!(link(Some(PC - 4), Some(PC + 4)), Some(31));
+    assert_eq!(link(None, None), None);
 }
 
 #[test]
