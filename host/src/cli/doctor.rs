@@ -2,8 +2,8 @@
 
 use super::input::InputArgs;
 use super::output::OutputArgs;
-use super::table::Format;
 use crate::outputs::doctor;
+use crate::outputs::table::Format;
 use crate::symbols::dwarf::Detail;
 use anyhow::Result;
 use clap::Args;

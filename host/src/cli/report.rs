@@ -2,8 +2,9 @@
 
 use super::input::InputArgs;
 use super::output::OutputArgs;
-use super::table::{Format, TableArgs, parse_percent, write_json};
+use super::table::{TableArgs, parse_percent, write_json};
 use crate::outputs::report::{Grouping, Options, OwnCode, Report, SortKey};
+use crate::outputs::table::Format;
 use crate::symbols::dwarf::Detail;
 use anyhow::Result;
 use clap::Args;

@@ -3,17 +3,11 @@
 use super::output::Output;
 use crate::outputs::table::Look;
 use anyhow::{Result, ensure};
-use clap::{Args, ColorChoice, ValueEnum};
+use clap::{Args, ColorChoice};
 use std::io::{self, Write};
 
 const USUAL_ROWS: usize = 30;
 const WIDTH_WITHOUT_TERMINAL: usize = 132;
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
-}
 
 #[derive(Args)]
 pub struct TableArgs {

@@ -2,7 +2,9 @@
 
 use super::input::InputArgs;
 use super::output::OutputArgs;
-use crate::outputs::types::{self, Format, View};
+use super::table::TableArgs;
+use crate::outputs::table::Format;
+use crate::outputs::types::{self, Presentation, View};
 use crate::symbols::dwarf::Detail;
 use crate::types::{Selection, TypeProfile};
 use anyhow::{Result, bail};
@@ -19,12 +21,14 @@ pub struct TypesArgs {
     /// List the sampled instructions, heaviest first
     #[arg(long)]
     by_instruction: bool,
-    /// How the report is written
+    /// JSON has one object a line
     #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Text)]
     format: Format,
     /// The size of a cache line, for --type
     #[arg(long, value_name = "BYTES", default_value_t = 64, value_parser = clap::value_parser!(u64).range(1..=1 << 20))]
     cache_line: u64,
+    #[command(flatten)]
+    table: TableArgs,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -61,6 +65,8 @@ pub fn run(args: &TypesArgs) -> Result<()> {
         TypesArgs { type_name: Some(_), .. } => View::Layout { cache_line: args.cache_line },
         _ => View::Ranking,
     };
-    types::write(&profile, view, args.format, &mut output.writer)?;
+    let (format, look) = (args.format, args.table.look(&output));
+    let how = Presentation { format, look, max_rows: args.table.max_rows(format == Format::Text) };
+    types::write(&profile, view, how, &mut output.writer)?;
     output.finish()
 }

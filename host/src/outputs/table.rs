@@ -10,6 +10,12 @@ const GAP: &str = "  ";
 /// Names are never shortened to less, even if the table then overflows.
 const NARROWEST_NAME: usize = 16;
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
 #[derive(Clone, Copy)]
 pub struct Look {
     /// In columns. `None` leaves names whole.
@@ -33,6 +39,14 @@ pub struct Table {
 }
 
 impl Table {
+    pub fn new(figures: &[&'static str], names: &[&'static str]) -> Self {
+        Self { headings: [figures, names].concat(), figures: figures.len(), rows: Vec::new() }
+    }
+
+    pub fn add_plain(&mut self, cells: impl IntoIterator<Item = String>) {
+        self.rows.push(cells.into_iter().map(|text| (text, Style::new())).collect());
+    }
+
     pub fn write(&self, look: Look, out: &mut dyn Write) -> io::Result<()> {
         let headings =
             self.headings.iter().map(|it| (it.to_string(), Style::new().bold())).collect();
@@ -45,6 +59,8 @@ impl Table {
             fit(names, width.saturating_sub(taken));
         }
         for row in rows() {
+            let last = row.iter().rposition(|(text, _)| !text.is_empty()).unwrap_or(0);
+            let row = &row[..=last.max(self.figures).min(row.len() - 1)];
             for (column, ((text, style), &width)) in row.iter().zip(&widths).enumerate() {
                 let (text, style) = (shorten(text, width), look.style(*style));
                 let padding = " ".repeat(width.saturating_sub(text.width()));

@@ -1,7 +1,8 @@
 //! One line for each instruction.
 
-use super::table::Table;
-use super::{Format, json_line, share};
+use super::{Presentation, json_line, share};
+use crate::outputs::table::{Format, Table, write_omitted};
+use crate::text::base_name;
 use crate::types::{Cost, EventTouches, Touch};
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -73,37 +74,35 @@ impl<'a> Line<'a> {
     }
 }
 
-fn table(location: &str) -> Table {
+fn table(location: &'static str) -> Table {
     Table::new(&["Share", "Samples", "Address"], &[location, "Access", "Type", "Field"])
 }
 
-fn short(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
-pub fn by_weight(event: &EventTouches, format: Format, out: &mut dyn Write) -> io::Result<()> {
+pub fn by_weight(event: &EventTouches, how: Presentation, out: &mut dyn Write) -> io::Result<()> {
     let sampled = event.touches.iter().filter(|(_, cost)| cost.samples > 0);
     let mut lines: Vec<_> = sampled.map(|(touch, cost)| Line::new(event, touch, cost)).collect();
     lines.sort_by_key(|line| Reverse(line.weight));
-    if format == Format::Json {
+    let omitted = lines.drain(how.max_rows.min(lines.len())..).count();
+    if how.format == Format::Json {
         return lines.iter().try_for_each(|line| json_line(out, line));
     }
     let mut table = table("Function");
     for line in &lines {
-        table.add(line.cells(
+        table.add_plain(line.cells(
             event,
-            format!("{} ({})", line.function.unwrap_or("[unknown]"), short(line.module)),
+            format!("{} ({})", line.function.unwrap_or("[unknown]"), base_name(line.module)),
         ));
     }
     writeln!(out)?;
-    table.write(out)
+    table.write(how.look, out)?;
+    write_omitted(omitted, how.look, out)
 }
 
-pub fn by_function(event: &EventTouches, format: Format, out: &mut dyn Write) -> io::Result<()> {
+pub fn by_function(event: &EventTouches, how: Presentation, out: &mut dyn Write) -> io::Result<()> {
     let lines: Vec<_> =
         event.touches.iter().map(|(touch, cost)| Line::new(event, touch, cost)).collect();
     let is_listed = |line: &&Line<'_>| line.access.is_some() || line.storage.is_some();
-    if format == Format::Json {
+    if how.format == Format::Json {
         return lines.iter().filter(is_listed).try_for_each(|line| json_line(out, line));
     }
     for lines in
@@ -118,9 +117,11 @@ pub fn by_function(event: &EventTouches, format: Format, out: &mut dyn Write) ->
         )?;
         let mut table = table("Source");
         for line in lines.iter().filter(is_listed) {
-            table.add(line.cells(event, short(line.source.as_deref().unwrap_or_default()).into()));
+            table.add_plain(
+                line.cells(event, base_name(line.source.as_deref().unwrap_or_default()).into()),
+            );
         }
-        table.write(out)?;
+        table.write(how.look, out)?;
     }
     Ok(())
 }

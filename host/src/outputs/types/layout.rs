@@ -1,7 +1,7 @@
 //! A type's members, with their loads and stores.
 
-use super::table::Table;
-use super::{Format, Tally, json_line, share};
+use super::{Presentation, Tally, json_line, share};
+use crate::outputs::table::{Format, Look, Table};
 use crate::types::{EventTouches, LayoutMember, TypeLayout, TypeName, TypeProfile};
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -29,16 +29,16 @@ pub fn write(
     profile: &TypeProfile,
     event: &EventTouches,
     cache_line: u64,
-    format: Format,
+    how: Presentation,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let mut lines: Vec<_> =
         profile.layouts.iter().map(|(name, layout)| count(event, name, layout)).collect();
     lines.retain(|line| line.tally.samples > 0);
     lines.sort_by_key(|line| Reverse(line.tally.weight));
-    lines.iter().try_for_each(|line| match format {
+    lines.iter().try_for_each(|line| match how.format {
         Format::Json => json_line(out, line),
-        Format::Text => write_text(event, line, cache_line, out),
+        Format::Text => write_text(event, line, cache_line, how.look, out),
     })
 }
 
@@ -88,6 +88,7 @@ fn write_text(
     event: &EventTouches,
     line: &Line<'_>,
     cache_line: u64,
+    look: Look,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let Line { r#type, size, tally, members, .. } = line;
@@ -101,7 +102,7 @@ fn write_text(
     let mut add = |tally: Tally, offset: String, size: String, depth: usize, text: &str| {
         let count = |number: u64| if number == 0 { String::new() } else { number.to_string() };
         let share = if tally.samples == 0 { String::new() } else { share(event, tally.weight) };
-        table.add([
+        table.add_plain([
             share,
             count(tally.loads),
             count(tally.stores),
@@ -144,7 +145,8 @@ fn write_text(
         add(tally, offset, size, member.depth, &format!("{}{note}", declaration(member)));
         open.push(member);
     }
-    table.write(out)
+    // A declaration ends in the name that matters, so it is never shortened.
+    table.write(Look { width: None, ..look }, out)
 }
 
 fn declaration(member: &LayoutMember) -> String {

@@ -3,16 +3,17 @@
 mod instructions;
 mod layout;
 mod ranking;
-mod table;
 
+use super::table::{Format, Look, percent};
 use crate::types::{Cost, EventTouches, Touch, TypeProfile};
 use std::io::{self, Write};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    Text,
-    /// One object a line
-    Json,
+#[derive(Clone, Copy)]
+pub struct Presentation {
+    pub format: Format,
+    pub look: Look,
+    /// For the reports that are ranked by weight.
+    pub max_rows: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -31,11 +32,11 @@ pub enum View {
 pub fn write(
     profile: &TypeProfile,
     view: View,
-    format: Format,
+    how: Presentation,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     for (n, event) in profile.events.iter().filter(|event| !event.touches.is_empty()).enumerate() {
-        if format == Format::Text {
+        if how.format == Format::Text {
             let unit = if event.total.measured > 0 { "their measured weight" } else { "period" };
             let gap = if n == 0 { "" } else { "\n" };
             writeln!(
@@ -45,10 +46,10 @@ pub fn write(
             )?;
         }
         match view {
-            View::Ranking => ranking::write(event, format, out)?,
-            View::Layout { cache_line } => layout::write(profile, event, cache_line, format, out)?,
-            View::Instructions => instructions::by_weight(event, format, out)?,
-            View::Function => instructions::by_function(event, format, out)?,
+            View::Ranking => ranking::write(event, how, out)?,
+            View::Layout { cache_line } => layout::write(profile, event, cache_line, how, out)?,
+            View::Instructions => instructions::by_weight(event, how, out)?,
+            View::Function => instructions::by_function(event, how, out)?,
         }
     }
     Ok(())
@@ -73,7 +74,7 @@ impl Tally {
 }
 
 fn share(event: &EventTouches, weight: u64) -> String {
-    format!("{:.2}%", 100.0 * weight as f64 / event.weight(&event.total).max(1) as f64)
+    format!("{:.2}%", percent(weight, event.weight(&event.total)))
 }
 
 fn json_line(out: &mut dyn Write, value: &impl serde::Serialize) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! Types by weight, and the unresolved samples by reason.
 
-use super::table::Table;
-use super::{Format, Tally, json_line, share};
+use super::{Presentation, Tally, json_line, share};
+use crate::outputs::table::{Format, Table, write_omitted};
 use crate::types::{EventTouches, Reason, TypeName};
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
@@ -32,9 +32,11 @@ struct FieldLine<'a> {
     tally: Tally,
 }
 
-pub fn write(event: &EventTouches, format: Format, out: &mut dyn Write) -> io::Result<()> {
-    let lines = lines(event);
-    if format == Format::Json {
+pub fn write(event: &EventTouches, how: Presentation, out: &mut dyn Write) -> io::Result<()> {
+    let mut lines = lines(event);
+    let type_count = lines.partition_point(|line| line.reason.is_none());
+    let omitted = lines.drain(how.max_rows.min(type_count)..type_count).count();
+    if how.format == Format::Json {
         return lines.iter().try_for_each(|line| json_line(out, line));
     }
     let mut types =
@@ -48,19 +50,17 @@ pub fn write(event: &EventTouches, format: Format, out: &mut dyn Write) -> io::R
             let hottest: Vec<_> = names.into_iter().take(HOTTEST).collect();
             cells.extend([tally.loads, tally.stores, *size].map(|number| number.to_string()));
             cells.extend([name.to_string(), hottest.join(", ")]);
-            types.add(cells);
+            types.add_plain(cells);
         } else {
             cells.extend(reason.map(String::from));
-            reasons.add(cells);
+            reasons.add_plain(cells);
         }
     }
-    for (table, is_used) in [
-        (types, lines.iter().any(|it| it.reason.is_none())),
-        (reasons, lines.iter().any(|it| it.reason.is_some())),
-    ] {
-        if is_used {
+    for (table, omitted) in [(types, omitted), (reasons, 0)] {
+        if !table.rows.is_empty() {
             writeln!(out)?;
-            table.write(out)?;
+            table.write(how.look, out)?;
+            write_omitted(omitted, how.look, out)?;
         }
     }
     Ok(())
