@@ -1,5 +1,7 @@
 //! Code that JIT compilers wrote: perf maps and jitdumps.
 
+use std::io::Write;
+use std::process::Stdio;
 use xunwind_tests::jitdump::JitDump;
 use xunwind_tests::probe::{PID, Workshop};
 use xunwind_tests::{Event, Machine, Mapping, Outcome, PerfData, Sample};
@@ -102,4 +104,32 @@ fn unwind_and_line_records_follow_their_code_when_it_moves() {
         xunwind::Recording::open(shop.path("perf.data"), &options).unwrap().next().unwrap();
     let line = sample.stack.frames[0].location.function.line.clone().unwrap();
     assert_eq!((&*line.file, line.line), ("a.js", 8));
+}
+
+#[test]
+fn logs_that_grow_while_perf_writes_to_a_pipe_are_read_whole() {
+    let mut dump = JitDump::new(false, X86_64, PID);
+    let early_dump = dump.load(10, HEAP, 1, "first", &CODE).0.bytes.clone();
+    let late_dump = dump.load(20, HEAP, 2, "second", &CODE).0.bytes.clone();
+    let maps = ["70000100 10 first\n", "70000100 10 first\n70000000 10 second\n"].map(Vec::from);
+    for (log, [early, late]) in
+        [("jit-100.dump", [early_dump, late_dump]), ("tmp/perf-100.map", maps)]
+    {
+        let mut recording = process(false, Event::frame_pointer().monotonic());
+        if log.ends_with(".dump") {
+            recording.mmap2(&Mapping::code(PID, 0x1000, 4096, "/jit-100.dump"));
+        }
+        // Far more than a pipe and a read buffer hold, so the first samples have been seen.
+        for time in 30..60_030 {
+            sample_at(recording.finished_round(), time, HEAP);
+        }
+        let shop = Workshop::default();
+        shop.write(log, early);
+        let mut command = shop.xunwind("fold -i - --symfs .").command;
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdin.as_mut().unwrap().write_all(&recording.to_pipe()).unwrap();
+        shop.write(log, late);
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout), "vm;second 60000\n", "{log}");
+    }
 }

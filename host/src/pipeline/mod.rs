@@ -103,7 +103,7 @@ impl Analysis {
         processes.jit.find_dump = Some(Box::new(move |path| finder.jitdump(path, is_monotonic)));
         metadata.build_ids().for_each(|declared| processes.modules.declare(declared));
         let unwinder = Unwinder {
-            images: Images::new(machine, locator, processes.modules.list.clone()),
+            images: Images::new(machine, locator.clone(), processes.modules.list.clone()),
             sites: Sites::new(processes.modules.unknown(), metadata.big_endian),
             max_depth: settings.max_depth,
         };
@@ -116,6 +116,7 @@ impl Analysis {
                 records,
                 processes,
                 metadata.clone(),
+                locator,
                 filter.clone(),
             )),
             on_progress: Box::new(|_| ()),

@@ -1,10 +1,11 @@
 //! The one serial pass: it follows the processes through time, and deals samples out in batches.
 
 use super::filter::{Census, Filter};
-use crate::processes::{Processes, Task};
+use crate::images::Locator;
+use crate::processes::{Processes, Task, jit_log_of};
 use crate::recording::event::{Event, field, flag};
 use crate::recording::metadata::Metadata;
-use crate::recording::record::{Record, kind};
+use crate::recording::record::{Change, Record, kind};
 use crate::recording::sample::Sample;
 use crate::recording::{Records, Stamp};
 use bytes::Bytes;
@@ -74,6 +75,7 @@ pub struct Sequencer {
     pub malformed_samples: u64,
     pub keeps_other_records: bool,
     metadata: Arc<Metadata>,
+    locator: Arc<Locator>,
     filter: Filter,
     admitted_events: Vec<bool>,
     counter_totals: HashMap<u64, u64>,
@@ -88,6 +90,7 @@ impl Sequencer {
         records: Records,
         processes: Processes,
         metadata: Arc<Metadata>,
+        locator: Arc<Locator>,
         filter: Filter,
     ) -> Self {
         let mut census = Census::default();
@@ -104,6 +107,7 @@ impl Sequencer {
                 .map(|it| filter.admits_event(&it.name))
                 .collect(),
             metadata,
+            locator,
             filter,
             counter_totals: HashMap::default(),
             deferred: BTreeMap::new(),
@@ -145,11 +149,23 @@ impl Sequencer {
         if record.kind == kind::CALLCHAIN_DEFERRED {
             self.take_deferred_chain(&record, metadata.big_endian);
         } else if let Some(change) = record.change(metadata.big_endian) {
+            self.await_jit_log(&change);
             self.processes.apply(change, time);
             self.batch_tasks.clear();
         }
         if self.keeps_other_records {
             self.batch.items.push(Item::Other(record));
+        }
+    }
+
+    /// A JIT compiler's log is whole only once it has ended. Part of one would give new code the
+    /// names of what stood there before.
+    fn await_jit_log(&mut self, change: &Change<'_>) {
+        if let Change::Mmap(mmap) = change
+            && self.records.is_live()
+            && jit_log_of(mmap).is_some_and(|log| self.locator.jit_file(&log).is_some())
+        {
+            self.records.await_end();
         }
     }
 

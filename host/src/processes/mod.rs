@@ -6,7 +6,7 @@ mod space;
 
 #[cfg(fuzzing)]
 pub use jit::undisputed;
-pub use module::{FirstMapping, Module, ModuleId, ModuleKind, ModuleList, Modules};
+pub use module::{FirstMapping, Module, ModuleId, ModuleKind, ModuleList, Modules, jit_log_of};
 pub use space::{AddressSpace, Mapping};
 
 use crate::recording::record::{Change, Mmap, Mode};

@@ -181,7 +181,7 @@ impl Modules {
         } else if is_jitdump(name) {
             (name, ModuleKind::JitDump { pid: mmap.pid, program: program.map(|it| it.id) }, 0)
         } else if is_anonymous(name) && mmap.build_id.is_none() {
-            generated_name = format!("/tmp/perf-{}.map", mmap.pid);
+            generated_name = perf_map_name(mmap.pid);
             (generated_name.as_bytes(), ModuleKind::Generated { pid: mmap.pid }, start)
         } else if name.starts_with(b"[vdso") {
             let (program, is_above_4_gib) = (program.map(|it| it.id), start > u32::MAX.into());
@@ -229,6 +229,18 @@ impl Modules {
         });
         module.clone()
     }
+}
+
+/// The file in which a JIT compiler would describe what a record maps.
+pub fn jit_log_of(mmap: &Mmap<'_>) -> Option<PathBuf> {
+    match mmap.name {
+        name if is_jitdump(name) => Some(path_from(name)),
+        name => (mmap.is_code && is_anonymous(name)).then(|| perf_map_name(mmap.pid).into()),
+    }
+}
+
+fn perf_map_name(pid: u32) -> String {
+    format!("/tmp/perf-{pid}.map")
 }
 
 /// A library that is loaded from a memfd has such a name too, but with a build id.

@@ -218,6 +218,16 @@ impl Records {
         self.index.event_of(id)
     }
 
+    /// Whether perf may still be recording.
+    pub fn is_live(&self) -> bool {
+        self.order.streams.iter().any(Stream::is_live)
+    }
+
+    /// Returns once perf has finished. No record is lost.
+    pub fn await_end(&mut self) {
+        self.order.streams.iter_mut().for_each(Stream::await_end);
+    }
+
     /// Parts of the file that will be read soon. Each is given once.
     pub fn take_upcoming(&mut self) -> Vec<Bytes> {
         self.order.streams.iter_mut().filter_map(Stream::take_upcoming).collect()

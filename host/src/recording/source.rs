@@ -5,7 +5,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ pub struct Source {
 
 enum Input {
     Mapped(Windows),
-    Piped { reader: Box<dyn Read + Send>, buffers: Buffers },
+    Piped { reader: Box<dyn Read + Send>, buffers: Buffers, is_live: bool },
 }
 
 impl Source {
@@ -44,7 +44,7 @@ impl Source {
     }
 
     pub fn piped(reader: Box<dyn Read + Send>) -> Self {
-        let input = Input::Piped { reader, buffers: Buffers::default() };
+        let input = Input::Piped { reader, buffers: Buffers::default(), is_live: true };
         Self { unread: Bytes::new(), end_offset: super::Magic::SIZE as u64, input }
     }
 
@@ -58,6 +58,23 @@ impl Source {
 
     pub fn is_mapped(&self) -> bool {
         matches!(self.input, Input::Mapped(_))
+    }
+
+    /// Whether its writer may still be recording.
+    pub fn is_live(&self) -> bool {
+        matches!(self.input, Input::Piped { is_live: true, .. })
+    }
+
+    /// Returns once the writer has finished. What it wrote meanwhile waits in a temporary file.
+    pub fn await_end(&mut self) -> io::Result<()> {
+        if let Input::Piped { reader, is_live: is_live @ true, .. } = &mut self.input {
+            *is_live = false;
+            let mut copy = tempfile::tempfile()?;
+            zstd::stream::copy_encode(&mut *reader, &mut copy, 1)?;
+            copy.rewind()?;
+            *reader = Box::new(zstd::Decoder::new(copy)?);
+        }
+        Ok(())
     }
 
     pub fn offset(&self) -> u64 {
@@ -77,7 +94,7 @@ impl Source {
         match &mut self.input {
             Input::Mapped(windows) if self.end_offset >= windows.end => return Ok(false),
             Input::Mapped(windows) => self.unread = windows.from(offset, size)?,
-            Input::Piped { reader, buffers } => {
+            Input::Piped { reader, buffers, .. } => {
                 let mut buffer = buffers.take();
                 buffer.extend_from_slice(&self.unread);
                 // The buffer grows with what arrives, not with what a record claims.

@@ -53,6 +53,17 @@ impl Stream {
         self.inflater.is_some() || !self.source.is_mapped()
     }
 
+    pub fn is_live(&self) -> bool {
+        self.source.is_live()
+    }
+
+    pub fn await_end(&mut self) {
+        if let Err(error) = self.source.await_end() {
+            self.damage = Some(format!("at byte {}, in a temporary copy: {error}", self.offset()));
+            self.has_ended = true;
+        }
+    }
+
     pub fn take_upcoming(&mut self) -> Option<Bytes> {
         self.source.take_upcoming()
     }
