@@ -83,7 +83,7 @@ fn prepare(options: Options) -> Result<Bench> {
     let this = std::env::current_exe()?;
     let target = this.ancestors().nth(2).context("no target folder")?;
     if options.xunwind.is_none() && !options.record_only {
-        let mut cargo = Command::new(env!("CARGO"));
+        let mut cargo = xunwind_tests::product::cargo();
         // With this package in it too, the build shares what `cargo run --release` has compiled.
         cargo.args(["build", "--release", "-p", "xunwind", "-p", env!("CARGO_PKG_NAME")]);
         cargo.arg("--target-dir").arg(target);

@@ -12,6 +12,19 @@ pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("tests/ has a parent")
 }
 
+/// A call of cargo, without the variables that describe the calling package. Some build scripts
+/// watch those, and would run again on every change between this cargo and the outer one.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    for (name, _) in std::env::vars_os() {
+        let has_prefix = |prefix: &&str| name.as_encoded_bytes().starts_with(prefix.as_bytes());
+        if ["CARGO_MANIFEST_", "CARGO_PKG_"].iter().any(has_prefix) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
 /// The folder that holds the binary and the plugins, such as `target/debug`, brought up to date.
 ///
 /// `cargo test` builds neither another package's binary nor its `cdylib`s, so this runs cargo.
@@ -20,7 +33,7 @@ pub fn build_folder() -> &'static Path {
         let test = std::env::current_exe().expect("the test's own path");
         let folder = test.ancestors().nth(2).expect("a test lies in TARGET/PROFILE/deps");
         let profile = folder.file_name().filter(|name| *name != "debug");
-        let built = Command::new(env!("CARGO"))
+        let built = cargo()
             .current_dir(workspace())
             .args(["build", "--workspace", "--profile"])
             .arg(profile.unwrap_or("dev".as_ref()))

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::LazyLock;
 use xunwind_tests::product::workspace;
 
@@ -120,7 +119,7 @@ fn write_interface(folder: &Path, version: &str, edits: &[Edit]) {
 fn build(root: &Path, name: &str) {
     // With the workspace's versions, everything has been downloaded already.
     fs::copy(workspace().join("Cargo.lock"), root.join(name).join("Cargo.lock")).unwrap();
-    let built = Command::new(env!("CARGO"))
+    let built = xunwind_tests::product::cargo()
         .current_dir(root.join(name))
         .args(["build", "--offline", "--config", "profile.dev.debug=false", "--target-dir"])
         .arg(root.join("target"))
