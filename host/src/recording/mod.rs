@@ -25,6 +25,7 @@ use source::Source;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::Read;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use stream::Stream;
@@ -55,7 +56,7 @@ impl Recording {
             if is_stdin { "standard input".into() } else { printable_path(path).into_owned() };
         let mut attachments = Attachments::default();
         let parts = match is_stdin {
-            true => open_reader(Box::new(std::io::stdin())),
+            true => open_reader(std::io::stdin()),
             false if path.is_dir() => open_directory(path),
             false if Archive::is_one(path) => open_archive(path, &mut attachments),
             false => open_file(path),
@@ -114,7 +115,7 @@ fn open_file(path: &Path) -> Result<Parts> {
     let file = File::open(path)?;
     match file.metadata()?.is_file() {
         true => open_seekable(file),
-        false => open_reader(Box::new(file)),
+        false => open_reader(file),
     }
 }
 
@@ -138,10 +139,13 @@ fn open_seekable(mut file: File) -> Result<Parts> {
     Ok(Parts { metadata, streams: vec![stream], size, embedded })
 }
 
-fn open_reader(mut reader: Box<dyn Read + Send>) -> Result<Parts> {
+fn open_reader(mut reader: impl Read + AsFd + Send + 'static) -> Result<Parts> {
+    // In the usual 64 KiB, writer and reader mostly wait for each other. A refusal costs only time.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(&reader, 1 << 20);
     let magic = Magic::read(&mut reader)?;
     if magic.is_pipe() {
-        return open_pipe(Source::piped(reader), magic, None);
+        return open_pipe(Source::piped(Box::new(reader)), magic, None);
     }
     // A file-mode recording describes itself at its end, so all of it must arrive first.
     let mut copy = tempfile::tempfile().context("cannot make a temporary copy")?;
