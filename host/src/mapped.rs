@@ -5,7 +5,7 @@ use memmap2::{Mmap, MmapOptions};
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 /// Opens a regular file. Opening a FIFO would hang, and opening a device may act on it.
 pub fn open_regular(path: &Path) -> io::Result<File> {
@@ -24,14 +24,17 @@ pub fn map_file(path: &Path) -> io::Result<Bytes> {
 
 /// A mapped part of a file. It is unmapped when its last slice is dropped.
 #[derive(Clone)]
-pub struct Window(Arc<Mmap>);
+pub struct Window(Arc<Mapping>);
+
+struct Mapping(Mmap);
 
 impl Window {
     #[allow(unsafe_code)]
     pub fn map(file: &File, offset: u64, size: usize) -> io::Result<Self> {
         // SAFETY: the mapping is read-only, and its bytes are bounds-checked like any other input.
         // Another process that rewrites the file changes our results; one that cuts it kills us.
-        Ok(Self(Arc::new(unsafe { MmapOptions::new().offset(offset).len(size).map(file)? })))
+        let map = unsafe { MmapOptions::new().offset(offset).len(size).map(file)? };
+        Ok(Self(Arc::new(Mapping(map))))
     }
 
     pub fn bytes(&self) -> Bytes {
@@ -43,18 +46,23 @@ impl Window {
         #[cfg(target_os = "linux")]
         for advice in [memmap2::Advice::Sequential, memmap2::Advice::HugePage] {
             // A kernel that does not take the advice only reads more slowly.
-            let _ = self.0.advise(advice);
+            let _ = self.0.0.advise(advice);
         }
     }
 
-    /// Whether a slice of it is still held.
-    pub fn is_in_use(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+    pub fn watch(&self) -> WatchedWindow {
+        WatchedWindow(Arc::downgrade(&self.0))
     }
 
     /// Takes its pages out of our resident memory. They come back from the page cache when read.
-    #[allow(unsafe_code)]
     pub fn release_pages(&self) {
+        self.0.release_pages();
+    }
+}
+
+impl Mapping {
+    #[allow(unsafe_code)]
+    fn release_pages(&self) {
         // SAFETY: on a shared, read-only file mapping this advice does not change the contents.
         // If it fails, the pages merely stay.
         #[cfg(unix)]
@@ -62,8 +70,28 @@ impl Window {
     }
 }
 
+impl Drop for Mapping {
+    /// `munmap` would do this too, but under a lock that stops other threads from mapping.
+    fn drop(&mut self) {
+        self.release_pages();
+    }
+}
+
+/// Does not keep a window mapped, so the cost of unmapping falls on whoever drops its last slice.
+pub struct WatchedWindow(Weak<Mapping>);
+
+impl WatchedWindow {
+    pub fn is_mapped(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
+    pub fn get(&self) -> Option<Window> {
+        self.0.upgrade().map(Window)
+    }
+}
+
 impl AsRef<[u8]> for Window {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.0.0
     }
 }

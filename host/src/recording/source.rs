@@ -1,6 +1,6 @@
 //! Where a stream's bytes come from. Records are slices of these chunks, never copies.
 
-use crate::mapped::Window;
+use crate::mapped::{WatchedWindow, Window};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
@@ -114,7 +114,7 @@ struct Windows {
     end: u64,
     step: u64,
     /// Those whose records may still wait for their turn.
-    used: Vec<Window>,
+    used: Vec<WatchedWindow>,
     /// The next one, with its offset.
     ahead: Option<(u64, Window)>,
     upcoming: Option<Bytes>,
@@ -130,8 +130,10 @@ impl Windows {
             }
             _ => self.map(start, needed)?,
         };
-        self.used.retain(Window::is_in_use);
-        if let Some(last) = self.used.last().filter(|_| self.used.len() > RESIDENT_WINDOWS) {
+        self.used.retain(WatchedWindow::is_mapped);
+        if self.used.len() > RESIDENT_WINDOWS
+            && let Some(last) = self.used.last().and_then(WatchedWindow::get)
+        {
             last.release_pages();
         }
         let next = start + self.step;
@@ -140,7 +142,7 @@ impl Windows {
             self.upcoming = Some(ahead.bytes());
         }
         let bytes = window.bytes().slice((offset - start) as usize..);
-        self.used.push(window);
+        self.used.push(window.watch());
         Ok(bytes)
     }
 
