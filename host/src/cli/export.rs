@@ -39,7 +39,8 @@ pub fn run(args: &ExportArgs) -> Result<()> {
         args.input.reading.reader(if is_pprof { Detail::Lines } else { Detail::Functions })?;
     let mut output = args.output.open(&args.input.files())?;
     output.refuse_terminal()?;
-    let profile = reader.profile(&args.input.inputs, !is_pprof)?;
+    let mut profile = reader.profile(&args.input.inputs, !is_pprof)?;
+    profile.sort();
     if is_pprof {
         pprof::write(&profile, &mut output.writer)?;
     } else {

@@ -14,7 +14,9 @@ use crate::symbols::dwarf::Detail;
 use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use std::cell::Cell;
 use std::ffi::OsStr;
+use std::mem::ManuallyDrop;
 use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -208,7 +210,8 @@ impl ReadingArgs {
             max_depth: self.max_stack.get(),
             filter: Filter { events: event, comms, pids: pid, tids: tid, times: Vec::new() },
         };
-        Ok(Reader { plugins: self.search.plugins()?, settings, times: time, shows_progress: true })
+        let (plugins, finished) = (self.search.plugins()?, ManuallyDrop::default());
+        Ok(Reader { plugins, settings, times: time, shows_progress: true, finished })
     }
 }
 
@@ -219,6 +222,8 @@ pub struct Reader {
     times: Vec<Times>,
     /// Not while results stream to a terminal or a pager, which a bar would garble.
     pub shows_progress: bool,
+    /// Freeing an analysis takes a while, so the last one is left to the program's end.
+    finished: ManuallyDrop<Cell<Option<Analysis>>>,
 }
 
 impl Reader {
@@ -233,6 +238,7 @@ impl Reader {
         path: &Path,
         work: impl FnOnce(&Analysis) -> Result<(T, Summary)>,
     ) -> Result<T> {
+        self.finished.take();
         let mut settings = self.settings.clone();
         for times in &self.times {
             settings.filter.times.extend(times.ranges_in(path)?);
@@ -244,8 +250,7 @@ impl Reader {
         let (result, summary) = work(&analysis)?;
         drop(progress);
         analysis.warnings(&summary).iter().for_each(|line| warn(line));
-        // Freeing it takes a while, and need not end if the program does.
-        std::thread::spawn(move || drop(analysis));
+        self.finished.set(Some(analysis));
         Ok(result)
     }
 

@@ -64,16 +64,20 @@ impl Iterator for Recording {
     type Item = Sample;
 
     fn next(&mut self) -> Option<Sample> {
+        let Self { analysis, batch, worker, next_item, .. } = self;
         loop {
-            let Some(item) = self.batch.items.get(self.next_item) else {
-                self.next_item = 0;
-                self.analysis.sequencer.get_mut().next_batch(&mut self.batch).then_some(())?;
+            let Some(item) = batch.items.get(*next_item) else {
+                *next_item = 0;
+                analysis.sequencer.get_mut().next_batch(batch).then_some(())?;
                 continue;
             };
-            self.worker.look_ahead(&self.analysis.metadata, &self.batch, self.next_item);
-            self.next_item += 1;
+
+            let next = batch.queued(*next_item + 1).and_then(|it| it.parse(&analysis.metadata));
+            worker.look_ahead(batch, *next_item, next.as_ref());
+            *next_item += 1;
             let Item::Sample(queued) = item else { continue };
-            let Some(unwound) = self.worker.unwind(&self.analysis, &self.batch, queued, true)
+            let sample = queued.parse(&analysis.metadata);
+            let Some(unwound) = worker.unwind(analysis, batch, queued, sample.as_ref(), true)
             else {
                 continue;
             };
@@ -86,11 +90,7 @@ impl Iterator for Recording {
                 cpu: sample.cpu,
                 time: sample.time,
                 period: sample.period,
-                stack: self.locations.stack(
-                    stack,
-                    &self.analysis.unwinder,
-                    &self.analysis.symbolizer,
-                ),
+                stack: self.locations.stack(stack, &analysis.unwinder, &analysis.symbolizer),
             });
         }
     }

@@ -1,9 +1,13 @@
 //! Folded stacks: `comm;root;...;leaf WEIGHT`.
 
-use crate::profile::{Profile, Stack, StackTable, Thread};
+use crate::profile::{Profile, StackTable, Thread};
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 use rayon::prelude::*;
 use std::borrow::Cow;
 use std::io::{self, Write};
+
+const NO_MARKER: u32 = u32::MAX;
 
 /// A profile's stacks as sequences of words, with equal sequences summed.
 pub struct Folded<'a> {
@@ -36,27 +40,32 @@ impl<'a> Folded<'a> {
         let (names, rest) = ranks.split_at(name_count);
         let (comms, markers) = rest.split_at(profile.threads.len());
 
+        // Many addresses have the same inlined functions. Stacks are summed by these runs of words
+        // first, so that only the few distinct ones are spelled out.
         let by_location = profile
             .per_scope(|scope, is_inlined| names[name_of(scope.function, is_inlined) as usize]);
-        let fold = |part: &[Stack]| {
-            let (mut stacks, mut sequence) = (StackTable::default(), Vec::new());
-            for stack in part {
-                sequence.clear();
-                sequence.push(comms[stack.thread as usize]);
-                sequence.extend(stops.binary_search(&stack.stop).map(|index| markers[index]));
-                for &location in profile.locations_of(stack).iter().rev() {
-                    sequence.extend(by_location.of(location).iter().rev());
-                }
-                stacks.add(&sequence, stack.cost);
+        let mut runs = IndexSet::<_, RandomState>::default();
+        let run_of: Vec<_> = (0..profile.locations.len() as u32)
+            .map(|location| runs.insert_full(by_location.of(location)).0 as u32)
+            .collect();
+        let (mut by_runs, mut sequence) = (StackTable::default(), Vec::new());
+        for stack in &profile.stacks {
+            let marker = stops.binary_search(&stack.stop).map_or(NO_MARKER, |index| markers[index]);
+            sequence.clear();
+            sequence.extend([comms[stack.thread as usize], marker]);
+            sequence.extend(profile.locations_of(stack).iter().map(|&it| run_of[it as usize]));
+            by_runs.add(&sequence, stack.cost);
+        }
+        let mut stacks = StackTable::default();
+        for (ids, cost) in by_runs.iter() {
+            let (roots, frames) = ids.split_at(2);
+            sequence.clear();
+            sequence.extend(roots.iter().filter(|&&word| word != NO_MARKER));
+            for &run in frames.iter().rev() {
+                sequence.extend(runs[run as usize].iter().rev());
             }
-            stacks
-        };
-        let part_size = profile.stacks.len().div_ceil(rayon::current_num_threads()).max(1);
-        let stacks = profile.stacks.par_chunks(part_size).map(fold).reduce_with(|mut all, part| {
-            part.iter().for_each(|(words, cost)| _ = all.add(words, cost));
-            all
-        });
-        let stacks = stacks.unwrap_or_default();
+            stacks.add(&sequence, cost);
+        }
         Self { words, stacks }
     }
 

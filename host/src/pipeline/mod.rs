@@ -192,16 +192,21 @@ impl Analysis {
         visitor: &mut V,
         out: &mut Vec<u8>,
     ) {
+        let parse = |index| batch.queued(index)?.parse(&self.metadata);
+        // Each sample is parsed one turn early, and stays in its place: it is too large to move.
+        let (mut sample, mut next) = (&mut parse(0), &mut None);
         for (index, item) in batch.items.iter().enumerate() {
-            worker.look_ahead(&self.metadata, batch, index);
+            *next = parse(index + 1);
+            worker.look_ahead(batch, index, next.as_ref());
             match item {
                 Item::Other(record) => visitor.other(record, out),
                 Item::Sample(queued) => {
-                    if let Some(unwound) = worker.unwind(self, batch, queued, V::NEEDS_STACKS) {
-                        visitor.sample(&unwound, out);
-                    }
+                    let unwound =
+                        worker.unwind(self, batch, queued, sample.as_ref(), V::NEEDS_STACKS);
+                    unwound.inspect(|unwound| visitor.sample(unwound, out));
                 }
             }
+            std::mem::swap(&mut sample, &mut next);
         }
         visitor.end_batch();
         // Dropping a record may unmap its window, which must not happen under the sequencer's lock.

@@ -36,9 +36,9 @@ impl Batch {
     }
 
     #[inline]
-    pub fn sample_record(&self, index: usize) -> Option<&Record> {
+    pub fn queued(&self, index: usize) -> Option<&QueuedSample> {
         match self.items.get(index)? {
-            Item::Sample(sample) => Some(&sample.record),
+            Item::Sample(queued) => Some(queued),
             Item::Other(_) => None,
         }
     }
@@ -59,6 +59,19 @@ pub struct QueuedSample {
     pub member: Option<(u16, u64)>,
     /// The record that brought the user chain.
     pub deferred: Option<Box<Record>>,
+}
+
+impl QueuedSample {
+    /// `None` if the record is malformed.
+    #[inline]
+    pub fn parse(&self, metadata: &Metadata) -> Option<Sample<'_>> {
+        let layout = &metadata.events[usize::from(self.record.event)];
+        let mut sample = Sample::parse(&self.record, layout, metadata.big_endian);
+        if let (Some(sample), Some((_, count))) = (&mut sample, self.member) {
+            sample.period = count;
+        }
+        sample
+    }
 }
 
 /// Samples of one thread that wait for their user chain.

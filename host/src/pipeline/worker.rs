@@ -4,7 +4,7 @@ use super::Analysis;
 use super::sequencer::{Batch, QueuedSample};
 use crate::processes::Task;
 use crate::recording::event::Event;
-use crate::recording::metadata::Metadata;
+
 use crate::recording::record::Record;
 use crate::recording::sample::Sample;
 use crate::unwind::{Stack, Stop, Walker};
@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 /// A sample with its stack.
 pub struct Unwound<'a> {
     pub record: &'a Record,
-    pub sample: Sample<'a>,
+    pub sample: &'a Sample<'a>,
     /// In a sampled group, this and the sample's period are the member's.
     pub event_index: u16,
     pub event: &'a Event,
@@ -49,18 +49,16 @@ pub struct Worker {
 impl Worker {
     /// Has the samples after `index` on their way from memory while that one is worked on.
     #[inline]
-    pub fn look_ahead(&self, metadata: &Metadata, batch: &Batch, index: usize) -> Option<()> {
+    pub fn look_ahead(&self, batch: &Batch, index: usize, next: Option<&Sample<'_>>) -> Option<()> {
         // First a sample's fields, its registers, the top of its stack and the dump's size.
-        if let Some(record) = batch.sample_record(index + 3) {
+        if let Some(QueuedSample { record, .. }) = batch.queued(index + 3) {
             let last = record.bytes.len().saturating_sub(16);
             for offset in (0..last.min(448)).step_by(64).chain([last]) {
                 prefetch_index::prefetch_index(&record.bytes, offset);
             }
         }
         // Once those have come, they say where its frames are.
-        let record = batch.sample_record(index + 1)?;
-        let event = &metadata.events[usize::from(record.event)];
-        self.walker.anticipate(&Sample::parse(record, event, metadata.big_endian)?)
+        self.walker.anticipate(next?)
     }
 
     /// Without `needs_stack`, the stack holds only the sampled instruction.
@@ -70,12 +68,13 @@ impl Worker {
         analysis: &'a Analysis,
         batch: &'a Batch,
         queued: &'a QueuedSample,
+        sample: Option<&'a Sample<'a>>,
         needs_stack: bool,
     ) -> Option<Unwound<'a>> {
         let Analysis { metadata, unwinder, .. } = analysis;
         let (record, task) = (&queued.record, &batch.tasks[queued.task as usize]);
         let layout = &metadata.events[usize::from(record.event)];
-        let Some(mut sample) = Sample::parse(record, layout, metadata.big_endian) else {
+        let Some(sample) = sample else {
             self.tally.malformed_samples += 1;
             return None;
         };
@@ -83,17 +82,16 @@ impl Worker {
             let deferred =
                 queued.deferred.as_ref().and_then(|it| it.deferred_chain(metadata.big_endian));
             let deferred = deferred.map(|(_, chain, _)| chain).unwrap_or_default();
-            self.walker.unwind(unwinder, task, layout, &sample, deferred);
+            self.walker.unwind(unwinder, task, layout, sample, deferred);
         } else {
-            self.walker.locate(unwinder, task, &sample);
+            self.walker.locate(unwinder, task, sample);
         }
         let stack = &self.walker.stack;
         self.tally.samples += 1;
         if stack.stop.is_incomplete() {
             *self.tally.incomplete.entry(stack.stop).or_default() += 1;
         }
-        let event_index;
-        (event_index, sample.period) = queued.member.unwrap_or((record.event, sample.period));
+        let event_index = queued.member.map_or(record.event, |(event, _)| event);
         let event = &metadata.events[usize::from(event_index)];
         Some(Unwound { record, sample, event_index, event, task, stack })
     }

@@ -1,7 +1,7 @@
 //! Making a profile from recordings.
 
 use super::collect::Collector;
-use super::{Cost, Function, Location, Module, Profile, Scope, Stack, Thread, TimedSample};
+use super::{Function, Location, Module, Profile, Scope, Stack, Thread, TimedSample};
 use crate::pipeline::{Analysis, Summary};
 use crate::processes::{self, ModuleKind};
 use crate::symbols::{self, Symbolized};
@@ -22,7 +22,7 @@ pub struct ProfileBuilder {
     modules: IndexSet<Module>,
     functions: IndexSet<Function>,
     locations: IndexMap<(u32, u64), Box<[Scope]>>,
-    /// As the threads found them: in any order, with repeats, and with a label in place of a thread.
+    /// With a label in place of a thread.
     stacks: Vec<Stack>,
     stack_locations: Vec<u32>,
     timeline: Vec<TimedSample>,
@@ -39,6 +39,8 @@ impl ProfileBuilder {
             analysis.run(&mut std::io::sink(), || Collector::new(self.keeps_timeline))?;
         if let Some(event) = self.choose_event(analysis, &collectors)? {
             let locations = self.add_locations(analysis, used_sites(analysis, &collectors, event));
+            self.stacks.reserve(collectors.iter().map(|it| it.stacks.iter().len()).sum());
+            self.stack_locations.reserve(collectors.iter().map(|it| it.stacks.id_count()).sum());
             for collector in collectors {
                 self.add_stacks(collector, event, &locations);
             }
@@ -156,18 +158,15 @@ impl ProfileBuilder {
         self.timeline.extend(collector.timeline.into_iter().flatten().filter_map(timed));
     }
 
-    /// Puts the threads and the stacks, which arrived in any order, in a fixed one.
+    /// Puts the threads, which arrived in any order, in a fixed one.
     pub fn finish(self) -> Profile {
         let mut threads: Vec<_> = self.labels.iter().map(|(thread, _)| thread.clone()).collect();
         threads.sort_unstable();
         threads.dedup();
         let thread_index = |thread| threads.partition_point(|other| other < thread) as u32;
         let labels: Vec<_> = self.labels.iter().map(|(thread, _)| thread_index(thread)).collect();
-        let Self { mut stacks, stack_locations, mut timeline, .. } = self;
+        let Self { mut stacks, stack_locations, timeline, .. } = self;
         stacks.iter_mut().for_each(|stack| stack.thread = labels[stack.thread as usize]);
-        let (stacks, positions) = merge_sorted(stacks, &stack_locations);
-        timeline.iter_mut().for_each(|sample| sample.stack = positions[sample.stack as usize]);
-        timeline.par_sort_unstable();
         let location = |((module, address), scopes)| Location { module, address, scopes };
         Profile {
             event: self.event.unwrap_or_default(),
@@ -180,27 +179,6 @@ impl ProfileBuilder {
             stack_locations,
         }
     }
-}
-
-/// The distinct stacks in order, and the index among them of each given one.
-fn merge_sorted(stacks: Vec<Stack>, locations: &[u32]) -> (Vec<Stack>, Vec<u32>) {
-    // The innermost location stands in the key, where it settles most comparisons without a fetch.
-    let key = |it: &Stack| (it.thread, it.stop, locations[it.locations.clone()].first().copied());
-    let all_of = |index: u32| &locations[stacks[index as usize].locations.clone()];
-    let mut order: Vec<_> = stacks.iter().map(key).zip(0..).collect();
-    order.par_sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| all_of(a.1).cmp(all_of(b.1))));
-    let (mut merged, mut positions) = (Vec::new(), vec![0; stacks.len()]);
-    for same in order.chunk_by(|a, b| a.0 == b.0 && all_of(a.1) == all_of(b.1)) {
-        let first = &stacks[same[0].1 as usize];
-        let mut stack =
-            Stack { cost: Cost::default(), locations: first.locations.clone(), ..*first };
-        for &(_, index) in same {
-            stack.cost += stacks[index as usize].cost;
-            positions[index as usize] = merged.len() as u32;
-        }
-        merged.push(stack);
-    }
-    (merged, positions)
 }
 
 fn used_sites(analysis: &Analysis, collectors: &[Collector], event: u16) -> Vec<SiteId> {

@@ -1,9 +1,10 @@
 //! The aggregated profile from which every view is made, so that all of them agree.
 //!
-//! Everything in it is in an order that depends on the recordings alone, not on threads' timing.
+//! The order of its stacks depends on threads' timing until [`Profile::sort`]. Nothing else does.
 
 mod build;
 mod collect;
+mod order;
 mod stacks;
 
 pub use build::{ProfileBuilder, counts_same};
@@ -24,8 +25,9 @@ pub struct Profile {
     pub modules: Vec<Module>,
     pub functions: Vec<Function>,
     pub locations: Vec<Location>,
+    /// Until they are sorted, a stack may stand several times.
     pub stacks: Vec<Stack>,
-    /// Every sample by time, if that was asked for.
+    /// Every sample, if that was asked for.
     pub timeline: Vec<TimedSample>,
     stack_locations: Vec<u32>,
 }

@@ -69,6 +69,11 @@ impl StackTable {
         entry.number
     }
 
+    /// Of all the sequences together.
+    pub fn id_count(&self) -> usize {
+        self.ids.len() - self.costs.len()
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[u32], Cost)> {
         let mut next = 0;
         self.costs.iter().map(move |&cost| {

@@ -105,7 +105,7 @@ impl<'a> Sample<'a> {
         let weight_mask = if event.has(field::WEIGHT) { u64::MAX } else { u32::MAX.into() };
         let weight = word(body, field::WEIGHT | field::WEIGHT_STRUCT).flatten();
 
-        let mut sample = Self {
+        let sample = Self {
             mode: record.mode(),
             ip,
             pid,
@@ -124,20 +124,21 @@ impl<'a> Sample<'a> {
             chain_span,
             user_state_span,
         };
-        if event.is_off_cpu && !raw.is_empty() {
-            sample.read_off_cpu(Cursor::new(raw, big_endian))?;
+        match event.is_off_cpu && !raw.is_empty() {
+            true => sample.into_off_cpu(Cursor::new(raw, big_endian)),
+            false => Some(sample),
         }
-        Some(sample)
     }
 
     /// The outer fields of an off-CPU sample describe the task that wrote it, not the one that slept.
-    fn read_off_cpu(&mut self, mut raw: Cursor<'a>) -> Option<()> {
+    #[cold]
+    fn into_off_cpu(mut self, mut raw: Cursor<'a>) -> Option<Self> {
         (self.pid, self.tid, self.period) = (raw.u32()?, raw.u32()?, raw.u64()?);
         let length = raw.u64()?;
         self.chain = raw.words(length)?;
         self.ip = self.chain.iter().find(|&entry| entry < marker::FIRST);
         (self.mode, self.registers, self.stack) = (Mode::User, None, &[]);
-        Some(())
+        Some(self)
     }
 
     /// Calls `each` with the id and the running total of every counter that has an id.

@@ -1,7 +1,7 @@
 //! Finding the site of an address: in this thread's own tables first, then in the shared one.
 
 use super::site::{Frame, Site, SiteId, SiteKind};
-use super::step::{StepPool, StepsId};
+use super::step::{Plain, StepPool, StepsId};
 use super::{Origin, Unwinder};
 use crate::images::PluginAbi;
 use crate::processes::{AddressSpace, Module};
@@ -72,6 +72,8 @@ pub struct SiteCache {
     /// By the code pointer as a process has it. A hit costs one cache line and no search.
     recent: Box<[Recent]>,
     known: HashMap<Key, (SiteId, StepsId)>,
+    /// By [`StepsId`]. Each frame waits for this, and a flat copy is quicker to reach than the pool.
+    plain: Vec<Option<Plain>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -87,7 +89,8 @@ struct Recent {
 
 impl Default for SiteCache {
     fn default() -> Self {
-        Self { recent: vec![Recent::default(); RECENT_SLOTS].into(), known: HashMap::default() }
+        let (known, plain) = Default::default();
+        Self { recent: vec![Recent::default(); RECENT_SLOTS].into(), known, plain }
     }
 }
 
@@ -138,6 +141,11 @@ impl<'a> SiteFinder<'a> {
         })
     }
 
+    #[inline(always)]
+    pub fn plain(&self, steps: StepsId) -> Option<Plain> {
+        *self.cache.plain.get(steps.index())?
+    }
+
     #[inline(never)]
     fn search(&mut self, pointer: u64, context: u64, kind: SiteKind) -> Option<Recent> {
         let masks = self.abi.map(|abi| abi.sheet.code_masks.as_slice()).unwrap_or_default();
@@ -177,6 +185,9 @@ impl<'a> SiteFinder<'a> {
         // Nobody unwinds from an entry of a recorded chain.
         let steps =
             if kind == SiteKind::Recorded { StepsId::NONE } else { sites.get(id).steps_id(images) };
+        let plain = &mut self.cache.plain;
+        plain.resize(plain.len().max(steps.index() + 1), None);
+        plain[steps.index()] = sites.steps.get(steps).plain;
         *vacant.insert((id, steps))
     }
 }

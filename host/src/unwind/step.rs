@@ -22,9 +22,11 @@ pub struct Steps {
 /// rest is saved at offsets from the CFA.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Plain {
-    pub cfa: i64,
-    pub return_address: i64,
-    pub stack_pointer: Option<i64>,
+    pub cfa: i32,
+    pub return_address: i16,
+    pub stack_pointer: Option<i16>,
+    pub origin: Origin,
+    pub is_trusted: bool,
 }
 
 impl Steps {
@@ -40,6 +42,11 @@ pub struct StepsId(u32);
 impl StepsId {
     /// No steps at all.
     pub const NONE: Self = Self(0);
+
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
 }
 
 /// A hundred thousand sites have a few hundred distinct steps, which stay in the cache if shared.
@@ -67,7 +74,7 @@ impl StepPool {
 
     #[inline]
     pub fn get(&self, id: StepsId) -> &Steps {
-        &self.all[id.0 as usize]
+        &self.all[id.index()]
     }
 }
 
@@ -161,7 +168,7 @@ impl Step {
             return None;
         }
         let at_cfa = |operand: &Operand| match *operand {
-            Operand::AtCfa(offset) => Some(offset),
+            Operand::AtCfa(offset) => offset.try_into().ok(),
             _ => None,
         };
         let return_address = at_cfa(self.return_address.as_ref()?)?;
@@ -170,7 +177,8 @@ impl Step {
             self.stack_pointer.as_ref().map_or(Some(None), |it| at_cfa(it).map(Some))?;
         let reads_others =
             column != abi.sp_column || self.recoveries.iter().any(|it| it.1.is_some());
-        (!reads_others).then_some(Plain { cfa, return_address, stack_pointer })
+        let (cfa, origin, is_trusted) = (cfa.try_into().ok()?, self.origin, self.is_trusted);
+        (!reads_others).then_some(Plain { cfa, return_address, stack_pointer, origin, is_trusted })
     }
 
     pub fn is_root(&self) -> bool {

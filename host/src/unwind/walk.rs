@@ -72,24 +72,24 @@ impl Walk<'_> {
     #[inline(always)]
     fn leave_plainly(&mut self, id: StepsId) -> Option<Frame> {
         let Unwinder { sites, images, .. } = self.finder.unwinder;
-        let steps = sites.steps.get(id);
-        let Plain { cfa, return_address, stack_pointer } = steps.plain?;
-        let (dump, step) = (&self.dump, steps.steps.first()?);
+        let Plain { cfa, return_address, stack_pointer, origin, is_trusted } =
+            self.finder.plain(id)?;
+        let dump = &self.dump;
         let old_sp = self.stack.outermost_sp & dump.pointer_mask;
-        let cfa = old_sp.wrapping_add_signed(cfa) & dump.pointer_mask;
-        let slot = cfa.wrapping_add_signed(return_address);
+        let cfa = old_sp.wrapping_add_signed(cfa.into()) & dump.pointer_mask;
+        let slot = cfa.wrapping_add_signed(return_address.into());
         let stored = dump.load(slot).ok()? & dump.pointer_mask;
         let sp = dump.pointer_mask
             & match stack_pointer {
                 None => cfa.wrapping_add_signed(self.abi.sp_from_cfa),
-                Some(offset) => dump.load(cfa.wrapping_add_signed(offset)).ok()?,
+                Some(offset) => dump.load(cfa.wrapping_add_signed(offset.into())).ok()?,
             };
         if stored == 0 || sp <= old_sp {
             return None;
         }
         let resume = stored.wrapping_add_signed(self.abi.return_offset);
-        let caller = self.finder.mapped(resume, SiteKind::Return, step.origin)?;
-        if !step.is_trusted && sites.get(caller.site).is_return_target(images) != Ok(true) {
+        let caller = self.finder.mapped(resume, SiteKind::Return, origin)?;
+        if !is_trusted && sites.get(caller.site).is_return_target(images) != Ok(true) {
             return None;
         }
         self.footprint.push(slot);

@@ -131,10 +131,11 @@ impl<'a> RowMaker<'a> {
 
     fn rows(&self, by_total: bool, mut add: impl FnMut(&mut Tally, &Stack)) -> Rows<'a> {
         let Self { profile, options, places, weight } = self;
+        let mut by_thread = vec![Vec::new(); profile.threads.len()];
+        profile.stacks.iter().for_each(|stack| by_thread[stack.thread as usize].push(stack));
         let mut by_owner = BTreeMap::<_, Vec<_>>::new();
-        for stacks in profile.stacks.chunk_by(|a, b| a.thread == b.thread) {
-            let owner = options.grouping.owner(&profile.threads[stacks[0].thread as usize]);
-            by_owner.entry(owner).or_default().push(stacks);
+        for (thread, stacks) in profile.threads.iter().zip(by_thread) {
+            by_owner.entry(options.grouping.owner(thread)).or_default().push(stacks);
         }
         let (mut tally, mut rows) = (Tally::new(places.places.len()), Vec::new());
         for (owner, stacks) in by_owner {
