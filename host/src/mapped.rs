@@ -2,16 +2,28 @@
 
 use bytes::Bytes;
 use memmap2::{Mmap, MmapOptions};
+use parking_lot::Mutex;
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
+/// Which files a run reads is known only at its end, and its output must replace none of them.
+static OPENED: Mutex<BTreeSet<(u64, u64)>> = Mutex::new(BTreeSet::new());
+
+pub fn was_opened(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|it| OPENED.lock().contains(&(it.dev(), it.ino())))
+}
+
 /// Opens a regular file. Opening a FIFO would hang, and opening a device may act on it.
 pub fn open_regular(path: &Path) -> io::Result<File> {
-    if !fs::metadata(path)?.is_file() {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
         return Err(io::Error::other("not a regular file"));
     }
+    OPENED.lock().insert((metadata.dev(), metadata.ino()));
     File::open(path)
 }
 

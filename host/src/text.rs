@@ -49,6 +49,24 @@ pub fn path_from(name: &[u8]) -> PathBuf {
     bstr::ByteSlice::to_path_lossy(name).into_owned()
 }
 
+/// Shortens some paths to their file names, wherever that leaves them distinct.
+pub struct ShortNames<'a>(foldhash::HashMap<&'a str, Option<&'a str>>);
+
+impl<'a> ShortNames<'a> {
+    pub fn new(paths: impl Iterator<Item = &'a str>) -> Self {
+        let mut owners = foldhash::HashMap::default();
+        for path in paths {
+            let owner = owners.entry(base_name(path)).or_insert(Some(path));
+            *owner = owner.filter(|&owner| owner == path);
+        }
+        Self(owners)
+    }
+
+    pub fn of<'p>(&self, path: &'p str) -> &'p str {
+        if self.0.get(base_name(path)) == Some(&None) { path } else { base_name(path) }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -81,7 +81,8 @@ pub struct Abi {
     pub cfi_opcodes: RVec<CfiOpcode>,
     /// Columns that `.debug_frame` numbers differently from `.eh_frame`.
     pub debug_frame_aliases: RVec<ColumnAlias>,
-    /// The frame-pointer chain, tried last in generated code.
+    /// The frame-pointer chain, tried last in generated code. It skips the caller of a sample that has
+    /// no frame: for those, offer a rule with [`crate::Evidence::LINK_REGISTER`], which the host weighs.
     pub frame_pointer: ROption<Rule>,
     /// Whether the kernel puts the link register second in the user call chains that it records.
     pub recorded_chain_has_link: bool,

@@ -140,6 +140,30 @@ fn a_name_picks_a_loose_file_only_without_a_build_id_and_a_rival() {
 }
 
 #[test]
+fn a_copy_of_a_file_that_was_deleted_while_it_ran_is_found_by_its_name() {
+    let (shop, _) = recorded("", Identity::Inode);
+    shop.write("loose/probe", shop.read("probe"));
+    // The name has the length of the suffix, so that the records keep their sizes.
+    shop.run("mv probe probe_padding__");
+    shop.write("probe", "#!/bin/sh\nexec ./probe_padding__\n");
+    shop.run("chmod +x probe");
+    shop.record("", Identity::Inode, DUMP_SIZE);
+    let mut recording = shop.read("perf.data");
+    let start = recording.windows(10).position(|it| it == b"_padding__").unwrap();
+    recording[start..][..10].copy_from_slice(b" (deleted)");
+    shop.write("perf.data", recording);
+    shop.assert_whole("--binaries loose");
+}
+
+#[test]
+fn an_output_does_not_replace_a_binary_that_was_read() {
+    let (shop, _) = recorded("", Identity::BuildId);
+    let binary = shop.read("probe");
+    assert!(shop.xunwind("fold -o probe").exits_with(1).stderr.contains("it is an input"));
+    assert!(shop.read("probe") == binary);
+}
+
+#[test]
 fn a_rebuilt_binary_is_refused_and_its_cached_copy_used() {
     let (shop, mappings) = recorded("", Identity::BuildId);
     let cache = cache_of(&mappings[..1]);

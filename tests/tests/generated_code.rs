@@ -133,3 +133,39 @@ fn logs_that_grow_while_perf_writes_to_a_pipe_are_read_whole() {
         assert_eq!(String::from_utf8_lossy(&output.stdout), "vm;second 60000\n", "{log}");
     }
 }
+
+/// `top` calls `middle`, which calls `leaf`. The frame pointer is `middle`'s until `leaf` has a frame.
+#[test]
+fn a_sample_without_a_frame_does_not_skip_its_caller() {
+    let [top, middle, leaf] = [HEAP + 0x20, HEAP + 0x120, HEAP + 0x200];
+    let (leaf_frame, middle_frame) = (STACK + 16, STACK + 32);
+    let (whole, cut) = ("leaf < middle < top", "leaf");
+    // The leaf's offset, its frame pointer, and what lies where a call leaves its return address.
+    let either = [
+        (0, middle_frame, middle, whole),
+        (8, middle_frame, middle, whole),
+        (0x80, middle_frame, middle, cut),
+        (0x80, leaf_frame, 7, whole),
+    ];
+    let x86_64 = (8, middle_frame, middle_frame, whole);
+    let arm64 = [(0x80, leaf_frame, middle, whole), (0x80, leaf_frame, leaf + 0x40, whole)];
+    for (uname, fp_slot, own) in [("x86_64", 6, &[x86_64][..]), ("aarch64", 29, &arm64)] {
+        let machine = Machine::named(uname);
+        let mut recording = process(false, Event::dwarf(machine.full_mask, 64));
+        recording.arch(uname);
+        let cases = [&either, own].concat();
+        for (&(offset, fp, link, _), time) in cases.iter().zip(1..) {
+            let (mut registers, pc) = (vec![0; 33], leaf + offset);
+            (registers[machine.sp_slot], registers[machine.pc_slot]) = (STACK, pc);
+            (registers[fp_slot], registers[30]) = (fp, link);
+            let stack =
+                recording.bytes().u64s(&[link, middle, middle_frame, middle, 0, top]).bytes.clone();
+            recording.sample(&Sample { abi: 2, registers, stack, ..Sample::new(PID, time, pc) });
+        }
+        let shop = Workshop::default();
+        shop.write("perf.data", recording.to_file());
+        shop.write("perf-100.map", "70000000 100 top\n70000100 100 middle\n70000200 100 leaf\n");
+        let expected: Vec<_> = cases.iter().map(|case| case.3).collect();
+        assert_eq!(names(&shop.xunwind("script").succeeds()), expected, "{uname}");
+    }
+}

@@ -3,7 +3,7 @@
 use super::input::SearchArgs;
 use crate::outputs::cfa::CallFrames;
 use crate::text::printable_path;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::io::Write;
 use std::path::PathBuf;
@@ -28,14 +28,27 @@ pub struct CfaArgs {
 pub fn run(args: &CfaArgs) -> Result<()> {
     let frames = CallFrames::with(&args.binary, args.search.plugins()?, args.search.paths()?)?;
     let (binary, place) = (printable_path(&args.binary), args.place.trim());
+    let named = |name: &str, offset| {
+        Some((frames.addresses_of(name.trim()), offset)).filter(|(starts, _)| !starts.is_empty())
+    };
     let with_offset = || {
         let (name, offset) = place.rsplit_once('+')?;
-        frames.address_of(name.trim())?.checked_add(number(offset.trim(), 10)?)
+        named(name, number(offset.trim(), 10)?)
     };
     // A function may be called `add` or `face`, so names come before bare digits.
     let is_name = !place.starts_with(|first: char| first.is_ascii_digit());
-    let named = is_name.then(|| frames.address_of(place).or_else(with_offset)).flatten();
-    let address = named.or_else(|| number(place, 16));
+    let address = match is_name.then(|| named(place, 0).or_else(with_offset)).flatten() {
+        Some((starts, offset)) => {
+            let all: Vec<_> = starts.iter().map(|start| format!("{start:#x}")).collect();
+            ensure!(
+                all.len() == 1,
+                "{binary}: {place} may be any of the functions at {}",
+                all.join(", ")
+            );
+            starts[0].checked_add(offset)
+        }
+        None => number(place, 16),
+    };
     let address = address
         .with_context(|| format!("{binary}: {place} is neither an address nor a function"))?;
     let rules =

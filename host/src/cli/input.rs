@@ -206,7 +206,12 @@ impl ReadingArgs {
         let settings = Settings {
             paths: self.search.paths()?,
             arch: self.arch.clone(),
-            symbols: SymbolOptions { inline: !self.no_inline, demangle: !self.no_demangle, detail },
+            symbols: SymbolOptions {
+                inline: !self.no_inline,
+                demangle: !self.no_demangle,
+                qualify: true,
+                detail,
+            },
             max_depth: self.max_stack.get(),
             filter: Filter { events: event, comms, pids: pid, tids: tid, times: Vec::new() },
         };

@@ -62,8 +62,9 @@ impl Output {
     pub fn finish(mut self) -> Result<()> {
         self.writer.flush()?;
         let Some((temporary, path)) = self.pending else { return Ok(()) };
-        let persisted = temporary.persist(&path).map_err(|failure| failure.error);
-        persisted.with_context(|| format!("cannot write {}", printable_path(&path)))
+        let failure = format!("cannot write {}", printable_path(&path));
+        ensure!(!crate::mapped::was_opened(&path), "{failure}: it is an input");
+        temporary.persist(&path).map_err(|it| it.error).context(failure)
     }
 }
 

@@ -55,6 +55,7 @@ pub fn run(args: &ScriptArgs) -> Result<()> {
     let mut reader = args.input.reading.reader(detail)?;
     let mut output = args.output.open(&args.input.files())?;
     reader.shows_progress = output.is_file();
+    reader.settings.symbols.qualify = false;
     let write_all = |out: &mut (dyn Write + Send)| {
         args.input.inputs.iter().try_for_each(|path| {
             reader.analyse(path, |analysis| {

@@ -4,6 +4,7 @@ use super::elf::{ElfFile, Segment};
 use super::running;
 use crate::processes::FirstMapping;
 use crate::recording::Attachments;
+use name_to_handle_at::{AT_SYMLINK_FOLLOW, name_to_handle_at};
 use std::os::unix::fs::MetadataExt;
 
 const PAGE_SIZES: [u64; 5] = [4 << 10, 8 << 10, 16 << 10, 64 << 10, 256 << 10];
@@ -26,12 +27,16 @@ pub fn judge(
         }
         return Ok(None);
     }
+    // No loader maps part of a page, but `perf inject --jit` says so of the files that it makes.
+    let is_made_up = !(mapping.offset | mapping.size).is_multiple_of(PAGE_SIZES[0]);
     if let Some(found) = file.path.metadata().ok().filter(|_| is_in_place) {
         // Overlay file systems put their own bits on top, and report other device numbers.
-        if found.ino() as u32 != mapping.inode as u32 {
+        let handle = name_to_handle_at(&rustix::fs::CWD, &file.path, AT_SYMLINK_FOLLOW);
+        let is_successor = handle.is_ok_and(|(it, _)| is_other_generation(&it.handle, mapping));
+        if found.ino() as u32 != mapping.inode as u32 || is_successor && !is_made_up {
             return Err("it has another inode (if it is a true copy, give `--symfs /`)");
         }
-        // A file system may give a new file the number of the one that it replaces.
+        // A file may have been rewritten in place.
         match found.modified().ok().zip(recording.written) {
             Some((changed, recorded)) if changed > recorded => {
                 return Err(
@@ -42,8 +47,6 @@ pub fn judge(
             _ => {}
         }
     }
-    // No loader maps part of a page, but `perf inject --jit` says so of the files that it makes.
-    let is_made_up = !(mapping.offset | mapping.size).is_multiple_of(PAGE_SIZES[0]);
     if is_made_up {
         return Ok(is_in_place.then_some("inode"));
     }
@@ -51,6 +54,13 @@ pub fn judge(
         true => Ok(Some(if is_in_place { "inode" } else { "layout" })),
         false => Err("its code has another size or place"),
     }
+}
+
+/// A file system may give a new file the number of the one that it replaces. Its handle for a file
+/// is opaque, but one that holds the inode number holds the generation too.
+fn is_other_generation(handle: &[u8], mapping: &FirstMapping) -> bool {
+    let holds = |number: u64| handle.as_chunks().0.contains(&(number as u32).to_ne_bytes());
+    mapping.generation != 0 && holds(mapping.inode) && !holds(mapping.generation)
 }
 
 /// Otherwise the program mapped the file by itself, in a way of its own.
@@ -82,4 +92,20 @@ fn fits(file: &ElfFile, mapping: &FirstMapping, page: u64) -> bool {
         offset == floor(first.file.start) && size == top.wrapping_sub(floor(first.address))
     });
     (offset | size) % page == 0 && (is_whole || file.loaded().any(is_segment))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_handle_tells_a_file_from_its_successor() {
+        let is_other = |words: [u32; 2], generation| {
+            let mapping = FirstMapping { inode: 70, generation, ..FirstMapping::default() };
+            is_other_generation(words.map(u32::to_ne_bytes).as_flattened(), &mapping)
+        };
+        assert!(is_other([70, 6], 5));
+        assert!(!is_other([70, 5], 5) && !is_other([5, 70], 5));
+        assert!(!is_other([70, 6], 0) && !is_other([1, 2], 5));
+    }
 }

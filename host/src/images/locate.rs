@@ -2,8 +2,9 @@
 
 use super::cache::Caches;
 use super::elf::ElfFile;
+use super::list::SymbolList;
 use super::loose::LooseFiles;
-use super::{Missing, apk, identity, sysroot};
+use super::{Missing, apk, identity, perf_map, sysroot};
 use crate::build_id::BuildId;
 use crate::mapped::map_file;
 use crate::packed;
@@ -115,20 +116,23 @@ impl Locator {
             Some((_, member)) => (apk::open(&path, member), path),
             None => (self.open(&path), path),
         };
+        let undeleted = recorded.to_str().and_then(|path| path.strip_suffix(" (deleted)"));
+        let recorded = undeleted.map_or(recorded, Path::new);
         let by_name = || self.loose().named(recorded.file_name()).into_iter().map(attempt);
         let Some(id) = module.build_id() else {
             let judged = |file| self.judge(module, file);
-            let failure =
-                match first_match(self.local_path(recorded).map(attempt), None).and_then(judged) {
-                    Ok(file) => return Ok(file),
-                    Err(failure) => failure,
-                };
+            // What now stands at the path of a deleted file is another, unless a sysroot vouches for it.
+            let local = self
+                .local_path(recorded)
+                .filter(|_| undeleted.is_none() || self.paths.symfs.is_some());
+            let failure = match first_match(local.map(attempt), None).and_then(judged) {
+                Ok(file) => return Ok(file),
+                Err(failure) => failure,
+            };
             let named = by_name().map(|it| first_match([it], None).and_then(judged));
             return the_only_build(named.collect(), failure);
         };
-        // What now stands at the path of a deleted file can be trusted only by its build id.
-        let undeleted = recorded.to_str().and_then(|path| path.strip_suffix(" (deleted)"));
-        let local = self.local_path(undeleted.map_or(recorded, Path::new)).map(attempt);
+        let local = self.local_path(recorded).map(attempt);
         let copies = lazily(|| self.copies_of(id)).map(|path| (self.open(&path), path));
         first_match(local.into_iter().chain(copies).chain(lazily(by_name)), Some(id))
             .or_else(|failure| self.fetch(id, "executable").ok_or(failure))
@@ -165,6 +169,14 @@ impl Locator {
             lazily(|| Some(self.loose().named(recorded.file_name())).filter(|it| it.len() == 1));
         let mut paths = beside.into_iter().chain(self.local_path(recorded)).chain(named.flatten());
         paths.find(|path| path.exists())
+    }
+
+    pub(super) fn perf_map(&self, recorded: &Path) -> Option<SymbolList> {
+        let path = self.jit_file(recorded)?;
+        let list =
+            self.read(&path).map_err(Into::into).and_then(|text| perf_map::parse(&text, &path));
+        let name = printable_path(&path);
+        list.inspect_err(|it| self.warnings.add(format!("no symbols from {name}: {it}"))).ok()
     }
 
     /// A jitdump, and whether its times can be compared with the recording's.

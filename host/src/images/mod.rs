@@ -10,9 +10,11 @@ pub mod elf;
 mod identity;
 mod jit;
 mod kernel;
+pub mod list;
 mod locate;
 mod loose;
 mod machine;
+pub mod perf_map;
 pub mod running;
 pub mod symtab;
 mod sysroot;
@@ -27,6 +29,7 @@ use crate::memo::DenseMemo;
 use crate::processes::{Module, ModuleKind, ModuleList};
 use crate::text::printable_path;
 use elf::ElfFile;
+use list::SymbolList;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -72,6 +75,7 @@ pub struct Images {
     pub locator: Arc<Locator>,
     pub modules: ModuleList,
     binaries: DenseMemo<Result<Binary, Missing>>,
+    perf_maps: DenseMemo<Option<SymbolList>>,
     kernel_slide: OnceLock<Option<u64>>,
 }
 
@@ -82,6 +86,7 @@ impl Images {
             locator,
             modules,
             binaries: DenseMemo::default(),
+            perf_maps: DenseMemo::default(),
             kernel_slide: OnceLock::new(),
         }
     }
@@ -90,6 +95,13 @@ impl Images {
     #[inline]
     pub fn binary(&self, module: &Module) -> Result<&Binary, &Missing> {
         self.binaries.get(module.id, || self.open(module)).as_ref()
+    }
+
+    /// The functions that a JIT compiler has listed for the memory that it filled.
+    pub fn perf_map(&self, module: &Module) -> Option<&SymbolList> {
+        let read = || self.locator.perf_map(&module.path);
+        let is_generated = matches!(module.kind, ModuleKind::Generated { .. });
+        is_generated.then(|| self.perf_maps.get(module.id, read))?.as_ref()
     }
 
     /// Gives a module its binary, before any search for it.

@@ -189,12 +189,7 @@ impl SymbolTable {
         Some(self.found(up_to(&self.functions, address).last()?)?.function)
     }
 
-    /// The start of the first function that has a matching name, be it only an alias.
-    pub fn start_of(&self, matches: impl Fn(&[u8]) -> bool) -> Option<u64> {
-        self.starts_of(matches).next()
-    }
-
-    /// The starts of all such functions.
+    /// The starts of the functions that have a matching name.
     pub fn starts_of(&self, matches: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = u64> {
         let entries = self.functions.iter().chain(&self.aliases);
         let named = entries.filter(move |it| self.symbol(it).is_some_and(|it| matches(it.name())));

@@ -105,16 +105,28 @@ impl CallFrames {
         })
     }
 
-    /// The address of the function with this name, mangled or not.
+    /// The address of the function with this name, mangled or not, unless there are several.
     pub fn address_of(&self, name: &str) -> Option<u64> {
+        let addresses = self.addresses_of(name);
+        addresses.first().copied().filter(|_| addresses.len() == 1)
+    }
+
+    /// The addresses of all the functions with this name, such as overloads.
+    pub fn addresses_of(&self, name: &str) -> Vec<u64> {
         let symbols = self.binary.symbols();
         let is_plain_name = |raw: &[u8]| {
             let plain = demangle(raw);
-            plain
-                .strip_prefix(name)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['(', '@']))
+            plain.strip_prefix(name).is_some_and(|rest| {
+                rest.is_empty() || rest.starts_with(['(', '@']) && !rest.contains(" [clone ")
+            })
         };
-        symbols.start_of(|raw| raw == name.as_bytes()).or_else(|| symbols.start_of(is_plain_name))
+        let mut starts: Vec<_> = symbols.starts_of(|raw| raw == name.as_bytes()).collect();
+        if starts.is_empty() {
+            starts.extend(symbols.starts_of(is_plain_name));
+        }
+        starts.sort_unstable();
+        starts.dedup();
+        starts
     }
 
     pub(crate) fn lookup(&self, address: u64) -> Result<Option<FrameRules>> {

@@ -52,7 +52,12 @@ impl Default for Settings {
         Self {
             paths: SearchPaths::default(),
             arch: None,
-            symbols: SymbolOptions { inline: true, demangle: true, detail: Detail::Functions },
+            symbols: SymbolOptions {
+                inline: true,
+                demangle: true,
+                qualify: true,
+                detail: Detail::Functions,
+            },
             max_depth: DEFAULT_MAX_DEPTH,
             filter: Filter::default(),
         }

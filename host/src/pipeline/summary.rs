@@ -49,6 +49,8 @@ impl Summary {
     }
 }
 
+const LISTED_BINARIES: usize = 10;
+
 impl Analysis {
     /// The warnings that the work has given rise to, one line each. Call it last.
     pub fn warnings(&self, summary: &Summary) -> Vec<String> {
@@ -80,7 +82,12 @@ impl Analysis {
             ));
         }
         lines.extend(self.warnings.take());
-        lines.extend(self.refused_binaries());
+        let refused = self.refused_binaries();
+        let more = refused.len().saturating_sub(LISTED_BINARIES);
+        lines.extend(refused.into_iter().take(LISTED_BINARIES));
+        lines.extend(
+            (more > 0).then(|| format!("no binary for {more} more files: see `xunwind doctor`")),
+        );
         for plugin in machine.plugins_in_use() {
             lines.extend(plugin.first_panic().map(ToString::to_string));
         }

@@ -79,6 +79,8 @@ pub struct FirstMapping {
     pub size: u64,
     /// 0 if it is not known.
     pub inode: u64,
+    /// Tells apart the files that have had this inode number. 0 if it is not known.
+    pub generation: u64,
     /// Whether it was recorded as it was made, rather than found in a running process.
     pub is_as_loaded: bool,
 }
@@ -191,8 +193,9 @@ impl Modules {
         } else {
             (name, ModuleKind::File, mmap.offset)
         };
+        let (inode, generation) = mmap.inode;
         let first =
-            FirstMapping { offset, size: mmap.size, inode: mmap.inode.0, is_as_loaded: time != 0 };
+            FirstMapping { offset, size: mmap.size, inode, generation, is_as_loaded: time != 0 };
         let mut part = Part::default();
         if kind == ModuleKind::File {
             let is_declared = self.by_name.get(name).is_some_and(|it| it.declared_id.is_some());

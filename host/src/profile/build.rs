@@ -5,6 +5,7 @@ use super::{Function, Location, Module, Profile, Scope, Stack, Thread, TimedSamp
 use crate::pipeline::{Analysis, Summary};
 use crate::processes::{self, ModuleKind};
 use crate::symbols::{self, Symbolized};
+use crate::text::ShortNames;
 use crate::unwind::{SiteId, Stop};
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
@@ -70,7 +71,7 @@ impl ProfileBuilder {
             (&analysis.name, sampled.iter().map(name).collect::<Vec<_>>().join(", "));
         ensure!(
             chosen.is_some(),
-            "{recording} has no samples of {wanted} to merge, only of {others}"
+            "{recording} has no samples of {wanted} to merge, only of {others}: choose with --event"
         );
         if !others.is_empty() {
             analysis.warnings.add(format!(
@@ -96,14 +97,19 @@ impl ProfileBuilder {
             })
             .collect();
 
+        let labels = ShortNames::new(by_module.iter().map(|ids| module_of(&ids[0]).name.as_str()));
         let mut locations = vec![0; sites.count()];
         for (ids, symbolized) in by_module.into_iter().zip(symbolized) {
             let source = module_of(&ids[0]);
             let build_id =
                 source.build_id().or_else(|| images.binary(source).ok()?.file.build_id.as_ref());
             let (name, is_kernel) = (source.name.as_str().into(), source.is_kernel());
-            let (module, _) =
-                self.modules.insert_full(Module { name, build_id: build_id.cloned(), is_kernel });
+            let (module, _) = self.modules.insert_full(Module {
+                name,
+                label: labels.of(&source.name).into(),
+                build_id: build_id.cloned(),
+                is_kernel,
+            });
             for (&id, symbolized) in ids.iter().zip(symbolized) {
                 locations[id as usize] = self.add_location(source, module as u32, symbolized);
             }

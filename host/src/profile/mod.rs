@@ -46,6 +46,9 @@ pub struct Thread {
 pub struct Module {
     /// Its path as recorded.
     pub name: Arc<str>,
+    /// Its file name, which is the same on other machines; or its path, if its recording has another
+    /// file of that name.
+    pub label: Arc<str>,
     pub build_id: Option<BuildId>,
     pub is_kernel: bool,
 }

@@ -58,6 +58,9 @@ impl Recording {
         let parts = match is_stdin {
             true => open_reader(std::io::stdin()),
             false if path.is_dir() => open_directory(path),
+            false if path.ends_with("data") && path.with_file_name("data.0").is_file() => {
+                open_directory(&path.with_file_name("."))
+            }
             false if Archive::is_one(path) => open_archive(path, &mut attachments),
             false => open_file(path),
         };

@@ -34,7 +34,8 @@ fn cpp(name: &[u8]) -> Option<String> {
     }
     let parsing = cpp_demangle::ParseOptions::default().recursion_limit(192);
     let printing = cpp_demangle::DemangleOptions::new().recursion_limit(256);
-    let symbol = cpp_demangle::Symbol::new_with_options(name, &parsing).ok()?;
+    // The crate cannot read some of the types in GCC's newer names. What precedes those still serves.
+    let (symbol, _) = cpp_demangle::Symbol::with_tail_and_options(name, &parsing).ok()?;
     let mut plain = Bounded::default();
     symbol.structured_demangle(&mut plain, &printing).ok()?;
     Some(with_literal_suffixes(&plain.0))
@@ -84,6 +85,10 @@ mod tests {
             ("_ZN3ast4makeEi", "ast::make(int)"),
             ("_ZN3ast4makeEi.cold", "ast::make(int) [clone .cold]"),
             ("_Z1fILm32ELln1EEvm", "void f<32ul, -1l>(unsigned long)"),
+            (
+                "_ZSt9__fill_a1IPiiEN9__gnu_cxx11__enable_ifIXntsrSt11__is_scalarIT0_E7__valueEvE6__typeET_S8_RKS4_",
+                "std::__fill_a1<int*, int>",
+            ),
             ("_Znwm@plt", "operator new(unsigned long)@plt"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
             ("_ZN4core3fmt5write17h0123456789abcdefE.llvm.123", "core::fmt::write"),

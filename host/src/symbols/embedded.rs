@@ -1,6 +1,6 @@
 //! The symbols that simpleperf has put in a recording.
 
-use super::list::SymbolList;
+use crate::images::list::SymbolList;
 use crate::processes::{Module, ModuleKind};
 use crate::recording::simpleperf::{Embedded, file_kind};
 

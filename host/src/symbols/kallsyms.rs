@@ -1,6 +1,6 @@
 //! The kernel's symbols, as `/proc/kallsyms` or `System.map` lists them.
 
-use super::perf_map::split_hex;
+use crate::images::perf_map::split_hex;
 use anyhow::{Result, bail};
 use bytes::Bytes;
 

@@ -1,7 +1,7 @@
 //! A kernel module's functions, from its `.ko` file.
 
-use super::list::SymbolList;
 use crate::images::elf::ElfFile;
+use crate::images::list::SymbolList;
 use object::elf;
 
 /// `start` is where the module was loaded.

@@ -6,20 +6,18 @@ mod embedded;
 mod kallsyms;
 mod kernel;
 mod kernel_module;
-mod list;
-mod perf_map;
 
 pub use demangle::demangle;
 pub use kernel::KernelSymbols;
 
+use crate::images::list::SymbolList;
 use crate::images::{Binary, Images};
 use crate::memo::{DenseMemo, Memo};
-use crate::processes::{Module, ModuleKind};
-use crate::text::{printable, printable_path};
+use crate::processes::{Module, ModuleId, ModuleKind};
+use crate::text::printable;
 use crate::unwind::{SiteId, Unwinder};
 use crate::warnings::Warnings;
-use dwarf::{DebugInfo, Detail};
-use list::SymbolList;
+use dwarf::{DebugInfo, Detail, InlinedCall, Qualifier, UnitId};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use xunwind_plugin_api::Function;
@@ -60,6 +58,8 @@ pub struct Symbolized {
 pub struct SymbolOptions {
     pub inline: bool,
     pub demangle: bool,
+    /// Whether inlined functions without a linkage name get their scopes, which perf leaves out.
+    pub qualify: bool,
     /// How much of the debug information is opened.
     pub detail: Detail,
 }
@@ -72,12 +72,13 @@ pub struct Symbolizer {
     lists: DenseMemo<Option<SymbolList>>,
     /// By where the raw name lies. Binaries and lists stay in memory as long as this does.
     names: Memo<(usize, usize), Arc<str>>,
+    qualified_names: Memo<(ModuleId, UnitId, gimli::UnitOffset), Arc<str>>,
 }
 
 impl Symbolizer {
     pub fn new(options: SymbolOptions, warnings: Arc<Warnings>) -> Self {
-        let (debug_info, kernel, lists, names) = Default::default();
-        Self { options, warnings, debug_info, kernel, lists, names }
+        let (debug_info, kernel, lists, names, qualified_names) = Default::default();
+        Self { options, warnings, debug_info, kernel, lists, names, qualified_names }
     }
 
     /// What is at a site: for a caller, at its call.
@@ -131,24 +132,17 @@ impl Symbolizer {
         Some((format!("{} | {}{more}", self.name(name), self.name(rival)).into(), start))
     }
 
-    fn list(&self, images: &Images, module: &Module) -> Option<&SymbolList> {
+    fn list<'a>(&'a self, images: &'a Images, module: &Module) -> Option<&'a SymbolList> {
         let locator = &images.locator;
         let from_file = || match module.kind {
-            ModuleKind::Generated { .. } => {
-                let path = locator.jit_file(&module.path)?;
-                let list = locator.read(&path).map_err(Into::into);
-                let list = list.and_then(|text| perf_map::parse(&text, &path));
-                let name = printable_path(&path);
-                list.inspect_err(|it| self.warnings.add(format!("no symbols from {name}: {it}")))
-                    .ok()
-            }
             ModuleKind::KernelModule { start } => {
                 kernel_module::list(&locator.kernel_module(module)?, start)
             }
             _ => None,
         };
         let embedded = || embedded::list(&locator.attachments.embedded, module);
-        self.lists.get(module.id, || from_file().or_else(embedded)).as_ref()
+        let other = || self.lists.get(module.id, || from_file().or_else(embedded)).as_ref();
+        images.perf_map(module).or_else(other)
     }
 
     /// The same for an address that the module's binary states.
@@ -168,7 +162,7 @@ impl Symbolizer {
             inlined: Vec::new(),
         };
         if let Some(debug_info) = self.wanted_debug_info(module, binary) {
-            debug_info.with_index(|index| self.add_scopes(index, &mut symbolized));
+            debug_info.with_index(|index| self.add_scopes(module, index, &mut symbolized));
         } else if let Some(jit) =
             binary.jit.as_ref().filter(|_| self.options.detail >= Detail::Lines)
         {
@@ -178,17 +172,27 @@ impl Symbolizer {
         symbolized
     }
 
-    fn add_scopes(&self, index: &dwarf::Index<'_>, symbolized: &mut Symbolized) -> Option<()> {
+    fn add_scopes(
+        &self,
+        module: &Module,
+        index: &dwarf::Index<'_>,
+        symbolized: &mut Symbolized,
+    ) -> Option<()> {
         let address = symbolized.address;
-        let (unit, function) = index.function_at(address)?;
         let wants_lines = self.options.detail >= Detail::Lines;
+        let Some((unit, function)) = index.function_at(address) else {
+            // Assemblers and `perf inject --jit` describe lines, but no functions.
+            let mut units = wants_lines.then(|| index.units_at(address))?;
+            symbolized.function.line = units.find_map(|unit| index.lines(unit)?.at(address));
+            return None;
+        };
         let lines = wants_lines.then(|| index.lines(unit)).flatten();
         let mut line = lines.and_then(|lines| lines.at(address));
         for call in index.inlined_at(unit, function, address).into_iter().rev() {
             if self.options.inline {
                 symbolized
                     .inlined
-                    .push(Scope { name: call.name.map(|name| self.name(name)), line });
+                    .push(Scope { name: self.inlined_name(module, index, &call), line });
             }
             line = lines.and_then(|lines| lines.source_line(call.file, call.line));
         }
@@ -197,6 +201,30 @@ impl Symbolizer {
             symbolized.function.name = index.name_of(unit, function).map(|name| self.name(name));
         }
         Some(())
+    }
+
+    fn inlined_name(
+        &self,
+        module: &Module,
+        index: &dwarf::Index<'_>,
+        call: &InlinedCall<'_>,
+    ) -> Option<Arc<str>> {
+        let (name, SymbolOptions { demangle, qualify, .. }) = (call.name?, self.options);
+        let Some((unit, entry)) = call.unqualified.filter(|_| demangle && qualify) else {
+            return Some(self.name(name));
+        };
+        let spell = || {
+            let parts = index.qualifiers((unit, entry)).into_iter().rev().map(|part| match part {
+                Qualifier::Name(name) => self.name(name),
+                Qualifier::AnonymousNamespace => "(anonymous namespace)".into(),
+                Qualifier::Unnamed(rank) if name.starts_with(b"operator()") => {
+                    format!("{{lambda#{rank}}}").into()
+                }
+                Qualifier::Unnamed(rank) => format!("{{unnamed type#{rank}}}").into(),
+            });
+            parts.chain([self.name(name)]).collect::<Vec<_>>().join("::").into()
+        };
+        Some(self.qualified_names.get((module.id, unit, entry), spell).clone())
     }
 
     /// Does the slow part of a module's first lookup, so that several can be opened at once.
@@ -221,7 +249,7 @@ impl Symbolizer {
         }
         let kallsyms = self.kernel.get().and_then(Option::as_ref).filter(|_| module.is_kernel());
         sources.extend(kallsyms.map(|it| ("kallsyms", &*it.path)));
-        let list = self.lists.peek(module.id).and_then(Option::as_ref);
+        let list = images.perf_map(module).or_else(|| self.lists.peek(module.id)?.as_ref());
         sources.extend(list.map(|list| (list.kind, &*list.path)));
         sources
     }

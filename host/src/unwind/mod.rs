@@ -3,7 +3,9 @@
 mod footprints;
 #[cfg(fuzzing)]
 mod fuzzing;
+mod generated;
 mod leaf;
+mod leap;
 mod seed;
 mod site;
 mod sites;

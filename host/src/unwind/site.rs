@@ -91,6 +91,34 @@ impl Site {
         Ok(self.call_before(images)?.is_none_or(|call| call.is_call) || self.is_trampoline(images))
     }
 
+    fn follows_no_call(&self, images: &Images) -> bool {
+        matches!(self.call_before(images), Ok(Some(CallSite { is_call: false, .. })))
+    }
+
+    /// Whether this return address is a function's start, as `makecontext` puts under a coroutine.
+    fn is_planted(&self, images: &Images) -> bool {
+        let starts =
+            |(binary, at): (&Binary, u64)| binary.function_at(at).is_some_and(|it| it.start == at);
+        self.kind == SiteKind::Return
+            && self.follows_no_call(images)
+            && !self.module.is_generated()
+            && self.place(images).is_some_and(starts)
+    }
+
+    /// Whether the call before this return address goes straight to a function that delivers no
+    /// exception.
+    pub fn calls_no_deliverer(&self, images: &Images) -> bool {
+        let callee_delivers = || {
+            let (binary, _) = self.place(images)?;
+            let target = self.call_before(images).ok()??.target.into_option()?;
+            let stub = binary.stub_at(target).map(|stub| stub.name.as_bytes());
+            let name = stub.or_else(|| Some(binary.function_at(target)?.name.as_slice()))?;
+            // A linker's veneers have their target's name within their own.
+            (!name.is_empty()).then(|| (0..name.len()).any(|at| delivers_exceptions(&name[at..])))
+        };
+        self.follows_no_call(images) || callee_delivers() == Some(false)
+    }
+
     fn is_trampoline(&self, images: &Images) -> bool {
         let first = self.steps(images).steps.first();
         first.is_some_and(|step| step.is_signal_frame() && step.guards.is_empty())
@@ -101,10 +129,8 @@ impl Site {
     pub fn step_back(&self, images: &Images) -> u64 {
         u64::from(match self.kind {
             SiteKind::Exact => false,
-            SiteKind::Return => !self.is_trampoline(images),
-            SiteKind::Recorded => {
-                !matches!(self.call_before(images), Ok(Some(CallSite { is_call: false, .. })))
-            }
+            SiteKind::Return => !self.is_trampoline(images) && !self.is_planted(images),
+            SiteKind::Recorded => !self.follows_no_call(images),
         })
     }
 
@@ -197,8 +223,23 @@ impl Site {
                 Err(_) => defect = Some(Stop::CorruptUnwindInfo),
             }
         }
+        let is_trampoline = steps.first().is_some_and(Step::is_signal_frame);
+        if stage == Stage::BEFORE_CFI && !is_trampoline && self.is_planted(images) {
+            steps = vec![Step::from_rule(&Rule::root(Evidence::FRAME_CHAIN), &abi.sheet)];
+        }
+        let function = place.and_then(|(binary, _)| binary.function_at(site.inside()));
+        if function.is_some_and(|function| delivers_exceptions(&function.name)) {
+            steps.iter_mut().for_each(|step| step.may_be_redirected = true);
+        }
         Steps::new(steps, defect, &abi.sheet)
     }
+}
+
+/// These functions end by putting a handler's address in place of their own return address.
+fn delivers_exceptions(name: &[u8]) -> bool {
+    ["_Unwind_RaiseException", "_Unwind_Resume", "_Unwind_ForcedUnwind"]
+        .iter()
+        .any(|it| name.starts_with(it.as_bytes()))
 }
 
 /// A process's first function has no caller, whatever its CFI says or fails to say.

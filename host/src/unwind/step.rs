@@ -84,6 +84,8 @@ pub struct Step {
     pub origin: Origin,
     /// Whether the result is believed without checking that it follows a call.
     pub is_trusted: bool,
+    /// Whether the function may have put an exception's handler in place of its return address.
+    pub may_be_redirected: bool,
     pub keeps_others: bool,
     /// The call overwrote this register, so the caller's value is lost.
     pub return_column: Column,
@@ -152,6 +154,7 @@ impl Step {
         Self {
             origin,
             is_trusted: false,
+            may_be_redirected: false,
             keeps_others: true,
             return_column,
             cfa,
@@ -164,7 +167,7 @@ impl Step {
     }
 
     fn plain(&self, abi: &Abi) -> Option<Plain> {
-        if !self.guards.is_empty() || self.is_signal_frame() {
+        if !self.guards.is_empty() || self.is_signal_frame() || self.may_be_redirected {
             return None;
         }
         let at_cfa = |operand: &Operand| match *operand {

@@ -1,5 +1,6 @@
 //! The hot loop: from a seed, frame by frame, to the root.
 
+use super::leap::{Leap, Refusal};
 use super::site::{Frame, SiteKind};
 use super::sites::SiteFinder;
 use super::state::{Dump, FrameState, Operand, Unavailable};
@@ -10,22 +11,6 @@ use xunwind_plugin_api::{Abi, Column, Registers};
 
 /// A load further than this from the dump is a wild pointer, not a deep stack.
 const MAX_STACK_SIZE: i64 = 64 << 20;
-
-/// No caller's call ends this few bytes before its callee's sampled instruction.
-const STALE_LINK_DISTANCE: u64 = 12;
-
-/// A link that points further than this from a sample is taken to be in another function.
-const OWN_CALL_DISTANCE: u64 = 4096;
-
-/// Why a step gave no caller.
-enum Refusal {
-    /// It is not meant for this sample.
-    Guarded,
-    /// Another step may do better.
-    Failed(Stop),
-    /// The stack ends here.
-    Final(Stop),
-}
 
 pub struct Walk<'a> {
     pub finder: SiteFinder<'a>,
@@ -155,7 +140,6 @@ impl Walk<'_> {
     /// Changes the registers only if the step succeeds.
     #[inline(always)]
     fn take(&mut self, step: &Step, frame: Frame) -> Result<Frame, Refusal> {
-        let Unwinder { sites, images, .. } = self.finder.unwinder;
         let Self { abi, dump, stack, .. } = self;
         let mut state = FrameState { registers: self.registers, dump, cfa: 0 };
         let cfa = state.evaluate(&step.cfa).map(|cfa| cfa & dump.pointer_mask);
@@ -193,28 +177,8 @@ impl Walk<'_> {
             let Some(caller) = self.finder.mapped(resume, SiteKind::Return, step.origin) else {
                 return Err(implausible);
             };
-            // A function that has made a call has a frame, unless its CFI knows better.
-            let may_lack_frame =
-                || step.is_trusted || sites.get(frame.site).kind == SiteKind::Exact;
-            let advances =
-                sp > old_sp || (sp == old_sp && may_lack_frame() && caller.site != frame.site);
-            let target = || sites.get(caller.site).is_return_target(images);
-            // A link that points just behind the sample is left over from the function's own call,
-            // or from a signal handler's return.
-            let is_stale = step.origin == Origin::LinkRegister
-                && frame.address.wrapping_sub(caller.address) <= STALE_LINK_DISTANCE;
-            // CFI leaves it unsaid when a function that never returns overwrites its link register.
-            let is_overwritten = step.is_trusted
-                && step.returns_by_link()
-                && frame.address.abs_diff(caller.address) <= OWN_CALL_DISTANCE
-                && sites.get(caller.site).is_own_call_of(sites.get(frame.site), images);
-            if !advances
-                || is_stale
-                || is_overwritten
-                || !(step.is_trusted || target().map_err(Refusal::Final)?)
-            {
-                return Err(implausible);
-            }
+            let leap = Leap { step, frame, caller, sp_change: sp.cmp(&old_sp) };
+            leap.check(self.finder.unwinder)?;
             caller
         };
 

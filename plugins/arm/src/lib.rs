@@ -48,7 +48,7 @@ impl Architecture for Arm {
             }),
             _ => None,
         };
-        rule.into_iter().collect()
+        link::or_guesses(rule, abi, query)
     }
 
     fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {

@@ -30,10 +30,11 @@ impl Architecture for Arm64 {
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {
                 [signal::guarded_frame()].into_iter().chain(link::missing_vdso(abi, site)).collect()
             }
-            (Stage::WITHOUT_CFI, _) => stubs::rule(abi, image, site)
-                .or_else(|| A64.program(abi, image).analyse(site))
-                .into_iter()
-                .collect(),
+            (Stage::WITHOUT_CFI, _) => {
+                let rule =
+                    stubs::rule(abi, image, site).or_else(|| A64.program(abi, image).analyse(site));
+                link::or_guesses(rule, abi, query)
+            }
             _ => Vec::new(),
         }
     }

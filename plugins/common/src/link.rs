@@ -26,7 +26,8 @@ impl Particulars {
                 return [vec![(self.guarded_signal)(abi)], missing_vdso(abi, site)].concat();
             }
             (Stage::WITHOUT_CFI, _) => {
-                (self.stub)(abi, image, site).or_else(|| program.analyse(site))
+                let rule = (self.stub)(abi, image, site).or_else(|| program.analyse(site));
+                return or_guesses(rule, abi, query);
             }
             _ => None,
         };
@@ -78,12 +79,28 @@ pub fn in_stub(
 /// shows that the record is this function's own. A rule that ends in the vdso's caller with a
 /// wrong stack pointer would spoil the frames beyond it, so callers get only the frame pointer.
 pub fn missing_vdso(abi: &Abi, site: &Site) -> Vec<Rule> {
-    let chained = abi.frame_pointer.clone().into_option();
-    if !site.interrupted {
-        return chained.into_iter().collect();
+    match site.interrupted {
+        true => sample_in_unknown_code(abi),
+        false => abi.frame_pointer.clone().into_option().into_iter().collect(),
     }
+}
+
+/// The rule, or else the candidates for a sample in generated code, which may have no frame.
+pub fn or_guesses(rule: Option<Rule>, abi: &Abi, query: &RuleQuery) -> Vec<Rule> {
+    match rule {
+        None if is_sample_in_generated_code(query) => sample_in_unknown_code(abi),
+        rule => rule.into_iter().collect(),
+    }
+}
+
+/// Whether the host asks for the last ways out of a sample in code that a JIT compiler wrote.
+pub fn is_sample_in_generated_code(query: &RuleQuery) -> bool {
+    (query.stage, query.code) == (Stage::WITHOUT_CFI, Code::GENERATED) && query.site.interrupted
+}
+
+fn sample_in_unknown_code(abi: &Abi) -> Vec<Rule> {
     let link = Value::register(abi.return_column);
-    let own_record = chained.and_then(|rule| {
+    let own_record = abi.frame_pointer.clone().into_option().and_then(|rule| {
         let saved = rule.return_address.into_option()?;
         Some(rule.only_if(saved, link, !0))
     });

@@ -38,7 +38,10 @@ impl Architecture for PowerPc {
                 let known = known.or_else(|| POWER.program(abi, image).analyse(site));
                 // Whatever has made a call has a frame, even in a file that is not at hand.
                 let chain = sheet::back_chain(abi.elf.is_64, Evidence::FRAME_CHAIN);
-                known.into_iter().chain((!site.interrupted).then_some(chain)).collect()
+                link::or_guesses(known, abi, query)
+                    .into_iter()
+                    .chain((!site.interrupted).then_some(chain))
+                    .collect()
             }
             _ => Vec::new(),
         }

@@ -13,7 +13,7 @@ use xunwind_plugin_api::{
     Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
     Sheet, Site, Stage, Stub, export_plugin,
 };
-use xunwind_plugin_common::InstructionSet;
+use xunwind_plugin_common::{InstructionSet, link};
 
 const Z: InstructionSet = InstructionSet {
     inline_cases: switch::cases,
@@ -48,7 +48,7 @@ impl Architecture for S390 {
                 // A leaf may have parked its caller's frame pointer in a floating-point register.
                 let needs_no_other = rule.as_ref().is_none_or(|rule| rule.cfa.base() == sheet::SP);
                 let second = (!needs_no_other).then(|| program.rule_by_entry(site));
-                rule.into_iter().chain(second.flatten()).collect()
+                link::or_guesses(rule, abi, query).into_iter().chain(second.flatten()).collect()
             }
             _ => Vec::new(),
         }

@@ -12,7 +12,7 @@ use xunwind_plugin_api::{
     Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
     Sheet, Site, Stage, Stub, export_plugin,
 };
-use xunwind_plugin_common::InstructionSet;
+use xunwind_plugin_common::{InstructionSet, link};
 
 const SPARC: InstructionSet =
     InstructionSet::new(Sparc::decode, &[4]).with_system_calls(&[217, 435], &[1, 101, 188, 216]);
@@ -46,7 +46,7 @@ impl Architecture for Sparc {
             }
             _ => None,
         };
-        rule.into_iter().collect()
+        link::or_guesses(rule, abi, query)
     }
 
     fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {

@@ -11,10 +11,10 @@ mod vdso;
 
 use sheet::Mode;
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
-    Sheet, Site, Stage, Stub, export_plugin,
+    Abi, Architecture, CallSite, Code, Evidence, Image, Instruction, Rule, RuleQuery, SampledState,
+    Seed, Sheet, Site, Stage, Stub, export_plugin,
 };
-use xunwind_plugin_common::{InstructionSet, Program};
+use xunwind_plugin_common::{InstructionSet, Program, link};
 
 const ANY_MODE: InstructionSet =
     InstructionSet::new(X86::decode, &[1, 2, 3, 4, 5, 6, 7, 8]).with_return_on_stack();
@@ -56,7 +56,12 @@ impl Architecture for X86 {
                 .into_iter()
                 .collect(),
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => vdso::rules(mode, site),
-            (Stage::WITHOUT_CFI, _) => program(abi, image).analyse(site).into_iter().collect(),
+            (Stage::WITHOUT_CFI, _) => match program(abi, image).analyse(site) {
+                None if link::is_sample_in_generated_code(query) => {
+                    vec![mode.just_pushed(), mode.after_pushes(Evidence::LINK_REGISTER, 0)]
+                }
+                rule => rule.into_iter().collect(),
+            },
             _ => Vec::new(),
         }
     }

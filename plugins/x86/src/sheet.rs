@@ -51,6 +51,12 @@ impl Mode {
         Rule::new(evidence, cfa, Value::at_cfa(-self.word))
     }
 
+    /// The rule of a function between its `push bp` and `mov bp, sp`, guarded to hold only there.
+    pub fn just_pushed(&self) -> Rule {
+        let (top, bp) = (Value::register(self.sp).load(), Value::register(self.bp));
+        self.after_pushes(Evidence::FRAME_POINTER, 1).only_if(top, bp, !0)
+    }
+
     /// The rule of a function past its `push bp; mov bp, sp`.
     pub fn frame_pointer(&self) -> Rule {
         let cfa = Value::register(self.bp).plus(2 * self.word);

@@ -17,8 +17,7 @@ pub fn rules(mode: &Mode, site: &Site) -> Vec<Rule> {
         return rules;
     }
     let (sp, bp) = (Value::register(mode.sp), Value::register(mode.bp));
-    // The C functions keep a frame pointer, except in their first and last instructions.
-    let just_pushed = mode.after_pushes(Evidence::FRAME_POINTER, 1).only_if(sp.load(), bp, !0);
+
     // Only x86-64 promises an aligned stack at every call.
     let alignment = if mode.is_long() { 15 } else { 0 };
     let frameless =
@@ -26,7 +25,8 @@ pub fn rules(mode: &Mode, site: &Site) -> Vec<Rule> {
     // Their frames are small. A frame pointer further off is a caller's, and would skip frames.
     let framed = [0, MAX_FRAME]
         .map(|size| mode.frame_pointer().only_if(bp, sp.plus(size), -MAX_FRAME as u64));
-    rules.push(just_pushed);
+    // The C functions keep a frame pointer, except in their first and last instructions.
+    rules.push(mode.just_pushed());
     let (in_call, around_call) = (!mode.is_long()).then(|| system_call_entry(site)).unzip();
     rules.extend(in_call.into_iter().flatten().chain([frameless]).chain(framed));
     rules.extend(around_call.into_iter().flatten());

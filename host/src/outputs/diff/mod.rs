@@ -8,7 +8,7 @@ pub use names::Matcher;
 use super::table::{Cell, Look, Table, Unit, describe, write_omitted};
 use super::tally::{Tally, Totals};
 use crate::profile::Profile;
-use crate::text::base_name;
+
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use std::borrow::Cow;
@@ -156,7 +156,7 @@ fn rows(profiles: [&Profile; 2]) -> Vec<Row<'_>> {
     let [old_keys, new_keys] = profiles.map(|profile| {
         let keys: Vec<_> = (profile.functions.iter())
             .map(|function| {
-                let module = base_name(&profile.modules[function.module as usize].name);
+                let module = &*profile.modules[function.module as usize].label;
                 functions.insert_full(matcher.identity(profile, function), module).0 as u32
             })
             .collect();

@@ -1,7 +1,7 @@
 //! Recognising a function in another build.
 
 use crate::profile::{Function, Profile};
-use crate::text::base_name;
+
 use foldhash::HashMap;
 use std::borrow::Cow;
 
@@ -27,7 +27,7 @@ impl<'a> Matcher<'a> {
     pub fn new(profiles: [&'a Profile; 2]) -> Self {
         let [old, new] = profiles.map(|profile| {
             let modules = profile.modules.iter();
-            modules.map(|it| (base_name(&it.name), &it.build_id)).collect::<HashMap<_, _>>()
+            modules.map(|it| (&*it.label, &it.build_id)).collect::<HashMap<_, _>>()
         });
         let shared = old.into_iter().filter_map(|(name, id)| Some((name, id == *new.get(name)?)));
         Self { shared_modules: shared.collect() }
@@ -40,7 +40,7 @@ impl<'a> Matcher<'a> {
         profile: &'a Profile,
         function: &'a Function,
     ) -> (Cow<'a, str>, Option<&'a str>) {
-        let module = base_name(&profile.modules[function.module as usize].name);
+        let module = &*profile.modules[function.module as usize].label;
         let is_same_build = self.shared_modules.get(module);
         let name = match function.name.split_once("+0x") {
             // Code without a symbol is named by its address, which means nothing in another build.

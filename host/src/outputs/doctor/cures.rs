@@ -184,7 +184,7 @@ fn cure_in(images: &Images, stop: Stop, module: &Module) -> Option<String> {
             problem => format!("find the {name}{id} that was recorded: {problem}"),
         },
         (Stop::NoUnwindInfo | Stop::ImplausibleCaller, _) if module.is_generated() => {
-            "have the JIT compiler keep frame pointers, or write a jitdump with unwind records"
+            "have the JIT compiler write a jitdump, which holds its code, and keep frame pointers"
                 .into()
         }
         (Stop::NoUnwindInfo, _) => format!(
@@ -204,7 +204,8 @@ fn general_cure(stop: Stop) -> Option<&'static str> {
              `--buildid-dir`"
         }
         Stop::NotMapped => {
-            "if records were lost, record with a larger `-m`; a few samples during exec are usual"
+            "if records were lost, record with a larger `-m`. Otherwise the program was in an exec, \
+             or had jumped to a bad address"
         }
         Stop::ImplausibleCaller => {
             "the unwind information is wrong there, or the code switches stacks; \

@@ -56,6 +56,7 @@ impl Depths {
             (Stop::Root, _) if stack.outermost_sp != 0 => {
                 self.roots.insert((task.tid, stack.outermost_sp));
             }
+            (Stop::DumpExhausted, None) => self.on_another_stack += 1,
             (Stop::DumpExhausted, _) if dumped < SURELY_GRANTED.min(asked.into()) => {
                 self.cut_by_kernel += 1;
             }
@@ -64,7 +65,7 @@ impl Depths {
                 let key = Exhausted { pid, tid, innermost_sp, at_least: wanted.max(dumped + 8) };
                 *self.exhausted.entry(key).or_default() += 1;
             }
-            (Stop::DumpExhausted, None) => self.on_another_stack += 1,
+
             _ => {}
         }
     }

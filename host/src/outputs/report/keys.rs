@@ -1,7 +1,7 @@
 //! What a report's rows stand for.
 
 use crate::profile::{Location, PerLocation, Profile, Scope, Thread};
-use crate::text::base_name;
+
 use clap::ValueEnum;
 use serde::Serialize;
 
@@ -65,7 +65,7 @@ impl OwnCode {
 pub struct Place<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub function: Option<&'a str>,
-    /// Without its folders, so that one library has one row in recordings of several machines.
+
     #[serde(skip_serializing_if = "Option::is_none")]
     pub module: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -135,7 +135,7 @@ impl Grouping {
         // Long names are hashed once for each function, not for each of its addresses.
         let mut of_functions = IndexSet::default();
         let by_function: Vec<_> = (profile.functions.iter())
-            .map(|it| place(&*it.name, base_name(&profile.modules[it.module as usize].name)))
+            .map(|it| place(&*it.name, &*profile.modules[it.module as usize].label))
             .map(|place| of_functions.insert_full(place).0)
             .collect();
         let mut distinct = IndexSet::default();

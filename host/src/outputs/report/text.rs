@@ -3,7 +3,7 @@
 use super::{Neighbours, Report, Row, Rows, SortKey};
 use crate::outputs::shorten::shorten;
 use crate::outputs::table::{Cell, Look, Table, Unit, describe, percent, write_omitted};
-use crate::text::base_name;
+use crate::text::ShortNames;
 use anstyle::{AnsiColor, Style};
 use std::io::{self, Write};
 
@@ -11,7 +11,7 @@ use std::io::{self, Write};
 const LISTED: usize = 5;
 
 /// A column of names: its heading, and its text in a row.
-type Column = (&'static str, fn(&Row<'_>) -> Option<String>);
+type Column = (&'static str, fn(&Row<'_>, &ShortNames<'_>) -> Option<String>);
 
 impl Report<'_> {
     pub fn write_text(&self, look: Look, out: &mut dyn Write) -> io::Result<()> {
@@ -41,10 +41,12 @@ impl Report<'_> {
     fn write_rows(&self, rows: &Rows<'_>, look: Look, out: &mut dyn Write) -> io::Result<()> {
         if !rows.rows.is_empty() {
             let columns = self.columns();
+            let files = ShortNames::new(rows.rows.iter().filter_map(|row| row.place.file));
             let cells = |row: &Row<'_>| {
                 let figures =
                     [self.share(row.own), self.share(row.total), plain(self.unit.amount(row.own))];
-                let names = columns.iter().map(|(_, text)| plain(text(row).unwrap_or("?".into())));
+                let names =
+                    columns.iter().map(|(_, text)| plain(text(row, &files).unwrap_or("?".into())));
                 figures.into_iter().chain(names).collect()
             };
             let amount = if self.unit == Unit::Nanoseconds { "Self time" } else { "Self count" };
@@ -62,19 +64,21 @@ impl Report<'_> {
         let columns: [(bool, Column); 6] = [
             (
                 grouping.has(SortKey::Thread),
-                ("Pid/Tid", |row| Some(format!("{}/{}", row.owner.pid?, row.owner.tid?))),
+                ("Pid/Tid", |row, _| Some(format!("{}/{}", row.owner.pid?, row.owner.tid?))),
             ),
             (
                 grouping.has(SortKey::Thread) || grouping.has(SortKey::Comm),
-                ("Comm", |row| row.owner.comm.map(Into::into)),
+                ("Comm", |row, _| row.owner.comm.map(Into::into)),
             ),
-            (grouping.shows_modules(), ("Module", |row| row.place.module.map(Into::into))),
-            (grouping.has(SortKey::File), ("File", |row| row.place.file.map(Into::into))),
+            (grouping.shows_modules(), ("Module", |row, _| row.place.module.map(Into::into))),
+            (grouping.has(SortKey::File), ("File", |row, _| row.place.file.map(Into::into))),
             (
                 grouping.has(SortKey::Line),
-                ("Line", |row| Some(format!("{}:{}", base_name(row.place.file?), row.place.line?))),
+                ("Line", |row, files| {
+                    Some(format!("{}:{}", files.of(row.place.file?), row.place.line?))
+                }),
             ),
-            (grouping.shows_functions(), ("Function", |row| row.place.function.map(Into::into))),
+            (grouping.shows_functions(), ("Function", |row, _| row.place.function.map(Into::into))),
         ];
         columns.into_iter().filter_map(|(is_shown, column)| is_shown.then_some(column)).collect()
     }

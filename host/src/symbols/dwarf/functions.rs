@@ -1,6 +1,7 @@
 //! The functions of a unit, and the calls that were inlined into each.
 
 use super::ranges::RangeMap;
+use super::scopes::Scopes;
 use super::{Index, Reader, UnitId};
 use gimli::{
     Abbreviation, AttributeValue, EntriesRaw, Range, UnitOffset, UnitRef, constants as dw,
@@ -17,6 +18,7 @@ const MAX_RANGES: usize = 1 << 16;
 pub struct Functions {
     by_address: RangeMap<UnitOffset>,
     calls: Vec<(UnitOffset, OnceLock<Box<Calls>>)>,
+    pub(super) scopes: Scopes,
 }
 
 /// The calls inlined into one function.
@@ -43,14 +45,17 @@ struct Position {
 /// A function that was inlined, and where in its caller.
 pub struct InlinedCall<'a> {
     pub name: Option<&'a [u8]>,
+    /// Its declaration, if the name is no linkage name and so lacks its scopes.
+    pub unqualified: Option<(UnitId, UnitOffset)>,
     pub file: u64,
     pub line: u64,
 }
 
 /// What an entry and those that it refers to say about a function.
 #[derive(Default)]
-struct Identity<'a> {
-    name: Option<&'a [u8]>,
+pub(super) struct Identity<'a> {
+    pub name: Option<&'a [u8]>,
+    pub unqualified: Option<(UnitId, UnitOffset)>,
     line: Option<u64>,
     column: Option<u64>,
 }
@@ -93,23 +98,28 @@ impl<'a> Index<'a> {
             let is_own_part = (line == 0 || is_at_declaration)
                 && callee.name == caller.or_else(|| self.name_of(unit, function));
             if !is_own_part {
-                found.push(InlinedCall { name: callee.name, file, line });
+                found.push(InlinedCall {
+                    name: callee.name,
+                    unqualified: callee.unqualified,
+                    file,
+                    line,
+                });
             }
             (parent, caller) = (Some(index), callee.name);
         }
         found
     }
 
-    fn functions(&self, id: UnitId) -> Option<&Functions> {
+    pub(super) fn functions(&self, id: UnitId) -> Option<&Functions> {
         let unit = self.unit(id)?;
         Some(self.opened(id)?.functions.get_or_init(|| {
-            let (mut ranges, mut calls) = (Vec::new(), Vec::new());
+            let (mut ranges, mut calls, mut scopes) = (Vec::new(), Vec::new(), Scopes::default());
             // What was read before any damage still holds.
-            let _ = read_functions(unit, &mut ranges);
+            let _ = read_functions(unit, &mut ranges, &mut scopes);
             calls.extend(
                 ranges.chunk_by(|a, b| a.1 == b.1).map(|same| (same[0].1, OnceLock::new())),
             );
-            Functions { by_address: RangeMap::new(ranges), calls }
+            Functions { by_address: RangeMap::new(ranges), calls, scopes }
         }))
     }
 
@@ -160,7 +170,7 @@ impl<'a> Index<'a> {
         }
     }
 
-    fn identify(&self, entry: (UnitId, UnitOffset)) -> Identity<'a> {
+    pub(super) fn identify(&self, entry: (UnitId, UnitOffset)) -> Identity<'a> {
         let mut identity = Identity::default();
         let mut next = Some(entry);
         for _ in 0..MAX_REFERENCES {
@@ -195,6 +205,7 @@ impl<'a> Index<'a> {
                 _ => {}
             }
         }
+        identity.unqualified = linkage_name.is_none().then_some((id, offset));
         if linkage_name.is_some() {
             identity.name = linkage_name;
             return None;
@@ -206,11 +217,13 @@ impl<'a> Index<'a> {
 fn read_functions(
     unit: UnitRef<'_, Reader<'_>>,
     ranges: &mut Vec<(Range, UnitOffset)>,
+    scopes: &mut Scopes,
 ) -> Option<()> {
     let mut entries = unit.entries_raw(None).ok()?;
     while !entries.is_empty() {
-        let offset = entries.next_offset();
+        let (offset, depth) = (entries.next_offset(), entries.next_depth());
         let Some(abbreviation) = entries.read_abbreviation().ok()? else { continue };
+        scopes.note(offset, depth, abbreviation.has_children().then(|| abbreviation.tag()));
         let mut names = abbreviation.attributes().iter().map(|attribute| attribute.name());
         if abbreviation.tag() == dw::DW_TAG_subprogram
             && names.any(|name| matches!(name, dw::DW_AT_low_pc | dw::DW_AT_ranges))

@@ -6,9 +6,12 @@
 mod functions;
 mod lines;
 mod ranges;
+mod scopes;
 mod split;
 mod units;
 
+pub use functions::InlinedCall;
+pub use scopes::Qualifier;
 pub use units::{Index, UnitId};
 
 use crate::images::elf::ElfFile;

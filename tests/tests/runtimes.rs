@@ -1,0 +1,59 @@
+//! Coroutines, exceptions and C++'s scopes, in programs that are built afresh.
+#![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+
+use xunwind_tests::probe::{Identity, WHOLE, Workshop, own_functions};
+
+/// The probe, recorded while it is called through these functions of a library. `None` if `cc`
+/// cannot build that.
+fn recorded(source: &str, functions: &[&str]) -> Option<Workshop> {
+    let shop = Workshop::default();
+    shop.build("");
+    shop.try_build(source, "lib.so", "-shared -fPIC -fno-exceptions")?;
+    let arguments: Vec<_> = functions.iter().map(|name| format!("./lib.so {name}")).collect();
+    shop.record(&arguments.join(" "), Identity::BuildId, 8192);
+    Some(shop)
+}
+
+#[test]
+fn a_coroutine_has_a_root_of_its_own() {
+    let shop = recorded("coroutine.c", &["probe_switch"]).unwrap();
+    let outcome = shop.xunwind("script").succeeds();
+    assert_eq!(outcome.stderr, "");
+    assert_eq!(own_functions(&outcome), [[&WHOLE[..3], &["probe_body"]].concat()]);
+    let frames = &outcome.samples()[0].frames;
+    assert_eq!(frames[frames.len() - 2].function, "probe_body");
+}
+
+#[test]
+fn a_handler_that_an_exception_is_about_to_reach_is_no_caller() {
+    let shop = recorded("deliver.c", &["probe_thrower", "probe_catcher"]).unwrap();
+    let thrown = [&WHOLE[..3], &["probe_thrower", "main"]].concat();
+    assert_eq!(own_functions(&shop.xunwind("script").succeeds()), [&thrown, &WHOLE[..3]]);
+}
+
+#[test]
+fn inlined_functions_without_linkage_names_are_summed_under_their_scopes() {
+    // A C compiler need not know C++.
+    let Some(shop) = recorded("scopes.cpp", &["probe_scopes"]) else { return };
+    let folded = shop.xunwind("fold").succeeds().stdout;
+    let frames =
+        ";probe_scopes;probe_scopes::{lambda#2}::operator();(anonymous namespace)::Runner::run;";
+    assert!(folded.contains(frames), "{folded}");
+    assert!(shop.xunwind("script").succeeds().stdout.contains(" run+0x"));
+}
+
+#[test]
+fn libraries_with_one_file_name_have_a_row_each() {
+    let shop = Workshop::default();
+    shop.build("");
+    for folder in ["x", "y"] {
+        shop.run(&format!("mkdir {folder}"));
+        shop.try_build("through.c", &format!("{folder}/lib.so"), "-shared -fPIC -DNAME=f").unwrap();
+    }
+    shop.record("x/lib.so f y/lib.so f", Identity::BuildId, 8192);
+    let report = shop.xunwind("report -s module --columns 0").succeeds().stdout;
+    assert!(
+        ["/x/lib.so\n", "/y/lib.so\n", "  probe\n"].iter().all(|it| report.contains(it)),
+        "{report}"
+    );
+}
