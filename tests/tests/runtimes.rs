@@ -57,3 +57,16 @@ fn libraries_with_one_file_name_have_a_row_each() {
         "{report}"
     );
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn assembly_without_a_function_in_its_debug_information_has_lines() {
+    let shop = Workshop::default();
+    shop.build("");
+    let lines =
+        [".globl f", "f: .cfi_startproc", "push %rax", ".cfi_def_cfa_offset 16", "call *%rdi"];
+    shop.write("f.s", lines.join("\n") + "\npop %rdx\nret\n.cfi_endproc\n");
+    shop.run("cc -g -shared -Wl,--build-id,-z,noexecstack f.s -o lib.so");
+    shop.record("./lib.so f", Identity::BuildId, 8192);
+    assert!(shop.xunwind("script -F +srcline").succeeds().stdout.contains("  f.s:5\n"));
+}

@@ -32,6 +32,8 @@ pub struct Row<'a> {
     pub registers: Vec<(Column, RegisterRule<'a>)>,
     pub return_column: Column,
     pub is_signal_frame: bool,
+    /// Where the code that its FDE describes ends.
+    pub function_end: u64,
 }
 
 impl<'a> Row<'a> {
@@ -55,6 +57,7 @@ impl<'a> Fde<'a> {
             registers: Vec::new(),
             return_column: unalias(self.cie.return_column, self.section.kind, abi),
             is_signal_frame: self.cie.is_signal_frame,
+            function_end: self.range.end,
         };
         let location = self.range.start;
         let mut machine =

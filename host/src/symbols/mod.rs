@@ -181,7 +181,7 @@ impl Symbolizer {
         let address = symbolized.address;
         let wants_lines = self.options.detail >= Detail::Lines;
         let Some((unit, function)) = index.function_at(address) else {
-            // Assemblers and `perf inject --jit` describe lines, but no functions.
+            // An assembler may describe lines, but no functions.
             let mut units = wants_lines.then(|| index.units_at(address))?;
             symbolized.function.line = units.find_map(|unit| index.lines(unit)?.at(address));
             return None;

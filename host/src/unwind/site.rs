@@ -114,7 +114,7 @@ impl Site {
             let stub = binary.stub_at(target).map(|stub| stub.name.as_bytes());
             let name = stub.or_else(|| Some(binary.function_at(target)?.name.as_slice()))?;
             // A linker's veneers have their target's name within their own.
-            (!name.is_empty()).then(|| (0..name.len()).any(|at| delivers_exceptions(&name[at..])))
+            (!name.is_empty()).then(|| (0..name.len()).any(|at| is_deliverer(&name[at..])))
         };
         self.follows_no_call(images) || callee_delivers() == Some(false)
     }
@@ -129,7 +129,10 @@ impl Site {
     pub fn step_back(&self, images: &Images) -> u64 {
         u64::from(match self.kind {
             SiteKind::Exact => false,
-            SiteKind::Return => !self.is_trampoline(images) && !self.is_planted(images),
+            SiteKind::Return => {
+                let is_root = || self.steps(images).steps.first().is_some_and(Step::is_root);
+                !(self.is_trampoline(images) || is_root() && self.is_planted(images))
+            }
             SiteKind::Recorded => !self.follows_no_call(images),
         })
     }
@@ -207,10 +210,11 @@ impl Site {
         }
         let mut steps: Vec<_> =
             rules.iter().map(|rule| Step::from_rule(rule, &abi.sheet)).collect();
-        let mut defect = None;
+        let (mut defect, mut is_mid_function) = (None, false);
         if let Some((binary, _)) = place.filter(|_| stage == Stage::BEFORE_CFI) {
             match binary.row_at(site.inside(), &abi.sheet) {
                 Ok(Some(row)) => {
+                    is_mid_function = site.address < row.function_end;
                     let step = Step::from_row(&row, &abi.sheet);
                     // Analysis assumes an ordinary function, and such CFI says that this is none.
                     if step.return_address.is_none() || row.return_column != abi.sheet.return_column
@@ -224,11 +228,14 @@ impl Site {
             }
         }
         let is_trampoline = steps.first().is_some_and(Step::is_signal_frame);
-        if stage == Stage::BEFORE_CFI && !is_trampoline && self.is_planted(images) {
+        if stage == Stage::BEFORE_CFI
+            && !is_trampoline
+            && !is_mid_function
+            && self.is_planted(images)
+        {
             steps = vec![Step::from_rule(&Rule::root(Evidence::FRAME_CHAIN), &abi.sheet)];
         }
-        let function = place.and_then(|(binary, _)| binary.function_at(site.inside()));
-        if function.is_some_and(|function| delivers_exceptions(&function.name)) {
+        if place.is_some_and(|(binary, _)| is_in_deliverer(binary, site)) {
             steps.iter_mut().for_each(|step| step.may_be_redirected = true);
         }
         Steps::new(steps, defect, &abi.sheet)
@@ -236,10 +243,14 @@ impl Site {
 }
 
 /// These functions end by putting a handler's address in place of their own return address.
-fn delivers_exceptions(name: &[u8]) -> bool {
+fn is_deliverer(name: &[u8]) -> bool {
     ["_Unwind_RaiseException", "_Unwind_Resume", "_Unwind_ForcedUnwind"]
         .iter()
         .any(|it| name.starts_with(it.as_bytes()))
+}
+
+fn is_in_deliverer(binary: &Binary, site: api::Site) -> bool {
+    binary.symbols().at(site.inside()).is_some_and(|symbol| is_deliverer(&symbol.function.name))
 }
 
 /// A process's first function has no caller, whatever its CFI says or fails to say.
