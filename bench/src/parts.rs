@@ -189,7 +189,9 @@ impl Bench {
         let dynamic = self.on(file, "fold");
         let mut built_in = dynamic.clone();
         built_in.registry = None;
-        let [dynamic, built_in] = self.stopwatch.time([&dynamic, &built_in])?;
+        // The usual number of runs cannot tell 2% from noise.
+        let [dynamic, built_in] =
+            self.stopwatch.time_over(10 * self.stopwatch.runs, [&dynamic, &built_in])?;
         table::duration(
             "`fold`, dynamic against built in",
             dynamic,
@@ -253,18 +255,24 @@ impl Bench {
     }
 
     fn architectures(&self, files: &[PathBuf]) -> Result<()> {
-        table::heading("Architectures: `fold --no-inline` on repeated samples, against the first");
+        table::heading("Architectures: `fold --no-inline` on repeated samples, without start-up");
         let repeated = self.cache.path("repeated.data");
         let mut first = None;
         for file in files {
             let recording = PerfFile::open(file)?;
-            recording.repeat(FOREIGN_SAMPLES.div_ceil(recording.samples()?.max(1)), &repeated)?;
-            let job = |words| with_binaries_beside(file, self.on(&repeated, words));
-            let mut frames = 0u64;
-            let count = |line: &[u8]| frames += u64::from(line.starts_with(b"\t"));
-            self.stopwatch.read(&job("script --no-inline"), count)?;
-            let [timing] = self.stopwatch.time([&job("fold --no-inline")])?;
-            let rate = frames as f64 / timing.seconds;
+            recording
+                .repeat(1 + FOREIGN_SAMPLES.div_ceil(recording.samples()?.max(1)), &repeated)?;
+            let job = |input, words| with_binaries_beside(file, self.on(input, words));
+            let frames_in = |input| {
+                let mut frames = 0u64;
+                let count = |line: &[u8]| frames += u64::from(line.starts_with(b"\t"));
+                self.stopwatch.read(&job(input, "script --no-inline"), count).map(|()| frames)
+            };
+            let frames = frames_in(&repeated)?.saturating_sub(frames_in(file)?);
+            // The recording by itself has the same start-up.
+            let jobs = [&repeated, file].map(|input| job(input, "fold --no-inline"));
+            let [timing, once] = self.stopwatch.time(jobs.each_ref())?;
+            let rate = frames as f64 / (timing.seconds - once.seconds);
             let name = file.iter().rev().take(2).collect::<Vec<_>>();
             table::row([
                 &name.iter().rev().collect::<PathBuf>().to_string_lossy(),

@@ -63,8 +63,12 @@ pub struct Stopwatch {
 impl Stopwatch {
     /// The median run of each job. They take turns, so that a slow spell weighs on all alike.
     pub fn time<const N: usize>(&self, jobs: [&Job; N]) -> Result<[Timing; N]> {
+        self.time_over(self.runs, jobs)
+    }
+
+    pub fn time_over<const N: usize>(&self, runs: usize, jobs: [&Job; N]) -> Result<[Timing; N]> {
         let mut timings = [const { Vec::<Timing>::new() }; N];
-        for _ in 0..self.runs {
+        for _ in 0..runs {
             for (job, runs) in jobs.iter().zip(&mut timings) {
                 if runs.iter().map(|run| run.seconds).sum::<f64>() < ENOUGH_SECONDS {
                     runs.push(self.time_once(job)?);
