@@ -32,13 +32,12 @@ pub type Column = u16;
 /// Reads an unsigned integer of `size` bytes, at most 8, from the start of `bytes`.
 #[inline]
 pub fn read_uint(bytes: &[u8], size: usize, big_endian: bool) -> Option<u64> {
-    let bytes = bytes.get(..size)?;
-    let mut word = [0; 8];
-    if big_endian {
-        word.get_mut(8usize.checked_sub(size)?..)?.copy_from_slice(bytes);
-        Some(u64::from_be_bytes(word))
-    } else {
-        word.get_mut(..size)?.copy_from_slice(bytes);
-        Some(u64::from_le_bytes(word))
-    }
+    let append = |value: u64, &byte| value << 8 | u64::from(byte);
+    // A copy of a length that is not fixed would be a call.
+    Some(match (bytes.get(..size).filter(|_| size <= 8)?, big_endian) {
+        (word, true) if let Ok(word) = word.try_into() => u64::from_be_bytes(word),
+        (word, false) if let Ok(word) = word.try_into() => u64::from_le_bytes(word),
+        (bytes, true) => bytes.iter().fold(0, append),
+        (bytes, false) => bytes.iter().rfold(0, append),
+    })
 }

@@ -6,6 +6,7 @@ mod fuzzing;
 mod generated;
 mod leaf;
 mod leap;
+mod plain;
 mod seed;
 mod site;
 mod sites;

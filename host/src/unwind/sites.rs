@@ -1,7 +1,8 @@
 //! Finding the site of an address: in this thread's own tables first, then in the shared one.
 
+use super::plain::Plain;
 use super::site::{Frame, Site, SiteId, SiteKind};
-use super::step::{Plain, StepPool, StepsId};
+use super::step::{StepPool, StepsId};
 use super::{Origin, Unwinder};
 use crate::images::PluginAbi;
 use crate::processes::{AddressSpace, Module};

@@ -2,6 +2,7 @@
 
 use crate::wire::gimli_endian;
 use gimli::{EndianSlice, EvaluationResult, Location};
+use std::ops::Range;
 use xunwind_plugin_api::{Abi, Column, Registers, Value, read_uint};
 
 /// CFI expressions take a dozen steps or so.
@@ -87,6 +88,37 @@ impl<'a> Dump<'a> {
         };
         value.ok_or(outside)
     }
+
+    /// Sets registers from consecutive words, if the dump has them all.
+    #[inline]
+    pub fn load_run(
+        &self,
+        address: u64,
+        columns: Range<Column>,
+        registers: &mut Registers,
+    ) -> bool {
+        let (bytes, _) = self.bytes_at(address);
+        match (self.has_wide_registers, self.big_endian) {
+            (true, false) => set_all(registers, columns, bytes, u64::from_le_bytes),
+            (true, true) => set_all(registers, columns, bytes, u64::from_be_bytes),
+            (false, false) => set_all(registers, columns, bytes, u32::from_le_bytes),
+            (false, true) => set_all(registers, columns, bytes, u32::from_be_bytes),
+        }
+    }
+}
+
+#[inline(always)]
+fn set_all<const SIZE: usize, Word: Into<u64>>(
+    registers: &mut Registers,
+    columns: Range<Column>,
+    bytes: &[u8],
+    decode: impl Fn([u8; SIZE]) -> Word,
+) -> bool {
+    let Some(words) = bytes.as_chunks().0.get(..columns.len()) else { return false };
+    for (column, word) in columns.zip(words) {
+        registers.set(column, Some(decode(*word).into()));
+    }
+    true
 }
 
 /// What operands are computed from.

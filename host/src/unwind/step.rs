@@ -1,5 +1,6 @@
 //! A CFI row or a plugin's rule, compiled once into the one form that the walk runs.
 
+use super::plain::Plain;
 use super::state::{Expression, Operand};
 use super::{Origin, Stop};
 use crate::cfi::{CfaRule, RegisterRule, Row};
@@ -18,20 +19,9 @@ pub struct Steps {
     pub plain: Option<Plain>,
 }
 
-/// A step that reads no register but the stack pointer. The CFA is at an offset from that, and the
-/// rest is saved at offsets from the CFA.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Plain {
-    pub cfa: i32,
-    pub return_address: i16,
-    pub stack_pointer: Option<i16>,
-    pub origin: Origin,
-    pub is_trusted: bool,
-}
-
 impl Steps {
     pub fn new(steps: Vec<Step>, defect: Option<Stop>, abi: &Abi) -> Self {
-        let plain = steps.first().and_then(|step| step.plain(abi));
+        let plain = steps.first().and_then(|step| Plain::of(step, abi));
         Self { steps: steps.into(), defect, plain }
     }
 }
@@ -95,10 +85,33 @@ pub struct Step {
     /// `None` if the CFA gives it.
     pub stack_pointer: Option<Operand>,
     /// Registers that are saved at an offset from the CFA, which is nearly all of them.
-    pub saves: Box<[(Column, i32)]>,
+    pub saves: Box<[Saves]>,
     /// The other registers that change. `None` loses one.
     pub recoveries: Box<[(Column, Option<Operand>)]>,
     pub guards: Box<[Guard]>,
+}
+
+/// Registers with consecutive numbers, saved one after the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Saves {
+    pub first: Column,
+    pub count: Column,
+    /// Of the first, from the CFA.
+    pub offset: i32,
+}
+
+impl Saves {
+    fn add(all: &mut Vec<Self>, column: Column, offset: i32, abi: &Abi) {
+        let end = |run: &Self| {
+            i64::from(run.offset) + i64::from(run.count) * i64::from(abi.register_size)
+        };
+        match all.last_mut() {
+            Some(run) if run.first + run.count == column && end(run) == i64::from(offset) => {
+                run.count += 1
+            }
+            _ => all.push(Self { first: column, count: 1, offset }),
+        }
+    }
 }
 
 impl Step {
@@ -146,7 +159,7 @@ impl Step {
                 _ if is_overwritten || usize::from(column) >= Registers::COLUMNS => {}
                 operand if column == abi.sp_column => stack_pointer = operand,
                 Some(Operand::AtCfa(offset)) if let Ok(offset) = offset.try_into() => {
-                    saves.push((column, offset));
+                    Saves::add(&mut saves, column, offset, abi);
                 }
                 operand => recoveries.push((column, operand)),
             }
@@ -166,22 +179,11 @@ impl Step {
         }
     }
 
-    fn plain(&self, abi: &Abi) -> Option<Plain> {
-        if !self.guards.is_empty() || self.is_signal_frame() || self.may_be_redirected {
-            return None;
-        }
-        let at_cfa = |operand: &Operand| match *operand {
-            Operand::AtCfa(offset) => offset.try_into().ok(),
-            _ => None,
-        };
-        let return_address = at_cfa(self.return_address.as_ref()?)?;
-        let Operand::Register { column, offset: cfa } = self.cfa else { return None };
-        let stack_pointer =
-            self.stack_pointer.as_ref().map_or(Some(None), |it| at_cfa(it).map(Some))?;
-        let reads_others =
-            column != abi.sp_column || self.recoveries.iter().any(|it| it.1.is_some());
-        let (cfa, origin, is_trusted) = (cfa.try_into().ok()?, self.origin, self.is_trusted);
-        (!reads_others).then_some(Plain { cfa, return_address, stack_pointer, origin, is_trusted })
+    /// Where it saves a register, as an offset from the CFA.
+    #[inline]
+    pub fn slot_of(&self, column: Column, abi: &Abi) -> Option<i64> {
+        let run = self.saves.iter().find(|run| column.wrapping_sub(run.first) < run.count)?;
+        Some(i64::from(run.offset) + i64::from(column - run.first) * i64::from(abi.register_size))
     }
 
     pub fn is_root(&self) -> bool {

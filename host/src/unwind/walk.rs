@@ -1,16 +1,20 @@
 //! The hot loop: from a seed, frame by frame, to the root.
 
 use super::leap::{Leap, Refusal};
+use super::plain::{Plain, ReturnAddress, StackPointer};
 use super::site::{Frame, SiteKind};
 use super::sites::SiteFinder;
 use super::state::{Dump, FrameState, Operand, Unavailable};
-use super::step::{Plain, Step, Steps, StepsId};
+use super::step::{Saves, Step, Steps, StepsId};
 use super::{Origin, Stack, Stop, Unwinder};
 
 use xunwind_plugin_api::{Abi, Column, Registers};
 
 /// A load further than this from the dump is a wild pointer, not a deep stack.
 const MAX_STACK_SIZE: i64 = 64 << 20;
+
+/// Past this many steps, settling them once is cheaper than searching them again and again.
+const PEEK_DEPTH: usize = 16;
 
 pub struct Walk<'a> {
     pub finder: SiteFinder<'a>,
@@ -57,17 +61,22 @@ impl Walk<'_> {
     #[inline(always)]
     fn leave_plainly(&mut self, id: StepsId) -> Option<Frame> {
         let Unwinder { sites, images, .. } = self.finder.unwinder;
-        let Plain { cfa, return_address, stack_pointer, origin, is_trusted } =
+        let Plain { base, cfa, return_address, stack_pointer, origin, is_trusted } =
             self.finder.plain(id)?;
-        let dump = &self.dump;
-        let old_sp = self.stack.outermost_sp & dump.pointer_mask;
-        let cfa = old_sp.wrapping_add_signed(cfa.into()) & dump.pointer_mask;
-        let slot = cfa.wrapping_add_signed(return_address.into());
-        let stored = dump.load(slot).ok()? & dump.pointer_mask;
-        let sp = dump.pointer_mask
+        let mask = self.dump.pointer_mask;
+        let old_sp = self.stack.outermost_sp & mask;
+        let base = base.map_or(Some(old_sp), |column| self.peek(column))?;
+        let cfa = base.wrapping_add_signed(cfa.into()) & mask;
+        let from_cfa = |offset: i16| cfa.wrapping_add_signed(offset.into());
+        let stored = mask
+            & match return_address {
+                ReturnAddress::AtCfa(offset) => self.load(from_cfa(offset))?,
+                ReturnAddress::InWindow(column) => self.peek(column)?,
+            };
+        let sp = mask
             & match stack_pointer {
-                None => cfa.wrapping_add_signed(self.abi.sp_from_cfa),
-                Some(offset) => dump.load(cfa.wrapping_add_signed(offset.into())).ok()?,
+                StackPointer::CfaPlus(offset) => from_cfa(offset),
+                StackPointer::AtCfa(offset) => self.dump.load(from_cfa(offset)).ok()?,
             };
         if stored == 0 || sp <= old_sp {
             return None;
@@ -77,10 +86,35 @@ impl Walk<'_> {
         if !is_trusted && sites.get(caller.site).is_return_target(images) != Ok(true) {
             return None;
         }
-        self.footprint.push(slot);
+
+        // The same step again restores the same registers, so the earlier one need never run.
+        self.unsettled.pop_if(|(last, _)| *last == id);
         self.unsettled.push((id, cfa));
         self.stack.outermost_sp = sp;
         Some(caller)
+    }
+
+    #[inline(always)]
+    fn load(&mut self, address: u64) -> Option<u64> {
+        self.footprint.push(address);
+        self.dump.load(address).ok()
+    }
+
+    /// One register as [`Self::settle`] would leave it. `None` also if that is not simple to say.
+    #[inline]
+    fn peek(&mut self, column: Column) -> Option<u64> {
+        let pool = &self.finder.unwinder.sites.steps;
+        for &(steps, cfa) in self.unsettled.iter().rev().take(PEEK_DEPTH) {
+            let step = pool.get(steps).steps.first()?;
+            if let Some(offset) = step.slot_of(column, self.abi) {
+                return self.load(cfa.wrapping_add_signed(offset));
+            }
+            let is_lost = step.recoveries.iter().any(|(lost, _)| *lost == column);
+            if is_lost || !step.keeps_others || column == step.return_column {
+                return None;
+            }
+        }
+        self.registers.get(column).filter(|_| self.unsettled.len() <= PEEK_DEPTH)
     }
 
     /// Brings the registers up to date after plain steps.
@@ -197,10 +231,17 @@ impl Walk<'_> {
             self.registers.clear();
         }
         self.registers.set(step.return_column, None);
-        for &(column, offset) in &step.saves {
-            match self.dump.load(cfa.wrapping_add_signed(offset.into())) {
-                Err(Unavailable::OutsideDump(..0)) if self.abi.popped_below_sp => {}
-                value => self.registers.set(column, value.ok()),
+        for &Saves { first, count, offset } in &step.saves {
+            let start = cfa.wrapping_add_signed(offset.into());
+            if count > 1 && self.dump.load_run(start, first..first + count, self.registers) {
+                continue;
+            }
+            for index in 0..count {
+                let distance = u64::from(index) * u64::from(self.abi.register_size);
+                match self.dump.load(start.wrapping_add(distance)) {
+                    Err(Unavailable::OutsideDump(..0)) if self.abi.popped_below_sp => {}
+                    value => self.registers.set(first + index, value.ok()),
+                }
             }
         }
         for &(column, value) in self.recovered.iter() {
