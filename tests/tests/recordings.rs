@@ -165,8 +165,10 @@ fn the_files_of_a_directory_are_merged_by_time() {
         std::fs::write(folder.path().join(format!("data.{number}")), recording.take_records())
             .unwrap();
     }
-    let outcome = xunwind(["script"]).option("-i", folder.path()).succeeds();
-    assert_eq!(stacks(&outcome).concat(), (0x1001..=0x100c).collect::<Vec<_>>());
+    for input in [folder.path(), &folder.path().join("data")] {
+        let outcome = xunwind(["script"]).option("-i", input).succeeds();
+        assert_eq!(stacks(&outcome).concat(), (0x1001..=0x100c).collect::<Vec<_>>());
+    }
 }
 
 #[test]

@@ -70,3 +70,12 @@ fn assembly_without_a_function_in_its_debug_information_has_lines() {
     shop.record("./lib.so f", Identity::BuildId, 8192);
     assert!(shop.xunwind("script -F +srcline").succeeds().stdout.contains("  f.s:5\n"));
 }
+
+#[test]
+fn cfa_does_not_choose_between_functions_of_one_name() {
+    let shop = Workshop::default();
+    shop.write("twin.c", "__attribute__((used)) static int twin(void) { return 1; }\n");
+    shop.run("cc -shared twin.c twin.c -o lib.so");
+    let said = shop.xunwind("cfa lib.so twin+1").exits_with(1).stderr;
+    assert!(said.contains("may be any of the functions at 0x"), "{said}");
+}
