@@ -149,10 +149,13 @@ fn a_copy_of_a_file_that_was_deleted_while_it_ran_is_found_by_its_name() {
     shop.run("chmod +x probe");
     shop.record("", Identity::Inode, DUMP_SIZE);
     let mut recording = shop.read("perf.data");
-    let start = recording.windows(10).position(|it| it == b"_padding__").unwrap();
-    recording[start..][..10].copy_from_slice(b" (deleted)");
+    while let Some(start) = recording.windows(10).position(|it| it == b"_padding__") {
+        recording[start..][..10].copy_from_slice(b" (deleted)");
+    }
     shop.write("perf.data", recording);
     shop.assert_whole("--binaries loose");
+    shop.write("probe", shop.read("loose/probe"));
+    assert!(shop.xunwind("script --symfs /").succeeds().stderr.contains("a binary was not found"));
 }
 
 #[test]

@@ -121,10 +121,8 @@ impl Locator {
         let by_name = || self.loose().named(recorded.file_name()).into_iter().map(attempt);
         let Some(id) = module.build_id() else {
             let judged = |file| self.judge(module, file);
-            // What now stands at the path of a deleted file is another, unless a sysroot vouches for it.
-            let local = self
-                .local_path(recorded)
-                .filter(|_| undeleted.is_none() || self.paths.symfs.is_some());
+            // What now stands at the path of a deleted file is its successor, in a sysroot too.
+            let local = self.local_path(recorded).filter(|_| undeleted.is_none());
             let failure = match first_match(local.map(attempt), None).and_then(judged) {
                 Ok(file) => return Ok(file),
                 Err(failure) => failure,
