@@ -4,7 +4,7 @@ use bytes::Bytes;
 use memmap2::{Mmap, MmapOptions};
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -13,8 +13,13 @@ use std::sync::{Arc, Weak};
 /// Which files a run reads is known only at its end, and its output must replace none of them.
 static OPENED: Mutex<BTreeSet<(u64, u64)>> = Mutex::new(BTreeSet::new());
 
+/// What all the names of one file have in common.
+pub fn identity(file: &Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
+}
+
 pub fn was_opened(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|it| OPENED.lock().contains(&(it.dev(), it.ino())))
+    fs::metadata(path).is_ok_and(|it| OPENED.lock().contains(&identity(&it)))
 }
 
 /// Opens a regular file. Opening a FIFO would hang, and opening a device may act on it.
@@ -23,7 +28,7 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     if !metadata.is_file() {
         return Err(io::Error::other("not a regular file"));
     }
-    OPENED.lock().insert((metadata.dev(), metadata.ino()));
+    OPENED.lock().insert(identity(&metadata));
     File::open(path)
 }
 

@@ -1,11 +1,12 @@
 //! Where a command's result goes.
 
+use crate::mapped;
 use crate::text::printable_path;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 
@@ -63,7 +64,7 @@ impl Output {
         self.writer.flush()?;
         let Some((temporary, path)) = self.pending else { return Ok(()) };
         let failure = format!("cannot write {}", printable_path(&path));
-        ensure!(!crate::mapped::was_opened(&path), "{failure}: it is an input");
+        ensure!(!mapped::was_opened(&path), "{failure}: it is an input");
         temporary.persist(&path).map_err(|it| it.error).context(failure)
     }
 }
@@ -101,5 +102,5 @@ fn open_file(path: &Path, inputs: &[&Path]) -> Result<Output> {
 
 fn identity(path: &Path) -> Option<(u64, u64)> {
     let path = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
-    path.metadata().ok().map(|it| (it.dev(), it.ino()))
+    path.metadata().ok().as_ref().map(mapped::identity)
 }

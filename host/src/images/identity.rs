@@ -30,10 +30,12 @@ pub fn judge(
     // No loader maps part of a page, but `perf inject --jit` says so of the files that it makes.
     let is_made_up = !(mapping.offset | mapping.size).is_multiple_of(PAGE_SIZES[0]);
     if let Some(found) = file.path.metadata().ok().filter(|_| is_in_place) {
+        let is_successor = || {
+            name_to_handle_at(&rustix::fs::CWD, &file.path, AT_SYMLINK_FOLLOW)
+                .is_ok_and(|(it, _)| is_other_generation(&it.handle, mapping))
+        };
         // Overlay file systems put their own bits on top, and report other device numbers.
-        let handle = name_to_handle_at(&rustix::fs::CWD, &file.path, AT_SYMLINK_FOLLOW);
-        let is_successor = handle.is_ok_and(|(it, _)| is_other_generation(&it.handle, mapping));
-        if found.ino() as u32 != mapping.inode as u32 || is_successor && !is_made_up {
+        if found.ino() as u32 != mapping.inode as u32 || !is_made_up && is_successor() {
             return Err("it has another inode (if it is a true copy, give `--symfs /`)");
         }
         // A file may have been rewritten in place.
