@@ -83,6 +83,7 @@ pub struct Abi {
     pub debug_frame_aliases: RVec<ColumnAlias>,
     /// The frame-pointer chain, tried last in generated code. It skips the caller of a sample that has
     /// no frame: for those, offer a rule with [`crate::Evidence::LINK_REGISTER`], which the host weighs.
+    /// Where the code cannot be read, a rule with [`crate::Evidence::STUB`] holds in the shortest functions only.
     pub frame_pointer: ROption<Rule>,
     /// Whether the kernel puts the link register second in the user call chains that it records.
     pub recorded_chain_has_link: bool,

@@ -200,6 +200,20 @@ fn without_a_build_id_the_inode_the_time_and_the_layout_give_a_file_away() {
 }
 
 #[test]
+fn a_return_address_that_follows_no_call_in_a_file_without_a_build_id_gives_no_frame() {
+    let shop = Workshop::default();
+    shop.build("");
+    shop.try_build("through.c", "lib.so", "-shared -fPIC -DNAME=probe_through").unwrap();
+    shop.record("./lib.so probe_through", Identity::Inode, DUMP_SIZE);
+    let functions = || own_functions(&shop.xunwind("script --symfs /").succeeds());
+    assert_eq!(functions(), [[&WHOLE[..3], &["probe_through", "main"]].concat()]);
+    // The same pages, with other code where the call was.
+    let flags = "-shared -fPIC -DNAME=probe_through -fpatchable-function-entry=100";
+    shop.try_build("through.c", "lib.so", flags).unwrap();
+    assert_eq!(functions(), [&WHOLE[..3]]);
+}
+
+#[test]
 fn a_path_that_was_recorded_with_two_build_ids_is_given_neither() {
     let (shop, mappings) = recorded("", Identity::Inode);
     shop.run("mv probe ran");

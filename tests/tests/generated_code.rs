@@ -143,17 +143,25 @@ fn a_sample_without_a_frame_does_not_skip_its_caller() {
     // The leaf's offset, its frame pointer, and what lies where a call leaves its return address.
     let either = [
         (0, middle_frame, middle, whole),
-        (8, middle_frame, middle, whole),
         (0x80, middle_frame, middle, cut),
         (0x80, leaf_frame, 7, whole),
     ];
-    let x86_64 = (8, middle_frame, middle_frame, whole);
-    let arm64 = [(0x80, leaf_frame, middle, whole), (0x80, leaf_frame, leaf + 0x40, whole)];
-    for (uname, fp_slot, own) in [("x86_64", 6, &[x86_64][..]), ("aarch64", 29, &arm64)] {
+    // The word on top of the stack may be stale. So may the next, if the function has made room first.
+    let x86_64 = [
+        (8, middle_frame, middle_frame, whole),
+        (8, middle_frame, middle, cut),
+        (8, middle_frame, 7, cut),
+    ];
+    let arm64 = [
+        (8, middle_frame, middle, whole),
+        (0x80, leaf_frame, middle, whole),
+        (0x80, leaf_frame, leaf + 0x40, whole),
+    ];
+    for (uname, fp_slot, own) in [("x86_64", 6, &x86_64), ("aarch64", 29, &arm64)] {
         let machine = Machine::named(uname);
         let mut recording = process(false, Event::dwarf(machine.full_mask, 64));
         recording.arch(uname);
-        let cases = [&either, own].concat();
+        let cases = [&either[..], own].concat();
         for (&(offset, fp, link, _), time) in cases.iter().zip(1..) {
             let (mut registers, pc) = (vec![0; 33], leaf + offset);
             (registers[machine.sp_slot], registers[machine.pc_slot]) = (STACK, pc);
@@ -168,4 +176,63 @@ fn a_sample_without_a_frame_does_not_skip_its_caller() {
         let expected: Vec<_> = cases.iter().map(|case| case.3).collect();
         assert_eq!(names(&shop.xunwind("script").succeeds()), expected, "{uname}");
     }
+}
+
+/// The stack of one x86-64 sample at `HEAP + 0x280`, whose frame pointer is `fp` words up the stack.
+fn unwound(mut recording: PerfData, fp: u64, words: &[u64], (log, bytes): (&str, &[u8])) -> String {
+    let (machine, mut registers, pc) = (Machine::named("x86_64"), vec![0; 24], HEAP + 0x280);
+    (registers[machine.sp_slot], registers[machine.pc_slot]) = (STACK, pc);
+    registers[6] = STACK + 8 * fp;
+    let stack = recording.bytes().u64s(words).bytes.clone();
+    recording.sample(&Sample { abi: 2, registers, stack, ..Sample::new(PID, 9, pc) });
+    let shop = Workshop::default();
+    shop.write("perf.data", recording.to_file());
+    shop.write(log, bytes);
+    names(&shop.xunwind("script --symfs .").succeeds()).concat()
+}
+
+fn x86_process() -> PerfData {
+    process(false, Event::dwarf(Machine::named("x86_64").full_mask, 128).monotonic())
+}
+
+#[test]
+fn hotspot_without_frame_pointers_does_not_skip_frames() {
+    let map = ("perf-100.map", &b"70000000 100 top\n70000100 100 middle\n70000200 100 leaf\n"[..]);
+    // `leaf` has saved `middle`'s frame pointer without setting its own, unless the pair is stale.
+    let words = [7, STACK + 24, HEAP + 0x120, 0, HEAP + 0x20];
+    assert_eq!(unwound(x86_process(), 3, &words, map), "leaf < top");
+    let mut java = x86_process();
+    java.mmap2(&Mapping::code(PID, 0x1000, 4096, "/jdk/libjvm.so"));
+    assert_eq!(unwound(java, 3, &words, map), "leaf");
+}
+
+#[test]
+fn only_a_trampoline_is_taken_to_have_the_smallest_frame() {
+    let (middle, top, outer) = (HEAP + 0x106, HEAP + 0x20, HEAP + 0x420);
+    let stack = |middle_size: &str, pushed_link: u64| {
+        let map = format!(
+            "70000000 100 top\n70000100 {middle_size} middle\n70000200 100 leaf\n70000400 100 outer\n"
+        );
+        let words = [7, STACK + 8 * pushed_link, middle, STACK + 40, top, 0, outer];
+        unwound(x86_process(), 1, &words, ("perf-100.map", map.as_bytes()))
+    };
+    let whole = "leaf < middle < top < outer";
+    assert_eq!([stack("b", 5), stack("b", 3)], [whole; 2]);
+    assert_eq!(stack("100", 5), "leaf < middle < outer");
+}
+
+#[test]
+fn a_frame_that_a_callee_has_built_is_not_left_twice() {
+    // A call builds the frame, and the next takes the word that is pushed for it off the stack.
+    let leaf = b"\xff\xd0\x50\x50\xff\xd0\x90\x0f\x0b";
+    // `call *%rax; leave; ret`
+    let framed = b"\xff\xd0\xc9\xc3";
+    let mut dump = JitDump::new(false, X86_64, PID);
+    dump.load(1, HEAP + 0x27a, 1, "leaf", leaf).load(1, HEAP + 0x100, 2, "middle", framed);
+    dump.load(1, HEAP, 3, "top", framed);
+    let mut recording = x86_process();
+    announce(&mut recording);
+    let words = [7, STACK + 24, HEAP + 0x102, STACK + 40, HEAP + 2, 0, 0];
+    let stack = unwound(recording, 1, &words, ("jit-100.dump", &dump.0.bytes));
+    assert_eq!(stack, "leaf < middle < top");
 }

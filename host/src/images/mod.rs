@@ -118,7 +118,7 @@ impl Images {
                 offset.wrapping_sub((*self.kernel_slide.get_or_init(slide))?)
             }
             // A jitdump has no segments, nor have the files that an older perf makes of one.
-            _ if binary.file.segments.is_empty() && module.is_generated() => offset,
+            _ if binary.file.segments.is_empty() && module.is_generated => offset,
             _ => binary.file.address_of(offset)?,
         };
         Some((binary, address))

@@ -42,8 +42,8 @@ mod tests {
         let messy = "\u{feff}0xA010\t0x20  sub \r\n\r\nnoise\r  A000 10 JS:*add a.js:1";
         for text in [clean, messy] {
             let list = parse(&text.into(), Path::new("")).unwrap();
-            assert_eq!(list.at(0xa00f), [(&b"JS:*add a.js:1"[..], 0xa000)]);
-            assert_eq!(list.at(0xa010), [(&b"sub"[..], 0xa010)]);
+            assert_eq!(list.at(0xa00f), [(&b"JS:*add a.js:1"[..], 0xa000..0xa010)]);
+            assert_eq!(list.at(0xa010), [(&b"sub"[..], 0xa010..0xa030)]);
             assert_eq!(list.at(0xa030), []);
         }
         assert!(parse(&"a\0 \0".into(), Path::new("")).is_err());

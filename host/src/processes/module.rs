@@ -66,6 +66,8 @@ pub struct Module {
     /// As recorded, made printable.
     pub name: String,
     pub path: PathBuf,
+    /// Whether a JIT compiler wrote its code.
+    pub is_generated: bool,
     pub first_mapping: FirstMapping,
     pub jitdump: OnceLock<Arc<JitDump>>,
     /// A pipe may declare it after the mapping.
@@ -86,14 +88,6 @@ pub struct FirstMapping {
 }
 
 impl Module {
-    /// Whether a JIT compiler wrote its code. `perf inject --jit` makes a file of each function.
-    pub fn is_generated(&self) -> bool {
-        use ModuleKind::{Generated, JitDump, SymbolFile};
-        let name = self.short_name();
-        matches!(self.kind, Generated { .. } | JitDump { .. } | SymbolFile)
-            || (name.starts_with("jitted-") && name.ends_with(".so"))
-    }
-
     pub fn build_id(&self) -> Option<&BuildId> {
         self.build_id.get()
     }
@@ -223,6 +217,7 @@ impl Modules {
                 kind: kind.clone(),
                 name: printable(name).into_owned(),
                 path: path_from(name),
+                is_generated: is_generated(kind, name),
                 first_mapping,
                 jitdump: OnceLock::new(),
                 build_id: build_id.cloned().map_or_else(OnceLock::new, OnceLock::from),
@@ -253,7 +248,17 @@ fn is_anonymous(name: &[u8]) -> bool {
 
 /// A JIT compiler maps its dump only to have the name recorded.
 fn is_jitdump(path: &[u8]) -> bool {
-    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
-    let rest = name.strip_prefix(b"jit-").filter(|rest| rest.ends_with(b".dump"));
+    let rest = file_name(path).strip_prefix(b"jit-").filter(|rest| rest.ends_with(b".dump"));
     rest.is_some_and(|rest| rest[0].is_ascii_digit())
+}
+
+/// `perf inject --jit` makes a file of each function.
+fn is_generated(kind: &ModuleKind, path: &[u8]) -> bool {
+    use ModuleKind::{Generated, JitDump, SymbolFile};
+    matches!(kind, Generated { .. } | JitDump { .. } | SymbolFile)
+        || (file_name(path).starts_with(b"jitted-") && path.ends_with(b".so"))
+}
+
+fn file_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
 }

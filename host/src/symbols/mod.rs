@@ -119,7 +119,7 @@ impl Symbolizer {
             return Some((self.name(name), start));
         }
         let found = self.list(images, module)?.at(offset);
-        let &(name, start) = found.first()?;
+        let (name, start) = found.first().map(|(name, range)| (*name, range.start))?;
         let rival = found.iter().find(|(other, _)| *other != name);
         let Some((rival, _)) =
             rival.filter(|_| matches!(module.kind, ModuleKind::Generated { .. }))

@@ -48,7 +48,7 @@ impl Leap<'_> {
         }
         if step.origin == Origin::LinkRegister
             && let sampled = sites.get(self.frame.site)
-            && sampled.module.is_generated()
+            && sampled.module.is_generated
         {
             return match generated::judge(sampled, caller(), step.returns_by_link(), images) {
                 Verdict::Caller => Ok(()),

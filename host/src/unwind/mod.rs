@@ -7,6 +7,7 @@ mod generated;
 mod leaf;
 mod leap;
 mod plain;
+mod runtime;
 mod seed;
 mod site;
 mod sites;

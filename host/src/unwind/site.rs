@@ -1,7 +1,8 @@
 //! The distinct places where frames stand, and what is worked out once for each of them.
 
+use super::runtime::{has_switched_stacks, is_deliverer, is_entry_code, is_in_deliverer};
 use super::step::{Step, StepPool, Steps, StepsId};
-use super::{Origin, Stop};
+use super::{Origin, Stop, generated};
 use crate::images::{Binary, Images, Missing, PluginAbi};
 use crate::plugins::HookPanic;
 use crate::processes::{Module, ModuleKind};
@@ -10,10 +11,8 @@ use xunwind_plugin_api::{
     self as api, CallSite, Code, Evidence, Image, NoImage, Rule, RuleQuery, Stage,
 };
 
-/// Entry code without a symbol or CFI is taken to make its calls within this many bytes.
-const ENTRY_CODE_SIZE: u64 = 128;
-/// Sites further than this from the entry point are spared a search for their function.
-const MAX_ENTRY_FUNCTION_SIZE: u64 = 16 << 10;
+/// Go plants the address of its root function's second instruction.
+const PLANTED_OFFSET: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum SiteKind {
@@ -101,8 +100,21 @@ impl Site {
             |(binary, at): (&Binary, u64)| binary.function_at(at).is_some_and(|it| it.start == at);
         self.kind == SiteKind::Return
             && self.follows_no_call(images)
-            && !self.module.is_generated()
+            && !self.module.is_generated
             && self.place(images).is_some_and(starts)
+    }
+
+    /// Whether this return address is none in a file that no build id vouches for. If that file is
+    /// another build, its names and CFI would make false frames.
+    pub fn contradicts_file(&self, images: &Images) -> bool {
+        let is_at_start = |(binary, at): (&Binary, u64)| {
+            binary.function_at(at).is_some_and(|it| at.wrapping_sub(it.start) <= PLANTED_OFFSET)
+        };
+        self.kind == SiteKind::Return
+            && self.module.kind == ModuleKind::File
+            && self.module.build_id().is_none()
+            && self.is_return_target(images) == Ok(false)
+            && !self.place(images).is_some_and(is_at_start)
     }
 
     /// Whether the call before this return address goes straight to a function that delivers no
@@ -191,11 +203,16 @@ impl Site {
         };
         let place = self.place(images);
         let code = match (&self.module.kind, place) {
-            _ if self.module.is_generated() => Code::GENERATED,
+            _ if self.module.is_generated => Code::GENERATED,
             (_, Some(_)) => Code::AT_HAND,
             (ModuleKind::Vdso { .. } | ModuleKind::KernelPage, None) => Code::MISSING_VDSO,
             (_, None) => Code::MISSING_FILE,
         };
+        if place.is_some_and(|(binary, address)| {
+            has_switched_stacks(binary, self.for_plugin(address), abi)
+        }) {
+            return Steps { defect: Some(Stop::ImplausibleCaller), ..Steps::default() };
+        }
         let no_image = NoImage { big_endian: self.pool.big_endian };
         let image = place.map_or_else(|| Image::new(&no_image), |(binary, _)| binary.image());
         let site = self.for_plugin(place.map_or(self.offset, |(_, address)| address));
@@ -206,6 +223,9 @@ impl Site {
         if place.is_some_and(|(binary, _)| is_entry_code(binary, site, stage)) {
             rules = vec![Rule::root(Evidence::FRAME_CHAIN)];
         } else if stage == Stage::WITHOUT_CFI && code == Code::GENERATED {
+            if place.is_none() && !generated::is_trampoline(self, images) {
+                rules.retain(|rule| rule.evidence != Evidence::STUB);
+            }
             rules.extend(abi.sheet.frame_pointer.clone().into_option());
         }
         let mut steps: Vec<_> =
@@ -240,33 +260,6 @@ impl Site {
         }
         Steps::new(steps, defect, &abi.sheet)
     }
-}
-
-/// These functions end by putting a handler's address in place of their own return address.
-fn is_deliverer(name: &[u8]) -> bool {
-    ["_Unwind_RaiseException", "_Unwind_Resume", "_Unwind_ForcedUnwind"]
-        .iter()
-        .any(|it| name.starts_with(it.as_bytes()))
-}
-
-fn is_in_deliverer(binary: &Binary, site: api::Site) -> bool {
-    binary.symbols().at(site.inside()).is_some_and(|symbol| is_deliverer(&symbol.function.name))
-}
-
-/// A process's first function has no caller, whatever its CFI says or fails to say.
-fn is_entry_code(binary: &Binary, site: api::Site, stage: Stage) -> bool {
-    let Some(entry) = binary.entry_address() else { return false };
-    let distance = site.inside().wrapping_sub(entry);
-    if distance > MAX_ENTRY_FUNCTION_SIZE {
-        return false;
-    }
-    let is_near = distance < ENTRY_CODE_SIZE;
-    let is_inside = match binary.function_at(site.inside()) {
-        // A loader goes on under a second label.
-        Some(function) => function.start == entry || function.name.as_slice() == b"_dl_start_user",
-        None => is_near && !site.interrupted && stage == Stage::WITHOUT_CFI,
-    };
-    is_inside && binary.is_program()
 }
 
 /// A frame, as cheap to copy as it can be.

@@ -99,7 +99,7 @@ impl Default for SiteCache {
 pub struct SiteFinder<'a> {
     pub unwinder: &'a Unwinder,
     cache: &'a mut SiteCache,
-    space: &'a AddressSpace,
+    pub space: &'a AddressSpace,
     abi: Option<&'a Arc<PluginAbi>>,
     context: u64,
 }
@@ -116,7 +116,7 @@ impl<'a> SiteFinder<'a> {
         Self { unwinder, cache, space, abi, context }
     }
 
-    /// The frame at a code pointer, if that leads to executable memory.
+    /// The frame at a code pointer, if that leads to executable memory where one can stand.
     #[inline(always)]
     pub fn mapped(&mut self, pointer: u64, kind: SiteKind, origin: Origin) -> Option<Frame> {
         let context = self.context | kind as u64;
@@ -155,7 +155,9 @@ impl<'a> SiteFinder<'a> {
         let (address, mapping) = masks.iter().find_map(find)?;
         let mode_bit = (pointer ^ address) & 1 != 0;
         let (site, steps) = self.site(&mapping.module, mapping.offset_of(address), kind, mode_bit);
-        Some(Recent { pointer, context, address, site, steps })
+        let Unwinder { sites, images, .. } = self.unwinder;
+        let is_possible = !sites.get(site).contradicts_file(images);
+        is_possible.then_some(Recent { pointer, context, address, site, steps })
     }
 
     fn site(

@@ -6,7 +6,7 @@ use super::site::{Frame, SiteKind};
 use super::sites::SiteFinder;
 use super::state::{Dump, FrameState, Operand, Unavailable};
 use super::step::{Saves, Step, Steps, StepsId};
-use super::{Origin, Stack, Stop, Unwinder};
+use super::{Origin, Stack, Stop, Unwinder, generated};
 
 use xunwind_plugin_api::{Abi, Column, Registers};
 
@@ -213,6 +213,7 @@ impl Walk<'_> {
             };
             let leap = Leap { step, frame, caller, sp_change: sp.cmp(&old_sp) };
             leap.check(self.finder.unwinder)?;
+            generated::check(step, frame, &state, abi, &mut self.finder)?;
             caller
         };
 

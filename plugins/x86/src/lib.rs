@@ -60,6 +60,11 @@ impl Architecture for X86 {
                 None if link::is_sample_in_generated_code(query) => {
                     vec![mode.just_pushed(), mode.after_pushes(Evidence::LINK_REGISTER, 0)]
                 }
+                None if query.code == Code::GENERATED
+                    && image.bytes_at(site.inside()).is_empty() =>
+                {
+                    mode.in_trampoline()
+                }
                 rule => rule.into_iter().collect(),
             },
             _ => Vec::new(),

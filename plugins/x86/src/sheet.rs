@@ -57,6 +57,12 @@ impl Mode {
         self.after_pushes(Evidence::FRAME_POINTER, 1).only_if(top, bp, !0)
     }
 
+    /// The rules of a caller that has pushed one word, to align the stack or to link a frame.
+    pub fn in_trampoline(&self) -> Vec<Rule> {
+        let (sp, bp) = (Value::register(self.sp), Value::register(self.bp));
+        vec![self.frame_pointer().only_if(sp, bp, !0), self.after_pushes(Evidence::STUB, 1)]
+    }
+
     /// The rule of a function past its `push bp; mov bp, sp`.
     pub fn frame_pointer(&self) -> Rule {
         let cfa = Value::register(self.bp).plus(2 * self.word);

@@ -183,8 +183,9 @@ fn cure_in(images: &Images, stop: Stop, module: &Module) -> Option<String> {
             Missing::NotFound => format!("copy {name}{id} from the recorded machine"),
             problem => format!("find the {name}{id} that was recorded: {problem}"),
         },
-        (Stop::NoUnwindInfo | Stop::ImplausibleCaller, _) if module.is_generated() => {
-            "have the JIT compiler write a jitdump, which holds its code, and keep frame pointers"
+        (Stop::NoUnwindInfo | Stop::ImplausibleCaller, _) if module.is_generated => {
+            "have the JIT compiler write a jitdump, which holds its code, and keep frame pointers \
+             (in Java, -XX:+PreserveFramePointer)"
                 .into()
         }
         (Stop::NoUnwindInfo, _) => format!(
@@ -208,8 +209,8 @@ fn general_cure(stop: Stop) -> Option<&'static str> {
              or had jumped to a bad address"
         }
         Stop::ImplausibleCaller => {
-            "the unwind information is wrong there, or the code switches stacks; \
-             `xunwind cfa BINARY FUNCTION` shows the rules"
+            "the unwind information is wrong there, the code switches stacks, or a file whose build \
+             id was not recorded is another build; `xunwind cfa BINARY FUNCTION` shows the rules"
         }
         Stop::DepthLimit => "raise `--max-stack`",
         Stop::PluginMissing => {
