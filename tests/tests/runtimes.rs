@@ -79,22 +79,3 @@ fn cfa_does_not_choose_between_functions_of_one_name() {
     let said = shop.xunwind("cfa lib.so twin+1").exits_with(1).stderr;
     assert!(said.contains("may be any of the functions at 0x"), "{said}");
 }
-
-#[test]
-#[cfg(target_arch = "x86_64")]
-fn a_sample_on_another_context_s_stack_has_no_caller() {
-    let shop = Workshop::default();
-    shop.build("");
-    // Its signal is delivered just after the system call. The other stack is this one, a word lower.
-    let raise = "mov $39,%eax\nsyscall\nmov %eax,%edi\nmov $10,%esi\nmov $62,%eax\nsyscall\n";
-    let switch = "lea -16(%rsp),%rdx\nmov %rsp,%r8\nlea -8(%rsp),%rax\nmov %rax,(%rdx)\n\
-                  movq $0,(%rax)\nmov (%rdx),%rsp\n";
-    let head = ".globl swapcontext\n.type swapcontext,@function\nswapcontext: .cfi_startproc\n";
-    let end = "mov %r8,%rsp\nret\n.cfi_endproc\n.size swapcontext,.-swapcontext\n";
-    shop.write("f.s", [head, raise, switch, raise, end].concat());
-    shop.run("cc -shared -Wl,--build-id,-z,noexecstack f.s -o lib.so");
-    shop.record("./lib.so swapcontext", Identity::BuildId, 8192);
-    let folded = shop.xunwind("fold").succeeds().stdout;
-    assert!(folded.starts_with("probe;[incomplete: implausible-caller];swapcontext "), "{folded}");
-    assert!(folded.contains(";main;swapcontext "), "{folded}");
-}

@@ -133,6 +133,14 @@ impl Images {
         }
     }
 
+    /// A file that kept its inode may still have been rewritten, unless its time says otherwise.
+    pub fn is_proven(&self, module: &Module, binary: &Binary) -> bool {
+        match self.proof(module, binary) {
+            Some("inode") => self.locator.attachments.written.is_some(),
+            proof => proof == Some("build id"),
+        }
+    }
+
     /// The recorded kernel, once its mapping has been read.
     pub fn kernel(&self) -> Option<&Module> {
         let mut modules = self.modules.iter().map(|(_, module)| &**module);

@@ -1,4 +1,4 @@
-//! Whether a function in generated code has a frame, when neither CFI nor analysis says.
+//! Whether a function in generated code or a missing vdso has a frame, when neither CFI nor analysis says.
 //!
 //! The frame pointer skips the caller of a function that has not built its frame yet, has released
 //! it, or keeps none. The return address then lies near by, but a stale one may lie there too.
@@ -24,6 +24,9 @@ const FUNCTION_SIZE: u64 = 4096;
 
 /// A function this short has room to pass a call on, as CPython's do, and for nothing else.
 const TRAMPOLINE_SIZE: u64 = 16;
+
+/// A plugin cannot recognise a function of a missing vdso by as few pushed words as this.
+const VDSO_PUSHES: usize = 2;
 
 /// HotSpot keeps frame pointers only when it is told to.
 const HOTSPOT: &str = "libjvm.so";
@@ -66,14 +69,16 @@ pub fn check(
     abi: &Abi,
     finder: &mut SiteFinder<'_>,
 ) -> Result<(), Refusal> {
-    let site = finder.unwinder.sites.get(frame.site);
+    let Unwinder { sites, images, .. } = finder.unwinder;
+    let site = sites.get(frame.site);
     match step.origin {
-        Origin::Analysis | Origin::FramePointer if !site.module.is_generated => Ok(()),
-        Origin::Analysis if has_missed_frame(step, state, abi) == Some(true) => {
+        Origin::Analysis
+            if site.module.is_generated && has_missed_frame(step, state, abi) == Some(true) =>
+        {
             Err(Refusal::Failed(Stop::NoUnwindInfo))
         }
         Origin::FramePointer if may_skip_caller(step, site, state, abi, finder) == Some(true) => {
-            Err(Refusal::Final(Stop::NoUnwindInfo))
+            Err(Refusal::Final(site.dead_end(images).unwrap_or(Stop::NoUnwindInfo)))
         }
         _ => Ok(()),
     }
@@ -93,23 +98,31 @@ fn may_skip_caller(
     else {
         return None;
     };
-    // A guard has shown that the frame is the function's own.
-    if !step.guards.is_empty() {
+    let may_lack_frame = site.kind == SiteKind::Exact
+        && match site.module.is_generated {
+            // A guard has shown that the frame is the function's own.
+            true => {
+                step.guards.is_empty()
+                    && function_start(site, images)
+                        .is_some_and(|it| site.offset.wrapping_sub(it) < PROLOGUE_SIZE)
+            }
+            // A missing vdso, where a function without a frame may be anywhere.
+            false => site.place(images).is_none(),
+        };
+    if !may_lack_frame && !site.module.is_generated {
         return None;
     }
     let to_link = step.slot_of(column, abi)? - return_slot;
     let (sp, frame_pointer) = (state.registers.get(abi.sp_column)?, state.registers.get(column)?);
-    let is_in_prologue = site.kind == SiteKind::Exact
-        && function_start(site, images)
-            .is_some_and(|it| site.offset.wrapping_sub(it) < PROLOGUE_SIZE);
     let slots = (sp..state.cfa.wrapping_add_signed(return_slot)).step_by(abi.register_size.into());
-    let mut words = slots.map_while(|slot| Some((slot, state.dump.load(slot).ok()?)));
+    let reach = if site.module.is_generated { usize::MAX } else { VDSO_PUSHES + 1 };
+    let mut words = slots.take(reach).map_while(|slot| Some((slot, state.dump.load(slot).ok()?)));
     Some(words.any(|(slot, word)| {
         // Without frame pointers it still saves that register, beside the return address.
         let is_record = state.dump.load(slot.wrapping_add_signed(to_link)) == Ok(frame_pointer)
             && finder.space.mappings().any(|it| it.module.short_name() == HOTSPOT);
         let resume = word.wrapping_add_signed(abi.return_offset);
-        (is_record || is_in_prologue)
+        (is_record || may_lack_frame)
             && (finder.mapped(resume, SiteKind::Return, Origin::FramePointer))
                 .is_some_and(|it| sites.get(it.site).is_return_target(images) == Ok(true))
     }))

@@ -1,6 +1,8 @@
 //! The distinct places where frames stand, and what is worked out once for each of them.
 
-use super::runtime::{has_switched_stacks, is_deliverer, is_entry_code, is_in_deliverer};
+use super::runtime::{
+    has_switched_stacks, is_deliverer, is_entry_code, is_go_root, is_in_deliverer,
+};
 use super::step::{Step, StepPool, Steps, StepsId};
 use super::{Origin, Stop, generated};
 use crate::images::{Binary, Images, Missing, PluginAbi};
@@ -87,7 +89,10 @@ impl Site {
     /// Whether a function can return here.
     #[inline]
     pub fn is_return_target(&self, images: &Images) -> Result<bool, Stop> {
-        Ok(self.call_before(images)?.is_none_or(|call| call.is_call) || self.is_trampoline(images))
+        let is_go_root = |(binary, at)| is_go_root(binary, self.for_plugin(at));
+        Ok(self.call_before(images)?.is_none_or(|call| call.is_call)
+            || self.is_trampoline(images)
+            || self.place(images).is_some_and(is_go_root))
     }
 
     fn follows_no_call(&self, images: &Images) -> bool {
@@ -114,7 +119,9 @@ impl Site {
             && self.module.kind == ModuleKind::File
             && self.module.build_id().is_none()
             && self.is_return_target(images) == Ok(false)
-            && !self.place(images).is_some_and(is_at_start)
+            && self.place(images).is_some_and(|place| {
+                !is_at_start(place) && !images.is_proven(&self.module, place.0)
+            })
     }
 
     /// Whether the call before this return address goes straight to a function that delivers no
@@ -201,6 +208,10 @@ impl Site {
         else {
             return Steps::default();
         };
+        let root = || {
+            let step = Step::from_rule(&Rule::root(Evidence::FRAME_CHAIN), &abi.sheet);
+            Steps::new(vec![step], None, &abi.sheet)
+        };
         let place = self.place(images);
         let code = match (&self.module.kind, place) {
             _ if self.module.is_generated => Code::GENERATED,
@@ -208,21 +219,22 @@ impl Site {
             (ModuleKind::Vdso { .. } | ModuleKind::KernelPage, None) => Code::MISSING_VDSO,
             (_, None) => Code::MISSING_FILE,
         };
-        if place.is_some_and(|(binary, address)| {
-            has_switched_stacks(binary, self.for_plugin(address), abi)
-        }) {
-            return Steps { defect: Some(Stop::ImplausibleCaller), ..Steps::default() };
-        }
         let no_image = NoImage { big_endian: self.pool.big_endian };
         let image = place.map_or_else(|| Image::new(&no_image), |(binary, _)| binary.image());
         let site = self.for_plugin(place.map_or(self.offset, |(_, address)| address));
+        if let Some((binary, _)) = place {
+            if is_entry_code(binary, site, stage) || is_go_root(binary, site) {
+                return root();
+            }
+            if has_switched_stacks(binary, site, abi) {
+                return Steps { defect: Some(Stop::StackSwitched), ..Steps::default() };
+            }
+        }
         let Ok(mut rules) = abi.plugin.rules(&abi.sheet, &image, &RuleQuery { site, stage, code })
         else {
             return Steps { defect: Some(Stop::PluginFailed), ..Steps::default() };
         };
-        if place.is_some_and(|(binary, _)| is_entry_code(binary, site, stage)) {
-            rules = vec![Rule::root(Evidence::FRAME_CHAIN)];
-        } else if stage == Stage::WITHOUT_CFI && code == Code::GENERATED {
+        if stage == Stage::WITHOUT_CFI && code == Code::GENERATED {
             if place.is_none() && !generated::is_trampoline(self, images) {
                 rules.retain(|rule| rule.evidence != Evidence::STUB);
             }
@@ -253,7 +265,7 @@ impl Site {
             && !is_mid_function
             && self.is_planted(images)
         {
-            steps = vec![Step::from_rule(&Rule::root(Evidence::FRAME_CHAIN), &abi.sheet)];
+            return root();
         }
         if place.is_some_and(|(binary, _)| is_in_deliverer(binary, site)) {
             steps.iter_mut().for_each(|step| step.may_be_redirected = true);

@@ -73,6 +73,8 @@ pub enum Stop {
     AsRecorded,
     /// The next frame lies outside the stack dump.
     DumpExhausted,
+    /// The callers are on another stack than the one that was dumped.
+    StackSwitched,
     /// The last frame's binary was not found.
     BinaryMissing,
     /// The last frame's binary was found only in another build.
@@ -109,6 +111,7 @@ impl Stop {
             Self::Root => "root",
             Self::AsRecorded => "as-recorded",
             Self::DumpExhausted => "dump-exhausted",
+            Self::StackSwitched => "stack-switched",
             Self::BinaryMissing => "binary-missing",
             Self::BuildIdDiffers => "build-id-differs",
             Self::NoUnwindInfo => "no-unwind-info",
@@ -135,6 +138,7 @@ impl fmt::Display for Stop {
             Self::Root => "the root was reached",
             Self::AsRecorded => "no stack dump was recorded",
             Self::DumpExhausted => "the stack dump is too small",
+            Self::StackSwitched => "the callers are on another stack",
             Self::BinaryMissing => "a binary was not found",
             Self::BuildIdDiffers => "a binary is another build than the recorded one",
             Self::NoUnwindInfo => "code has no unwind information",

@@ -39,10 +39,24 @@ impl Walk<'_> {
             frame = self.run_plainly(frame, max_depth);
             match self.leave(frame) {
                 Ok(caller) => frame = caller,
-                Err(stop) => return stop,
+                Err(stop) => return self.end(stop),
             }
         }
         Stop::DepthLimit
+    }
+
+    /// A stack that goes astray after an exception's deliverer was led off by its handler's address.
+    #[inline]
+    fn end(&mut self, stop: Stop) -> Stop {
+        if stop == Stop::ImplausibleCaller {
+            let pool = &self.finder.unwinder.sites.steps;
+            let delivers =
+                |it: &Frame| pool.get(it.steps).steps.iter().any(|it| it.may_be_redirected);
+            if let Some(deliverer) = self.stack.frames.iter().position(delivers) {
+                self.stack.frames.truncate(deliverer + 1);
+            }
+        }
+        stop
     }
 
     /// Appends callers for as long as the short way finds them, and returns the last frame.
@@ -192,7 +206,12 @@ impl Walk<'_> {
         let stored = stored.map_err(|unavailable| refusal(unavailable, stack))? & dump.pointer_mask;
         let is_guess = matches!(step.origin, Origin::FramePointer | Origin::LinkRegister);
         if stored == 0 && !is_guess && !step.is_signal_frame() {
-            return Err(Refusal::Final(Stop::Root));
+            // Where assembly pushes without telling its CFI, a sample has any word in that place.
+            let is_sampled = self.finder.unwinder.sites.get(frame.site).kind == SiteKind::Exact;
+            return Err(match is_sampled && !matches!(return_address, Operand::Register { .. }) {
+                true => Refusal::Failed(Stop::ImplausibleCaller),
+                false => Refusal::Final(Stop::Root),
+            });
         }
 
         let recovered_sp = step.stack_pointer.as_ref().and_then(|sp| state.evaluate(sp).ok());
@@ -264,7 +283,7 @@ fn refusal(unavailable: Unavailable, stack: &mut Stack) -> Refusal {
             Refusal::Final(Stop::DumpExhausted)
         }
         // The handler ran on a stack of its own.
-        Unavailable::OutsideDump(_) if has_left_handler() => Refusal::Final(Stop::DumpExhausted),
+        Unavailable::OutsideDump(_) if has_left_handler() => Refusal::Final(Stop::StackSwitched),
         Unavailable::OutsideDump(_) => Refusal::Failed(Stop::ImplausibleCaller),
     }
 }

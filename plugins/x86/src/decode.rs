@@ -226,6 +226,18 @@ impl Lowering<'_> {
             self.operations.push(Operation::Store { from, address, size });
             return Some(());
         }
+        // Assembly gives a system call its number this way, after clearing the rest.
+        if (self.raw.op0_register(), self.raw.op1_kind()) == (Register::AL, OpKind::Immediate8) {
+            let parts = [(Operator::AND, !0xff), (Operator::OR, self.raw.immediate8().into())];
+            let combine = |(operator, right)| Operation::Combine {
+                to: AX,
+                operator,
+                left: AX,
+                right: Sum::constant(right),
+            };
+            self.operations.extend(parts.map(combine));
+            return Some(());
+        }
         let to = self.register(0)?;
         let value = self.source(1)?;
         match self.operations.last_mut() {

@@ -160,6 +160,35 @@ fn code_without_cfi_is_analysed() {
 }
 
 #[test]
+fn a_nameless_function_that_never_returns_is_told_from_a_block_that_pushes_arguments() {
+    let cfa = |body: &[u8]| {
+        // ret; padding; the body; call rax; ud2
+        let view = code(&[b"\xc3", &[0x90; 15][..], body, b"\xff\xd0\x0f\x0b"].concat());
+        let site = caller(0x1012 + body.len() as u64);
+        view.rules::<X86>(&abi("x86-64"), site, Stage::WITHOUT_CFI).first().map(|rule| rule.cfa)
+    };
+    // push r12; push rbx; mov rbx, rdi; sub rsp, 8
+    let prologue = b"\x41\x54\x53\x48\x89\xfb\x48\x83\xec\x08";
+    assert_eq!(cfa(prologue), Some(Value::register(SP).plus(32)));
+    assert_eq!(cfa(b"\x41\x54\x53"), None);
+}
+
+#[test]
+fn a_thread_starts_after_a_clone_whose_number_is_set_in_two_steps() {
+    // xor eax, eax; mov al, 56; syscall; test eax, eax; jne +5; pop rdi; call r9; hlt; ret
+    let view = code(b"\x31\xc0\xb0\x38\x0f\x05\x85\xc0\x75\x05\x5f\x41\xff\xd1\xf4\xc3");
+    let rules = view.rules::<X86>(&abi("x86-64"), caller(0x100e), Stage::WITHOUT_CFI);
+    assert_eq!(rules[0].return_address, RNone);
+}
+
+#[test]
+fn a_return_through_a_pushed_register_is_no_jump_table() {
+    // push rdx; ret; and other code: add rsp, 24; ret
+    let view = code(b"\x52\xc3\x48\x83\xc4\x18\xc3");
+    assert_eq!(view.rules::<X86>(&abi("x86-64"), interrupted(0x1000), Stage::WITHOUT_CFI), []);
+}
+
+#[test]
 fn the_exit_of_a_realigned_function_overrides_its_cfi() {
     // pop rbp; lea rsp, [r10 - 8]; ret
     let view = code(b"\x5d\x49\x8d\x62\xf8\xc3");

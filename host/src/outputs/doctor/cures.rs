@@ -109,10 +109,10 @@ fn cure_dumps(depths: &Depths, reason: &mut Reason) {
              that was not in memory, as happens while a stack grows and during exec"
         ));
     }
-    if let count @ 1.. = depths.on_another_stack {
+    if let count @ 1.. = depths.past_largest {
         reason.cures.push(format!(
-            "for {count} of them no larger dump would help: a signal handler ran on a stack of its \
-             own, and the kernel dumps only one"
+            "{count} of them already have perf's largest dump: only frame pointers and \
+             `--call-graph fp` reach their roots"
         ));
     }
 }
@@ -209,8 +209,14 @@ fn general_cure(stop: Stop) -> Option<&'static str> {
              or had jumped to a bad address"
         }
         Stop::ImplausibleCaller => {
-            "the unwind information is wrong there, the code switches stacks, or a file whose build \
-             id was not recorded is another build; `xunwind cfa BINARY FUNCTION` shows the rules"
+            "the unwind information is wrong there or reads below the stack pointer, which perf does \
+             not dump; or a file whose build id was not recorded is another build. `xunwind cfa \
+             BINARY FUNCTION` shows the rules"
+        }
+        Stop::StackSwitched => {
+            "the kernel dumps one stack, and a signal handler, a coroutine or Go's runtime ran on a \
+             stack of its own. `--call-graph fp` crosses over if the code keeps frame pointers, as \
+             Go does"
         }
         Stop::DepthLimit => "raise `--max-stack`",
         Stop::PluginMissing => {

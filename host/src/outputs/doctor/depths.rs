@@ -35,10 +35,10 @@ pub struct Depths {
     /// Each process, with its parent.
     parents: BTreeSet<(u32, u32)>,
     exhausted: HashMap<Exhausted, u64>,
+    /// Stacks that go on past the largest dump, which they already have.
+    pub past_largest: u64,
     /// Stacks of which the kernel copied less than it was asked for.
     pub cut_by_kernel: u64,
-    /// Stacks that go on in another place than the one that was dumped.
-    pub on_another_stack: u64,
 }
 
 /// The dumps that the exhausted stacks need.
@@ -56,10 +56,11 @@ impl Depths {
             (Stop::Root, _) if stack.outermost_sp != 0 => {
                 self.roots.insert((task.tid, stack.outermost_sp));
             }
-            (Stop::DumpExhausted, None) => self.on_another_stack += 1,
+
             (Stop::DumpExhausted, _) if dumped < SURELY_GRANTED.min(asked.into()) => {
                 self.cut_by_kernel += 1;
             }
+            (Stop::DumpExhausted, _) if u64::from(asked) >= LARGEST_DUMP => self.past_largest += 1,
             (Stop::DumpExhausted, Some(wanted)) => {
                 let (pid, tid, innermost_sp) = (task.pid, task.tid, stack.innermost_sp);
                 let key = Exhausted { pid, tid, innermost_sp, at_least: wanted.max(dumped + 8) };
@@ -87,8 +88,8 @@ impl Depths {
         self.stack_ends.extend(other.stack_ends);
         self.parents.extend(other.parents);
         add_counts(&mut self.exhausted, other.exhausted);
+        self.past_largest += other.past_largest;
         self.cut_by_kernel += other.cut_by_kernel;
-        self.on_another_stack += other.on_another_stack;
     }
 
     /// `None` if no larger dump would help.

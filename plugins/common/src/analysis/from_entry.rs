@@ -6,7 +6,7 @@ use crate::Program;
 use crate::symbolic::{Base, State, Term};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use xunwind_plugin_api::Site;
+use xunwind_plugin_api::{RNone, RSome, Site};
 
 const MAX_STEPS: usize = 40_000;
 
@@ -136,13 +136,13 @@ impl Run<'_, '_, '_> {
         Ok(())
     }
 
-    /// Whether a prologue that follows a call is that of another function than the site's.
+    /// Whether the code that follows a call starts another function than the site's.
     fn starts_next_function(&self, address: u64) -> bool {
-        self.program.image.function_at(address).is_none()
-            && self
-                .program
-                .decode(address)
-                .is_some_and(|code| self.program.lowers_stack(address, &code))
+        let lowers_stack = |code| self.program.lowers_stack(address, &code);
+        match self.program.image.function_at(address) {
+            RSome(function) => function.start == address,
+            RNone => self.program.decode(address).is_some_and(lowers_stack),
+        }
     }
 
     fn step(&mut self, address: u64, state: State, edges: &mut Edges) {

@@ -9,10 +9,14 @@ use xunwind_plugin_api::{Instruction, Operation, Rule, Site};
 const MAX_DISTANCE: u64 = 0x4000;
 /// How many instructions that lower the stack pointer are tried as the entry.
 const MAX_ENTRIES: usize = 6;
+/// Where each register has a push of its own, the tail of which may read as another.
+const MAX_PUSHES: usize = 14;
 /// How many bytes may separate two steps of a prologue or an epilogue.
 const STEP_DISTANCE: u64 = 48;
 /// How many bytes may separate the call of a thread's function from the system call.
 const CLONE_DISTANCE: u64 = 160;
+/// Compilers align functions to this where instructions have any length.
+const FUNCTION_ALIGNMENT: u64 = 16;
 
 impl Program<'_, '_> {
     /// Takes for the entry the nearest instruction that lowers the stack pointer, leads to the site
@@ -23,8 +27,8 @@ impl Program<'_, '_> {
         let bounds = floor.max(site.address.saturating_sub(MAX_DISTANCE))
             ..site.address.saturating_add(MAX_DISTANCE);
         let entries = self.before(site.address, site.address.saturating_sub(bounds.start));
-        let mut entries =
-            entries.filter(|(at, code)| self.lowers_stack(*at, code)).take(MAX_ENTRIES);
+        let count = if self.set.return_on_stack { MAX_PUSHES } else { MAX_ENTRIES };
+        let mut entries = entries.filter(|(at, code)| self.lowers_stack(*at, code)).take(count);
         entries.find_map(|(entry, _)| {
             let flow = self.flow_from(entry, bounds.clone(), site)?;
             let state = flow.at_site?;
@@ -46,11 +50,27 @@ impl Program<'_, '_> {
                 state.slots.iter().any(|slot| slot.value == link)
                     || moved.any(|(_, term)| term == link)
             };
-            let saves = !self.set.return_on_stack
-                && (is_saved(&state) || flow.at_every_call.as_ref().is_some_and(is_saved));
+            let saves = match self.set.return_on_stack {
+                true => self.starts_after_gap(entry) && self.reuses_saved_register(&state),
+                false => is_saved(&state) || flow.at_every_call.as_ref().is_some_and(is_saved),
+            };
             let before = || self.block_before(&Site { address: entry, ..*site }).code;
             let is_first = || !before().iter().any(|(at, code)| self.lowers_stack(*at, code));
             (flow.returns || saves && is_first()).then(|| self.rule_in(&state))?
+        })
+    }
+
+    /// Whether the address is aligned as a function's start is, behind padding or the end of other code.
+    fn starts_after_gap(&self, address: u64) -> bool {
+        let is_gap = |(_, code): (u64, Instruction)| code.operations.is_empty() || ends_flow(&code);
+        address.is_multiple_of(FUNCTION_ALIGNMENT) && self.ending_at(address).any(is_gap)
+    }
+
+    /// This tells a prologue's pushes from those of a call's arguments.
+    fn reuses_saved_register(&self, state: &State) -> bool {
+        self.abi.calls.preserved.iter().any(|&column| {
+            let initial = Term::of(Base::Initial(column));
+            state.get(column) != initial && state.slots.iter().any(|slot| slot.value == initial)
         })
     }
 

@@ -159,7 +159,11 @@ impl Run<'_, '_, '_> {
                 }
                 Edge::Computed { target, next } => {
                     let exit = program.exit(target, &state);
-                    let is_table = exit.is_none() && state.get(program.abi.sp_column).offset <= 0;
+                    let link = program.abi.return_column;
+                    let has_popped = program.set.return_on_stack && state.get(link) == target;
+                    let is_table = exit.is_none()
+                        && !has_popped
+                        && state.get(program.abi.sp_column).offset <= 0;
                     if is_table && self.reach == Reach::PastTables && self.goes_on_at(next) {
                         self.guesses.push_back(Path { address: next, state, called_at });
                         continue;
