@@ -46,7 +46,7 @@ pub struct Locator {
     loose: OnceLock<LooseFiles>,
     #[cfg(feature = "debuginfod")]
     servers: Option<super::debuginfod::Servers>,
-    warnings: Arc<Warnings>,
+    pub warnings: Arc<Warnings>,
 }
 
 impl Locator {

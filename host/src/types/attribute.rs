@@ -329,7 +329,8 @@ struct Namer<'n, 'a> {
 impl Namer<'_, '_> {
     /// A field of the selected type is given as that type's, even where it is part of another.
     fn place(&self, field: &Field, storage: Storage) -> Place {
-        let is_selected = |id| self.selection.has_type(&self.name(id).name);
+        let is_selected =
+            |id| self.types.element(id) == id && self.selection.has_type(&self.name(id).name);
         let selected = self.selection.type_name.as_ref().and_then(|_| {
             let (id, offset) =
                 self.types.part_at(field.owner, field.offset, |id, _| is_selected(id))?;

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod build;
+mod fresh;
 mod keys;
 mod recordings;
 mod reports;

@@ -5,20 +5,32 @@ use super::lines::LineTable;
 use super::ranges::RangeMap;
 use super::{Files, Reader, split};
 use foldhash::HashMap;
-use gimli::{
-    AttributeValue, Dwarf, DwarfPackage, Unit, UnitHeader, UnitOffset, UnitRef, constants as dw,
-};
+use gimli::{AttributeValue, Dwarf, Unit, UnitHeader, UnitOffset, UnitRef, constants as dw};
 use std::ops::Range;
 use std::sync::OnceLock;
 
 /// A unit of the debug file or of its supplement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct UnitId(usize);
+pub struct UnitId {
+    slot: u32,
+    /// From 1, a type unit in the split file that the slot's unit stands for.
+    part: u32,
+}
+
+impl UnitId {
+    fn at(slot: usize) -> Self {
+        Self { slot: slot as u32, part: 0 }
+    }
+
+    fn slot(self) -> usize {
+        self.slot as usize
+    }
+}
 
 pub struct Index<'a> {
     pub(super) files: &'a Files,
     pub(super) dwarf: Dwarf<Reader<'a>>,
-    pub(super) package: OnceLock<Option<DwarfPackage<Reader<'a>>>>,
+    pub(super) package: OnceLock<Option<split::Package<'a>>>,
     /// The debug file's units, then the supplement's, then those of `.debug_types`; each by offset.
     slots: Vec<Slot<'a>>,
     own_count: usize,
@@ -60,7 +72,7 @@ impl<'a> Index<'a> {
             let offset = list.debug_info_offset().0;
             if let Ok(index) = slots.binary_search_by_key(&offset, |slot| slot.header.offset().0) {
                 let entries = list.entries().map_while(Result::ok);
-                ranges.extend(entries.map(|entry| (entry.range(), UnitId(index))));
+                ranges.extend(entries.map(|entry| (entry.range(), UnitId::at(index))));
                 slots[index].is_listed = true;
             }
         }
@@ -75,7 +87,7 @@ impl<'a> Index<'a> {
 
     /// Every unit of the debug file.
     pub fn units(&self) -> impl Iterator<Item = UnitId> + use<> {
-        (0..self.own_count).map(UnitId)
+        (0..self.own_count).map(UnitId::at)
     }
 
     /// The units that claim to hold `address`.
@@ -87,8 +99,8 @@ impl<'a> Index<'a> {
     fn unlisted(&self) -> &RangeMap<UnitId> {
         self.unlisted.get_or_init(|| {
             let mut ranges = Vec::new();
-            for id in self.units().filter(|id| !self.slots[id.0].is_listed) {
-                let opened = open_unit(&self.dwarf, self.slots[id.0].header);
+            for id in self.units().filter(|id| !self.slots[id.slot()].is_listed) {
+                let opened = open_unit(&self.dwarf, self.slots[id.slot()].header);
                 let found = opened.and_then(|(unit, _)| self.dwarf.unit_ranges(&unit).ok());
                 ranges.extend(found.into_iter().flatten().map_while(Result::ok).map(|it| (it, id)));
             }
@@ -97,11 +109,11 @@ impl<'a> Index<'a> {
     }
 
     fn file_of(&self, id: UnitId) -> &Dwarf<Reader<'a>> {
-        self.dwarf.sup().filter(|_| self.supplement.contains(&id.0)).unwrap_or(&self.dwarf)
+        self.dwarf.sup().filter(|_| self.supplement.contains(&id.slot())).unwrap_or(&self.dwarf)
     }
 
     pub(super) fn opened(&self, id: UnitId) -> Option<&Opened<'a>> {
-        let slot = &self.slots[id.0];
+        let slot = &self.slots[id.slot()];
         let open = || {
             let (unit, line_program) = open_unit(self.file_of(id), slot.header)?;
             let (split, functions, lines) = Default::default();
@@ -112,19 +124,21 @@ impl<'a> Index<'a> {
 
     /// The unit's entries: those of its `.dwo` file, if it has one. Its line program is not loaded.
     pub fn unit(&self, id: UnitId) -> Option<UnitRef<'_, Reader<'a>>> {
-        let opened = self.opened(id)?;
-        Some(match opened.split.get_or_init(|| split::open(self, &opened.unit).map(Box::new)) {
-            Some(split) => UnitRef::new(&split.dwarf, &split.unit),
-            None => UnitRef::new(self.file_of(id), &opened.unit),
+        Some(match self.split(id) {
+            Some(split) => split.part(self, id.part)?,
+            None => UnitRef::new(self.file_of(id), &self.opened(id)?.unit),
         })
     }
 
+    fn split(&self, id: UnitId) -> Option<&split::SplitUnit<'a>> {
+        let opened = self.opened(id)?;
+        opened.split.get_or_init(|| split::open(self, &opened.unit).map(Box::new)).as_deref()
+    }
+
     fn signatures(&self) -> &HashMap<gimli::DebugTypeSignature, (UnitId, UnitOffset)> {
-        let signed = |(n, slot): (usize, &Slot<'a>)| match slot.header.type_() {
-            gimli::UnitType::Type { type_signature, type_offset } => {
-                Some((type_signature, (UnitId(n), type_offset)))
-            }
-            _ => None,
+        let signed = |(n, slot): (usize, &Slot<'a>)| {
+            let (signature, offset) = split::signed_type(&slot.header)?;
+            Some((signature, (UnitId::at(n), offset)))
         };
         self.signatures.get_or_init(|| self.slots.iter().enumerate().filter_map(signed).collect())
     }
@@ -137,10 +151,16 @@ impl<'a> Index<'a> {
     ) -> Option<(UnitId, UnitOffset)> {
         let (offset, in_supplement) = match reference {
             AttributeValue::UnitRef(offset) => return Some((from, offset)),
-            AttributeValue::DebugInfoRef(offset) => (offset, self.supplement.contains(&from.0)),
+            AttributeValue::DebugInfoRef(offset) => {
+                (offset, self.supplement.contains(&from.slot()))
+            }
             AttributeValue::DebugInfoRefSup(offset) => (offset, true),
             AttributeValue::DebugTypesRef(signature) => {
-                return self.signatures().get(&signature).copied();
+                let in_split = || {
+                    let (part, offset) = self.split(from)?.find_type(self, signature)?;
+                    Some((UnitId { part, ..from }, offset))
+                };
+                return in_split().or_else(|| self.signatures().get(&signature).copied());
             }
             _ => return None,
         };
@@ -152,7 +172,7 @@ impl<'a> Index<'a> {
         let before =
             self.slots[ids.clone()].partition_point(|slot| slot.header.offset().0 <= offset.0);
         let id = ids.start + before.checked_sub(1)?;
-        Some((UnitId(id), offset.to_unit_offset(&self.slots[id].header)?))
+        Some((UnitId::at(id), offset.to_unit_offset(&self.slots[id].header)?))
     }
 }
 

@@ -233,7 +233,10 @@ impl<'a> Catalog<'a> {
             dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type => {
                 let (mut members, mut overlaps) =
                     (Vec::new(), entry.tag() == dw::DW_TAG_union_type);
-                self.read_members(entry, &mut members, &mut overlaps, 0);
+                match self.stored_value(entry) {
+                    Some(value) => members.push(value),
+                    None => self.read_members(entry, &mut members, &mut overlaps, 0),
+                }
                 members.sort_by_key(|member| (member.offset, member.bits));
                 let name = |member: &Member| self.entries.get(member.die)?.name();
                 let outline = (
@@ -276,6 +279,14 @@ impl<'a> Catalog<'a> {
                 fingerprint,
             )
         })
+    }
+
+    /// libstdc++'s lists and maps keep each value in bytes, and name its type only as a template's argument.
+    fn stored_value(&self, record: &Entry<'a>) -> Option<Member> {
+        let name = record.name()?.split(|&byte| byte == b'<').next()?;
+        matches!(name, b"__aligned_membuf" | b"__aligned_buffer").then_some(())?;
+        let mut children = self.entries.children(record);
+        self.member(&children.find(|it| it.tag() == dw::DW_TAG_template_type_parameter)?)
     }
 
     /// The variants of a Rust enum overlap like the members of a union.

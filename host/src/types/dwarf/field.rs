@@ -24,6 +24,8 @@ pub struct Field {
     /// The outermost type that is no array.
     pub owner: TypeId,
     pub offset: u64,
+    /// What the constant parts of unknown indices have added to the address.
+    pub skipped: u64,
     /// Such as `a.b[2].c`. An unknown index is `[]`, and then counts as 0 in `offset`.
     pub path: String,
     /// Of the access, or 0 if that is not known.
@@ -34,6 +36,16 @@ pub struct Field {
     /// Whether the access starts where the field does, and takes no less than all of it.
     pub is_aligned: bool,
     pub is_unambiguous: bool,
+}
+
+impl Field {
+    /// Whether the two differ at most in their indices.
+    pub fn is_like(&self, other: &Self) -> bool {
+        fn names(path: &str) -> impl Iterator<Item = &str> {
+            path.split(['[', ']']).step_by(2)
+        }
+        names(&self.path).eq(names(&other.path))
+    }
 }
 
 /// A scalar that an access may start in.
@@ -111,6 +123,7 @@ impl<'a> Catalog<'a> {
         Some(Field {
             owner,
             offset: offset - first.folded,
+            skipped: first.folded,
             path: names.join("|"),
             size,
             precision,

@@ -13,6 +13,8 @@ use xunwind_plugin_api::Column;
 
 /// Clues past this many are not read.
 const MAX_CLUES: usize = 500_000;
+/// An entry of a location list counts in this many parts of its scope at most.
+const MAX_PARTS: usize = 64;
 
 type Ranges = Rc<[Range<u64>]>;
 
@@ -98,7 +100,8 @@ impl<'a> Catalog<'a> {
                 dw::DW_TAG_lexical_block
                 | dw::DW_TAG_inlined_subroutine
                 | dw::DW_TAG_GNU_formal_parameter_pack => {
-                    let own = child.ranges();
+                    let mut own = child.ranges();
+                    own.sort_by_key(|range| range.start);
                     scopes.push(Some(if own.is_empty() { scope } else { own.into() }));
                 }
                 dw::DW_TAG_variable | dw::DW_TAG_formal_parameter
@@ -144,14 +147,17 @@ impl<'a> Catalog<'a> {
     ) -> Option<()> {
         let location = variable.value(dw::DW_AT_location)?;
         let id = self.type_of(variable);
-        let mut add = |ranges: Ranges, expression, fills_scope| {
+        let mut add = |ranges: Ranges, expression, fills_scope: bool| {
             for piece in pieces(variable.unit, expression) {
-                let clue = self.clue(id, piece, frame_base, ranges.clone());
+                // clang's lists keep a variable in its slot while another scope's has taken that.
+                let is_clipped = piece.is_address && !fills_scope;
+                let ranges = if is_clipped { within(&scope, &ranges[0]) } else { ranges.clone() };
+                let clue = self.clue(id, piece, frame_base, ranges);
                 clues.extend(clue.map(|clue| Clue { fills_scope, ..clue }));
             }
         };
         if let AttributeValue::Exprloc(expression) = location {
-            add(scope, expression, true);
+            add(scope.clone(), expression, true);
             return Some(());
         }
         let list = variable.unit.attr_locations(location).ok()??;
@@ -211,4 +217,11 @@ fn anchor(start: Start) -> Option<Anchor> {
         Start::Cfa => Some(Anchor::Cfa),
         _ => None,
     }
+}
+
+/// The parts of `range` that lie in a scope, whose ranges are in order.
+fn within(scope: &[Range<u64>], range: &Range<u64>) -> Ranges {
+    let near = scope[scope.partition_point(|it| it.end <= range.start)..].iter();
+    let near = near.take_while(|it| it.start < range.end).take(MAX_PARTS);
+    near.map(|it| it.start.max(range.start)..it.end.min(range.end)).collect()
 }

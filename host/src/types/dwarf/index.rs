@@ -8,9 +8,11 @@ use super::location::{Start, pieces};
 use crate::memo::Memo;
 use crate::symbols::demangle;
 use crate::symbols::dwarf::UnitId;
+use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 use gimli::UnitOffset;
 use gimli::constants as dw;
+use std::hash::BuildHasher;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -48,8 +50,16 @@ struct UnitIndex<'a> {
     scopes: Vec<Scope>,
     /// The units that hold the rest of its entries.
     imports: Vec<UnitId>,
+    parts: OnceLock<Parts<'a>>,
+}
+
+/// What a unit's structs are made of.
+#[derive(Default)]
+struct Parts<'a> {
     /// The names of the types that are part of another.
-    embedded: OnceLock<HashSet<&'a [u8]>>,
+    embedded: HashSet<&'a [u8]>,
+    /// Each run of names that a struct's members start with and go on from, hashed.
+    heads: HashSet<u64>,
 }
 
 #[derive(Default)]
@@ -163,28 +173,41 @@ impl<'a> Catalog<'a> {
     /// Whether a pointer to this type may be cast to one that holds it, as far as can be told.
     pub fn is_embedded(&self, function: &Function, id: TypeId) -> bool {
         let found = self.get(id);
-        let Some(die) = found.die.filter(|_| found.is_aggregate()) else { return false };
-        let name = self.entries.get(die).and_then(|entry| entry.name()).unwrap_or_default();
+        let entry =
+            found.die.filter(|_| found.is_aggregate()).and_then(|die| self.entries.get(die));
+        let Some(entry @ Entry { die, .. }) = entry else { return false };
         // A type that has a unit of its own, or is shared between units, is cut off from its users.
         let is_alone =
             self.entries.root(die.unit).is_none_or(|root| root.tag() != dw::DW_TAG_compile_unit);
-        is_alone || [die, function.die].iter().any(|die| self.embedded_in(die.unit).contains(name))
+        let members = self.entries.children(&entry).filter(|it| it.tag() == dw::DW_TAG_member);
+        let head = members.fold(0, |head, member| longer_head(head, &member));
+        let is_part = |parts: &Parts<'_>| {
+            parts.embedded.contains(entry.name().unwrap_or_default()) || parts.heads.contains(&head)
+        };
+        is_alone || [die, function.die].iter().any(|die| is_part(self.parts_in(die.unit)))
     }
 
-    fn embedded_in(&self, unit: UnitId) -> &HashSet<&'a [u8]> {
-        self.unit(unit).embedded.get_or_init(|| {
-            let mut types = HashSet::default();
+    fn parts_in(&self, unit: UnitId) -> &Parts<'a> {
+        self.unit(unit).parts.get_or_init(|| {
+            let (mut types, mut heads) = (HashSet::default(), HashSet::default());
+            let Some(root) = self.entries.root(unit) else { return Parts::default() };
+            // C stands in for inheritance by starting several structs with the same members.
+            let (is_c, mut open) = (root.is_c(), Vec::new());
             let is_part = |tag| tag == dw::DW_TAG_member || tag == dw::DW_TAG_inheritance;
-            if let Some(root) = self.entries.root(unit) {
-                self.entries.scan(&root, is_part, |_, _, entry| {
-                    types.extend(entry.and_then(|it| it.reference(dw::DW_AT_type)))
-                });
-            }
+            self.entries.scan(&root, is_part, |_, depth, entry| {
+                open.resize(depth, 0);
+                let Some(entry) = entry else { return };
+                types.extend(entry.reference(dw::DW_AT_type));
+                if let Some(head) = open.last_mut().filter(|_| is_c) {
+                    heads.extend((*head != 0).then_some(*head));
+                    *head = longer_head(*head, entry);
+                }
+            });
             let records = types
                 .into_iter()
                 .filter_map(|die| Some(self.strip(die)?.0))
                 .filter(|it| is_record(it.tag()));
-            records.map(|record| record.name().unwrap_or_default()).collect()
+            Parts { embedded: records.map(|it| it.name().unwrap_or_default()).collect(), heads }
         })
     }
 
@@ -294,6 +317,10 @@ impl<'a> Catalog<'a> {
             whole
         })
     }
+}
+
+fn longer_head(head: u64, member: &Entry<'_>) -> u64 {
+    FixedState::default().hash_one((head, member.name()))
 }
 
 fn is_record(tag: dw::DwTag) -> bool {

@@ -1,6 +1,7 @@
 //! A type's members, nested ones included, for showing.
 
 use super::catalog::{Catalog, Kind, TypeId};
+use gimli::constants as dw;
 
 /// The most members that are listed, and how deeply they are nested.
 const MAX_MEMBERS: usize = 5000;
@@ -41,6 +42,22 @@ impl Catalog<'_> {
         TypeLayout { size: self.get(id).size, members }
     }
 
+    fn has_virtual_base(&self, class: TypeId) -> bool {
+        let mut pending = Vec::from_iter(self.get(class).die);
+        for _ in 0..MAX_MEMBERS {
+            let Some((class, _)) = pending.pop().and_then(|die| self.strip(die)) else { break };
+            for base in
+                self.entries.children(&class).filter(|it| it.tag() == dw::DW_TAG_inheritance)
+            {
+                if base.has(dw::DW_AT_virtuality) {
+                    return true;
+                }
+                pending.extend(base.reference(dw::DW_AT_type));
+            }
+        }
+        false
+    }
+
     fn list_members(
         &self,
         parent: TypeId,
@@ -49,8 +66,9 @@ impl Catalog<'_> {
         depth: usize,
         list: &mut Vec<LayoutMember>,
     ) {
-        let parent = self.get(parent);
-        let Kind::Record { members, .. } = &parent.kind else { return };
+        let Kind::Record { members, .. } = &self.get(parent).kind else { return };
+        // Virtual bases follow the members, so those bytes are no padding.
+        let end = if self.has_virtual_base(parent) { 0 } else { self.get(parent).size };
         let mut used_to = 0;
         for (n, member) in members.iter().enumerate().filter(|_| depth < MAX_NESTING) {
             if list.len() >= MAX_MEMBERS {
@@ -73,10 +91,7 @@ impl Catalog<'_> {
                 name: if member.is_base { String::new() } else { self.extend_path("", member, id) },
                 path: path.clone(),
                 is_base: member.is_base,
-                hole: members
-                    .get(n + 1)
-                    .map_or(parent.size, |next| next.offset)
-                    .saturating_sub(used_to),
+                hole: members.get(n + 1).map_or(end, |next| next.offset).saturating_sub(used_to),
                 hole_offset: start.saturating_add(used_to),
             });
             self.list_members(element, offset, &path, depth + 1, list);

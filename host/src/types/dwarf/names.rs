@@ -96,7 +96,7 @@ impl<'a> Catalog<'a> {
             {
                 "(tag)".into()
             }
-            false => name(entry).unwrap_or_default(),
+            false => name(entry.filter(|it| it.tag() == dw::DW_TAG_member)).unwrap_or_default(),
         };
         // Of a chain of bases, only the one that declares the member is named.
         let path = match member.is_base && path.ends_with("::") {

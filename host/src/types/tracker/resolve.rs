@@ -7,6 +7,9 @@ use crate::types::dwarf::{Anchor, Clue, Field, Holder, Precision, Space};
 use crate::types::{Reason, Storage};
 use std::rc::Rc;
 
+/// The most that is subtracted from an index, as `'a'` is from a letter.
+const MAX_STEPS_BACK: u64 = 128;
+
 /// What an access touches.
 #[derive(Clone)]
 pub struct Touched {
@@ -36,7 +39,11 @@ impl Tracker<'_, '_> {
             Storage::Indirect => None,
             _ => self.indexed(address, |at| self.variable_at(address.base, at.first), size),
         });
-        let pointed = address.pointer.into_iter().map(|pointer| self.pointed(pointer, size));
+        // An array at a known place would have been declared, and the frame's other slots share its base.
+        let may_be_array = storage == Storage::Indirect || address.offset.stride != 0;
+        let pointer =
+            address.pointer.filter(|&it| !live().any(|clue| self.is_past_header(state, clue, it)));
+        let pointed = pointer.into_iter().map(|it| self.pointed(it, size, may_be_array));
         let aliased = live().map(|clue| self.describe(self.inside(state, clue, address)?, size));
         let mut best: Option<Rc<Field>> = None;
         for field in declared.chain(pointed).chain(aliased).flatten() {
@@ -66,8 +73,8 @@ impl Tracker<'_, '_> {
         self.fields.borrow_mut().entry((at, size)).or_insert_with(find).clone()
     }
 
-    /// The field that an address with an index falls on. `a[i - 1]` starts one step before its
-    /// array: if there is an array on both sides of that step, which is meant cannot be told.
+    /// The field that an address with an index falls on. `b[i - 2]` starts two steps before its
+    /// array, maybe in another. If that is no nearer to its own start, which is meant cannot be told.
     fn indexed(
         &self,
         address: &Value,
@@ -83,47 +90,58 @@ impl Tracker<'_, '_> {
         if stride == 0 {
             return here;
         }
-        // In an array of structs, the stride may be a factor of their size that was half followed.
-        let is_in_array = || {
-            locate(address.offset).is_some_and(|at| {
+        let stepped = |steps: u64| field(address.offset.plus(steps.wrapping_mul(stride) as i64));
+        let Some(here) = here else {
+            // In an array of structs, the stride may be a factor of their size that was half followed.
+            let is_in_array = locate(address.offset).is_some_and(|at| {
                 self.types.element(at.target) != at.target
                     && self.types.get(self.types.element(at.target)).is_aggregate()
-            })
+            });
+            return stepped(1).filter(|_| !is_in_array);
         };
-        match (here, field(address.offset.plus(stride as i64))) {
-            (Some(here), Some(next)) => (self.types.same(here.owner, next.owner)
-                && here.offset <= next.offset)
-                .then_some(here),
-            (None, next) if !is_in_array() => next,
-            (here, _) => here,
-        }
+        let has_owner = |next: &Field| self.types.same(here.owner, next.owner);
+        let is_in_owner =
+            stepped(1).is_none_or(|next| has_owner(&next) && here.offset <= next.offset);
+        let mut rivals = (1..=(here.skipped / stride).min(MAX_STEPS_BACK)).filter_map(stepped);
+        (is_in_owner && rivals.all(|next| has_owner(&next) && here.is_like(&next))).then_some(here)
     }
 
     /// A pointer may step through an array of its targets. But an offset outside the target may as
     /// well come from a cast to a type that holds it, or reach for data that follows it.
-    fn pointed(&self, pointer: Pointer, size: u16) -> Option<Rc<Field>> {
+    fn pointed(&self, pointer: Pointer, size: u16, may_be_array: bool) -> Option<Rc<Field>> {
         let target = self.types.get(pointer.target);
         let Offset { first, stride } = pointer.offset;
         if self.types.is_raw(pointer.target) && (size > 1 || stride > 1) {
             return None;
         }
-        let length = i64::try_from(target.size).ok().filter(|&length| length > 0);
+        let is_stepped = stride.is_multiple_of(target.size) || !target.is_aggregate();
+        let length = i64::try_from(target.size).ok().filter(|&length| length > 0 && is_stepped);
         let Some(length) = length.filter(|_| !self.types.is_open_ended(pointer.target)) else {
             let locate = |offset| Some(Pointer { offset, ..pointer });
             return self.indexed(&Value::at(Base::Zero, pointer.offset), locate, size);
         };
-        let is_stepped = stride.is_multiple_of(target.size) || !target.is_aggregate();
-
-        if !is_stepped {
-            return self.describe(pointer, size);
-        }
         let field =
             self.describe(Pointer::to(pointer.target).plus(first.rem_euclid(length)), size)?;
         let is_element = stride != 0 && (target.is_aggregate() || stride <= 64 * target.size);
         let is_sure = (0..length).contains(&first)
             || is_element
-            || (field.is_aligned && !self.types.is_embedded(self.function, pointer.target));
+            || (may_be_array
+                && field.is_aligned
+                && !self.types.is_embedded(self.function, pointer.target));
         is_sure.then_some(field)
+    }
+
+    /// Whether the pointer has left its target for data of another type, which a clue says follows.
+    fn is_past_header(&self, state: &State, clue: &Clue, pointer: Pointer) -> bool {
+        let length = self.types.get(pointer.target).size as i64;
+        let follows = |start: Pointer| {
+            start == Pointer::to(pointer.target).plus(length)
+                && !self.encloses(start, Pointer::to(clue.target))
+        };
+        pointer.offset.first >= length
+            && clue.offset != 0
+            && !self.types.is_open_ended(pointer.target)
+            && self.start_of(state, clue).and_then(|it| it.pointer).is_some_and(follows)
     }
 
     /// The global or thread-local variable at an address, and the offset into it.
