@@ -3,6 +3,7 @@
 use super::input::ReadingArgs;
 use super::output::OutputArgs;
 use super::table::{TableArgs, write_json};
+use super::warn;
 use crate::outputs::diff::{Diff, Order};
 use crate::profile::counts_same;
 use crate::symbols::dwarf::Detail;
@@ -46,8 +47,9 @@ pub struct DiffArgs {
     graph: super::flamegraph::GraphArgs,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 enum Format {
+    #[default]
     Text,
     Json,
     #[cfg(feature = "flamegraph")]
@@ -59,9 +61,7 @@ pub fn run(args: &DiffArgs) -> Result<()> {
     let paths = [args.old.clone(), args.new.clone()];
     let mut reader = args.reading.reader(Detail::Functions)?;
     let mut output = args.output.open(&args.reading.files(&paths))?;
-    let extension = args.output.output.as_ref().and_then(|path| path.extension()?.to_str());
-    let by_extension = extension.and_then(|it| Format::from_str(it, true).ok());
-    let format = args.format.or(by_extension).unwrap_or(Format::Text);
+    let format = args.output.format(args.format);
 
     let old_paths = args.old_symfs.as_ref().map(|folder| args.reading.paths_under(folder));
     let old_paths = old_paths.transpose().context("--old-symfs")?;
@@ -77,6 +77,15 @@ pub fn run(args: &DiffArgs) -> Result<()> {
         old.event,
         new.event
     );
+
+    if !old.stacks.is_empty() && !new.stacks.is_empty() {
+        if old.event != new.event {
+            warn(&format!("{old_name} counts {}, and {new_name} {}", old.event, new.event));
+        }
+        if old.has_callers() != new.has_callers() {
+            warn(&format!("only one of {old_name} and {new_name} has call stacks: use --by self"));
+        }
+    }
 
     let diff = || Diff::new([&old, &new], args.by, args.table.max_rows(format == Format::Text));
     match format {

@@ -17,9 +17,9 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct DoctorArgs {
-    /// JSON is one object for each recording
-    #[arg(long, value_enum, default_value_t = Format::Text, ignore_case = true)]
-    format: Format,
+    /// JSON is one object for each recording [default: as the ending of -o says, else text]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -27,6 +27,7 @@ pub struct DoctorArgs {
 }
 
 pub fn run(args: &DoctorArgs) -> Result<()> {
+    let format = args.output.format(args.format);
     let mut reader = args.input.reading.reader(Detail::Functions)?;
     reader.settings.symbols.inline = false;
     let mut output = args.output.open(&args.input.files())?;
@@ -38,7 +39,7 @@ pub fn run(args: &DoctorArgs) -> Result<()> {
             Ok((diagnosis, summary))
         })?;
         let out = &mut output.writer;
-        match args.format {
+        match format {
             Format::Text => {
                 out.write_all(if index == 0 { b"" } else { b"\n" })?;
                 doctor::write_text(&diagnosis, out)?;

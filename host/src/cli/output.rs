@@ -3,7 +3,7 @@
 use crate::mapped;
 use crate::text::printable_path;
 use anyhow::{Context, Result, bail, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -27,6 +27,11 @@ pub struct Output {
 }
 
 impl OutputArgs {
+    /// The format that was given, or else the one that the file's ending names, or else the usual one.
+    pub fn format<F: ValueEnum + Default>(&self, given: Option<F>) -> F {
+        let by_ending = || F::from_str(self.output.as_ref()?.extension()?.to_str()?, true).ok();
+        given.or_else(by_ending).unwrap_or_default()
+    }
     pub fn open(&self, inputs: &[&Path]) -> Result<Output> {
         match self.output.as_deref().filter(|path| *path != Path::new("-")) {
             Some(path) => open_file(path, inputs)

@@ -36,6 +36,9 @@ pub struct ReportArgs {
     /// Order rows by self weight, which is the default
     #[arg(long, hide = true)]
     no_children: bool,
+    /// Accepted as in perf, and without effect
+    #[arg(long, hide = true)]
+    stdio: bool,
     /// Show what calls this function
     #[arg(long, value_name = "FUNCTION")]
     callers: Option<String>,
@@ -52,9 +55,9 @@ pub struct ReportArgs {
     /// Leave out rows under this percentage
     #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = parse_percent)]
     percent_limit: f64,
-    /// A table, or every row as JSON
-    #[arg(long, default_value = "text", ignore_case = true)]
-    format: Format,
+    /// A table, or every row as JSON [default: as the ending of -o says, else text]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
     #[command(flatten)]
     table: TableArgs,
     #[command(flatten)]
@@ -64,6 +67,7 @@ pub struct ReportArgs {
 }
 
 pub fn run(args: &ReportArgs) -> Result<()> {
+    let format = args.output.format(args.format);
     let own_code = match &args.own[..] {
         _ if args.library_lines => OwnCode::All,
         [] => OwnCode::AllButLibraries,
@@ -72,7 +76,7 @@ pub fn run(args: &ReportArgs) -> Result<()> {
     let options = Options {
         grouping: Grouping { keys: args.sort.clone(), own_code },
         by_total: args.children,
-        max_rows: args.table.max_rows(args.format == Format::Text),
+        max_rows: args.table.max_rows(format == Format::Text),
         least_percent: args.percent_limit,
         callers_of: args.callers.clone(),
         callees_of: args.callees.clone(),
@@ -82,7 +86,7 @@ pub fn run(args: &ReportArgs) -> Result<()> {
     let mut output = args.output.open(&args.input.files())?;
     let profile = reader.profile(&args.input.inputs, false)?;
     let report = Report::new(&profile, &options)?;
-    match args.format {
+    match format {
         Format::Text => report.write_text(args.table.look(&output), &mut output.writer)?,
         Format::Json => write_json(&report, &mut output)?,
     }

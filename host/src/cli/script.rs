@@ -22,9 +22,9 @@ pub struct ScriptArgs {
     /// time, period, event, trace, addr, ip, sym, symoff, dso, srcline and uregs
     #[arg(short = 'F', long, value_name = "FIELD,...", allow_hyphen_values = true)]
     fields: Vec<Selection>,
-    /// json is one array, and jsonl an object on each line
-    #[arg(long, default_value = "text", ignore_case = true)]
-    format: Format,
+    /// json is one array, and jsonl an object on each line [default: as the ending of -o says, else text]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
     /// Print times with nine decimals
     #[arg(long)]
     ns: bool,
@@ -37,14 +37,16 @@ pub struct ScriptArgs {
     input: InputArgs,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 enum Format {
+    #[default]
     Text,
     Json,
     Jsonl,
 }
 
 pub fn run(args: &ScriptArgs) -> Result<()> {
+    let format = args.output.format(args.format);
     let mut fields = args.fields.iter().copied().fold(Selection::default(), Selection::then);
     // These are parts of a frame's line, so asking for one asks for the line.
     if [Field::Sym, Field::Symoff, Field::Dso, Field::Srcline].iter().any(|&it| fields.names(it)) {
@@ -59,7 +61,7 @@ pub fn run(args: &ScriptArgs) -> Result<()> {
     let write_all = |out: &mut (dyn Write + Send)| {
         args.input.inputs.iter().try_for_each(|path| {
             reader.analyse(path, |analysis| {
-                let summary = match args.format {
+                let summary = match format {
                     Format::Text => text::write(analysis, &options, out),
                     format => json::write(analysis, &options, format == Format::Json, out),
                 }?;
@@ -69,7 +71,7 @@ pub fn run(args: &ScriptArgs) -> Result<()> {
             })
         })
     };
-    if args.format == Format::Json {
+    if format == Format::Json {
         let mut array = json::Array::new(&mut output.writer);
         write_all(&mut array)?;
         array.close()?;

@@ -21,9 +21,9 @@ pub struct TypesArgs {
     /// List the sampled instructions, heaviest first
     #[arg(long)]
     by_instruction: bool,
-    /// JSON has one object a line
-    #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Text)]
-    format: Format,
+    /// JSON has one object a line [default: as the ending of -o says, else text]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
     /// The size of a cache line, for --type
     #[arg(long, value_name = "BYTES", default_value_t = 64, value_parser = clap::value_parser!(u64).range(1..=1 << 20))]
     cache_line: u64,
@@ -36,6 +36,7 @@ pub struct TypesArgs {
 }
 
 pub fn run(args: &TypesArgs) -> Result<()> {
+    let format = args.output.format(args.format);
     let reader = args.input.reading.reader(Detail::Variables)?;
     let mut output = args.output.open(&args.input.files())?;
     let mut profile = TypeProfile::new(Selection {
@@ -65,7 +66,7 @@ pub fn run(args: &TypesArgs) -> Result<()> {
         TypesArgs { type_name: Some(_), .. } => View::Layout { cache_line: args.cache_line },
         _ => View::Ranking,
     };
-    let (format, look) = (args.format, args.table.look(&output));
+    let look = args.table.look(&output);
     let how = Presentation { format, look, max_rows: args.table.max_rows(format == Format::Text) };
     types::write(&profile, view, how, &mut output.writer)?;
     output.finish()

@@ -10,8 +10,9 @@ const GAP: &str = "  ";
 /// Names are never shortened to less, even if the table then overflows.
 const NARROWEST_NAME: usize = 16;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
+    #[default]
     Text,
     Json,
 }

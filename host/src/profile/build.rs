@@ -73,6 +73,9 @@ impl ProfileBuilder {
             chosen.is_some(),
             "{recording} has no samples of {wanted} to merge, only of {others}: choose with --event"
         );
+        if let Some(own) = chosen.as_ref().map(name).filter(|own| own != wanted) {
+            analysis.warnings.add(format!("the {own} of {recording} is counted as {wanted}"));
+        }
         if !others.is_empty() {
             analysis.warnings.add(format!(
                 "showing {wanted}; {recording} also has {others}: choose with --event"

@@ -134,6 +134,10 @@ impl Profile {
         total
     }
 
+    pub fn has_callers(&self) -> bool {
+        self.stacks.iter().any(|stack| stack.locations.len() > 1)
+    }
+
     /// Whether the weights are nanoseconds rather than a count of events.
     pub fn measures_time(&self) -> bool {
         ["cpu-clock", "offcpu-time"].iter().any(|clock| counts_same(&self.event, clock))

@@ -78,3 +78,16 @@ fn different_events_are_not_compared() {
         "{said}"
     );
 }
+
+#[test]
+fn recordings_that_are_not_alike_are_compared_and_merged_with_a_warning() {
+    let saved = pair(&[], &[("main;a", 1)]);
+    let mut user = Scene::of(Event { name: "cpu-clock:u".into(), ..Event::frame_pointer() });
+    std::fs::write(saved.path("user.data"), user.add(1, "a", 1).recording.to_file()).unwrap();
+    let said = saved.call("diff user.data").succeeds().stderr;
+    assert!(said.contains("counts cpu-clock:u") && said.contains("has call stacks"), "{said}");
+    let merged = saved.call("report --stdio -i perf.data -i user.data -o sum.json").succeeds();
+    assert!(merged.stderr.contains("cpu-clock:u of user.data is counted as cpu-clock"));
+    let report = std::fs::read(saved.path("sum.json")).unwrap();
+    assert_eq!(serde_json::from_slice::<serde_json::Value>(&report).unwrap()["samples"], 2);
+}
