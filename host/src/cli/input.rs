@@ -22,6 +22,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// Each thread takes about 10 MiB, and the serial share leaves little to gain from more.
+const MAX_USUAL_THREADS: usize = 8;
+
 #[derive(Args, Clone)]
 pub struct InputArgs {
     /// The recording; - is standard input. Several are merged
@@ -74,7 +77,7 @@ pub struct ReadingArgs {
     /// End stacks at this many frames, not counting inlined ones
     #[arg(long, value_name = "N", default_value_t = NonZeroUsize::new(DEFAULT_MAX_DEPTH).unwrap())]
     max_stack: NonZeroUsize,
-    /// How many threads to use [default: one for each core]
+    /// How many threads to use [default: one for each core, up to 8]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
     #[command(flatten)]
@@ -197,7 +200,8 @@ impl ReadingArgs {
 
     /// Call it once: it starts the threads.
     pub fn reader(&self, detail: Detail) -> Result<Reader> {
-        let jobs = self.jobs.map_or(0, usize::from);
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let jobs = self.jobs.map_or(cores.min(MAX_USUAL_THREADS), usize::from);
         rayon::ThreadPoolBuilder::new()
             .num_threads(jobs)
             .stack_size(THREAD_STACK_SIZE)

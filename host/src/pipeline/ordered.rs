@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 /// A thread that has run this far ahead of a slow batch waits for it.
-const MAX_PARKED_BYTES: usize = 32 << 20;
+const MAX_PARKED_BYTES: usize = 12 << 20;
 
 pub struct OrderedWriter<'a> {
     state: Mutex<State<'a>>,
