@@ -23,7 +23,10 @@ impl Program<'_, '_> {
     ///
     /// The [`xunwind_plugin_api::Abi`] must list its preserved registers.
     pub fn analyse(&self, site: &Site) -> Option<Rule> {
-        if !site.address.is_multiple_of(self.alignment()) || self.in_conditional_exit(site) {
+        if self.image.bytes_at(site.inside()).is_empty()
+            || !site.address.is_multiple_of(self.alignment())
+            || self.in_conditional_exit(site)
+        {
             return None;
         }
         (self.rule_by_return(site, Reach::Function))
