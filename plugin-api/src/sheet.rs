@@ -63,7 +63,8 @@ pub struct Abi {
     pub layouts: RVec<Layout>,
     /// The stack pointer.
     pub sp_column: Column,
-    /// The link register, or the column where CFI keeps the return address if there is none.
+    /// The link register. Where calls push, the column in which CFI keeps the return address, which
+    /// the program counter then seeds.
     pub return_column: Column,
     /// Added to the CFA to give the caller's stack pointer, when no rule recovers it.
     pub sp_from_cfa: i64,

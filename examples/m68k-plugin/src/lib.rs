@@ -11,6 +11,7 @@ use xunwind_plugin_api::{
 
 const EM_68K: u16 = 4;
 const SP: Column = 15;
+const PC: Column = 24;
 /// The size of the PLT's header, and of each entry after it.
 const PLT_ENTRY: u64 = 20;
 
@@ -21,7 +22,8 @@ impl Architecture for M68k {
         let numbered = "d0 d1 d2 d3 d4 d5 d6 d7 a0 a1 a2 a3 a4 a5 a6 sp";
         let layout = Layout {
             registers: Register::run(0, numbered, Some(0))
-                .chain(Register::run(16, "sr pc", None))
+                .chain(Register::run(16, "sr", None))
+                .chain(Register::run(17, "pc", Some(PC)))
                 .collect(),
             full_mask: 0x3_ffff,
             // sp, pc, and what a callee preserves: d2 to d7 and a2 to a6.
@@ -36,7 +38,7 @@ impl Architecture for M68k {
             register_size: 4,
             layouts: vec![layout].into(),
             sp_column: SP,
-            return_column: 24,
+            return_column: PC,
             ..Abi::default()
         };
         Sheet { name: "m68k".into(), abis: vec![abi].into(), ..Sheet::default() }

@@ -3,6 +3,7 @@
 use super::input::InputArgs;
 use crate::outputs::fold::Folded;
 use crate::plugins::{Entry, Plugins, Source, check};
+use crate::profile::ProfileBuilder;
 use crate::symbols::dwarf::Detail;
 use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
@@ -11,6 +12,8 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use xunwind_plugin_api::{Abi, Layout};
+
+const MAX_FINDINGS: usize = 30;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -77,6 +80,10 @@ fn list(plugins: &Plugins, out: &mut impl Write) -> Result<()> {
             super::warn(&error.to_string());
             "broken".to_owned()
         });
+        if matches!(entry.source, Source::Disabled) && entry.machines.is_empty() {
+            let (place, name) = (&entry.place, &entry.name);
+            super::warn(&format!("{place} disables nothing: no plugin is called {name}"));
+        }
         rows.push(match entry.source {
             Source::Library(_) => row(entry, state, entry.origin(), &entry.place),
             Source::BuiltIn(_) => row(entry, state, entry.origin(), ""),
@@ -181,13 +188,30 @@ fn check(
         let expected = fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
         let mut reader = input.reading.reader(Detail::Functions)?;
         reader.prefer(library)?;
+        let (mut builder, mut is_used) = (ProfileBuilder::new(false), false);
+        for path in &input.inputs {
+            is_used |= reader.analyse(path, |analysis| {
+                let summary = builder.add(analysis)?;
+                let mut used = analysis.unwinder.images.machine.plugins_in_use();
+                Ok((used.any(|it| it.origin() == printable_path(library)), summary))
+            })?;
+        }
         let mut found = Vec::new();
-        Folded::new(&reader.profile(&input.inputs, false)?).write(&mut found)?;
+        Folded::new(&builder.finish()).write(&mut found)?;
         findings =
             check::differences(&expected, &String::from_utf8(found)?).context(name.into_owned())?;
+        if !is_used {
+            findings = vec!["its sheet does not serve the recording's e_machine".into()];
+        }
     }
     let name = printable_path(library);
-    findings.iter().try_for_each(|finding| writeln!(out, "{name}: {finding}"))?;
+    findings
+        .iter()
+        .take(MAX_FINDINGS)
+        .try_for_each(|finding| writeln!(out, "{name}: {finding}"))?;
+    if findings.len() > MAX_FINDINGS {
+        writeln!(out, "{name}: and {} more", findings.len() - MAX_FINDINGS)?;
+    }
     ensure!(findings.is_empty(), "{name} fails the check");
     Ok(writeln!(out, "{name}: passes the check")?)
 }

@@ -138,6 +138,10 @@ fn parse(
     let mistake = |span, message: &str| anyhow!(one_line(&format!("{}: {message}", place(span))));
     let syntax = |error: toml::de::Error| mistake(error.span().unwrap_or(0..0), error.message());
 
+    // A file that has been commented out says nothing, in any version.
+    if toml::from_str::<toml::Table>(text).map_err(syntax)?.is_empty() {
+        return Ok(());
+    }
     let version = toml::from_str::<Versioned>(text).map_err(syntax)?.version.ok_or_else(|| {
         mistake(0..0, &format!("a registry must start with `version = {FORMAT_VERSION}`"))
     })?;

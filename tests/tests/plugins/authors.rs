@@ -6,7 +6,7 @@ use std::fs;
 use std::process::Command;
 use xunwind_tests::fixtures::Fixtures;
 use xunwind_tests::product::{plugin_library, workspace};
-use xunwind_tests::{Outcome, Run, Score};
+use xunwind_tests::{Outcome, Run, Score, xunwind};
 
 const EXAMPLE: &str = "libxunwind_arch_m68k.so";
 const FAULTY: &str = "libfaulty.so";
@@ -57,6 +57,15 @@ fn the_example_passes_the_check_with_its_recording() {
     against(files.write("resaved.folded", resaved)).succeeds();
     let wrong = files.write("wrong.folded", right.replace("partition", "split"));
     assert_holds(&against(wrong).exits_with(1).stdout, &["quicksort;split", "quicksort;partition"]);
+}
+
+#[test]
+fn a_plugin_does_not_pass_on_the_work_of_another() {
+    let (example, files) = (workspace().join("examples/s390x"), Configuration::new());
+    let read = |run: Run| run.option("--symfs", "sysroot").in_folder(&example);
+    let right = files.write("right.folded", read(xunwind(["fold"])).succeeds().stdout);
+    let outcome = read(check(EXAMPLE)).option("--expect", right).exits_with(1);
+    assert_holds(&outcome.stdout, &["does not serve the recording's e_machine"]);
 }
 
 #[test]

@@ -169,7 +169,7 @@ fn mistakes_are_reported_with_file_and_line() {
     let user = Configuration::new();
     let entry = |keys: &str| format!("version = 1\n\n[[plugin]]\nname = 'new'\n{keys}");
     for (text, line, cause) in [
-        (String::new(), 1, "`version = 1`"),
+        ("[[plugin]]".into(), 1, "`version = 1`"),
         ("\nversion = 2\nunheard_of = true".into(), 2, "version 2"),
         ("version = 1\n[[plugins]]".into(), 2, "`plugins`"),
         (entry("libary = 'a.so'"), 5, "`libary`"),
@@ -197,4 +197,12 @@ fn a_registry_saved_on_windows_reads_the_same() {
         format!("\u{feff}version = 1\r\n[[plugin]]\r\nname = ' S390'\r\nlibrary = {library:?}\r\n");
     user.write("registry.d/S390.TOML", text);
     assert_holds(&origin(user.plugins("show s390")), &["libxunwind_arch_s390.so"]);
+}
+
+#[test]
+fn a_file_that_has_no_effect_is_no_error_but_a_misspelt_name_is_pointed_out() {
+    let user = Configuration::new();
+    user.write("registry.d/a.toml", "# version = 1\n");
+    user.write("registry.d/b.toml", "version = 1\n[[plugin]]\nname = 'riscv64'\nenabled = false");
+    assert_holds(&user.plugins("list").succeeds().stderr, &["b.toml:2 disables nothing"]);
 }

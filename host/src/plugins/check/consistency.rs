@@ -88,6 +88,16 @@ fn check_mapping(abi: &Abi, layout: &Layout, find: &mut impl FnMut(String)) {
         let (slot, column) = (layout.sp_slot, abi.sp_column);
         find(format!("the stack pointer's slot {slot} does not seed sp_column {column}"));
     }
+    match layout.registers.iter().find(|it| it.column == RSome(abi.return_column)) {
+        None => find(format!(
+            "neither a link register nor the program counter seeds return_column {}",
+            abi.return_column
+        )),
+        Some(link) if layout.minimal_mask >> link.slot & 1 == 0 => {
+            find(format!("the minimal mask lacks {}, which holds the return address", link.name));
+        }
+        Some(_) => {}
+    }
     if abi.sp_column == abi.return_column {
         find(format!("sp_column and return_column are both {}", abi.sp_column));
     }
