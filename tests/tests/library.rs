@@ -2,11 +2,11 @@
 
 use xunwind::cfa::{CallFrames, Cfa, Saved};
 use xunwind::{Mapping, Options, Origin, Recording, Stack, Stop, Unwinder, UserState};
-use xunwind_tests::product::{build_folder, workspace};
+use xunwind_tests::product::workspace;
 use xunwind_tests::{Fixtures, xunwind};
 
 fn options(fixtures: &Fixtures) -> Options {
-    Options::default().symfs(fixtures.sysroot()).buildid_dir(build_folder().join("no-cache"))
+    Options::default().symfs(fixtures.sysroot()).buildid_dir(fixtures.sysroot())
 }
 
 /// The oracle has callers at their return address minus 1, except around a signal frame.
@@ -83,6 +83,8 @@ fn errors_name_their_cause() {
     assert!(error.to_string().contains("vax"));
     let error = Recording::open(workspace().join("Cargo.toml"), &Options::default()).err().unwrap();
     assert!(error.to_string().contains("Cargo.toml: not a perf recording"));
+    let error = Unwinder::new("s390x", true, &Options::default().symfs("/absent")).err().unwrap();
+    assert!(error.to_string().contains("/absent"));
 }
 
 #[test]

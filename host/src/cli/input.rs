@@ -8,11 +8,11 @@ use crate::pipeline::{Analysis, DEFAULT_MAX_DEPTH, Filter, Settings, Summary, TH
 use crate::plugins::Plugins;
 use crate::profile::{Profile, ProfileBuilder};
 use crate::recording::Recording;
-use crate::recording::archive::Archive;
+
 use crate::symbols::SymbolOptions;
 use crate::symbols::dwarf::Detail;
-use crate::text::printable_path;
-use anyhow::{Context, Result, ensure};
+
+use anyhow::{Result, ensure};
 use clap::Args;
 use std::cell::Cell;
 use std::ffi::OsStr;
@@ -112,42 +112,19 @@ impl SearchArgs {
         Plugins::discover(self.registry.as_deref()).map(Arc::new)
     }
 
-    /// A mistyped path would otherwise show only as missing symbols.
     pub fn paths(&self) -> Result<SearchPaths> {
-        let existing = |path: &Option<PathBuf>, flag: &str, is_folder: bool| {
-            let Some(path) = path else { return Ok(None) };
-            let name = printable_path(path);
-            let found = path.metadata().with_context(|| format!("{flag} {name}"))?;
-            let wanted = if is_folder { "a folder" } else { "a file" };
-            ensure!(found.is_dir() == is_folder, "{flag} {name}: not {wanted}");
-            Ok(Some(path.clone()))
-        };
-        match &self.buildid_dir {
-            Some(path) if path.is_file() => {
-                let name = printable_path(path);
-                ensure!(
-                    Archive::is_one(path),
-                    "--buildid-dir {name}: neither a folder nor a tarball"
-                );
-            }
-            // A cache need not exist yet.
-            other => {
-                _ = existing(other, "--buildid-dir", true).map_err(|it| warn(&format!("{it:#}")))
-            }
-        }
-        for path in &self.binaries {
-            path.metadata().with_context(|| format!("--binaries {}", printable_path(path)))?;
-        }
         let (symfs, is_symfs_flat) = self.symfs.as_deref().map(split_layout).unzip();
-        Ok(SearchPaths {
-            symfs: existing(&symfs, "--symfs", true)?,
+        let paths = SearchPaths {
+            symfs,
             is_symfs_flat: is_symfs_flat == Some(true),
             buildid_dir: self.buildid_dir.clone(),
             binaries: self.binaries.clone(),
-            kallsyms: existing(&self.kallsyms, "--kallsyms", false)?,
-            vmlinux: existing(&self.vmlinux, "--vmlinux", false)?,
+            kallsyms: self.kallsyms.clone(),
+            vmlinux: self.vmlinux.clone(),
             debuginfod: self.servers()?,
-        })
+        };
+        paths.check()?.inspect(|warning| warn(warning));
+        Ok(paths)
     }
 
     fn servers(&self) -> Result<Vec<String>> {

@@ -33,13 +33,13 @@ pub struct Binary {
 
 impl Binary {
     pub fn new(
-        file: ElfFile,
+        file: impl Into<Arc<ElfFile>>,
         recorded_path: &Path,
         abi: Option<Arc<PluginAbi>>,
         locator: Arc<Locator>,
     ) -> Self {
         Self {
-            file: Arc::new(file),
+            file: file.into(),
             recorded_path: recorded_path.into(),
             abi,
             locator,

@@ -4,7 +4,7 @@ use super::cache::Caches;
 use super::elf::ElfFile;
 use super::list::SymbolList;
 use super::loose::LooseFiles;
-use super::{Missing, apk, identity, perf_map, sysroot};
+use super::{Missing, SearchPaths, apk, identity, perf_map, sysroot};
 use crate::build_id::BuildId;
 use crate::mapped::map_file;
 use crate::packed;
@@ -17,27 +17,6 @@ use bytes::Bytes;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-
-/// Where to look for binaries and symbols.
-#[derive(Clone, Debug, Default)]
-pub struct SearchPaths {
-    /// A copy of the recorded machine's files.
-    pub symfs: Option<PathBuf>,
-    /// Whether that copy has all the files in one folder.
-    pub is_symfs_flat: bool,
-    /// perf's build-id cache, or a tarball of `perf archive`. By default, `.debug` in the sysroot
-    /// and in the home folder.
-    pub buildid_dir: Option<PathBuf>,
-    /// Folders of binaries and debug files, in any layout.
-    pub binaries: Vec<PathBuf>,
-    /// The recorded machine's `/proc/kallsyms`.
-    pub kallsyms: Option<PathBuf>,
-    /// The recorded kernel's image.
-    pub vmlinux: Option<PathBuf>,
-    /// The URLs of debuginfod servers, which are asked for what is found nowhere else.
-    #[cfg_attr(not(feature = "debuginfod"), allow(dead_code))]
-    pub debuginfod: Vec<String>,
-}
 
 pub struct Locator {
     pub paths: SearchPaths,
@@ -171,8 +150,9 @@ impl Locator {
 
     pub(super) fn perf_map(&self, recorded: &Path) -> Option<SymbolList> {
         let path = self.jit_file(recorded)?;
-        let list =
-            self.read(&path).map_err(Into::into).and_then(|text| perf_map::parse(&text, &path));
+        // A runtime may write it anew at any time, which a mapping would not survive.
+        let text = self.read(&path).map(|text| Bytes::copy_from_slice(&text));
+        let list = text.map_err(Into::into).and_then(|text| perf_map::parse(&text, &path));
         let name = printable_path(&path);
         list.inspect_err(|it| self.warnings.add(format!("no symbols from {name}: {it}"))).ok()
     }

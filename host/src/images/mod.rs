@@ -14,6 +14,7 @@ pub mod list;
 mod locate;
 mod loose;
 mod machine;
+mod paths;
 pub mod perf_map;
 pub mod running;
 pub mod symtab;
@@ -21,8 +22,9 @@ mod sysroot;
 pub mod tables;
 
 pub use binary::Binary;
-pub use locate::{Locator, SearchPaths};
+pub use locate::Locator;
 pub use machine::{Machine, PluginAbi, register_name};
+pub use paths::SearchPaths;
 
 use crate::build_id::BuildId;
 use crate::memo::DenseMemo;
@@ -105,8 +107,8 @@ impl Images {
     }
 
     /// Gives a module its binary, before any search for it.
-    pub fn provide(&self, module: &Module, file: ElfFile) {
-        self.binaries.get(module.id, || self.adopt(module, file));
+    pub fn provide(&self, module: &Module, file: Result<Arc<ElfFile>, Missing>) {
+        self.binaries.get(module.id, || self.adopt(module, file?));
     }
 
     /// The binary that holds an offset in a module, and the address that it states for it.
@@ -165,13 +167,13 @@ impl Images {
             ModuleKind::Kernel { .. } => self.locator.vmlinux(module.build_id())?,
             _ => return Err(Missing::NotFound),
         };
-        self.adopt(module, file)
+        self.adopt(module, file.into())
     }
 
-    fn adopt(&self, module: &Module, file: ElfFile) -> Result<Binary, Missing> {
+    fn adopt(&self, module: &Module, file: Arc<ElfFile>) -> Result<Binary, Missing> {
         if !self.machine.can_run(&file) {
             let cause = "it is for another architecture than the recording".into();
-            return Err(Missing::Unusable { path: file.path, cause });
+            return Err(Missing::Unusable { path: file.path.clone(), cause });
         }
         let abi = self.machine.abi_of(&file).cloned();
         Ok(Binary::new(file, &module.path, abi, self.locator.clone()))

@@ -1,5 +1,6 @@
 //! The public interface. It wraps the stages, so that they can change without breaking a caller.
 
+mod knowledge;
 mod options;
 mod recording;
 mod stack;
@@ -35,8 +36,10 @@ impl std::error::Error for Error {}
 impl CallFrames {
     /// Opens an executable or a library. Its debug file is found as `options` say.
     pub fn open(binary: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
-        let open =
-            || Self::with(binary.as_ref(), options.plugins()?, options.settings.paths.clone());
+        let open = || {
+            options.settings.paths.check()?;
+            Self::with(binary.as_ref(), options.plugins()?, options.settings.paths.clone())
+        };
         open().map_err(Error)
     }
 

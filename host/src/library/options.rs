@@ -75,9 +75,9 @@ impl Options {
         self
     }
 
-    /// Ends stacks at this many frames, not counting inlined ones.
+    /// Ends stacks at this many frames, not counting inlined ones. The sampled frame is always kept.
     pub fn max_stack(mut self, frames: usize) -> Self {
-        self.settings.max_depth = frames;
+        self.settings.max_depth = frames.max(1);
         self
     }
 

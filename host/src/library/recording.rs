@@ -44,8 +44,11 @@ impl Recording {
     /// Opens a perf.data file or directory, or standard input for `-`.
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
         let open = || {
+            let warning = options.settings.paths.check()?;
             let recording = crate::recording::Recording::open(path.as_ref())?;
-            Analysis::new(recording, options.plugins()?, &options.settings)
+            let analysis = Analysis::new(recording, options.plugins()?, &options.settings)?;
+            warning.inspect(|it| analysis.warnings.add(it));
+            Ok(analysis)
         };
         let analysis = open().map_err(Error)?;
         let event_names =

@@ -5,7 +5,7 @@ use crate::unwind::{self, Origin, SiteId, Stop, Unwinder};
 use std::sync::Arc;
 
 /// A call stack.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Stack {
     /// Innermost first.
@@ -15,7 +15,7 @@ pub struct Stack {
 }
 
 /// One real frame. The functions that were inlined into it are in its location.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Frame {
     /// The address in the process. For a caller, it is the return address.
@@ -27,7 +27,7 @@ pub struct Frame {
 }
 
 /// A place in a module.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Location {
     /// The module's path as recorded, or a name such as `[vdso]` or `[unknown]`.
@@ -36,6 +36,8 @@ pub struct Location {
     pub is_kernel: bool,
     /// The address as the binary states it; without the binary, the offset in the module.
     pub address: u64,
+    /// How far that is into the function, if a symbol or CFI says where it starts.
+    pub function_offset: Option<u64>,
     /// The function that the frame belongs to.
     pub function: Scope,
     /// The functions that were inlined into it here, innermost first.
@@ -70,6 +72,7 @@ fn locate(site: SiteId, unwinder: &Unwinder, symbolizer: &Symbolizer) -> Arc<Loc
         module: module.name.clone(),
         is_kernel: module.is_kernel(),
         address: found.address,
+        function_offset: found.function_start.map(|start| found.address.wrapping_sub(start)),
         function: found.function,
         inlined: found.inlined,
     })

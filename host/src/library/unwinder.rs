@@ -1,33 +1,42 @@
 //! Unwinding one sample at a time, with no recording, as a live profiler does.
 
-use super::stack::Locations;
+use super::knowledge::{Knowledge, Setup};
 use super::{Error, Options, Stack};
 use crate::build_id::BuildId;
 use crate::images::elf::ElfFile;
-use crate::images::{Images, Locator, Machine};
-use crate::processes::Processes;
-use crate::recording::metadata::Metadata;
+use crate::processes::{ModuleKind, Processes, jit_log_of, perf_map_name};
 use crate::recording::record::{Change, Mmap, Mode};
 use crate::recording::sample::UserRegisters;
-use crate::symbols::Symbolizer;
 use crate::text::printable_path;
-use crate::unwind::{self, Sites, Walker};
-use crate::warnings::Warnings;
+use crate::unwind::{self, Stop};
 use crate::wire::Cursor;
 use anyhow::{Context, anyhow};
+use foldhash::HashMap;
+use foldhash::fast::FixedState;
+use std::fs::Metadata;
+use std::hash::BuildHasher;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// A perf map that keeps growing is read no more often than this.
+const PERF_MAP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Unwinds samples of one machine's processes. What it learns about a binary serves all of them.
 pub struct Unwinder {
-    unwinder: unwind::Unwinder,
-    symbolizer: Symbolizer,
+    setup: Setup,
     processes: Processes,
-    walker: Walker,
-    locations: Locations,
-    warnings: Arc<Warnings>,
+    knowledge: Knowledge,
+    perf_maps: HashMap<u32, PerfMap>,
     register_bytes: Vec<u8>,
+}
+
+/// A process's perf map, as it was when a sample last had it looked at.
+struct PerfMap {
+    checked: Instant,
+    edition: u64,
+    size: u64,
 }
 
 /// Executable memory in a process, as `/proc/PID/maps` or an MMAP record gives it.
@@ -69,7 +78,7 @@ pub struct UserState<'a> {
     pub in_kernel: bool,
     /// The `sample_regs_user` that was asked for.
     pub mask: u64,
-    /// One value for each bit of the mask, lowest first.
+    /// One value for each bit of the mask, lowest first. With more or fewer, nothing is unwound.
     pub registers: &'a [u64],
     /// The valid bytes of the stack dump.
     pub stack: &'a [u8],
@@ -88,29 +97,25 @@ pub struct RegisterSet {
 impl Unwinder {
     /// `arch` is the sampled machine's `uname -m`, and `big_endian` its byte order.
     pub fn new(arch: &str, big_endian: bool, options: &Options) -> Result<Self, Error> {
-        let (settings, warnings) = (&options.settings, Arc::<Warnings>::default());
-        let plugins = options.plugins().map_err(Error)?;
-        let e_machine =
-            plugins.machine_named(arch).context(format!("no plugin knows the architecture {arch}"));
-        e_machine.and_then(|e_machine| plugins.for_machine(e_machine)).map_err(Error)?;
-        let mut machine = Machine::undeclared(plugins, warnings.clone());
-        machine.declare(&Metadata::new(big_endian), Some(arch)).map_err(Error)?;
-        let mut processes = Processes::default();
-        let locator =
-            Locator::for_recording(settings.paths.clone(), Default::default(), warnings.clone());
-        let unwinder = unwind::Unwinder {
-            images: Images::new(machine, locator.into(), processes.modules.list.clone()),
-            sites: Sites::new(processes.modules.unknown(), big_endian),
-            max_depth: settings.max_depth,
+        let open = || {
+            let (settings, plugins) = (options.settings.clone(), options.plugins()?);
+            let e_machine = plugins
+                .machine_named(arch)
+                .context(format!("no plugin knows the architecture {arch}"))?;
+            plugins.for_machine(e_machine)?;
+            let setup =
+                Setup { e_machine, big_endian, settings, plugins, warnings: Default::default() };
+            setup.settings.paths.check()?.inspect(|it| setup.warnings.add(it));
+            let (mut processes, perf_maps, register_bytes) = Default::default();
+            let knowledge = Knowledge::new(&setup, &mut processes);
+            Ok(Self { setup, processes, knowledge, perf_maps, register_bytes })
         };
-        let symbolizer = Symbolizer::new(settings.symbols, warnings.clone());
-        let (walker, locations, register_bytes) = Default::default();
-        Ok(Self { unwinder, symbolizer, processes, walker, locations, warnings, register_bytes })
+        open().map_err(Error)
     }
 
     /// The register masks for the machine's 64-bit or 32-bit tasks, if it has such.
     pub fn register_set(&self, is_64: bool) -> Option<RegisterSet> {
-        let machine = &self.unwinder.images.machine;
+        let machine = &self.knowledge.unwinder.images.machine;
         let abi = &machine.usual_abi(is_64)?.sheet;
         let layout = abi.layouts.first()?;
         let in_kernel_slots = |mask: u64| match machine.compat_for(abi) {
@@ -126,19 +131,33 @@ impl Unwinder {
     }
 
     /// Maps code into a process, over whatever was there. Map the executable first.
+    ///
+    /// The file is opened now, so it may be replaced or deleted afterwards.
     pub fn map(&mut self, pid: u32, mapping: Mapping) -> Result<(), Error> {
         let Mapping { range, offset, path, build_id, image } = mapping;
+        let error =
+            |cause: &dyn std::fmt::Display| Error(anyhow!("{}: {cause}", printable_path(&path)));
+        if range.end < range.start {
+            return Err(error(&"its mapping ends before it starts"));
+        }
+        let image_edition = image.as_ref().map(|bytes| FixedState::default().hash_one(bytes));
         let image = image.map(|bytes| ElfFile::parse(bytes.into(), &path)).transpose();
-        let image = image.map_err(|error| Error(anyhow!("{}: {error}", printable_path(&path))))?;
+        let image = image.map_err(|cause| error(&cause))?;
         let build_id = build_id.or_else(|| image.as_ref()?.build_id.clone());
         let name = path.as_os_str().as_encoded_bytes();
-        self.processes.apply(
-            Change::Mmap(Mmap { is_code: true, offset, build_id, name, ..region(pid, &range) }),
-            0,
-        );
-        let space = self.processes.space(pid);
-        if let Some((file, mapped)) = image.zip(space.and_then(|space| space.find(range.start))) {
-            self.unwinder.images.provide(&mapped.module, file);
+        let mmap = Mmap { is_code: true, offset, build_id, name, ..region(pid, &range) };
+        let edition = image_edition.unwrap_or_else(|| match jit_log_of(&mmap) {
+            Some(_) => self.perf_maps.get(&pid).map_or(0, |it| it.edition),
+            None => edition(status(self.knowledge.unwinder.images.locator.local_path(&path))),
+        });
+        self.knowledge.renew_if_large(&self.setup, &mut self.processes);
+        self.processes.apply(Change::Mmap(Mmap { edition, ..mmap }), 0);
+        if let Some(mapped) = self.processes.space(pid).and_then(|space| space.find(range.start)) {
+            let images = &self.knowledge.unwinder.images;
+            match image {
+                Some(file) => images.provide(&mapped.module, Ok(file.into())),
+                None => _ = images.binary(&mapped.module),
+            }
         }
         Ok(())
     }
@@ -151,6 +170,7 @@ impl Unwinder {
     /// Drops all of a process's mappings, as after an exec or an exit.
     pub fn forget(&mut self, pid: u32) {
         self.processes.forget(pid);
+        self.knowledge.outdated_bytes += self.perf_maps.remove(&pid).map_or(0, |it| it.size);
     }
 
     /// The sample's program counter, if its mask has it.
@@ -165,18 +185,52 @@ impl Unwinder {
 
     /// The sample's user stack. Trouble shortens it, and its stop reason says which.
     pub fn unwind(&mut self, state: &UserState<'_>) -> Stack {
-        let registers = registers(state, &mut self.register_bytes);
-        let nothing = Default::default();
-        let space = self.processes.space(state.pid).unwrap_or(&nothing);
-        self.walker.reset();
-        self.walker.stack.stop =
-            self.walker.walk(&self.unwinder, space, &registers, state.stack, state.in_kernel);
-        self.locations.stack(&self.walker.stack, &self.unwinder, &self.symbolizer)
+        self.knowledge.renew_if_large(&self.setup, &mut self.processes);
+        self.walk(state);
+        if self.knowledge.has_generated_frame() && self.reread_perf_map(state.pid) {
+            self.walk(state);
+        }
+        self.knowledge.last_stack()
     }
 
     /// The warnings since the last call, such as a plugin that could not be loaded.
     pub fn take_warnings(&mut self) -> Vec<String> {
-        self.warnings.take()
+        self.setup.warnings.take()
+    }
+
+    fn walk(&mut self, state: &UserState<'_>) {
+        let (Knowledge { walker, unwinder, .. }, nothing) =
+            (&mut self.knowledge, Default::default());
+        let space = self.processes.space(state.pid).unwrap_or(&nothing);
+        walker.reset();
+        walker.stack.stop = match registers(state, &mut self.register_bytes) {
+            Some(registers) => {
+                walker.walk(unwinder, space, &registers, state.stack, state.in_kernel)
+            }
+            None => Stop::RegistersMissing,
+        };
+    }
+
+    /// Whether the process's perf map has changed. It then becomes a new module.
+    fn reread_perf_map(&mut self, pid: u32) -> bool {
+        if self.perf_maps.get(&pid).is_some_and(|it| it.checked.elapsed() < PERF_MAP_INTERVAL) {
+            return false;
+        }
+        let file =
+            status(self.knowledge.unwinder.images.locator.jit_file(perf_map_name(pid).as_ref()));
+        let (size, edition) = (file.as_ref().map_or(0, Metadata::len), edition(file));
+        match self.perf_maps.insert(pid, PerfMap { checked: Instant::now(), edition, size }) {
+            Some(last) if last.edition == edition => return false,
+            last => self.knowledge.outdated_bytes += last.map_or(0, |it| it.size),
+        }
+        let mappings = self.processes.space(pid).into_iter().flat_map(|space| space.mappings());
+        let generated =
+            mappings.filter(|it| matches!(it.module.kind, ModuleKind::Generated { .. }));
+        for range in generated.map(|it| it.range.clone()).collect::<Vec<_>>() {
+            let mmap = Mmap { is_code: true, edition, ..region(pid, &range) };
+            self.processes.apply(Change::Mmap(mmap), 0);
+        }
+        true
     }
 
     fn read_register(
@@ -186,8 +240,9 @@ impl Unwinder {
     ) -> Option<u64> {
         let nothing = Default::default();
         let space = self.processes.space(state.pid).unwrap_or(&nothing);
-        let registers = registers(state, &mut self.register_bytes);
-        read(self.walker.seeder_for(&self.unwinder.images, space, &registers)?, &registers)
+        let registers = registers(state, &mut self.register_bytes)?;
+        let Knowledge { walker, unwinder, .. } = &mut self.knowledge;
+        read(walker.seeder_for(&unwinder.images, space, &registers)?, &registers)
     }
 }
 
@@ -204,13 +259,26 @@ fn region(pid: u32, range: &Range<u64>) -> Mmap<'static> {
         build_id: None,
         inode: (0, 0),
         is_symbol_file: false,
+        edition: 0,
         name: b"",
     }
 }
 
-fn registers<'a>(state: &UserState<'_>, bytes: &'a mut Vec<u8>) -> UserRegisters<'a> {
+fn status(path: Option<PathBuf>) -> Option<Metadata> {
+    path?.metadata().ok()
+}
+
+/// Changes when the file is replaced or written to.
+fn edition(file: Option<Metadata>) -> u64 {
+    let stamp = file.map(|it| (it.dev(), it.ino(), it.size(), it.ctime(), it.ctime_nsec()));
+    FixedState::default().hash_one(stamp)
+}
+
+/// `None` unless there is a value for each bit of the mask.
+fn registers<'a>(state: &UserState<'_>, bytes: &'a mut Vec<u8>) -> Option<UserRegisters<'a>> {
+    (state.registers.len() == state.mask.count_ones() as usize).then_some(())?;
     bytes.clear();
     bytes.extend(state.registers.iter().flat_map(|value| value.to_le_bytes()));
     let values = Cursor::new(bytes, false).words(state.registers.len() as u64).unwrap_or_default();
-    UserRegisters { is_64: state.is_64, mask: state.mask, values }
+    Some(UserRegisters { is_64: state.is_64, mask: state.mask, values })
 }

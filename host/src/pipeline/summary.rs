@@ -76,7 +76,7 @@ impl Analysis {
             ));
         }
         let machine = &self.unwinder.images.machine;
-        if machine.is_unknown() && tally.incomplete.contains_key(&Stop::PluginMissing) {
+        if machine.is_unknown() && tally.incomplete.contains_key(&Stop::BinaryMissing) {
             lines.push(format!(
                 "{name} does not name its architecture, and no binary of it was found: give --arch or --symfs"
             ));

@@ -6,7 +6,9 @@ mod space;
 
 #[cfg(fuzzing)]
 pub use jit::undisputed;
-pub use module::{FirstMapping, Module, ModuleId, ModuleKind, ModuleList, Modules, jit_log_of};
+pub use module::{
+    FirstMapping, Module, ModuleId, ModuleKind, ModuleList, Modules, jit_log_of, perf_map_name,
+};
 pub use space::{AddressSpace, Mapping};
 
 use crate::recording::record::{Change, Mmap, Mode};
@@ -76,6 +78,29 @@ impl Processes {
 
     pub fn space(&self, pid: u32) -> Option<&AddressSpace> {
         Some(&self.processes.get(&pid)?.space)
+    }
+
+    /// Forgets the modules that no process maps. Returns the others, numbered anew, by their old ids.
+    pub fn drop_unmapped_modules(&mut self) -> HashMap<ModuleId, Arc<Module>> {
+        let mut mapped = foldhash::HashSet::default();
+        for Process { space, .. } in self.processes.values() {
+            let modules = space.mappings().map(|it| &it.module).chain(&space.program);
+            mapped.extend(modules.map(|module| module.id));
+        }
+        let old = std::mem::take(&mut self.modules);
+        let heirs = self.modules.inherit(old, |id| mapped.contains(&id));
+        for Process { space, .. } in self.processes.values_mut() {
+            let mut renewed = AddressSpace::default();
+            renewed.program = space.program.as_ref().map(|it| heirs[&it.id].clone());
+            for mapping in space.mappings() {
+                renewed.insert(Mapping {
+                    module: heirs[&mapping.module.id].clone(),
+                    ..mapping.clone()
+                });
+            }
+            *space = renewed.into();
+        }
+        heirs
     }
 
     pub fn forget(&mut self, pid: u32) {

@@ -126,6 +126,7 @@ struct Named {
 struct Part {
     inode: (u64, u64),
     offset: u64,
+    edition: u64,
 }
 
 impl Modules {
@@ -142,6 +143,21 @@ impl Modules {
             module.build_id.get_or_init(|| declared.build_id.clone());
         }
         named.declared_id = Some(declared.build_id);
+    }
+
+    /// Takes over the wanted ones of `old`, and returns each by its old id.
+    pub fn inherit(
+        &mut self,
+        old: Self,
+        is_wanted: impl Fn(ModuleId) -> bool,
+    ) -> HashMap<ModuleId, Arc<Module>> {
+        let mut heirs = HashMap::default();
+        for (name, named) in old.by_name {
+            for (key, module) in named.modules.into_iter().filter(|(_, it)| is_wanted(it.id)) {
+                heirs.insert(module.id, self.intern_part(&name, key, module.first_mapping));
+            }
+        }
+        heirs
     }
 
     pub fn unknown(&mut self) -> Arc<Module> {
@@ -190,7 +206,7 @@ impl Modules {
         let (inode, generation) = mmap.inode;
         let first =
             FirstMapping { offset, size: mmap.size, inode, generation, is_as_loaded: time != 0 };
-        let mut part = Part::default();
+        let mut part = Part { edition: mmap.edition, ..Part::default() };
         if kind == ModuleKind::File {
             let is_declared = self.by_name.get(name).is_some_and(|it| it.declared_id.is_some());
             part.inode = if is_declared { part.inode } else { mmap.inode };
@@ -237,7 +253,7 @@ pub fn jit_log_of(mmap: &Mmap<'_>) -> Option<PathBuf> {
     }
 }
 
-fn perf_map_name(pid: u32) -> String {
+pub fn perf_map_name(pid: u32) -> String {
     format!("/tmp/perf-{pid}.map")
 }
 

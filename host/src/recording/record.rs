@@ -80,6 +80,8 @@ pub struct Mmap<'a> {
     pub inode: (u64, u64),
     /// Whether simpleperf made it up, for generated code whose symbols have absolute addresses.
     pub is_symbol_file: bool,
+    /// Tells apart what stands under one name at different times, where the caller can see that.
+    pub edition: u64,
     pub name: &'a [u8],
 }
 
@@ -175,6 +177,7 @@ impl Record {
             build_id,
             inode,
             is_symbol_file,
+            edition: 0,
             name,
         })
     }

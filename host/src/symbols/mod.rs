@@ -33,7 +33,7 @@ pub struct SourceLine {
 }
 
 /// One of the functions that are running at an address, and where in it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Scope {
     /// Its name, if a symbol or the debug information gives one.

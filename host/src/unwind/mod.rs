@@ -256,7 +256,10 @@ impl Walker {
     ) -> Stop {
         let Unwinder { images, sites, max_depth } = unwinder;
         let Some(index) = self.seeder(images, space, Some(registers.is_64), registers.mask) else {
-            return Stop::PluginMissing;
+            // A recording that does not name its architecture leaves that to the binaries.
+            let has_binary = space.mappings().any(|it| images.binary(&it.module).is_ok());
+            let is_named = has_binary || images.machine.e_machine.is_some();
+            return if is_named { Stop::PluginMissing } else { Stop::BinaryMissing };
         };
         let seeder = &self.seeders[index];
         if let Err(stop) =

@@ -3,10 +3,10 @@
 use super::depths::{Depths, LARGEST_DUMP};
 use super::survey::{Ending, Survey};
 use super::{Culprit, Reason};
-use crate::images::{Images, Missing};
+use crate::images::{Images, Missing, register_name};
 use crate::pipeline::Analysis;
 use crate::processes::{Module, ModuleKind};
-use crate::unwind::Stop;
+use crate::unwind::{Stop, Unwinder};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -62,7 +62,10 @@ fn reason(survey: &Survey<'_>, endings: &[(Ending, u64)]) -> Reason {
         _ => {
             let mut seen = BTreeSet::new();
             let cures = groups.iter().filter_map(|it| cure_in(images, stop, it.module));
-            let cures = cures.chain(general_cure(stop).map(String::from));
+            let lacks_arch = stop == Stop::BinaryMissing && images.machine.e_machine.is_none();
+            let arch =
+                lacks_arch.then_some("the recording does not name its architecture: give `--arch`");
+            let cures = cures.chain(arch.into_iter().chain(general_cure(stop)).map(String::from));
             reason.cures = cures.filter(|cure| seen.insert(cure.clone())).collect();
         }
     }
@@ -125,11 +128,12 @@ fn cure_registers(analysis: &Analysis, endings: &[(Ending, u64)], reason: &mut R
                 names.extend(missing);
                 continue;
             }
-            _ if ending.stop == Stop::RegistersMissing => "record without `--user-regs`",
-            _ => {
-                "where the register was sampled, a callee's unwind information does not say where \
-                 it was saved: correct the CFI of the functions that these frames call"
-            }
+            _ if ending.stop == Stop::RegistersMissing => "record without `--user-regs`".into(),
+            _ => format!(
+                "where {} was sampled, a callee's unwind information does not say where it was \
+                 saved: correct the CFI of the functions that these frames call",
+                lost_register(analysis, ending).unwrap_or("the register".into())
+            ),
         });
     }
     reason.registers = names.into_iter().collect();
@@ -137,7 +141,14 @@ fn cure_registers(analysis: &Analysis, endings: &[(Ending, u64)], reason: &mut R
         let names = reason.registers.join(",");
         reason.cures.push(format!("add {names} to `--user-regs`, or record without that flag"));
     }
-    reason.cures.extend(cures.into_iter().map(String::from));
+    reason.cures.extend(cures);
+}
+
+fn lost_register(analysis: &Analysis, ending: &Ending) -> Option<String> {
+    let Stop::RegisterUnknown(column) = ending.stop else { return None };
+    let Unwinder { sites, images, .. } = &analysis.unwinder;
+    let abi = sites.get(ending.site?).place(images)?.0.abi.as_ref()?;
+    Some(register_name(&abi.sheet, column))
 }
 
 /// If the register that was needed was not sampled: it, and the others that frames commonly need.
@@ -219,10 +230,7 @@ fn general_cure(stop: Stop) -> Option<&'static str> {
              Go does"
         }
         Stop::DepthLimit => "raise `--max-stack`",
-        Stop::PluginMissing => {
-            "install the architecture's plugin (see `xunwind plugins list`), or give `--arch` if \
-             the recording names none"
-        }
+        Stop::PluginMissing => "install the architecture's plugin (see `xunwind plugins list`)",
         Stop::PluginFailed => "send the plugin's authors the message in the warning",
         _ => return None,
     })
