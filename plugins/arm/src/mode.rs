@@ -3,6 +3,7 @@
 use crate::decode::{a32, thumb, word_at};
 use crate::inline_data;
 use crate::sheet::IP;
+use std::ops::RangeInclusive;
 use xunwind_plugin_api::{Image, Site};
 use xunwind_plugin_common::InstructionSet;
 
@@ -69,6 +70,7 @@ impl Mode {
     /// do. The words nearest the address count most, since the next function may be of either kind.
     fn by_looks(image: &Image<'_>, address: u64) -> Option<Self> {
         const REACH: i64 = 32;
+        const CLEAR_VOTE: i64 = 1024;
         let vote = |distance: i64| {
             let at = |distance: i64| word_at(image, address.checked_add_signed(distance * 4)?);
             let word = at(distance)?;
@@ -88,7 +90,11 @@ impl Mode {
             };
             Some(weight * 1024 / (distance.abs() + 4))
         };
-        let votes: i64 = (-REACH..=REACH).filter_map(vote).sum();
-        (votes != 0).then(|| Self::of_bit(votes < 0))
+        let votes = |distances: RangeInclusive<i64>| distances.filter_map(vote).sum::<i64>();
+        let (before, after) = (votes(-REACH..=-1), votes(0..=REACH));
+        // Where two kinds of code meet, only the very nearest words tell which this is.
+        let is_at_border = before.min(after) < -CLEAR_VOTE && before.max(after) > CLEAR_VOTE;
+        let total = if is_at_border { votes(-1..=2) } else { before + after };
+        (total != 0).then(|| Self::of_bit(total < 0))
     }
 }

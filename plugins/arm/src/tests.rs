@@ -127,6 +127,14 @@ fn the_instruction_set_is_told_by_symbols_or_else_by_looks() {
     assert_eq!(mode(&wide.marker("$d", 0x1004)), None);
 }
 
+#[test]
+fn a_thumb_function_is_not_outvoted_by_the_a32_code_before_it() {
+    let thumb = [0xe92d, 0x4ff0, 0x4690, 0x4a20, 0xb099, 0x4604, 0x460d, 0x4420].repeat(3);
+    let view = TestImage::little_endian().words(0x1000, &[0xe1a0_4001; 32]).halves(0x1080, &thumb);
+    let modes = [0x1070, 0x1084].map(|address| Mode::at(&view.image(), address));
+    assert_eq!(modes, [Some(Mode::A32), Some(Mode::Thumb)]);
+}
+
 /// One function at 0x1000, whose entry has `data`, and a table at 0x3000.
 fn with_table(view: TestImage, data: u32, table: &[u32]) -> TestImage {
     view.words(0x3000, table).words(0x2000, &[0x7fff_f000, data]).named(".ARM.exidx")

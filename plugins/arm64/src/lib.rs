@@ -26,7 +26,10 @@ impl Architecture for Arm64 {
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
         let site = &query.site;
         match (query.stage, query.code) {
-            (Stage::BEFORE_CFI, _) => signal::rule(image, site).into_iter().collect(),
+            (Stage::BEFORE_CFI, _) => signal::rule(image, site)
+                .or_else(|| stubs::in_resolver(abi, image, site))
+                .into_iter()
+                .collect(),
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {
                 [signal::guarded_frame()].into_iter().chain(link::missing_vdso(abi, site)).collect()
             }

@@ -31,6 +31,19 @@ pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
     Some(if pushed { Rule { cfa: Value::register(abi.sp_column).plus(16), ..rule } } else { rule })
 }
 
+/// The rule in glibc's lazy resolver, whose CFI leaves out what the PLT's header has pushed.
+pub fn in_resolver(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+    /// `ldp x17, x30, [sp], #16`, just before its last jump.
+    const POP: u32 = 0xa8c1_7bf1;
+    let end = image.function_at(site.inside()).into_option()?.end;
+    let mut last = (2..=4).filter_map(|n| end.checked_sub(4 * n));
+    let pop = last.find(|&address| crate::decode::word(image, address) == Some(POP))?;
+    match site.address > pop {
+        true => Some(link::frameless(abi, Evidence::STUB)),
+        false => crate::A64.program(abi, image).analyse(site),
+    }
+}
+
 /// A veneer works out its target in x16 and x17, and jumps there. Whatever code does only that is
 /// on its way to a function's first instruction.
 fn in_veneer(image: &Image<'_>, address: u64) -> bool {

@@ -143,3 +143,15 @@ fn random_bytes_are_survived() {
             .all(|address| Arm64::decode(&abi, &view.image(), address).is_some())
     );
 }
+
+#[test]
+fn the_lazy_resolver_counts_what_the_plt_has_pushed() {
+    // nop; stp x8, x9, [sp, #-208]!; blr x0; mov x16, x0; ldp x8, x9, [sp], #208;
+    // ldp x17, x30, [sp], #16; br x16
+    let words =
+        [0xd503_201f, 0xa9b3_27e8, 0xd63f_0000, 0xaa00_03f0, 0xa8cd_27e8, 0xa8c1_7bf1, 0xd61f_0200];
+    let view = code(&words).function("", 0x1000, 0x101c);
+    let cfa = |site| view.rules::<Arm64>(&abi(), site, Stage::BEFORE_CFI)[0].cfa;
+    let sites = [interrupted(0x1000), caller(0x100c), interrupted(0x1014), interrupted(0x1018)];
+    assert_eq!(sites.map(cfa), [16, 224, 16, 0].map(|size| Value::register(SP).plus(size)));
+}

@@ -18,6 +18,8 @@ pub struct FunctionFlow {
     /// What holds at all the calls that were reached. It stands in for a call that only a jump
     /// table or an exception leads to.
     pub at_every_call: Option<State>,
+    /// What holds at the computed jumps that stay in the function, and so in the code that they lead to.
+    pub at_every_jump: Option<State>,
     /// Whether the function was seen to return to its caller.
     pub returns: bool,
 }
@@ -181,6 +183,7 @@ impl Run<'_, '_, '_> {
                     {
                         return Err(Interruption::Doubt);
                     }
+                    None => merge_into(&mut self.flow.at_every_jump, &state),
                     _ => {}
                 }
                 Ok(())

@@ -6,6 +6,7 @@
 
 mod exit;
 mod from_entry;
+mod handlers;
 mod lagging;
 mod layout;
 mod search;
@@ -33,6 +34,7 @@ impl Program<'_, '_> {
             .or_else(|| self.starts_thread(site).then(|| Rule::root(Evidence::ANALYSIS)))
             .or_else(|| self.rule_by_entry(site))
             .or_else(|| self.rule_by_return(site, Reach::PastTables))
+            .or_else(|| self.rule_in_handler(site))
     }
 
     /// The rule for a sample in an epilogue that has begun to release its frame. Ask for it before

@@ -1,8 +1,10 @@
 //! Questions about the code that stands before a site, where no symbol says where it starts.
 
+use super::from_entry::FunctionFlow;
 use super::walk::{Edge, may_be_conditional};
 use crate::Program;
 use crate::symbolic::{Base, Flow, State, Term};
+use std::ops::Range;
 use xunwind_plugin_api::{Instruction, Operation, Rule, Site};
 
 /// How many bytes before and after a site its function is looked for.
@@ -22,16 +24,13 @@ impl Program<'_, '_> {
     /// Takes for the entry the nearest instruction that lowers the stack pointer, leads to the site
     /// and is not belied by a return.
     pub(super) fn rule_by_searched_entry(&self, site: &Site) -> Option<Rule> {
-        let before = self.image.function_before(site.inside()).into_option();
-        let floor = before.map_or(0, |function| function.end);
-        let bounds = floor.max(site.address.saturating_sub(MAX_DISTANCE))
-            ..site.address.saturating_add(MAX_DISTANCE);
+        let bounds = self.surroundings(site);
         let entries = self.before(site.address, site.address.saturating_sub(bounds.start));
         let count = if self.set.return_on_stack { MAX_PUSHES } else { MAX_ENTRIES };
         let mut entries = entries.filter(|(at, code)| self.lowers_stack(*at, code)).take(count);
         entries.find_map(|(entry, _)| {
             let flow = self.flow_from(entry, bounds.clone(), site)?;
-            let state = flow.at_site?;
+            let state = flow.at_site.as_ref()?;
             // After a call, a prologue is that of the next function. It may save the link register
             // in another register, as sparc's does.
             let is_spent = |&column: &_| state.get(column).base == Base::Spent;
@@ -43,21 +42,41 @@ impl Program<'_, '_> {
                 return None;
             }
             // With no return to confirm it, this must be the first step of a prologue that saves.
-            let link = Term::of(Base::Initial(self.abi.return_column));
-            let is_saved = |state: &State| {
-                let mut moved =
-                    state.registers().filter(|(column, _)| *column != self.abi.return_column);
-                state.slots.iter().any(|slot| slot.value == link)
-                    || moved.any(|(_, term)| term == link)
-            };
+
             let saves = match self.set.return_on_stack {
-                true => self.starts_after_gap(entry) && self.reuses_saved_register(&state),
-                false => is_saved(&state) || flow.at_every_call.as_ref().is_some_and(is_saved),
+                true => self.starts_after_gap(entry) && self.reuses_saved_register(state),
+                false => self.has_saved_link(state) || self.ever_saves_link(&flow),
             };
-            let before = || self.block_before(&Site { address: entry, ..*site }).code;
-            let is_first = || !before().iter().any(|(at, code)| self.lowers_stack(*at, code));
-            (flow.returns || saves && is_first()).then(|| self.rule_in(&state))?
+            (flow.returns || saves && self.starts_prologue(entry, site))
+                .then(|| self.rule_in(state))?
         })
+    }
+
+    pub(super) fn ever_saves_link(&self, flow: &FunctionFlow) -> bool {
+        [&flow.at_every_call, &flow.at_every_jump]
+            .into_iter()
+            .flatten()
+            .any(|it| self.has_saved_link(it))
+    }
+
+    pub(super) fn has_saved_link(&self, state: &State) -> bool {
+        let link = Term::of(Base::Initial(self.abi.return_column));
+        let mut others = state.registers().filter(|(column, _)| *column != self.abi.return_column);
+        state.slots.iter().any(|slot| slot.value == link) || others.any(|(_, term)| term == link)
+    }
+
+    /// Whether nothing just before this instruction has lowered the stack pointer too.
+    pub(super) fn starts_prologue(&self, address: u64, site: &Site) -> bool {
+        let before = self.block_before(&Site { address, ..*site }).code;
+        !before.iter().any(|(at, code)| self.lowers_stack(*at, code))
+    }
+
+    /// Where the function of a site may lie, if it has no symbol.
+    pub(super) fn surroundings(&self, site: &Site) -> Range<u64> {
+        let before = self.image.function_before(site.inside()).into_option();
+        let floor = before.map_or(0, |function| function.end);
+        floor.max(site.address.saturating_sub(MAX_DISTANCE))
+            ..site.address.saturating_add(MAX_DISTANCE)
     }
 
     /// Whether the address is aligned as a function's start is, behind padding or the end of other code.
@@ -161,7 +180,11 @@ impl Program<'_, '_> {
     }
 
     /// Whatever decodes at each aligned address within `distance` before `end`, nearest first.
-    fn before(&self, end: u64, distance: u64) -> impl Iterator<Item = (u64, Instruction)> {
+    pub(super) fn before(
+        &self,
+        end: u64,
+        distance: u64,
+    ) -> impl Iterator<Item = (u64, Instruction)> {
         let step = self.alignment();
         let addresses = (1..=distance / step).map_while(move |n| end.checked_sub(n * step));
         addresses.filter_map(|address| Some((address, self.decode(address)?)))

@@ -234,3 +234,14 @@ fn random_programs_get_an_answer_in_bounded_time() {
     }
     assert!(answers > 0);
 }
+
+#[test]
+fn a_handler_that_only_computed_jumps_reach_has_the_frame_of_those_jumps() {
+    let dispatch = [scramble(TEMP), jump(TEMP)];
+    let parts = [&PROLOGUE[..], &dispatch, &EPILOGUE, &[CALL, WORK], &dispatch];
+    let built = saved(SP, 16);
+    for view in [stripped(&parts), with_symbol("interpret", &parts)] {
+        assert_eq!([calling(&view, 7), sampled(&view, 8), sampled(&view, 10)], [built; 3]);
+        assert_eq!(sampled(&view, 1), unsaved(16));
+    }
+}

@@ -1,0 +1,37 @@
+//! An interpreter's handlers, which are entered and left only by computed jumps.
+
+use super::from_entry::FunctionFlow;
+use crate::Program;
+
+use xunwind_plugin_api::{Rule, Site};
+
+/// Without a symbol, so many instructions that lower the stack pointer are tried as the entry. In
+/// code with instructions of several lengths, most are misread halves of others.
+const MAX_ENTRIES: usize = 24;
+
+impl Program<'_, '_> {
+    /// Gives a site the frame that its function has at its computed jumps.
+    pub(super) fn rule_in_handler(&self, site: &Site) -> Option<Rule> {
+        // Where calls push, so do their arguments, and a handler has no one frame.
+        if self.set.return_on_stack || site.interrupted && !self.is_in_body(site) {
+            return None;
+        }
+        let flow = match self.image.function_at(site.inside()).into_option() {
+            Some(function) => self.flow_from(function.start, function.start..function.end, site),
+            None => self.flow_of_nearest_function(site),
+        };
+        let at_jumps = flow.filter(|flow| flow.at_site.is_none())?.at_every_jump;
+        self.rule_in(&at_jumps.filter(|state| self.has_saved_link(state))?)
+    }
+
+    fn flow_of_nearest_function(&self, site: &Site) -> Option<FunctionFlow> {
+        let bounds = self.surroundings(site);
+        let before = self.before(site.address, site.address.saturating_sub(bounds.start));
+        let mut entries =
+            before.filter(|(at, code)| self.lowers_stack(*at, code)).take(MAX_ENTRIES);
+        entries.find_map(|(entry, _)| {
+            let flow = self.flow_from(entry, bounds.clone(), site)?;
+            (self.ever_saves_link(&flow) && self.starts_prologue(entry, site)).then_some(flow)
+        })
+    }
+}
