@@ -1,7 +1,12 @@
 /* A library for probe.c, in which an unwinder seems to return to a function that did not call it. */
 #define KEPT __attribute__((noinline, visibility("hidden")))
 
-KEPT int _Unwind_RaiseException(int (*next)(void)) { return next() + 1; }
+KEPT int _Unwind_RaiseException(int (*next)(void))
+{
+    while (next() < 0)
+        continue;
+    return 1;
+}
 
 KEPT int probe_jump(int (*next)(void)) { return _Unwind_RaiseException(next); }
 

@@ -60,13 +60,21 @@ fn a_goroutine_ends_at_the_address_that_was_planted_under_it() {
 
 #[test]
 fn a_zero_that_was_pushed_behind_the_back_of_the_cfi_is_no_root() {
-    assert_eq!(folded(&[("f", &format!("push $0; {SAMPLE}; pop %rax; ret"))]), ["main;f"]);
+    assert_eq!(
+        folded(&[(
+            "f",
+            &format!(
+                "push %rax; .cfi_def_cfa_offset 16; push $0; push $0; {SAMPLE}; add $24,%rsp; ret"
+            )
+        )]),
+        ["main;f"]
+    );
 }
 
 #[test]
 fn a_handler_s_address_after_an_indirect_call_leads_nowhere() {
     let deliver = format!(
-        "mov (%rsp),%r9; lea handler(%rip),%rax; mov %rax,(%rsp); {SAMPLE}; mov %r9,(%rsp); ret"
+        "mov (%rsp),%r9; lea handler(%rip),%rax; mov %rax,(%rsp); {SAMPLE}; jz 1f; 1: mov %r9,(%rsp); ret"
     );
     let stacks = folded(&[
         ("f", "push $1; .cfi_def_cfa_offset 16; call _Unwind_Resume; pop %rax; ret"),
@@ -74,4 +82,24 @@ fn a_handler_s_address_after_an_indirect_call_leads_nowhere() {
         ("catcher", "call *%rax; handler: ud2"),
     ]);
     assert_eq!(stacks, ["[incomplete: implausible-caller];_Unwind_Resume"]);
+}
+
+#[test]
+fn a_deliverer_that_has_nothing_left_to_decide_has_no_caller() {
+    let deliver = format!("{SAMPLE}; jz 1f; 1: {SAMPLE}; jmp 2f; ud2; 2: ret");
+    let stacks = folded(&[
+        ("f", "push $1; .cfi_def_cfa_offset 16; call _Unwind_Resume; pop %rax; ret"),
+        ("_Unwind_Resume", &deliver),
+    ]);
+    assert_eq!(
+        stacks,
+        ["[incomplete: implausible-caller];_Unwind_Resume", "main;f;_Unwind_Resume"]
+    );
+}
+
+#[test]
+fn blank_cfi_is_not_believed_past_a_push() {
+    // What it takes for the return address is one, but that of another call.
+    let body = format!("lea stale(%rip),%rax; push %rax; {SAMPLE}; pop %rax; ret");
+    assert_eq!(folded(&[("f", &body), ("other", "call *%rax; stale: ret")]), ["main;f"]);
 }

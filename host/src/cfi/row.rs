@@ -3,6 +3,7 @@
 use super::{Corrupt, Fde, SectionKind};
 use crate::wire::Cursor;
 use gimli::constants::*;
+use std::ops::Range;
 use xunwind_plugin_api::{Abi, Column, Value};
 
 /// Compilers nest a few states and give rules to some dozens of registers.
@@ -32,8 +33,10 @@ pub struct Row<'a> {
     pub registers: Vec<(Column, RegisterRule<'a>)>,
     pub return_column: Column,
     pub is_signal_frame: bool,
-    /// Where the code that its FDE describes ends.
-    pub function_end: u64,
+    /// The code that its FDE describes.
+    pub function: Range<u64>,
+    /// Whether that FDE has no instructions, as in a leaf or in assembly that nobody has annotated.
+    pub is_blank: bool,
 }
 
 impl<'a> Row<'a> {
@@ -57,7 +60,8 @@ impl<'a> Fde<'a> {
             registers: Vec::new(),
             return_column: unalias(self.cie.return_column, self.section.kind, abi),
             is_signal_frame: self.cie.is_signal_frame,
-            function_end: self.range.end,
+            function: self.range.clone(),
+            is_blank: self.instructions.rest.iter().all(|&opcode| opcode == DW_CFA_nop.0),
         };
         let location = self.range.start;
         let mut machine =

@@ -6,6 +6,7 @@ use super::locate::Locator;
 use super::machine::PluginAbi;
 use super::symtab::{SymbolSource, SymbolTable};
 use crate::cfi::{Corrupt, Fde, FrameSection, Placed, Row, SectionKind};
+use crate::memo::Memo;
 use object::elf;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -24,6 +25,8 @@ pub struct Binary {
     pub locator: Arc<Locator>,
     /// For a jitdump, what stands in for the file's segments and sections.
     pub jit: Option<JitCode>,
+    /// By the start of a function whose FDE is blank, the address from which that is false.
+    pub blank_until: Memo<u64, u64>,
     companions: OnceLock<Vec<Arc<ElfFile>>>,
     symbols: OnceLock<SymbolTable>,
     stubs: OnceLock<Vec<Stub>>,
@@ -44,6 +47,7 @@ impl Binary {
             abi,
             locator,
             jit: None,
+            blank_until: Memo::default(),
             companions: OnceLock::new(),
             symbols: OnceLock::new(),
             stubs: OnceLock::new(),

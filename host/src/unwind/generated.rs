@@ -1,4 +1,4 @@
-//! Whether a function in generated code or a missing vdso has a frame, when neither CFI nor analysis says.
+//! Whether a function in generated code or a missing vdso has a frame, when nothing else says.
 //!
 //! The frame pointer skips the caller of a function that has not built its frame yet, has released
 //! it, or keeps none. The return address then lies near by, but a stale one may lie there too.

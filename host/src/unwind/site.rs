@@ -2,6 +2,7 @@
 
 use super::runtime::{
     has_switched_stacks, is_deliverer, is_entry_code, is_go_root, is_in_deliverer,
+    may_have_delivered, misleads,
 };
 use super::step::{Step, StepPool, Steps, StepsId};
 use super::{Origin, Stop, generated};
@@ -223,8 +224,11 @@ impl Site {
         let image = place.map_or_else(|| Image::new(&no_image), |(binary, _)| binary.image());
         let site = self.for_plugin(place.map_or(self.offset, |(_, address)| address));
         if let Some((binary, _)) = place {
-            if is_entry_code(binary, site, stage) || is_go_root(binary, site) {
+            if is_entry_code(binary, site, stage, abi) || is_go_root(binary, site) {
                 return root();
+            }
+            if may_have_delivered(binary, site, abi) {
+                return Steps { defect: Some(Stop::ImplausibleCaller), ..Steps::default() };
             }
             if has_switched_stacks(binary, site, abi) {
                 return Steps { defect: Some(Stop::StackSwitched), ..Steps::default() };
@@ -245,8 +249,9 @@ impl Site {
         let (mut defect, mut is_mid_function) = (None, false);
         if let Some((binary, _)) = place.filter(|_| stage == Stage::BEFORE_CFI) {
             match binary.row_at(site.inside(), &abi.sheet) {
+                Ok(Some(row)) if misleads(binary, &row, site, abi) => {}
                 Ok(Some(row)) => {
-                    is_mid_function = site.address < row.function_end;
+                    is_mid_function = site.address < row.function.end;
                     let step = Step::from_row(&row, &abi.sheet);
                     // Analysis assumes an ordinary function, and such CFI says that this is none.
                     if step.return_address.is_none() || row.return_column != abi.sheet.return_column
