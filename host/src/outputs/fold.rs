@@ -1,6 +1,6 @@
 //! Folded stacks: `comm;root;...;leaf WEIGHT`.
 
-use crate::profile::{Profile, StackTable, Thread};
+use crate::profile::{Profile, Stack, StackTable, Thread};
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use rayon::prelude::*;
@@ -48,16 +48,22 @@ impl<'a> Folded<'a> {
         let run_of: Vec<_> = (0..profile.locations.len() as u32)
             .map(|location| runs.insert_full(by_location.of(location)).0 as u32)
             .collect();
-        let (mut by_runs, mut sequence) = (StackTable::default(), Vec::new());
-        for stack in &profile.stacks {
-            let marker = stops.binary_search(&stack.stop).map_or(NO_MARKER, |index| markers[index]);
-            sequence.clear();
-            sequence.extend([comms[stack.thread as usize], marker]);
-            sequence.extend(profile.locations_of(stack).iter().map(|&it| run_of[it as usize]));
-            by_runs.add(&sequence, stack.cost);
-        }
-        let mut stacks = StackTable::default();
-        for (ids, cost) in by_runs.iter() {
+        let sum_by_runs = |part: &[Stack]| {
+            let (mut by_runs, mut sequence) = (StackTable::default(), Vec::new());
+            for stack in part {
+                let marker =
+                    stops.binary_search(&stack.stop).map_or(NO_MARKER, |index| markers[index]);
+                sequence.clear();
+                sequence.extend([comms[stack.thread as usize], marker]);
+                sequence.extend(profile.locations_of(stack).iter().map(|&it| run_of[it as usize]));
+                by_runs.add(&sequence, stack.cost);
+            }
+            by_runs
+        };
+        let share = profile.stacks.len().div_ceil(rayon::current_num_threads()).max(1);
+        let sums: Vec<_> = profile.stacks.par_chunks(share).map(sum_by_runs).collect();
+        let (mut stacks, mut sequence) = (StackTable::default(), Vec::new());
+        for (ids, cost) in sums.iter().flat_map(StackTable::iter) {
             let (roots, frames) = ids.split_at(2);
             sequence.clear();
             sequence.extend(roots.iter().filter(|&&word| word != NO_MARKER));

@@ -1,7 +1,9 @@
 //! Making a profile from recordings.
 
 use super::collect::Collector;
-use super::{Function, Location, Module, Profile, Scope, Stack, Thread, TimedSample};
+use super::{
+    Cost, Function, Location, Module, Profile, Scope, Stack, StackTable, Thread, TimedSample,
+};
 use crate::pipeline::{Analysis, Summary};
 use crate::processes::{self, ModuleKind};
 use crate::symbols::{self, Symbolized};
@@ -9,10 +11,14 @@ use crate::text::ShortNames;
 use crate::unwind::{SiteId, Stop};
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
+use std::ops::Range;
 use std::sync::Arc;
 
 type IndexSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
 type IndexMap<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
+
+/// A collector's ids, and each stack's place among them.
+type Stacks = (Vec<u32>, Vec<(Range<usize>, Cost)>);
 
 #[derive(Default)]
 pub struct ProfileBuilder {
@@ -25,7 +31,7 @@ pub struct ProfileBuilder {
     locations: IndexMap<(u32, u64), Box<[Scope]>>,
     /// With a label in place of a thread.
     stacks: Vec<Stack>,
-    stack_locations: Vec<u32>,
+    stack_locations: Vec<Vec<u32>>,
     timeline: Vec<TimedSample>,
 }
 
@@ -36,14 +42,16 @@ impl ProfileBuilder {
 
     /// Reads a recording and merges it in.
     pub fn add(&mut self, analysis: &Analysis) -> Result<Summary> {
-        let (collectors, summary) =
+        let (mut collectors, summary) =
             analysis.run(&mut std::io::sink(), || Collector::new(self.keeps_timeline))?;
         if let Some(event) = self.choose_event(analysis, &collectors)? {
             let locations = self.add_locations(analysis, used_sites(analysis, &collectors, event));
             self.stacks.reserve(collectors.iter().map(|it| it.stacks.iter().len()).sum());
-            self.stack_locations.reserve(collectors.iter().map(|it| it.stacks.id_count()).sum());
-            for collector in collectors {
-                self.add_stacks(collector, event, &locations);
+            let located: Vec<_> = (collectors.par_iter_mut())
+                .map(|it| locate_frames(std::mem::take(&mut it.stacks), &locations))
+                .collect();
+            for (collector, stacks) in collectors.into_iter().zip(located) {
+                self.add_stacks(collector, event, stacks);
             }
         }
         self.recordings += 1;
@@ -143,7 +151,7 @@ impl ProfileBuilder {
         index
     }
 
-    fn add_stacks(&mut self, collector: Collector, event: u16, locations: &[u32]) {
+    fn add_stacks(&mut self, collector: Collector, event: u16, (ids, places): Stacks) {
         let labels: Vec<_> = (collector.labels.into_iter())
             .map(|it| {
                 let thread =
@@ -151,16 +159,17 @@ impl ProfileBuilder {
                 (it.event == event).then(|| self.labels.insert_full((thread, it.stop)).0 as u32)
             })
             .collect();
-        let numbers: Vec<_> = (collector.stacks.iter())
-            .map(|(ids, cost)| {
-                let (thread, start) = (labels[ids[0] as usize]?, self.stack_locations.len());
-                self.stack_locations.extend(ids[1..].iter().map(|&site| locations[site as usize]));
+        let part = self.stack_locations.len();
+        let numbers: Vec<_> = (places.into_iter())
+            .map(|(place, cost)| {
+                let thread = labels[ids[place.start] as usize]?;
                 let (stop, locations) =
-                    (self.labels[thread as usize].1, start..self.stack_locations.len());
-                self.stacks.push(Stack { thread, stop, cost, locations });
+                    (self.labels[thread as usize].1, place.start + 1..place.end);
+                self.stacks.push(Stack { thread, stop, cost, part, locations });
                 Some(self.stacks.len() as u32 - 1)
             })
             .collect();
+        self.stack_locations.push(ids);
         let timed = |(time, stack, weight)| {
             Some(TimedSample { time, stack: numbers[stack as usize]?, weight })
         };
@@ -190,14 +199,26 @@ impl ProfileBuilder {
     }
 }
 
+/// Puts locations in the place of sites.
+fn locate_frames(stacks: StackTable, locations: &[u32]) -> Stacks {
+    let (mut ids, places) = stacks.into_parts();
+    for (place, _) in &places {
+        ids[place.clone()][1..].iter_mut().for_each(|id| *id = locations[*id as usize]);
+    }
+    (ids, places)
+}
+
 fn used_sites(analysis: &Analysis, collectors: &[Collector], event: u16) -> Vec<SiteId> {
-    let mut is_used = vec![false; analysis.unwinder.sites.count()];
-    for Collector { labels, stacks, .. } in collectors {
+    let mark = |Collector { labels, stacks, .. }: &Collector| {
+        let mut is_used = vec![false; analysis.unwinder.sites.count()];
         for (ids, _) in stacks.iter().filter(|(ids, _)| labels[ids[0] as usize].event == event) {
             ids[1..].iter().for_each(|&site| is_used[site as usize] = true);
         }
-    }
-    (0..).zip(is_used).filter_map(|(site, is_used)| is_used.then_some(site)).collect()
+        is_used
+    };
+    let marks: Vec<_> = collectors.par_iter().map(mark).collect();
+    let sites = 0..analysis.unwinder.sites.count() as SiteId;
+    sites.filter(|&site| marks.iter().any(|is_used| is_used[site as usize])).collect()
 }
 
 /// Whether two events differ only in modifiers and terms, or are both the clock.

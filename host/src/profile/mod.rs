@@ -29,7 +29,8 @@ pub struct Profile {
     pub stacks: Vec<Stack>,
     /// Every sample, if that was asked for.
     pub timeline: Vec<TimedSample>,
-    stack_locations: Vec<u32>,
+    /// In parts, as the threads collected them: joining them would be serial work.
+    stack_locations: Vec<Vec<u32>>,
 }
 
 /// A thread under one of its names.
@@ -79,6 +80,7 @@ pub struct Stack {
     pub thread: u32,
     pub stop: Stop,
     pub cost: Cost,
+    part: usize,
     locations: Range<usize>,
 }
 
@@ -145,7 +147,7 @@ impl Profile {
 
     /// Innermost first.
     pub fn locations_of(&self, stack: &Stack) -> &[u32] {
-        &self.stack_locations[stack.locations.clone()]
+        &self.stack_locations[stack.part][stack.locations.clone()]
     }
 
     /// Innermost first, inlined ones included.

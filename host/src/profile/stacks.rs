@@ -69,17 +69,22 @@ impl StackTable {
         entry.number
     }
 
-    /// Of all the sequences together.
-    pub fn id_count(&self) -> usize {
-        self.ids.len() - self.costs.len()
+    /// All the ids in one list, and each sequence's place in it.
+    pub fn into_parts(self) -> (Vec<u32>, Vec<(Range<usize>, Cost)>) {
+        let places = self.places().collect();
+        (self.ids, places)
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[u32], Cost)> {
+        self.places().map(|(range, cost)| (&self.ids[range], cost))
+    }
+
+    fn places(&self) -> impl ExactSizeIterator<Item = (Range<usize>, Cost)> {
         let mut next = 0;
         self.costs.iter().map(move |&cost| {
             let range = range_at(&self.ids, next);
             next = range.end;
-            (&self.ids[range], cost)
+            (range, cost)
         })
     }
 }
