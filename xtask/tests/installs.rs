@@ -30,6 +30,13 @@ fn succeeds(command: &mut Command) -> String {
 #[track_caller]
 fn build(command: &mut Command) -> String {
     let _turn = BUILDING.lock();
+    // A plugin's files have one name whatever its source, so cargo would take another build's as fresh.
+    for unit in fs::read_dir(target_folder().join("debug/.fingerprint")).into_iter().flatten() {
+        let unit = unit.unwrap();
+        if unit.file_name().to_string_lossy().starts_with("xunwind") {
+            fs::remove_dir_all(unit.path()).unwrap();
+        }
+    }
     succeeds(command.current_dir(workspace()).env("CARGO_TARGET_DIR", target_folder()))
 }
 
