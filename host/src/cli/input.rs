@@ -8,10 +8,8 @@ use crate::pipeline::{Analysis, DEFAULT_MAX_DEPTH, Filter, Settings, Summary, TH
 use crate::plugins::Plugins;
 use crate::profile::{Profile, ProfileBuilder};
 use crate::recording::Recording;
-
 use crate::symbols::SymbolOptions;
 use crate::symbols::dwarf::Detail;
-
 use anyhow::{Result, ensure};
 use clap::Args;
 use std::cell::Cell;

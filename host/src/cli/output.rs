@@ -32,6 +32,7 @@ impl OutputArgs {
         let by_ending = || F::from_str(self.output.as_ref()?.extension()?.to_str()?, true).ok();
         given.or_else(by_ending).unwrap_or_default()
     }
+
     pub fn open(&self, inputs: &[&Path]) -> Result<Output> {
         match self.output.as_deref().filter(|path| *path != Path::new("-")) {
             Some(path) => open_file(path, inputs)

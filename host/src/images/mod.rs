@@ -136,11 +136,8 @@ impl Images {
     }
 
     /// A file that kept its inode may still have been rewritten, unless its time says otherwise.
-    pub fn is_proven(&self, module: &Module, binary: &Binary) -> bool {
-        match self.proof(module, binary) {
-            Some("inode") => self.locator.attachments.written.is_some(),
-            proof => proof == Some("build id"),
-        }
+    pub fn is_unchanged_in_place(&self, module: &Module, binary: &Binary) -> bool {
+        self.locator.attachments.written.is_some() && self.proof(module, binary) == Some("inode")
     }
 
     /// The recorded kernel, once its mapping has been read.

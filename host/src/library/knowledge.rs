@@ -6,11 +6,9 @@ use crate::images::{Images, Locator, Machine};
 use crate::pipeline::Settings;
 use crate::plugins::Plugins;
 use crate::processes::{ModuleKind, Processes};
-
 use crate::symbols::Symbolizer;
 use crate::unwind::{Sites, Unwinder, Walker};
 use crate::warnings::Warnings;
-
 use std::sync::Arc;
 
 /// About 200 MiB, which is reached only by generated code that keeps moving.

@@ -138,13 +138,14 @@ fn parse(
     let mistake = |span, message: &str| anyhow!(one_line(&format!("{}: {message}", place(span))));
     let syntax = |error: toml::de::Error| mistake(error.span().unwrap_or(0..0), error.message());
 
-    // A file that has been commented out says nothing, in any version.
-    if toml::from_str::<toml::Table>(text).map_err(syntax)?.is_empty() {
-        return Ok(());
-    }
-    let version = toml::from_str::<Versioned>(text).map_err(syntax)?.version.ok_or_else(|| {
-        mistake(0..0, &format!("a registry must start with `version = {FORMAT_VERSION}`"))
-    })?;
+    let Some(version) = toml::from_str::<Versioned>(text).map_err(syntax)?.version else {
+        // A file that has been commented out says nothing, in any version.
+        if toml::from_str::<toml::Table>(text).map_err(syntax)?.is_empty() {
+            return Ok(());
+        }
+        let message = format!("a registry must start with `version = {FORMAT_VERSION}`");
+        return Err(mistake(0..0, &message));
+    };
     if *version.get_ref() != FORMAT_VERSION {
         let message =
             format!("format version {version} is unknown: this xunwind reads {FORMAT_VERSION}");

@@ -121,7 +121,7 @@ impl Site {
             && self.module.build_id().is_none()
             && self.is_return_target(images) == Ok(false)
             && self.place(images).is_some_and(|place| {
-                !is_at_start(place) && !images.is_proven(&self.module, place.0)
+                !is_at_start(place) && !images.is_unchanged_in_place(&self.module, place.0)
             })
     }
 

@@ -56,7 +56,6 @@ impl Depths {
             (Stop::Root, _) if stack.outermost_sp != 0 => {
                 self.roots.insert((task.tid, stack.outermost_sp));
             }
-
             (Stop::DumpExhausted, _) if dumped < SURELY_GRANTED.min(asked.into()) => {
                 self.cut_by_kernel += 1;
             }

@@ -2,7 +2,6 @@
 
 use super::from_entry::FunctionFlow;
 use crate::Program;
-
 use xunwind_plugin_api::{Rule, Site};
 
 /// Without a symbol, so many instructions that lower the stack pointer are tried as the entry. In
@@ -25,12 +24,7 @@ impl Program<'_, '_> {
     }
 
     fn flow_of_nearest_function(&self, site: &Site) -> Option<FunctionFlow> {
-        let bounds = self.surroundings(site);
-        let before = self.before(site.address, site.address.saturating_sub(bounds.start));
-        let mut entries =
-            before.filter(|(at, code)| self.lowers_stack(*at, code)).take(MAX_ENTRIES);
-        entries.find_map(|(entry, _)| {
-            let flow = self.flow_from(entry, bounds.clone(), site)?;
+        self.possible_entries(site, MAX_ENTRIES).find_map(|(entry, flow)| {
             (self.ever_saves_link(&flow) && self.starts_prologue(entry, site)).then_some(flow)
         })
     }

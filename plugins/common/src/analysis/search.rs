@@ -4,7 +4,6 @@ use super::from_entry::FunctionFlow;
 use super::walk::{Edge, may_be_conditional};
 use crate::Program;
 use crate::symbolic::{Base, Flow, State, Term};
-use std::ops::Range;
 use xunwind_plugin_api::{Instruction, Operation, Rule, Site};
 
 /// How many bytes before and after a site its function is looked for.
@@ -24,12 +23,8 @@ impl Program<'_, '_> {
     /// Takes for the entry the nearest instruction that lowers the stack pointer, leads to the site
     /// and is not belied by a return.
     pub(super) fn rule_by_searched_entry(&self, site: &Site) -> Option<Rule> {
-        let bounds = self.surroundings(site);
-        let entries = self.before(site.address, site.address.saturating_sub(bounds.start));
         let count = if self.set.return_on_stack { MAX_PUSHES } else { MAX_ENTRIES };
-        let mut entries = entries.filter(|(at, code)| self.lowers_stack(*at, code)).take(count);
-        entries.find_map(|(entry, _)| {
-            let flow = self.flow_from(entry, bounds.clone(), site)?;
+        self.possible_entries(site, count).find_map(|(entry, flow)| {
             let state = flow.at_site.as_ref()?;
             // After a call, a prologue is that of the next function. It may save the link register
             // in another register, as sparc's does.
@@ -42,7 +37,6 @@ impl Program<'_, '_> {
                 return None;
             }
             // With no return to confirm it, this must be the first step of a prologue that saves.
-
             let saves = match self.set.return_on_stack {
                 true => self.starts_after_gap(entry) && self.reuses_saved_register(state),
                 false => self.has_saved_link(state) || self.ever_saves_link(&flow),
@@ -71,12 +65,19 @@ impl Program<'_, '_> {
         !before.iter().any(|(at, code)| self.lowers_stack(*at, code))
     }
 
-    /// Where the function of a site may lie, if it has no symbol.
-    pub(super) fn surroundings(&self, site: &Site) -> Range<u64> {
+    /// The runs from up to `count` instructions before a site that lower the stack pointer, nearest first.
+    pub(super) fn possible_entries(
+        &self,
+        site: &Site,
+        count: usize,
+    ) -> impl Iterator<Item = (u64, FunctionFlow)> {
         let before = self.image.function_before(site.inside()).into_option();
         let floor = before.map_or(0, |function| function.end);
-        floor.max(site.address.saturating_sub(MAX_DISTANCE))
-            ..site.address.saturating_add(MAX_DISTANCE)
+        let bounds = floor.max(site.address.saturating_sub(MAX_DISTANCE))
+            ..site.address.saturating_add(MAX_DISTANCE);
+        let code = self.before(site.address, site.address.saturating_sub(bounds.start));
+        let entries = code.filter(|(at, code)| self.lowers_stack(*at, code)).take(count);
+        entries.filter_map(move |(at, _)| Some((at, self.flow_from(at, bounds.clone(), site)?)))
     }
 
     /// Whether the address is aligned as a function's start is, behind padding or the end of other code.
@@ -180,11 +181,7 @@ impl Program<'_, '_> {
     }
 
     /// Whatever decodes at each aligned address within `distance` before `end`, nearest first.
-    pub(super) fn before(
-        &self,
-        end: u64,
-        distance: u64,
-    ) -> impl Iterator<Item = (u64, Instruction)> {
+    fn before(&self, end: u64, distance: u64) -> impl Iterator<Item = (u64, Instruction)> {
         let step = self.alignment();
         let addresses = (1..=distance / step).map_while(move |n| end.checked_sub(n * step));
         addresses.filter_map(|address| Some((address, self.decode(address)?)))
