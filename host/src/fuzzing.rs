@@ -2,7 +2,7 @@
 
 use crate::cfi::{FrameSection, Placed, SectionKind};
 use crate::plugins::Plugins;
-use crate::recording::jitdump::JitDump;
+use crate::sources::jitdump::JitDump;
 use crate::unwind::exercise_row;
 use bytes::Bytes;
 use std::path::Path;

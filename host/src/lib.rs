@@ -20,6 +20,7 @@ mod build_id;
 mod cfi;
 #[doc(hidden)]
 pub mod cli;
+mod code;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod images;
@@ -32,7 +33,8 @@ mod pipeline;
 mod plugins;
 mod processes;
 mod profile;
-mod recording;
+mod runtimes;
+mod sources;
 mod symbols;
 mod text;
 mod types;

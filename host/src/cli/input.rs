@@ -7,7 +7,7 @@ use crate::images::SearchPaths;
 use crate::pipeline::{Analysis, DEFAULT_MAX_DEPTH, Filter, Settings, Summary, THREAD_STACK_SIZE};
 use crate::plugins::Plugins;
 use crate::profile::{Profile, ProfileBuilder};
-use crate::recording::Recording;
+use crate::sources::perf::Recording;
 use crate::symbols::SymbolOptions;
 use crate::symbols::dwarf::Detail;
 use anyhow::{Result, ensure};

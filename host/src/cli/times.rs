@@ -1,7 +1,7 @@
 //! The argument of `--time`.
 
-use crate::recording::Recording;
-use crate::recording::record::kind;
+use crate::sources::perf::Recording;
+use crate::sources::perf::record::kind;
 use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use std::ops::RangeInclusive;

@@ -2,7 +2,7 @@
 
 use super::SearchPaths;
 use crate::build_id::BuildId;
-use crate::recording::archive::Archive;
+use crate::sources::archive::Archive;
 use crate::text::printable_path;
 use crate::warnings::Warnings;
 use bytes::Bytes;

@@ -3,7 +3,7 @@
 use super::elf::{ElfFile, Segment};
 use super::running;
 use crate::processes::FirstMapping;
-use crate::recording::Attachments;
+use crate::sources::Attachments;
 use name_to_handle_at::{AT_SYMLINK_FOLLOW, name_to_handle_at};
 use std::os::unix::fs::MetadataExt;
 

@@ -5,7 +5,7 @@ use super::{Binary, Images, Missing};
 use crate::cfi::{Corrupt, Fde, FrameSection, Placed, SectionKind};
 use crate::memo::DenseMemo;
 use crate::processes::Module;
-use crate::recording::jitdump::JitDump;
+use crate::sources::jitdump::JitDump;
 use std::sync::Arc;
 use xunwind_plugin_api::Function;
 

@@ -3,7 +3,7 @@
 use super::elf::ElfFile;
 use crate::memo::Memo;
 use crate::plugins::{Plugin, Plugins};
-use crate::recording::metadata::Metadata;
+use crate::sources::perf::metadata::Metadata;
 use crate::warnings::Warnings;
 use anyhow::{Context, Result};
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! The places that the user names.
 
-use crate::recording::archive::Archive;
+use crate::sources::archive::Archive;
 use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;

@@ -45,7 +45,7 @@ impl Recording {
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
         let open = || {
             let warning = options.settings.paths.check()?;
-            let recording = crate::recording::Recording::open(path.as_ref())?;
+            let recording = crate::sources::perf::Recording::open(path.as_ref())?;
             let analysis = Analysis::new(recording, options.plugins()?, &options.settings)?;
             warning.inspect(|it| analysis.warnings.add(it));
             Ok(analysis)

@@ -3,11 +3,11 @@
 use super::filter::{Census, Filter};
 use crate::images::Locator;
 use crate::processes::{Processes, Task, jit_log_of};
-use crate::recording::event::{Event, field, flag};
-use crate::recording::metadata::Metadata;
-use crate::recording::record::{Change, Record, kind};
-use crate::recording::sample::Sample;
-use crate::recording::{Records, Stamp};
+use crate::sources::perf::event::{Event, field, flag};
+use crate::sources::perf::metadata::Metadata;
+use crate::sources::perf::record::{Change, Record, kind};
+use crate::sources::perf::sample::Sample;
+use crate::sources::perf::{Records, Stamp};
 use bytes::Bytes;
 use foldhash::HashMap;
 use std::collections::BTreeMap;

@@ -3,10 +3,10 @@
 use super::Analysis;
 use super::sequencer::{Batch, QueuedSample};
 use crate::processes::Task;
-use crate::recording::event::Event;
+use crate::sources::perf::event::Event;
 
-use crate::recording::record::Record;
-use crate::recording::sample::Sample;
+use crate::sources::perf::record::Record;
+use crate::sources::perf::sample::Sample;
 use crate::unwind::{Stack, Stop, Walker};
 use std::collections::BTreeMap;
 

@@ -1,7 +1,7 @@
 //! When the functions of each jitdump appear in their process.
 
 use super::{Mapping, Module};
-use crate::recording::jitdump::{JitDump, Placement};
+use crate::sources::jitdump::{JitDump, Placement};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;

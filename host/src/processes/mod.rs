@@ -11,7 +11,7 @@ pub use module::{
 };
 pub use space::{AddressSpace, Mapping};
 
-use crate::recording::record::{Change, Mmap, Mode};
+use crate::sources::perf::record::{Change, Mmap, Mode};
 use crate::text::printable;
 use foldhash::HashMap;
 use std::collections::VecDeque;

@@ -1,9 +1,9 @@
 //! The things that get mapped, each known once however many processes map it.
 
 use crate::build_id::BuildId;
-use crate::recording::jitdump::JitDump;
-use crate::recording::record::{DeclaredBuildId, Mmap, Mode};
-use crate::recording::simpleperf::{Embedded, file_kind};
+use crate::sources::jitdump::JitDump;
+use crate::sources::perf::record::{DeclaredBuildId, Mmap, Mode};
+use crate::sources::perf::simpleperf::{Embedded, file_kind};
 use crate::text::{path_from, printable};
 use foldhash::HashMap;
 use std::path::PathBuf;

@@ -4,7 +4,7 @@ use super::kallsyms::{Kallsyms, KernelSymbol};
 use crate::images::Images;
 use crate::mapped::{map_file, open_regular};
 use crate::processes::{Module, ModuleKind};
-use crate::recording::Attachments;
+use crate::sources::Attachments;
 use crate::text::printable_path;
 use anyhow::{Context, Result};
 use bytes::Bytes;

@@ -2,7 +2,7 @@
 
 use super::Stop;
 use crate::images::{Machine, PluginAbi};
-use crate::recording::sample::UserRegisters;
+use crate::sources::perf::sample::UserRegisters;
 use std::sync::Arc;
 use xunwind_plugin_api::{Column, Layout, SampledState, Seed};
 

@@ -1,14 +1,14 @@
 //! The distinct places where frames stand, and what is worked out once for each of them.
 
-use super::runtime::{
-    has_switched_stacks, is_deliverer, is_entry_code, is_go_root, is_in_deliverer,
-    may_have_delivered, misleads,
-};
 use super::step::{Step, StepPool, Steps, StepsId};
 use super::{Origin, Stop, generated};
 use crate::images::{Binary, Images, Missing, PluginAbi};
 use crate::plugins::HookPanic;
 use crate::processes::{Module, ModuleKind};
+use crate::runtimes::{
+    has_switched_stacks, is_deliverer, is_entry_code, is_go_root, is_in_deliverer,
+    may_have_delivered, misleads,
+};
 use std::sync::{Arc, OnceLock};
 use xunwind_plugin_api::{
     self as api, CallSite, Code, Evidence, Image, NoImage, Rule, RuleQuery, Stage,

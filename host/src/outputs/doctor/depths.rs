@@ -3,7 +3,7 @@
 use super::DumpSize;
 use super::survey::add_counts;
 use crate::pipeline::Unwound;
-use crate::recording::record::Change;
+use crate::sources::perf::record::Change;
 use crate::unwind::Stop;
 use foldhash::HashMap;
 use std::collections::BTreeSet;

@@ -11,7 +11,7 @@ mod text;
 pub use text::write as write_text;
 
 use crate::pipeline::{Analysis, Summary};
-use crate::recording::event::field;
+use crate::sources::perf::event::field;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use survey::Survey;

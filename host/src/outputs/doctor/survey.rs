@@ -2,7 +2,7 @@
 
 use super::depths::Depths;
 use crate::pipeline::{Analysis, Unwound, Visitor};
-use crate::recording::record::Record;
+use crate::sources::perf::record::Record;
 use crate::unwind::{Origin, SiteId, Stop};
 use foldhash::HashMap;
 use std::hash::Hash;

@@ -1,10 +1,10 @@
 //! What surrounds the records: the events and the features, as a file or as a pipe has them.
 
 use super::Order;
-use crate::recording::event::{Event, FIRST_ATTR_SIZE, field};
-use crate::recording::header::FILE_HEADER_SIZE;
-use crate::recording::metadata::{Metadata, feature};
-use crate::recording::record::{HEADER_SIZE, kind};
+use crate::sources::perf::event::{Event, FIRST_ATTR_SIZE, field};
+use crate::sources::perf::header::FILE_HEADER_SIZE;
+use crate::sources::perf::metadata::{Metadata, feature};
+use crate::sources::perf::record::{HEADER_SIZE, kind};
 use crate::warnings::Warnings;
 use crate::wire::Cursor;
 use std::collections::BTreeMap;

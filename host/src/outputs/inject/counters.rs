@@ -5,8 +5,8 @@
 
 use super::Order;
 use crate::pipeline::Unwound;
-use crate::recording::event::{Event, field, flag};
-use crate::recording::record::HEADER_SIZE;
+use crate::sources::perf::event::{Event, field, flag};
+use crate::sources::perf::record::HEADER_SIZE;
 use foldhash::HashMap;
 
 /// By id, and by thread where each thread has its own count.

@@ -5,7 +5,7 @@ mod counters;
 mod samples;
 
 use crate::pipeline::{Analysis, Summary};
-use crate::recording::event::field;
+use crate::sources::perf::event::field;
 use anyhow::Result;
 use container::Description;
 use samples::Rewriter;

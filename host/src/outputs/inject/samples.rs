@@ -4,9 +4,9 @@ use super::Order;
 use super::counters::Counters;
 use crate::outputs::script::shown_step_back;
 use crate::pipeline::{Analysis, Unwound, Visitor};
-use crate::recording::event::field;
-use crate::recording::record::{HEADER_SIZE, Mode, Record, kind};
-use crate::recording::sample::marker;
+use crate::sources::perf::event::field;
+use crate::sources::perf::record::{HEADER_SIZE, Mode, Record, kind};
+use crate::sources::perf::sample::marker;
 
 /// simpleperf's records of failed unwinds hold stack dumps, and so may the pieces of split records.
 const SIMPLEPERF_WITH_STACKS: [u32; 3] = [32772, 32773, 32776];

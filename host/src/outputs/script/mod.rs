@@ -8,7 +8,7 @@ pub use fields::{Field, Fields, Selection};
 
 use super::tracepoints::{Tracepoint, Tracepoints};
 use crate::pipeline::{Analysis, Unwound};
-use crate::recording::event::{Event, field};
+use crate::sources::perf::event::{Event, field};
 use crate::unwind::{SiteId, SiteKind, abi_by_binaries};
 use std::borrow::Cow;
 

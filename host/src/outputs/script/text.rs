@@ -3,7 +3,7 @@
 use super::{Field, Fields, Options, Plan};
 use crate::memo::DenseMemo;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
-use crate::recording::event::Event;
+use crate::sources::perf::event::Event;
 use crate::symbols::Scope;
 use crate::unwind::{Frame, SiteId};
 use std::io::{self, Write};

@@ -4,7 +4,7 @@ mod expression;
 mod parser;
 mod printf;
 
-use crate::recording::metadata::{Metadata, feature};
+use crate::sources::perf::metadata::{Metadata, feature};
 use crate::text::printable;
 use crate::wire::{Cursor, until_nul};
 use expression::{Expression, Value};

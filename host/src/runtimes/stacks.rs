@@ -1,7 +1,7 @@
 //! Assembly that moves the stack pointer without telling its CFI.
 
-use super::code::{instructions, jumps};
 use crate::cfi::{CfaRule, Row};
+use crate::code::{instructions, jumps};
 use crate::images::{Binary, PluginAbi};
 use std::ops::Range;
 use xunwind_plugin_api::{Abi, Column, Operation, RNone, RSome, Site};

@@ -1,11 +1,8 @@
 //! Reading perf.data: files, pipes and directories, in either byte order.
 
-pub mod archive;
-mod attachments;
 pub mod event;
 pub mod header;
 mod inflate;
-pub mod jitdump;
 pub mod metadata;
 mod order;
 pub mod record;
@@ -14,9 +11,10 @@ pub mod simpleperf;
 mod source;
 mod stream;
 
+use super::Attachments;
+use super::archive::Archive;
 use crate::text::printable_path;
 use anyhow::{Context, Result, bail};
-use archive::Archive;
 use header::{FileHeader, Magic};
 use metadata::{Metadata, feature};
 use order::TimeOrder;
@@ -30,7 +28,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use stream::Stream;
 
-pub use attachments::Attachments;
 pub use order::{Records, Stamp};
 
 /// Events and features must come within this many bytes of a pipe's start.

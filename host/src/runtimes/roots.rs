@@ -1,6 +1,6 @@
 //! The functions that have no caller.
 
-use super::code::{direct_target, instructions, jumps};
+use crate::code::{direct_target, instructions, jumps};
 use crate::images::{Binary, PluginAbi};
 use xunwind_plugin_api::{Instruction, Site, Stage};
 

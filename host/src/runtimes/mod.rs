@@ -1,6 +1,5 @@
 //! Functions of loaders and language runtimes that do not return as their CFI says.
 
-mod code;
 mod exceptions;
 mod roots;
 mod stacks;

@@ -1,7 +1,7 @@
 //! What comes with a recording and helps to find its binaries and symbols.
 
 use super::archive::Archive;
-use super::simpleperf::Embedded;
+use super::perf::simpleperf::Embedded;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
