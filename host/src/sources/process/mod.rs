@@ -1,0 +1,149 @@
+//! A running process, as `/proc` shows it.
+
+mod maps;
+
+use super::Region;
+use crate::images::elf::ElfFile;
+use crate::mapped::{identity, map_file};
+use crate::text::path_from;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+pub struct Process {
+    pub pid: u32,
+    /// `/proc/TID` of a living thread. That of a main thread which has exited shows no memory.
+    folder: PathBuf,
+}
+
+impl Process {
+    /// The process that has a thread with this id.
+    pub fn open(tid: u32) -> io::Result<Self> {
+        let mut process = Self { pid: tid, folder: format!("/proc/{tid}").into() };
+        let status = fs::read(process.folder.join("status"))?;
+        process.pid = status_field(&status, "Tgid").and_then(|id| id.parse().ok()).unwrap_or(tid);
+        if status_field(&status, "State").is_some_and(|state| state.starts_with('Z'))
+            && let Some(living) = process.threads()?.into_iter().find(|&other| other != tid)
+        {
+            process.folder = format!("/proc/{living}").into();
+        }
+        Ok(process)
+    }
+
+    /// The ids of its threads, oldest first.
+    pub fn threads(&self) -> io::Result<Vec<u32>> {
+        let entries = fs::read_dir(format!("/proc/{}/task", self.pid))?.flatten();
+        Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+    }
+
+    /// A thread's name.
+    pub fn comm(&self, tid: u32) -> Option<Vec<u8>> {
+        let mut name = self.thread_file(tid, "comm").ok()?;
+        name.pop_if(|last| *last == b'\n');
+        Some(name)
+    }
+
+    fn thread_file(&self, tid: u32, name: &str) -> io::Result<Vec<u8>> {
+        fs::read(format!("/proc/{}/task/{tid}/{name}", self.pid))
+    }
+
+    /// Its address space, in the order of the addresses.
+    pub fn regions(&self) -> io::Result<Vec<Region>> {
+        Ok(maps::parse(&fs::read(self.folder.join("maps"))?))
+    }
+
+    /// Its executable regions, those of the program first, as an exec would have mapped them.
+    pub fn code_regions(&self) -> io::Result<Vec<Region>> {
+        let (mut regions, program) = (self.regions()?, self.program_path());
+        regions.retain(|region| region.is_executable);
+        regions.sort_by_key(|region| Some(&region.name) != program.as_ref());
+        Ok(regions)
+    }
+
+    /// The program's path, as its regions have it.
+    pub fn program_path(&self) -> Option<Vec<u8>> {
+        Some(self.folder.join("exe").read_link().ok()?.into_os_string().into_encoded_bytes())
+    }
+
+    /// The path that leads to its root folder, if that is not ours: it is in a container.
+    pub fn own_root(&self) -> Option<PathBuf> {
+        let differs = |name: &str| {
+            let of = |folder: &Path| folder.join(name).metadata().ok().as_ref().map(identity);
+            of(&self.folder).is_some_and(|theirs| Some(theirs) != of(Path::new("/proc/self")))
+        };
+        (differs("root") || differs("ns/mnt")).then(|| self.folder.join("root"))
+    }
+
+    /// A path that opens the very file of a region, even in a container or after its deletion. It
+    /// holds for as long as the process keeps the region.
+    pub fn file_path(&self, region: &Region) -> Option<PathBuf> {
+        let name = path_from(region.name.strip_prefix(b"/")?);
+        // Only a privileged user may follow this link, but it is never wrong.
+        let (start, end) = (region.range.start, region.range.end);
+        let exact = self.folder.join(format!("map_files/{start:x}-{end:x}"));
+        if exact.is_file() {
+            return Some(exact);
+        }
+        if self.program_path().as_ref() == Some(&region.name) {
+            return Some(self.folder.join("exe"));
+        }
+        // After a `chroot`, the names count from our root and not from the process's.
+        let named = [self.folder.join("root").join(&name), Path::new("/").join(&name)];
+        // Overlay file systems put their own bits on top, and report other device numbers.
+        let is_same = |file: fs::Metadata| file.ino() as u32 == region.inode as u32;
+        named.into_iter().find(|path| !region.is_deleted() && path.metadata().is_ok_and(is_same))
+    }
+
+    /// The ELF file of a region, or the vdso. It stays valid when the process has ended.
+    pub fn binary(&self, region: &Region) -> Option<ElfFile> {
+        let bytes = match region.is_vdso() {
+            true => self.memory().ok()?.read(region.range.start, region.size()).into(),
+            false => map_file(&self.file_path(region)?).ok()?,
+        };
+        ElfFile::parse(bytes, &path_from(&region.name)).ok()
+    }
+
+    /// Needs the permission to trace the process, but does not stop it.
+    pub fn memory(&self) -> io::Result<ProcessMemory> {
+        File::open(self.folder.join("mem")).map(ProcessMemory)
+    }
+}
+
+pub struct ProcessMemory(File);
+
+impl ProcessMemory {
+    /// Up to `size` bytes: it ends early at a page that cannot be read.
+    pub fn read(&self, address: u64, size: u64) -> Vec<u8> {
+        let (mut bytes, mut filled) = (vec![0; size as usize], 0);
+        while filled < bytes.len()
+            && let Ok(count @ 1..) =
+                self.0.read_at(&mut bytes[filled..], address.wrapping_add(filled as u64))
+        {
+            filled += count;
+        }
+        bytes.truncate(filled);
+        bytes
+    }
+}
+
+/// A value in the text of `/proc/PID/status`.
+fn status_field<'a>(status: &'a [u8], name: &str) -> Option<&'a str> {
+    let mut lines = status.split(|&byte| byte == b'\n');
+    let value = lines.find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":"))?;
+    Some(str::from_utf8(value).ok()?.trim())
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_own_program_comes_first_and_opens() {
+        let process = Process::open(std::process::id()).unwrap();
+        let first = &process.code_regions().unwrap()[0];
+        assert_eq!(path_from(&first.name), std::env::current_exe().unwrap());
+        assert!(process.binary(first).unwrap().section(".text").is_some());
+        assert_eq!(process.own_root(), None);
+    }
+}
