@@ -160,8 +160,9 @@ impl Binary {
     pub fn entry_address(&self) -> Option<u64> {
         let (abi, file) = (&self.abi.as_ref()?.sheet, &self.file);
         let descriptors =
-            abi.descriptor_section.as_ref().into_option().and_then(|it| file.section(it));
-        match descriptors.filter(|it| file.entry.wrapping_sub(it.address) < it.size) {
+            abi.descriptor_section.as_ref().into_option().and_then(|name| file.section(name));
+        match descriptors.filter(|section| file.entry.wrapping_sub(section.address) < section.size)
+        {
             Some(_) => file.cursor(file.bytes_at(file.entry)).uint(file.pointer_size()),
             None => Some(file.entry & !u64::from(abi.symbols_have_mode_bit)),
         }
@@ -233,7 +234,9 @@ impl ImageView for Binary {
 
     fn section<'a>(&'a self, name: RStr<'_>) -> ROption<Section<'a>> {
         let section = self.file.section(name.as_str());
-        section.map(|it| Section { address: it.address, bytes: it.bytes()[..].into() }).into()
+        section
+            .map(|section| Section { address: section.address, bytes: section.bytes()[..].into() })
+            .into()
     }
 
     fn function_at(&self, address: u64) -> ROption<Function<'_>> {
@@ -255,10 +258,10 @@ impl ImageView for Binary {
 
     fn dynamic_symbol(&self, index: u32) -> ROption<RawSymbol<'_>> {
         let symbol = self.file.symbols(elf::SHT_DYNSYM).and_then(|all| all.get(index as usize));
-        let raw = symbol.map(|it| RawSymbol {
-            name: it.name().into(),
-            value: it.value,
-            defined: it.section != 0,
+        let raw = symbol.map(|symbol| RawSymbol {
+            name: symbol.name().into(),
+            value: symbol.value,
+            defined: symbol.section != 0,
         });
         raw.into()
     }
@@ -270,11 +273,16 @@ impl ImageView for Binary {
     fn relocations(&self) -> RVec<Relocation<'_>> {
         // lld and mold keep an indirect function's relocation, which has no symbol, with the rest.
         let sections = self.file.sections.iter();
-        let tables: Vec<_> =
-            sections.filter(|it| it.name.starts_with(".got") || it.name.ends_with("plt")).collect();
-        let in_table =
-            |address: u64| tables.iter().any(|it| address.wrapping_sub(it.address) < it.size);
+        let tables: Vec<_> = sections
+            .filter(|section| section.name.starts_with(".got") || section.name.ends_with("plt"))
+            .collect();
+        let in_table = |address: u64| {
+            tables.iter().any(|section| address.wrapping_sub(section.address) < section.size)
+        };
         let all = self.file.dynamic_relocations().into_iter();
-        all.filter(|it| it.for_plt || !it.symbol.is_empty() || in_table(it.address)).collect()
+        all.filter(|relocation| {
+            relocation.for_plt || !relocation.symbol.is_empty() || in_table(relocation.address)
+        })
+        .collect()
     }
 }

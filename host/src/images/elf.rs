@@ -87,8 +87,9 @@ impl ElfFile {
         let programs = header.program_headers(endian, data)?;
         // A file that lost its sections still has its code, and CFI that a segment points to.
         let table = header.sections(endian, data).unwrap_or_default();
-        let section_notes = table.iter().filter_map(|it| it.notes(endian, data).ok()?);
-        let segment_notes = programs.iter().filter_map(|it| it.notes(endian, data).ok()?);
+        let section_notes = table.iter().filter_map(|section| section.notes(endian, data).ok()?);
+        let segment_notes =
+            programs.iter().filter_map(|segment| segment.notes(endian, data).ok()?);
         let segments = programs.iter().map(|program| {
             let (offset, size) = program.file_range(endian);
             Segment {
@@ -113,7 +114,9 @@ impl ElfFile {
             machine: header.e_machine(endian).0,
             flags: header.e_flags(endian).0,
             entry: header.e_entry(endian).into(),
-            build_id: section_notes.chain(segment_notes).find_map(|it| build_id_in(it, endian)),
+            build_id: section_notes
+                .chain(segment_notes)
+                .find_map(|notes| build_id_in(notes, endian)),
             segments: segments.collect(),
             sections: sections.collect(),
             bytes: bytes.clone(),

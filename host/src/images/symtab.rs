@@ -19,8 +19,10 @@ pub struct SymbolSource {
 impl SymbolSource {
     /// The file's table of type `SHT_SYMTAB` or `SHT_DYNSYM`.
     pub fn new(file: &Arc<ElfFile>, kind: elf::SectionType) -> Option<Self> {
-        let section =
-            file.sections.iter().position(|it| it.kind == kind && !it.bytes().is_empty())?;
+        let section = file
+            .sections
+            .iter()
+            .position(|section| section.kind == kind && !section.bytes().is_empty())?;
         Some(Self { file: file.clone(), section })
     }
 
@@ -74,7 +76,7 @@ impl SymbolTable {
         }
         table.markers.sort_unstable_by_key(|entry| (entry.start, entry.source, entry.index));
         table.functions.sort_unstable_by_key(|entry| entry.start);
-        table.settle();
+        table.merge_aliases();
         table
     }
 
@@ -110,7 +112,8 @@ impl SymbolTable {
             let size = size.try_into().unwrap_or(u32::MAX);
             let entry =
                 Entry { start, size, index, source: source_index as u8, mode_bit, is_unsized };
-            let is_marker = || abi.marker_prefixes.iter().any(|it| symbol.name_starts_with(it));
+            let is_marker =
+                || abi.marker_prefixes.iter().any(|prefix| symbol.name_starts_with(prefix));
             if !is_function && is_marker() {
                 self.markers.push(entry);
             } else if size > 0 && (is_function || !symbol.name().is_empty()) {
@@ -121,8 +124,8 @@ impl SymbolTable {
     }
 
     /// Keeps one name for each address, drops labels inside functions, and ends unsized symbols.
-    fn settle(&mut self) {
-        let mut settled: Vec<Entry> = Vec::with_capacity(self.functions.len());
+    fn merge_aliases(&mut self) {
+        let mut kept: Vec<Entry> = Vec::with_capacity(self.functions.len());
         let mut covered_to = 0;
         for aliases in self.functions.chunk_by(|a, b| a.start == b.start) {
             let best = match aliases {
@@ -136,15 +139,15 @@ impl SymbolTable {
             if is_label {
                 continue;
             }
-            if let Some(last) = settled.last_mut().filter(|last| last.is_unsized) {
+            if let Some(last) = kept.last_mut().filter(|last| last.is_unsized) {
                 last.size = last.size.min((best.start - last.start).try_into().unwrap_or(u32::MAX));
             }
             if !best.is_unsized {
                 covered_to = covered_to.max(best.end());
             }
-            settled.push(*best);
+            kept.push(*best);
         }
-        self.functions = settled;
+        self.functions = kept;
     }
 
     /// Among aliases the public one wins, by the same signs that perf goes by.
@@ -192,7 +195,8 @@ impl SymbolTable {
     /// The starts of the functions that have a matching name.
     pub fn starts_of(&self, matches: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = u64> {
         let entries = self.functions.iter().chain(&self.aliases);
-        let named = entries.filter(move |it| self.symbol(it).is_some_and(|it| matches(it.name())));
+        let named = entries
+            .filter(move |entry| self.symbol(entry).is_some_and(|symbol| matches(symbol.name())));
         named.map(|entry| entry.start)
     }
 

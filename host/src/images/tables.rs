@@ -96,7 +96,8 @@ impl ElfFile {
 
     fn read_relocations<Elf: FileHeader<Endian = Endianness>>(&self) -> Vec<Relocation<'_>> {
         let endian = self.endian();
-        let swapped_info = Elf::parse(&self.bytes[..]).is_ok_and(|it| it.is_mips64el(endian));
+        let swapped_info =
+            Elf::parse(&self.bytes[..]).is_ok_and(|header| header.is_mips64el(endian));
         let symbols = self.symbols(elf::SHT_DYNSYM);
         let mut relocations = Vec::new();
         // Those that the linker was asked to keep have no address.

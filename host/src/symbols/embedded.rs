@@ -19,7 +19,8 @@ pub fn list(embedded: &Embedded, module: &Module) -> Option<SymbolList> {
     let bias = code_start.map_or(0, |start| file.code_address.wrapping_sub(start));
     // A frame in bytecode stands at an instruction, even the first, though it seems to be a caller.
     let lead = u64::from(file.kind == file_kind::DEX);
-    let symbols = (file.symbols.iter())
-        .map(|it| (it.address.wrapping_sub(lead), it.size.saturating_add(lead), it.name.clone()));
+    let symbols = (file.symbols.iter()).map(|symbol| {
+        (symbol.address.wrapping_sub(lead), symbol.size.saturating_add(lead), symbol.name.clone())
+    });
     Some(SymbolList::new("embedded symbols", &embedded.origin, bias, symbols))
 }

@@ -56,7 +56,8 @@ impl Kallsyms {
         let after = self.symbols.partition_point(|&(start, _)| start <= address);
         let start = self.symbols[after.checked_sub(1)?].0;
         let aliases = (0..after).rev().take_while(|&index| self.symbols[index].0 == start);
-        let symbol = aliases.filter_map(|index| self.symbol(index)).find(|it| it.is_code)?;
+        let symbol =
+            aliases.filter_map(|index| self.symbol(index)).find(|symbol| symbol.is_code)?;
         // This is the padding before a function, reached by stepping back from its first byte.
         if symbol.name.starts_with(b"__pfx_") && self.symbols.get(after)?.0 == address + 1 {
             return self.at(address + 1);

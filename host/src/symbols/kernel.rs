@@ -50,8 +50,8 @@ impl KernelSymbols {
     fn by_size(images: &Images, kernel: &Module) -> Option<Self> {
         let ModuleKind::Kernel { anchor_address, size, .. } = kernel.kind else { return None };
         // Some architectures round the size, and then other builds share it.
-        let is_telling = size % MIN_PAGE_SIZE != 0 || images.locator.caches.are_chosen;
-        if kernel.build_id().is_some() || !is_telling {
+        let is_distinctive = size % MIN_PAGE_SIZE != 0 || images.locator.caches.are_chosen;
+        if kernel.build_id().is_some() || !is_distinctive {
             return None;
         }
         let has_size = |symbols: &Self| {
@@ -97,12 +97,16 @@ impl KernelSymbols {
         };
         let stem =
             module.short_name().trim_matches(['[', ']']).split(".ko").next()?.replace('-', "_");
-        let is_its = |symbol: &KernelSymbol<'_>| symbol.module == Some(stem.as_bytes());
+        let is_in_module = |symbol: &KernelSymbol<'_>| symbol.module == Some(stem.as_bytes());
         // Modules load elsewhere on each boot, so this one must start where the mapping does.
         let [first, before] = self.list.around(start);
-        let is_in_place = first.is_some_and(|it| is_its(&it) && it.address - start < MIN_PAGE_SIZE)
-            && !before.is_some_and(|it| is_its(&it) && it.is_code);
-        let symbol = self.list.at(address).filter(|it| is_its(it) && it.address >= start)?;
+        let is_in_place = first
+            .is_some_and(|symbol| is_in_module(&symbol) && symbol.address - start < MIN_PAGE_SIZE)
+            && !before.is_some_and(|symbol| is_in_module(&symbol) && symbol.is_code);
+        let symbol = self
+            .list
+            .at(address)
+            .filter(|symbol| is_in_module(symbol) && symbol.address >= start)?;
         (self.slide == 0 && is_in_place).then_some((symbol.name, symbol.address))
     }
 }

@@ -28,7 +28,7 @@ fn section_places(file: &ElfFile) -> Vec<Option<u64>> {
         if !section.is_code || name.starts_with(".init") {
             return None;
         }
-        let has_stubs = ["plt", "stubs", "trampoline"].iter().any(|it| name.contains(it));
+        let has_stubs = ["plt", "stubs", "trampoline"].iter().any(|word| name.contains(word));
         let is_resized = has_stubs && (section.kind == elf::SHT_NOBITS || section.size <= 1);
         let place = end.and_then(|end| end.checked_next_multiple_of(section.alignment.max(1)));
         end = place.and_then(|place| place.checked_add(section.size)).filter(|_| !is_resized);

@@ -112,7 +112,7 @@ impl Symbolizer {
     fn listed(&self, images: &Images, module: &Module, offset: u64) -> Option<(Arc<str>, u64)> {
         let in_kernel = match module.kind {
             ModuleKind::KernelFunction { start } => Some((module.name.as_bytes(), start)),
-            _ if module.is_kernel() => self.kernel(images).and_then(|it| it.at(module, offset)),
+            _ if module.is_kernel() => self.kernel(images).and_then(|list| list.at(module, offset)),
             _ => None,
         };
         if let Some((name, start)) = in_kernel {
@@ -120,16 +120,19 @@ impl Symbolizer {
         }
         let found = self.list(images, module)?.at(offset);
         let (name, start) = found.first().map(|(name, range)| (*name, range.start))?;
-        let rival = found.iter().find(|(other, _)| *other != name);
-        let Some((rival, _)) =
-            rival.filter(|_| matches!(module.kind, ModuleKind::Generated { .. }))
+        let older = found.iter().find(|(older, _)| *older != name);
+        let Some((older, _)) =
+            older.filter(|_| matches!(module.kind, ModuleKind::Generated { .. }))
         else {
             return Some((self.name(name), start));
         };
         // A perf map has no times, so where code was replaced it cannot tell which was running.
-        let more =
-            if found.iter().any(|it| ![name, rival].contains(&it.0)) { " | ..." } else { "" };
-        Some((format!("{} | {}{more}", self.name(name), self.name(rival)).into(), start))
+        let more = if found.iter().any(|(third, _)| ![name, older].contains(third)) {
+            " | ..."
+        } else {
+            ""
+        };
+        Some((format!("{} | {}{more}", self.name(name), self.name(older)).into(), start))
     }
 
     fn list<'a>(&'a self, images: &'a Images, module: &Module) -> Option<&'a SymbolList> {
@@ -244,11 +247,11 @@ impl Symbolizer {
         let mut sources = Vec::new();
         if let Ok(binary) = images.binary(module) {
             let tables = binary.symbols().sources.iter();
-            sources.extend(tables.map(|it| (it.section_name(), &*it.file.path)));
+            sources.extend(tables.map(|table| (table.section_name(), &*table.file.path)));
             sources.extend(binary.jit.as_ref().map(|_| ("jitdump", &*binary.file.path)));
         }
         let kallsyms = self.kernel.get().and_then(Option::as_ref).filter(|_| module.is_kernel());
-        sources.extend(kallsyms.map(|it| ("kallsyms", &*it.path)));
+        sources.extend(kallsyms.map(|list| ("kallsyms", &*list.path)));
         let list = images.perf_map(module).or_else(|| self.lists.peek(module.id)?.as_ref());
         sources.extend(list.map(|list| (list.kind, &*list.path)));
         sources

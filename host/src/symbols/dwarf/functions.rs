@@ -83,8 +83,9 @@ impl<'a> Index<'a> {
         let Some(Calls { calls, ranges }) = self.calls(unit, function) else { return found };
         let (mut parent, mut caller) = (None, None);
         for depth in 0.. {
-            let before = ranges.partition_point(|it| (it.0, it.1.begin) <= (depth, address));
-            let holds = |it: &&(u32, Range, u32)| it.0 == depth && address < it.1.end;
+            let before =
+                ranges.partition_point(|(own, range, _)| (*own, range.begin) <= (depth, address));
+            let holds = |(own, range, _): &&(u32, Range, u32)| *own == depth && address < range.end;
             let Some(&(_, _, index)) = ranges[..before].last().filter(holds) else { break };
             let call = &calls[index as usize];
             if call.parent != parent {

@@ -1,15 +1,14 @@
 //! Split DWARF: the `.dwp` or `.dwo` file that holds what a skeleton unit stands for.
 
-use super::units::open_unit;
+use super::unit::{open_unit, signed_type};
 use super::{Index, Reader};
 use crate::images::elf::ElfFile;
-
 use crate::text::{path_from, printable_path};
 use crate::wire::gimli_endian;
 use foldhash::HashMap;
 use gimli::{
-    DebugInfo, DebugTypeSignature, DebugTypes, Dwarf, DwarfPackage, DwoId, Unit, UnitHeader,
-    UnitOffset, UnitRef, UnitType,
+    DebugInfo, DebugTypeSignature, DebugTypes, Dwarf, DwarfFileType, DwarfPackage, DwoId, Unit,
+    UnitHeader, UnitOffset, UnitRef,
 };
 use std::path::Path;
 use std::sync::OnceLock;
@@ -39,12 +38,13 @@ type Lazy<T> = OnceLock<Option<Box<T>>>;
 
 pub fn open<'a>(index: &Index<'a>, skeleton: &Unit<Reader<'a>>) -> Option<SplitUnit<'a>> {
     let id = skeleton.dwo_id?;
-    let packaged = package(index).and_then(|it| it.sections.find_cu(id, &index.dwarf).ok()?);
+    let packaged =
+        package(index).and_then(|package| package.sections.find_cu(id, &index.dwarf).ok()?);
     let found = packaged.and_then(|dwarf| unit_with_id(dwarf, None, id)).or_else(|| {
         let name = index.dwarf.attr_string(skeleton, skeleton.dwo_name().ok()??).ok()?;
         let folder = path_from(skeleton.comp_dir.map_or(&[], |folder| folder.slice()));
         files_at(index, &folder.join(path_from(&name))).find_map(|file| {
-            let mut dwarf = index.files.load(file, true);
+            let mut dwarf = index.files.load(file, DwarfFileType::Dwo);
             dwarf.make_dwo(&index.dwarf);
             unit_with_id(dwarf, Some(file), id)
         })
@@ -97,24 +97,14 @@ impl<'a> SplitUnit<'a> {
 
     fn type_headers(&self) -> &TypeHeaders<'a> {
         self.type_headers.get_or_init(|| {
-            let all: Vec<_> = headers(&self.dwarf, self.file).map(|it| (it, Lazy::new())).collect();
+            let all: Vec<_> =
+                headers(&self.dwarf, self.file).map(|header| (header, Lazy::new())).collect();
             let numbered = all.iter().zip(1..);
-            let parts =
-                numbered.filter_map(|(it, part)| Some((signed_type(&it.0)?.0, part))).collect();
+            let parts = numbered
+                .filter_map(|((header, _), part)| Some((signed_type(header)?.0, part)))
+                .collect();
             TypeHeaders { all, parts }
         })
-    }
-}
-
-pub(super) fn signed_type(
-    header: &UnitHeader<Reader<'_>>,
-) -> Option<(DebugTypeSignature, UnitOffset)> {
-    match header.type_() {
-        UnitType::Type { type_signature, type_offset }
-        | UnitType::SplitType { type_signature, type_offset } => {
-            Some((type_signature, type_offset))
-        }
-        _ => None,
     }
 }
 
@@ -126,14 +116,14 @@ fn headers<'a>(
     let (mut infos, mut types) = (vec![dwarf.debug_info], vec![dwarf.debug_types]);
     if let Some(file) = file {
         let named = |name: &'static str| {
-            let sections = file.sections.iter().filter(move |it| it.name == name);
-            sections.map(|it| Reader::new(it.bytes(), gimli_endian(file.big_endian)))
+            let sections = file.sections.iter().filter(move |section| section.name == name);
+            sections.map(|section| Reader::new(section.bytes(), gimli_endian(file.big_endian)))
         };
         infos = named(".debug_info.dwo").map(DebugInfo::from).collect();
         types = named(".debug_types.dwo").map(DebugTypes::from).collect();
     }
-    let units = infos.into_iter().flat_map(|it| it.units().map_while(Result::ok));
-    units.chain(types.into_iter().flat_map(|it| it.units().map_while(Result::ok)))
+    let units = infos.into_iter().flat_map(|section| section.units().map_while(Result::ok));
+    units.chain(types.into_iter().flat_map(|section| section.units().map_while(Result::ok)))
 }
 
 fn package<'a, 'b>(index: &'b Index<'a>) -> Option<&'b Package<'a>> {
@@ -141,7 +131,8 @@ fn package<'a, 'b>(index: &'b Index<'a>) -> Option<&'b Package<'a>> {
         let file =
             files_at(index, &index.files.recorded_path.with_added_extension("dwp")).next()?;
         let empty = Reader::new(&[], gimli_endian(file.big_endian));
-        let section = |id| index.files.section(file, id, true).map_err(|never| match never {});
+        let section =
+            |id| index.files.section(file, id, DwarfFileType::Dwo).map_err(|never| match never {});
         let sections = DwarfPackage::load::<_, gimli::Error>(section, empty).ok()?;
         // An index without columns takes no room for its rows, however many it claims.
         let count = (sections.tu_index.unit_count() as usize).min(file.bytes.len() / 8);
@@ -163,8 +154,8 @@ fn unit_with_id<'a>(
     file: Option<&'a ElfFile>,
     id: DwoId,
 ) -> Option<SplitUnit<'a>> {
-    let compilations = headers(&dwarf, file).filter(|it| signed_type(it).is_none());
-    let mut units = compilations.filter_map(|it| open_unit(&dwarf, it));
+    let compilations = headers(&dwarf, file).filter(|header| signed_type(header).is_none());
+    let mut units = compilations.filter_map(|header| open_unit(&dwarf, header));
     let (unit, _) = units.find(|(unit, _)| unit.dwo_id == Some(id))?;
     Some(SplitUnit { dwarf, unit, file, type_headers: OnceLock::new() })
 }

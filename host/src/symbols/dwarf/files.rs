@@ -1,0 +1,67 @@
+//! The files that hold a binary's debug information, and the sections of them that are read.
+
+use super::Reader;
+use crate::images::Locator;
+use crate::images::elf::ElfFile;
+use crate::wire::gimli_endian;
+use gimli::{DwarfFileType, SectionId};
+use std::convert::Infallible;
+use std::sync::Arc;
+
+/// What the debug information is opened for. Each level adds sections that may need decompressing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    #[default]
+    Functions,
+    Lines,
+    Variables,
+}
+
+impl Detail {
+    pub(super) fn needs(self, section: SectionId) -> bool {
+        use SectionId::*;
+        match section {
+            DebugLine => self >= Self::Lines,
+            DebugLoc | DebugLocLists | DebugTypes => self >= Self::Variables,
+            DebugMacinfo | DebugMacro | DebugNames => false,
+            _ => true,
+        }
+    }
+}
+
+/// The files that the index borrows from.
+pub struct Files {
+    pub(super) binary: Arc<ElfFile>,
+    pub(super) recorded_path: std::path::PathBuf,
+    pub(super) debug: Arc<ElfFile>,
+    pub(super) supplement: Option<ElfFile>,
+    pub(super) split: boxcar::Vec<ElfFile>,
+    pub(super) locator: Arc<Locator>,
+    pub(super) detail: Detail,
+}
+
+impl Files {
+    /// A section that is absent or not needed is empty.
+    pub(super) fn section<'a>(
+        &self,
+        file: &'a ElfFile,
+        id: SectionId,
+        kind: DwarfFileType,
+    ) -> Result<Reader<'a>, Infallible> {
+        let name = if kind == DwarfFileType::Dwo { id.dwo_name() } else { Some(id.name()) };
+        let section = name.filter(|_| self.detail.needs(id)).and_then(|name| file.section(name));
+        Ok(Reader::new(
+            section.map_or(&[], |section| section.bytes()),
+            gimli_endian(file.big_endian),
+        ))
+    }
+
+    pub(super) fn load<'a>(
+        &self,
+        file: &'a ElfFile,
+        kind: DwarfFileType,
+    ) -> gimli::Dwarf<Reader<'a>> {
+        let Ok(dwarf) = gimli::Dwarf::load(|id| self.section(file, id, kind));
+        dwarf
+    }
+}
