@@ -15,28 +15,36 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 #![deny(missing_docs)]
+// The engine has parts that only the commands use.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
+mod address;
 mod build_id;
 mod cfi;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod code;
+mod engine;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod images;
 mod library;
 mod mapped;
 mod memo;
+#[cfg(feature = "cli")]
 mod outputs;
 mod packed;
 mod pipeline;
 mod plugins;
 mod processes;
+#[cfg(feature = "cli")]
 mod profile;
 mod runtimes;
 mod sources;
 mod symbols;
 mod text;
+#[cfg(feature = "cli")]
 mod types;
 mod unwind;
 mod warnings;
@@ -51,5 +59,5 @@ pub use unwind::{Origin, Stop};
 
 /// The call frame information of a binary, as `xunwind cfa` prints it.
 pub mod cfa {
-    pub use crate::outputs::cfa::{CallFrames, Cfa, Formula, FrameRules, NamedRegister, Saved};
+    pub use crate::library::cfa::{CallFrames, Cfa, Formula, FrameRules, NamedRegister, Saved};
 }

@@ -7,6 +7,7 @@ pub mod perf_data;
 pub mod probe;
 pub mod product;
 mod score;
+mod skip;
 pub mod trace;
 
 pub use fixtures::Fixtures;
@@ -14,4 +15,5 @@ pub use machine::Machine;
 pub use perf_data::{Event, Mapping, PerfData, Sample};
 pub use product::{Outcome, Run, xunwind};
 pub use score::Score;
+pub use skip::{has_programs, skip};
 pub use trace::{Step, Trace};

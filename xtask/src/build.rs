@@ -112,6 +112,7 @@ fn cargo_build(
     cargo.arg("--target-dir").arg(&folder).args(target.iter().flat_map(|it| ["--target", it]));
     cargo.arg("--package=xunwind");
     cargo.args(plugins.iter().map(|plugin| format!("--package=xunwind-arch-{}", plugin.name)));
+    cargo.arg("--features=xunwind/cli");
     cargo.args(words(&options.features).map(|feature| format!("--features=xunwind/{feature}")));
     output_of(&mut cargo)?;
     let profile = if options.profile == "dev" { "debug" } else { &options.profile };

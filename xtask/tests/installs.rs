@@ -135,7 +135,7 @@ fn cargo_installs_the_chosen_built_ins_from_the_packaged_crates() {
     let unpublished = ["bench", "tests", "xtask"].map(|name| format!("--exclude=xunwind-{name}"));
     build(cargo("package --workspace --no-verify --allow-dirty").args(unpublished));
 
-    let mut install = cargo("install --debug --no-default-features --features s390");
+    let mut install = cargo("install --debug --no-default-features --features cli,s390");
     let files = fs::read_dir(packaged).unwrap().map(|file| file.unwrap().path());
     for archive in files.filter(|file| file.extension().is_some_and(|it| it == "crate")) {
         succeeds(Command::new("tar").arg("xf").arg(&archive).current_dir(&folder));

@@ -1,7 +1,7 @@
 //! `xunwind cfa`.
 
 use super::input::SearchArgs;
-use crate::outputs::cfa::CallFrames;
+use crate::library::cfa::CallFrames;
 use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use clap::Args;

@@ -3,10 +3,12 @@
 use super::progress::Progress;
 use super::times::Times;
 use super::warn;
+use crate::engine::{DEFAULT_MAX_DEPTH, Settings};
 use crate::images::SearchPaths;
-use crate::pipeline::{Analysis, DEFAULT_MAX_DEPTH, Filter, Settings, Summary, THREAD_STACK_SIZE};
+use crate::pipeline::{Analysis, Summary, THREAD_STACK_SIZE};
 use crate::plugins::Plugins;
 use crate::profile::{Profile, ProfileBuilder};
+use crate::sources::filter::Filter;
 use crate::sources::perf::Recording;
 use crate::symbols::SymbolOptions;
 use crate::symbols::dwarf::Detail;

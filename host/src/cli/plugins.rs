@@ -192,7 +192,7 @@ fn check(
         for path in &input.inputs {
             is_used |= reader.analyse(path, |analysis| {
                 let summary = builder.add(analysis)?;
-                let mut used = analysis.unwinder.images.machine.plugins_in_use();
+                let mut used = analysis.engine.images.machine.plugins_in_use();
                 Ok((used.any(|it| it.origin() == printable_path(library)), summary))
             })?;
         }

@@ -3,7 +3,7 @@
 use super::elf::ElfFile;
 use crate::memo::Memo;
 use crate::plugins::{Plugin, Plugins};
-use crate::sources::perf::metadata::Metadata;
+use crate::sources::Description;
 use crate::warnings::Warnings;
 use anyhow::{Context, Result};
 use std::sync::Arc;
@@ -45,16 +45,16 @@ impl Machine {
     }
 
     /// Takes the machine from the recording. `arch` counts only where the recording is silent.
-    pub fn declare(&mut self, metadata: &Metadata, arch: Option<&str>) -> Result<()> {
+    pub fn declare(&mut self, input: &Description, arch: Option<&str>) -> Result<()> {
         let asked = arch.map(|name| {
             let known = self.plugins.names();
             let problem = || format!("--arch {name}: not one of {}", known.join(", "));
             self.plugins.machine_named(name).with_context(problem)
         });
         let asked = asked.transpose()?;
-        let uname = metadata.arch_name();
+        let uname = input.uname.clone();
         let named = uname.as_deref().and_then(|name| self.plugins.machine_named(name));
-        (self.e_machine, self.e_flags) = match (metadata.machine(), named) {
+        (self.e_machine, self.e_flags) = match (input.elf_machine, named) {
             // The number is that of perf's own binary, which may be a compat task.
             (Some((own, _)), Some(kernel)) if self.compat(kernel, own).is_some() => (named, None),
             (Some((machine, flags)), _) => (Some(machine), Some(flags)),
@@ -113,6 +113,21 @@ impl Machine {
         self.e_machine.is_none_or(|kernel| {
             self.is_same_family(kernel, file.machine) || self.compat(kernel, file.machine).is_some()
         })
+    }
+
+    /// The slots in which this kernel keeps a task's register, which differ for a compat task.
+    pub fn kernel_slots(&self, abi: &Abi, task_slot: u8) -> impl Iterator<Item = u8> {
+        let compat = self.compat_for(abi);
+        let aliases = compat.into_iter().flat_map(|compat| &compat.slots);
+        let copies = aliases.filter(move |alias| alias.task_slot == task_slot);
+        copies.map(|alias| alias.kernel_slot).chain(compat.is_none().then_some(task_slot))
+    }
+
+    /// The `sample_regs_user` that asks this kernel for some of a task's registers.
+    pub fn kernel_mask(&self, abi: &Abi, task_mask: u64) -> u64 {
+        let wanted = (0..64).filter(|slot| task_mask >> slot & 1 != 0);
+        let slots = wanted.flat_map(|slot| self.kernel_slots(abi, slot));
+        slots.fold(0, |mask, slot| mask | 1u64.checked_shl(slot.into()).unwrap_or(0))
     }
 
     pub fn abi_of(&self, file: &ElfFile) -> Option<&Arc<PluginAbi>> {

@@ -26,6 +26,7 @@ pub use locate::Locator;
 pub use machine::{Machine, PluginAbi, register_name};
 pub use paths::SearchPaths;
 
+use crate::address::{ElfAddress, FileOffset};
 use crate::build_id::BuildId;
 use crate::memo::DenseMemo;
 use crate::processes::{Module, ModuleKind, ModuleList};
@@ -112,18 +113,18 @@ impl Images {
     }
 
     /// The binary that holds an offset in a module, and the address that it states for it.
-    pub fn place(&self, module: &Module, offset: u64) -> Option<(&Binary, u64)> {
+    pub fn place(&self, module: &Module, offset: FileOffset) -> Option<(&Binary, ElfAddress)> {
         let binary = self.binary(module).ok()?;
         let address = match &module.kind {
             ModuleKind::Kernel { anchor, anchor_address, .. } => {
                 let slide = || kernel_slide(binary, anchor, *anchor_address);
-                offset.wrapping_sub((*self.kernel_slide.get_or_init(slide))?)
+                offset.0.wrapping_sub((*self.kernel_slide.get_or_init(slide))?)
             }
             // A jitdump has no segments, nor have the files that an older perf makes of one.
-            _ if binary.file.segments.is_empty() && module.is_generated => offset,
-            _ => binary.file.address_of(offset)?,
+            _ if binary.file.segments.is_empty() && module.is_generated => offset.0,
+            _ => binary.file.address_of(offset.0)?,
         };
-        Some((binary, address))
+        Some((binary, ElfAddress(address)))
     }
 
     /// What shows that `binary` is the one that the module was mapped from.

@@ -1,5 +1,6 @@
 //! The public interface. It wraps the stages, so that they can change without breaking a caller.
 
+pub mod cfa;
 mod knowledge;
 mod options;
 mod recording;
@@ -11,7 +12,7 @@ pub use recording::{Recording, Sample};
 pub use stack::{Frame, Location, Stack};
 pub use unwinder::{Mapping, RegisterSet, Unwinder, UserState};
 
-use crate::outputs::cfa::{CallFrames, FrameRules};
+use cfa::{CallFrames, FrameRules};
 use std::fmt;
 use std::path::Path;
 

@@ -1,6 +1,6 @@
 //! What a caller can choose.
 
-use crate::pipeline::Settings;
+use crate::engine::Settings;
 use crate::plugins::Plugins;
 use crate::symbols::dwarf::Detail;
 use std::path::PathBuf;

@@ -2,7 +2,10 @@
 
 use super::stack::Locations;
 use super::{Error, Options, Stack};
-use crate::pipeline::{Analysis, Batch, Item, Unwound, Worker};
+use crate::engine::Engine;
+use crate::pipeline::{Analysis, Source, Unwound, Visitor, Worker};
+use crate::sources::perf::Batch;
+use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,7 +18,8 @@ pub struct Recording {
     worker: Worker,
     locations: Locations,
     batch: Batch,
-    next_item: usize,
+    /// The batch's samples that have not been given out.
+    ready: VecDeque<Sample>,
 }
 
 /// One sample.
@@ -47,19 +51,19 @@ impl Recording {
             let warning = options.settings.paths.check()?;
             let recording = crate::sources::perf::Recording::open(path.as_ref())?;
             let analysis = Analysis::new(recording, options.plugins()?, &options.settings)?;
-            warning.inspect(|it| analysis.warnings.add(it));
+            warning.inspect(|it| analysis.engine.warnings.add(it));
             Ok(analysis)
         };
         let analysis = open().map_err(Error)?;
-        let event_names =
-            analysis.metadata.events.iter().map(|it| it.name.as_str().into()).collect();
-        let (worker, locations, batch) = Default::default();
-        Ok(Self { analysis, event_names, worker, locations, batch, next_item: 0 })
+        let event_names = analysis.events.iter().map(|it| it.name.as_str().into()).collect();
+        let (worker, locations, batch, ready) = Default::default();
+        Ok(Self { analysis, event_names, worker, locations, batch, ready })
     }
 
     /// The warnings that the command line would print for the samples that were read.
     pub fn finish(self) -> Vec<String> {
-        self.analysis.warnings(&self.analysis.summary(self.worker.tally))
+        let Source::Recording(source) = &self.analysis.source;
+        self.analysis.warnings(&source.summary(self.worker.tally))
     }
 }
 
@@ -67,34 +71,34 @@ impl Iterator for Recording {
     type Item = Sample;
 
     fn next(&mut self) -> Option<Sample> {
-        let Self { analysis, batch, worker, next_item, .. } = self;
-        loop {
-            let Some(item) = batch.items.get(*next_item) else {
-                *next_item = 0;
-                analysis.sequencer.get_mut().next_batch(batch).then_some(())?;
-                continue;
-            };
-
-            let next = batch.queued(*next_item + 1).and_then(|it| it.parse(&analysis.metadata));
-            worker.look_ahead(batch, *next_item, next.as_ref());
-            *next_item += 1;
-            let Item::Sample(queued) = item else { continue };
-            let sample = queued.parse(&analysis.metadata);
-            let Some(unwound) = worker.unwind(analysis, batch, queued, sample.as_ref(), true)
-            else {
-                continue;
-            };
-            let Unwound { sample, event_index, task, stack, .. } = unwound;
-            return Some(Sample {
-                event: self.event_names[usize::from(event_index)].clone(),
-                comm: task.comm.clone(),
-                pid: task.pid,
-                tid: task.tid,
-                cpu: sample.cpu,
-                time: sample.time,
-                period: sample.period,
-                stack: self.locations.stack(stack, &analysis.unwinder, &analysis.symbolizer),
-            });
+        let Self { analysis, event_names, worker, locations, batch, ready } = self;
+        let (Source::Recording(source), engine) = (&analysis.source, &analysis.engine);
+        while ready.is_empty() && source.sequencer.lock().next_batch(batch) {
+            let mut collector = Collector { engine, event_names, locations, ready };
+            source.visit(engine, batch, worker, &mut collector, &mut Vec::new());
         }
+        ready.pop_front()
+    }
+}
+
+struct Collector<'a> {
+    engine: &'a Engine,
+    event_names: &'a [Arc<str>],
+    locations: &'a mut Locations,
+    ready: &'a mut VecDeque<Sample>,
+}
+
+impl Visitor for Collector<'_> {
+    fn sample(&mut self, Unwound { sample, task, stack, .. }: &Unwound<'_>, _: &mut Vec<u8>) {
+        self.ready.push_back(Sample {
+            event: self.event_names[usize::from(sample.event)].clone(),
+            comm: task.comm.clone(),
+            pid: task.pid,
+            tid: task.tid,
+            cpu: sample.cpu,
+            time: sample.time,
+            period: sample.period,
+            stack: self.locations.stack(stack, self.engine),
+        });
     }
 }

@@ -1,7 +1,8 @@
 //! Symbolized stacks that the caller owns.
 
-use crate::symbols::{Scope, Symbolizer};
-use crate::unwind::{self, Origin, SiteId, Stop, Unwinder};
+use crate::engine::Engine;
+use crate::symbols::Scope;
+use crate::unwind::{self, CallStack, Origin, SiteId, Stop};
 use std::sync::Arc;
 
 /// A call stack.
@@ -49,25 +50,18 @@ pub struct Location {
 pub(super) struct Locations(Vec<Option<Arc<Location>>>);
 
 impl Locations {
-    pub fn stack(
-        &mut self,
-        stack: &unwind::Stack,
-        unwinder: &Unwinder,
-        symbolizer: &Symbolizer,
-    ) -> Stack {
-        self.0.resize(unwinder.sites.count(), None);
+    pub fn stack(&mut self, stack: &CallStack, engine: &Engine) -> Stack {
+        self.0.resize(engine.site_count(), None);
         let frames = stack.frames.iter().map(|&unwind::Frame { address, site, origin, .. }| {
-            let location =
-                self.0[site as usize].get_or_insert_with(|| locate(site, unwinder, symbolizer));
-            Frame { address, origin, location: location.clone() }
+            let location = self.0[site as usize].get_or_insert_with(|| locate(site, engine));
+            Frame { address: address.0, origin, location: location.clone() }
         });
         Stack { frames: frames.collect(), stop: stack.stop }
     }
 }
 
-fn locate(site: SiteId, unwinder: &Unwinder, symbolizer: &Symbolizer) -> Arc<Location> {
-    let (module, found) =
-        (&unwinder.sites.get(site).module, symbolizer.resolve_site(unwinder, site));
+fn locate(site: SiteId, engine: &Engine) -> Arc<Location> {
+    let (module, found) = (engine.module_of(site), engine.symbolize(site));
     Arc::new(Location {
         module: module.name.clone(),
         is_kernel: module.is_kernel(),

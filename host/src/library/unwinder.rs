@@ -2,13 +2,14 @@
 
 use super::knowledge::{Knowledge, Setup};
 use super::{Error, Options, Stack};
+use crate::address::ProcessAddress;
 use crate::build_id::BuildId;
 use crate::images::elf::ElfFile;
 use crate::processes::{ModuleKind, Processes, jit_log_of, perf_map_name};
-use crate::sources::perf::record::{Change, Mmap, Mode};
-use crate::sources::perf::sample::UserRegisters;
+use crate::sources::Description;
+use crate::sources::{Change, Mmap, Mode, Sample, UserMemory, UserRegisters};
 use crate::text::printable_path;
-use crate::unwind::{self, Stop};
+use crate::unwind;
 use crate::wire::Cursor;
 use anyhow::{Context, anyhow};
 use foldhash::HashMap;
@@ -103,11 +104,13 @@ impl Unwinder {
                 .machine_named(arch)
                 .context(format!("no plugin knows the architecture {arch}"))?;
             plugins.for_machine(e_machine)?;
-            let setup =
-                Setup { e_machine, big_endian, settings, plugins, warnings: Default::default() };
-            setup.settings.paths.check()?.inspect(|it| setup.warnings.add(it));
+            let warning = settings.paths.check()?;
+            let description =
+                Description { uname: Some(arch.into()), big_endian, ..Description::default() };
+            let setup = Setup { description, settings, plugins };
             let (mut processes, perf_maps, register_bytes) = Default::default();
-            let knowledge = Knowledge::new(&setup, &mut processes);
+            let knowledge = Knowledge::new(&setup, &mut processes)?;
+            warning.inspect(|warning| knowledge.engine.warnings.add(warning));
             Ok(Self { setup, processes, knowledge, perf_maps, register_bytes })
         };
         open().map_err(Error)
@@ -115,18 +118,11 @@ impl Unwinder {
 
     /// The register masks for the machine's 64-bit or 32-bit tasks, if it has such.
     pub fn register_set(&self, is_64: bool) -> Option<RegisterSet> {
-        let machine = &self.knowledge.unwinder.images.machine;
+        let machine = &self.knowledge.engine.images.machine;
         let abi = &machine.usual_abi(is_64)?.sheet;
         let layout = abi.layouts.first()?;
-        let in_kernel_slots = |mask: u64| match machine.compat_for(abi) {
-            None => mask,
-            Some(compat) => {
-                let wanted = compat.slots.iter().filter(|alias| mask >> alias.task_slot & 1 != 0);
-                wanted.fold(0, |mask, alias| mask | 1 << alias.kernel_slot)
-            }
-        };
         let [full_mask, minimal_mask] =
-            [layout.full_mask, layout.minimal_mask].map(in_kernel_slots);
+            [layout.full_mask, layout.minimal_mask].map(|mask| machine.kernel_mask(abi, mask));
         Some(RegisterSet { full_mask, minimal_mask })
     }
 
@@ -148,12 +144,14 @@ impl Unwinder {
         let mmap = Mmap { is_code: true, offset, build_id, name, ..region(pid, &range) };
         let edition = image_edition.unwrap_or_else(|| match jit_log_of(&mmap) {
             Some(_) => self.perf_maps.get(&pid).map_or(0, |it| it.edition),
-            None => edition(status(self.knowledge.unwinder.images.locator.local_path(&path))),
+            None => edition(status(self.knowledge.engine.images.locator.local_path(&path))),
         });
         self.knowledge.renew_if_large(&self.setup, &mut self.processes);
         self.processes.apply(Change::Mmap(Mmap { edition, ..mmap }), 0);
-        if let Some(mapped) = self.processes.space(pid).and_then(|space| space.find(range.start)) {
-            let images = &self.knowledge.unwinder.images;
+        if let Some(mapped) =
+            self.processes.space(pid).and_then(|space| space.find(ProcessAddress(range.start)))
+        {
+            let images = &self.knowledge.engine.images;
             match image {
                 Some(file) => images.provide(&mapped.module, Ok(file.into())),
                 None => _ = images.binary(&mapped.module),
@@ -195,20 +193,17 @@ impl Unwinder {
 
     /// The warnings since the last call, such as a plugin that could not be loaded.
     pub fn take_warnings(&mut self) -> Vec<String> {
-        self.setup.warnings.take()
+        self.knowledge.engine.warnings.take()
     }
 
     fn walk(&mut self, state: &UserState<'_>) {
-        let (Knowledge { walker, unwinder, .. }, nothing) =
-            (&mut self.knowledge, Default::default());
-        let space = self.processes.space(state.pid).unwrap_or(&nothing);
-        walker.reset();
-        walker.stack.stop = match registers(state, &mut self.register_bytes) {
-            Some(registers) => {
-                walker.walk(unwinder, space, &registers, state.stack, state.in_kernel)
-            }
-            None => Stop::RegistersMissing,
-        };
+        let Knowledge { walker, engine, .. } = &mut self.knowledge;
+        let none = UserRegisters { is_64: state.is_64, mask: 0, values: Default::default() };
+        let registers = registers(state, &mut self.register_bytes).unwrap_or(none);
+        let mut sample =
+            Sample::of_thread(registers, UserMemory { stack: state.stack, rest: None });
+        sample.mode = if state.in_kernel { Mode::Kernel } else { Mode::User };
+        engine.unwind(walker, &self.processes.task(state.pid, state.pid), &sample);
     }
 
     /// Whether the process's perf map has changed. It then becomes a new module.
@@ -217,7 +212,7 @@ impl Unwinder {
             return false;
         }
         let file =
-            status(self.knowledge.unwinder.images.locator.jit_file(perf_map_name(pid).as_ref()));
+            status(self.knowledge.engine.images.locator.jit_file(perf_map_name(pid).as_ref()));
         let (size, edition) = (file.as_ref().map_or(0, Metadata::len), edition(file));
         match self.perf_maps.insert(pid, PerfMap { checked: Instant::now(), edition, size }) {
             Some(last) if last.edition == edition => return false,
@@ -226,7 +221,7 @@ impl Unwinder {
         let mappings = self.processes.space(pid).into_iter().flat_map(|space| space.mappings());
         let generated =
             mappings.filter(|it| matches!(it.module.kind, ModuleKind::Generated { .. }));
-        for range in generated.map(|it| it.range.clone()).collect::<Vec<_>>() {
+        for range in generated.map(|it| it.range.start.0..it.range.end.0).collect::<Vec<_>>() {
             let mmap = Mmap { is_code: true, edition, ..region(pid, &range) };
             self.processes.apply(Change::Mmap(mmap), 0);
         }
@@ -241,8 +236,8 @@ impl Unwinder {
         let nothing = Default::default();
         let space = self.processes.space(state.pid).unwrap_or(&nothing);
         let registers = registers(state, &mut self.register_bytes)?;
-        let Knowledge { walker, unwinder, .. } = &mut self.knowledge;
-        read(walker.seeder_for(&unwinder.images, space, &registers)?, &registers)
+        let Knowledge { walker, engine, .. } = &mut self.knowledge;
+        read(walker.seeder_for(&engine.images, space, &registers)?, &registers)
     }
 }
 

@@ -1,24 +1,40 @@
-//! What each thread does with a sample of its batch.
+//! What each thread does with a sample, whatever its source.
 
-use super::Analysis;
-use super::sequencer::{Batch, QueuedSample};
+use crate::engine::Engine;
 use crate::processes::Task;
-use crate::sources::perf::event::Event;
-
+use crate::sources::perf::SampleRecord;
 use crate::sources::perf::record::Record;
-use crate::sources::perf::sample::Sample;
-use crate::unwind::{Stack, Stop, Walker};
+use crate::sources::{Change, Sample};
+use crate::unwind::{CallStack, Stop, Walker};
 use std::collections::BTreeMap;
+
+/// What one thread does with the samples that it gets, which are in time order within a batch.
+pub trait Visitor {
+    /// Otherwise each stack holds only the sampled instruction.
+    const NEEDS_STACKS: bool = true;
+    /// Whether [`Self::change`] and [`Self::perf_record`] are called.
+    const NEEDS_OTHER_RECORDS: bool = false;
+    /// Whether symbols will be asked for afterwards.
+    const NEEDS_SYMBOLS: bool = false;
+
+    /// What is appended to `out` is written in the order of the samples.
+    fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>);
+
+    fn change(&mut self, _change: &Change<'_>) {}
+
+    /// Any record of a perf.data but a sample, for the output that writes them again.
+    fn perf_record(&mut self, _record: &Record, _out: &mut Vec<u8>) {}
+
+    fn end_batch(&mut self) {}
+}
 
 /// A sample with its stack.
 pub struct Unwound<'a> {
-    pub record: &'a Record,
     pub sample: &'a Sample<'a>,
-    /// In a sampled group, this and the sample's period are the member's.
-    pub event_index: u16,
-    pub event: &'a Event,
     pub task: &'a Task,
-    pub stack: &'a Stack,
+    pub stack: &'a CallStack,
+    /// `None` if the source is no perf.data.
+    pub perf: Option<SampleRecord<'a>>,
 }
 
 /// How the samples that passed the filter fared.
@@ -42,57 +58,18 @@ impl Tally {
 
 #[derive(Default)]
 pub struct Worker {
-    walker: Walker,
+    pub walker: Walker,
     pub tally: Tally,
 }
 
 impl Worker {
-    /// Has the samples after `index` on their way from memory while that one is worked on.
     #[inline]
-    pub fn look_ahead(&self, batch: &Batch, index: usize, next: Option<&Sample<'_>>) -> Option<()> {
-        // First a sample's fields, its registers, the top of its stack and the dump's size.
-        if let Some(QueuedSample { record, .. }) = batch.queued(index + 3) {
-            let last = record.bytes.len().saturating_sub(16);
-            for offset in (0..last.min(448)).step_by(64).chain([last]) {
-                prefetch_index::prefetch_index(&record.bytes, offset);
-            }
-        }
-        // Once those have come, they say where its frames are.
-        self.walker.anticipate(next?)
-    }
-
-    /// Without `needs_stack`, the stack holds only the sampled instruction.
-    #[inline]
-    pub fn unwind<'a>(
-        &'a mut self,
-        analysis: &'a Analysis,
-        batch: &'a Batch,
-        queued: &'a QueuedSample,
-        sample: Option<&'a Sample<'a>>,
-        needs_stack: bool,
-    ) -> Option<Unwound<'a>> {
-        let Analysis { metadata, unwinder, .. } = analysis;
-        let (record, task) = (&queued.record, &batch.tasks[queued.task as usize]);
-        let layout = &metadata.events[usize::from(record.event)];
-        let Some(sample) = sample else {
-            self.tally.malformed_samples += 1;
-            return None;
-        };
-        if needs_stack {
-            let deferred =
-                queued.deferred.as_ref().and_then(|it| it.deferred_chain(metadata.big_endian));
-            let deferred = deferred.map(|(_, chain, _)| chain).unwrap_or_default();
-            self.walker.unwind(unwinder, task, layout, sample, deferred);
-        } else {
-            self.walker.locate(unwinder, task, sample);
-        }
-        let stack = &self.walker.stack;
+    pub fn unwind(&mut self, engine: &Engine, task: &Task, sample: &Sample<'_>) -> &CallStack {
+        let stack = engine.unwind(&mut self.walker, task, sample);
         self.tally.samples += 1;
         if stack.stop.is_incomplete() {
             *self.tally.incomplete.entry(stack.stop).or_default() += 1;
         }
-        let event_index = queued.member.map_or(record.event, |(event, _)| event);
-        let event = &metadata.events[usize::from(event_index)];
-        Some(Unwound { record, sample, event_index, event, task, stack })
+        stack
     }
 }

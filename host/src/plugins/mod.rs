@@ -1,6 +1,7 @@
 //! Finds the plugin for an architecture, and opens it when it is first needed.
 
 mod built_in;
+#[cfg(feature = "cli")]
 pub mod check;
 mod folders;
 mod loader;

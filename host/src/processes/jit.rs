@@ -1,6 +1,7 @@
 //! When the functions of each jitdump appear in their process.
 
 use super::{Mapping, Module};
+use crate::address::{FileOffset, ProcessAddress};
 use crate::sources::jitdump::{JitDump, Placement};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -56,8 +57,8 @@ impl JitSchedule {
         let Placement { address, function, .. } = playback.placements.pop()?;
         self.wait(playback);
         let function = module.jitdump.get()?.functions[function].range();
-        let range = address..address.saturating_add(function.end - function.start);
-        Some((pid, Mapping { range, offset: function.start, module }))
+        let range = ProcessAddress(address).span(function.end - function.start);
+        Some((pid, Mapping { range, offset: FileOffset(function.start), module }))
     }
 
     /// The process runs another program from now on.

@@ -11,7 +11,8 @@ pub use module::{
 };
 pub use space::{AddressSpace, Mapping};
 
-use crate::sources::perf::record::{Change, Mmap, Mode};
+use crate::address::{FileOffset, ProcessAddress};
+use crate::sources::{Change, Mmap, Mode};
 use crate::text::printable;
 use foldhash::HashMap;
 use std::collections::VecDeque;
@@ -138,14 +139,14 @@ impl Processes {
             }
             Change::Exit { tid } => self.exit(tid),
             Change::KernelSymbol { start, size, name, is_removed } => {
-                let range = start..start.saturating_add(size);
+                let range = ProcessAddress(start).span(size);
                 let kernel = Arc::make_mut(&mut self.kernel);
                 if is_removed {
                     kernel.remove(&range);
                 } else {
                     let module =
                         self.modules.intern(name, ModuleKind::KernelFunction { start }, None);
-                    kernel.insert(Mapping { range, offset: start, module });
+                    kernel.insert(Mapping { range, offset: FileOffset(start), module });
                 }
             }
             Change::BuildId(declared) => self.modules.declare(declared),
@@ -159,7 +160,7 @@ impl Processes {
     }
 
     fn map(&mut self, mmap: &Mmap<'_>, time: u64) {
-        let range = mmap.start..mmap.start.saturating_add(mmap.size);
+        let range = ProcessAddress(mmap.start).span(mmap.size);
         let space = match mmap.mode {
             Mode::Kernel => &mut self.kernel,
             Mode::User => &mut self.processes.entry(mmap.pid).or_default().space,
@@ -185,7 +186,7 @@ impl Processes {
         if space.has_compiled() && module.kind == ModuleKind::File && !is_program {
             space.compiled_mut().remove(&range);
         }
-        space.insert(Mapping { range, offset, module });
+        space.insert(Mapping { range, offset: FileOffset(offset), module });
     }
 
     fn process(&mut self, pid: u32) -> &mut Process {

@@ -2,8 +2,8 @@
 
 use crate::build_id::BuildId;
 use crate::sources::jitdump::JitDump;
-use crate::sources::perf::record::{DeclaredBuildId, Mmap, Mode};
 use crate::sources::perf::simpleperf::{Embedded, file_kind};
+use crate::sources::{DeclaredBuildId, Mmap, Mode};
 use crate::text::{path_from, printable};
 use foldhash::HashMap;
 use std::path::PathBuf;

@@ -1,6 +1,7 @@
 //! The code that is mapped in one address space.
 
 use super::Module;
+use crate::address::{FileOffset, ProcessAddress};
 use parking_lot::Mutex;
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,16 +11,16 @@ const RUN_SIZE: usize = 128;
 
 #[derive(Clone)]
 pub struct Mapping {
-    pub range: Range<u64>,
+    pub range: Range<ProcessAddress>,
     /// The offset in the module of the first byte.
-    pub offset: u64,
+    pub offset: FileOffset,
     pub module: Arc<Module>,
 }
 
 impl Mapping {
     #[inline]
-    pub fn offset_of(&self, address: u64) -> u64 {
-        address.wrapping_sub(self.range.start).wrapping_add(self.offset)
+    pub fn offset_of(&self, address: ProcessAddress) -> FileOffset {
+        self.offset + (address - self.range.start)
     }
 }
 
@@ -43,24 +44,24 @@ impl AddressSpace {
     }
 
     #[inline]
-    pub fn find(&self, address: u64) -> Option<&Mapping> {
+    pub fn find(&self, address: ProcessAddress) -> Option<&Mapping> {
         let compiled = self.compiled.as_ref().and_then(|compiled| compiled.holding(address));
         compiled.or_else(|| self.holding(address))
     }
 
     #[inline]
-    fn holding(&self, address: u64) -> Option<&Mapping> {
+    fn holding(&self, address: ProcessAddress) -> Option<&Mapping> {
         self.first_ending_after(address).filter(|mapping| mapping.range.start <= address)
     }
 
     /// The mapping that holds `address`, or else the nearest below it.
-    pub fn last_starting_by(&self, address: u64) -> Option<&Mapping> {
+    pub fn last_starting_by(&self, address: ProcessAddress) -> Option<&Mapping> {
         let starts_by = |mapping: &Mapping| mapping.range.start <= address;
         let run = self.runs[..self.runs.partition_point(|run| starts_by(&run[0]))].last()?;
         run[..run.partition_point(starts_by)].last()
     }
 
-    pub fn overlaps(&self, range: &Range<u64>) -> bool {
+    pub fn overlaps(&self, range: &Range<ProcessAddress>) -> bool {
         self.first_ending_after(range.start).is_some_and(|mapping| mapping.range.start < range.end)
     }
 
@@ -104,7 +105,7 @@ impl AddressSpace {
         self.version = *latest;
     }
 
-    pub fn remove(&mut self, hole: &Range<u64>) {
+    pub fn remove(&mut self, hole: &Range<ProcessAddress>) {
         self.renew_version();
         while !hole.is_empty() && self.overlaps(hole) {
             let index = self.run_ending_after(hole.start);
@@ -125,12 +126,12 @@ impl AddressSpace {
     }
 
     #[inline]
-    fn run_ending_after(&self, address: u64) -> usize {
+    fn run_ending_after(&self, address: ProcessAddress) -> usize {
         self.runs.partition_point(|run| run.last().is_some_and(|last| last.range.end <= address))
     }
 
     #[inline]
-    fn first_ending_after(&self, address: u64) -> Option<&Mapping> {
+    fn first_ending_after(&self, address: ProcessAddress) -> Option<&Mapping> {
         let run = self.runs.get(self.run_ending_after(address))?;
         run.get(run.partition_point(|mapping| mapping.range.end <= address))
     }
@@ -152,17 +153,19 @@ mod tests {
             let range = start..start + random.u64(..if round % 500 == 0 { 390 } else { 6 });
             let offset = random.bool().then(|| random.u64(..1000));
             let (before, table_before) = (space.clone(), table.clone());
-            match offset {
+            let mapped = ProcessAddress(range.start)..ProcessAddress(range.end);
+            match offset.map(FileOffset) {
                 Some(offset) => {
-                    space.insert(Mapping { range: range.clone(), offset, module: module.clone() });
+                    space.insert(Mapping { range: mapped, offset, module: module.clone() });
                 }
-                None => space.remove(&range),
+                None => space.remove(&mapped),
             }
             for address in range {
                 table[address as usize] = offset.map(|offset| offset + address - start);
             }
             for address in start.saturating_sub(8)..start + 16 {
-                let found = |space: &AddressSpace| Some(space.find(address)?.offset_of(address));
+                let asked = ProcessAddress(address);
+                let found = |space: &AddressSpace| Some(space.find(asked)?.offset_of(asked).0);
                 assert_eq!(found(&space), table[address as usize]);
                 assert_eq!(found(&before), table_before[address as usize]);
             }

@@ -68,7 +68,7 @@ impl ProfileBuilder {
             collectors.iter().flat_map(|it| &it.labels).map(|it| it.event).collect();
         sampled.sort_unstable();
         sampled.dedup();
-        let name = |event: &u16| analysis.metadata.events[usize::from(*event)].name.as_str();
+        let name = |event: &u16| analysis.events[usize::from(*event)].name.as_str();
         let Some(first) = sampled.first() else { return Ok(None) };
         let wanted = self.event.get_or_insert_with(|| name(first).into());
         let exact = sampled.iter().position(|event| name(event) == wanted);
@@ -82,10 +82,13 @@ impl ProfileBuilder {
             "{recording} has no samples of {wanted} to merge, only of {others}: choose with --event"
         );
         if let Some(own) = chosen.as_ref().map(name).filter(|own| own != wanted) {
-            analysis.warnings.add(format!("the {own} of {recording} is counted as {wanted}"));
+            analysis
+                .engine
+                .warnings
+                .add(format!("the {own} of {recording} is counted as {wanted}"));
         }
         if !others.is_empty() {
-            analysis.warnings.add(format!(
+            analysis.engine.warnings.add(format!(
                 "showing {wanted}; {recording} also has {others}: choose with --event"
             ));
         }
@@ -94,22 +97,19 @@ impl ProfileBuilder {
 
     /// Symbolizes the sites on every core. Returns the location of each, by its id.
     fn add_locations(&mut self, analysis: &Analysis, mut used: Vec<SiteId>) -> Vec<u32> {
-        let (sites, images) = (&analysis.unwinder.sites, &analysis.unwinder.images);
-        used.sort_by_cached_key(|&id| {
-            let site = sites.get(id);
-            (site.module.id, site.offset, site.kind)
-        });
-        let module_of = |id: &SiteId| &*sites.get(*id).module;
+        let (engine, images) = (&analysis.engine, &analysis.engine.images);
+        used.sort_by_cached_key(|&id| engine.sort_key(id));
+        let module_of = |id: &SiteId| &**engine.module_of(*id);
         let by_module: Vec<_> = used.chunk_by(|a, b| module_of(a).id == module_of(b).id).collect();
         let symbolized: Vec<Vec<Symbolized>> = (by_module.par_iter().with_max_len(1))
             .map(|ids| {
-                analysis.symbolizer.prepare(images, module_of(&ids[0]));
-                ids.par_iter().with_max_len(64).map(|&id| analysis.symbolize(id)).collect()
+                analysis.engine.symbolizer.prepare(images, module_of(&ids[0]));
+                ids.par_iter().with_max_len(64).map(|&id| analysis.engine.symbolize(id)).collect()
             })
             .collect();
 
         let labels = ShortNames::new(by_module.iter().map(|ids| module_of(&ids[0]).name.as_str()));
-        let mut locations = vec![0; sites.count()];
+        let mut locations = vec![0; engine.site_count()];
         for (ids, symbolized) in by_module.into_iter().zip(symbolized) {
             let source = module_of(&ids[0]);
             let build_id =
@@ -210,14 +210,14 @@ fn locate_frames(stacks: StackTable, locations: &[u32]) -> Stacks {
 
 fn used_sites(analysis: &Analysis, collectors: &[Collector], event: u16) -> Vec<SiteId> {
     let mark = |Collector { labels, stacks, .. }: &Collector| {
-        let mut is_used = vec![false; analysis.unwinder.sites.count()];
+        let mut is_used = vec![false; analysis.engine.site_count()];
         for (ids, _) in stacks.iter().filter(|(ids, _)| labels[ids[0] as usize].event == event) {
             ids[1..].iter().for_each(|&site| is_used[site as usize] = true);
         }
         is_used
     };
     let marks: Vec<_> = collectors.par_iter().map(mark).collect();
-    let sites = 0..analysis.unwinder.sites.count() as SiteId;
+    let sites = 0..analysis.engine.site_count() as SiteId;
     sites.filter(|&site| marks.iter().any(|is_used| is_used[site as usize])).collect()
 }
 

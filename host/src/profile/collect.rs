@@ -53,8 +53,8 @@ impl Visitor for Collector {
 
     #[inline]
     fn sample(&mut self, unwound: &Unwound<'_>, _: &mut Vec<u8>) {
-        let Unwound { sample, event_index, task, stack, .. } = unwound;
-        let (event, pid, tid, stop) = (*event_index, task.pid, task.tid, stack.stop);
+        let Unwound { sample, task, stack, .. } = unwound;
+        let (event, pid, tid, stop) = (sample.event, task.pid, task.tid, stack.stop);
         let known = self.labels.get_index_of(&LabelRef(event, pid, tid, &task.comm, stop));
         let label = known.unwrap_or_else(|| {
             self.labels.insert_full(Label { event, pid, tid, comm: task.comm.clone(), stop }).0

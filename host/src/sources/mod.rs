@@ -1,13 +1,21 @@
-//! Where samples and process changes come from.
+//! Where samples come from. Every source gives the same things: a [`Description`] of itself,
+//! [`Change`]s to its processes, and [`Sample`]s.
 
 pub mod archive;
 mod attachments;
+mod change;
+mod description;
+pub mod filter;
 pub mod jitdump;
 pub mod perf;
 #[allow(dead_code, reason = "its users are on their way")]
 pub mod process;
 #[allow(dead_code, reason = "its users are on their way")]
 mod region;
+mod sample;
 
 pub use attachments::Attachments;
+pub use change::{Change, DeclaredBuildId, Mmap};
+pub use description::{CallGraph, Description, EventInfo};
 pub use region::Region;
+pub use sample::{ChainKind, KernelFrame, Mode, RecordedChain, Sample, UserMemory, UserRegisters};

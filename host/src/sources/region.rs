@@ -1,6 +1,6 @@
 //! A range of a process's address space, as `/proc/PID/maps` or a core file lists it.
 
-use super::perf::record::{Mmap, Mode};
+use super::{Mmap, Mode};
 use crate::build_id::BuildId;
 use std::ops::Range;
 

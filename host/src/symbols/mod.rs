@@ -10,12 +10,12 @@ mod kernel_module;
 pub use demangle::demangle;
 pub use kernel::KernelSymbols;
 
+use crate::address::FileOffset;
 use crate::images::list::SymbolList;
 use crate::images::{Binary, Images};
 use crate::memo::{DenseMemo, Memo};
 use crate::processes::{Module, ModuleId, ModuleKind};
 use crate::text::printable;
-use crate::unwind::{SiteId, Unwinder};
 use crate::warnings::Warnings;
 use dwarf::{DebugInfo, Detail, InlinedCall, Qualifier, UnitId};
 use std::path::Path;
@@ -81,16 +81,11 @@ impl Symbolizer {
         Self { options, warnings, debug_info, kernel, lists, names, qualified_names }
     }
 
-    /// What is at a site: for a caller, at its call.
-    pub fn resolve_site(&self, unwinder: &Unwinder, site: SiteId) -> Symbolized {
-        let (images, site) = (&unwinder.images, unwinder.sites.get(site));
-        self.resolve(images, &site.module, site.offset.wrapping_sub(site.step_back(images)))
-    }
-
     /// For a caller, `offset` must already point into the call.
-    pub fn resolve(&self, images: &Images, module: &Module, offset: u64) -> Symbolized {
-        let mut symbolized = match images.place(module, offset) {
-            Some((binary, address)) => self.resolve_in(module, binary, address),
+    pub fn resolve(&self, images: &Images, module: &Module, offset: FileOffset) -> Symbolized {
+        let (place, offset) = (images.place(module, offset), offset.0);
+        let mut symbolized = match place {
+            Some((binary, address)) => self.resolve_in(module, binary, address.0),
             None => Symbolized {
                 address: offset,
                 function_start: None,

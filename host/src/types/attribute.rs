@@ -4,6 +4,8 @@ use super::binary::TypedBinary;
 use super::collect::{Key, Samples};
 use super::dwarf::{Catalog, Die, Entries, Field, Precision, Space, TypeId, TypeLayout};
 use super::{Place, Reason, Selection, Storage, Touch, TypeName, tracker};
+use crate::address::FileOffset;
+use crate::engine::Engine;
 use crate::images::{Binary, PluginAbi};
 use crate::memo::Memo;
 use crate::pipeline::Analysis;
@@ -52,15 +54,17 @@ pub fn all<'a>(
 ) -> Attributed<'a> {
     let mut questions: BTreeMap<ModuleId, Questions> = BTreeMap::new();
     for key in samples.keys() {
-        if let Some(site) = key.site.map(|site| analysis.unwinder.sites.get(site)) {
-            questions.entry(site.module.id).or_default().offsets.insert(site.offset);
+        if let Some(site) = key.site {
+            let (module, offset) =
+                (analysis.engine.module_of(site), analysis.engine.offset_of(site));
+            questions.entry(module.id).or_default().offsets.insert(offset.0);
         }
         if let Some((module, address)) = key.data {
             questions.entry(module).or_default().data.insert(address);
         }
     }
     let answer = |(id, questions): (ModuleId, Questions)| {
-        let module = &analysis.unwinder.images.modules[id as usize];
+        let module = &analysis.engine.images.modules[id as usize];
         (
             id,
             Inquiry { analysis, selection, module, name: module.name.as_str().into(), questions }
@@ -82,7 +86,7 @@ fn warn_of_lacks(analysis: &Analysis, modules: &BTreeMap<ModuleId, Answers>) {
     ] {
         let lacking = modules.iter().filter(|(_, answers)| answers.lack == Some(reason));
         let names: BTreeSet<_> =
-            lacking.map(|(&id, _)| &*analysis.unwinder.images.modules[id as usize].name).collect();
+            lacking.map(|(&id, _)| &*analysis.engine.images.modules[id as usize].name).collect();
         let named: Vec<_> = names.iter().copied().take(MAX_NAMED).collect();
         let rest = if names.len() > MAX_NAMED {
             format!(" and {} more", names.len() - MAX_NAMED)
@@ -91,6 +95,7 @@ fn warn_of_lacks(analysis: &Analysis, modules: &BTreeMap<ModuleId, Answers>) {
         };
         if !names.is_empty() {
             analysis
+                .engine
                 .warnings
                 .add(format!("{problem}, so no types, for {}{rest}", named.join(", ")));
         }
@@ -124,14 +129,15 @@ impl Attributed<'_> {
     }
 
     fn instruction(&self, site: Option<SiteId>) -> Option<Touch> {
-        let Some(site) = site.map(|site| self.analysis.unwinder.sites.get(site)) else {
+        let Some(site) = site else {
             return self
                 .selection
                 .function
                 .is_none()
                 .then(|| unanswered("[unknown]".into(), 0, Reason::BinaryMissing));
         };
-        self.modules[&site.module.id].sampled.get(&site.offset).cloned()
+        let engine = &self.analysis.engine;
+        self.modules[&engine.module_of(site).id].sampled.get(&engine.offset_of(site).0).cloned()
     }
 }
 
@@ -157,11 +163,11 @@ struct Inquiry<'a> {
 
 impl Inquiry<'_> {
     fn answer(&self) -> Answers {
-        let Analysis { unwinder, symbolizer, .. } = self.analysis;
-        let binary = unwinder.images.binary(self.module).ok();
+        let Engine { images, symbolizer, .. } = &self.analysis.engine;
+        let binary = images.binary(self.module).ok();
         let sampled = self.questions.offsets.par_iter().filter_map(|&offset| {
-            let touch = match unwinder.images.place(self.module, offset) {
-                Some((binary, address)) => self.decoded(binary, address)?,
+            let touch = match images.place(self.module, FileOffset(offset)) {
+                Some((binary, address)) => self.decoded(binary, address.0)?,
                 None => unanswered(self.name.clone(), offset, Reason::BinaryMissing),
             };
             (self.selection.function.is_none() || binary.is_some()).then_some((offset, touch))
@@ -191,7 +197,7 @@ impl Inquiry<'_> {
 
     /// What an instruction says by itself, unless it is outside the selected function.
     fn decoded(&self, binary: &Binary, address: u64) -> Option<Touch> {
-        let symbolizer = &self.analysis.symbolizer;
+        let symbolizer = &self.analysis.engine.symbolizer;
         let mut touch = unanswered(self.name.clone(), address, Reason::NoDecoder);
         if self.selection.function.is_some() {
             let found = symbolizer.resolve_in(self.module, binary, address);

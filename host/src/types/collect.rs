@@ -1,6 +1,7 @@
 //! Counting samples by instruction.
 
 use super::Cost;
+use crate::address::{FileOffset, ProcessAddress};
 use crate::images::Images;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
 use crate::processes::{AddressSpace, ModuleId};
@@ -25,7 +26,7 @@ struct Counter<'a> {
 }
 
 pub fn samples(analysis: &Analysis) -> std::io::Result<(Samples, Summary)> {
-    let counter = || Counter { images: &analysis.unwinder.images, samples: Samples::default() };
+    let counter = || Counter { images: &analysis.engine.images, samples: Samples::default() };
     let (counters, summary) = analysis.run(&mut std::io::sink(), counter)?;
     let mut all = Samples::default();
     for (key, cost) in counters.into_iter().flat_map(|counter| counter.samples) {
@@ -39,12 +40,12 @@ impl Visitor for Counter<'_> {
 
     #[inline]
     fn sample(&mut self, unwound: &Unwound<'_>, _: &mut Vec<u8>) {
-        let Unwound { sample, event_index, task, stack, .. } = unwound;
-        let data = sample.data_address.filter(|&address| address != 0).and_then(|address| {
+        let Unwound { sample, task, stack, .. } = unwound;
+        let data = sample.data_address.filter(|address| address.0 != 0).and_then(|address| {
             self.in_binary(&task.space, address).or_else(|| self.in_kernel(address))
         });
         let key =
-            Key { event: *event_index, site: stack.frames.first().map(|frame| frame.site), data };
+            Key { event: sample.event, site: stack.frames.first().map(|frame| frame.site), data };
         *self.samples.entry(key).or_default() +=
             Cost { samples: 1, period: sample.period, measured: sample.weight.unwrap_or(0) };
     }
@@ -52,24 +53,24 @@ impl Visitor for Counter<'_> {
 
 impl Counter<'_> {
     /// Only code is mapped in a recording, but a binary's data follows its code.
-    fn in_binary(&self, space: &AddressSpace, address: u64) -> Option<(ModuleId, u64)> {
+    fn in_binary(&self, space: &AddressSpace, address: ProcessAddress) -> Option<(ModuleId, u64)> {
         let mapping = space.last_starting_by(address)?;
         let file = &self.images.binary(&mapping.module).ok()?.file;
-        let mapped_to = mapping.offset_of(mapping.range.end);
+        let mapped_to = mapping.offset_of(mapping.range.end).0;
         let code = file
             .segments
             .iter()
-            .find(|it| it.is_code && it.file.start < mapped_to && mapping.offset < it.file.end)?;
+            .find(|it| it.is_code && it.file.start < mapped_to && mapping.offset.0 < it.file.end)?;
         self.loaded(
             mapping.module.id,
-            mapping.offset_of(address).wrapping_sub(code.file.start).wrapping_add(code.address),
+            mapping.offset_of(address).0.wrapping_sub(code.file.start).wrapping_add(code.address),
         )
     }
 
-    fn in_kernel(&self, address: u64) -> Option<(ModuleId, u64)> {
+    fn in_kernel(&self, address: ProcessAddress) -> Option<(ModuleId, u64)> {
         let kernel =
             self.images.locator.paths.vmlinux.as_ref().and_then(|_| self.images.kernel())?;
-        self.loaded(kernel.id, self.images.place(kernel, address)?.1)
+        self.loaded(kernel.id, self.images.place(kernel, FileOffset(address.0))?.1.0)
     }
 
     fn loaded(&self, module: ModuleId, stated: u64) -> Option<(ModuleId, u64)> {

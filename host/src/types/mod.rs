@@ -166,7 +166,7 @@ impl TypeProfile {
         numbers.sort_unstable();
         numbers.dedup();
         for number in numbers {
-            let name = &analysis.metadata.events[usize::from(number)].name;
+            let name = &analysis.events[usize::from(number)].name;
             let index =
                 self.events.iter().position(|event| event.name == *name).unwrap_or_else(|| {
                     self.events

@@ -46,9 +46,9 @@ pub fn judge(sampled: &Site, found: &Site, is_link_register: bool, images: &Imag
     let is_in_same_function = sampled.module.id == found.module.id
         && match start {
             Some(_) => start == function_start(found, images),
-            None => sampled.offset.abs_diff(found.offset) <= FUNCTION_SIZE,
+            None => sampled.offset.0.abs_diff(found.offset.0) <= FUNCTION_SIZE,
         };
-    match start.map(|start| sampled.offset.wrapping_sub(start)) {
+    match start.map(|start| sampled.offset.0.wrapping_sub(start)) {
         Some(0) => Verdict::Caller,
         _ if is_link_register && is_in_same_function => Verdict::Stale,
         Some(..LINK_INTACT_SIZE) if is_link_register => Verdict::Caller,
@@ -104,7 +104,7 @@ fn may_skip_caller(
             true => {
                 step.guards.is_empty()
                     && function_start(site, images)
-                        .is_some_and(|it| site.offset.wrapping_sub(it) < PROLOGUE_SIZE)
+                        .is_some_and(|it| site.offset.0.wrapping_sub(it) < PROLOGUE_SIZE)
             }
             // A missing vdso, where a function without a frame may be anywhere.
             false => site.place(images).is_none(),
@@ -143,13 +143,13 @@ fn function_start(site: &Site, images: &Images) -> Option<u64> {
     match site.place(images) {
         Some((binary, address)) => {
             let start = binary.function_at(address)?.start;
-            Some(site.offset.wrapping_sub(address.wrapping_sub(start)))
+            Some(site.offset.0.wrapping_sub(address.wrapping_sub(start)))
         }
         None => Some(listed_bounds(site, images)?.start),
     }
 }
 
 fn listed_bounds(site: &Site, images: &Images) -> Option<Range<u64>> {
-    let inside = site.offset.wrapping_sub(u64::from(site.kind != SiteKind::Exact));
+    let inside = site.offset.0.wrapping_sub(u64::from(site.kind != SiteKind::Exact));
     Some(images.perf_map(&site.module)?.at(inside).into_iter().next()?.1)
 }

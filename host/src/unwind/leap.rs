@@ -33,7 +33,7 @@ pub struct Leap<'a> {
 
 impl Leap<'_> {
     #[inline(always)]
-    pub fn check(&self, unwinder: &Unwinder) -> Result<(), Refusal> {
+    pub fn check(&self, unwinder: Unwinder<'_>) -> Result<(), Refusal> {
         let (Self { step, .. }, Unwinder { sites, images, .. }) = (self, unwinder);
         let implausible = Refusal::Failed(Stop::ImplausibleCaller);
         let caller = || sites.get(self.caller.site);
@@ -61,7 +61,7 @@ impl Leap<'_> {
 
     /// A function that has made a call has a frame, unless its CFI knows better.
     #[inline(always)]
-    fn advances(&self, Unwinder { sites, .. }: &Unwinder) -> bool {
+    fn advances(&self, Unwinder { sites, .. }: Unwinder<'_>) -> bool {
         let may_lack_frame =
             || self.step.is_trusted || sites.get(self.frame.site).kind == SiteKind::Exact;
         match self.sp_change {
@@ -71,17 +71,17 @@ impl Leap<'_> {
     }
 
     #[inline(always)]
-    fn follows_stale_link(&self, Unwinder { sites, images, .. }: &Unwinder) -> bool {
+    fn follows_stale_link(&self, Unwinder { sites, images, .. }: Unwinder<'_>) -> bool {
         let Self { step, frame, caller, .. } = self;
         // A link that points just behind the sample is left over from the function's own call, or
         // from a signal handler's return.
         if step.origin == Origin::LinkRegister {
-            return frame.address.wrapping_sub(caller.address) <= STALE_LINK_DISTANCE;
+            return frame.address - caller.address <= STALE_LINK_DISTANCE;
         }
         // CFI leaves it unsaid when a function that never returns overwrites its link register.
         step.is_trusted
             && step.returns_by_link()
-            && frame.address.abs_diff(caller.address) <= OWN_CALL_DISTANCE
+            && frame.address.0.abs_diff(caller.address.0) <= OWN_CALL_DISTANCE
             && sites.get(caller.site).is_own_call_of(sites.get(frame.site), images)
     }
 }

@@ -22,12 +22,10 @@ pub use site::{Frame, SiteId, SiteKind};
 pub use sites::Sites;
 pub use stop::{Origin, Stop};
 
+use crate::address::ProcessAddress;
 use crate::images::{Images, PluginAbi};
 use crate::processes::{AddressSpace, ModuleKind, Task};
-use crate::sources::perf::event::{Event, field};
-use crate::sources::perf::record::Mode;
-use crate::sources::perf::sample::{Sample, UserRegisters, marker};
-use crate::wire::Words;
+use crate::sources::{ChainKind, Mode, Sample, UserRegisters};
 use footprints::Footprints;
 use sites::{SiteCache, SiteFinder};
 use state::Dump;
@@ -40,7 +38,7 @@ const ABI_WITNESSES: usize = 16;
 
 /// One sample's frames, innermost first.
 #[derive(Clone, Debug)]
-pub struct Stack {
+pub struct CallStack {
     pub frames: Vec<Frame>,
     /// How many of the frames were not in the process: in the kernel, a hypervisor or a guest.
     pub kernel_depth: usize,
@@ -52,7 +50,7 @@ pub struct Stack {
     pub wanted_dump_size: Option<u64>,
 }
 
-impl Default for Stack {
+impl Default for CallStack {
     fn default() -> Self {
         let (frames, stop) = (Vec::new(), Stop::AsRecorded);
         Self {
@@ -67,16 +65,17 @@ impl Default for Stack {
 }
 
 /// What all threads unwind with.
-pub struct Unwinder {
-    pub images: Images,
-    pub sites: Sites,
+#[derive(Clone, Copy)]
+pub struct Unwinder<'a> {
+    pub images: &'a Images,
+    pub sites: &'a Sites,
     pub max_depth: usize,
 }
 
 /// One thread's caches and scratch space.
 #[derive(Default)]
 pub struct Walker {
-    pub stack: Stack,
+    pub stack: CallStack,
     cache: SiteCache,
     footprints: Footprints,
     seeders: Vec<Seeder>,
@@ -87,109 +86,57 @@ pub struct Walker {
 }
 
 impl Walker {
-    /// Leaves the sample's frames in `self.stack`. `deferred` is a user chain that came later.
+    #[inline]
     pub fn unwind(
         &mut self,
-        unwinder: &Unwinder,
+        unwinder: Unwinder<'_>,
         task: &Task,
-        event: &Event,
         sample: &Sample<'_>,
-        deferred: Words<'_>,
-    ) {
-        self.reset();
-        // The marker of a deferred chain is followed by a cookie.
-        let own = sample.chain.iter().take_while(|&entry| entry != marker::USER_DEFERRED);
-        let mut entries = own.chain([marker::USER]).chain(deferred.iter());
-        let first_user = self.push_kernel_frames(unwinder, task, sample, &mut entries);
-
-        let can_unwind = event.has(field::STACK_USER) && !event.is_off_cpu;
-        let user_ip = sample.ip.filter(|_| sample.mode == Mode::User);
-        self.stack.stop = match &sample.registers {
-            Some(registers) if can_unwind && (first_user.is_none() || !sample.stack.is_empty()) => {
-                self.walk(unwinder, &task.space, registers, sample.stack, sample.mode != Mode::User)
+    ) -> &CallStack {
+        self.stack.frames.clear();
+        self.stack =
+            CallStack { frames: std::mem::take(&mut self.stack.frames), ..CallStack::default() };
+        let chain = sample.chain;
+        for frame in &chain.kernel {
+            let kind = if frame.is_interrupted { SiteKind::Exact } else { SiteKind::Recorded };
+            self.push_recorded(unwinder, task, frame.mode, frame.address, kind);
+        }
+        self.stack.kernel_depth = self.stack.frames.len();
+        self.stack.stop = match (&sample.registers, sample.memory) {
+            (Some(registers), Some(memory)) if chain.user.len() < 2 || !memory.stack.is_empty() => {
+                self.walk(unwinder, &task.space, registers, memory.stack, sample.mode != Mode::User)
             }
             // A kernel thread has no user part.
-            None if can_unwind && first_user.is_none() && user_ip.is_none() => Stop::Root,
-            _ => Stop::AsRecorded,
+            (None, Some(_)) if chain.user.is_empty() && !chain.stop.is_incomplete() => Stop::Root,
+            _ => chain.stop,
         };
-        if self.stack.frames.len() == self.stack.kernel_depth
-            && let Some(leaf) = first_user.or(user_ip)
-        {
-            let callers = entries.filter(|&entry| entry < marker::FIRST && entry != 0);
-            self.push_user_chain(unwinder, task, event, sample, leaf, callers);
+        if self.stack.frames.len() == self.stack.kernel_depth {
+            self.push_user_chain(unwinder, task, sample);
         }
         if self.stack.frames.len() > unwinder.max_depth {
             self.stack.frames.truncate(unwinder.max_depth);
             self.stack.kernel_depth = self.stack.kernel_depth.min(unwinder.max_depth);
             self.stack.stop = Stop::DepthLimit;
         }
+        &self.stack
     }
 
     /// Starts to fetch what the unwinding of a later sample will read. A wrong guess costs only time.
     #[inline]
-    pub fn anticipate(&self, sample: &Sample<'_>) -> Option<()> {
-        let registers = sample.registers.as_ref()?;
+    pub fn prefetch(&self, registers: &UserRegisters<'_>, stack: &[u8]) -> Option<()> {
         let seeder = self.seeders.iter().find(|seeder| seeder.mask == registers.mask)?;
         let (sp, abi) = (seeder.sp(registers)?, &seeder.abi.sheet);
-        let dump = Dump::new(sample.stack, sp.wrapping_add_signed(abi.stack_bias), false, abi);
+        let dump = Dump::new(stack, sp.wrapping_add_signed(abi.stack_bias), false, abi);
         self.footprints.prefetch(&dump, sp);
         Some(())
     }
 
-    /// Leaves only the sampled instruction in `self.stack`.
-    pub fn locate(&mut self, unwinder: &Unwinder, task: &Task, sample: &Sample<'_>) {
-        self.reset();
-        let Some(ip) = sample.ip else { return };
-        self.push_recorded(unwinder, task, sample.mode, ip, SiteKind::Exact);
-        self.stack.kernel_depth = usize::from(sample.mode != Mode::User);
-    }
-
-    pub fn reset(&mut self) {
-        self.stack.frames.clear();
-        self.stack = Stack { frames: std::mem::take(&mut self.stack.frames), ..Stack::default() };
-    }
-
-    /// Takes a chain's entries up to its first user address, which is returned.
-    fn push_kernel_frames(
-        &mut self,
-        unwinder: &Unwinder,
-        task: &Task,
-        sample: &Sample<'_>,
-        entries: &mut impl Iterator<Item = u64>,
-    ) -> Option<u64> {
-        let (mut mode, mut kind) = (sample.mode, SiteKind::Exact);
-        let mut first_user = None;
-        for entry in entries {
-            match entry {
-                marker::KERNEL => (mode, kind) = (Mode::Kernel, SiteKind::Exact),
-                marker::USER => mode = Mode::User,
-                marker::FIRST.. => (mode, kind) = (Mode::Elsewhere, SiteKind::Exact),
-                0 => {}
-                _ if mode == Mode::User => {
-                    first_user = Some(entry);
-                    break;
-                }
-                _ => {
-                    self.push_recorded(unwinder, task, mode, entry, kind);
-                    kind = SiteKind::Recorded;
-                }
-            }
-        }
-        if let Some(ip) =
-            sample.ip.filter(|_| sample.mode != Mode::User && self.stack.frames.is_empty())
-        {
-            self.push_recorded(unwinder, task, sample.mode, ip, SiteKind::Exact);
-        }
-        self.stack.kernel_depth = self.stack.frames.len();
-        first_user
-    }
-
     fn push_recorded(
         &mut self,
-        unwinder: &Unwinder,
+        unwinder: Unwinder<'_>,
         task: &Task,
         mode: Mode,
-        address: u64,
+        address: ProcessAddress,
         kind: SiteKind,
     ) {
         let nowhere = AddressSpace::default();
@@ -200,21 +147,13 @@ impl Walker {
         };
         let mut finder = SiteFinder::new(unwinder, &mut self.cache, space, None);
         let origin = if self.stack.frames.is_empty() { Origin::Sampled } else { Origin::Recorded };
-        self.stack.frames.push(finder.recorded(address, kind, origin));
+        self.stack.frames.push(finder.recorded(address.0, kind, origin));
     }
 
-    fn push_user_chain(
-        &mut self,
-        unwinder: &Unwinder,
-        task: &Task,
-        event: &Event,
-        sample: &Sample<'_>,
-        leaf: u64,
-        callers: impl Iterator<Item = u64>,
-    ) {
-        // An unwinder has already moved each caller into its call, and skipped none.
-        if !event.has_stacks() || event.has_unwound_chains() {
-            for address in [leaf].into_iter().chain(callers) {
+    fn push_user_chain(&mut self, unwinder: Unwinder<'_>, task: &Task, sample: &Sample<'_>) {
+        let Some((leaf, callers)) = sample.chain.user.split_first() else { return };
+        if sample.chain.kind == ChainKind::Calls {
+            for &address in &sample.chain.user {
                 self.push_recorded(unwinder, task, Mode::User, address, SiteKind::Exact);
             }
             return;
@@ -225,15 +164,12 @@ impl Walker {
             self.seeder(images, &task.space, is_64, mask).map(|index| &self.seeders[index]);
         let abi = seeder.map(|seeder| &seeder.abi);
         let mut finder = SiteFinder::new(unwinder, &mut self.cache, &task.space, abi);
-        let Stack { frames, kernel_depth, .. } = &mut self.stack;
+        let CallStack { frames, kernel_depth, .. } = &mut self.stack;
         let origin = if frames.is_empty() { Origin::Sampled } else { Origin::Recorded };
-        frames.push(finder.recorded(leaf, SiteKind::Exact, origin));
-        if event.has_branch_call_stack() {
-            let calls = sample.branches.iter().step_by(3);
-            return frames
-                .extend(calls.map(|it| finder.recorded(it, SiteKind::Exact, Origin::Recorded)));
-        }
-        frames.extend(callers.map(|it| finder.recorded(it, SiteKind::Recorded, Origin::Recorded)));
+        frames.push(finder.recorded(leaf.0, SiteKind::Exact, origin));
+        frames.extend(
+            callers.iter().map(|it| finder.recorded(it.0, SiteKind::Recorded, Origin::Recorded)),
+        );
 
         let Some(seeder) = seeder else { return };
         match &sample.registers {
@@ -245,9 +181,9 @@ impl Walker {
     }
 
     /// Appends the user frames that the registers and the dump lead to.
-    pub fn walk(
+    fn walk(
         &mut self,
-        unwinder: &Unwinder,
+        unwinder: Unwinder<'_>,
         space: &AddressSpace,
         registers: &UserRegisters<'_>,
         dump: &[u8],
@@ -267,7 +203,7 @@ impl Walker {
             return stop;
         }
         // In an exec, the old program's code and stack are gone while its registers remain.
-        if in_kernel && dump.is_empty() && space.find(self.seed.pc).is_none() {
+        if in_kernel && dump.is_empty() && space.find(ProcessAddress(self.seed.pc)).is_none() {
             return Stop::Root;
         }
         let abi = &seeder.abi.sheet;
@@ -284,7 +220,7 @@ impl Walker {
             unsettled: &mut self.unsettled,
             stack: &mut self.stack,
         };
-        walk.run(self.seed.pc, *max_depth)
+        walk.run(self.seed.pc, max_depth)
     }
 
     pub fn seeder_for(

@@ -2,7 +2,7 @@
 
 use super::Stop;
 use crate::images::{Machine, PluginAbi};
-use crate::sources::perf::sample::UserRegisters;
+use crate::sources::UserRegisters;
 use std::sync::Arc;
 use xunwind_plugin_api::{Column, Layout, SampledState, Seed};
 
@@ -18,18 +18,11 @@ pub struct Seeder {
 
 impl Seeder {
     pub fn new(abi: Arc<PluginAbi>, mask: u64, machine: &Machine) -> Self {
-        let compat = machine.compat_for(&abi.sheet);
         let index = |slot: u8| {
             let bit = 1u64.checked_shl(slot.into()).filter(|bit| mask & bit != 0)?;
             Some((mask & (bit - 1)).count_ones() as usize)
         };
-        let index = |slot: u8| match compat {
-            None => index(slot),
-            Some(compat) => {
-                let mut copies = compat.slots.iter().filter(|alias| alias.task_slot == slot);
-                copies.find_map(|alias| index(alias.kernel_slot))
-            }
-        };
+        let index = |slot: u8| machine.kernel_slots(&abi.sheet, slot).find_map(index);
         let layout = abi.sheet.layout_for(mask).cloned().unwrap_or_default();
         let registers = layout.registers.iter();
         let columns = registers.filter_map(|it| Some((index(it.slot)?, it.column.into_option()?)));

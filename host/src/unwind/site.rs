@@ -2,6 +2,7 @@
 
 use super::step::{Step, StepPool, Steps, StepsId};
 use super::{Origin, Stop, generated};
+use crate::address::{FileOffset, ProcessAddress};
 use crate::images::{Binary, Images, Missing, PluginAbi};
 use crate::plugins::HookPanic;
 use crate::processes::{Module, ModuleKind};
@@ -29,7 +30,7 @@ pub enum SiteKind {
 
 pub struct Site {
     pub module: Arc<Module>,
-    pub offset: u64,
+    pub offset: FileOffset,
     pub kind: SiteKind,
     mode_bit: bool,
     abi: Option<Arc<PluginAbi>>,
@@ -42,7 +43,7 @@ pub struct Site {
 impl Site {
     pub fn new(
         module: Arc<Module>,
-        offset: u64,
+        offset: FileOffset,
         kind: SiteKind,
         mode_bit: bool,
         abi: Option<Arc<PluginAbi>>,
@@ -198,6 +199,7 @@ impl Site {
         images
             .place(&self.module, self.offset)
             .filter(|(binary, _)| id(&binary.abi) == id(&self.abi))
+            .map(|(binary, address)| (binary, address.0))
     }
 
     fn for_plugin(&self, address: u64) -> api::Site {
@@ -222,7 +224,7 @@ impl Site {
         };
         let no_image = NoImage { big_endian: self.pool.big_endian };
         let image = place.map_or_else(|| Image::new(&no_image), |(binary, _)| binary.image());
-        let site = self.for_plugin(place.map_or(self.offset, |(_, address)| address));
+        let site = self.for_plugin(place.map_or(self.offset.0, |(_, address)| address));
         if let Some((binary, _)) = place {
             if is_entry_code(binary, site, stage, abi) || is_go_root(binary, site) {
                 return root();
@@ -283,7 +285,7 @@ impl Site {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame {
     /// In the process. For a caller, the return address.
-    pub address: u64,
+    pub address: ProcessAddress,
     pub site: SiteId,
     pub origin: Origin,
     /// The site's, to spare the walk a visit to it.

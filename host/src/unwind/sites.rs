@@ -4,6 +4,7 @@ use super::plain::Plain;
 use super::site::{Frame, Site, SiteId, SiteKind};
 use super::step::{StepPool, StepsId};
 use super::{Origin, Unwinder};
+use crate::address::{FileOffset, ProcessAddress};
 use crate::images::PluginAbi;
 use crate::processes::{AddressSpace, Module};
 use foldhash::HashMap;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 const RECENT_SLOTS: usize = 1 << 14;
 
 /// The offset, then the module, the ABI and the kind of site.
-type Key = (u64, u64);
+type Key = (FileOffset, u64);
 
 /// Every site of a recording, shared by all threads and all recorded processes.
 pub struct Sites {
@@ -83,7 +84,7 @@ struct Recent {
     pointer: u64,
     /// The address space, the ABI and the kind of site. Never 0 in a slot that is in use.
     context: u64,
-    address: u64,
+    address: ProcessAddress,
     site: SiteId,
     steps: StepsId,
 }
@@ -97,7 +98,7 @@ impl Default for SiteCache {
 
 /// Looks up the addresses of one stack.
 pub struct SiteFinder<'a> {
-    pub unwinder: &'a Unwinder,
+    pub unwinder: Unwinder<'a>,
     cache: &'a mut SiteCache,
     pub space: &'a AddressSpace,
     abi: Option<&'a Arc<PluginAbi>>,
@@ -107,7 +108,7 @@ pub struct SiteFinder<'a> {
 impl<'a> SiteFinder<'a> {
     #[inline]
     pub fn new(
-        unwinder: &'a Unwinder,
+        unwinder: Unwinder<'a>,
         cache: &'a mut SiteCache,
         space: &'a AddressSpace,
         abi: Option<&'a Arc<PluginAbi>>,
@@ -137,8 +138,8 @@ impl<'a> SiteFinder<'a> {
             // perf maps only the kernel's main text, but its symbols cover more.
             let kernel = self.space.program.as_ref().filter(|program| program.is_kernel());
             let module = kernel.unwrap_or(&self.unwinder.sites.unknown);
-            let (site, steps) = self.site(module, address, kind, false);
-            Frame { address, site, origin, steps }
+            let (site, steps) = self.site(module, FileOffset(address), kind, false);
+            Frame { address: ProcessAddress(address), site, origin, steps }
         })
     }
 
@@ -151,9 +152,11 @@ impl<'a> SiteFinder<'a> {
     fn search(&mut self, pointer: u64, context: u64, kind: SiteKind) -> Option<Recent> {
         let masks = self.abi.map(|abi| abi.sheet.code_masks.as_slice()).unwrap_or_default();
         let masks = if masks.is_empty() { &[u64::MAX] } else { masks };
-        let find = |mask| Some((pointer & mask, self.space.find(pointer & mask)?));
+        let find = |mask| {
+            Some((ProcessAddress(pointer & mask), self.space.find(ProcessAddress(pointer & mask))?))
+        };
         let (address, mapping) = masks.iter().find_map(find)?;
-        let mode_bit = (pointer ^ address) & 1 != 0;
+        let mode_bit = (pointer ^ address.0) & 1 != 0;
         let (site, steps) = self.site(&mapping.module, mapping.offset_of(address), kind, mode_bit);
         let Unwinder { sites, images, .. } = self.unwinder;
         let is_possible = !sites.get(site).contradicts_file(images);
@@ -163,7 +166,7 @@ impl<'a> SiteFinder<'a> {
     fn site(
         &mut self,
         module: &Arc<Module>,
-        offset: u64,
+        offset: FileOffset,
         kind: SiteKind,
         mode_bit: bool,
     ) -> (SiteId, StepsId) {

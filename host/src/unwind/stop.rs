@@ -93,6 +93,8 @@ pub enum Stop {
     ImplausibleCaller,
     /// The stack is deeper than was asked for.
     DepthLimit,
+    /// The kernel stopped its call chain at the most entries that it may record.
+    ChainLimit,
     /// There is no usable plugin for the architecture.
     PluginMissing,
     /// The plugin panicked.
@@ -121,6 +123,7 @@ impl Stop {
             Self::NotMapped => "not-mapped",
             Self::ImplausibleCaller => "implausible-caller",
             Self::DepthLimit => "depth-limit",
+            Self::ChainLimit => "chain-limit",
             Self::PluginMissing => "plugin-missing",
             Self::PluginFailed => "plugin-failed",
         }
@@ -148,6 +151,7 @@ impl fmt::Display for Stop {
             Self::NotMapped => "the sampled address is in no mapping",
             Self::ImplausibleCaller => "a step led to no possible caller",
             Self::DepthLimit => "--max-stack was reached",
+            Self::ChainLimit => "the kernel cut the call chain at its limit",
             Self::PluginMissing => "there is no usable plugin for the architecture",
             Self::PluginFailed => "the plugin failed",
         })

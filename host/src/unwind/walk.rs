@@ -6,7 +6,7 @@ use super::site::{Frame, SiteKind};
 use super::sites::SiteFinder;
 use super::state::{Dump, FrameState, Operand, Unavailable};
 use super::step::{Saves, Step, Steps, StepsId};
-use super::{Origin, Stack, Stop, Unwinder, generated};
+use super::{CallStack, Origin, Stop, Unwinder, generated};
 
 use xunwind_plugin_api::{Abi, Column, Registers};
 
@@ -25,7 +25,7 @@ pub struct Walk<'a> {
     pub recovered: &'a mut Vec<(Column, Option<u64>)>,
     /// The plain steps whose saved registers have not been read, with their CFAs. Most never are.
     pub unsettled: &'a mut Vec<(StepsId, u64)>,
-    pub stack: &'a mut Stack,
+    pub stack: &'a mut CallStack,
     pub footprint: &'a mut Vec<u64>,
 }
 
@@ -273,7 +273,7 @@ impl Walk<'_> {
 }
 
 #[cold]
-fn refusal(unavailable: Unavailable, stack: &mut Stack) -> Refusal {
+fn refusal(unavailable: Unavailable, stack: &mut CallStack) -> Refusal {
     let has_left_handler = || stack.frames.iter().any(|frame| frame.origin == Origin::SignalFrame);
     match unavailable {
         Unavailable::Register(column) => Refusal::Failed(Stop::RegisterUnknown(column)),

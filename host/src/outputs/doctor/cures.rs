@@ -6,7 +6,7 @@ use super::{Culprit, Reason};
 use crate::images::{Images, Missing, register_name};
 use crate::pipeline::Analysis;
 use crate::processes::{Module, ModuleKind};
-use crate::unwind::{Stop, Unwinder};
+use crate::unwind::Stop;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -43,7 +43,7 @@ pub fn reasons(survey: &Survey<'_>) -> Vec<Reason> {
 }
 
 fn reason(survey: &Survey<'_>, endings: &[(Ending, u64)]) -> Reason {
-    let (stop, images) = (endings[0].0.stop, &survey.analysis.unwinder.images);
+    let (stop, images) = (endings[0].0.stop, &survey.analysis.engine.images);
     let groups = groups(survey.analysis, endings);
     let mut reason = Reason {
         reason: stop.name(),
@@ -75,13 +75,13 @@ fn reason(survey: &Survey<'_>, endings: &[(Ending, u64)]) -> Reason {
 fn groups<'a>(analysis: &'a Analysis, endings: &[(Ending, u64)]) -> Vec<Group<'a>> {
     let mut groups = BTreeMap::new();
     for (site, count) in endings.iter().filter_map(|(ending, count)| Some((ending.site?, count))) {
-        let module = &*analysis.unwinder.sites.get(site).module;
+        let module = &**analysis.engine.module_of(site);
         let group = groups.entry((&module.name, module.build_id()));
         let group = group.or_insert_with(|| Group { module, places: BTreeMap::new() });
         if module.id < group.module.id {
             group.module = module;
         }
-        let symbolized = analysis.symbolize(site);
+        let symbolized = analysis.engine.symbolize(site);
         let address = symbolized.function_start.unwrap_or(symbolized.address);
         let name = symbolized.function.name.as_deref();
         let place = name.map_or_else(|| format!("{address:#x}"), Into::into);
@@ -146,28 +146,23 @@ fn cure_registers(analysis: &Analysis, endings: &[(Ending, u64)], reason: &mut R
 
 fn lost_register(analysis: &Analysis, ending: &Ending) -> Option<String> {
     let Stop::RegisterUnknown(column) = ending.stop else { return None };
-    let Unwinder { sites, images, .. } = &analysis.unwinder;
-    let abi = sites.get(ending.site?).place(images)?.0.abi.as_ref()?;
+    let abi = analysis.engine.place(ending.site?)?.0.abi.as_ref()?;
     Some(register_name(&abi.sheet, column))
 }
 
 /// If the register that was needed was not sampled: it, and the others that frames commonly need.
 fn missing_registers(analysis: &Analysis, ending: &Ending) -> Option<Vec<String>> {
-    let (images, (is_64, mask)) = (&analysis.unwinder.images, ending.registers?);
-    let module = ending.site.map(|site| &analysis.unwinder.sites.get(site).module);
+    let (images, (is_64, mask)) = (&analysis.engine.images, ending.registers?);
+    let module = ending.site.map(|site| analysis.engine.module_of(site));
     let own = module.and_then(|module| images.binary(module).ok()?.abi.as_ref());
     let abi = &own.or_else(|| images.machine.usual_abi(is_64))?.sheet;
     let layout = abi.layout_for(mask)?;
-    let compat = images.machine.compat_for(abi);
     // `--user-regs` takes the kernel's names.
-    let kernel_layout = match compat {
+    let kernel_layout = match images.machine.compat_for(abi) {
         Some(_) => images.machine.usual_abi(true)?.sheet.layout_for(mask)?,
         None => layout,
     };
-    let kernel_slot = |slot| match compat {
-        Some(it) => Some(it.slots.iter().find(|alias| alias.task_slot == slot)?.kernel_slot),
-        None => Some(slot),
-    };
+    let kernel_slot = |slot| images.machine.kernel_slots(abi, slot).next();
     let has = |mask: u64, slot: u8| mask.checked_shr(slot.into()).is_some_and(|it| it & 1 != 0);
     let mut needed = None;
     if let Stop::RegisterUnknown(column) = ending.stop {

@@ -3,7 +3,7 @@
 use super::DumpSize;
 use super::survey::add_counts;
 use crate::pipeline::Unwound;
-use crate::sources::perf::record::Change;
+use crate::sources::Change;
 use crate::unwind::Stop;
 use foldhash::HashMap;
 use std::collections::BTreeSet;
@@ -51,7 +51,7 @@ pub struct Needs {
 impl Depths {
     pub fn note_stack(&mut self, unwound: &Unwound<'_>, asked: u32) {
         let Unwound { sample, task, stack, .. } = unwound;
-        let dumped = sample.stack.len() as u64;
+        let dumped = sample.memory.unwrap_or_default().stack.len() as u64;
         match (stack.stop, stack.wanted_dump_size) {
             (Stop::Root, _) if stack.outermost_sp != 0 => {
                 self.roots.insert((task.tid, stack.outermost_sp));

@@ -11,7 +11,6 @@ mod text;
 pub use text::write as write_text;
 
 use crate::pipeline::{Analysis, Summary};
-use crate::sources::perf::event::field;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use survey::Survey;
@@ -113,11 +112,11 @@ pub fn diagnose(analysis: &Analysis) -> std::io::Result<(Diagnosis, Summary)> {
     let (samples, complete) = (summary.tally.samples, survey.complete);
     let incomplete = summary.tally.incomplete.values().sum();
     let unwound = complete + incomplete;
-    let mut plugins = analysis.unwinder.images.machine.plugins_in_use();
+    let mut plugins = analysis.engine.images.machine.plugins_in_use();
     let plugin_name = || Some(plugins.next()?.sheet().name.to_string());
     let diagnosis = Diagnosis {
         recording: analysis.name.clone(),
-        architecture: analysis.metadata.arch_name().or_else(plugin_name),
+        architecture: analysis.uname.clone().or_else(plugin_name),
         events: events(analysis, &summary),
         samples,
         complete,
@@ -134,17 +133,9 @@ pub fn diagnose(analysis: &Analysis) -> std::io::Result<(Diagnosis, Summary)> {
 }
 
 fn events(analysis: &Analysis, summary: &Summary) -> Vec<EventFacts> {
-    let counted = analysis.metadata.events.iter().zip(&summary.census.event_samples);
+    let counted = analysis.events.iter().zip(&summary.census.event_samples);
     let facts = counted.filter(|(_, samples)| **samples > 0).map(|(event, &samples)| {
-        let call_graph = if event.has(field::STACK_USER) {
-            Some(format!("dwarf,{}", event.dump_size))
-        } else if event.has_branch_call_stack() {
-            Some("lbr".into())
-        } else if event.has_unwound_chains() {
-            Some("unwound".into())
-        } else {
-            event.has_stacks().then(|| "fp".into())
-        };
+        let call_graph = event.call_graph.as_ref().map(ToString::to_string);
         EventFacts { name: event.name.clone(), samples, call_graph }
     });
     facts.collect()

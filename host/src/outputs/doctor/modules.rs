@@ -13,16 +13,21 @@ use std::path::Path;
 
 pub fn facts(survey: &Survey<'_>) -> Vec<ModuleFacts> {
     let analysis = survey.analysis;
-    let module_of = |site| &*analysis.unwinder.sites.get(site).module;
+    let module_of = |site| &**analysis.engine.module_of(site);
     let mut frames: Vec<_> = (survey.frames.par_iter())
         .map(|(&(site, origin), &count)| {
-            (module_of(site), origin, count, analysis.symbolize(site).function.name.is_some())
+            (
+                module_of(site),
+                origin,
+                count,
+                analysis.engine.symbolize(site).function.name.is_some(),
+            )
         })
         .collect();
     frames.sort_unstable_by_key(|(module, ..)| module.id);
     let mut all = BTreeMap::new();
     for (module, origin, count, is_named) in frames {
-        let has_binary = analysis.unwinder.images.binary(module).is_ok();
+        let has_binary = analysis.engine.images.binary(module).is_ok();
         let key = (&module.name, module.build_id(), has_binary);
         let facts = all.entry(key).or_insert_with(|| describe(analysis, module));
         facts.frames += count;
@@ -40,12 +45,12 @@ pub fn facts(survey: &Survey<'_>) -> Vec<ModuleFacts> {
 }
 
 fn describe(analysis: &Analysis, module: &Module) -> ModuleFacts {
-    let images = &analysis.unwinder.images;
+    let images = &analysis.engine.images;
     let found = images.binary(module);
     let binary = found.ok();
     let needs_binary = matches!(module.kind, ModuleKind::File | ModuleKind::Vdso { .. });
     let id = module.build_id().or_else(|| binary?.file.build_id.as_ref());
-    let symbols = analysis.symbolizer.sources(images, module);
+    let symbols = analysis.engine.symbolizer.sources(images, module);
     ModuleFacts {
         name: module.name.clone(),
         build_id: id.map(ToString::to_string),

@@ -2,7 +2,7 @@
 
 use super::depths::Depths;
 use crate::pipeline::{Analysis, Unwound, Visitor};
-use crate::sources::perf::record::Record;
+use crate::sources::{CallGraph, Change};
 use crate::unwind::{Origin, SiteId, Stop};
 use foldhash::HashMap;
 use std::hash::Hash;
@@ -61,13 +61,14 @@ impl Visitor for Survey<'_> {
             let registers = sample.registers.map(|it| (it.is_64, it.mask));
             *self.endings.entry(Ending { stop: stack.stop, site, registers }).or_default() += 1;
         }
-        let layout = &self.analysis.metadata.events[usize::from(unwound.record.event)];
-        self.depths.note_stack(unwound, layout.dump_size);
+        let dump_size = match self.analysis.events[usize::from(sample.event)].call_graph {
+            Some(CallGraph::Dwarf { dump_size }) => dump_size,
+            _ => 0,
+        };
+        self.depths.note_stack(unwound, dump_size);
     }
 
-    fn other(&mut self, record: &Record, _: &mut Vec<u8>) {
-        if let Some(change) = record.change(self.analysis.metadata.big_endian) {
-            self.depths.note_change(&change);
-        }
+    fn change(&mut self, change: &Change<'_>) {
+        self.depths.note_change(change);
     }
 }

@@ -4,7 +4,7 @@
 //! or a member, the totals must leave it out too, or the next sample would take its weight.
 
 use super::Order;
-use crate::pipeline::Unwound;
+use crate::sources::perf::SampleRecord;
 use crate::sources::perf::event::{Event, field, flag};
 use crate::sources::perf::record::HEADER_SIZE;
 use foldhash::HashMap;
@@ -17,13 +17,13 @@ impl Counters {
     /// Adds the period of the member that is visited, and puts every total into `record`.
     pub fn update(
         &mut self,
-        unwound: &Unwound<'_>,
+        perf: SampleRecord<'_>,
         layout: &Event,
         order: Order,
         record: &mut [u8],
     ) {
         use field::{ADDR, CPU, ID, IDENTIFIER, IP, PERIOD, STREAM_ID, TID, TIME};
-        let Unwound { sample, event, .. } = unwound;
+        let SampleRecord { fields: sample, event, .. } = perf;
         let has = |bit: u32| (layout.read_format >> bit & 1) as usize;
         let (times, has_id, is_group, has_lost) = (has(0) + has(1), has(2), has(3), has(4));
         let earlier = IDENTIFIER | IP | TID | TIME | ADDR | ID | STREAM_ID | CPU | PERIOD;

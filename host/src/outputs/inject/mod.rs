@@ -13,7 +13,7 @@ use std::io::{self, Seek, Write};
 
 /// Writes what `perf record -o FILE` would.
 pub fn write_file(analysis: &Analysis, out: &mut (impl Write + Seek + Send)) -> Result<Summary> {
-    let description = Description::new(&analysis.metadata);
+    let description = Description::new(analysis.perf_metadata()?);
     out.write_all(&description.file_start(0))?;
     let data_start = out.stream_position()?;
     let summary = write_records(analysis, out)?;
@@ -26,19 +26,24 @@ pub fn write_file(analysis: &Analysis, out: &mut (impl Write + Seek + Send)) -> 
 
 /// Writes what `perf record -o -` would.
 pub fn write_pipe(analysis: &Analysis, out: &mut (dyn Write + Send)) -> Result<Summary> {
-    out.write_all(&Description::new(&analysis.metadata).pipe_start(&analysis.warnings))?;
+    out.write_all(
+        &Description::new(analysis.perf_metadata()?).pipe_start(&analysis.engine.warnings),
+    )?;
     write_records(analysis, out)
 }
 
 fn write_records(analysis: &Analysis, out: &mut (dyn Write + Send)) -> Result<Summary> {
-    let events = &analysis.metadata.events;
+    let metadata = analysis.perf_metadata()?;
+    let events = &metadata.events;
     if !events.iter().any(|event| event.has(field::STACK_USER)) {
         let name = &analysis.name;
         analysis
+            .engine
             .warnings
             .add(format!("{name} has no stack dumps, so its samples stay as they are"));
     }
-    let mut run = || io::Result::Ok(analysis.run(out, || Rewriter::new(analysis))?.1);
+    let mut run =
+        || io::Result::Ok(analysis.run(out, || Rewriter::new(&analysis.engine, metadata))?.1);
     if !events.iter().any(|event| event.has(field::READ)) {
         return Ok(run()?);
     }

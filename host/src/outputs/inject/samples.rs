@@ -2,17 +2,22 @@
 
 use super::Order;
 use super::counters::Counters;
-use crate::outputs::script::shown_step_back;
-use crate::pipeline::{Analysis, Unwound, Visitor};
+use crate::engine::Engine;
+use crate::pipeline::{Unwound, Visitor};
+use crate::sources::Mode;
+use crate::sources::perf::SampleRecord;
 use crate::sources::perf::event::field;
-use crate::sources::perf::record::{HEADER_SIZE, Mode, Record, kind};
-use crate::sources::perf::sample::marker;
+use crate::sources::perf::metadata::Metadata;
+use crate::sources::perf::record::{HEADER_SIZE, Record, kind};
+use crate::sources::perf::sample::{Sample, marker};
+use crate::unwind::CallStack;
 
 /// simpleperf's records of failed unwinds hold stack dumps, and so may the pieces of split records.
 const SIMPLEPERF_WITH_STACKS: [u32; 3] = [32772, 32773, 32776];
 
 pub struct Rewriter<'a> {
-    analysis: &'a Analysis,
+    engine: &'a Engine,
+    metadata: &'a Metadata,
     order: Order,
     chain: Vec<u64>,
     counters: Counters,
@@ -25,24 +30,24 @@ impl Visitor for Rewriter<'_> {
 
     fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
         self.start_batch_if_new(out);
-        let Unwound { record, .. } = unwound;
+        let Some(perf @ SampleRecord { record, .. }) = unwound.perf else { return };
         let source = record.bytes.as_ptr().addr();
-        let layout = &self.analysis.metadata.events[usize::from(record.event)];
+        let layout = &self.metadata.events[usize::from(record.event)];
         // A group's record is visited once for each member.
         let written = self.last_sample.filter(|(last, _)| *last == source);
         let start = written.map_or(out.len(), |(_, start)| start);
         match written {
             Some(_) => {}
-            None if layout.has(field::STACK_USER) => self.rewrite(unwound, out),
+            None if layout.has(field::STACK_USER) => self.rewrite(perf, unwound.stack, out),
             None => out.extend_from_slice(&record.bytes),
         }
         self.last_sample = Some((source, start));
         if layout.has(field::READ) {
-            self.counters.update(unwound, layout, self.order, &mut out[start..]);
+            self.counters.update(perf, layout, self.order, &mut out[start..]);
         }
     }
 
-    fn other(&mut self, record: &Record, out: &mut Vec<u8>) {
+    fn perf_record(&mut self, record: &Record, out: &mut Vec<u8>) {
         self.start_batch_if_new(out);
         // The header says what the first three did, and the rounds are new.
         let remade =
@@ -54,10 +59,11 @@ impl Visitor for Rewriter<'_> {
 }
 
 impl<'a> Rewriter<'a> {
-    pub fn new(analysis: &'a Analysis) -> Self {
-        let order = Order { big_endian: analysis.metadata.big_endian };
+    pub fn new(engine: &'a Engine, metadata: &'a Metadata) -> Self {
+        let order = Order { big_endian: metadata.big_endian };
         Self {
-            analysis,
+            engine,
+            metadata,
             order,
             chain: Vec::new(),
             counters: Counters::default(),
@@ -73,14 +79,14 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    fn rewrite(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
-        let Unwound { record, sample, .. } = unwound;
+    fn rewrite(&mut self, perf: SampleRecord<'_>, stack: &CallStack, out: &mut Vec<u8>) {
+        let SampleRecord { record, fields: sample, .. } = perf;
         let (chain, state) = (&sample.chain_span, &sample.user_state_span);
         let before = &record.bytes[HEADER_SIZE..chain.start];
         let between = &record.bytes[chain.end..state.start];
         let after = &record.bytes[state.end..];
         let fixed_size = HEADER_SIZE + before.len() + 8 + between.len() + after.len();
-        self.make_chain(unwound);
+        self.make_chain(sample, stack);
         self.chain.truncate(usize::from(u16::MAX).saturating_sub(fixed_size) / 8);
         let size = (fixed_size + 8 * self.chain.len()) as u16;
         out.extend(self.order.record_header(kind::SAMPLE, record.misc, size));
@@ -91,7 +97,7 @@ impl<'a> Rewriter<'a> {
         out.extend(after);
     }
 
-    fn make_chain(&mut self, Unwound { sample, stack, .. }: &Unwound<'_>) {
+    fn make_chain(&mut self, sample: &Sample<'_>, stack: &CallStack) {
         let (kernel, user) = stack.frames.split_at(stack.kernel_depth);
         // What comes before the user part is kept with its markers, which tell a guest from the host.
         let is_before_user = |entry: &u64| ![marker::USER, marker::USER_DEFERRED].contains(entry);
@@ -106,12 +112,11 @@ impl<'a> Rewriter<'a> {
         if room > 0 && sample.mode == Mode::Kernel {
             self.chain.clear();
             self.chain.push(marker::KERNEL);
-            self.chain.extend(kernel.iter().map(|frame| frame.address));
+            self.chain.extend(kernel.iter().map(|frame| frame.address.0));
         }
         self.chain.extend(user.first().map(|_| marker::USER));
         // perf looks an entry up as it is, so a caller's must lie inside its call.
-        let shown =
-            user.iter().map(|it| it.address.wrapping_sub(shown_step_back(self.analysis, it.site)));
+        let shown = user.iter().map(|frame| self.engine.shown_address(frame));
         self.chain.extend(shown);
     }
 }

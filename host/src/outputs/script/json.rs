@@ -15,8 +15,8 @@ pub fn write(
     options: &Options,
     is_in_array: bool,
     out: &mut (dyn Write + Send),
-) -> io::Result<Summary> {
-    let plans = &super::plans(analysis, &options.fields, |_| usual_fields());
+) -> anyhow::Result<Summary> {
+    let plans = &super::plans(analysis, &options.fields, |_| usual_fields())?;
     let (before, after) = if is_in_array { (",\n", "") } else { ("", "\n") };
     let rendered = &DenseMemo::default();
     let printer = || Printer { analysis, plans, before, after, rendered };
@@ -74,8 +74,9 @@ struct Rendered {
 
 impl Visitor for Printer<'_> {
     fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
-        let Unwound { sample, event, task, stack, .. } = unwound;
-        let Plan { fields, tracepoint } = &self.plans[usize::from(unwound.event_index)];
+        let Unwound { sample, task, stack, perf } = unwound;
+        let event = &self.analysis.events[usize::from(sample.event)];
+        let Plan { fields, tracepoint } = &self.plans[usize::from(unwound.sample.event)];
         let has = |field| fields.has(field);
         out.extend(self.before.as_bytes());
         out.push(b'{');
@@ -86,8 +87,19 @@ impl Visitor for Printer<'_> {
         member(out, "time_ns", sample.time.filter(|_| has(Field::Time)));
         member(out, "event", has(Field::Event).then_some(&event.name));
         member(out, "period", has(Field::Period).then_some(sample.period));
-        member(out, "addr", sample.data_address.filter(|_| has(Field::Addr)).map(Hex));
-        member(out, "trace", tracepoint.as_ref().map(|it| it.values(sample.raw)));
+        member(
+            out,
+            "addr",
+            sample.data_address.filter(|_| has(Field::Addr)).map(|address| Hex(address.0)),
+        );
+        member(
+            out,
+            "trace",
+            tracepoint
+                .as_ref()
+                .zip(*perf)
+                .map(|(tracepoint, perf)| tracepoint.values(perf.fields.raw)),
+        );
         if has(Field::Uregs) && sample.registers.is_some() {
             let named = super::named_registers(self.analysis, unwound).into_iter();
             let named = named.map(|(name, value)| (name.into(), format!("{value:#x}").into()));
@@ -102,7 +114,7 @@ impl Visitor for Printer<'_> {
                     self.rendered.get(frame.site, || render(self.analysis, *fields, frame.site));
                 let start = out.len();
                 out.push(b'{');
-                member(out, "ip", Some(Hex(frame.address.wrapping_sub(*step_back))));
+                member(out, "ip", Some(Hex((frame.address - *step_back).0)));
                 member(out, "origin", Some(frame.origin.name()));
                 let opening = start..out.len();
                 for (index, rest) in frames.iter().enumerate() {
@@ -121,8 +133,7 @@ impl Visitor for Printer<'_> {
 
 #[cold]
 fn render(analysis: &Analysis, fields: Fields, site: SiteId) -> Rendered {
-    let (module, symbolized) =
-        (&analysis.unwinder.sites.get(site).module, analysis.symbolize(site));
+    let (module, symbolized) = (analysis.engine.module_of(site), analysis.engine.symbolize(site));
     let start = symbolized.function_start;
     let offset = start.map(|_| super::shown_offset(analysis, site, symbolized.address, start));
     let frame = |scope: &Scope, is_inlined: bool| {
@@ -140,7 +151,7 @@ fn render(analysis: &Analysis, fields: Fields, site: SiteId) -> Rendered {
     };
     let inlined = symbolized.inlined.iter().map(|scope| frame(scope, true));
     Rendered {
-        step_back: super::shown_step_back(analysis, site),
+        step_back: analysis.engine.shown_adjustment(site),
         frames: inlined.chain([frame(&symbolized.function, false)]).collect(),
     }
 }

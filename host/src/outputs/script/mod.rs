@@ -9,7 +9,7 @@ pub use fields::{Field, Fields, Selection};
 use super::tracepoints::{Tracepoint, Tracepoints};
 use crate::pipeline::{Analysis, Unwound};
 use crate::sources::perf::event::{Event, field};
-use crate::unwind::{SiteId, SiteKind, abi_by_binaries};
+use crate::unwind::{SiteId, abi_by_binaries};
 use std::borrow::Cow;
 
 #[derive(Clone, Debug, Default)]
@@ -28,8 +28,13 @@ struct Plan {
 }
 
 /// A plan for each event.
-fn plans(analysis: &Analysis, selection: &Selection, usual: fn(&Event) -> Fields) -> Vec<Plan> {
-    let Analysis { name, metadata, warnings, .. } = analysis;
+fn plans(
+    analysis: &Analysis,
+    selection: &Selection,
+    usual: fn(&Event) -> Fields,
+) -> anyhow::Result<Vec<Plan>> {
+    let (name, metadata, warnings) =
+        (&analysis.name, analysis.perf_metadata()?, &analysis.engine.warnings);
     for (wanted, bit, flag) in [
         (Field::Cpu, field::CPU, "--sample-cpu"),
         (Field::Addr, field::ADDR, "-d"),
@@ -45,28 +50,20 @@ fn plans(analysis: &Analysis, selection: &Selection, usual: fn(&Event) -> Fields
         let is_traced = fields.has(Field::Trace) && event.is_tracepoint();
         Plan { fields, tracepoint: is_traced.then(|| tracepoints.get(event.config)).flatten() }
     };
-    metadata.events.iter().map(plan).collect()
-}
-
-/// What is subtracted from a frame's address before it is shown. As in perf, a recorded address
-/// stays as it is, and an unwound one lies inside its call.
-#[inline]
-pub(super) fn shown_step_back(analysis: &Analysis, site: SiteId) -> u64 {
-    let site = analysis.unwinder.sites.get(site);
-    if site.kind == SiteKind::Recorded { 0 } else { site.step_back(&analysis.unwinder.images) }
+    Ok(metadata.events.iter().map(plan).collect())
 }
 
 /// How far the shown address is into the function, given how far the symbolized one is.
 fn shown_offset(analysis: &Analysis, site: SiteId, address: u64, start: Option<u64>) -> u64 {
-    let looked_back = analysis.unwinder.sites.get(site).step_back(&analysis.unwinder.images);
-    let shown = address.wrapping_add(looked_back - shown_step_back(analysis, site));
+    let looked_back = analysis.engine.lookup_adjustment(site);
+    let shown = address.wrapping_add(looked_back - analysis.engine.shown_adjustment(site));
     shown.wrapping_sub(start.unwrap_or(shown))
 }
 
 /// The user registers, named as the kernel's family names its slots.
 fn named_registers<'a>(analysis: &'a Analysis, unwound: &Unwound<'_>) -> Vec<(Cow<'a, str>, u64)> {
     let Some(registers) = unwound.sample.registers else { return Vec::new() };
-    let images = &analysis.unwinder.images;
+    let images = &analysis.engine.images;
     let abi = (images.machine.usual_abi(true).or_else(|| images.machine.usual_abi(false)))
         .or_else(|| abi_by_binaries(images, &unwound.task.space, Some(registers.is_64)));
     let layout = abi.and_then(|abi| abi.sheet.layout_for(registers.mask));

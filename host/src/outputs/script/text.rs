@@ -3,18 +3,19 @@
 use super::{Field, Fields, Options, Plan};
 use crate::memo::DenseMemo;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
+use crate::sources::EventInfo;
 use crate::sources::perf::event::Event;
 use crate::symbols::Scope;
 use crate::unwind::{Frame, SiteId};
-use std::io::{self, Write};
+use std::io::Write;
 
 pub fn write(
     analysis: &Analysis,
     options: &Options,
     out: &mut (dyn Write + Send),
-) -> io::Result<Summary> {
-    let plans = super::plans(analysis, &options.fields, usual_fields);
-    let event_width = analysis.metadata.events.iter().map(|it| it.name.len()).max().unwrap_or(0);
+) -> anyhow::Result<Summary> {
+    let plans = super::plans(analysis, &options.fields, usual_fields)?;
+    let event_width = analysis.events.iter().map(|it| it.name.len()).max().unwrap_or(0);
     let frame_fields = options.fields.applied_to(Fields::all_but(&[Field::Srcline]));
     let layout = &Layout {
         analysis,
@@ -68,11 +69,13 @@ impl<const SHOWS_FRAMES: bool> Visitor for Printer<'_, SHOWS_FRAMES> {
     const NEEDS_STACKS: bool = SHOWS_FRAMES;
 
     fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
-        let plan = &self.layout.plans[usize::from(unwound.event_index)];
+        let plan = &self.layout.plans[usize::from(unwound.sample.event)];
         self.layout.heading(plan, unwound, out);
         if plan.fields.has(Field::Ip) {
             match &unwound.stack.frames[..] {
-                frames if unwound.event.has_stacks() => self.stack(frames, out),
+                frames if self.layout.event_of(unwound).call_graph.is_some() => {
+                    self.stack(frames, out)
+                }
                 [frame, ..] => self.flat_frame(frame, out),
                 [] => {}
             }
@@ -90,7 +93,7 @@ impl<const SHOWS_FRAMES: bool> Printer<'_, SHOWS_FRAMES> {
         out.push(b'\n');
         for frame in frames {
             let Rendered { step_back, lines } = self.rendered(frame.site);
-            let address = hex_column(frame.address.wrapping_sub(*step_back));
+            let address = hex_column((frame.address - *step_back).0);
             for line in lines {
                 out.push(b'\t');
                 out.extend(address);
@@ -101,7 +104,7 @@ impl<const SHOWS_FRAMES: bool> Printer<'_, SHOWS_FRAMES> {
 
     fn flat_frame(&self, frame: &Frame, out: &mut Vec<u8>) {
         out.push(b' ');
-        out.extend(hex_column(frame.address));
+        out.extend(hex_column(frame.address.0));
         let line = self.rendered(frame.site).lines.last();
         out.extend(line.map_or("", |line| line.trim_end_matches('\n')).as_bytes());
     }
@@ -114,11 +117,16 @@ impl<const SHOWS_FRAMES: bool> Printer<'_, SHOWS_FRAMES> {
 
 impl Layout<'_> {
     #[inline]
+    fn event_of(&self, unwound: &Unwound<'_>) -> &EventInfo {
+        &self.analysis.events[usize::from(unwound.sample.event)]
+    }
+
+    #[inline]
     fn heading(&self, plan: &Plan, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
-        let Unwound { sample, event, task, .. } = unwound;
+        let (Unwound { sample, task, perf, .. }, event) = (unwound, self.event_of(unwound));
         let (number, has) = (&mut itoa::Buffer::new(), |field| plan.fields.has(field));
         if has(Field::Comm) {
-            let width = if has(Field::Ip) && event.has_stacks() { 0 } else { 16 };
+            let width = if has(Field::Ip) && event.call_graph.is_some() { 0 } else { 16 };
             padded(out, &task.comm, width, b' ', " ");
         }
         match (has(Field::Pid), has(Field::Tid)) {
@@ -144,11 +152,11 @@ impl Layout<'_> {
         if has(Field::Event) {
             padded(out, &event.name, self.event_width, b' ', ": ");
         }
-        if let Some(tracepoint) = &plan.tracepoint {
-            out.extend(tracepoint.text(sample.raw).as_bytes());
+        if let Some((tracepoint, perf)) = plan.tracepoint.as_ref().zip(*perf) {
+            out.extend(tracepoint.text(perf.fields.raw).as_bytes());
         }
         if let Some(address) = sample.data_address.filter(|_| has(Field::Addr)) {
-            out.extend(hex_column(address));
+            out.extend(hex_column(address.0));
         }
     }
 
@@ -165,7 +173,7 @@ impl Layout<'_> {
         let Self { analysis, options, .. } = *self;
         let has = |field| self.frame_fields.has(field);
         let (module, symbolized) =
-            (&analysis.unwinder.sites.get(site).module, analysis.symbolize(site));
+            (analysis.engine.module_of(site), analysis.engine.symbolize(site));
         let offset =
             super::shown_offset(analysis, site, symbolized.address, symbolized.function_start);
         let line = |scope: &Scope, is_inlined: bool| {
@@ -192,7 +200,7 @@ impl Layout<'_> {
         };
         let inlined = symbolized.inlined.iter().map(|scope| line(scope, true));
         Rendered {
-            step_back: super::shown_step_back(analysis, site),
+            step_back: analysis.engine.shown_adjustment(site),
             lines: inlined.chain([line(&symbolized.function, false)]).collect(),
         }
     }

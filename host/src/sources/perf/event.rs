@@ -1,5 +1,6 @@
 //! A recording's events, as `perf_event_attr` describes them.
 
+use crate::sources::{CallGraph, EventInfo};
 use crate::wire::Cursor;
 use bytes::Bytes;
 
@@ -59,6 +60,8 @@ pub struct Event {
     /// Whether its samples tell time spent off the CPU, in their raw data.
     pub is_off_cpu: bool,
     period_or_frequency: u64,
+    /// How many entries a call chain may have; 0 for `kernel.perf_event_max_stack`.
+    pub max_stack: u16,
     clock: u32,
     flags: u64,
 }
@@ -82,6 +85,7 @@ impl Event {
             register_mask: word(80),
             dump_size: half(88),
             clock: half(92),
+            max_stack: start.at(108).u16().unwrap_or(0),
             is_off_cpu: false,
             attr,
             ids,
@@ -119,6 +123,19 @@ impl Event {
     /// Whether its samples say more about the stack than their own address.
     pub fn has_stacks(&self) -> bool {
         self.has(field::CALLCHAIN | field::STACK_USER) || self.is_off_cpu
+    }
+
+    pub fn info(&self) -> EventInfo {
+        let call_graph = if self.has(field::STACK_USER) {
+            Some(CallGraph::Dwarf { dump_size: self.dump_size })
+        } else if self.has_branch_call_stack() {
+            Some(CallGraph::BranchRecords)
+        } else if self.has_unwound_chains() {
+            Some(CallGraph::Unwound)
+        } else {
+            self.has_stacks().then_some(CallGraph::FramePointers)
+        };
+        EventInfo { name: self.name.clone(), call_graph }
     }
 
     /// The weight of a sample that carries no period.

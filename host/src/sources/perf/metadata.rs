@@ -2,7 +2,8 @@
 
 use super::event::{Event, FIRST_ATTR_SIZE};
 use super::header::MAX_EVENTS;
-use super::record::{DeclaredBuildId, Record, kind};
+use super::record::{Record, kind};
+use crate::sources::{Attachments, DeclaredBuildId, Description};
 use crate::text::printable;
 use crate::wire::{Cursor, until_nul};
 use bytes::Bytes;
@@ -42,6 +43,16 @@ impl Metadata {
     /// A feature that is one string.
     pub fn text_feature(&self, number: u64) -> Option<String> {
         Some(printable(sized_string(&mut self.feature(number)?)?).into_owned())
+    }
+
+    pub fn description(&self, attachments: Attachments) -> Description {
+        Description {
+            uname: self.arch_name(),
+            elf_machine: self.machine(),
+            big_endian: self.big_endian,
+            has_monotonic_times: self.events.first().is_some_and(Event::has_monotonic_times),
+            attachments,
+        }
     }
 
     /// The `uname -m` of the machine that recorded.

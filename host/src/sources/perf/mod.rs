@@ -1,5 +1,7 @@
 //! Reading perf.data: files, pipes and directories, in either byte order.
 
+mod batch;
+mod chain;
 pub mod event;
 pub mod header;
 mod inflate;
@@ -7,12 +9,13 @@ pub mod metadata;
 mod order;
 pub mod record;
 pub mod sample;
+mod sequencer;
 pub mod simpleperf;
 mod source;
 mod stream;
 
-use super::Attachments;
 use super::archive::Archive;
+use super::{Attachments, Description};
 use crate::text::printable_path;
 use anyhow::{Context, Result, bail};
 use header::{FileHeader, Magic};
@@ -28,7 +31,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use stream::Stream;
 
-pub use order::{Records, Stamp};
+pub use batch::{Batch, Entry, SampleRecord};
+pub use order::Records;
+pub use sequencer::Sequencer;
 
 /// Events and features must come within this many bytes of a pipe's start.
 const PIPE_PRELUDE_LIMIT: usize = 64 << 20;
@@ -70,6 +75,10 @@ impl Recording {
         attachments.kernel_release = metadata.text_feature(feature::OSRELEASE);
         attachments.embedded = Arc::new(embedded.named(&name));
         Ok(Self { name, attachments, metadata, records, size })
+    }
+
+    pub fn description(&self) -> Description {
+        self.metadata.description(self.attachments.clone())
     }
 }
 

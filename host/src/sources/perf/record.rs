@@ -1,6 +1,7 @@
 //! Records, and the bodies of those that are not samples.
 
 use crate::build_id::BuildId;
+use crate::sources::{Change, DeclaredBuildId, Mmap, Mode};
 use crate::wire::{Cursor, Words};
 use bytes::Bytes;
 
@@ -37,23 +38,12 @@ const MISC_VARIANT: u16 = 0x2000;
 const MISC_MMAP_BUILD_ID: u16 = 0x4000;
 const MISC_BUILD_ID_SIZE: u16 = 0x8000;
 
-/// What the processor was running.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Kernel,
-    User,
-    /// A hypervisor or a guest, whose mappings we do not have.
-    Elsewhere,
-}
-
-impl Mode {
-    #[inline]
-    fn of(misc: u16) -> Self {
-        match misc & 7 {
-            1 => Self::Kernel,
-            0 | 2 => Self::User,
-            _ => Self::Elsewhere,
-        }
+#[inline]
+fn mode_of(misc: u16) -> Mode {
+    match misc & 7 {
+        1 => Mode::Kernel,
+        0 | 2 => Mode::User,
+        _ => Mode::Elsewhere,
     }
 }
 
@@ -68,41 +58,6 @@ pub struct Record {
     pub event: u16,
 }
 
-pub struct Mmap<'a> {
-    pub pid: u32,
-    pub mode: Mode,
-    pub start: u64,
-    pub size: u64,
-    pub offset: u64,
-    pub is_code: bool,
-    pub build_id: Option<BuildId>,
-    /// The file's inode number and its generation, or zeros.
-    pub inode: (u64, u64),
-    /// Whether simpleperf made it up, for generated code whose symbols have absolute addresses.
-    pub is_symbol_file: bool,
-    /// Tells apart what stands under one name at different times, where the caller can see that.
-    pub edition: u64,
-    pub name: &'a [u8],
-}
-
-/// The build id of a path.
-pub struct DeclaredBuildId<'a> {
-    pub path: &'a [u8],
-    pub build_id: BuildId,
-}
-
-/// A record that changes how later samples are read.
-pub enum Change<'a> {
-    Mmap(Mmap<'a>),
-    Comm { pid: u32, tid: u32, name: &'a [u8], is_exec: bool },
-    Fork { pid: u32, tid: u32, parent_pid: u32, parent_tid: u32, was_running: bool },
-    Exit { tid: u32 },
-    KernelSymbol { start: u64, size: u64, name: &'a [u8], is_removed: bool },
-    BuildId(DeclaredBuildId<'a>),
-    LostRecords(u64),
-    LostSamples(u64),
-}
-
 impl Record {
     #[inline]
     pub fn body(&self, big_endian: bool) -> Cursor<'_> {
@@ -111,7 +66,7 @@ impl Record {
 
     #[inline]
     pub fn mode(&self) -> Mode {
-        Mode::of(self.misc)
+        mode_of(self.misc)
     }
 
     /// `None` for a record that changes nothing, or is too short for its type.
@@ -194,7 +149,7 @@ impl<'a> DeclaredBuildId<'a> {
     /// `entry` starts at the record's header.
     pub fn parse(entry: Cursor<'a>) -> Option<Self> {
         let misc = entry.at(4).u16()?;
-        if Mode::of(misc) == Mode::Elsewhere {
+        if mode_of(misc) == Mode::Elsewhere {
             return None;
         }
         let mut body = entry.at(HEADER_SIZE + 4);

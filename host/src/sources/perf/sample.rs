@@ -1,7 +1,8 @@
 //! Sample records, read in place.
 
 use super::event::{Event, field};
-use super::record::{HEADER_SIZE, Mode, Record};
+use super::record::{HEADER_SIZE, Record};
+use crate::sources::{Mode, UserRegisters};
 use crate::wire::{Cursor, Words};
 use std::ops::Range;
 
@@ -14,16 +15,6 @@ pub mod marker {
     pub const KERNEL: u64 = -128i64 as u64;
     pub const USER: u64 = -512i64 as u64;
     pub const USER_DEFERRED: u64 = -640i64 as u64;
-}
-
-/// The task's registers, as of its last entry to the kernel.
-#[derive(Clone, Copy)]
-pub struct UserRegisters<'a> {
-    /// Whether the kernel calls the task 64-bit. That is not always the size of its pointers.
-    pub is_64: bool,
-    pub mask: u64,
-    /// One for each bit of the mask.
-    pub values: Words<'a>,
 }
 
 pub struct Sample<'a> {

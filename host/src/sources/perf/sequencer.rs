@@ -1,14 +1,15 @@
 //! The one serial pass: it follows the processes through time, and deals samples out in batches.
 
-use super::filter::{Census, Filter};
+use super::batch::{Batch, Item, QueuedSample};
+use super::event::{Event, field, flag};
+use super::metadata::Metadata;
+use super::order::{Records, Stamp};
+use super::record::{Record, kind};
+use super::sample::Sample;
 use crate::images::Locator;
 use crate::processes::{Processes, Task, jit_log_of};
-use crate::sources::perf::event::{Event, field, flag};
-use crate::sources::perf::metadata::Metadata;
-use crate::sources::perf::record::{Change, Record, kind};
-use crate::sources::perf::sample::Sample;
-use crate::sources::perf::{Records, Stamp};
-use bytes::Bytes;
+use crate::sources::Change;
+use crate::sources::filter::{Census, Filter};
 use foldhash::HashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,62 +18,6 @@ use std::sync::Arc;
 const BATCH_SIZE: usize = 128;
 /// A thread that stays in the kernel this long has its samples printed without their user part.
 const MAX_DEFERRED_SAMPLES: usize = 4096;
-
-#[derive(Default)]
-pub struct Batch {
-    pub tasks: Vec<Task>,
-    pub items: Vec<Item>,
-    /// Parts of the file that the sequencer will soon come to.
-    upcoming: Vec<Bytes>,
-}
-
-impl Batch {
-    /// Has the kernel map the upcoming pages now, so that it need not under the sequencer's lock.
-    pub fn touch_upcoming(&mut self) {
-        // Each fault maps the 64 KiB around it.
-        for bytes in self.upcoming.drain(..) {
-            std::hint::black_box(bytes.iter().step_by(64 << 10).fold(0, |all, byte| all | byte));
-        }
-    }
-
-    #[inline]
-    pub fn queued(&self, index: usize) -> Option<&QueuedSample> {
-        match self.items.get(index)? {
-            Item::Sample(queued) => Some(queued),
-            Item::Other(_) => None,
-        }
-    }
-}
-
-pub enum Item {
-    Sample(QueuedSample),
-    /// Any other record, for those who ask.
-    Other(Record),
-}
-
-#[derive(Clone)]
-pub struct QueuedSample {
-    pub record: Record,
-    /// An index into the batch's tasks.
-    pub task: u32,
-    /// In a sampled group, the member that this sample stands for, and how much it counted.
-    pub member: Option<(u16, u64)>,
-    /// The record that brought the user chain.
-    pub deferred: Option<Box<Record>>,
-}
-
-impl QueuedSample {
-    /// `None` if the record is malformed.
-    #[inline]
-    pub fn parse(&self, metadata: &Metadata) -> Option<Sample<'_>> {
-        let layout = &metadata.events[usize::from(self.record.event)];
-        let mut sample = Sample::parse(&self.record, layout, metadata.big_endian);
-        if let (Some(sample), Some((_, count))) = (&mut sample, self.member) {
-            sample.period = count;
-        }
-        sample
-    }
-}
 
 /// Samples of one thread that wait for their user chain.
 struct Deferred {
@@ -132,8 +77,7 @@ impl Sequencer {
     /// Refills `batch`. False at the recording's end.
     pub fn next_batch(&mut self, batch: &mut Batch) -> bool {
         let metadata = self.metadata.clone();
-        batch.tasks.clear();
-        batch.items.clear();
+        batch.clear();
         std::mem::swap(batch, &mut self.batch);
         self.batch_tasks.clear();
         while self.batch.items.len() < BATCH_SIZE {

@@ -1,0 +1,154 @@
+//! Images, unwind rules, symbols and warnings, put together once for every source of samples.
+
+mod settings;
+
+pub use settings::{DEFAULT_MAX_DEPTH, Settings};
+
+use crate::address::{ElfAddress, FileOffset};
+use crate::images::{Binary, Images, Locator, Machine, Missing};
+use crate::plugins::Plugins;
+use crate::processes::{Module, Processes, Task};
+use crate::sources::{Description, Sample};
+use crate::symbols::{Symbolized, Symbolizer};
+use crate::unwind::{CallStack, Frame, SiteId, SiteKind, Sites, Unwinder, Walker};
+use crate::warnings::Warnings;
+use anyhow::Result;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// How many of the binaries that could not be used get a warning of their own.
+const LISTED_BINARIES: usize = 10;
+
+/// Everything that is worked out once about one machine's code. Any number of threads share it.
+pub struct Engine {
+    pub images: Images,
+    pub symbolizer: Symbolizer,
+    pub warnings: Arc<Warnings>,
+    sites: Sites,
+    max_depth: usize,
+}
+
+impl Engine {
+    /// An engine for the samples of `processes`, to which the caller applies the source's changes.
+    pub fn new(
+        input: Description,
+        processes: &mut Processes,
+        plugins: Arc<Plugins>,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let warnings = Arc::<Warnings>::default();
+        let mut machine = Machine::undeclared(plugins, warnings.clone());
+        machine.declare(&input, settings.arch.as_deref())?;
+        let Description { attachments, big_endian, has_monotonic_times, .. } = input;
+        processes.modules.embedded = attachments.embedded.clone();
+        let locator = Locator::for_recording(settings.paths.clone(), attachments, warnings.clone());
+        let locator = Arc::new(locator);
+        let finder = locator.clone();
+        processes.jit.find_dump =
+            Some(Box::new(move |path| finder.jitdump(path, has_monotonic_times)));
+        Ok(Self {
+            images: Images::new(machine, locator, processes.modules.list.clone()),
+            symbolizer: Symbolizer::new(settings.symbols, warnings.clone()),
+            sites: Sites::new(processes.modules.unknown(), big_endian),
+            max_depth: settings.max_depth,
+            warnings,
+        })
+    }
+
+    /// A sample's frames. `walker` has one thread's caches, and serves one engine only.
+    #[inline]
+    pub fn unwind<'a>(
+        &self,
+        walker: &'a mut Walker,
+        task: &Task,
+        sample: &Sample<'_>,
+    ) -> &'a CallStack {
+        let Self { images, sites, max_depth, .. } = self;
+        walker.unwind(Unwinder { images, sites, max_depth: *max_depth }, task, sample)
+    }
+
+    /// Sites have the ids below this.
+    pub fn site_count(&self) -> usize {
+        self.sites.count()
+    }
+
+    #[inline]
+    pub fn module_of(&self, site: SiteId) -> &Arc<Module> {
+        &self.sites.get(site).module
+    }
+
+    /// Where a site is in its module. For a caller, that is its return address.
+    pub fn offset_of(&self, site: SiteId) -> FileOffset {
+        self.sites.get(site).offset
+    }
+
+    /// A site's binary, and its address in that.
+    pub fn place(&self, site: SiteId) -> Option<(&Binary, ElfAddress)> {
+        self.images.place(self.module_of(site), self.offset_of(site))
+    }
+
+    /// Orders sites by what the input alone says. Their ids depend on the threads' timing.
+    pub fn sort_key(&self, site: SiteId) -> impl Ord + use<> {
+        let site = self.sites.get(site);
+        (site.module.id, site.offset, site.kind)
+    }
+
+    /// How far before a site its function and line are looked up: 1 for a return address, else 0.
+    pub fn lookup_adjustment(&self, site: SiteId) -> u64 {
+        self.sites.get(site).step_back(&self.images)
+    }
+
+    /// What is subtracted from a frame's address before it is shown. As in perf, a recorded address
+    /// stays as it is, and an unwound one lies inside its call.
+    pub fn shown_adjustment(&self, site: SiteId) -> u64 {
+        match self.sites.get(site).kind {
+            SiteKind::Recorded => 0,
+            _ => self.lookup_adjustment(site),
+        }
+    }
+
+    /// A frame's address as perf shows it.
+    pub fn shown_address(&self, frame: &Frame) -> u64 {
+        (frame.address - self.shown_adjustment(frame.site)).0
+    }
+
+    /// What is at a site: for a caller, at its call.
+    pub fn symbolize(&self, site: SiteId) -> Symbolized {
+        let offset = self.offset_of(site) - self.lookup_adjustment(site);
+        self.symbolizer.resolve(&self.images, self.module_of(site), offset)
+    }
+
+    /// The modules that have frames, in the order in which they got their first.
+    pub fn modules_with_frames(&self) -> &boxcar::Vec<Arc<Module>> {
+        self.sites.modules()
+    }
+
+    /// The warnings so far, then the binaries that were refused and the plugins that failed.
+    pub fn take_warnings(&self) -> Vec<String> {
+        let mut lines = self.warnings.take();
+        let refused = self.refused_binaries();
+        let more = refused.len().saturating_sub(LISTED_BINARIES);
+        lines.extend(refused.into_iter().take(LISTED_BINARIES));
+        lines.extend(
+            (more > 0).then(|| format!("no binary for {more} more files: see `xunwind doctor`")),
+        );
+        for plugin in self.images.machine.plugins_in_use() {
+            lines.extend(plugin.first_panic().map(ToString::to_string));
+        }
+        lines
+    }
+
+    /// Files that were there but could not be used, for modules that have frames.
+    fn refused_binaries(&self) -> BTreeSet<String> {
+        let modules = self.modules_with_frames().iter().map(|(_, module)| module);
+        let refused = modules.filter_map(|module| match self.images.binary(module) {
+            Ok(_) | Err(Missing::NotFound) => None,
+            Err(problem) => {
+                let id =
+                    module.build_id().map(|id| format!(" (build id {id})")).unwrap_or_default();
+                Some(format!("no binary for {}{id}: {problem}", module.name))
+            }
+        });
+        refused.collect()
+    }
+}

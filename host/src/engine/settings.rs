@@ -1,0 +1,36 @@
+//! What the user chooses about unwinding and naming.
+
+use crate::images::SearchPaths;
+use crate::sources::filter::Filter;
+use crate::symbols::SymbolOptions;
+use crate::symbols::dwarf::Detail;
+
+/// A stack dump of the largest size holds about this many frames at most.
+pub const DEFAULT_MAX_DEPTH: usize = 8192;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub paths: SearchPaths,
+    /// The architecture of an input that does not name its own.
+    pub arch: Option<String>,
+    pub symbols: SymbolOptions,
+    pub max_depth: usize,
+    pub filter: Filter,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            paths: SearchPaths::default(),
+            arch: None,
+            symbols: SymbolOptions {
+                inline: true,
+                demangle: true,
+                qualify: true,
+                detail: Detail::Functions,
+            },
+            max_depth: DEFAULT_MAX_DEPTH,
+            filter: Filter::default(),
+        }
+    }
+}

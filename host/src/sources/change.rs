@@ -1,0 +1,39 @@
+//! What happens to processes between their samples.
+
+use super::sample::Mode;
+use crate::build_id::BuildId;
+
+pub struct Mmap<'a> {
+    pub pid: u32,
+    pub mode: Mode,
+    pub start: u64,
+    pub size: u64,
+    pub offset: u64,
+    pub is_code: bool,
+    pub build_id: Option<BuildId>,
+    /// The file's inode number and its generation, or zeros.
+    pub inode: (u64, u64),
+    /// Whether simpleperf made it up, for generated code whose symbols have absolute addresses.
+    pub is_symbol_file: bool,
+    /// Tells apart what stands under one name at different times, where the caller can see that.
+    pub edition: u64,
+    pub name: &'a [u8],
+}
+
+/// The build id of a path.
+pub struct DeclaredBuildId<'a> {
+    pub path: &'a [u8],
+    pub build_id: BuildId,
+}
+
+/// Something that changes how later samples are read.
+pub enum Change<'a> {
+    Mmap(Mmap<'a>),
+    Comm { pid: u32, tid: u32, name: &'a [u8], is_exec: bool },
+    Fork { pid: u32, tid: u32, parent_pid: u32, parent_tid: u32, was_running: bool },
+    Exit { tid: u32 },
+    KernelSymbol { start: u64, size: u64, name: &'a [u8], is_removed: bool },
+    BuildId(DeclaredBuildId<'a>),
+    LostRecords(u64),
+    LostSamples(u64),
+}

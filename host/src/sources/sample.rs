@@ -1,0 +1,143 @@
+//! A thread at one moment, in terms that belong to no file format.
+
+use crate::address::ProcessAddress;
+use crate::unwind::Stop;
+use crate::wire::Words;
+
+/// What the processor was running.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    Kernel,
+    #[default]
+    User,
+    /// A hypervisor or a guest, whose mappings we do not have.
+    Elsewhere,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample<'a> {
+    /// An index into the source's events.
+    pub event: u16,
+    /// In nanoseconds.
+    pub time: Option<u64>,
+    pub cpu: Option<u32>,
+    /// How much of the event the sample stands for.
+    pub period: u64,
+    /// The address of the data that the instruction touched.
+    pub data_address: Option<ProcessAddress>,
+    /// The cost that the hardware measured, such as a load's latency.
+    pub weight: Option<u64>,
+    pub mode: Mode,
+    /// `None` in a kernel thread, or if they were not asked for.
+    pub registers: Option<UserRegisters<'a>>,
+    /// `None` if the source takes no memory, so that there is nothing to unwind.
+    pub memory: Option<UserMemory<'a>>,
+    pub chain: &'a RecordedChain,
+}
+
+impl<'a> Sample<'a> {
+    /// A thread that is stopped in user code, with nothing measured.
+    pub fn of_thread(registers: UserRegisters<'a>, memory: UserMemory<'a>) -> Self {
+        static NO_CHAIN: RecordedChain = RecordedChain::EMPTY;
+        Self {
+            event: 0,
+            time: None,
+            cpu: None,
+            period: 1,
+            data_address: None,
+            weight: None,
+            mode: Mode::User,
+            registers: Some(registers),
+            memory: Some(memory),
+            chain: &NO_CHAIN,
+        }
+    }
+}
+
+/// A task's registers, as of its last entry to the kernel. They are numbered by *slot*, which is a
+/// register's bit in perf's `sample_regs_user`.
+#[derive(Clone, Copy)]
+pub struct UserRegisters<'a> {
+    /// Whether the kernel calls the task 64-bit. That is not always the size of its pointers.
+    pub is_64: bool,
+    /// The slots that are present.
+    pub mask: u64,
+    /// One for each bit of the mask.
+    pub values: Words<'a>,
+}
+
+/// What is known of a task's memory.
+#[derive(Clone, Copy, Default)]
+pub struct UserMemory<'a> {
+    /// The stack from the stack pointer up. If it is empty, it is taken from `rest`.
+    pub stack: &'a [u8],
+    /// Is asked for whatever lies outside `stack`.
+    #[allow(dead_code)]
+    pub rest: Option<&'a dyn Memory>,
+}
+
+/// A process's memory, as it was when its registers were taken.
+#[allow(dead_code)]
+pub trait Memory {
+    /// The bytes from `address` on, for as far as they are at hand in one piece.
+    fn bytes_at(&self, _address: ProcessAddress) -> &[u8] {
+        &[]
+    }
+
+    /// Fills `buffer`. False if some of those bytes are not at hand.
+    fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> bool {
+        let bytes = self.bytes_at(address).get(..buffer.len());
+        bytes.map(|bytes| buffer.copy_from_slice(bytes)).is_some()
+    }
+
+    /// Whether the process had memory at `address` that was not kept, as in a truncated core. A read
+    /// that fails anywhere else has followed a wild pointer.
+    fn is_missing(&self, _address: ProcessAddress) -> bool {
+        false
+    }
+}
+
+/// The addresses that came with a sample, innermost first. Without a call chain, that is the sampled
+/// instruction alone.
+#[derive(Clone, Debug)]
+pub struct RecordedChain {
+    /// The frames in the kernel, a hypervisor or a guest.
+    pub kernel: Vec<KernelFrame>,
+    /// The instruction at which the task was stopped, then its callers.
+    pub user: Vec<ProcessAddress>,
+    pub kind: ChainKind,
+    /// Why there are no more.
+    pub stop: Stop,
+}
+
+impl RecordedChain {
+    pub const EMPTY: Self = Self {
+        kernel: Vec::new(),
+        user: Vec::new(),
+        kind: ChainKind::Calls,
+        stop: Stop::AsRecorded,
+    };
+}
+
+impl Default for RecordedChain {
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}
+
+/// What stands for each caller in a user chain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChainKind {
+    /// Its return address, found by the frame pointer. Such a chain may skip a caller.
+    ReturnAddresses,
+    /// An address inside its call, from an unwinder or the processor's branch records.
+    Calls,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct KernelFrame {
+    pub mode: Mode,
+    pub address: ProcessAddress,
+    /// Whether it is the first of its mode. The others are return addresses.
+    pub is_interrupted: bool,
+}

@@ -1,0 +1,22 @@
+//! Saying that a test cannot run on this machine.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+/// Says why the calling test does nothing. CI installs what every test needs, so there it fails.
+pub fn skip(reason: &str) {
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{test} cannot run: {reason}");
+    // The test harness would hide what `eprintln!` prints in a test that passes.
+    let _ = writeln!(std::io::stderr(), "skipped {test}: {reason}");
+}
+
+/// Whether these programs are installed. If one is not, the calling test is said to be skipped.
+pub fn has_programs(programs: &[&str]) -> bool {
+    let is_missing = |program: &&&str| {
+        let mut call = Command::new(program);
+        call.arg("--version").stdin(Stdio::null()).output().is_err()
+    };
+    let missing = programs.iter().find(is_missing);
+    missing.inspect(|program| skip(&format!("{program} is not installed"))).is_none()
+}
