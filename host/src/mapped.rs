@@ -19,7 +19,7 @@ pub fn identity(file: &Metadata) -> (u64, u64) {
 }
 
 pub fn was_opened(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|it| OPENED.lock().contains(&identity(&it)))
+    fs::metadata(path).is_ok_and(|status| OPENED.lock().contains(&identity(&status)))
 }
 
 /// Opens a regular file. Opening a FIFO would hang, and opening a device may act on it.
@@ -41,9 +41,9 @@ pub fn map_file(path: &Path) -> io::Result<Bytes> {
 
 /// A mapped part of a file. It is unmapped when its last slice is dropped.
 #[derive(Clone)]
-pub struct Window(Arc<Mapping>);
+pub struct Window(Arc<Region>);
 
-struct Mapping(Mmap);
+struct Region(Mmap);
 
 impl Window {
     #[allow(unsafe_code)]
@@ -51,7 +51,7 @@ impl Window {
         // SAFETY: the mapping is read-only, and its bytes are bounds-checked like any other input.
         // Another process that rewrites the file changes our results; one that cuts it kills us.
         let map = unsafe { MmapOptions::new().offset(offset).len(size).map(file)? };
-        Ok(Self(Arc::new(Mapping(map))))
+        Ok(Self(Arc::new(Region(map))))
     }
 
     pub fn bytes(&self) -> Bytes {
@@ -77,7 +77,7 @@ impl Window {
     }
 }
 
-impl Mapping {
+impl Region {
     #[allow(unsafe_code)]
     fn release_pages(&self) {
         // SAFETY: on a shared, read-only file mapping this advice does not change the contents.
@@ -87,7 +87,7 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl Drop for Region {
     /// `munmap` would do this too, but under a lock that stops other threads from mapping.
     fn drop(&mut self) {
         self.release_pages();
@@ -95,7 +95,7 @@ impl Drop for Mapping {
 }
 
 /// Does not keep a window mapped, so the cost of unmapping falls on whoever drops its last slice.
-pub struct WatchedWindow(Weak<Mapping>);
+pub struct WatchedWindow(Weak<Region>);
 
 impl WatchedWindow {
     pub fn is_mapped(&self) -> bool {

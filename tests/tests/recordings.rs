@@ -104,6 +104,29 @@ fn every_sample_field_is_stepped_over_in_both_byte_orders() {
 }
 
 #[test]
+fn branch_counters_follow_the_branches_of_every_member_of_a_group() {
+    const GROUP_DESC: u32 = 17;
+    const COUNTERS: u64 = 1 << 19;
+    let event = |id, branch_sample_type| {
+        let event = Event { ids: vec![id], branch_sample_type, regs_user: 1, ..Event::default() };
+        event.sampling(field::ID | field::BRANCH_STACK | field::REGS_USER)
+    };
+    let mut recording = process(false, event(1, 0));
+    recording.event(event(2, COUNTERS)).event(event(3, 0));
+    let mut groups = recording.bytes();
+    recording.feature(GROUP_DESC, &groups.u32(1).string("{anon_group}").u32(0).u32(2).bytes);
+    for (event, counters) in [&[1][..], &[1], &[]].into_iter().enumerate() {
+        let branch_stack = [&[1, 5, 6, 7], counters].concat();
+        let sample = Sample { abi: 2, registers: vec![0xabc], ..Sample::new(PID, 1, 0x1010) };
+        recording.sample(&Sample { event, branch_stack, ..sample });
+    }
+    for bytes in [recording.to_file(), recording.to_pipe()] {
+        let printed = on_file("script", &bytes, &["-F", "uregs"]).stdout;
+        assert_eq!(printed.matches(":0xabc ").count(), 3, "{printed}");
+    }
+}
+
+#[test]
 fn the_simd_block_does_not_hide_the_stack() {
     let fixtures = Fixtures::unpack(&["x86_64"]);
     let trace = fixtures.trace("x86_64/O2");

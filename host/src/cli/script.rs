@@ -2,6 +2,7 @@
 
 use super::input::InputArgs;
 use super::output::OutputArgs;
+use crate::outputs::script::json::Framing;
 use crate::outputs::script::{Field, Options, Selection, json, text};
 use crate::symbols::dwarf::Detail;
 use anyhow::Result;
@@ -49,7 +50,10 @@ pub fn run(args: &ScriptArgs) -> Result<()> {
     let format = args.output.format(args.format);
     let mut fields = args.fields.iter().copied().fold(Selection::default(), Selection::then);
     // These are parts of a frame's line, so asking for one asks for the line.
-    if [Field::Sym, Field::Symoff, Field::Dso, Field::Srcline].iter().any(|&it| fields.names(it)) {
+    if [Field::Sym, Field::Symoff, Field::Dso, Field::Srcline]
+        .iter()
+        .any(|&field| fields.names(field))
+    {
         fields = fields.with(Field::Ip);
     }
     let options = Options { fields, nanoseconds: args.ns, full_source_path: args.full_source_path };
@@ -63,7 +67,8 @@ pub fn run(args: &ScriptArgs) -> Result<()> {
             reader.analyse(path, |analysis| {
                 let summary = match format {
                     Format::Text => text::write(analysis, &options, out),
-                    format => json::write(analysis, &options, format == Format::Json, out),
+                    Format::Json => json::write(analysis, &options, Framing::Array, out),
+                    Format::Jsonl => json::write(analysis, &options, Framing::Lines, out),
                 }?;
                 // Warnings come after the samples, where they are seen.
                 out.flush()?;

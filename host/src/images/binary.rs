@@ -65,7 +65,7 @@ impl Binary {
     }
 
     fn companions(&self) -> &[Arc<ElfFile>] {
-        self.companions.get_or_init(|| self.locator.companions(&self.file, &self.recorded_path))
+        self.companions.get_or_init(|| self.locator.debug_files(&self.file, &self.recorded_path))
     }
 
     /// `strip -x` leaves some symbols, so the fullest table is taken. `.gnu_debugdata` has only what

@@ -21,7 +21,8 @@ pub struct Caches {
 
 impl Caches {
     pub fn new(paths: &SearchPaths, own: Option<&Arc<Archive>>, warnings: Arc<Warnings>) -> Self {
-        let mut archives = Vec::from_iter(own.map(|it| (it.path.clone(), it.clone().into())));
+        let mut archives =
+            Vec::from_iter(own.map(|archive| (archive.path.clone(), archive.clone().into())));
         let mut roots = Vec::from_iter(own.map(|archive| archive.path.clone()));
         if let Some(damage) = own.and_then(|archive| describe_damage(archive)) {
             warnings.add(damage);
@@ -49,7 +50,7 @@ impl Caches {
 
     /// The first copy of a build.
     pub fn find(&self, id: &BuildId, name: &str) -> Option<PathBuf> {
-        self.paths(id, name).into_iter().find(|it| it.is_file() || self.member(it).is_some())
+        self.paths(id, name).into_iter().find(|path| path.is_file() || self.member(path).is_some())
     }
 
     /// The copies of every build that was recorded under a name such as `[vdso]`.

@@ -32,7 +32,7 @@ pub fn judge(
     if let Some(found) = file.path.metadata().ok().filter(|_| is_in_place) {
         let is_successor = || {
             name_to_handle_at(&rustix::fs::CWD, &file.path, AT_SYMLINK_FOLLOW)
-                .is_ok_and(|(it, _)| is_other_generation(&it.handle, mapping))
+                .is_ok_and(|(found, _)| is_other_generation(&found.handle, mapping))
         };
         // Overlay file systems put their own bits on top, and report other device numbers.
         if found.ino() as u32 != mapping.inode as u32 || !is_made_up && is_successor() {

@@ -53,7 +53,7 @@ impl Images {
         program: Option<&Binary>,
     ) -> Result<Binary, Missing> {
         let dump = module.jitdump.get().ok_or(Missing::NotFound)?.clone();
-        let mut usual = [true, false].into_iter().filter_map(|it| self.machine.usual_abi(it));
+        let mut usual = [true, false].into_iter().filter_map(|is_64| self.machine.usual_abi(is_64));
         let by_machine = || usual.find(|abi| abi.sheet.elf.machines.contains(&dump.machine));
         let abi = program.and_then(|program| program.abi.as_ref()).or_else(by_machine);
         let file = ElfFile {

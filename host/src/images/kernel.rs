@@ -1,6 +1,6 @@
 //! Finding the kernel's image and its modules.
 
-use super::companions::DEBUG_FOLDER;
+use super::debug_files::DEBUG_FOLDER;
 use super::elf::ElfFile;
 use super::locate::first_match;
 use super::{Locator, Missing};
@@ -37,12 +37,12 @@ impl Locator {
         };
         let mut paths = Vec::from_iter(installed);
         if let Some(recorded) = recorded {
-            let is_plain = recorded.extension().is_some_and(|it| it == "ko");
-            let plain = if is_plain { recorded.into() } else { recorded.with_extension("") };
-            let mirrored = Path::new(DEBUG_FOLDER).join(plain);
+            let is_uncompressed = recorded.extension().is_some_and(|ending| ending == "ko");
+            let name = if is_uncompressed { recorded.into() } else { recorded.with_extension("") };
+            let mirrored = Path::new(DEBUG_FOLDER).join(name);
             let debug_files = [mirrored.with_added_extension("debug"), mirrored];
             paths.extend(debug_files.iter().filter_map(|path| self.local_path(path)));
-            paths.extend(self.loose().named(recorded.file_name()));
+            paths.extend(self.index().named(recorded.file_name()));
         }
         self.with_symbols(id, paths)
     }

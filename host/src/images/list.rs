@@ -56,12 +56,14 @@ impl SymbolList {
     /// The name and the offsets of each range that holds an offset, the last listed first.
     pub fn at(&self, offset: u64) -> Vec<(&[u8], Range<u64>)> {
         let address = offset.wrapping_add(self.bias);
-        let before = &self.entries[..self.entries.partition_point(|it| it.range.start <= address)];
-        let near = before.iter().rev().take(MAX_OVERLAPS).take_while(|it| it.reach > address);
+        let before =
+            &self.entries[..self.entries.partition_point(|entry| entry.range.start <= address)];
+        let near = before.iter().rev().take(MAX_OVERLAPS).take_while(|entry| entry.reach > address);
         let mut found: Vec<_> = near.filter(|entry| address < entry.range.end).collect();
         found.sort_by_key(|entry| std::cmp::Reverse(entry.position));
-        let offsets =
-            |it: &Range<u64>| it.start.wrapping_sub(self.bias)..it.end.wrapping_sub(self.bias);
-        found.iter().map(|it| (&it.name[..], offsets(&it.range))).collect()
+        let offsets = |range: &Range<u64>| {
+            range.start.wrapping_sub(self.bias)..range.end.wrapping_sub(self.bias)
+        };
+        found.iter().map(|entry| (&entry.name[..], offsets(&entry.range))).collect()
     }
 }

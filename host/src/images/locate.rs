@@ -2,8 +2,8 @@
 
 use super::cache::Caches;
 use super::elf::ElfFile;
+use super::index::FileIndex;
 use super::list::SymbolList;
-use super::loose::LooseFiles;
 use super::{Missing, SearchPaths, apk, identity, perf_map, sysroot};
 use crate::build_id::BuildId;
 use crate::mapped::map_file;
@@ -22,7 +22,7 @@ pub struct Locator {
     pub paths: SearchPaths,
     pub attachments: Attachments,
     pub caches: Caches,
-    loose: OnceLock<LooseFiles>,
+    index: OnceLock<FileIndex>,
     #[cfg(feature = "debuginfod")]
     servers: Option<super::debuginfod::Servers>,
     pub warnings: Arc<Warnings>,
@@ -41,7 +41,7 @@ impl Locator {
     ) -> Self {
         Self {
             caches: Caches::new(&paths, attachments.archive.as_ref(), warnings.clone()),
-            loose: OnceLock::new(),
+            index: OnceLock::new(),
             #[cfg(feature = "debuginfod")]
             servers: super::debuginfod::Servers::new(&paths.debuginfod, warnings.clone()),
             paths,
@@ -59,8 +59,8 @@ impl Locator {
         }
     }
 
-    pub(super) fn loose(&self) -> &LooseFiles {
-        self.loose.get_or_init(|| LooseFiles::index(&self.paths.binaries, &self.warnings))
+    pub(super) fn index(&self) -> &FileIndex {
+        self.index.get_or_init(|| FileIndex::new(&self.paths.binaries, &self.warnings))
     }
 
     /// `kind` is `executable` or `debuginfo`.
@@ -82,7 +82,8 @@ impl Locator {
     /// Kernel modules are installed compressed.
     pub fn open(&self, path: &Path) -> io::Result<ElfFile> {
         let bytes = self.read(path)?;
-        let is_module = path.file_stem().is_some_and(|it| it.as_encoded_bytes().ends_with(b".ko"));
+        let is_module =
+            path.file_stem().is_some_and(|stem| stem.as_encoded_bytes().ends_with(b".ko"));
         let is_packed = is_module && !bytes.starts_with(b"\x7fELF");
         ElfFile::parse(if is_packed { packed::unpack(bytes)? } else { bytes }, path)
     }
@@ -97,7 +98,7 @@ impl Locator {
         };
         let undeleted = recorded.to_str().and_then(|path| path.strip_suffix(" (deleted)"));
         let recorded = undeleted.map_or(recorded, Path::new);
-        let by_name = || self.loose().named(recorded.file_name()).into_iter().map(attempt);
+        let by_name = || self.index().named(recorded.file_name()).into_iter().map(attempt);
         let Some(id) = module.build_id() else {
             let judged = |file| self.judge(module, file);
             // What now stands at the path of a deleted file is its successor, in a sysroot too.
@@ -106,7 +107,7 @@ impl Locator {
                 Ok(file) => return Ok(file),
                 Err(failure) => failure,
             };
-            let named = by_name().map(|it| first_match([it], None).and_then(judged));
+            let named = by_name().map(|attempt| first_match([attempt], None).and_then(judged));
             return the_only_build(named.collect(), failure);
         };
         let local = self.local_path(recorded).map(attempt);
@@ -116,7 +117,7 @@ impl Locator {
     }
 
     pub(super) fn copies_of(&self, id: &BuildId) -> Vec<PathBuf> {
-        [self.caches.paths(id, "elf"), self.loose().with_id(id)].concat()
+        [self.caches.paths(id, "elf"), self.index().with_id(id)].concat()
     }
 
     fn judge(&self, module: &Module, file: ElfFile) -> Result<ElfFile, Missing> {
@@ -142,8 +143,9 @@ impl Locator {
     pub fn jit_file(&self, recorded: &Path) -> Option<PathBuf> {
         let beside = self.attachments.folder.as_ref().zip(recorded.file_name());
         let beside = beside.map(|(folder, name)| folder.join(name));
-        let named =
-            lazily(|| Some(self.loose().named(recorded.file_name())).filter(|it| it.len() == 1));
+        let named = lazily(|| {
+            Some(self.index().named(recorded.file_name())).filter(|paths| paths.len() == 1)
+        });
         let mut paths = beside.into_iter().chain(self.local_path(recorded)).chain(named.flatten());
         paths.find(|path| path.exists())
     }
@@ -154,7 +156,7 @@ impl Locator {
         let text = self.read(&path).map(|text| Bytes::copy_from_slice(&text));
         let list = text.map_err(Into::into).and_then(|text| perf_map::parse(&text, &path));
         let name = printable_path(&path);
-        list.inspect_err(|it| self.warnings.add(format!("no symbols from {name}: {it}"))).ok()
+        list.inspect_err(|error| self.warnings.add(format!("no symbols from {name}: {error}"))).ok()
     }
 
     /// A jitdump, and whether its times can be compared with the recording's.

@@ -3,16 +3,16 @@
 mod apk;
 mod binary;
 mod cache;
-mod companions;
+mod debug_files;
 #[cfg(feature = "debuginfod")]
 mod debuginfod;
 pub mod elf;
 mod identity;
+mod index;
 mod jit;
 mod kernel;
 pub mod list;
 mod locate;
-mod loose;
 mod machine;
 mod paths;
 pub mod perf_map;
@@ -193,8 +193,9 @@ impl Images {
             }
             None => file.is_64 == is_64 && self.machine.can_run(file),
         };
-        let open_all =
-            |paths: Vec<PathBuf>| paths.into_iter().filter_map(|it| self.locator.open(&it).ok());
+        let open_all = |paths: Vec<PathBuf>| {
+            paths.into_iter().filter_map(|path| self.locator.open(&path).ok())
+        };
         let running = || running::vdso().filter(|_| self.is_kernel_running()).filter(fits);
         if let Some(id) = module.build_id() {
             let paths = [self.locator.caches.paths(id, "vdso"), self.locator.by_build_id(id)];

@@ -49,6 +49,6 @@ impl SearchPaths {
             return Ok(None);
         }
         // A cache need not exist yet.
-        Ok(check(&self.buildid_dir, "--buildid-dir", true).err().map(|it| format!("{it:#}")))
+        Ok(check(&self.buildid_dir, "--buildid-dir", true).err().map(|error| format!("{error:#}")))
     }
 }

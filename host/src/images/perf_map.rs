@@ -9,7 +9,8 @@ pub fn parse(text: &Bytes, path: &Path) -> Result<SymbolList> {
     let lines = crate::text::lines(text).filter_map(|line| {
         let (start, rest) = split_hex(line)?;
         let (size, name) = split_hex(rest)?;
-        Some((start, size, text.slice_ref(name.trim_ascii()))).filter(|it| !it.2.is_empty())
+        let name = name.trim_ascii();
+        (!name.is_empty()).then(|| (start, size, text.slice_ref(name)))
     });
     let list = SymbolList::new("perf map", path, 0, lines);
     ensure!(

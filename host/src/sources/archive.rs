@@ -39,7 +39,7 @@ impl Archive {
         let bytes = map_file(path)?;
         let room = packed::size_limit(bytes.len());
         let mut unpacker = Unpacker { spool, places: Vec::new(), recording: None, room };
-        let damage = unpacker.unpack(bytes, true).err().map(|error| format!("{error:#}"));
+        let damage = unpacker.unpack(bytes, Nesting::Outer).err().map(|error| format!("{error:#}"));
         let all = unpacker.spooled(0)?;
         let members = unpacker.places.into_iter().map(|(name, place)| (name, all.slice(place)));
         Ok((Self { path: path.into(), members: members.collect(), damage }, unpacker.recording))
@@ -59,6 +59,13 @@ impl Archive {
     }
 }
 
+/// `perf archive --all` puts a tarball in a tarball, and none goes deeper.
+#[derive(Clone, Copy, PartialEq)]
+enum Nesting {
+    Outer,
+    Inner,
+}
+
 struct Unpacker {
     /// All the members, one after another.
     spool: File,
@@ -69,12 +76,12 @@ struct Unpacker {
 }
 
 impl Unpacker {
-    fn unpack(&mut self, tarball: Bytes, is_outermost: bool) -> Result<()> {
+    fn unpack(&mut self, tarball: Bytes, nesting: Nesting) -> Result<()> {
         let mut stream = packed::reader(tarball)?;
         for _ in 0..MAX_MEMBERS {
             // A reader for each member lets its headers have a limit of their own.
             let allowance = std::cell::Cell::new(MAX_HEADER_SIZE);
-            let mut archive = tar::Archive::new(Rationed { stream: &mut stream, left: &allowance });
+            let mut archive = tar::Archive::new(Limited { stream: &mut stream, left: &allowance });
             let Some(entry) = archive.entries()?.next() else { return Ok(()) };
             let mut entry = entry?;
             let size = entry.size();
@@ -82,8 +89,8 @@ impl Unpacker {
             allowance.set(size);
             if entry.header().entry_type().is_file() {
                 let path = entry.path()?;
-                let name = path.components().filter(|it| matches!(it, Component::Normal(_)));
-                self.take(name.collect(), &mut entry, size, is_outermost)?;
+                let name = path.components().filter(|part| matches!(part, Component::Normal(_)));
+                self.take(name.collect(), &mut entry, size, nesting)?;
             }
             let padding = size.next_multiple_of(BLOCK_SIZE) - size;
             io::copy(&mut (&mut stream).take(allowance.get() + padding), &mut io::sink())?;
@@ -96,16 +103,17 @@ impl Unpacker {
         name: PathBuf,
         data: &mut dyn Read,
         size: u64,
-        is_outer: bool,
+        nesting: Nesting,
     ) -> Result<()> {
         let mut magic = Vec::new();
         data.take(8).read_to_end(&mut magic)?;
         let mut data = magic.as_slice().chain(data);
         let file_name = name.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let part = match file_name.strip_prefix("data.").and_then(|it| it.parse::<u32>().ok()) {
-            Some(number) => Some(format!("data.{number}")),
-            None => matches!(&magic[..], b"PERFILE2" | b"2ELIFREP").then(|| "data".into()),
-        };
+        let part =
+            match file_name.strip_prefix("data.").and_then(|number| number.parse::<u32>().ok()) {
+                Some(number) => Some(format!("data.{number}")),
+                None => matches!(&magic[..], b"PERFILE2" | b"2ELIFREP").then(|| "data".into()),
+            };
         if let Some(part) = part {
             let folder = self.recording.take().map_or_else(TempDir::new, Ok)?;
             let copy = File::create_new(self.recording.insert(folder).path().join(part));
@@ -115,8 +123,8 @@ impl Unpacker {
         let start = self.spool.stream_position()? as usize;
         ensure!(io::copy(&mut data, &mut self.spool)? == size, "it is cut short");
         let place = start..start + size as usize;
-        if is_outer && file_name.contains(".tar") {
-            return self.unpack(self.spooled(start)?, false);
+        if nesting == Nesting::Outer && file_name.contains(".tar") {
+            return self.unpack(self.spooled(start)?, Nesting::Inner);
         }
         self.places.extend(indexed_name(&name).map(|name| (name, place.clone())));
         self.places.push((name, place));
@@ -129,10 +137,11 @@ impl Unpacker {
     }
 }
 
-/// Where the cache's links lead to `PATH/ID/NAME` from. In old caches `PATH/ID` is the file itself.
+/// The path under `.build-id` that links to the member `PATH/ID/NAME`. In old caches `PATH/ID` is the
+/// file itself.
 fn indexed_name(name: &Path) -> Option<PathBuf> {
     let index = |id: &std::ffi::OsStr, file: &str| {
-        let is_id = |id: &&str| id.len() >= 8 && id.bytes().all(|it| it.is_ascii_hexdigit());
+        let is_id = |id: &&str| id.len() >= 8 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
         let (first, rest) = id.to_str().filter(is_id)?.split_at(2);
         Some(PathBuf::from(format!(".build-id/{first}/{rest}/{file}")))
     };
@@ -140,12 +149,13 @@ fn indexed_name(name: &Path) -> Option<PathBuf> {
     index(last, "elf").or_else(|| index(name.parent()?.file_name()?, last.to_str()?))
 }
 
-struct Rationed<'a, R> {
+/// Like [`io::Take`], with a limit that can be changed while the tar reader holds it.
+struct Limited<'a, R> {
     stream: R,
     left: &'a std::cell::Cell<u64>,
 }
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = (&mut self.stream).take(self.left.get()).read(buffer)?;
         self.left.set(self.left.get() - count as u64);

@@ -30,9 +30,13 @@ impl Attachments {
             true => path.join("data"),
             false => path.into(),
         };
-        self.written =
-            file.metadata().ok().filter(|it| it.is_file()).and_then(|it| it.modified().ok());
+        self.written = file
+            .metadata()
+            .ok()
+            .filter(|status| status.is_file())
+            .and_then(|status| status.modified().ok());
         self.folder = path.parent().filter(|_| !is_stdin).map(Path::to_owned);
-        self.kallsyms = Some(file.with_file_name("kcore_dir/kallsyms")).filter(|it| it.is_file());
+        self.kallsyms =
+            Some(file.with_file_name("kcore_dir/kallsyms")).filter(|path| path.is_file());
     }
 }

@@ -150,7 +150,7 @@ impl JitDump {
 
     pub fn function_at(&self, address: u64) -> Option<&JitFunction> {
         Some(&self.functions[self.index_before(address)?])
-            .filter(|it| it.range().contains(&address))
+            .filter(|function| function.range().contains(&address))
     }
 
     /// The source file and line.

@@ -61,7 +61,7 @@ fn reason(survey: &Survey<'_>, endings: &[(Ending, u64)]) -> Reason {
         }
         _ => {
             let mut seen = BTreeSet::new();
-            let cures = groups.iter().filter_map(|it| cure_in(images, stop, it.module));
+            let cures = groups.iter().filter_map(|group| cure_in(images, stop, group.module));
             let lacks_arch = stop == Stop::BinaryMissing && images.machine.e_machine.is_none();
             let arch =
                 lacks_arch.then_some("the recording does not name its architecture: give `--arch`");
@@ -163,11 +163,13 @@ fn missing_registers(analysis: &Analysis, ending: &Ending) -> Option<Vec<String>
         None => layout,
     };
     let kernel_slot = |slot| images.machine.kernel_slots(abi, slot).next();
-    let has = |mask: u64, slot: u8| mask.checked_shr(slot.into()).is_some_and(|it| it & 1 != 0);
+    let has = |mask: u64, slot: u8| mask.checked_shr(slot.into()).is_some_and(|bits| bits & 1 != 0);
     let mut needed = None;
     if let Stop::RegisterUnknown(column) = ending.stop {
-        let register =
-            layout.registers.iter().find(|it| it.column.into_option() == Some(column))?;
+        let register = layout
+            .registers
+            .iter()
+            .find(|register| register.column.into_option() == Some(column))?;
         needed = Some(kernel_slot(register.slot).filter(|&slot| !has(mask, slot))?);
     }
     let is_wanted = |slot| has(kernel_layout.minimal_mask & !mask, slot) || needed == Some(slot);

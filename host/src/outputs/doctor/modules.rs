@@ -62,7 +62,9 @@ fn describe(analysis: &Analysis, module: &Module) -> ModuleFacts {
         cfi: binary.filter(|_| !module.is_kernel()).map(cfi_sources).unwrap_or_default(),
         symbols: symbols.into_iter().map(|(kind, path)| source(kind, path)).collect(),
         cure: None,
-        debug_info: binary.and_then(|it| it.file_with(".debug_info")).map(|it| shown(&it.path)),
+        debug_info: binary
+            .and_then(|binary| binary.file_with(".debug_info"))
+            .map(|file| shown(&file.path)),
         unwound_by: BTreeMap::new(),
     }
 }

@@ -106,7 +106,8 @@ fn write_module(module: &ModuleFacts, out: &mut dyn Write) -> io::Result<()> {
         ("symbols", list(&module.symbols).or_else(none)),
         (
             "DWARF",
-            debug_info.map(|it| if is_binary(it) { "in the binary".into() } else { it.clone() }),
+            debug_info
+                .map(|file| if is_binary(file) { "in the binary".into() } else { file.clone() }),
         ),
         ("for names", module.cure.map(String::from)),
         ("unwound by", Some(ways.join(", ")).filter(|text| !text.is_empty())),

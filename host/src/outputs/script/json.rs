@@ -9,15 +9,26 @@ use serde::Serialize;
 use serde_json::Map;
 use std::io::{self, Write};
 
-/// Writes JSON Lines, or, through an [`Array`], the elements of one array.
+/// What separates the samples.
+#[derive(Clone, Copy)]
+pub enum Framing {
+    /// JSON Lines.
+    Lines,
+    /// The elements of one array, to be written through an [`Array`].
+    Array,
+}
+
 pub fn write(
     analysis: &Analysis,
     options: &Options,
-    is_in_array: bool,
+    framing: Framing,
     out: &mut (dyn Write + Send),
 ) -> anyhow::Result<Summary> {
     let plans = &super::plans(analysis, &options.fields, |_| usual_fields())?;
-    let (before, after) = if is_in_array { (",\n", "") } else { ("", "\n") };
+    let (before, after) = match framing {
+        Framing::Lines => ("", "\n"),
+        Framing::Array => (",\n", ""),
+    };
     let rendered = &DenseMemo::default();
     let printer = || Printer { analysis, plans, before, after, rendered };
     Ok(analysis.run(out, printer)?.1)
@@ -142,8 +153,8 @@ fn render(analysis: &Analysis, fields: Fields, site: SiteId) -> Rendered {
         member(&mut out, "sym", fields.has(Field::Sym).then_some(scope.name.as_deref()));
         member(&mut out, "symoff", offset.filter(|_| fields.has(Field::Symoff)));
         member(&mut out, "dso", fields.has(Field::Dso).then_some(&module.name));
-        member(&mut out, "file", line.map(|it| &*it.file));
-        member(&mut out, "line", line.map(|it| it.line));
+        member(&mut out, "file", line.map(|place| &*place.file));
+        member(&mut out, "line", line.map(|place| place.line));
         member(&mut out, "kernel", Some(module.is_kernel()));
         member(&mut out, "inlined", Some(is_inlined));
         close(&mut out, b"},");

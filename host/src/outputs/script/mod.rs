@@ -68,8 +68,10 @@ fn named_registers<'a>(analysis: &'a Analysis, unwound: &Unwound<'_>) -> Vec<(Co
         .or_else(|| abi_by_binaries(images, &unwound.task.space, Some(registers.is_64)));
     let layout = abi.and_then(|abi| abi.sheet.layout_for(registers.mask));
     let name = |slot: u8| {
-        let register = layout.and_then(|it| it.registers.iter().find(|it| it.slot == slot));
-        register.map_or_else(|| format!("slot{slot}").into(), |it| it.name.as_str().into())
+        let register = layout
+            .and_then(|layout| layout.registers.iter().find(|register| register.slot == slot));
+        register
+            .map_or_else(|| format!("slot{slot}").into(), |register| register.name.as_str().into())
     };
     let slots = (0..64).filter(|slot| registers.mask >> slot & 1 != 0);
     slots.map(name).zip(registers.values.iter()).collect()

@@ -15,7 +15,7 @@ pub fn write(
     out: &mut (dyn Write + Send),
 ) -> anyhow::Result<Summary> {
     let plans = super::plans(analysis, &options.fields, usual_fields)?;
-    let event_width = analysis.events.iter().map(|it| it.name.len()).max().unwrap_or(0);
+    let event_width = analysis.events.iter().map(|event| event.name.len()).max().unwrap_or(0);
     let frame_fields = options.fields.applied_to(Fields::all_but(&[Field::Srcline]));
     let layout = &Layout {
         analysis,

@@ -17,11 +17,11 @@ const MAX_FORMAT_SIZE: usize = 256 << 10;
 #[derive(Default)]
 pub struct Tracepoints<'a> {
     by_id: HashMap<u64, &'a str>,
-    machine: Machine,
+    model: DataModel,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Machine {
+struct DataModel {
     big_endian: bool,
     long_bits: u32,
 }
@@ -38,7 +38,7 @@ impl<'a> Tracepoints<'a> {
         let _version = data.c_string();
         data.big_endian = data.u8()? != 0;
         let long_bits = if data.u8()? == 4 { 32 } else { 64 };
-        self.machine = Machine { big_endian: data.big_endian, long_bits };
+        self.model = DataModel { big_endian: data.big_endian, long_bits };
         let _page_size = data.u32()?;
         for _ in ["header_page", "header_event"] {
             data.c_string();
@@ -54,8 +54,10 @@ impl<'a> Tracepoints<'a> {
 
     fn read_formats(&mut self, data: &mut Cursor<'a>) -> Option<()> {
         for _ in 0..data.u32()? {
-            let text = str::from_utf8(sized(data)?).ok().filter(|it| it.len() <= MAX_FORMAT_SIZE);
-            let id = |text: &str| text.lines().find_map(|it| it.strip_prefix("ID: ")?.parse().ok());
+            let text =
+                str::from_utf8(sized(data)?).ok().filter(|text| text.len() <= MAX_FORMAT_SIZE);
+            let id =
+                |text: &str| text.lines().find_map(|line| line.strip_prefix("ID: ")?.parse().ok());
             self.by_id.extend(text.and_then(|text| Some((id(text)?, text))));
         }
         Some(())
@@ -63,7 +65,7 @@ impl<'a> Tracepoints<'a> {
 
     /// `id` is the event's `config`.
     pub fn get(&self, id: u64) -> Option<Tracepoint> {
-        Some(Tracepoint::parse(self.by_id.get(&id)?, self.machine))
+        Some(Tracepoint::parse(self.by_id.get(&id)?, self.model))
     }
 }
 
@@ -73,24 +75,25 @@ fn sized<'a>(data: &mut Cursor<'a>) -> Option<&'a [u8]> {
 }
 
 pub struct Tracepoint {
-    machine: Machine,
+    model: DataModel,
     fields: Vec<Field>,
     /// The format string and its arguments, if all of them are understood.
     print: Option<(String, Vec<Expression>)>,
 }
 
 impl Tracepoint {
-    fn parse(format: &str, machine: Machine) -> Self {
+    fn parse(format: &str, model: DataModel) -> Self {
         let (layout, print) = format.split_once("\nprint fmt:").unwrap_or((format, ""));
         let fields: Vec<_> = layout.lines().filter_map(Field::parse).collect();
-        Self { machine, print: parser::parse(print, &fields, machine.long_bits), fields }
+        Self { model, print: parser::parse(print, &fields, model.long_bits), fields }
     }
 
     /// As the kernel would print the sample, or else `name=value` for each field.
     pub fn text(&self, raw: &[u8]) -> String {
         let formatted = self.print.as_ref().and_then(|(format, arguments)| {
-            let values = arguments.iter().map(|it| it.evaluate(&self.fields, self.cursor(raw)));
-            printf::format(format, values, self.machine.long_bits)
+            let values =
+                arguments.iter().map(|argument| argument.evaluate(&self.fields, self.cursor(raw)));
+            printf::format(format, values, self.model.long_bits)
         });
         let text = formatted.unwrap_or_else(|| {
             let pairs = self.own_values(raw).map(|(name, value)| format!("{name}={value}"));
@@ -115,7 +118,7 @@ impl Tracepoint {
     }
 
     fn cursor<'a>(&self, raw: &'a [u8]) -> Cursor<'a> {
-        Cursor::new(raw, self.machine.big_endian)
+        Cursor::new(raw, self.model.big_endian)
     }
 }
 
@@ -147,7 +150,7 @@ impl Field {
         let part = |key: &str| line.split(';').find_map(|part| part.trim().strip_prefix(key));
         let declaration = part("field:")?;
         let (declarator, count) = match declaration.strip_suffix(']') {
-            Some(rest) => rest.rsplit_once('[').map(|(it, count)| (it, Some(count)))?,
+            Some(rest) => rest.rsplit_once('[').map(|(name, count)| (name, Some(count)))?,
             None => (declaration, None),
         };
         let (kind, name) = declarator.rsplit_once([' ', '*'])?;
@@ -215,8 +218,8 @@ mod tests {
     const PLAIN: &str = r"comm=sh delta=-2 path=/a\n pair=ARRAY[01, 02] state=11";
 
     fn printed(print: &str, raw: &[u8]) -> String {
-        let machine = Machine { big_endian: true, long_bits: 32 };
-        Tracepoint::parse(&format!("{LAYOUT}\nprint fmt: {print}\n"), machine).text(raw)
+        let model = DataModel { big_endian: true, long_bits: 32 };
+        Tracepoint::parse(&format!("{LAYOUT}\nprint fmt: {print}\n"), model).text(raw)
     }
 
     #[test]

@@ -14,6 +14,12 @@ const OPERATORS: [(&str, u8); 18] = [
     ("<=", 7), (">=", 7), ("<", 7), (">", 7), ("+", 9), ("-", 9), ("*", 10), ("/", 10), ("%", 10),
 ];
 
+/// Whether a table names the bits of a value or the whole of it.
+enum Table {
+    Flags,
+    Symbols,
+}
+
 /// `None` if it uses anything that only the kernel could work out.
 pub fn parse(text: &str, fields: &[Field], long_bits: u32) -> Option<(String, Vec<Expression>)> {
     let mut parser = Parser { rest: text, fields, long_bits };
@@ -39,7 +45,7 @@ impl<'a> Parser<'a> {
 
     fn word(&mut self) -> Option<&'a str> {
         let text = self.rest.trim_start();
-        let end = text.find(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+        let end = text.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
         let word;
         (word, self.rest) = text.split_at(end.unwrap_or(text.len()));
         (!word.is_empty()).then_some(word)
@@ -85,8 +91,11 @@ impl<'a> Parser<'a> {
     fn binary(&mut self, weakest: u8, mut depth: u32) -> Option<Expression> {
         let mut left = self.operand(depth)?;
         loop {
-            let next = OPERATORS.iter().find(|(it, _)| self.rest.trim_start().starts_with(it));
-            let Some(&(operator, precedence)) = next.filter(|(_, it)| *it >= weakest) else {
+            let next =
+                OPERATORS.iter().find(|(operator, _)| self.rest.trim_start().starts_with(operator));
+            let Some(&(operator, precedence)) =
+                next.filter(|(_, precedence)| *precedence >= weakest)
+            else {
                 return Some(left);
             };
             self.skip(operator);
@@ -129,8 +138,8 @@ impl<'a> Parser<'a> {
                 let ((), field, ()) = (self.skip("(")?, self.field()?, self.skip(")")?);
                 Some(Expression::Field(field))
             }
-            "__print_flags" => self.names(true, depth),
-            "__print_symbolic" => self.names(false, depth),
+            "__print_flags" => self.names(Table::Flags, depth),
+            "__print_symbolic" => self.names(Table::Symbols, depth),
             word => number(word).map(Expression::Constant),
         }
     }
@@ -175,11 +184,13 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads `(value, ["separator",] {number, "name"}, ...)`.
-    fn names(&mut self, has_separator: bool, depth: u32) -> Option<Expression> {
+    fn names(&mut self, table: Table, depth: u32) -> Option<Expression> {
         self.skip("(")?;
         let value = self.expression(depth)?.into();
-        let separator =
-            if has_separator { Some(self.skip(",").and_then(|()| self.string())?) } else { None };
+        let separator = match table {
+            Table::Flags => Some(self.skip(",").and_then(|()| self.string())?),
+            Table::Symbols => None,
+        };
         let mut names = Vec::new();
         while self.skip(",").is_some() {
             self.skip("{")?;

@@ -41,6 +41,16 @@ const TYPE_TRACEPOINT: u32 = 2;
 /// The size of the first `perf_event_attr`, which a size of 0 stands for.
 pub const FIRST_ATTR_SIZE: usize = 64;
 
+/// Real recordings have at most a few thousand events.
+pub const MAX_EVENTS: usize = u16::MAX as usize;
+
+/// The bits of `branch_sample_type` that matter for reading a sample.
+pub mod branch {
+    pub const CALL_STACK: u64 = 1 << 11;
+    pub const HW_INDEX: u64 = 1 << 17;
+    pub const COUNTERS: u64 = 1 << 19;
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Event {
     pub name: String,
@@ -53,6 +63,8 @@ pub struct Event {
     pub sample_type: u64,
     pub read_format: u64,
     pub branch_type: u64,
+    /// Whether its branch stacks are followed by counters, as any member of its group may ask.
+    pub has_branch_counters: bool,
     /// The slots of the user registers in each sample.
     pub register_mask: u64,
     /// The size asked for each stack dump.
@@ -82,6 +94,7 @@ impl Event {
             // Big-endian compilers fill a bit field from its top.
             flags: if big_endian { word(40).reverse_bits() } else { word(40) },
             branch_type: word(72),
+            has_branch_counters: word(72) & branch::COUNTERS != 0,
             register_mask: word(80),
             dump_size: half(88),
             clock: half(92),
@@ -112,7 +125,7 @@ impl Event {
 
     /// Whether its branch records are the hardware's call stack (`--call-graph lbr`).
     pub fn has_branch_call_stack(&self) -> bool {
-        self.has(field::BRANCH_STACK) && self.branch_type & 1 << 11 != 0
+        self.has(field::BRANCH_STACK) && self.branch_type & branch::CALL_STACK != 0
     }
 
     /// Whether its chains come from an unwinder. Injection leaves the size of the dumps that it removed.

@@ -1,6 +1,6 @@
 //! The header of a file-mode recording, and the sections that it points to.
 
-use super::event::{Event, FIRST_ATTR_SIZE};
+use super::event::{Event, FIRST_ATTR_SIZE, MAX_EVENTS};
 use super::metadata::Metadata;
 use crate::mapped::Window;
 use crate::wire::Cursor;
@@ -13,8 +13,7 @@ use std::ops::Range;
 pub const FILE_HEADER_SIZE: u64 = 104;
 const HEADER_SIZE_WITHOUT_FEATURES: u64 = 72;
 const SECTION_ENTRY_SIZE: u64 = 16;
-/// Real recordings have at most a few thousand events, with one id for each CPU and thread.
-pub const MAX_EVENTS: usize = u16::MAX as usize;
+/// An event has one id for each CPU and thread.
 const MAX_IDS: u64 = 1 << 24;
 
 /// The first 16 bytes of any recording.

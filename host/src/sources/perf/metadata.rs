@@ -1,13 +1,13 @@
 //! What a recording says about itself: its events, its machine and its binaries' build ids.
 
-use super::event::{Event, FIRST_ATTR_SIZE};
-use super::header::MAX_EVENTS;
+use super::event::{Event, FIRST_ATTR_SIZE, MAX_EVENTS};
 use super::record::{Record, kind};
 use crate::sources::{Attachments, DeclaredBuildId, Description};
 use crate::text::printable;
 use crate::wire::{Cursor, until_nul};
 use bytes::Bytes;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 /// Feature numbers.
 pub mod feature {
@@ -16,6 +16,7 @@ pub mod feature {
     pub const OSRELEASE: u64 = 4;
     pub const ARCH: u64 = 6;
     pub const EVENT_DESC: u64 = 12;
+    pub const GROUP_DESC: u64 = 17;
     pub const E_MACHINE: u64 = 33;
 }
 
@@ -112,7 +113,7 @@ impl Metadata {
         Some(())
     }
 
-    /// Names the events, once everything is read.
+    /// Names the events and applies their groups, once everything is read.
     pub fn finish(&mut self) {
         let described = self.described_names().unwrap_or_default();
         let mut names = described.into_iter();
@@ -123,6 +124,26 @@ impl Metadata {
             }
             event.is_off_cpu = event.name == "offcpu-time";
         }
+        for members in self.groups() {
+            let members = self.events.get_mut(members).unwrap_or_default();
+            let has_counters = members.iter().any(|event| event.has_branch_counters);
+            members.iter_mut().for_each(|event| event.has_branch_counters = has_counters);
+        }
+    }
+
+    /// The indices of each group's events. A file that lost its features counts as one group, since
+    /// that is how branch counters are asked for.
+    fn groups(&self) -> Vec<Range<usize>> {
+        let Some(mut payload) = self.feature(feature::GROUP_DESC) else {
+            return Vec::from_iter(self.features.is_empty().then_some(0..self.events.len()));
+        };
+        let count = payload.u32().unwrap_or(0);
+        let mut next_group = || {
+            sized_string(&mut payload)?;
+            let (leader, size) = (payload.u32()? as usize, payload.u32()? as usize);
+            Some(leader..leader.checked_add(size)?)
+        };
+        (0..count).take(self.events.len()).map_while(|_| next_group()).collect()
     }
 
     fn described_names(&self) -> Option<Vec<String>> {

@@ -7,6 +7,7 @@ pub mod header;
 mod inflate;
 pub mod metadata;
 mod order;
+mod protobuf;
 pub mod record;
 pub mod sample;
 mod sequencer;

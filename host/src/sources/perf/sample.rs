@@ -1,6 +1,6 @@
 //! Sample records, read in place.
 
-use super::event::{Event, field};
+use super::event::{Event, branch, field};
 use super::record::{HEADER_SIZE, Record};
 use crate::sources::{Mode, UserRegisters};
 use crate::wire::{Cursor, Words};
@@ -77,7 +77,7 @@ impl<'a> Sample<'a> {
         let raw_size = if event.has(field::RAW) { body.u32()? } else { 0 };
         let raw = body.bytes(raw_size.into())?;
         let branches = match word(body, field::BRANCH_STACK)? {
-            Some(count) => read_branches(body, count, event.branch_type)?,
+            Some(count) => read_branches(body, count, event)?,
             None => Words::default(),
         };
 
@@ -162,11 +162,10 @@ fn read_counters(body: &mut Cursor<'_>, format: u64, mut each: impl FnMut(u64, u
     Some(())
 }
 
-fn read_branches<'a>(body: &mut Cursor<'a>, count: u64, branch_type: u64) -> Option<Words<'a>> {
-    let (has_index, has_counters) = (branch_type >> 17 & 1, branch_type >> 19 & 1);
-    body.words(has_index)?;
+fn read_branches<'a>(body: &mut Cursor<'a>, count: u64, event: &Event) -> Option<Words<'a>> {
+    body.words(u64::from(event.branch_type & branch::HW_INDEX != 0))?;
     let branches = body.words(count.checked_mul(3)?)?;
-    body.words(count * has_counters)?;
+    body.words(count * u64::from(event.has_branch_counters))?;
     Some(branches)
 }
 

@@ -1,6 +1,7 @@
 //! What Android's simpleperf adds to the format: its events' names, and the symbols that it embeds.
 
 use super::metadata::{Metadata, feature};
+use super::protobuf::{self, Value};
 use super::record::{HEADER_SIZE, Record};
 use super::source::Source;
 use super::stream::Stream;
@@ -8,7 +9,6 @@ use crate::text::{path_from, printable};
 use crate::wire::Cursor;
 use bytes::{Buf, Bytes};
 use foldhash::HashMap;
-use prost::Message;
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
@@ -47,45 +47,28 @@ pub struct Embedded {
 }
 
 /// An entry of the `file2` feature. The older forms say the same.
-#[derive(Message)]
+#[derive(Default)]
 pub struct EmbeddedFile {
-    #[prost(bytes = "bytes", tag = "1")]
     path: Bytes,
-    #[prost(uint32, tag = "2")]
     pub kind: u32,
     /// The address of its first code.
-    #[prost(uint64, tag = "3")]
     pub code_address: u64,
     /// Only those that were sampled.
-    #[prost(message, repeated, tag = "4")]
     pub symbols: Vec<EmbeddedSymbol>,
-    #[prost(message, tag = "6")]
-    in_file: Option<Offset>,
-    #[prost(message, tag = "7")]
-    in_memory: Option<Offset>,
+    code_offset: Option<u64>,
 }
 
-#[derive(Message)]
+#[derive(Default)]
 pub struct EmbeddedSymbol {
-    #[prost(uint64, tag = "1")]
     pub address: u64,
-    #[prost(uint64, tag = "2")]
     pub size: u64,
-    #[prost(bytes = "bytes", tag = "3")]
     pub name: Bytes,
-}
-
-#[derive(Message)]
-struct Offset {
-    #[prost(uint64, tag = "1")]
-    value: u64,
 }
 
 impl EmbeddedFile {
     /// Where its first code lies: in the file, or for a kernel module in its memory.
     pub fn code_offset(&self) -> Option<u64> {
-        let offset = self.in_file.as_ref().or(self.in_memory.as_ref());
-        offset.map(|offset| offset.value).filter(|&value| value != u64::MAX)
+        self.code_offset.filter(|&offset| offset != u64::MAX)
     }
 }
 
@@ -134,8 +117,9 @@ pub fn read(metadata: &mut Metadata, mut data: Stream) -> Embedded {
     let mut files: Vec<_> = files.into_iter().collect();
     files.sort_unstable_by_key(|(id, _)| *id);
     files.into_iter().for_each(|(_, file)| embedded.add(file));
-    let first = entries(metadata, FEATURE_FILE).filter_map(|it| file_v1(&it, metadata.big_endian));
-    let second = entries(metadata, FEATURE_FILE2).filter_map(|it| EmbeddedFile::decode(it).ok());
+    let first =
+        entries(metadata, FEATURE_FILE).filter_map(|entry| file_v1(&entry, metadata.big_endian));
+    let second = entries(metadata, FEATURE_FILE2).filter_map(|entry| file_v2(&entry));
     first.chain(second).for_each(|file| embedded.add(file));
     embedded
 }
@@ -185,8 +169,44 @@ fn file_v1(entry: &Bytes, big_endian: bool) -> Option<EmbeddedFile> {
         Some(EmbeddedSymbol { address, size, name: entry.slice_ref(body.c_string()) })
     });
     let symbols = symbols.collect::<Option<_>>()?;
-    let in_file = body.u64().filter(|_| kind != file_kind::DEX).map(|value| Offset { value });
-    Some(EmbeddedFile { path, kind, code_address, symbols, in_file, in_memory: None })
+    let code_offset = body.u64().filter(|_| kind != file_kind::DEX);
+    Some(EmbeddedFile { path, kind, code_address, symbols, code_offset })
+}
+
+/// Reads simpleperf's `FileFeature` message.
+fn file_v2(entry: &Bytes) -> Option<EmbeddedFile> {
+    let mut file = EmbeddedFile::default();
+    for field in protobuf::fields(entry) {
+        match field? {
+            (1, Value::Bytes(path)) => file.path = entry.slice_ref(path),
+            (2, Value::Varint(kind)) => file.kind = kind as u32,
+            (3, Value::Varint(address)) => file.code_address = address,
+            (4, Value::Bytes(symbol)) => file.symbols.push(symbol_v2(&entry.slice_ref(symbol))?),
+            // The details of an ELF file or of a kernel module, which start with the offset.
+            (6 | 7, Value::Bytes(details)) => {
+                let offset = protobuf::fields(details).find_map(|field| match field? {
+                    (1, Value::Varint(offset)) => Some(offset),
+                    _ => None,
+                });
+                file.code_offset = Some(offset.unwrap_or(0));
+            }
+            _ => {}
+        }
+    }
+    Some(file)
+}
+
+fn symbol_v2(message: &Bytes) -> Option<EmbeddedSymbol> {
+    let mut symbol = EmbeddedSymbol::default();
+    for field in protobuf::fields(message) {
+        match field? {
+            (1, Value::Varint(address)) => symbol.address = address,
+            (2, Value::Varint(size)) => symbol.size = size,
+            (3, Value::Bytes(name)) => symbol.name = message.slice_ref(name),
+            _ => {}
+        }
+    }
+    Some(symbol)
 }
 
 struct Scan<'a> {

@@ -102,7 +102,8 @@ impl Stream {
                 Split::Whole(record) => return Ok(Some(record)),
                 Split::Needs(size) if self.source.fill(size)? => {}
                 Split::Needs(_) if self.source.unread.is_empty() => {
-                    self.is_cut |= self.inflater.as_ref().is_some_and(|it| !it.unread.is_empty());
+                    self.is_cut |=
+                        self.inflater.as_ref().is_some_and(|inflater| !inflater.unread.is_empty());
                     return Ok(None);
                 }
                 Split::Needs(_) => self.salvage()?,

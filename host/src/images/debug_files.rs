@@ -12,7 +12,7 @@ pub const DEBUG_FOLDER: &str = "/usr/lib/debug";
 
 impl Locator {
     /// The debug files and other copies of a binary.
-    pub fn companions(&self, file: &ElfFile, recorded: &Path) -> Vec<Arc<ElfFile>> {
+    pub fn debug_files(&self, file: &ElfFile, recorded: &Path) -> Vec<Arc<ElfFile>> {
         let link = file.section(".gnu_debuglink").map(|section| {
             let name = file.cursor(section.bytes()).c_string();
             let checksum =
@@ -28,7 +28,7 @@ impl Locator {
                 paths.extend(beside.iter().filter_map(|path| self.local_path(path)));
             }
             paths.push(file.path.with_file_name(name));
-            paths.extend(self.loose().named(name.file_name()));
+            paths.extend(self.index().named(name.file_name()));
         }
         let by_path = [mirrored.with_added_extension("debug"), mirrored];
         paths.extend(by_path.iter().filter_map(|path| self.local_path(path)));
@@ -41,10 +41,10 @@ impl Locator {
         };
         let mut files: Vec<_> =
             paths.iter().filter_map(|path| self.open(path).ok()).filter(belongs).collect();
-        if !files.iter().chain([file]).any(|it| it.section(".debug_info").is_some()) {
+        if !files.iter().chain([file]).any(|file| file.section(".debug_info").is_some()) {
             files.extend(file.build_id.as_ref().and_then(|id| self.fetch(id, "debuginfo")));
         }
-        if !files.iter().chain([file]).any(|it| it.section(".symtab").is_some()) {
+        if !files.iter().chain([file]).any(|file| file.section(".symtab").is_some()) {
             files.extend(mini_debug_info(file));
         }
         files.into_iter().map(Arc::new).collect()
@@ -64,7 +64,7 @@ impl Locator {
             true => self.local_path(&name),
             false => debug_file.path.canonicalize().ok().map(|path| path.with_file_name(name)),
         };
-        let mut files = named.into_iter().chain(self.by_build_id(&id)).map(|it| self.open(&it));
+        let mut files = named.into_iter().chain(self.by_build_id(&id)).map(|path| self.open(&path));
         let found = files.find_map(|file| file.ok().filter(|file| file.is_build(&id)));
         found.or_else(|| self.fetch(&id, "debuginfo"))
     }
@@ -74,7 +74,7 @@ impl Locator {
         let beside = recorded.file_name().map(|name| binary.path.with_file_name(name));
         // The build tree is often on this machine, and each unit is checked by its id.
         let paths = self.local_path(recorded).into_iter().chain([recorded.into()]).chain(beside);
-        paths.chain(self.loose().named(recorded.file_name())).collect()
+        paths.chain(self.index().named(recorded.file_name())).collect()
     }
 }
 

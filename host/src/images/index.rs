@@ -11,19 +11,21 @@ use std::path::{Path, PathBuf};
 const MAX_ENTRIES: usize = 1 << 20;
 
 #[derive(Default)]
-pub struct LooseFiles {
+pub struct FileIndex {
     by_id: HashMap<BuildId, Vec<PathBuf>>,
     by_name: HashMap<OsString, Vec<PathBuf>>,
 }
 
-impl LooseFiles {
-    pub fn index(roots: &[PathBuf], warnings: &Warnings) -> Self {
+impl FileIndex {
+    pub fn new(roots: &[PathBuf], warnings: &Warnings) -> Self {
         let mut files = Self::default();
         for root in roots {
             let walk = walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name();
             let mut entries = walk.into_iter();
             let readable = entries.by_ref().take(MAX_ENTRIES).flatten();
-            readable.filter(|it| it.file_type().is_file()).for_each(|it| files.add(it.path()));
+            readable
+                .filter(|entry| entry.file_type().is_file())
+                .for_each(|entry| files.add(entry.path()));
             if entries.next().is_some() {
                 let root = printable_path(root);
                 warnings
