@@ -53,7 +53,7 @@ fn run_rows(section: &FrameSection, abi: &Abi, stack: &[u8]) -> Option<()> {
     for _ in 0..4 {
         let fde = section.fde_before(below).ok()??;
         for address in [fde.range.start, fde.range.end.wrapping_sub(1)] {
-            if let Ok(row) = fde.row(address, abi) {
+            if let Ok(row) = fde.row(address, abi, &[]) {
                 exercise_row(&row, abi, stack);
             }
         }

@@ -1,6 +1,6 @@
 //! The trait that a plugin implements, and the questions that its hooks are asked.
 
-use crate::{Abi, Image, Instruction, Rule, SampledState, Seed, Sheet, Stub};
+use crate::{Abi, Disassembly, Facts, Image, Instruction, Rule, SampledState, Seed, Sheet, Stub};
 use abi_stable::StableAbi;
 use abi_stable::std_types::ROption;
 
@@ -103,6 +103,17 @@ pub trait Architecture: 'static {
 
     /// The instruction at `address`, or `None` if there is none or the plugin has no decoder.
     fn decode(_abi: &Abi, _image: &Image<'_>, _address: u64) -> Option<Instruction> {
+        None
+    }
+
+    /// More data about one of the sheet's ABIs. The host asks once.
+    fn facts(_abi: &Abi) -> Facts {
+        Facts::default()
+    }
+
+    /// The text of the instruction at `address`, or `None` if the plugin has no disassembler or
+    /// does not know these bytes.
+    fn disassemble(_abi: &Abi, _image: &Image<'_>, _address: u64) -> Option<Disassembly> {
         None
     }
 }

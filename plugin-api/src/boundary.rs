@@ -1,16 +1,18 @@
 //! What crosses between the host and a library. Plugins need only [`export_plugin!`](crate::export_plugin).
-// The prefix type expands to impls inside constants, and to undocumented items.
-#![allow(non_local_definitions, missing_docs)]
+// The prefix type expands to impls inside constants, to undocumented items, and to unsafe reads of
+// the fields that an older plugin lacks.
+#![allow(non_local_definitions, missing_docs, unsafe_code)]
 
+use crate::facts::StableFacts;
 use crate::{
-    Abi, Architecture, CallSite, Image, Instruction, Operation, Rule, RuleQuery, SampledState,
-    Seed, Sheet, Site, Stub,
+    Abi, Architecture, CallSite, Disassembly, Image, Instruction, Operation, Rule, RuleQuery,
+    SampledState, Seed, Sheet, Site, Stub,
 };
-use abi_stable::library::{LibHeader, RootModule, RootModuleResult};
+use abi_stable::library::{LibHeader, RootModule, RootModuleError, RootModuleResult};
 use abi_stable::nonexhaustive_enum::{NonExhaustive, NonExhaustiveFor};
 use abi_stable::prefix_type::{PrefixRefTrait, PrefixTypeTrait};
 use abi_stable::sabi_types::VersionStrings;
-use abi_stable::std_types::{ROk, ROption, RResult, RString, RVec};
+use abi_stable::std_types::{RBoxError, RErr, ROk, ROption, RResult, RString, RVec};
 use abi_stable::{StableAbi, declare_root_module_statics, package_version_strings};
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
@@ -39,6 +41,8 @@ pub struct Hooks {
     pub stubs: extern "C" fn(&Abi, &Image<'_>) -> Guarded<RVec<Stub>>,
     #[sabi(last_prefix_field)]
     pub decode: extern "C" fn(&Abi, &Image<'_>, u64) -> Guarded<ROption<StableInstruction>>,
+    pub facts: extern "C" fn(&Abi) -> Guarded<StableFacts>,
+    pub disassemble: extern "C" fn(&Abi, &Image<'_>, u64) -> Guarded<ROption<Disassembly>>,
 }
 
 impl RootModule for HooksRef {
@@ -90,7 +94,7 @@ impl From<StableInstruction> for Instruction {
 pub struct BuiltIn {
     /// The name given to [`export_plugin!`](crate::export_plugin).
     pub name: &'static str,
-    /// The header that its library would export.
+    /// A header like the one that its library would export.
     pub header: &'static LibHeader,
 }
 
@@ -102,7 +106,10 @@ thread_local! {
 }
 
 /// Keeps the panics of hooks off standard error: one may recur for each sample, and the host reports it.
-fn quiet_panics() {
+///
+/// This sets the panic hook of the calling crate's standard library. A plugin's library has a copy of
+/// its own, and calls this itself. For built-in plugins, the choice is the program's.
+pub fn quiet_panics() {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
         let previous = panic::take_hook();
@@ -166,9 +173,20 @@ extern "C" fn decode<A: Architecture>(
     guard(|| A::decode(abi, image, address).map(Into::into).into())
 }
 
+extern "C" fn facts<A: Architecture>(abi: &Abi) -> Guarded<StableFacts> {
+    guard(|| A::facts(abi).into())
+}
+
+extern "C" fn disassemble<A: Architecture>(
+    abi: &Abi,
+    image: &Image<'_>,
+    address: u64,
+) -> Guarded<ROption<Disassembly>> {
+    guard(|| A::disassemble(abi, image, address).into())
+}
+
 /// The guarded hooks of `A`.
 pub fn hooks<A: Architecture>() -> HooksRef {
-    quiet_panics();
     Hooks {
         sheet: sheet::<A>,
         initial_registers: initial_registers::<A>,
@@ -176,24 +194,39 @@ pub fn hooks<A: Architecture>() -> HooksRef {
         call_before: call_before::<A>,
         stubs: stubs::<A>,
         decode: decode::<A>,
+        facts: facts::<A>,
+        disassemble: disassemble::<A>,
     }
     .leak_into_prefix()
 }
 
-/// The header that a library exports for `A`.
-#[allow(unsafe_code)]
-pub const fn header<A: Architecture>() -> LibHeader {
-    extern "C" fn construct<A: Architecture>() -> RootModuleResult {
-        // SAFETY: the header below records the layout of `HooksRef`, and the loader casts back to it.
-        ROk(unsafe { hooks::<A>().to_prefix_ref().cast() })
+/// The header that a library exports for `A`. `UNWINDS` tells whether its panics can be caught.
+pub const fn library_header<A: Architecture, const UNWINDS: bool>() -> LibHeader {
+    extern "C" fn construct<A: Architecture, const UNWINDS: bool>() -> RootModuleResult {
+        if !UNWINDS {
+            let cause = "it was built with panic = \"abort\", so its panics would end xunwind";
+            return RErr(RootModuleError::Returned(RBoxError::from_fmt(&cause)));
+        }
+        quiet_panics();
+        root_module::<A>()
     }
-    // SAFETY: `construct` returns the root module that is named here.
-    unsafe {
-        LibHeader::from_constructor::<HooksRef>(
-            construct::<A>,
-            abi_stable::library::CheckTypeLayout::Yes,
-        )
-    }
+    header(construct::<A, UNWINDS>)
+}
+
+/// The header of `A` in a program that links it in, and that decides for itself what a panic does.
+pub const fn built_in_header<A: Architecture>() -> LibHeader {
+    header(root_module::<A>)
+}
+
+extern "C" fn root_module<A: Architecture>() -> RootModuleResult {
+    // SAFETY: `header` records the layout of `HooksRef`, and the loader casts back to it.
+    ROk(unsafe { hooks::<A>().to_prefix_ref().cast() })
+}
+
+const fn header(construct: extern "C" fn() -> RootModuleResult) -> LibHeader {
+    let check = abi_stable::library::CheckTypeLayout::Yes;
+    // SAFETY: both callers pass a function that returns the result of `root_module`, or an error.
+    unsafe { LibHeader::from_constructor::<HooksRef>(construct, check) }
 }
 
 /// Exports an [`Architecture`] from a `cdylib`, and registers it for a host that links it in.
@@ -211,17 +244,17 @@ pub const fn header<A: Architecture>() -> LibHeader {
 #[macro_export]
 macro_rules! export_plugin {
     ($name:literal, $architecture:ty) => {
-        #[cfg(panic = "abort")]
-        compile_error!("a plugin needs panic = \"unwind\", or its panics would end the host");
-
         // SAFETY: the symbol holds the plugin's name, so no two plugins define the same one.
         #[allow(unsafe_code)]
         #[unsafe(export_name = concat!("XUNWIND_PLUGIN_", $name))]
         static XUNWIND_PLUGIN: $crate::boundary::abi_stable::library::LibHeader =
-            $crate::boundary::header::<$architecture>();
+            $crate::boundary::library_header::<$architecture, { cfg!(panic = "unwind") }>();
+
+        static XUNWIND_BUILT_IN: $crate::boundary::abi_stable::library::LibHeader =
+            $crate::boundary::built_in_header::<$architecture>();
 
         $crate::boundary::inventory::submit! {
-            $crate::boundary::BuiltIn { name: $name, header: &XUNWIND_PLUGIN }
+            $crate::boundary::BuiltIn { name: $name, header: &XUNWIND_BUILT_IN }
         }
     };
 }

@@ -4,7 +4,7 @@
 
 use crate::Column;
 use abi_stable::StableAbi;
-use abi_stable::std_types::{RNone, ROption, RSome};
+use abi_stable::std_types::{RNone, ROption, RSome, RString};
 
 /// `base + index * scale + offset`. An address relative to the instruction is given as a constant.
 #[repr(C)]
@@ -103,4 +103,14 @@ pub struct Instruction {
     pub annuls_delay_slot: bool,
     /// What it does, in order. Empty if it touches no integer register and no memory.
     pub operations: Vec<Operation>,
+}
+
+/// An instruction as an assembler would take it.
+#[repr(C)]
+#[derive(StableAbi, Clone, Debug, PartialEq, Eq)]
+pub struct Disassembly {
+    /// Its size in bytes.
+    pub length: u8,
+    /// Its mnemonic, then a space and any operands.
+    pub text: RString,
 }

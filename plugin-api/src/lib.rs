@@ -1,7 +1,7 @@
 //! The interface between xunwind and an architecture plugin.
 //!
 //! A plugin implements [`Architecture`] and names it in [`export_plugin!`]. Most of it is a data
-//! [`Sheet`]; the hooks are for what data cannot say.
+//! [`Sheet`] and [`Facts`]; the hooks are for what data cannot say.
 //!
 //! A *slot* is a register's number in a perf sample, and a *column* its DWARF number. Addresses are
 //! those stated in the ELF file, never those of a running process.
@@ -9,6 +9,8 @@
 
 mod architecture;
 pub mod boundary;
+mod core_file;
+mod facts;
 mod image;
 mod instruction;
 mod rule;
@@ -17,8 +19,10 @@ mod sheet;
 
 pub use abi_stable::std_types::{RNone, ROption, RSlice, RSome, RStr, RString, RVec};
 pub use architecture::{Architecture, CallSite, Code, RuleQuery, Site, Stage};
+pub use core_file::{CoreLayout, CoreRegister, DebugTag, NoteField};
+pub use facts::{Facts, InferredRegister, Leb128Opcode, UserStackPointer};
 pub use image::{Function, Image, ImageView, NoImage, RawSymbol, Relocation, Section, Stub};
-pub use instruction::{Instruction, Operation, Operator, SCRATCH, Sum};
+pub use instruction::{Disassembly, Instruction, Operation, Operator, SCRATCH, Sum};
 pub use rule::{Evidence, Guard, Recovery, Rule, Value};
 pub use sample::{Registers, SampledState, Seed};
 pub use sheet::{

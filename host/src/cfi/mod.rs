@@ -4,11 +4,13 @@
 //! meaning to an opcode that has two. So the entries are read here, and plugins describe the rest.
 
 mod entries;
+mod expression;
 mod row;
 #[cfg(test)]
 mod tests;
 
 pub use entries::Fde;
+pub use expression::ExpressionFormat;
 pub use row::{CfaRule, RegisterRule, Row};
 
 use crate::wire::Cursor;

@@ -1,10 +1,10 @@
 //! Running an FDE's instructions up to an address.
 
-use super::{Corrupt, Fde, SectionKind};
+use super::{Corrupt, ExpressionFormat, Fde, SectionKind};
 use crate::wire::Cursor;
 use gimli::constants::*;
 use std::ops::Range;
-use xunwind_plugin_api::{Abi, Column, Value};
+use xunwind_plugin_api::{Abi, Column, Leb128Opcode, Value};
 
 /// Compilers nest a few states and give rules to some dozens of registers.
 const MAX_STATES: usize = 64;
@@ -37,11 +37,46 @@ pub struct Row<'a> {
     pub function: Range<u64>,
     /// Whether that FDE has no instructions, as in a leaf or in assembly that nobody has annotated.
     pub is_blank: bool,
+    pub format: ExpressionFormat,
 }
 
 impl<'a> Row<'a> {
     pub fn rule(&self, column: Column) -> Option<RegisterRule<'a>> {
         self.registers.iter().find(|(ruled, _)| *ruled == column).map(|(_, rule)| *rule)
+    }
+
+    /// Whether the CFA is computed from this register, as that of a frame which holds scalable
+    /// vectors is from their length.
+    #[allow(dead_code)]
+    pub fn cfa_reads(&self, column: Column) -> bool {
+        matches!(self.cfa, CfaRule::Expression(code) if self.format.reads(code, column))
+    }
+
+    /// The same row for a register that holds `value`, with the expressions that read it reduced
+    /// to offsets where they can be.
+    #[allow(dead_code)]
+    pub fn assuming(&self, column: Column, value: u64) -> Self {
+        let fold = |code, initial| {
+            let is_affected = self.format.reads(code, column);
+            is_affected.then(|| self.format.fold(code, initial, (column, value))).flatten()
+        };
+        let mut row = self.clone();
+        if let CfaRule::Expression(code) = self.cfa
+            && let Some(cfa) = fold(code, None).filter(|cfa| cfa.base() < Value::ZERO_BASE)
+        {
+            row.cfa = CfaRule::Offset { column: cfa.base(), offset: cfa.offsets()[0] };
+        }
+        for (_, rule) in &mut row.registers {
+            let folded = match *rule {
+                RegisterRule::SavedAtExpression(code) => {
+                    fold(code, Some(Value::CFA)).map(Value::load)
+                }
+                RegisterRule::Expression(code) => fold(code, Some(Value::CFA)),
+                _ => None,
+            };
+            *rule = folded.map_or(*rule, RegisterRule::Value);
+        }
+        row
     }
 
     fn set(&mut self, column: Column, rule: Option<RegisterRule<'a>>) -> Option<()> {
@@ -52,7 +87,12 @@ impl<'a> Row<'a> {
 }
 
 impl<'a> Fde<'a> {
-    pub fn row(&self, address: u64, abi: &Abi) -> Result<Row<'a>, Corrupt> {
+    pub fn row(
+        &self,
+        address: u64,
+        abi: &Abi,
+        leb128_opcodes: &[Leb128Opcode],
+    ) -> Result<Row<'a>, Corrupt> {
         let row = Row {
             section: self.section.kind,
             // Some CIEs name the CFA's register without ever giving an offset.
@@ -62,15 +102,27 @@ impl<'a> Fde<'a> {
             is_signal_frame: self.cie.is_signal_frame,
             function: self.range.clone(),
             is_blank: self.instructions.rest.iter().all(|&opcode| opcode == DW_CFA_nop.0),
+            format: ExpressionFormat {
+                big_endian: self.section.big_endian,
+                address_size: self.section.address_size,
+            },
         };
         let location = self.range.start;
-        let mut machine =
-            Machine { fde: self, abi, initial: row.clone(), row, states: Vec::new(), location };
-        machine.run(self.cie.instructions, u64::MAX).ok_or(Corrupt)?;
-        machine.initial = machine.row.clone();
-        machine.location = location;
-        machine.run(self.instructions, address).ok_or(Corrupt)?;
-        Ok(machine.row)
+        let state = State { row: row.clone(), register_cfa: (abi.sp_column, 0) };
+        let mut interpreter = Interpreter {
+            fde: self,
+            abi,
+            leb128_opcodes,
+            initial: row,
+            state,
+            remembered: Vec::new(),
+            location,
+        };
+        interpreter.run(self.cie.instructions, u64::MAX).ok_or(Corrupt)?;
+        interpreter.initial = interpreter.state.row.clone();
+        interpreter.location = location;
+        interpreter.run(self.instructions, address).ok_or(Corrupt)?;
+        Ok(interpreter.state.row)
     }
 }
 
@@ -79,16 +131,26 @@ fn unalias(column: Column, section: SectionKind, abi: &Abi) -> Column {
     alias.filter(|_| section == SectionKind::DebugFrame).map_or(column, |alias| alias.column)
 }
 
-struct Machine<'a, 'b> {
+/// What `DW_CFA_remember_state` saves.
+#[derive(Clone)]
+struct State<'a> {
+    row: Row<'a>,
+    /// The CFA's last register and offset. They outlast an expression, as in libgcc's unwinder:
+    /// assembly goes back to a register with `DW_CFA_def_cfa_register` alone.
+    register_cfa: (Column, i64),
+}
+
+struct Interpreter<'a, 'b> {
     fde: &'b Fde<'a>,
     abi: &'b Abi,
-    row: Row<'a>,
+    leb128_opcodes: &'b [Leb128Opcode],
+    state: State<'a>,
     initial: Row<'a>,
-    states: Vec<Row<'a>>,
+    remembered: Vec<State<'a>>,
     location: u64,
 }
 
-impl<'a> Machine<'a, '_> {
+impl<'a> Interpreter<'a, '_> {
     fn run(&mut self, mut code: Cursor<'a>, address: u64) -> Option<()> {
         while self.location <= address
             && let Some(opcode) = code.u8()
@@ -113,22 +175,20 @@ impl<'a> Machine<'a, '_> {
                 self.location = self.fde.section.pointer(code, self.fde.cie.pointer_encoding)?;
             }
 
-            DW_CFA_def_cfa => self.set_cfa(Some(self.column(code)?), Some(code.uleb()? as i64))?,
-            DW_CFA_def_cfa_sf => {
-                self.set_cfa(Some(self.column(code)?), Some(self.scale(code.sleb()?)))?;
-            }
-            DW_CFA_def_cfa_register => self.set_cfa(Some(self.column(code)?), None)?,
-            DW_CFA_def_cfa_offset => self.set_cfa(None, Some(code.uleb()? as i64))?,
-            DW_CFA_def_cfa_offset_sf => self.set_cfa(None, Some(self.scale(code.sleb()?)))?,
-            DW_CFA_def_cfa_expression => self.row.cfa = CfaRule::Expression(block(code)?),
+            DW_CFA_def_cfa => self.set_cfa(self.column(code)?, code.uleb()? as i64),
+            DW_CFA_def_cfa_sf => self.set_cfa(self.column(code)?, self.scale(code.sleb()?)),
+            DW_CFA_def_cfa_register => self.set_cfa(self.column(code)?, self.state.register_cfa.1),
+            DW_CFA_def_cfa_offset => self.set_cfa_offset(code.uleb()? as i64),
+            DW_CFA_def_cfa_offset_sf => self.set_cfa_offset(self.scale(code.sleb()?)),
+            DW_CFA_def_cfa_expression => self.state.row.cfa = CfaRule::Expression(block(code)?),
 
-            DW_CFA_remember_state if self.states.len() < MAX_STATES => {
-                self.states.push(self.row.clone());
+            DW_CFA_remember_state if self.remembered.len() < MAX_STATES => {
+                self.remembered.push(self.state.clone());
             }
-            DW_CFA_restore_state => self.row = self.states.pop()?,
+            DW_CFA_restore_state => self.state = self.remembered.pop()?,
 
             DW_CFA_offset | DW_CFA_restore => {
-                let column = unalias(operand.into(), self.row.section, self.abi);
+                let column = unalias(operand.into(), self.state.row.section, self.abi);
                 self.set_register(opcode, column, code)?;
             }
             DW_CFA_offset_extended
@@ -156,9 +216,9 @@ impl<'a> Machine<'a, '_> {
         #[allow(non_upper_case_globals, reason = "the specification's names")]
         let rule = match opcode {
             DW_CFA_restore | DW_CFA_restore_extended => {
-                return self.row.set(column, self.initial.rule(column));
+                return self.state.row.set(column, self.initial.rule(column));
             }
-            DW_CFA_same_value => return self.row.set(column, None),
+            DW_CFA_same_value => return self.state.row.set(column, None),
             DW_CFA_offset | DW_CFA_offset_extended => saved(code.uleb()? as i64),
             DW_CFA_offset_extended_sf => saved(code.sleb()?),
             DW_CFA_GNU_negative_offset_extended => saved((code.uleb()? as i64).wrapping_neg()),
@@ -169,27 +229,32 @@ impl<'a> Machine<'a, '_> {
             DW_CFA_val_expression => RegisterRule::Expression(block(code)?),
             _ => RegisterRule::Undefined,
         };
-        self.row.set(column, Some(rule))
+        self.state.row.set(column, Some(rule))
     }
 
     fn execute_vendor(&mut self, opcode: u8, code: &mut Cursor<'a>) -> Option<()> {
+        if let Some(skipped) = self.leb128_opcodes.iter().find(|known| known.opcode == opcode) {
+            return (0..skipped.operands).try_for_each(|_| skip_leb128(code));
+        }
         let meaning = self.abi.cfi_opcodes.iter().find(|meaning| meaning.opcode == opcode)?;
         self.advance(code.uint(meaning.advance_size)?);
         meaning.recoveries.iter().try_for_each(|recovery| {
             let rule = recovery.value.map_or(RegisterRule::Undefined, RegisterRule::Value);
-            self.row.set(recovery.column, Some(rule))
+            self.state.row.set(recovery.column, Some(rule))
         })
     }
 
-    /// What is not given stays, which needs a CFA that is not an expression.
-    fn set_cfa(&mut self, column: Option<Column>, offset: Option<i64>) -> Option<()> {
-        let (old_column, old_offset) = match self.row.cfa {
-            CfaRule::Offset { column, offset } => (Some(column), Some(offset)),
-            CfaRule::Expression(_) => (None, None),
-        };
-        self.row.cfa =
-            CfaRule::Offset { column: column.or(old_column)?, offset: offset.or(old_offset)? };
-        Some(())
+    fn set_cfa(&mut self, column: Column, offset: i64) {
+        self.state.register_cfa = (column, offset);
+        self.state.row.cfa = CfaRule::Offset { column, offset };
+    }
+
+    /// An expression stays in force, and the offset waits for the next register.
+    fn set_cfa_offset(&mut self, new: i64) {
+        self.state.register_cfa.1 = new;
+        if let CfaRule::Offset { offset, .. } = &mut self.state.row.cfa {
+            *offset = new;
+        }
     }
 
     fn advance(&mut self, units: u64) {
@@ -202,9 +267,15 @@ impl<'a> Machine<'a, '_> {
     }
 
     fn column(&self, code: &mut Cursor<'_>) -> Option<Column> {
-        let column = Column::try_from(code.uleb()?).ok().filter(|&it| it < Value::ZERO_BASE)?;
-        Some(unalias(column, self.row.section, self.abi))
+        let column =
+            Column::try_from(code.uleb()?).ok().filter(|&column| column < Value::ZERO_BASE)?;
+        Some(unalias(column, self.state.row.section, self.abi))
     }
+}
+
+fn skip_leb128(code: &mut Cursor<'_>) -> Option<()> {
+    while code.u8()? >= 0x80 {}
+    Some(())
 }
 
 fn block<'a>(code: &mut Cursor<'a>) -> Option<&'a [u8]> {

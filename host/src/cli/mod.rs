@@ -74,6 +74,7 @@ enum Command {
 
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
+    xunwind_plugin_api::boundary::quiet_panics();
     let result = match Cli::parse().command {
         Command::Script(args) => script::run(&args),
         Command::Fold(args) => fold::run(&args),

@@ -11,7 +11,7 @@ use clap::{Args, Subcommand};
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use xunwind_plugin_api::{Abi, Layout};
+use xunwind_plugin_api::{Abi, Facts, Layout};
 
 const MAX_FINDINGS: usize = 30;
 
@@ -134,13 +134,13 @@ fn show(plugins: &Plugins, name: &str, out: &mut impl Write) -> Result<()> {
         let family = plugins.family_of(compat.machine).unwrap_or("another");
         writeln!(out, "32-bit tasks of e_machine {} need the {family} plugin too", compat.machine)?;
     }
-    for abi in &sheet.abis {
-        abi.layouts.iter().try_for_each(|layout| show_layout(abi, layout, out))?;
+    for (abi, facts) in plugin.abis() {
+        abi.layouts.iter().try_for_each(|layout| show_layout(abi, facts, layout, out))?;
     }
     Ok(())
 }
 
-fn show_layout(abi: &Abi, layout: &Layout, out: &mut impl Write) -> io::Result<()> {
+fn show_layout(abi: &Abi, facts: &Facts, layout: &Layout, out: &mut impl Write) -> io::Result<()> {
     let variant =
         if layout.name.is_empty() { String::new() } else { format!(" ({})", layout.name) };
     let (machines, bits) = (joined(&abi.elf.machines), 8 * abi.pointer_size());
@@ -171,9 +171,24 @@ fn show_layout(abi: &Abi, layout: &Layout, out: &mut impl Write) -> io::Result<(
         minimal.extend(is_in(layout.minimal_mask).then_some(&register.name));
     }
     write_table(&rows, "  ", out)?;
+    if layout.minimal_mask & facts.unnamed_slots != 0 {
+        writeln!(
+            out,
+            "\n  Record on the target. perf cannot name the fewest registers that unwind:"
+        )?;
+        return writeln!(out, "    perf record --call-graph dwarf -- COMMAND");
+    }
     writeln!(out, "\n  Record on the target, with every register or with the fewest that unwind:")?;
     writeln!(out, "    perf record --call-graph dwarf -- COMMAND")?;
-    writeln!(out, "    perf record --call-graph dwarf --user-regs='{}' -- COMMAND", joined(minimal))
+    writeln!(
+        out,
+        "    perf record --call-graph dwarf --user-regs='{}' -- COMMAND",
+        joined(minimal)
+    )?;
+    if !facts.recording_note.is_empty() {
+        writeln!(out, "  {}", facts.recording_note)?;
+    }
+    Ok(())
 }
 
 fn check(

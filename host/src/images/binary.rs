@@ -114,7 +114,8 @@ impl Binary {
 
     /// The CFI row at `address`, from `.eh_frame` or else `.debug_frame`.
     pub fn row_at(&self, address: u64, abi: &Abi) -> Result<Option<Row<'_>>, Corrupt> {
-        self.fde_at(address)?.map(|fde| fde.row(address, abi)).transpose()
+        let opcodes = self.abi.as_ref().map_or(&[][..], |abi| &abi.facts.leb128_opcodes);
+        self.fde_at(address)?.map(|fde| fde.row(address, abi, opcodes)).transpose()
     }
 
     pub fn fde_at(&self, address: u64) -> Result<Option<Fde<'_>>, Corrupt> {

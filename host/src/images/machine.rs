@@ -8,7 +8,7 @@ use crate::warnings::Warnings;
 use anyhow::{Context, Result};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
-use xunwind_plugin_api::{Abi, Column, Compat};
+use xunwind_plugin_api::{Abi, Column, Compat, Facts};
 
 /// One ABI of a loaded plugin.
 pub struct PluginAbi {
@@ -16,6 +16,7 @@ pub struct PluginAbi {
     pub id: u16,
     pub plugin: Arc<Plugin>,
     pub sheet: Abi,
+    pub facts: Facts,
 }
 
 impl PluginAbi {
@@ -160,10 +161,15 @@ impl Machine {
 
     fn pick(&self, e_machine: u16, fits: impl Fn(&Abi) -> bool) -> Option<&Arc<PluginAbi>> {
         let plugin = self.plugin(e_machine)?;
-        let abi = plugin.sheet().abis.iter().find(|abi| fits(abi))?;
+        let (abi, facts) = plugin.abis().find(|(abi, _)| fits(abi))?;
         Some(self.abis.get((plugin.sheet().name.to_string(), abi.name.to_string()), || {
             let id = self.abi_count.fetch_add(1, Ordering::Relaxed) + 1;
-            Arc::new(PluginAbi { id, plugin: plugin.clone(), sheet: abi.clone() })
+            Arc::new(PluginAbi {
+                id,
+                plugin: plugin.clone(),
+                sheet: abi.clone(),
+                facts: facts.clone(),
+            })
         }))
     }
 }

@@ -1,13 +1,12 @@
 //! The CFI rules at an address, in words.
 
-use crate::cfi::{CfaRule, RegisterRule};
+use crate::cfi::{CfaRule, ExpressionFormat, RegisterRule};
 use crate::images::elf::ElfFile;
 use crate::images::{Binary, Locator, Machine, SearchPaths};
 use crate::plugins::Plugins;
 use crate::symbols::demangle;
 use crate::text::printable_path;
 use crate::warnings::Warnings;
-use crate::wire::gimli_endian;
 use anyhow::{Context, Result, anyhow, bail};
 use std::fmt;
 use std::path::Path;
@@ -182,14 +181,9 @@ impl CallFrames {
     fn formula(&self, code: &[u8]) -> Formula {
         use gimli::Operation::*;
         let file = &self.binary.file;
-        let encoding = gimli::Encoding {
-            address_size: file.pointer_size(),
-            format: gimli::Format::Dwarf32,
-            version: 4,
-        };
-        let expression =
-            gimli::Expression(gimli::EndianSlice::new(code, gimli_endian(file.big_endian)));
-        let words = expression.operations(encoding).map(|operation| match operation {
+        let format =
+            ExpressionFormat { big_endian: file.big_endian, address_size: file.pointer_size() };
+        let words = format.operations(code).map(|operation| match operation {
             Ok(RegisterOffset { register, offset, .. }) => {
                 format!("{}{offset:+}", self.register(register.0).name)
             }
@@ -200,7 +194,7 @@ impl CallFrames {
             Ok(other) => format!("{other:?}").to_lowercase(),
             Err(_) => "?".into(),
         });
-        Formula { bytes: code.into(), text: words.take(code.len()).collect::<Vec<_>>().join(" ") }
+        Formula { bytes: code.into(), text: words.collect::<Vec<_>>().join(" ") }
     }
 }
 

@@ -50,7 +50,8 @@ pub fn hooks(header: &'static LibHeader) -> Result<HooksRef> {
         "the layout of its plugin interface {theirs} does not match this xunwind's {ours}"
     );
     // SAFETY: the layout was checked just above.
-    unsafe { header.unchecked_layout() }.map_err(|cause| anyhow!("it did not start: {cause}"))
+    let hooks = unsafe { header.unchecked_layout() };
+    hooks.map_err(|cause| anyhow!("it did not start: {}", cause.to_string().trim()))
 }
 
 /// Finds the plugin's symbol without running anything: `dlopen` crashes on a truncated file, and

@@ -3,12 +3,15 @@
 mod built_in;
 #[cfg(feature = "cli")]
 pub mod check;
+mod feature;
 mod folders;
 mod loader;
 mod plugin;
 mod registry;
 mod validate;
 
+#[allow(unused_imports, reason = "not every build has a command that needs a feature")]
+pub use feature::{Feature, Unsupported};
 pub use plugin::{HookPanic, Plugin};
 pub use registry::{Entry, Machine, Source};
 

@@ -2,6 +2,7 @@
 
 use super::{Machine, loader, one_line, validate};
 use abi_stable::library::LibHeader;
+use abi_stable::sabi_types::VersionNumber;
 use abi_stable::std_types::RString;
 use anyhow::{Context, Result, anyhow, bail};
 use std::fmt;
@@ -9,7 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use xunwind_plugin_api::boundary::{Guarded, HooksRef};
 use xunwind_plugin_api::{
-    Abi, CallSite, Image, Instruction, Rule, RuleQuery, SampledState, Seed, Sheet, Site, Stub,
+    Abi, CallSite, Disassembly, Facts, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
+    Sheet, Site, Stub,
 };
 
 /// A hook panicked, so its answer is lost. The plugin can still be asked other questions.
@@ -27,8 +29,10 @@ impl std::error::Error for HookPanic {}
 /// An architecture, from a library or built in.
 pub struct Plugin {
     sheet: Sheet,
+    /// For each ABI of the sheet.
+    facts: Vec<Facts>,
     hooks: HooksRef,
-    interface_version: String,
+    interface_version: VersionNumber,
     library: Option<PathBuf>,
     first_panic: OnceLock<HookPanic>,
 }
@@ -43,7 +47,7 @@ impl Plugin {
 
     pub(super) fn new(header: &'static LibHeader, library: Option<&Path>) -> Result<Self> {
         let plugin = Self::unvalidated(header, library)?;
-        if let Some(fault) = validate::faults(&plugin.sheet).first() {
+        if let Some(fault) = validate::faults(&plugin.sheet, &plugin.facts).first() {
             bail!("its sheet is wrong: {fault}");
         }
         Ok(plugin)
@@ -52,10 +56,17 @@ impl Plugin {
     pub(super) fn unvalidated(header: &'static LibHeader, library: Option<&Path>) -> Result<Self> {
         let hooks = loader::hooks(header)?;
         let sheet = hooks.sheet()().into_result();
+        let sheet = sheet.map_err(|message| anyhow!("it panicked in `sheet`: {message}"))?;
+        let facts = sheet.abis.iter().map(|abi| match hooks.facts() {
+            Some(hook) => hook(abi).into_result().map(Facts::from),
+            None => Ok(Facts::default()),
+        });
+        let facts = facts.collect::<Result<_, _>>();
         Ok(Self {
-            sheet: sheet.map_err(|message| anyhow!("it panicked in `sheet`: {message}"))?,
+            facts: facts.map_err(|message| anyhow!("it panicked in `facts`: {message}"))?,
+            sheet,
             hooks,
-            interface_version: header.version_strings().to_string(),
+            interface_version: header.version_strings().parsed()?,
             library: library.map(Path::to_owned),
             first_panic: OnceLock::new(),
         })
@@ -64,6 +75,16 @@ impl Plugin {
     /// Its data. Every ABI has a layout, slots are below 64 and columns below `Registers::COLUMNS`.
     pub fn sheet(&self) -> &Sheet {
         &self.sheet
+    }
+
+    /// The facts of each ABI, in the sheet's order.
+    pub fn facts(&self) -> &[Facts] {
+        &self.facts
+    }
+
+    /// Each ABI of its sheet, with its facts.
+    pub fn abis(&self) -> impl Iterator<Item = (&Abi, &Facts)> {
+        self.sheet.abis.iter().zip(&self.facts)
     }
 
     /// The machines on its sheet, named after their ABIs.
@@ -80,8 +101,8 @@ impl Plugin {
     }
 
     /// The version of `xunwind-plugin-api` that it was built with.
-    pub fn interface_version(&self) -> &str {
-        &self.interface_version
+    pub fn interface_version(&self) -> VersionNumber {
+        self.interface_version
     }
 
     /// The path of its library, or `built in`.
@@ -140,6 +161,20 @@ impl Plugin {
     ) -> Result<Option<Instruction>, HookPanic> {
         let decoded = self.answer("decode", self.hooks.decode()(abi, image, address))?;
         Ok(decoded.into_option().map(Instruction::from).filter(|decoded| decoded.length > 0))
+    }
+
+    /// The text of the instruction at `address`, if the plugin has a disassembler that knows it.
+    /// Its length is never 0.
+    #[allow(dead_code, reason = "not every build shows instructions")]
+    pub fn disassemble(
+        &self,
+        abi: &Abi,
+        image: &Image<'_>,
+        address: u64,
+    ) -> Result<Option<Disassembly>, HookPanic> {
+        let Some(hook) = self.hooks.disassemble() else { return Ok(None) };
+        let text = self.answer("disassemble", hook(abi, image, address))?;
+        Ok(text.into_option().filter(|text| text.length > 0))
     }
 
     #[inline]

@@ -1,14 +1,16 @@
 //! What the host relies on in a sheet. A plugin that breaks one of these is not loaded.
 
-use xunwind_plugin_api::{Abi, Column, Layout, ROption, Registers, Sheet};
+use xunwind_plugin_api::{Abi, Column, Facts, Layout, ROption, Registers, Sheet};
 
 /// A sample's register mask has this many bits.
 const SLOTS: u8 = 64;
 /// No ABI offsets its stack pointer or return address by as much.
 const OFFSET_LIMIT: u64 = 1 << 16;
+/// Each of them is tried for every sample that lacks the register.
+const MAX_INFERRED_VALUES: usize = 64;
 
 /// Each fault of the sheet, in plain words.
-pub fn faults(sheet: &Sheet) -> Vec<String> {
+pub fn faults(sheet: &Sheet, facts: &[Facts]) -> Vec<String> {
     let mut faults = Vec::new();
     if !is_name(&sheet.name) {
         faults.push("the family's name is empty or not printable".to_owned());
@@ -16,9 +18,10 @@ pub fn faults(sheet: &Sheet) -> Vec<String> {
     if sheet.abis.is_empty() {
         faults.push("it has no ABI".to_owned());
     }
-    for abi in &sheet.abis {
+    for (abi, facts) in sheet.abis.iter().zip(facts) {
         let mut fault = |text: String| faults.push(format!("ABI {:?}: {text}", abi.name));
         check_abi(abi, &mut fault);
+        check_facts(facts, &mut fault);
         abi.layouts.iter().for_each(|layout| check_layout(layout, &mut fault));
     }
     for compat in &sheet.compat {
@@ -79,6 +82,31 @@ fn check_abi(abi: &Abi, fault: &mut impl FnMut(String)) {
     }
     if abi.marker_prefixes.iter().any(|prefix| prefix.is_empty()) {
         fault("a marker prefix is empty, which would hide every symbol".into());
+    }
+}
+
+fn check_facts(facts: &Facts, fault: &mut impl FnMut(String)) {
+    for register in &facts.inferred_registers {
+        if !(1..=MAX_INFERRED_VALUES).contains(&register.values.len()) {
+            fault(format!("register {:?} needs 1 to {MAX_INFERRED_VALUES} values", register.name));
+        }
+    }
+    let inferred = facts.inferred_registers.iter().map(|register| &register.name);
+    let mut names = inferred.chain(&facts.signal_names).chain(&facts.unwind_sections);
+    if !names.all(|name| is_name(name)) || facts.recording_note.contains(char::is_control) {
+        fault("a name or note among its facts is empty or not printable".into());
+    }
+    for layout in &facts.core_layouts {
+        for register in &layout.registers {
+            check_column("a register of a core layout", register.column, fault);
+        }
+    }
+    let core_fields = facts.core_layouts.iter().flat_map(|layout| {
+        layout.registers.iter().map(|register| register.field).chain([layout.pc])
+    });
+    let mut fields = core_fields.chain(facts.code_mask_note.into_option());
+    if let Some(field) = fields.find(|field| !(1..=8).contains(&field.size)) {
+        fault(format!("a field of note {:#x} has {} bytes", field.note, field.size));
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod decode;
 mod exidx;
+mod facts;
 mod inline_data;
 mod mode;
 mod sheet;
@@ -12,8 +13,8 @@ mod tests;
 
 use mode::{A32, Mode};
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Evidence, Image, Instruction, Rule, RuleQuery, Sheet, Site,
-    Stage, Stub, export_plugin,
+    Abi, Architecture, CallSite, Code, Evidence, Facts, Image, Instruction, Rule, RuleQuery, Sheet,
+    Site, Stage, Stub, export_plugin,
 };
 use xunwind_plugin_common::link;
 
@@ -26,6 +27,10 @@ pub struct Arm;
 impl Architecture for Arm {
     fn sheet() -> Sheet {
         sheet::sheet()
+    }
+
+    fn facts(abi: &Abi) -> Facts {
+        facts::of(abi)
     }
 
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {

@@ -1,6 +1,7 @@
 //! The arm64 architecture plugin of xunwind.
 
 mod decode;
+mod facts;
 mod sheet;
 mod signal;
 mod stubs;
@@ -8,8 +9,8 @@ mod stubs;
 mod tests;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stage,
-    Stub, export_plugin,
+    Abi, Architecture, CallSite, Code, Facts, Image, Instruction, Rule, RuleQuery, Sheet, Site,
+    Stage, Stub, export_plugin,
 };
 use xunwind_plugin_common::{InstructionSet, link};
 
@@ -21,6 +22,10 @@ pub struct Arm64;
 impl Architecture for Arm64 {
     fn sheet() -> Sheet {
         sheet::sheet()
+    }
+
+    fn facts(abi: &Abi) -> Facts {
+        facts::of(abi)
     }
 
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {

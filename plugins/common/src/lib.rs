@@ -8,6 +8,7 @@
 mod analysis;
 pub mod bits;
 mod build;
+pub mod facts;
 pub mod link;
 mod plt;
 mod program;

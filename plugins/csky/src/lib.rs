@@ -1,6 +1,7 @@
 //! The C-SKY architecture plugin of xunwind: ABI versions 2 and 1.
 
 mod decode;
+mod facts;
 mod sheet;
 mod signal;
 mod stubs;
@@ -8,7 +9,7 @@ mod stubs;
 mod tests;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stub,
+    Abi, Architecture, CallSite, Facts, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stub,
     export_plugin,
 };
 use xunwind_plugin_common::{InstructionSet, Program, link::Particulars};
@@ -28,6 +29,10 @@ fn program<'a, 'i>(abi: &'a Abi, image: &'a Image<'i>) -> Program<'a, 'i> {
 impl Architecture for Csky {
     fn sheet() -> Sheet {
         sheet::sheet()
+    }
+
+    fn facts(abi: &Abi) -> Facts {
+        facts::of(abi)
     }
 
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {

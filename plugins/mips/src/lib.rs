@@ -1,6 +1,7 @@
 //! The mips architecture plugin of xunwind: o32, n32 and n64, in both byte orders.
 
 mod decode;
+mod facts;
 mod sheet;
 mod signal;
 mod stubs;
@@ -8,8 +9,8 @@ mod stubs;
 mod tests;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
-    Sheet, Site, Stage, Stub, export_plugin,
+    Abi, Architecture, CallSite, Code, Facts, Image, Instruction, Rule, RuleQuery, SampledState,
+    Seed, Sheet, Site, Stage, Stub, export_plugin,
 };
 use xunwind_plugin_common::{InstructionSet, link};
 
@@ -32,6 +33,10 @@ pub struct Mips;
 impl Architecture for Mips {
     fn sheet() -> Sheet {
         sheet::sheet()
+    }
+
+    fn facts(abi: &Abi) -> Facts {
+        facts::of(abi)
     }
 
     fn initial_registers(_abi: &Abi, sample: &SampledState<'_>, seed: &mut Seed) {

@@ -1,6 +1,7 @@
 //! The PowerPC architecture plugin of xunwind: 32-bit, ELFv1 and ELFv2.
 
 mod decode;
+mod facts;
 mod sheet;
 mod signal;
 mod stubs;
@@ -8,8 +9,8 @@ mod stubs;
 mod tests;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Evidence, Image, Instruction, Rule, RuleQuery, Sheet, Site,
-    Stage, Stub, Value, export_plugin,
+    Abi, Architecture, CallSite, Code, Evidence, Facts, Image, Instruction, Rule, RuleQuery, Sheet,
+    Site, Stage, Stub, Value, export_plugin,
 };
 use xunwind_plugin_common::{InstructionSet, link};
 
@@ -22,6 +23,10 @@ pub struct PowerPc;
 impl Architecture for PowerPc {
     fn sheet() -> Sheet {
         sheet::sheet()
+    }
+
+    fn facts(abi: &Abi) -> Facts {
+        facts::of(abi)
     }
 
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {

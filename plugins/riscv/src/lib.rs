@@ -1,6 +1,7 @@
 //! The RISC-V architecture plugin of xunwind: RV64 and RV32.
 
 mod decode;
+mod facts;
 mod sheet;
 mod signal;
 mod stubs;
@@ -8,7 +9,7 @@ mod stubs;
 mod tests;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stub,
+    Abi, Architecture, CallSite, Facts, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stub,
     export_plugin,
 };
 use xunwind_plugin_common::{InstructionSet, link::Particulars};
@@ -23,6 +24,10 @@ pub struct RiscV;
 impl Architecture for RiscV {
     fn sheet() -> Sheet {
         sheet::sheet()
+    }
+
+    fn facts(abi: &Abi) -> Facts {
+        facts::of(abi)
     }
 
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {

@@ -1,6 +1,7 @@
 //! The s390 architecture plugin of xunwind: s390x and the 31-bit ABI.
 
 mod decode;
+mod facts;
 mod sheet;
 mod signal;
 mod stubs;
@@ -10,8 +11,8 @@ mod tests;
 mod vdso;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
-    Sheet, Site, Stage, Stub, export_plugin,
+    Abi, Architecture, CallSite, Code, Facts, Image, Instruction, Rule, RuleQuery, SampledState,
+    Seed, Sheet, Site, Stage, Stub, export_plugin,
 };
 use xunwind_plugin_common::{InstructionSet, link};
 
@@ -27,6 +28,10 @@ pub struct S390;
 impl Architecture for S390 {
     fn sheet() -> Sheet {
         sheet::sheet()
+    }
+
+    fn facts(abi: &Abi) -> Facts {
+        facts::of(abi)
     }
 
     fn initial_registers(abi: &Abi, _sample: &SampledState<'_>, seed: &mut Seed) {

@@ -1,6 +1,7 @@
 //! The sparc architecture plugin of xunwind: 64-bit (v9) and 32-bit (v8 and v8+).
 
 mod decode;
+mod facts;
 mod sheet;
 mod signal;
 mod stubs;
@@ -9,8 +10,8 @@ mod tests;
 mod window;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
-    Sheet, Site, Stage, Stub, export_plugin,
+    Abi, Architecture, CallSite, Code, Facts, Image, Instruction, Rule, RuleQuery, SampledState,
+    Seed, Sheet, Site, Stage, Stub, export_plugin,
 };
 use xunwind_plugin_common::{InstructionSet, link};
 
@@ -23,6 +24,10 @@ pub struct Sparc;
 impl Architecture for Sparc {
     fn sheet() -> Sheet {
         sheet::sheet()
+    }
+
+    fn facts(abi: &Abi) -> Facts {
+        facts::of(abi)
     }
 
     fn initial_registers(abi: &Abi, sample: &SampledState<'_>, seed: &mut Seed) {

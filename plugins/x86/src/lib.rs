@@ -2,6 +2,7 @@
 
 mod decode;
 mod epilogue;
+mod facts;
 mod sheet;
 mod signal;
 mod stubs;
@@ -11,8 +12,8 @@ mod vdso;
 
 use sheet::Mode;
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Evidence, Image, Instruction, Rule, RuleQuery, SampledState,
-    Seed, Sheet, Site, Stage, Stub, export_plugin,
+    Abi, Architecture, CallSite, Code, Evidence, Facts, Image, Instruction, Rule, RuleQuery,
+    SampledState, Seed, Sheet, Site, Stage, Stub, export_plugin,
 };
 use xunwind_plugin_common::{InstructionSet, Program, link};
 
@@ -31,6 +32,10 @@ pub struct X86;
 impl Architecture for X86 {
     fn sheet() -> Sheet {
         sheet::sheet()
+    }
+
+    fn facts(abi: &Abi) -> Facts {
+        facts::of(abi)
     }
 
     fn initial_registers(abi: &Abi, sample: &SampledState<'_>, seed: &mut Seed) {

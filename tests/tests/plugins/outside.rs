@@ -8,18 +8,19 @@ use xunwind_tests::product::workspace;
 /// A replacement in a file of the interface: the file, the old text and the new.
 type Edit = (&'static str, &'static str, &'static str);
 
-/// Everything that a minor version may add: a hook, an operation and a question to the host.
+/// Everything that a minor version may add: a hook, a fact, an operation and a question to the host.
 const ADDITIONS: &[Edit] = &[
     (
         "boundary.rs",
-        "Guarded<ROption<StableInstruction>>,\n",
-        "Guarded<ROption<StableInstruction>>,\n pub added: extern \"C\" fn() -> u32,\n",
+        "Guarded<ROption<Disassembly>>,\n",
+        "Guarded<ROption<Disassembly>>,\n pub added: extern \"C\" fn() -> u32,\n",
     ),
     (
         "boundary.rs",
         "decode: decode::<A>,",
         "decode: decode::<A>, added: { extern \"C\" fn added() -> u32 { 7 } added },",
     ),
+    ("facts.rs", "}\n\n/// A vendor's CFI opcode", "///\nadded: u64 = 7,\n}\n///"),
     ("instruction.rs", "}\n\n/// A decoded instruction.", "Added { value: u64 },\n}\n///"),
     ("image.rs", "}\n\n/// A binary, as hooks", "fn added(&self) -> u32 { 7 }\n}\n///"),
 ];

@@ -17,7 +17,7 @@ pub fn findings(library: &Path) -> Vec<String> {
     let findings = match opened {
         Err(cause) => vec![format!("{cause:#}")],
         Ok(plugin) => {
-            let mut findings = validate::faults(plugin.sheet());
+            let mut findings = validate::faults(plugin.sheet(), plugin.facts());
             // The other checks rely on what the host relies on.
             if findings.is_empty() {
                 findings = consistency::findings(plugin.sheet());

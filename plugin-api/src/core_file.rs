@@ -1,0 +1,60 @@
+//! What is particular to an ABI in a core file, and in a process that ptrace has stopped.
+
+use crate::Column;
+use abi_stable::StableAbi;
+use abi_stable::std_types::RVec;
+
+/// One form of the `NT_PRSTATUS` note. The host chooses among an ABI's forms by size.
+#[repr(C)]
+#[derive(StableAbi, Clone, Debug)]
+pub struct CoreLayout {
+    /// The size of the note's contents, a `struct elf_prstatus`.
+    pub prstatus_size: u16,
+    /// The offset of `pr_pid` in it.
+    pub pid_offset: u16,
+    /// The offset of `pr_reg` in it.
+    pub registers_offset: u16,
+    /// The size of `pr_reg`, which is also what `PTRACE_GETREGSET` returns.
+    pub registers_size: u16,
+    /// The program counter.
+    pub pc: NoteField,
+    /// The other registers that an unwind starts from.
+    pub registers: RVec<CoreRegister>,
+}
+
+/// An integer in one of a thread's notes, in the file's byte order.
+#[repr(C)]
+#[derive(StableAbi, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NoteField {
+    /// The note's type, such as [`Self::NT_PRSTATUS`].
+    pub note: u32,
+    /// The offset in the note's contents. In `NT_PRSTATUS` it counts from `pr_reg`.
+    pub offset: u16,
+    /// The size in bytes, at most 8.
+    pub size: u8,
+}
+
+impl NoteField {
+    /// The note that holds the general registers.
+    pub const NT_PRSTATUS: u32 = 1;
+}
+
+/// Where a register lies.
+#[repr(C)]
+#[derive(StableAbi, Clone, Copy, Debug)]
+pub struct CoreRegister {
+    /// The register.
+    pub column: Column,
+    /// Its value.
+    pub field: NoteField,
+}
+
+/// An entry of the executable's dynamic section that locates a word, which points to `r_debug`.
+#[repr(C)]
+#[derive(StableAbi, Clone, Copy, Debug)]
+pub struct DebugTag {
+    /// Its `d_tag`.
+    pub tag: u64,
+    /// Whether its value counts from the entry's own address, and is not the word's address.
+    pub is_relative: bool,
+}

@@ -1,0 +1,19 @@
+//! The facts about each ABI that its sheet has no field for.
+
+use crate::sheet::VG;
+use xunwind_plugin_api::{Abi, Facts, InferredRegister, Leb128Opcode};
+use xunwind_plugin_common::facts::usual;
+
+pub fn of(_abi: &Abi) -> Facts {
+    Facts {
+        // DW_CFA_AARCH64_set_ra_state, which like the sheet's opcodes only says what is signed.
+        leb128_opcodes: vec![Leb128Opcode { opcode: 0x2b, operands: 2 }].into(),
+        inferred_registers: vec![vector_granules()].into(),
+        ..usual()
+    }
+}
+
+/// Vectors have 128 to 2048 bits. Before SVE's 2021 revision, any multiple of 128 was allowed.
+fn vector_granules() -> InferredRegister {
+    InferredRegister { column: VG, name: "vg".into(), values: (2..=32).step_by(2).collect() }
+}

@@ -1,0 +1,18 @@
+//! The facts about each ABI that its sheet has no field for.
+
+use xunwind_plugin_api::{Abi, Facts, InferredRegister};
+use xunwind_plugin_common::facts::{REGISTER_NAMES_NOTE, usual};
+
+pub fn of(_abi: &Abi) -> Facts {
+    Facts {
+        inferred_registers: vec![vector_length()].into(),
+        recording_note: REGISTER_NAMES_NOTE.into(),
+        ..usual()
+    }
+}
+
+/// The `vlenb` CSR, which no sample holds: the bytes in a vector of 32 to 65536 bits.
+fn vector_length() -> InferredRegister {
+    let values = (2..=13).map(|power| 1 << power).collect();
+    InferredRegister { column: 0x1c22, name: "vlenb".into(), values }
+}
