@@ -1,6 +1,6 @@
 //! What is particular to an ABI in a core file, and in a process that ptrace has stopped.
 
-use crate::Column;
+use crate::{Abi, Column};
 use abi_stable::StableAbi;
 use abi_stable::std_types::RVec;
 
@@ -20,6 +20,38 @@ pub struct CoreLayout {
     pub pc: NoteField,
     /// The other registers that an unwind starts from.
     pub registers: RVec<CoreRegister>,
+}
+
+impl CoreLayout {
+    /// The usual form, in which `pr_reg` is an array of `count` registers and the program counter
+    /// has the index `pc`. [`with`](Self::with) adds the others.
+    pub fn new(abi: &Abi, count: u16, pc: u16) -> Self {
+        let (pid_offset, registers_offset) = if abi.elf.is_64 { (32, 112) } else { (24, 72) };
+        let word = u16::from(abi.register_size);
+        let registers_size = count * word;
+        Self {
+            // `pr_fpvalid` comes last.
+            prstatus_size: (registers_offset + registers_size + 4).next_multiple_of(word),
+            pid_offset,
+            registers_offset,
+            registers_size,
+            pc: NoteField {
+                note: NoteField::NT_PRSTATUS,
+                offset: pc * word,
+                size: abi.register_size,
+            },
+            registers: RVec::new(),
+        }
+    }
+
+    /// Adds registers that follow each other in `pr_reg`, from the index `first` on.
+    pub fn with(mut self, first: u16, columns: impl IntoIterator<Item = Column>) -> Self {
+        for (column, index) in columns.into_iter().zip(first..) {
+            let field = NoteField { offset: index * u16::from(self.pc.size), ..self.pc };
+            self.registers.push(CoreRegister { column, field });
+        }
+        self
+    }
 }
 
 /// An integer in one of a thread's notes, in the file's byte order.

@@ -2,7 +2,7 @@
 // The non-exhaustive wrapper expands to impls inside constants, and to unused and undocumented items.
 #![allow(non_local_definitions, missing_docs, dead_code)]
 
-use crate::{Column, CoreLayout, DebugTag, NoteField};
+use crate::{Column, CoreLayout, DebugTag};
 use abi_stable::StableAbi;
 use abi_stable::nonexhaustive_enum::{NonExhaustive, NonExhaustiveFor};
 use abi_stable::std_types::{RNone, ROption, RString, RVec};
@@ -86,8 +86,8 @@ facts! {
     signal_names: RVec<RString> = RVec::new(),
     /// Whether `si_code` comes before `si_errno` in a `siginfo`.
     siginfo_code_is_first: bool = false,
-    /// The mask in a thread's notes whose bits are cleared in return addresses.
-    code_mask_note: ROption<NoteField> = RNone,
+    /// The register in which Go code keeps `g`, the running goroutine.
+    goroutine_column: ROption<Column> = RNone,
     /// The dynamic tags that lead to the loader's `r_debug`, besides `DT_DEBUG`.
     debug_tags: RVec<DebugTag> = RVec::new(),
 

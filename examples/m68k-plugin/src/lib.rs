@@ -5,8 +5,8 @@
 mod epilogue;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, Column, ElfKind, Evidence, Image, Layout, RSome, Register, Rule, RuleQuery,
-    Sheet, Stage, Stub, Value, export_plugin,
+    Abi, Architecture, Column, CoreLayout, ElfKind, Evidence, Facts, Image, Layout, RSome,
+    Register, Rule, RuleQuery, Sheet, Stage, Stub, Value, export_plugin,
 };
 
 const EM_68K: u16 = 4;
@@ -42,6 +42,16 @@ impl Architecture for M68k {
             ..Abi::default()
         };
         Sheet { name: "m68k".into(), abis: vec![abi].into(), ..Sheet::default() }
+    }
+
+    fn facts(abi: &Abi) -> Facts {
+        // A core has d1 to d7, a0 to a6, d0, sp, orig_d0, sr and pc.
+        let general = (1..15).chain([0, SP]);
+        let usual = CoreLayout::new(abi, 20, 18).with(0, general).with(18, [PC]);
+        // m68k aligns nothing to more than 2 bytes.
+        let packed =
+            CoreLayout { prstatus_size: 154, pid_offset: 22, registers_offset: 70, ..usual };
+        Facts { core_layouts: vec![packed].into(), ..Facts::default() }
     }
 
     fn rules(_: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {

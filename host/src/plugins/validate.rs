@@ -101,10 +101,9 @@ fn check_facts(facts: &Facts, fault: &mut impl FnMut(String)) {
             check_column("a register of a core layout", register.column, fault);
         }
     }
-    let core_fields = facts.core_layouts.iter().flat_map(|layout| {
+    let mut fields = facts.core_layouts.iter().flat_map(|layout| {
         layout.registers.iter().map(|register| register.field).chain([layout.pc])
     });
-    let mut fields = core_fields.chain(facts.code_mask_note.into_option());
     if let Some(field) = fields.find(|field| !(1..=8).contains(&field.size)) {
         fault(format!("a field of note {:#x} has {} bytes", field.note, field.size));
     }

@@ -1,13 +1,16 @@
 //! The facts about each ABI that its sheet has no field for.
 
+use crate::core_file;
 use xunwind_plugin_api::{Abi, Facts};
 use xunwind_plugin_common::facts::{REGISTER_NAMES_NOTE, usual};
 
-pub fn of(_abi: &Abi) -> Facts {
+pub fn of(abi: &Abi) -> Facts {
     Facts {
         unwind_sections: vec![".ARM.exidx".into()].into(),
         resume_overwrites_saved_registers: true,
         recording_note: REGISTER_NAMES_NOTE.into(),
+        core_layouts: core_file::layouts(abi).into(),
+        goroutine_column: Some(10).into(),
         ..usual()
     }
 }

@@ -1,14 +1,17 @@
 //! The facts about each ABI that its sheet has no field for.
 
+use crate::core_file;
 use crate::sheet::VG;
 use xunwind_plugin_api::{Abi, Facts, InferredRegister, Leb128Opcode};
 use xunwind_plugin_common::facts::usual;
 
-pub fn of(_abi: &Abi) -> Facts {
+pub fn of(abi: &Abi) -> Facts {
     Facts {
         // DW_CFA_AARCH64_set_ra_state, which like the sheet's opcodes only says what is signed.
         leb128_opcodes: vec![Leb128Opcode { opcode: 0x2b, operands: 2 }].into(),
         inferred_registers: vec![vector_granules()].into(),
+        core_layouts: core_file::layouts(abi).into(),
+        goroutine_column: Some(28).into(),
         ..usual()
     }
 }

@@ -1,13 +1,16 @@
 //! The facts about each ABI that its sheet has no field for.
 
+use crate::core_file;
 use xunwind_plugin_api::{Abi, Facts};
 use xunwind_plugin_common::facts::{REGISTER_NAMES_NOTE, usual};
 
-pub fn of(_abi: &Abi) -> Facts {
+pub fn of(abi: &Abi) -> Facts {
     Facts {
         // exregs0 to exregs14
         unnamed_slots: 0x7_fff0_0000,
         recording_note: REGISTER_NAMES_NOTE.into(),
+        core_layouts: core_file::layouts(abi).into(),
+
         ..usual()
     }
 }

@@ -1,5 +1,6 @@
 //! The C-SKY architecture plugin of xunwind: ABI versions 2 and 1.
 
+mod core_file;
 mod decode;
 mod facts;
 mod sheet;

@@ -1,5 +1,6 @@
 //! The LoongArch architecture plugin of xunwind: LA64 and LA32.
 
+mod core_file;
 mod decode;
 mod facts;
 mod sheet;

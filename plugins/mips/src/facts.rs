@@ -1,8 +1,18 @@
 //! The facts about each ABI that its sheet has no field for.
 
+use crate::core_file;
 use xunwind_plugin_api::{Abi, Facts};
 use xunwind_plugin_common::facts::{REGISTER_NAMES_NOTE, usual};
 
-pub fn of(_abi: &Abi) -> Facts {
-    Facts { delayed_branch_size: 4, recording_note: REGISTER_NAMES_NOTE.into(), ..usual() }
+pub fn of(abi: &Abi) -> Facts {
+    Facts {
+        delayed_branch_size: 4,
+        recording_note: REGISTER_NAMES_NOTE.into(),
+        core_layouts: core_file::layouts(abi).into(),
+        signal_names: core_file::SIGNALS.split_whitespace().map(Into::into).collect(),
+        siginfo_code_is_first: true,
+        debug_tags: core_file::DEBUG_TAGS.to_vec().into(),
+        goroutine_column: Some(30).into(),
+        ..usual()
+    }
 }

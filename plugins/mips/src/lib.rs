@@ -1,5 +1,6 @@
 //! The mips architecture plugin of xunwind: o32, n32 and n64, in both byte orders.
 
+mod core_file;
 mod decode;
 mod facts;
 mod sheet;

@@ -1,5 +1,6 @@
 //! The PowerPC architecture plugin of xunwind: 32-bit, ELFv1 and ELFv2.
 
+mod core_file;
 mod decode;
 mod facts;
 mod sheet;

@@ -1,5 +1,6 @@
 //! The RISC-V architecture plugin of xunwind: RV64 and RV32.
 
+mod core_file;
 mod decode;
 mod facts;
 mod sheet;

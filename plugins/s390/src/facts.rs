@@ -1,8 +1,15 @@
 //! The facts about each ABI that its sheet has no field for.
 
+use crate::core_file;
 use xunwind_plugin_api::{Abi, Facts};
 use xunwind_plugin_common::facts::{REGISTER_NAMES_NOTE, usual};
 
-pub fn of(_abi: &Abi) -> Facts {
-    Facts { pc_quantum: 2, recording_note: REGISTER_NAMES_NOTE.into(), ..usual() }
+pub fn of(abi: &Abi) -> Facts {
+    Facts {
+        pc_quantum: 2,
+        recording_note: REGISTER_NAMES_NOTE.into(),
+        core_layouts: core_file::layouts(abi).into(),
+        goroutine_column: Some(13).into(),
+        ..usual()
+    }
 }

@@ -1,5 +1,6 @@
 //! The sparc architecture plugin of xunwind: 64-bit (v9) and 32-bit (v8 and v8+).
 
+mod core_file;
 mod decode;
 mod facts;
 mod sheet;
