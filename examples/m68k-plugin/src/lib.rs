@@ -68,7 +68,7 @@ impl Architecture for M68k {
     /// The PLT's entries are in the order of their relocations.
     fn stubs(_: &Abi, image: &Image<'_>) -> Vec<Stub> {
         let RSome(plt) = image.section(".plt".into()) else { return Vec::new() };
-        let relocations = image.relocations().into_iter().filter(|it| it.for_plt);
+        let relocations = image.relocations().into_iter().filter(|relocation| relocation.for_plt);
         let stubs = relocations.zip(1..).map(|(relocation, number)| {
             let start = plt.address.wrapping_add(number * PLT_ENTRY);
             let name = format!("{}@plt", String::from_utf8_lossy(&relocation.symbol));
@@ -81,7 +81,7 @@ impl Architecture for M68k {
 /// The linker writes no CFI for the PLT, which pushes up to two words on its way to ld.so.
 fn plt_rule(image: &Image<'_>, address: u64) -> Option<Rule> {
     let plt = image.section(".plt".into()).into_option()?;
-    let offset = address.checked_sub(plt.address).filter(|&it| it < plt.bytes.len() as u64)?;
+    let offset = address.checked_sub(plt.address).filter(|&offset| offset < plt.bytes.len() as u64)?;
     let pushed = match (offset / PLT_ENTRY, offset % PLT_ENTRY) {
         (0, 8..) => 2,
         (0, _) | (_, 14..) => 1,

@@ -104,7 +104,8 @@ fn state(plugins: &Plugins, index: usize) -> Result<String> {
     }
     let entries = plugins.entries();
     let machines = entries[index].machines.iter().map(|machine| machine.e_machine);
-    let (won, lost): (Vec<_>, Vec<_>) = machines.partition(|&it| plugins.chosen(it) == Some(index));
+    let (won, lost): (Vec<_>, Vec<_>) =
+        machines.partition(|&machine| plugins.chosen(machine) == Some(index));
     won.iter().try_for_each(|&machine| plugins.for_machine(machine).map(drop))?;
     Ok(match lost.first().and_then(|&machine| plugins.chosen(machine)) {
         None => "active".into(),
@@ -208,7 +209,7 @@ fn check(
             is_used |= reader.analyse(path, |analysis| {
                 let summary = builder.add(analysis)?;
                 let mut used = analysis.engine.images.machine.plugins_in_use();
-                Ok((used.any(|it| it.origin() == printable_path(library)), summary))
+                Ok((used.any(|plugin| plugin.origin() == printable_path(library)), summary))
             })?;
         }
         let mut found = Vec::new();

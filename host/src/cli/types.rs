@@ -6,7 +6,7 @@ use super::table::TableArgs;
 use crate::outputs::table::Format;
 use crate::outputs::types::{self, Presentation, View};
 use crate::symbols::dwarf::Detail;
-use crate::types::{Selection, TypeProfile};
+use crate::types::{Charge, Selection, TypeProfile};
 use anyhow::{Result, bail};
 use clap::Args;
 
@@ -39,14 +39,14 @@ pub fn run(args: &TypesArgs) -> Result<()> {
     let format = args.output.format(args.format);
     let reader = args.input.reading.reader(Detail::Variables)?;
     let mut output = args.output.open(&args.input.files())?;
-    let mut profile = TypeProfile::new(Selection {
-        type_name: args.type_name.clone(),
-        function: args.function.clone(),
-    });
+    let selection =
+        Selection { type_name: args.type_name.clone(), function: args.function.clone() };
+    let imprecise = if args.by_instruction { Charge::Sampled } else { Charge::Previous };
+    let mut profile = TypeProfile::new(selection, imprecise);
     for path in &args.input.inputs {
         reader.analyse(path, |analysis| Ok(((), profile.add(analysis)?)))?;
     }
-    if !profile.events.is_empty() && profile.events.iter().all(|event| event.touches.is_empty()) {
+    if !profile.events.is_empty() && profile.events.iter().all(|event| event.accesses.is_empty()) {
         match (&args.type_name, &args.function) {
             (Some(name), Some(function)) => {
                 bail!("no function named {function} touches a type named {name}")

@@ -1,21 +1,25 @@
-//! Reading a binary's instructions through its plugin.
+//! Reading a binary's instructions through its plugin: what each does to the flow of control, and
+//! the graph that they form.
+
+mod decoder;
+mod flow;
+mod graph;
+
+pub use decoder::{Decoded, Decoder};
+pub use flow::Flow;
+pub use graph::Graph;
 
 use crate::images::{Binary, PluginAbi};
 use std::ops::Range;
 use xunwind_plugin_api::{Instruction, Operation, RSome};
 
 /// The instructions in a range, with their addresses, up to the first that the plugin does not know.
-pub fn instructions(
-    binary: &Binary,
-    abi: &PluginAbi,
-    mut range: Range<u64>,
+pub fn instructions<'a>(
+    binary: &'a Binary,
+    abi: &'a PluginAbi,
+    range: Range<u64>,
 ) -> impl Iterator<Item = (u64, Instruction)> {
-    std::iter::from_fn(move || {
-        let address = Some(range.start).filter(|_| !range.is_empty())?;
-        let instruction = abi.plugin.decode(&abi.sheet, &binary.image(), address).ok()??;
-        range.start = address.saturating_add(instruction.length.into());
-        Some((address, instruction))
-    })
+    Decoder::new(binary, abi).range(range).map(|decoded| (decoded.address, decoded.instruction))
 }
 
 pub fn jumps(instruction: &Instruction) -> bool {

@@ -141,7 +141,7 @@ impl CallFrames {
             self.binary.function_at(address).filter(|function| !function.name.is_empty());
         Ok(Some(FrameRules {
             address,
-            symbol: function.map(|it| (demangle(&it.name), address - it.start)),
+            symbol: function.map(|function| (demangle(&function.name), address - function.start)),
             section: row.section.name(),
             cfa: match row.cfa {
                 CfaRule::Offset { column, offset } => Cfa::Offset(self.register(column), offset),
@@ -152,7 +152,7 @@ impl CallFrames {
             registers: row
                 .registers
                 .iter()
-                .map(|&(it, rule)| (self.register(it), self.saved(rule)))
+                .map(|&(column, rule)| (self.register(column), self.saved(rule)))
                 .collect(),
         }))
     }

@@ -31,7 +31,9 @@ pub fn entries(stock: &[Entry]) -> Vec<Entry> {
         machines: match stock.iter().find(|entry| entry.name == built_in.name) {
             Some(entry) => entry.machines.clone(),
             // A program that embeds the library may link plugins of its own.
-            None => Plugin::new(built_in.header, None).map(|it| it.machines()).unwrap_or_default(),
+            None => Plugin::new(built_in.header, None)
+                .map(|plugin| plugin.machines())
+                .unwrap_or_default(),
         },
         source: Source::BuiltIn(built_in.header),
         place: "built in".to_owned(),

@@ -73,7 +73,8 @@ fn inspect(path: &Path, name: Option<&str>) -> Result<String> {
         .filter(|symbol| symbol.is_definition() && symbol.size() >= size_of::<LibHeader>() as u64)
         .filter_map(|symbol| symbol.name().ok()?.strip_prefix(SYMBOL_PREFIX))
         .collect();
-    let named = name.and_then(|name| exported.iter().find(|it| it.eq_ignore_ascii_case(name)));
+    let named =
+        name.and_then(|name| exported.iter().find(|symbol| symbol.eq_ignore_ascii_case(name)));
     match (named, exported.as_slice()) {
         (Some(name), _) | (None, [name]) => Ok(format!("{SYMBOL_PREFIX}{name}")),
         (None, []) => bail!("it is not an xunwind plugin (it exports no {SYMBOL_PREFIX} symbol)"),

@@ -141,7 +141,7 @@ impl Plugins {
     /// The plugins that the project ships, and for whose machines no entry was found.
     pub fn missing(&self) -> impl Iterator<Item = &Entry> {
         let is_found =
-            |machine: &Machine| self.entries.iter().any(|it| it.serves(machine.e_machine));
+            |machine: &Machine| self.entries.iter().any(|entry| entry.serves(machine.e_machine));
         self.stock.iter().filter(move |entry| !entry.machines.iter().any(is_found))
     }
 

@@ -73,7 +73,8 @@ fn check_abi(abi: &Abi, fault: &mut impl FnMut(String)) {
     if abi.code_masks.contains(&0) {
         fault("a code mask is 0, which leaves no address".into());
     }
-    for vendor in abi.cfi_opcodes.iter().filter(|it| !matches!(it.advance_size, 0 | 1 | 2 | 4 | 8))
+    for vendor in
+        abi.cfi_opcodes.iter().filter(|vendor| !matches!(vendor.advance_size, 0 | 1 | 2 | 4 | 8))
     {
         fault(format!(
             "CFI opcode {:#x} has a {}-byte operand",

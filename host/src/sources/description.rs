@@ -21,6 +21,9 @@ pub struct EventInfo {
     pub name: String,
     /// `None` if its samples have only their own address.
     pub call_graph: Option<CallGraph>,
+    /// Whether a sample's address is that of the instruction which caused it. Otherwise an interrupt
+    /// came later, and stopped before that address.
+    pub is_precise: bool,
 }
 
 /// What samples hold of their callers.

@@ -2,15 +2,12 @@
 
 use super::dwarf::{Callee, Catalog, Entries, Function, Space, TypeId};
 use super::linkage::Linkage;
-use crate::cfi::CfaRule;
-use crate::images::Binary;
-use crate::images::PluginAbi;
+use crate::code::{Decoded, Decoder, Flow, Graph};
 use crate::memo::Memo;
-use crate::plugins::Plugin;
 use crate::symbols::dwarf::UnitId;
 use object::elf;
 use std::ops::Range;
-use xunwind_plugin_api::{Abi, Column, Instruction, Operation, RSome};
+use xunwind_plugin_api::{Abi, Column, Operation, RSome};
 
 /// How far outside its variables code may point, with the rest in a displacement.
 const DISPLACEMENT_REACH: u64 = 0x1_0000;
@@ -26,8 +23,7 @@ pub struct TypedBinary<'a> {
     /// The register, and the address that it holds.
     pub global_pointer: Option<(Column, u64)>,
     pub has_fixed_addresses: bool,
-    binary: &'a Binary,
-    plugin: &'a Plugin,
+    pub decoder: Decoder<'a>,
     loaded: Range<u64>,
     unplaced: Memo<(UnitId, u64), Option<TypeId>>,
     callees: Memo<u64, Callee>,
@@ -35,8 +31,8 @@ pub struct TypedBinary<'a> {
 }
 
 impl<'a> TypedBinary<'a> {
-    pub fn new(binary: &'a Binary, abi: &'a PluginAbi, entries: Entries<'a>) -> Self {
-        let (file, sheet) = (&binary.file, &abi.sheet);
+    pub fn new(decoder: Decoder<'a>, entries: Entries<'a>) -> Self {
+        let (file, sheet) = (&decoder.binary.file, &decoder.abi.sheet);
         let global_pointer = sheet.data.global_pointer.as_ref().into_option().and_then(|pointer| {
             Some((
                 pointer.column,
@@ -45,21 +41,26 @@ impl<'a> TypedBinary<'a> {
         });
         // A kernel may state its per-CPU variables from 0, far from the rest.
         let segments = || {
-            file.segments
-                .iter()
-                .filter(|it| it.kind == elf::PT_LOAD && it.address != 0 || it.is_code)
+            file.segments.iter().filter(|segment| {
+                segment.kind == elf::PT_LOAD && segment.address != 0 || segment.is_code
+            })
         };
-        let start =
-            segments().map(|it| it.address).min().unwrap_or(0).saturating_sub(DISPLACEMENT_REACH);
-        let end = segments().map(|it| it.address.saturating_add(it.memory_size)).max().unwrap_or(0);
+        let start = segments()
+            .map(|segment| segment.address)
+            .min()
+            .unwrap_or(0)
+            .saturating_sub(DISPLACEMENT_REACH);
+        let end = segments()
+            .map(|segment| segment.address.saturating_add(segment.memory_size))
+            .max()
+            .unwrap_or(0);
         Self {
             abi: sheet,
             types: Catalog::new(entries, file.pointer_size()),
-            linkage: Linkage::new(binary, sheet),
+            linkage: Linkage::new(decoder.binary, sheet),
             global_pointer,
             has_fixed_addresses: file.kind == elf::ET_EXEC,
-            binary,
-            plugin: &abi.plugin,
+            decoder,
             loaded: start.max(LOWEST_ADDRESS)..end.saturating_add(DISPLACEMENT_REACH),
             unplaced: Memo::default(),
             callees: Memo::default(),
@@ -67,25 +68,15 @@ impl<'a> TypedBinary<'a> {
         }
     }
 
-    pub fn decode(&self, address: u64) -> Option<Instruction> {
-        self.plugin.decode(self.abi, &self.binary.image(), address).ok()?
-    }
-
-    pub fn has_bytes(&self, address: u64) -> bool {
-        !self.binary.file.bytes_at(address).is_empty()
-    }
-
-    /// The register that the CFA is an offset from, and that offset.
-    pub fn cfa(&self, address: u64) -> Option<(Column, i64)> {
-        match self.binary.row_at(address, self.abi).ok()??.cfa {
-            CfaRule::Offset { column, offset } => Some((column, offset)),
-            CfaRule::Expression(_) => None,
-        }
+    /// `None` if the function is too large.
+    pub fn graph(&self, function: &Function) -> Option<Graph> {
+        let never_returns = |call: &Decoded| self.callee(function, call).never_returns;
+        Graph::new(self.decoder, &function.ranges, function.entry, never_returns)
     }
 
     /// A number, cut to the width of a pointer.
     pub fn address(&self, number: i64) -> u64 {
-        if self.binary.file.is_64 { number as u64 } else { (number as u32).into() }
+        number as u64 & self.decoder.abi.pointer_mask()
     }
 
     pub fn is_near_data(&self, address: u64) -> bool {
@@ -104,12 +95,12 @@ impl<'a> TypedBinary<'a> {
             || self.global_pointer.is_some_and(|pointer| pointer.0 == column)
     }
 
-    /// What the call that returns to an address calls.
-    pub fn callee(&self, caller: &Function, returns_to: u64, target: Option<u64>) -> Callee {
+    /// What the debug information says of the function that `call` goes to.
+    pub fn callee(&self, caller: &Function, call: &Decoded) -> Callee {
         let defined = |target| {
             // A library calls even its own functions through stubs.
             let behind_stub = || {
-                let name = self.binary.stub_at(target)?.name.strip_suffix("@plt")?;
+                let name = self.decoder.binary.stub_at(target)?.name.strip_suffix("@plt")?;
                 self.types.entries.function_at(self.linkage.exported(name.as_bytes())?)
             };
             let read = || {
@@ -121,7 +112,8 @@ impl<'a> TypedBinary<'a> {
             };
             *self.callees.get(target, || read().unwrap_or_default())
         };
-        caller.callees.get(&returns_to).copied().or_else(|| target.map(defined)).unwrap_or_default()
+        let described = caller.callees.get(&call.end()).copied();
+        described.or_else(|| call.flow.target().map(defined)).unwrap_or_default()
     }
 
     /// The registers that a call to an address may write, if all its code can be seen.
@@ -136,34 +128,25 @@ impl<'a> TypedBinary<'a> {
             if !seen.insert(address) {
                 continue;
             }
-            let instruction = self
-                .decode(address)
-                .filter(|it| !it.has_delay_slot && seen.len() <= MAX_CALLEE_INSTRUCTIONS)?;
-            let mut goes_on = true;
-            for operation in instruction.operations {
-                match operation {
+            let decoded = self.decoder.at(address)?;
+            if decoded.instruction.has_delay_slot
+                || matches!(decoded.flow, Flow::Call(None) | Flow::IndirectJump)
+                || seen.len() > MAX_CALLEE_INSTRUCTIONS
+            {
+                return None;
+            }
+            for operation in &decoded.instruction.operations {
+                match *operation {
                     Operation::Set { to, .. }
                     | Operation::Combine { to, .. }
                     | Operation::Clobber { register: to }
                     | Operation::Load { to: RSome(to), .. } => written.push(to),
-                    Operation::Load { .. }
-                    | Operation::Store { .. }
-                    | Operation::SystemCall { .. } => {}
-                    Operation::Call { target: RSome(target) } if target.base.is_none() => {
-                        pending.push(self.address(target.offset))
-                    }
-                    Operation::Branch { target: RSome(target) } => {
-                        goes_on = instruction.conditional;
-                        match target.base {
-                            RSome(column) => (column == self.abi.return_column).then_some(())?,
-                            _ => pending.push(self.address(target.offset)),
-                        }
-                    }
-                    Operation::Stop => goes_on = instruction.conditional,
-                    _ => return None,
+                    Operation::Unknown => return None,
+                    _ => {}
                 }
             }
-            pending.extend(goes_on.then_some(address.wrapping_add(instruction.length.into())));
+            pending.extend(decoded.flow.target());
+            pending.extend((!decoded.always_leaves()).then(|| decoded.end()));
         }
         written.sort_unstable();
         written.dedup();

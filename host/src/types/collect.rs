@@ -57,10 +57,9 @@ impl Counter<'_> {
         let mapping = space.last_starting_by(address)?;
         let file = &self.images.binary(&mapping.module).ok()?.file;
         let mapped_to = mapping.offset_of(mapping.range.end).0;
-        let code = file
-            .segments
-            .iter()
-            .find(|it| it.is_code && it.file.start < mapped_to && mapping.offset.0 < it.file.end)?;
+        let code = file.segments.iter().find(|segment| {
+            segment.is_code && segment.file.start < mapped_to && mapping.offset.0 < segment.file.end
+        })?;
         self.loaded(
             mapping.module.id,
             mapping.offset_of(address).0.wrapping_sub(code.file.start).wrapping_add(code.address),
@@ -75,9 +74,9 @@ impl Counter<'_> {
 
     fn loaded(&self, module: ModuleId, stated: u64) -> Option<(ModuleId, u64)> {
         let file = &self.images.binary(self.images.modules.get(module as usize)?).ok()?.file;
-        let mut segments = file.segments.iter().filter(|it| it.kind == elf::PT_LOAD);
+        let mut segments = file.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD);
         segments
-            .any(|it| stated.wrapping_sub(it.address) < it.memory_size)
+            .any(|segment| stated.wrapping_sub(segment.address) < segment.memory_size)
             .then_some((module, stated))
     }
 }

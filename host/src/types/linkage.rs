@@ -112,7 +112,7 @@ impl<'a> Linkage<'a> {
         let locals = self.abi.data.thread_locals.into_option()?;
         let index = self.relocation(argument)?;
         let relocation = Some(&self.dynamic().relocations[index])
-            .filter(|it| it.kind == locals.module_relocation)?;
+            .filter(|relocation| relocation.kind == locals.module_relocation)?;
         if !relocation.symbol.is_empty() {
             return Some(self.target(index, Word::ThreadOffset));
         }

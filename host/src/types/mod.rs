@@ -1,4 +1,4 @@
-//! Data-type profiling: which type and field each sampled instruction touched.
+//! Data-type profiling: which type and field each sampled instruction accessed.
 //!
 //! Samples are counted by instruction first. Then each function that has some is decoded by its
 //! plugin and followed by the `tracker`, once, with what `dwarf` says of its variables.
@@ -7,15 +7,23 @@ mod attribute;
 mod binary;
 mod collect;
 mod dwarf;
+mod fields;
 mod linkage;
+mod module;
+mod namer;
 mod selection;
+mod skid;
 mod tracker;
 
 pub use dwarf::{LayoutMember, TypeLayout};
+#[allow(unused_imports)]
+pub use fields::accessed_fields;
 pub use selection::Selection;
+pub use skid::Charge;
 
 use crate::pipeline::{Analysis, Summary};
 use crate::symbols::SourceLine;
+use attribute::Attribution;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -23,6 +31,7 @@ use std::sync::Arc;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     NoMemoryAccess,
+    UnknownPrevious,
     SavedRegister,
     BinaryMissing,
     NoDecoder,
@@ -39,6 +48,7 @@ impl Reason {
     pub fn text(self) -> &'static str {
         match self {
             Self::NoMemoryAccess => "no memory access",
+            Self::UnknownPrevious => "previous instruction unknown",
             Self::SavedRegister => "saved register",
             Self::BinaryMissing => "binary missing",
             Self::NoDecoder => "not decoded",
@@ -97,9 +107,17 @@ pub struct Place {
     pub storage: Storage,
 }
 
-/// An instruction and what it touched. Sampled data addresses may give one several.
+/// Such as `struct node.at.y`, or `double`.
+impl std::fmt::Display for Place {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let dot = if self.field.is_empty() { "" } else { "." };
+        write!(out, "{}{dot}{}", self.owner.name, self.field)
+    }
+}
+
+/// An instruction and what it accessed. Sampled data addresses may give one several.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Touch {
+pub struct Access {
     /// As recorded.
     pub module: Arc<str>,
     /// As the binary states it; without a binary, the offset in the module.
@@ -110,6 +128,17 @@ pub struct Touch {
     pub loads: bool,
     pub stores: bool,
     pub place: Result<Place, Reason>,
+}
+
+impl Access {
+    fn unresolved(module: &Arc<str>, address: u64, reason: Reason) -> Self {
+        let (module, place) = (module.clone(), Err(reason));
+        Self { module, address, function: None, line: None, loads: false, stores: false, place }
+    }
+
+    fn is_of_memory(&self) -> bool {
+        self.loads || self.stores
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -130,62 +159,80 @@ impl std::ops::AddAssign for Cost {
 
 /// The samples of one event.
 #[derive(Debug, Default)]
-pub struct EventTouches {
+pub struct EventAccesses {
     pub name: String,
+    pub charge: Charge,
     /// Of all its samples, selected or not.
     pub total: Cost,
-    pub touches: BTreeMap<Touch, Cost>,
+    pub accesses: BTreeMap<Access, Cost>,
 }
 
-impl EventTouches {
+impl EventAccesses {
     /// The measured weight where the event has one, else the period.
     pub fn weight(&self, cost: &Cost) -> u64 {
         if self.total.measured > 0 { cost.measured } else { cost.period }
     }
 }
 
-/// What the samples of some recordings touched.
+/// What the samples of some recordings accessed.
 #[derive(Debug, Default)]
 pub struct TypeProfile {
     pub selection: Selection,
-    pub events: Vec<EventTouches>,
+    /// For the events that are not precise.
+    imprecise: Charge,
+    pub events: Vec<EventAccesses>,
     /// Of the types that were selected.
     pub layouts: BTreeMap<TypeName, TypeLayout>,
 }
 
 impl TypeProfile {
-    pub fn new(selection: Selection) -> Self {
-        Self { selection, ..Self::default() }
+    /// `imprecise` says how the samples of events that are not precise are charged.
+    pub fn new(selection: Selection, imprecise: Charge) -> Self {
+        Self { selection, imprecise, ..Self::default() }
     }
 
     /// Adds a recording. The analysis must have been opened with `Detail::Variables`.
     pub fn add(&mut self, analysis: &Analysis) -> std::io::Result<Summary> {
         let (samples, summary) = collect::samples(analysis)?;
-        let attributed = attribute::all(analysis, &samples, &self.selection);
+        let charge_of = |event: u16| match analysis.events[usize::from(event)].is_precise {
+            true => Charge::Sampled,
+            false => self.imprecise,
+        };
+        let keys = samples.keys().map(|&key| (key, charge_of(key.event)));
+        let attributed = Attribution::new(&analysis.engine, keys, &self.selection);
         let mut numbers: Vec<_> = samples.keys().map(|key| key.event).collect();
         numbers.sort_unstable();
         numbers.dedup();
         for number in numbers {
-            let name = &analysis.events[usize::from(number)].name;
-            let index =
-                self.events.iter().position(|event| event.name == *name).unwrap_or_else(|| {
-                    self.events
-                        .push(EventTouches { name: name.clone(), ..EventTouches::default() });
+            let (name, charge) = (&analysis.events[usize::from(number)].name, charge_of(number));
+            let index = self
+                .events
+                .iter()
+                .position(|event| event.name == *name && event.charge == charge)
+                .unwrap_or_else(|| {
+                    self.events.push(EventAccesses {
+                        name: name.clone(),
+                        charge,
+                        ..EventAccesses::default()
+                    });
                     self.events.len() - 1
                 });
             let event = &mut self.events[index];
             for (key, &cost) in samples.iter().filter(|(key, _)| key.event == number) {
                 event.total += cost;
-                if let Some(touch) = attributed.touch(key) {
-                    *event.touches.entry(touch).or_default() += cost;
+                if let Some(access) = attributed.access(key, charge) {
+                    *event.accesses.entry(access).or_default() += cost;
                 }
             }
-            let sampled: BTreeSet<_> =
-                event.touches.keys().map(|touch| (touch.module.clone(), touch.address)).collect();
+            let sampled: BTreeSet<_> = event
+                .accesses
+                .keys()
+                .map(|access| (access.module.clone(), access.address))
+                .collect();
             let unsampled = attributed
                 .listed()
-                .filter(|touch| !sampled.contains(&(touch.module.clone(), touch.address)));
-            event.touches.extend(unsampled.map(|touch| (touch.clone(), Cost::default())));
+                .filter(|access| !sampled.contains(&(access.module.clone(), access.address)));
+            event.accesses.extend(unsampled.map(|access| (access.clone(), Cost::default())));
         }
         self.layouts.extend(attributed.layouts);
         Ok(summary)

@@ -40,12 +40,13 @@ fn is_called(name: &str, wanted: &str) -> bool {
         }
         before == 0 && depth == 0
     };
-    let bare: String = name.chars().filter(is_outside).take_while(|&it| it != '.').collect();
+    let bare: String =
+        name.chars().filter(is_outside).take_while(|&character| character != '.').collect();
     let bare = bare.trim_end().trim_end_matches(" const").trim_end_matches("::");
-    let ends_with_it = |name: &str| {
+    let ends_with_wanted = |name: &str| {
         name.strip_suffix(wanted).is_some_and(|scope| scope.is_empty() || scope.ends_with("::"))
     };
-    ends_with_it(name) || ends_with_it(bare)
+    ends_with_wanted(name) || ends_with_wanted(bare)
 }
 
 #[cfg(test)]

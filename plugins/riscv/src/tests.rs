@@ -64,7 +64,7 @@ fn a_shared_prologue_is_followed_there_and_back() {
     let view = TestImage::little_endian().halves(0x1000, &halves).function("f", 0x1008, 0x1014);
     let rule = |site| view.rules::<RiscV>(&abi(RV64), site, Stage::WITHOUT_CFI).remove(0);
     let frames =
-        [interrupted(0x1008), caller(0x100e)].map(rule).map(|it| (it.cfa, it.return_address));
+        [interrupted(0x1008), caller(0x100e)].map(rule).map(|rule| (rule.cfa, rule.return_address));
     let sp = Value::register(2);
     assert_eq!(frames, [(sp, RSome(Value::register(1))), (sp.plus(16), RSome(sp.plus(8).load()))]);
 }

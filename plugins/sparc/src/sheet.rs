@@ -82,8 +82,10 @@ fn layouts() -> [Layout; 2] {
     let registers = |first, rest| {
         let all =
             Register::run(0, first, None).chain(shared()).chain(Register::run(16, rest, None));
-        all.map(|it| if it.name == "npc" { Register::new(it.slot, "npc", NPC) } else { it })
-            .collect()
+        all.map(|register| {
+            if register.name == "npc" { Register::new(register.slot, "npc", NPC) } else { register }
+        })
+        .collect()
     };
     [
         Layout {

@@ -73,8 +73,8 @@ fn in_a_missing_vdso_the_registers_tell_whether_the_window_is_open() {
             Some(base.wrapping_add_signed(value.offsets()[0]))
         };
         let holds = |rule: &&Rule| {
-            let differences = |it: &xunwind_plugin_api::Guard| {
-                Some((value(&it.left)? ^ value(&it.right)?) & it.mask)
+            let differences = |guard: &xunwind_plugin_api::Guard| {
+                Some((value(&guard.left)? ^ value(&guard.right)?) & guard.mask)
             };
             rule.guards.iter().all(|guard| differences(guard) == Some(0))
         };

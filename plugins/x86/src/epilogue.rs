@@ -36,7 +36,8 @@ pub fn is_realigned_exit(mode: &Mode, image: &Image<'_>, site: &Site) -> bool {
 pub fn pops_result_pointer(mode: &Mode, image: &Image<'_>, start: u64) -> bool {
     const RET_4: [u8; 3] = [0xc2, 4, 0];
     let first_return = || {
-        let function = image.function_at(start).into_option().filter(|it| it.start == start)?;
+        let function =
+            image.function_at(start).into_option().filter(|function| function.start == start)?;
         let size = usize::try_from(function.end.checked_sub(start)?).ok()?;
         let bytes = image.bytes_at(start).as_slice().get(..size)?;
         bytes.windows(3).find(|window| *window == RET_4)?;

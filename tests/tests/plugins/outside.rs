@@ -89,7 +89,7 @@ fn write_variants(folder: &Path) {
 
     let host = read("host/Cargo.toml");
     let needed =
-        |line: &&str| ["anyhow", "libloading", "memmap2"].iter().any(|it| line.starts_with(it));
+        |line: &&str| ["anyhow", "libloading", "memmap2"].iter().any(|name| line.starts_with(name));
     let main = workspace().join("tests/tests/plugins/sources/newer_host.rs");
     let tables = format!(
         "[[bin]]\nname = 'newer-host'\npath = {main:?}\n\

@@ -52,7 +52,7 @@ fn machines_are_known_by_every_spelling() {
 fn show_gives_masks_columns_and_a_line_to_record_with() {
     let shown = plugins("show x86").succeeds().stdout;
     assert_holds(&shown, &["0xff0fff", "0xf001c2", "--user-regs='bx,bp,sp,ip,r12,r13,r14,r15'"]);
-    let has_row = |row: &str| shown.lines().any(|it| it.split_whitespace().eq(row.split(' ')));
+    let has_row = |row: &str| shown.lines().any(|line| line.split_whitespace().eq(row.split(' ')));
     assert!(has_row("8 ip 16 full,minimal program counter") && has_row("1 bx 3 full,minimal"));
 }
 
@@ -135,7 +135,9 @@ fn a_named_registry_is_the_only_source_and_a_missing_plugin_is_named() {
     let samples = outcome.samples();
     assert!(
         !samples.is_empty()
-            && samples.iter().all(|it| it.addresses().iter().all(|&a| a == it.frames[0].address))
+            && samples
+                .iter()
+                .all(|sample| sample.addresses().iter().all(|&a| a == sample.frames[0].address))
     );
 }
 

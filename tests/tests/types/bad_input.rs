@@ -17,7 +17,7 @@ fn binaries_that_lack_something_are_named_and_the_others_still_resolved() {
     let fixtures = Fixtures::unpack(&["types"]);
     let build = Build::new(&fixtures, "types/x86_64-forms-gcc-O2");
     let mut bare = fs::read(build.binary()).unwrap();
-    let name = bare.windows(12).position(|it| it == b".debug_info\0").unwrap();
+    let name = bare.windows(12).position(|bytes| bytes == b".debug_info\0").unwrap();
     bare[name] = b'_';
     fs::write(fixtures.sysroot().join("bare"), bare).unwrap();
 

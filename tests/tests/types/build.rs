@@ -75,7 +75,7 @@ impl<'a> Build<'a> {
 
     /// A sample on each keyed instruction.
     pub fn every_instruction(&self) -> PerfData {
-        let mut recording = self.recording(Event::default());
+        let mut recording = self.recording(precise_event());
         self.keyed.iter().for_each(|keyed| _ = recording.sample(&self.sample(keyed)));
         recording
     }
@@ -96,6 +96,14 @@ impl<'a> Build<'a> {
         );
         answers
     }
+}
+
+/// An event whose samples stand on the instruction that caused them.
+pub fn precise_event() -> Event {
+    const HARDWARE: u32 = 0;
+    const NO_SKID: u64 = 2 << 15;
+    let timer = Event::default();
+    Event { name: "cycles:pp".into(), kind: HARDWARE, flags: timer.flags | NO_SKID, ..timer }
 }
 
 pub fn json_lines(run: Run) -> Vec<Value> {

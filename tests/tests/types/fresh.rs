@@ -1,10 +1,10 @@
 //! Libraries that `cc` builds afresh, with accesses that are easily mistaken.
 #![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
-use crate::build::{PID, json_lines, touched};
+use crate::build::{PID, json_lines, precise_event, touched};
 use object::{Object, ObjectSymbol};
 use xunwind_tests::probe::{Workshop, build_id};
-use xunwind_tests::{Event, Mapping, PerfData, Sample};
+use xunwind_tests::{Mapping, PerfData, Sample};
 
 /// A recording with a sample at the start of each function. `None` if `cc` cannot build it.
 fn sampled(source: &str, flags: &str, functions: &[&str]) -> Option<Workshop> {
@@ -13,7 +13,7 @@ fn sampled(source: &str, flags: &str, functions: &[&str]) -> Option<Workshop> {
     shop.try_build(source, "lib.so", &format!("-shared -fPIC -fcf-protection=none {flags}"))?;
     let bytes = shop.read("lib.so");
     let mapping = Mapping::code(PID, START, 1 << 20, shop.path("lib.so").to_str()?);
-    let mut recording = PerfData::new(false, Event::default());
+    let mut recording = PerfData::new(false, precise_event());
     recording.arch(std::env::consts::ARCH).exec(PID, "app");
     recording.mmap2(&Mapping { build_id: build_id(&bytes), ..mapping });
     let file = object::File::parse(&*bytes).unwrap();
@@ -28,8 +28,8 @@ fn sampled(source: &str, flags: &str, functions: &[&str]) -> Option<Workshop> {
 /// What the function's last access touches.
 fn last_access(shop: &Workshop, function: &str) -> String {
     let mut answers = json_lines(shop.xunwind(&format!("types --function {function}")));
-    answers.retain(|it| !it["access"].is_null() && it["reason"] != "saved register");
-    touched(answers.iter().max_by_key(|it| it["address"].as_u64()).unwrap())
+    answers.retain(|answer| !answer["access"].is_null() && answer["reason"] != "saved register");
+    touched(answers.iter().max_by_key(|answer| answer["address"].as_u64()).unwrap())
 }
 
 #[test]
@@ -57,11 +57,11 @@ fn type_units_are_read_from_split_files_and_a_missing_file_is_reported() {
         let flags = format!("-gdwarf-{version} -gsplit-dwarf -fdebug-types-section");
         let shop = sampled("pitfalls.c", &flags, &["constant"]).unwrap();
         assert_eq!(last_access(&shop, "constant"), "struct machine constants[].value");
-        let files = std::fs::read_dir(&shop.root).unwrap().map(|it| it.unwrap().path());
-        let split = files.filter(|it| it.extension().is_some_and(|it| it == "dwo"));
+        let files = std::fs::read_dir(&shop.root).unwrap().map(|entry| entry.unwrap().path());
+        let split = files.filter(|path| path.extension().is_some_and(|ending| ending == "dwo"));
         // binutils' `dwp` knows only DWARF 4.
         let is_packed = version == 4 && shop.try_run("dwp -e lib.so").is_some();
-        split.for_each(|it| std::fs::remove_file(it).unwrap());
+        split.for_each(|path| std::fs::remove_file(path).unwrap());
         match is_packed {
             true => assert_eq!(last_access(&shop, "constant"), "struct machine constants[].value"),
             false => assert!(shop.xunwind("script").succeeds().stderr.contains(".dwo files")),
@@ -71,8 +71,9 @@ fn type_units_are_read_from_split_files_and_a_missing_file_is_reported() {
 
 #[test]
 fn a_node_s_bytes_are_its_value_and_a_virtual_base_is_no_padding() {
-    // A C compiler need not know C++.
-    let Some(shop) = sampled("containers.cpp", "", &["own"]) else { return };
+    let Some(shop) = sampled("containers.cpp", "", &["own"]) else {
+        return xunwind_tests::skip("cc cannot compile C++");
+    };
     assert_eq!(last_access(&shop, "node_cost"), "struct std::_List_node<Item> _M_storage.cost");
     let layout = shop.xunwind("types --type Left").succeeds().stdout;
     assert!(layout.contains(" own\n") && !layout.contains("padding"), "{layout}");

@@ -108,7 +108,7 @@ fn missing_forms(name: &str, build: &Build<'_>, answers: &[Value]) -> Vec<String
         let (owner, field) = expected.rsplit_once(' ')?;
         let is_it = |seen: &String| {
             seen.strip_prefix(owner)
-                .is_some_and(|rest| rest.trim().split('|').any(|it| it == field))
+                .is_some_and(|rest| rest.trim().split('|').any(|name| name == field))
         };
         (!seen.iter().any(is_it)).then(|| format!("{function} touches {seen:?}, not {expected}"))
     });

@@ -6,3 +6,4 @@ mod fresh;
 mod keys;
 mod recordings;
 mod reports;
+mod skid;

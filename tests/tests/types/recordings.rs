@@ -1,6 +1,6 @@
 //! What a recording adds to the code: data addresses, weights, events and the kernel.
 
-use crate::build::{Build, PID, json_lines, touched};
+use crate::build::{Build, PID, json_lines, precise_event, touched};
 use object::{Object, ObjectSymbol};
 use xunwind_tests::perf_data::{KERNEL_PID, field};
 use xunwind_tests::{Event, Fixtures, Mapping, PerfData, Sample};
@@ -22,8 +22,10 @@ fn a_data_address_names_a_global_wherever_the_sample_skidded() {
             recording.sample(&sample);
         }
         let answers = json_lines(build.types(&recording).arg("--by-instruction"));
-        let mut seen: Vec<_> =
-            answers.iter().map(|it| format!("{} {}", it["samples"], touched(it))).collect();
+        let mut seen: Vec<_> = answers
+            .iter()
+            .map(|answer| format!("{} {}", answer["samples"], touched(answer)))
+            .collect();
         seen.sort();
         assert_eq!(
             seen,
@@ -38,7 +40,7 @@ fn types_are_ranked_by_the_measured_weight_if_there_is_one() {
     let fixtures = Fixtures::unpack(&["types"]);
     let build = Build::new(&fixtures, "types/aarch64-forms-gcc-O2");
     let ranking = |fields| {
-        let mut recording = build.recording(Event::default().sampling(fields));
+        let mut recording = build.recording(precise_event().sampling(fields));
         recording.sample(&Sample {
             period: 90,
             weight: 3,
@@ -51,7 +53,7 @@ fn types_are_ranked_by_the_measured_weight_if_there_is_one() {
         });
         json_lines(build.types(&recording))
             .iter()
-            .map(|it| format!("{} {}", it["type"], it["weight"]))
+            .map(|line| format!("{} {}", line["type"], line["weight"]))
             .collect::<Vec<_>>()
     };
     assert_eq!(ranking(0), [r#""struct owner" 90"#, r#""struct node" 10"#]);

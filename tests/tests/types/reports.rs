@@ -1,12 +1,12 @@
 //! The text of each report.
 
-use crate::build::{Build, PID, json_lines};
-use xunwind_tests::{Event, Fixtures, Run, Sample};
+use crate::build::{Build, PID, json_lines, precise_event};
+use xunwind_tests::{Fixtures, Run, Sample};
 
 /// `xunwind types` on samples of a few functions.
 fn types(fixtures: &Fixtures) -> Run {
     let build = Build::new(fixtures, "types/x86_64-forms-gcc-O2");
-    let mut recording = build.recording(Event::default());
+    let mut recording = build.recording(precise_event());
     let counts = [
         ("nested", 3),
         ("member_array", 2),
@@ -24,7 +24,7 @@ fn types(fixtures: &Fixtures) -> Run {
 #[track_caller]
 fn check(run: Run, expected: &str) {
     let stdout = run.succeeds().stdout;
-    let heading = "# 10 samples of cpu-clock, weighted by period\n";
+    let heading = "# 10 samples of cycles:pp, weighted by period\n";
     assert!(stdout == format!("{heading}{expected}"), "{stdout}");
 }
 
@@ -107,9 +107,12 @@ fn a_function_lists_its_memory_instructions_sampled_or_not() {
         let lines = json_lines(types(&fixtures).option("--function", name));
         lines
             .iter()
-            .map(|it| {
-                format!("{} {} {} {}", it["source"], it["samples"], it["access"], it["field"])
-                    .replace('"', "")
+            .map(|line| {
+                format!(
+                    "{} {} {} {}",
+                    line["source"], line["samples"], line["access"], line["field"]
+                )
+                .replace('"', "")
             })
             .collect::<Vec<_>>()
     };

@@ -3,7 +3,7 @@
 use super::{Presentation, json_line, share};
 use crate::outputs::table::{Format, Table, write_omitted};
 use crate::text::base_name;
-use crate::types::{Cost, EventTouches, Touch};
+use crate::types::{Access, Cost, EventAccesses};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -28,40 +28,40 @@ struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    fn new(event: &'a EventTouches, touch: &'a Touch, cost: &Cost) -> Self {
-        let place = touch.place.as_ref().ok();
+    fn new(event: &'a EventAccesses, access: &'a Access, cost: &Cost) -> Self {
+        let place = access.place.as_ref().ok();
         let member = place.filter(|place| place.owner.has_fields);
         Self {
-            module: &touch.module,
-            address: touch.address,
+            module: &access.module,
+            address: access.address,
             samples: cost.samples,
             r#type: member.map(|place| &*place.owner.name),
             offset: member.map(|place| place.offset),
             field: member.map(|place| &*place.field),
             scalar: place.filter(|_| member.is_none()).map(|place| &*place.owner.name),
             storage: place.map(|place| place.storage.text()),
-            reason: touch.place.as_ref().err().map(|reason| reason.text()),
-            access: match (touch.loads, touch.stores) {
+            reason: access.place.as_ref().err().map(|reason| reason.text()),
+            access: match (access.loads, access.stores) {
                 (true, true) => Some("update"),
                 (true, false) => Some("load"),
                 (false, true) => Some("store"),
                 (false, false) => None,
             },
-            function: touch.function.as_deref(),
-            source: touch.line.as_ref().map(|line| format!("{}:{}", line.file, line.line)),
+            function: access.function.as_deref(),
+            source: access.line.as_ref().map(|line| format!("{}:{}", line.file, line.line)),
             event: &event.name,
             weight: event.weight(cost),
         }
     }
 
     /// The cells of a row, with `location` between the address and the access.
-    fn cells(&self, event: &EventTouches, location: String) -> Vec<String> {
+    fn cells(&self, event: &EventAccesses, location: String) -> Vec<String> {
         let counts = if self.samples == 0 {
             Default::default()
         } else {
             [share(event, self.weight), self.samples.to_string()]
         };
-        let touched = match self.r#type.zip(self.offset) {
+        let target = match self.r#type.zip(self.offset) {
             Some((name, offset)) => {
                 [format!("{name} +{offset}"), self.field.unwrap_or_default().into()]
             }
@@ -70,7 +70,7 @@ impl<'a> Line<'a> {
         };
         let instruction =
             [format!("{:x}", self.address), location, self.access.unwrap_or_default().into()];
-        counts.into_iter().chain(instruction).chain(touched).collect()
+        counts.into_iter().chain(instruction).chain(target).collect()
     }
 }
 
@@ -78,9 +78,9 @@ fn table(location: &'static str) -> Table {
     Table::new(&["Share", "Samples", "Address"], &[location, "Access", "Type", "Field"])
 }
 
-pub fn by_weight(event: &EventTouches, how: Presentation, out: &mut dyn Write) -> io::Result<()> {
-    let sampled = event.touches.iter().filter(|(_, cost)| cost.samples > 0);
-    let mut lines: Vec<_> = sampled.map(|(touch, cost)| Line::new(event, touch, cost)).collect();
+pub fn by_weight(event: &EventAccesses, how: Presentation, out: &mut dyn Write) -> io::Result<()> {
+    let sampled = event.accesses.iter().filter(|(_, cost)| cost.samples > 0);
+    let mut lines: Vec<_> = sampled.map(|(access, cost)| Line::new(event, access, cost)).collect();
     lines.sort_by_key(|line| Reverse(line.weight));
     let omitted = lines.drain(how.max_rows.min(lines.len())..).count();
     if how.format == Format::Json {
@@ -98,9 +98,13 @@ pub fn by_weight(event: &EventTouches, how: Presentation, out: &mut dyn Write) -
     write_omitted(omitted, how.look, out)
 }
 
-pub fn by_function(event: &EventTouches, how: Presentation, out: &mut dyn Write) -> io::Result<()> {
+pub fn by_function(
+    event: &EventAccesses,
+    how: Presentation,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let lines: Vec<_> =
-        event.touches.iter().map(|(touch, cost)| Line::new(event, touch, cost)).collect();
+        event.accesses.iter().map(|(access, cost)| Line::new(event, access, cost)).collect();
     let is_listed = |line: &&Line<'_>| line.access.is_some() || line.storage.is_some();
     if how.format == Format::Json {
         return lines.iter().filter(is_listed).try_for_each(|line| json_line(out, line));

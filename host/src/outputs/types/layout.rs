@@ -2,7 +2,7 @@
 
 use super::{Presentation, Tally, json_line, share};
 use crate::outputs::table::{Format, Look, Table};
-use crate::types::{EventTouches, LayoutMember, TypeLayout, TypeName, TypeProfile};
+use crate::types::{EventAccesses, LayoutMember, TypeLayout, TypeName, TypeProfile};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -27,7 +27,7 @@ struct MemberLine<'a> {
 
 pub fn write(
     profile: &TypeProfile,
-    event: &EventTouches,
+    event: &EventAccesses,
     cache_line: u64,
     how: Presentation,
     out: &mut dyn Write,
@@ -43,7 +43,7 @@ pub fn write(
 }
 
 /// A sample counts for each member that it may have touched, and once for all that holds those.
-fn count<'a>(event: &'a EventTouches, name: &'a TypeName, layout: &'a TypeLayout) -> Line<'a> {
+fn count<'a>(event: &'a EventAccesses, name: &'a TypeName, layout: &'a TypeLayout) -> Line<'a> {
     let members = layout
         .members
         .iter()
@@ -56,11 +56,11 @@ fn count<'a>(event: &'a EventTouches, name: &'a TypeName, layout: &'a TypeLayout
         tally: Tally::default(),
         members,
     };
-    for (touch, cost) in &event.touches {
-        let Some(place) = touch.place.as_ref().ok().filter(|place| place.owner == *name) else {
+    for (access, cost) in &event.accesses {
+        let Some(place) = access.place.as_ref().ok().filter(|place| place.owner == *name) else {
             continue;
         };
-        line.tally.add(event, touch, cost);
+        line.tally.add(event, access, cost);
         let paths = without_indices(&place.field);
         // From the end, a member's parent is the next one that is less deep.
         let mut marked_depth = 0;
@@ -68,7 +68,7 @@ fn count<'a>(event: &'a EventTouches, name: &'a TypeName, layout: &'a TypeLayout
             if member.depth < marked_depth
                 || !member.name.is_empty() && paths.split('|').any(|path| path == member.path)
             {
-                tally.add(event, touch, cost);
+                tally.add(event, access, cost);
                 marked_depth = member.depth;
             }
         }
@@ -80,12 +80,12 @@ fn without_indices(path: &str) -> String {
     let mut parts = path.split('[');
     let first = parts.next().unwrap_or_default().to_owned();
     parts.fold(first, |path, part| {
-        path + "[" + part.trim_start_matches(|it: char| it.is_ascii_digit())
+        path + "[" + part.trim_start_matches(|character: char| character.is_ascii_digit())
     })
 }
 
 fn write_text(
-    event: &EventTouches,
+    event: &EventAccesses,
     line: &Line<'_>,
     cache_line: u64,
     look: Look,

@@ -5,7 +5,7 @@ mod layout;
 mod ranking;
 
 use super::table::{Format, Look, percent};
-use crate::types::{Cost, EventTouches, Touch, TypeProfile};
+use crate::types::{Access, Charge, Cost, EventAccesses, TypeProfile};
 use std::io::{self, Write};
 
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ pub fn write(
     how: Presentation,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    for (n, event) in profile.events.iter().filter(|event| !event.touches.is_empty()).enumerate() {
+    for (n, event) in profile.events.iter().filter(|event| !event.accesses.is_empty()).enumerate() {
         if how.format == Format::Text {
             let unit = if event.total.measured > 0 { "their measured weight" } else { "period" };
             let gap = if n == 0 { "" } else { "\n" };
@@ -44,6 +44,12 @@ pub fn write(
                 "{gap}# {} samples of {}, weighted by {unit}",
                 event.total.samples, event.name
             )?;
+            if event.charge == Charge::Previous {
+                writeln!(
+                    out,
+                    "# The event is not precise, so each sample is charged to the instruction that ran before it."
+                )?;
+            }
         }
         match view {
             View::Ranking => ranking::write(event, how, out)?,
@@ -65,15 +71,15 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, event: &EventTouches, touch: &Touch, cost: &Cost) {
+    fn add(&mut self, event: &EventAccesses, access: &Access, cost: &Cost) {
         self.samples += cost.samples;
         self.weight = self.weight.saturating_add(event.weight(cost));
-        self.loads += if touch.loads { cost.samples } else { 0 };
-        self.stores += if touch.stores { cost.samples } else { 0 };
+        self.loads += if access.loads { cost.samples } else { 0 };
+        self.stores += if access.stores { cost.samples } else { 0 };
     }
 }
 
-fn share(event: &EventTouches, weight: u64) -> String {
+fn share(event: &EventAccesses, weight: u64) -> String {
     format!("{:.2}%", percent(weight, event.weight(&event.total)))
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Presentation, Tally, json_line, share};
 use crate::outputs::table::{Format, Table, write_omitted};
-use crate::types::{EventTouches, Reason, TypeName};
+use crate::types::{EventAccesses, Reason, TypeName};
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use serde::Serialize;
@@ -32,7 +32,7 @@ struct FieldLine<'a> {
     tally: Tally,
 }
 
-pub fn write(event: &EventTouches, how: Presentation, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(event: &EventAccesses, how: Presentation, out: &mut dyn Write) -> io::Result<()> {
     let mut lines = lines(event);
     let type_count = lines.partition_point(|line| line.reason.is_none());
     let omitted = lines.drain(how.max_rows.min(type_count)..type_count).count();
@@ -66,16 +66,16 @@ pub fn write(event: &EventTouches, how: Presentation, out: &mut dyn Write) -> io
     Ok(())
 }
 
-fn lines(event: &EventTouches) -> Vec<Line<'_>> {
+fn lines(event: &EventAccesses) -> Vec<Line<'_>> {
     type Fields<'a> = BTreeMap<(u64, &'a str), Tally>;
     let mut groups: BTreeMap<Result<&TypeName, Reason>, (Tally, Fields<'_>)> = BTreeMap::new();
-    for (touch, cost) in &event.touches {
+    for (access, cost) in &event.accesses {
         let (tally, fields) = groups
-            .entry(touch.place.as_ref().map(|place| &place.owner).map_err(|it| *it))
+            .entry(access.place.as_ref().map(|place| &place.owner).map_err(|reason| *reason))
             .or_default();
-        tally.add(event, touch, cost);
-        if let Some(place) = touch.place.as_ref().ok().filter(|place| !place.field.is_empty()) {
-            fields.entry((place.offset, &place.field)).or_default().add(event, touch, cost);
+        tally.add(event, access, cost);
+        if let Some(place) = access.place.as_ref().ok().filter(|place| !place.field.is_empty()) {
+            fields.entry((place.offset, &place.field)).or_default().add(event, access, cost);
         }
     }
     let mut lines = Vec::new();

@@ -29,6 +29,8 @@ pub mod field {
 pub mod flag {
     pub const INHERIT: u32 = 1;
     pub const FREQUENCY: u32 = 10;
+    /// Two bits.
+    pub const PRECISE_IP: u32 = 15;
     pub const SAMPLE_ID_ALL: u32 = 18;
     pub const USE_CLOCKID: u32 = 25;
     pub const DEFER_CALLCHAIN: u32 = 38;
@@ -37,6 +39,9 @@ pub mod flag {
 const TYPE_HARDWARE: u32 = 0;
 const TYPE_SOFTWARE: u32 = 1;
 const TYPE_TRACEPOINT: u32 = 2;
+const TYPE_BREAKPOINT: u32 = 5;
+/// `task-clock`, which follows `cpu-clock` at the start of the software events.
+const LAST_CLOCK: u64 = 1;
 
 /// The size of the first `perf_event_attr`, which a size of 0 stands for.
 pub const FIRST_ATTR_SIZE: usize = 64;
@@ -138,6 +143,20 @@ impl Event {
         self.has(field::CALLCHAIN | field::STACK_USER) || self.is_off_cpu
     }
 
+    /// A timer is never precise, whatever was asked of it. Hardware that weighs its samples, and
+    /// AMD's IBS, tags single instructions without being asked.
+    fn is_precise(&self) -> bool {
+        match self.pmu {
+            TYPE_SOFTWARE => self.config > LAST_CLOCK,
+            TYPE_TRACEPOINT | TYPE_BREAKPOINT => true,
+            _ => {
+                self.flags >> flag::PRECISE_IP & 3 != 0
+                    || self.has(field::WEIGHT | field::WEIGHT_STRUCT)
+                    || self.name.starts_with("ibs_")
+            }
+        }
+    }
+
     pub fn info(&self) -> EventInfo {
         let call_graph = if self.has(field::STACK_USER) {
             Some(CallGraph::Dwarf { dump_size: self.dump_size })
@@ -148,7 +167,7 @@ impl Event {
         } else {
             self.has_stacks().then_some(CallGraph::FramePointers)
         };
-        EventInfo { name: self.name.clone(), call_graph }
+        EventInfo { name: self.name.clone(), call_graph, is_precise: self.is_precise() }
     }
 
     /// The weight of a sample that carries no period.

@@ -286,7 +286,7 @@ impl<'a> Catalog<'a> {
         let name = record.name()?.split(|&byte| byte == b'<').next()?;
         matches!(name, b"__aligned_membuf" | b"__aligned_buffer").then_some(())?;
         let mut children = self.entries.children(record);
-        self.member(&children.find(|it| it.tag() == dw::DW_TAG_template_type_parameter)?)
+        self.member(&children.find(|child| child.tag() == dw::DW_TAG_template_type_parameter)?)
     }
 
     /// The variants of a Rust enum overlap like the members of a union.

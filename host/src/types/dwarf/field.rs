@@ -69,6 +69,13 @@ enum Naming {
     Folded,
 }
 
+/// Where a member lies in the outermost value. Only the last may run on past its type's size.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Position {
+    Inner,
+    Last,
+}
+
 struct Search<'c, 'a> {
     types: &'c Catalog<'a>,
     size: u64,
@@ -157,7 +164,7 @@ impl<'a> Catalog<'a> {
             in_array: false,
             is_bitfield: false,
         };
-        search.descend(root, stride, true, 0);
+        search.descend(root, stride, Position::Last, 0);
         if search.visits > MAX_VISITS { Vec::new() } else { search.leaves }
     }
 
@@ -203,8 +210,9 @@ impl<'a> Catalog<'a> {
         let size = self.get(outer).size as i64;
         let offset =
             if size == 0 || self.is_open_ended(outer) { offset } else { offset.rem_euclid(size) };
-        let starts_it = |id, offset| offset == 0 && self.same(id, inner);
-        u64::try_from(offset).is_ok_and(|offset| self.part_at(outer, offset, starts_it).is_some())
+        let starts_inner = |id, offset| offset == 0 && self.same(id, inner);
+        u64::try_from(offset)
+            .is_ok_and(|offset| self.part_at(outer, offset, starts_inner).is_some())
     }
 
     /// The outermost of the values that hold a byte which is wanted, and the offset into it.
@@ -225,7 +233,7 @@ impl<'a> Catalog<'a> {
                     offset.checked_rem(self.get(*element).size).map(|rest| (*element, rest)),
                 ),
                 Kind::Record { members, overlaps, .. } => {
-                    let holding = self.members_at(members, *overlaps, offset, true);
+                    let holding = self.members_at(members, *overlaps, offset, Position::Last);
                     pending.extend(holding.map(|(member, id)| (id, offset - member.offset)));
                 }
                 _ => {}
@@ -234,14 +242,14 @@ impl<'a> Catalog<'a> {
         None
     }
 
-    /// The members that hold a byte, in order, but no bitfields. If the record is the `last` thing
+    /// The members that hold a byte, in order, but no bitfields. If the record is the last thing
     /// in its value, an open-ended member holds all that follows.
     fn members_at<'m>(
         &'m self,
         members: &'m [Member],
         overlaps: bool,
         offset: u64,
-        last: bool,
+        position: Position,
     ) -> impl Iterator<Item = (&'m Member, TypeId)> {
         /// Members may lie in the padding of a base, and empty ones anywhere.
         const REACH: usize = 6;
@@ -250,14 +258,19 @@ impl<'a> Catalog<'a> {
         (start..end).filter_map(move |n| {
             let member = Some(&members[n]).filter(|member| member.bits.is_none())?;
             let id = self.follow(&member.link);
-            let is_open = || last && !overlaps && n + 1 == members.len() && self.is_open_ended(id);
+            let is_open = || {
+                position == Position::Last
+                    && !overlaps
+                    && n + 1 == members.len()
+                    && self.is_open_ended(id)
+            };
             (offset - member.offset < self.get(id).size || is_open()).then_some((member, id))
         })
     }
 }
 
 impl Search<'_, '_> {
-    fn descend(&mut self, at: Leaf, stride: u64, last: bool, depth: usize) {
+    fn descend(&mut self, at: Leaf, stride: u64, position: Position, depth: usize) {
         let types = self.types;
         self.visits += 1;
         if self.visits > MAX_VISITS || depth > MAX_DEPTH {
@@ -266,7 +279,7 @@ impl Search<'_, '_> {
         let found = types.get(at.id);
         match &found.kind {
             &Kind::Array { element, count } => {
-                let count = count.filter(|&count| !last || count > 1);
+                let count = count.filter(|&count| position == Position::Inner || count > 1);
                 let Some((index, into, left)) = types.step_into(element, count, at.into, stride)
                 else {
                     return;
@@ -283,14 +296,15 @@ impl Search<'_, '_> {
                     in_array: true,
                     ..at
                 };
-                self.descend(leaf, left, false, depth + 1);
+                self.descend(leaf, left, Position::Inner, depth + 1);
             }
             Kind::Record { members, overlaps, .. } => {
                 let before = self.leaves.len();
-                for (member, id) in types.members_at(members, *overlaps, at.into, last) {
+                for (member, id) in types.members_at(members, *overlaps, at.into, position) {
                     let is_last =
-                        last && !overlaps && members.last().is_some_and(|it| it.die == member.die);
-                    self.descend(self.enter(&at, member, id), stride, is_last, depth + 1);
+                        !overlaps && members.last().is_some_and(|last| last.die == member.die);
+                    let position = if is_last { position } else { Position::Inner };
+                    self.descend(self.enter(&at, member, id), stride, position, depth + 1);
                 }
                 // Compilers reach a bitfield through a word that may start at an earlier member.
                 if stride == 0 && (self.size <= 8 || *overlaps || self.leaves.len() == before) {
@@ -304,7 +318,7 @@ impl Search<'_, '_> {
                     self.descend(
                         self.enter(&at, next, types.follow(&next.link)),
                         stride,
-                        false,
+                        Position::Inner,
                         depth + 1,
                     );
                     self.leaves[before..].iter_mut().for_each(|leaf| leaf.into = u64::MAX);

@@ -11,8 +11,8 @@ use std::ops::Range;
 use std::rc::Rc;
 use xunwind_plugin_api::Column;
 
-/// Clues past this many are not read.
-const MAX_CLUES: usize = 500_000;
+/// Bindings past this many are not read.
+const MAX_BINDINGS: usize = 500_000;
 /// An entry of a location list counts in this many parts of its scope at most.
 const MAX_PARTS: usize = 64;
 
@@ -32,7 +32,7 @@ pub enum Holder {
 }
 
 /// Within `ranges`, a value of type `target` starts `offset` bytes past the holder's value.
-pub struct Clue {
+pub struct Binding {
     pub ranges: Ranges,
     pub holder: Holder,
     pub offset: i64,
@@ -56,7 +56,7 @@ pub struct Function {
     /// In order.
     pub ranges: Vec<Range<u64>>,
     /// Outer scopes come first.
-    pub clues: Vec<Clue>,
+    pub bindings: Vec<Binding>,
     /// By the address that a call returns to.
     pub callees: HashMap<u64, Callee>,
 }
@@ -86,7 +86,7 @@ impl<'a> Catalog<'a> {
             frame_base: anchor,
             follows_abi: !root.is_go(),
             ranges,
-            clues: Vec::new(),
+            bindings: Vec::new(),
             callees: HashMap::default(),
         };
         let is_wanted = |tag| {
@@ -105,9 +105,9 @@ impl<'a> Catalog<'a> {
                     scopes.push(Some(if own.is_empty() { scope } else { own.into() }));
                 }
                 dw::DW_TAG_variable | dw::DW_TAG_formal_parameter
-                    if function.clues.len() < MAX_CLUES =>
+                    if function.bindings.len() < MAX_BINDINGS =>
                 {
-                    self.add_clues(child, scope, frame_base, &mut function.clues);
+                    self.add_bindings(child, scope, frame_base, &mut function.bindings);
                 }
                 dw::DW_TAG_call_site | dw::DW_TAG_GNU_call_site => {
                     let returns_to = child
@@ -138,12 +138,12 @@ impl<'a> Catalog<'a> {
         }
     }
 
-    fn add_clues(
+    fn add_bindings(
         &self,
         variable: &Entry<'a>,
         scope: Ranges,
         frame_base: Option<Piece>,
-        clues: &mut Vec<Clue>,
+        bindings: &mut Vec<Binding>,
     ) -> Option<()> {
         let location = variable.value(dw::DW_AT_location)?;
         let id = self.type_of(variable);
@@ -152,8 +152,8 @@ impl<'a> Catalog<'a> {
                 // clang's lists keep a variable in its slot while another scope's has taken that.
                 let is_clipped = piece.is_address && !fills_scope;
                 let ranges = if is_clipped { within(&scope, &ranges[0]) } else { ranges.clone() };
-                let clue = self.clue(id, piece, frame_base, ranges);
-                clues.extend(clue.map(|clue| Clue { fills_scope, ..clue }));
+                let binding = self.binding(id, piece, frame_base, ranges);
+                bindings.extend(binding.map(|binding| Binding { fills_scope, ..binding }));
             }
         };
         if let AttributeValue::Exprloc(expression) = location {
@@ -161,19 +161,19 @@ impl<'a> Catalog<'a> {
             return Some(());
         }
         let list = variable.unit.attr_locations(location).ok()??;
-        for entry in list.map_while(Result::ok).take(MAX_CLUES) {
+        for entry in list.map_while(Result::ok).take(MAX_BINDINGS) {
             add(Rc::new([entry.range.begin..entry.range.end; 1]), entry.data, false);
         }
         Some(())
     }
 
-    fn clue(
+    fn binding(
         &self,
         id: TypeId,
         piece: Piece,
         frame_base: Option<Piece>,
         ranges: Ranges,
-    ) -> Option<Clue> {
+    ) -> Option<Binding> {
         let (start, offset) = match piece.start {
             Start::FrameBase => {
                 let base = frame_base.filter(|base| base.loaded.is_none())?;
@@ -199,7 +199,7 @@ impl<'a> Catalog<'a> {
             (target, offset, 0..size(target))
         };
         let is_variable = piece.is_address;
-        (target != TypeId::VOID).then_some(Clue {
+        (target != TypeId::VOID).then_some(Binding {
             ranges,
             holder,
             offset,
@@ -221,7 +221,7 @@ fn anchor(start: Start) -> Option<Anchor> {
 
 /// The parts of `range` that lie in a scope, whose ranges are in order.
 fn within(scope: &[Range<u64>], range: &Range<u64>) -> Ranges {
-    let near = scope[scope.partition_point(|it| it.end <= range.start)..].iter();
-    let near = near.take_while(|it| it.start < range.end).take(MAX_PARTS);
-    near.map(|it| it.start.max(range.start)..it.end.min(range.end)).collect()
+    let near = scope[scope.partition_point(|part| part.end <= range.start)..].iter();
+    let near = near.take_while(|part| part.start < range.end).take(MAX_PARTS);
+    near.map(|part| part.start.max(range.start)..part.end.min(range.end)).collect()
 }

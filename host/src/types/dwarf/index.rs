@@ -115,10 +115,12 @@ impl<'a> Catalog<'a> {
                 &self.entries.root(unit)?,
                 |tag| tag == dw::DW_TAG_variable,
                 |_, _, entry| {
-                    let entry =
-                        entry.filter(|it| it.name() == Some(name) && may_be_thread_local(it));
+                    let entry = entry
+                        .filter(|entry| entry.name() == Some(name) && may_be_thread_local(entry));
                     found.extend(
-                        entry.map(|it| self.type_of(it)).filter(|&id| self.get(id).size == size),
+                        entry
+                            .map(|entry| self.type_of(entry))
+                            .filter(|&id| self.get(id).size == size),
                     );
                 },
             );
@@ -151,15 +153,15 @@ impl<'a> Catalog<'a> {
     pub(super) fn definition(&self, declaration: &Entry<'a>) -> Option<Die> {
         let name = declaration.name().filter(|_| !declaration.is_c())?;
         let qualified = self.qualified_name(declaration);
-        let is_it = |die: &Die| {
+        let is_definition = |die: &Die| {
             self.entries.get(*die).is_some_and(|entry| self.qualified_name(&entry) == qualified)
         };
         let nearby =
             self.unit(declaration.die.unit).records.iter().filter(|record| record.0 == name);
         nearby
             .map(|record| record.1)
-            .find(is_it)
-            .or_else(|| self.whole().records.get(name)?.iter().copied().find(is_it))
+            .find(is_definition)
+            .or_else(|| self.whole().records.get(name)?.iter().copied().find(is_definition))
     }
 
     /// The namespaces and types that an entry is declared in, innermost first.
@@ -179,7 +181,8 @@ impl<'a> Catalog<'a> {
         // A type that has a unit of its own, or is shared between units, is cut off from its users.
         let is_alone =
             self.entries.root(die.unit).is_none_or(|root| root.tag() != dw::DW_TAG_compile_unit);
-        let members = self.entries.children(&entry).filter(|it| it.tag() == dw::DW_TAG_member);
+        let members =
+            self.entries.children(&entry).filter(|child| child.tag() == dw::DW_TAG_member);
         let head = members.fold(0, |head, member| longer_head(head, &member));
         let is_part = |parts: &Parts<'_>| {
             parts.embedded.contains(entry.name().unwrap_or_default()) || parts.heads.contains(&head)
@@ -206,8 +209,11 @@ impl<'a> Catalog<'a> {
             let records = types
                 .into_iter()
                 .filter_map(|die| Some(self.strip(die)?.0))
-                .filter(|it| is_record(it.tag()));
-            Parts { embedded: records.map(|it| it.name().unwrap_or_default()).collect(), heads }
+                .filter(|entry| is_record(entry.tag()));
+            Parts {
+                embedded: records.map(|record| record.name().unwrap_or_default()).collect(),
+                heads,
+            }
         })
     }
 
@@ -270,7 +276,7 @@ impl<'a> Catalog<'a> {
         let Some(expression) = entry.expression(dw::DW_AT_location) else { return };
         for piece in pieces(entry.unit, expression)
             .into_iter()
-            .filter(|it| it.is_address && it.loaded.is_none())
+            .filter(|piece| piece.is_address && piece.loaded.is_none())
         {
             let space = match piece.start {
                 // The linker leaves 0 for a variable that it dropped.
@@ -328,7 +334,8 @@ fn is_record(tag: dw::DwTag) -> bool {
 }
 
 fn may_be_thread_local(variable: &Entry<'_>) -> bool {
-    let pieces = variable.expression(dw::DW_AT_location).map(|it| pieces(variable.unit, it));
+    let pieces =
+        variable.expression(dw::DW_AT_location).map(|location| pieces(variable.unit, location));
     !variable.has(dw::DW_AT_location)
         || pieces.iter().flatten().any(|piece| piece.start == Start::ThreadBlock)
 }

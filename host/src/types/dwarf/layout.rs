@@ -47,7 +47,7 @@ impl Catalog<'_> {
         for _ in 0..MAX_MEMBERS {
             let Some((class, _)) = pending.pop().and_then(|die| self.strip(die)) else { break };
             for base in
-                self.entries.children(&class).filter(|it| it.tag() == dw::DW_TAG_inheritance)
+                self.entries.children(&class).filter(|child| child.tag() == dw::DW_TAG_inheritance)
             {
                 if base.has(dw::DW_AT_virtuality) {
                     return true;

@@ -12,6 +12,6 @@ mod names;
 pub use catalog::{Catalog, TypeId};
 pub use entries::{Die, Entries};
 pub use field::{Field, Precision};
-pub use function::{Anchor, Callee, Clue, Function, Holder};
+pub use function::{Anchor, Binding, Callee, Function, Holder};
 pub use index::Space;
 pub use layout::{LayoutMember, TypeLayout};

@@ -34,7 +34,10 @@ impl<'a> Catalog<'a> {
                 return self.spell(entry.reference(dw::DW_AT_signature), layers + 1);
             }
             dw::DW_TAG_structure_type
-                if self.entries.children(&entry).any(|it| it.tag() == dw::DW_TAG_variant_part) =>
+                if self
+                    .entries
+                    .children(&entry)
+                    .any(|child| child.tag() == dw::DW_TAG_variant_part) =>
             {
                 "enum "
             }
@@ -90,13 +93,15 @@ impl<'a> Catalog<'a> {
                 format!("{}::", class.split('<').next().unwrap_or_default()).into()
             }
             false
-                if entry
-                    .as_ref()
-                    .is_some_and(|it| it.has(dw::DW_AT_artificial) && it.name().is_none()) =>
+                if entry.as_ref().is_some_and(|entry| {
+                    entry.has(dw::DW_AT_artificial) && entry.name().is_none()
+                }) =>
             {
                 "(tag)".into()
             }
-            false => name(entry.filter(|it| it.tag() == dw::DW_TAG_member)).unwrap_or_default(),
+            false => {
+                name(entry.filter(|entry| entry.tag() == dw::DW_TAG_member)).unwrap_or_default()
+            }
         };
         // Of a chain of bases, only the one that declares the member is named.
         let path = match member.is_base && path.ends_with("::") {

@@ -4,6 +4,15 @@ use super::Tracker;
 use super::value::{Base, Offset, Origin, Pointer, Value};
 use xunwind_plugin_api::Operator;
 
+/// Which type a pointer takes when the two that it is given are unrelated.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trust {
+    /// The one that the tracker has followed to here.
+    Tracked,
+    /// The one that the debug information declares.
+    Declared,
+}
+
 impl Tracker<'_, '_> {
     /// `left + right * scale`.
     pub(super) fn add(&self, left: Value, right: Value, scale: i64) -> Value {
@@ -206,7 +215,7 @@ impl Tracker<'_, '_> {
         &self,
         known: Option<Pointer>,
         declared: Pointer,
-        insists: bool,
+        trust: Trust,
     ) -> Pointer {
         let Some(known) = known else { return declared };
         let size = self.types.get(known.target).size;
@@ -220,10 +229,10 @@ impl Tracker<'_, '_> {
         if self.encloses(known, declared) {
             let is_sure =
                 is_whole && (known.offset.first as u64) < size || self.describe(known, 0).is_some();
-            return if is_sure || !insists { known } else { declared };
+            return if is_sure || trust == Trust::Tracked { known } else { declared };
         }
         let says_more = self.encloses(declared, known) || self.types.is_raw(known.target);
         let says_less = self.types.is_raw(declared.target);
-        if !says_less && (says_more || insists) { declared } else { known }
+        if !says_less && (says_more || trust == Trust::Declared) { declared } else { known }
     }
 }

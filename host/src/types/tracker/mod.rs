@@ -1,12 +1,11 @@
 //! Follows types through a function's registers and stack slots, over its control-flow graph.
 //!
-//! The variables of the debug information are *clues*: each says, for a range of instructions,
-//! that a register or a slot leads to a value of some type. The flow carries them on to the
-//! temporaries that no variable names. A clue about a value of unknown type is also a *hint* for the
-//! instruction that made the value, and a second solution starts from those.
+//! The debug information gives *bindings*: each says, for a range of instructions, that a register
+//! or a slot leads to a value of some type. Data-flow analysis carries them on to the temporaries
+//! that no variable names. A binding of a value of unknown type is also a *hint* for the instruction
+//! that made the value, and a second pass starts from the hints.
 
 mod arithmetic;
-mod graph;
 mod resolve;
 mod state;
 mod transfer;
@@ -14,10 +13,10 @@ mod value;
 
 use super::Reason;
 use super::binary::TypedBinary;
-use super::dwarf::{Anchor, Catalog, Clue, Field, Function, Holder, TypeId};
+use super::dwarf::{Anchor, Binding, Catalog, Field, Function, Holder, TypeId};
+use crate::code::Graph;
 use foldhash::HashMap;
-use graph::Graph;
-use resolve::Touched;
+use resolve::Target;
 use state::State;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -25,15 +24,15 @@ use value::{Base, Origin, Pointer, Value};
 
 /// How often each instruction may be run on average, before the function is given up.
 const MAX_ROUNDS: usize = 40;
-/// The most pairs of an instruction and a clue that holds there.
-const MAX_LIVE_CLUES: usize = 20_000_000;
-/// The most clues that are weighed for one instruction.
-const MAX_WITNESSES: usize = 4096;
+/// The most pairs of an instruction and a binding that holds there.
+const MAX_LIVE_BINDINGS: usize = 20_000_000;
+/// The most bindings that are weighed for one instruction.
+const MAX_BINDINGS_AT_ONCE: usize = 4096;
 
 /// A value larger than this is never spilled whole to a slot that others share.
 const MAX_SPILL: u64 = 16;
 
-/// `None` where the clues disagree.
+/// `None` where the bindings disagree.
 type Hints = HashMap<Origin, Option<Pointer>>;
 type Cache<K, V> = RefCell<HashMap<K, V>>;
 
@@ -42,41 +41,54 @@ struct Tracker<'t, 'b> {
     types: &'t Catalog<'b>,
     function: &'t Function,
     graph: &'t Graph,
-    /// For each instruction, the clues that hold before it, outermost scope first.
+    /// For each instruction, the bindings that hold before it, outermost scope first.
     live: Vec<Vec<u32>>,
     /// The variables that lie at a fixed place in memory throughout a scope.
-    on_stack: Vec<&'t Clue>,
+    on_stack: Vec<&'t Binding>,
     hints: Hints,
     fields: Cache<(Pointer, u16), Option<Rc<Field>>>,
     enclosures: Cache<(TypeId, i64, TypeId), bool>,
 }
 
 /// What one instruction does to memory.
-pub struct Access {
+pub struct TrackedAccess {
     pub address: u64,
     pub loads: bool,
     pub stores: bool,
-    pub touched: Result<Touched, Reason>,
+    pub target: Result<Target, Reason>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Load,
+    Store,
+}
+
+/// One load or store of the instruction with index `step`.
+struct Observed {
+    step: usize,
+    direction: Direction,
+    target: Result<Target, Reason>,
 }
 
 /// What a run over the instructions is for.
 enum Observer<'o> {
     Solving,
     Hinting(&'o mut Hints),
-    Answering(&'o mut Vec<(usize, bool, Result<Touched, Reason>)>, &'o dyn Fn(usize) -> bool),
+    Answering(&'o mut Vec<Observed>, &'o dyn Fn(usize) -> bool),
 }
 
 impl Observer<'_> {
     fn access(
         &mut self,
         step: usize,
-        writes: bool,
-        resolve: impl FnOnce() -> Result<Touched, Reason>,
+        direction: Direction,
+        resolve: impl FnOnce() -> Result<Target, Reason>,
     ) {
-        if let Self::Answering(answers, is_wanted) = self
+        if let Self::Answering(observed, is_wanted) = self
             && is_wanted(step)
         {
-            answers.push((step, writes, resolve()));
+            observed.push(Observed { step, direction, target: resolve() });
         }
     }
 
@@ -93,15 +105,15 @@ impl Observer<'_> {
 
 /// The function's instructions that touch memory and are wanted, by address. Of several accesses in
 /// one instruction, its first load stands for all, or else its first store. `None` if the function is too
-/// large or does not settle.
+/// large or does not converge.
 pub fn accesses(
     binary: &TypedBinary<'_>,
     function: &Function,
     is_wanted: &dyn Fn(u64) -> bool,
-) -> Option<Vec<Access>> {
-    let graph = Graph::new(binary, function)?;
+) -> Option<Vec<TrackedAccess>> {
+    let graph = binary.graph(function)?;
     let mut tracker = Tracker::new(binary, function, &graph)?;
-    let is_wanted = |step: usize| is_wanted(graph.steps[step].address);
+    let is_wanted = |step: usize| is_wanted(graph.instructions[step].address);
     let mut states = tracker.solve()?;
     let mut hints = Hints::default();
     tracker.replay(&states, |_| true, &mut Observer::Hinting(&mut hints));
@@ -109,53 +121,54 @@ pub fn accesses(
         tracker.hints = hints;
         states = tracker.solve()?;
     }
-    let mut answers = Vec::new();
-    tracker.replay(&states, is_wanted, &mut Observer::Answering(&mut answers, &is_wanted));
-    let access = |answers: &[(usize, bool, Result<Touched, Reason>)]| {
-        let firsts = [false, true].map(|writes| answers.iter().find(|answer| answer.1 == writes));
-        let (step, _, chosen) =
-            firsts.into_iter().flatten().find(|answer| answer.2.is_ok()).unwrap_or(&answers[0]);
-        let same_field = |other: &Result<Touched, Reason>| match (chosen, other) {
+    let mut observed = Vec::new();
+    tracker.replay(&states, is_wanted, &mut Observer::Answering(&mut observed, &is_wanted));
+    let access = |all: &[Observed]| {
+        let first = |direction| all.iter().find(|one| one.direction == direction);
+        let mut firsts = [Direction::Load, Direction::Store].into_iter().filter_map(first);
+        let chosen = firsts.find(|one| one.target.is_ok()).unwrap_or(&all[0]);
+        let same_field = |other: &Observed| match (&chosen.target, &other.target) {
             (Ok(chosen), Ok(other)) => chosen.field == other.field,
-            _ => chosen.is_err(),
+            _ => chosen.target.is_err(),
         };
-        let does =
-            |writes| answers.iter().any(|answer| answer.1 == writes && same_field(&answer.2));
-        Access {
-            address: graph.steps[*step].address,
-            loads: does(false),
-            stores: does(true),
-            touched: chosen.clone(),
+        let does = |direction| all.iter().any(|one| one.direction == direction && same_field(one));
+        TrackedAccess {
+            address: graph.instructions[chosen.step].address,
+            loads: does(Direction::Load),
+            stores: does(Direction::Store),
+            target: chosen.target.clone(),
         }
     };
-    Some(answers.chunk_by(|one, next| one.0 == next.0).map(access).collect())
+    Some(observed.chunk_by(|one, next| one.step == next.step).map(access).collect())
 }
 
 impl<'t, 'b> Tracker<'t, 'b> {
     fn new(binary: &'t TypedBinary<'b>, function: &'t Function, graph: &'t Graph) -> Option<Self> {
-        let mut live = vec![Vec::new(); graph.steps.len()];
-        let mut room = MAX_LIVE_CLUES;
-        for (clue, n) in function.clues.iter().zip(0..) {
-            for steps in clue.ranges.iter().map(|range| graph.steps_in(range)) {
+        let mut live = vec![Vec::new(); graph.instructions.len()];
+        let mut room = MAX_LIVE_BINDINGS;
+        for (binding, n) in function.bindings.iter().zip(0..) {
+            for steps in binding.ranges.iter().map(|range| graph.indices_in(range)) {
                 room = room.checked_sub(steps.len() + 1)?;
                 steps.for_each(|step| live[step].push(n));
             }
         }
-        // A list that somewhere has all of a large variable in the frame shows where it is at home.
-        let is_at_home = |clue: &&Clue| {
-            let size = binary.types.get(clue.target).size;
+        // If a location list anywhere puts all of a large variable in the frame, that is its home slot.
+        let is_at_home = |binding: &&Binding| {
+            let size = binary.types.get(binding.target).size;
             let frames = [Anchor::Cfa, Anchor::Register(binary.abi.sp_column), function.frame_base];
-            let is_whole = size > MAX_SPILL && clue.bytes == (0..size);
-            clue.is_variable
-                && frames.map(Holder::Direct).contains(&clue.holder)
-                && (clue.fills_scope || is_whole)
+            let is_whole = size > MAX_SPILL && binding.bytes == (0..size);
+            binding.is_variable
+                && frames.map(Holder::Direct).contains(&binding.holder)
+                && (binding.fills_scope || is_whole)
         };
-        let mut on_stack: Vec<_> = function.clues.iter().filter(is_at_home).collect();
-        on_stack.dedup_by_key(|clue| (clue.holder, clue.offset, clue.target, clue.bytes.start));
-        if on_stack.len() > MAX_WITNESSES {
+        let mut on_stack: Vec<_> = function.bindings.iter().filter(is_at_home).collect();
+        on_stack.dedup_by_key(|binding| {
+            (binding.holder, binding.offset, binding.target, binding.bytes.start)
+        });
+        if on_stack.len() > MAX_BINDINGS_AT_ONCE {
             on_stack.clear();
         }
-        live.iter().all(|clues| clues.len() <= MAX_WITNESSES).then_some(Self {
+        live.iter().all(|bindings| bindings.len() <= MAX_BINDINGS_AT_ONCE).then_some(Self {
             binary,
             types: &binary.types,
             function,
@@ -168,9 +181,9 @@ impl<'t, 'b> Tracker<'t, 'b> {
         })
     }
 
-    /// The state at the start of each block, or `None` if it does not settle.
+    /// The state at the start of each block, or `None` if it does not converge.
     fn solve(&self) -> Option<Vec<State>> {
-        /// After this many rounds a block's state may only lose knowledge, which must end.
+        /// After this many rounds a block's state may only lose facts, so that the analysis ends.
         const FREE_ROUNDS: usize = 6;
         let blocks = &self.graph.blocks;
         let mut starts: Vec<Option<State>> = vec![None; blocks.len()];
@@ -188,7 +201,7 @@ impl<'t, 'b> Tracker<'t, 'b> {
                 }
                 starts[n] = Some(state.clone());
                 blocks[n]
-                    .steps
+                    .instructions
                     .clone()
                     .for_each(|step| self.run(&mut state, step, &mut Observer::Solving));
                 ends[n] = Some(state);
@@ -204,7 +217,7 @@ impl<'t, 'b> Tracker<'t, 'b> {
     /// Merges the paths into a block.
     fn meet(&self, n: usize, earlier: Option<&State>, ends: &[Option<State>]) -> State {
         let block = &self.graph.blocks[n];
-        let first = block.steps.start;
+        let first = block.instructions.start;
         let entered = (self.graph.entry == Some(n)).then(|| self.entry_state(first));
         let arriving = block.predecessors.iter().filter_map(|&before| ends[before].as_ref());
         let mut paths = earlier.into_iter().chain(&entered).chain(arriving);
@@ -217,7 +230,7 @@ impl<'t, 'b> Tracker<'t, 'b> {
             });
         }
         let sp = self.binary.abi.sp_column;
-        if !block.steps.is_empty() && state.get(sp).and_then(Value::as_slot).is_none() {
+        if !block.instructions.is_empty() && state.get(sp).and_then(Value::as_slot).is_none() {
             state.set(sp, Value::exactly(Base::Stack(!(first as u32)), 0));
             self.find_frame(&mut state, first);
         }
@@ -232,9 +245,9 @@ impl<'t, 'b> Tracker<'t, 'b> {
         observer: &mut Observer<'_>,
     ) {
         for (block, state) in self.graph.blocks.iter().zip(states) {
-            if block.steps.clone().any(&is_wanted) {
+            if block.instructions.clone().any(&is_wanted) {
                 let mut state = state.clone();
-                block.steps.clone().for_each(|step| self.run(&mut state, step, observer));
+                block.instructions.clone().for_each(|step| self.run(&mut state, step, observer));
             }
         }
     }

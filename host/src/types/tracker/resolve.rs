@@ -3,29 +3,37 @@
 use super::Tracker;
 use super::state::State;
 use super::value::{Base, Offset, Origin, Pointer, Value};
-use crate::types::dwarf::{Anchor, Clue, Field, Holder, Precision, Space};
+use crate::types::dwarf::{Anchor, Binding, Field, Holder, Precision, Space};
 use crate::types::{Reason, Storage};
 use std::rc::Rc;
 
 /// The most that is subtracted from an index, as `'a'` is from a letter.
 const MAX_STEPS_BACK: u64 = 128;
 
-/// What an access touches.
+/// What an access reads or writes.
 #[derive(Clone)]
-pub struct Touched {
+pub struct Target {
     pub field: Rc<Field>,
     pub storage: Storage,
 }
 
+/// What a pointer may point to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    OneValue,
+    MaybeArray,
+}
+
 impl Tracker<'_, '_> {
-    /// The witnesses are heard from the surest on, and the first with the most to say is believed.
+    /// Asks a declared variable, then the pointer's type, then any variable that aliases the address.
+    /// The first of the most precise answers is taken.
     pub(super) fn resolve(
         &self,
         state: &State,
         step: usize,
         address: &Value,
         size: u16,
-    ) -> Result<Touched, Reason> {
+    ) -> Result<Target, Reason> {
         let storage = match address.base {
             Base::Frame | Base::Stack(_) => Storage::Stack,
             Base::Thread | Base::Block => Storage::ThreadLocal,
@@ -33,7 +41,8 @@ impl Tracker<'_, '_> {
             _ if self.is_address(address) => Storage::Global,
             _ => Storage::Indirect,
         };
-        let live = || self.live[step].iter().map(|&clue| &self.function.clues[clue as usize]);
+        let live =
+            || self.live[step].iter().map(|&binding| &self.function.bindings[binding as usize]);
         let declared = std::iter::once_with(|| match storage {
             Storage::Stack => self.stack_variable(state, live(), address, size),
             Storage::Indirect => None,
@@ -41,10 +50,13 @@ impl Tracker<'_, '_> {
         });
         // An array at a known place would have been declared, and the frame's other slots share its base.
         let may_be_array = storage == Storage::Indirect || address.offset.stride != 0;
-        let pointer =
-            address.pointer.filter(|&it| !live().any(|clue| self.is_past_header(state, clue, it)));
-        let pointed = pointer.into_iter().map(|it| self.pointed(it, size, may_be_array));
-        let aliased = live().map(|clue| self.describe(self.inside(state, clue, address)?, size));
+        let extent = if may_be_array { Extent::MaybeArray } else { Extent::OneValue };
+        let pointer = address
+            .pointer
+            .filter(|&pointer| !live().any(|binding| self.is_past_header(state, binding, pointer)));
+        let pointed = pointer.into_iter().map(|pointer| self.pointed(pointer, size, extent));
+        let aliased =
+            live().map(|binding| self.describe(self.inside(state, binding, address)?, size));
         let mut best: Option<Rc<Field>> = None;
         for field in declared.chain(pointed).chain(aliased).flatten() {
             let field = match best {
@@ -52,12 +64,12 @@ impl Tracker<'_, '_> {
                 _ => field,
             };
             if field.precision == Precision::Member {
-                return Ok(Touched { field, storage });
+                return Ok(Target { field, storage });
             }
             best = Some(field);
         }
         let field = best.or_else(|| self.out_of_scope(state, address, size));
-        field.map(|field| Touched { field, storage }).ok_or(match (storage, address.pointer) {
+        field.map(|field| Target { field, storage }).ok_or(match (storage, address.pointer) {
             (Storage::Stack, _) => Reason::UnnamedStackSlot,
             (Storage::Global | Storage::ThreadLocal, _) => Reason::UnnamedGlobal,
             (_, Some(pointer)) if self.types.is_raw(pointer.target) => Reason::UntypedPointer,
@@ -108,7 +120,7 @@ impl Tracker<'_, '_> {
 
     /// A pointer may step through an array of its targets. But an offset outside the target may as
     /// well come from a cast to a type that holds it, or reach for data that follows it.
-    fn pointed(&self, pointer: Pointer, size: u16, may_be_array: bool) -> Option<Rc<Field>> {
+    fn pointed(&self, pointer: Pointer, size: u16, extent: Extent) -> Option<Rc<Field>> {
         let target = self.types.get(pointer.target);
         let Offset { first, stride } = pointer.offset;
         if self.types.is_raw(pointer.target) && (size > 1 || stride > 1) {
@@ -125,23 +137,23 @@ impl Tracker<'_, '_> {
         let is_element = stride != 0 && (target.is_aggregate() || stride <= 64 * target.size);
         let is_sure = (0..length).contains(&first)
             || is_element
-            || (may_be_array
+            || (extent == Extent::MaybeArray
                 && field.is_aligned
                 && !self.types.is_embedded(self.function, pointer.target));
         is_sure.then_some(field)
     }
 
-    /// Whether the pointer has left its target for data of another type, which a clue says follows.
-    fn is_past_header(&self, state: &State, clue: &Clue, pointer: Pointer) -> bool {
+    /// Whether the pointer has left its target for data of another type, which a binding says follows.
+    fn is_past_header(&self, state: &State, binding: &Binding, pointer: Pointer) -> bool {
         let length = self.types.get(pointer.target).size as i64;
         let follows = |start: Pointer| {
             start == Pointer::to(pointer.target).plus(length)
-                && !self.encloses(start, Pointer::to(clue.target))
+                && !self.encloses(start, Pointer::to(binding.target))
         };
         pointer.offset.first >= length
-            && clue.offset != 0
+            && binding.offset != 0
             && !self.types.is_open_ended(pointer.target)
-            && self.start_of(state, clue).and_then(|it| it.pointer).is_some_and(follows)
+            && self.start_of(state, binding).and_then(|start| start.pointer).is_some_and(follows)
     }
 
     /// The global or thread-local variable at an address, and the offset into it.
@@ -177,14 +189,15 @@ impl Tracker<'_, '_> {
     pub(super) fn stack_variable<'c>(
         &self,
         state: &State,
-        clues: impl Iterator<Item = &'c Clue> + Clone,
+        bindings: impl Iterator<Item = &'c Binding> + Clone,
         address: &Value,
         size: u16,
     ) -> Option<Rc<Field>> {
         let locate = |offset| {
-            let variables = clues.clone().filter(|clue| clue.is_variable);
-            let holding = variables
-                .filter_map(|clue| self.inside(state, clue, &Value::at(address.base, offset)));
+            let variables = bindings.clone().filter(|binding| binding.is_variable);
+            let holding = variables.filter_map(|binding| {
+                self.inside(state, binding, &Value::at(address.base, offset))
+            });
             holding.max_by_key(|pointer| self.types.get(pointer.target).size)
         };
         self.indexed(address, locate, size)
@@ -193,9 +206,10 @@ impl Tracker<'_, '_> {
     /// Compilers move instructions out of their variable's scope. A slot that only ever holds one
     /// type is still taken for it.
     fn out_of_scope(&self, state: &State, address: &Value, size: u16) -> Option<Rc<Field>> {
-        let clues = self.on_stack.iter().filter(|_| address.base.is_stack());
-        let mut fields =
-            clues.filter_map(|&clue| self.stack_variable(state, [clue].into_iter(), address, size));
+        let bindings = self.on_stack.iter().filter(|_| address.base.is_stack());
+        let mut fields = bindings.filter_map(|&binding| {
+            self.stack_variable(state, [binding].into_iter(), address, size)
+        });
         let first = fields.next()?;
         let agrees = |other: Rc<Field>| {
             self.types.same(other.owner, first.owner) && other.offset == first.offset
@@ -203,26 +217,31 @@ impl Tracker<'_, '_> {
         (first.is_aligned && fields.all(agrees)).then_some(first)
     }
 
-    /// Where `address` lies in the value that a clue describes, if it lies in it.
-    pub(super) fn inside(&self, state: &State, clue: &Clue, address: &Value) -> Option<Pointer> {
-        let offset = address.past(&self.start_of(state, clue)?)?;
-        let inside = u64::try_from(offset.first).is_ok_and(|first| clue.bytes.contains(&first));
-        inside.then_some(Pointer { target: clue.target, offset })
+    /// Where `address` lies in the value that a binding describes, if it lies in it.
+    pub(super) fn inside(
+        &self,
+        state: &State,
+        binding: &Binding,
+        address: &Value,
+    ) -> Option<Pointer> {
+        let offset = address.past(&self.start_of(state, binding)?)?;
+        let inside = u64::try_from(offset.first).is_ok_and(|first| binding.bytes.contains(&first));
+        inside.then_some(Pointer { target: binding.target, offset })
     }
 
-    /// The address of the value that a clue describes.
-    fn start_of(&self, state: &State, clue: &Clue) -> Option<Value> {
+    /// The address of the value that a binding describes.
+    fn start_of(&self, state: &State, binding: &Binding) -> Option<Value> {
         let anchor = |anchor| match anchor {
             Anchor::Cfa => Some(Value::exactly(Base::Frame, 0)),
             Anchor::Register(column) => state.get(column).copied(),
         };
-        let held = match clue.holder {
+        let held = match binding.holder {
             Holder::Direct(place) => anchor(place)?,
             Holder::Slot(place, offset) => {
                 state.slot(anchor(place)?.plus(offset).as_slot()?)?.value
             }
         };
-        Some(held.plus(clue.offset))
+        Some(held.plus(binding.offset))
     }
 
     /// Whether a value is what the caller left in a register that it expects back.

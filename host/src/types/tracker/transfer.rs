@@ -1,11 +1,12 @@
 //! What each instruction does to the state.
 
-use super::graph::direct;
+use super::arithmetic::Trust;
 use super::state::{Slot, State};
 use super::value::{Base, Origin, Pointer, Value};
-use super::{Observer, Tracker};
+use super::{Direction, Observer, Tracker};
+use crate::code::Flow;
 use crate::types::Reason;
-use crate::types::dwarf::{Anchor, Clue, Holder};
+use crate::types::dwarf::{Anchor, Binding, Holder};
 use crate::types::linkage::Word;
 use xunwind_plugin_api::{Column, Operation, RSome, SCRATCH, Sum};
 
@@ -14,8 +15,8 @@ const UNKNOWN_EXTENT: u64 = 64;
 
 impl Tracker<'_, '_> {
     pub(super) fn run(&self, state: &mut State, step: usize, observer: &mut Observer<'_>) {
-        self.apply_clues(state, step, observer);
-        let instruction = &self.graph.steps[step].instruction;
+        self.apply_bindings(state, step, observer);
+        let instruction = &self.graph.instructions[step].instruction;
         let changes_state = |operation: &_| !matches!(operation, Operation::Branch { .. });
         let is_predicated =
             instruction.conditional && instruction.operations.iter().any(changes_state);
@@ -51,12 +52,16 @@ impl Tracker<'_, '_> {
                 let restores = to == RSome(self.binary.abi.return_column)
                     && address.base.is_stack()
                     || slot.is_some_and(|slot| self.is_callers(&slot.value));
-                observer.access(step, false, || match restores {
+                observer.access(step, Direction::Load, || match restores {
                     true => Err(Reason::SavedRegister),
                     false => self.resolve(state, step, &address, size),
                 });
                 let RSome(to) = to else { return };
-                let value = self.load(state, step, &address, size, restores);
+                let value = if restores {
+                    saved_value(state, &address, size)
+                } else {
+                    self.load(state, step, &address, size)
+                };
                 (to, value)
             }
             Operation::Store { from, address, size } => {
@@ -111,18 +116,9 @@ impl Tracker<'_, '_> {
         indexed.plus(sum.offset)
     }
 
-    fn load(
-        &self,
-        state: &State,
-        step: usize,
-        address: &Value,
-        size: u16,
-        restores: bool,
-    ) -> Value {
-        let slot = address.as_slot().and_then(|place| state.slot(place));
-        let mut value =
-            slot.filter(|slot| slot.size == size).map_or(Value::UNKNOWN, |slot| slot.value);
-        if size != u16::from(self.binary.abi.pointer_size()) || restores {
+    fn load(&self, state: &State, step: usize, address: &Value, size: u16) -> Value {
+        let mut value = saved_value(state, address, size);
+        if size != u16::from(self.binary.abi.pointer_size()) {
             return value;
         }
         if let Some(word) =
@@ -135,9 +131,9 @@ impl Tracker<'_, '_> {
             };
         }
         if let Some(target) =
-            self.resolve(state, step, address, size).ok().and_then(|touched| touched.field.pointee)
+            self.resolve(state, step, address, size).ok().and_then(|target| target.field.pointee)
         {
-            value.pointer = Some(self.refine(value.pointer, Pointer::to(target), true));
+            value.pointer = Some(self.refine(value.pointer, Pointer::to(target), Trust::Declared));
         }
         value
     }
@@ -152,7 +148,7 @@ impl Tracker<'_, '_> {
         observer: &mut Observer<'_>,
     ) {
         let saves = address.base.is_stack() && self.is_callers(&value);
-        observer.access(step, true, || match saves {
+        observer.access(step, Direction::Store, || match saves {
             true => Err(Reason::SavedRegister),
             false => self.resolve(state, step, address, size),
         });
@@ -163,8 +159,8 @@ impl Tracker<'_, '_> {
             && value.pointer.is_none()
             && value.is_any_number()
             && value.origin != Origin::Untraced
-            && let Ok(touched) = self.resolve(state, step, address, size)
-            && let Some(target) = touched.field.pointee.filter(|_| touched.field.is_unambiguous)
+            && let Ok(target) = self.resolve(state, step, address, size)
+            && let Some(target) = target.field.pointee.filter(|_| target.field.is_unambiguous)
         {
             self.learn(state, &value, Pointer::to(target), observer);
         }
@@ -178,9 +174,8 @@ impl Tracker<'_, '_> {
 
     fn call(&self, state: &mut State, step: usize, target: Option<Sum>) {
         let abi = self.binary.abi;
-        let returns_to = self.graph.steps[step].end();
-        let address = target.and_then(|target| direct(self.binary, target));
-        let callee = self.binary.callee(self.function, returns_to, address);
+        let call = &self.graph.instructions[step];
+        let (address, callee) = (call.flow.target(), self.binary.callee(self.function, call));
         let through_pointer =
             || self.types.result_pointee(self.evaluate(state, target?).pointer?.target);
         let mut result = Value {
@@ -242,33 +237,36 @@ impl Tracker<'_, '_> {
         for &column in &self.binary.abi.calls.arguments {
             let argument = self.read(state, column);
             let Some(place) = argument.as_slot() else { continue };
-            let clues = self.live[step].iter().map(|&clue| &self.function.clues[clue as usize]);
-            let rest = clues.filter(|clue| clue.is_variable).filter_map(|clue| {
-                Some(clue.bytes.end - self.inside(state, clue, &argument)?.offset.first as u64)
+            let bindings =
+                self.live[step].iter().map(|&binding| &self.function.bindings[binding as usize]);
+            let rest = bindings.filter(|binding| binding.is_variable).filter_map(|binding| {
+                Some(
+                    binding.bytes.end - self.inside(state, binding, &argument)?.offset.first as u64,
+                )
             });
             state.forget(place, rest.max().unwrap_or(UNKNOWN_EXTENT));
         }
     }
 
     /// Gives the registers the types of the variables that the debug information puts in them.
-    fn apply_clues(&self, state: &mut State, step: usize, observer: &mut Observer<'_>) {
+    fn apply_bindings(&self, state: &mut State, step: usize, observer: &mut Observer<'_>) {
         for &n in &self.live[step] {
-            let clue = &self.function.clues[n as usize];
-            let declared = Pointer::to(clue.target).plus(clue.offset.wrapping_neg());
-            let (column, known) = match clue.holder {
+            let binding = &self.function.bindings[n as usize];
+            let declared = Pointer::to(binding.target).plus(binding.offset.wrapping_neg());
+            let (column, known) = match binding.holder {
                 Holder::Direct(Anchor::Register(column)) => (column, state.get(column)),
                 _ => continue,
             };
             let fresh =
                 Value { origin: Origin::Instruction(step as u32, !column), ..Value::UNKNOWN };
             let known = known.copied().unwrap_or(fresh);
-            let is_frame_register =
-                known.base.is_stack() && (clue.is_variable || column == self.binary.abi.sp_column);
+            let is_frame_register = known.base.is_stack()
+                && (binding.is_variable || column == self.binary.abi.sp_column);
             if known.pointer == Some(declared) || is_frame_register || self.outlasts_call(n, step) {
                 continue;
             }
             let pointer =
-                Some(self.refine(known.pointer, declared, self.overrules(clue, &known, step)));
+                Some(self.refine(known.pointer, declared, self.trust(binding, &known, step)));
             if pointer != known.pointer {
                 self.learn(state, &known, declared, observer);
                 state.set(column, Value { pointer, ..known });
@@ -277,29 +275,33 @@ impl Tracker<'_, '_> {
     }
 
     /// Where a call is two instructions, compilers end an argument's range only after the second.
-    fn outlasts_call(&self, clue: u32, step: usize) -> bool {
-        let is_live = |step: usize| self.live.get(step).is_some_and(|live| live.contains(&clue));
-        let is_call = |operation: &_| matches!(operation, Operation::Call { .. });
+    fn outlasts_call(&self, binding: u32, step: usize) -> bool {
+        let is_live = |step: usize| self.live.get(step).is_some_and(|live| live.contains(&binding));
         step.checked_sub(1).is_some_and(|before| {
-            self.graph.steps[before].instruction.operations.iter().any(is_call)
+            matches!(self.graph.instructions[before].flow, Flow::Call(_))
                 && is_live(before)
                 && !is_live(step + 1)
         })
     }
 
-    /// Whether a clue is believed over an unrelated type that the flow has brought.
-    fn overrules(&self, clue: &Clue, known: &Value, step: usize) -> bool {
-        let Some(known) = known.pointer.filter(|it| self.types.get(it.target).is_aggregate())
+    /// Whether a binding is believed over an unrelated type that the register is known to have.
+    fn trust(&self, binding: &Binding, known: &Value, step: usize) -> Trust {
+        if self.overrules(binding, known, step) { Trust::Declared } else { Trust::Tracked }
+    }
+
+    fn overrules(&self, binding: &Binding, known: &Value, step: usize) -> bool {
+        let Some(known) = known.pointer.filter(|known| self.types.get(known.target).is_aggregate())
         else {
-            return clue.offset == 0;
+            return binding.offset == 0;
         };
-        let mut others = self.live[step].iter().map(|&other| &self.function.clues[other as usize]);
-        let confirms = |other: &Clue| {
-            other.holder == clue.holder && self.types.same(other.target, known.target)
+        let mut others =
+            self.live[step].iter().map(|&other| &self.function.bindings[other as usize]);
+        let confirms = |other: &Binding| {
+            other.holder == binding.holder && self.types.same(other.target, known.target)
         };
         // A variable that is some way off may point to anything, such as the end of an array. And
         // GCC gives a variable one register for its whole scope though others use it meanwhile.
-        clue.offset == 0 && !clue.fills_scope && !others.any(confirms)
+        binding.offset == 0 && !binding.fills_scope && !others.any(confirms)
     }
 
     /// Passes what is declared of a value on to its copies, and back to where it was made.
@@ -312,7 +314,8 @@ impl Tracker<'_, '_> {
     ) {
         let at_origin = declared.plus(value.moved.wrapping_neg());
         for copy in state.copies(value.origin) {
-            copy.pointer = Some(self.refine(copy.pointer, at_origin.plus(copy.moved), false));
+            copy.pointer =
+                Some(self.refine(copy.pointer, at_origin.plus(copy.moved), Trust::Tracked));
         }
         if value.pointer.is_none_or(|known| self.types.is_raw(known.target))
             && !self.types.is_raw(declared.target)
@@ -325,7 +328,7 @@ impl Tracker<'_, '_> {
     pub(super) fn with_hint(&self, value: Value) -> Value {
         match self.hints.get(&value.origin) {
             Some(&Some(hint)) => Value {
-                pointer: Some(self.refine(value.pointer, hint.plus(value.moved), false)),
+                pointer: Some(self.refine(value.pointer, hint.plus(value.moved), Trust::Tracked)),
                 ..value
             },
             _ => value,
@@ -334,7 +337,11 @@ impl Tracker<'_, '_> {
 
     /// Sets the register that the CFA is found from.
     pub(super) fn find_frame(&self, state: &mut State, step: usize) {
-        let row = self.graph.steps.get(step).and_then(|step| self.binary.cfa(step.address));
+        let row = self
+            .graph
+            .instructions
+            .get(step)
+            .and_then(|step| self.binary.decoder.cfa(step.address));
         if let Some((column, offset)) = row {
             state.set(column, Value::exactly(Base::Frame, offset.wrapping_neg()));
         }
@@ -376,4 +383,10 @@ impl Tracker<'_, '_> {
         }
         state
     }
+}
+
+/// What the function has stored at an address on its stack.
+fn saved_value(state: &State, address: &Value, size: u16) -> Value {
+    let slot = address.as_slot().and_then(|place| state.slot(place));
+    slot.filter(|slot| slot.size == size).map_or(Value::UNKNOWN, |slot| slot.value)
 }

@@ -39,11 +39,11 @@ pub fn starts_instruction(image: &Image<'_>, address: u64) -> bool {
 }
 
 fn is_in_it_block(image: &Image<'_>, address: u64) -> bool {
-    let covers = |(it, half): (u64, u32)| {
+    let covers = |(start, half): (u64, u32)| {
         let next = |at: &u64| at.checked_add(if is_wide(half_at(image, *at)?) { 4 } else { 2 });
         let mut block =
-            std::iter::successors(Some(it + 2), next).take(4 - half.trailing_zeros() as usize);
-        block.any(|at| at == address) && starts_instruction(image, it)
+            std::iter::successors(Some(start + 2), next).take(4 - half.trailing_zeros() as usize);
+        block.any(|at| at == address) && starts_instruction(image, start)
     };
     units_before::<2>(image, address, 14)
         .filter(|(_, half)| half >> 8 == 0xbf && half & 0xf != 0)

@@ -51,7 +51,7 @@ impl Program<'_, '_> {
         let mut block = Block { start: end, code: Vec::new(), follows_call: false };
         for (at, code) in self.straight_before(end).take_while(|(at, _)| *at >= floor) {
             block.follows_call =
-                code.operations.iter().any(|it| matches!(it, Operation::Call { .. }));
+                code.operations.iter().any(|operation| matches!(operation, Operation::Call { .. }));
             if ends_block(&code) {
                 break;
             }
@@ -129,5 +129,7 @@ impl Program<'_, '_> {
 }
 
 fn ends_block(code: &Instruction) -> bool {
-    code.operations.iter().any(|it| matches!(it, Operation::Call { .. } | Operation::Branch { .. }))
+    code.operations
+        .iter()
+        .any(|operation| matches!(operation, Operation::Call { .. } | Operation::Branch { .. }))
 }

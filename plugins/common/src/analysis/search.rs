@@ -50,7 +50,7 @@ impl Program<'_, '_> {
         [&flow.at_every_call, &flow.at_every_jump]
             .into_iter()
             .flatten()
-            .any(|it| self.has_saved_link(it))
+            .any(|state| self.has_saved_link(state))
     }
 
     pub(super) fn has_saved_link(&self, state: &State) -> bool {
