@@ -30,6 +30,7 @@ mod engine;
 pub mod fuzzing;
 mod images;
 mod library;
+mod limits;
 mod mapped;
 mod memo;
 #[cfg(feature = "cli")]

@@ -1,14 +1,19 @@
 //! Mapping files into memory.
 
+use crate::limits;
 use bytes::Bytes;
 use memmap2::{Mmap, MmapOptions};
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
+
+/// A file up to this size is copied, which is faster, and spares one of a process's 65,530 mappings.
+const MAX_COPIED_SIZE: u64 = 64 << 10;
 
 /// Which files a run reads is known only at its end, and its output must replace none of them.
 static OPENED: Mutex<BTreeSet<(u64, u64)>> = Mutex::new(BTreeSet::new());
@@ -16,6 +21,11 @@ static OPENED: Mutex<BTreeSet<(u64, u64)>> = Mutex::new(BTreeSet::new());
 /// What all the names of one file have in common.
 pub fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
+}
+
+/// Keeps the output from replacing a file that is opened by other means.
+pub fn note_input(path: &Path) {
+    OPENED.lock().extend(fs::metadata(path).as_ref().map(identity));
 }
 
 pub fn was_opened(path: &Path) -> bool {
@@ -35,23 +45,31 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 /// The whole of a regular file.
 pub fn map_file(path: &Path) -> io::Result<Bytes> {
     let file = open_regular(path)?;
-    let size = usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?;
-    Ok(Window::map(&file, 0, size)?.bytes())
+    let size = file.metadata()?.len();
+    if size <= MAX_COPIED_SIZE {
+        let mut bytes = Vec::with_capacity(size as usize);
+        file.take(size).read_to_end(&mut bytes)?;
+        return Ok(bytes.into());
+    }
+    Ok(Window::map(&file, 0, size.try_into().map_err(io::Error::other)?)?.bytes())
 }
 
 /// A mapped part of a file. It is unmapped when its last slice is dropped.
 #[derive(Clone)]
-pub struct Window(Arc<Region>);
+pub struct Window(Arc<MappedPages>);
 
-struct Region(Mmap);
+struct MappedPages(Mmap);
 
 impl Window {
     #[allow(unsafe_code)]
     pub fn map(file: &File, offset: u64, size: usize) -> io::Result<Self> {
         // SAFETY: the mapping is read-only, and its bytes are bounds-checked like any other input.
-        // Another process that rewrites the file changes our results; one that cuts it kills us.
-        let map = unsafe { MmapOptions::new().offset(offset).len(size).map(file)? };
-        Ok(Self(Arc::new(Region(map))))
+        // Another process that rewrites the file changes our results; one that cuts it raises
+        // SIGBUS, which the program reports.
+        let map = unsafe { MmapOptions::new().offset(offset).len(size).map(file) }
+            .map_err(limits::check)?;
+        limits::MAPPED_FILES.fetch_add(1, Ordering::Relaxed);
+        Ok(Self(Arc::new(MappedPages(map))))
     }
 
     pub fn bytes(&self) -> Bytes {
@@ -77,7 +95,7 @@ impl Window {
     }
 }
 
-impl Region {
+impl MappedPages {
     #[allow(unsafe_code)]
     fn release_pages(&self) {
         // SAFETY: on a shared, read-only file mapping this advice does not change the contents.
@@ -87,15 +105,16 @@ impl Region {
     }
 }
 
-impl Drop for Region {
+impl Drop for MappedPages {
     /// `munmap` would do this too, but under a lock that stops other threads from mapping.
     fn drop(&mut self) {
         self.release_pages();
+        limits::MAPPED_FILES.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
 /// Does not keep a window mapped, so the cost of unmapping falls on whoever drops its last slice.
-pub struct WatchedWindow(Weak<Region>);
+pub struct WatchedWindow(Weak<MappedPages>);
 
 impl WatchedWindow {
     pub fn is_mapped(&self) -> bool {
@@ -110,5 +129,18 @@ impl WatchedWindow {
 impl AsRef<[u8]> for Window {
     fn as_ref(&self) -> &[u8] {
         &self.0.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn more_small_files_can_be_held_than_a_process_has_mappings() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "code").unwrap();
+        let held: io::Result<Vec<_>> = (0..70_000).map(|_| map_file(file.path())).collect();
+        assert_eq!(held.unwrap()[69_999], "code");
     }
 }

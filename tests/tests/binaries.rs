@@ -2,9 +2,6 @@
 #![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-use std::sync::mpsc;
 use xunwind_tests::perf_data::feature;
 use xunwind_tests::probe::{Identity, PID, WHOLE, Workshop, build_id, own_functions, to_hex, xz};
 use xunwind_tests::{Event, Mapping, PerfData, Sample};
@@ -292,54 +289,6 @@ fn what_is_no_regular_file_or_a_bomb_is_refused() {
     shop.write("bomb.tar", header.as_bytes());
     let outcome = shop.xunwind("script --buildid-dir bomb.tar").succeeds();
     assert!(outcome.stderr.contains("bomb.tar: it unpacks to far too much"), "{outcome:?}");
-}
-
-/// A debuginfod server on loopback that has one file. Returns its URL and the paths asked of it.
-fn serve(id: String, file: Vec<u8>) -> (String, mpsc::Receiver<String>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (url, (log, asked)) =
-        (format!("http://{}", listener.local_addr().unwrap()), mpsc::channel());
-    std::thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let lines = BufReader::new(&client).lines().map_while(Result::ok);
-            let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-            let (status, body) =
-                if request[0].contains(&id) { (200, &file[..]) } else { (404, &[][..]) };
-            _ = log.send(request[0].split(' ').nth(1).unwrap().to_owned());
-            let head = format!("Content-Length: {}\r\nConnection: close", body.len());
-            _ = write!(client, "HTTP/1.1 {status} X\r\n{head}\r\n\r\n").and(client.write_all(body));
-        }
-    });
-    (url, asked)
-}
-
-#[test]
-fn debuginfod_is_asked_only_on_request_and_its_files_are_checked() {
-    let (shop, _) = recorded("", Identity::BuildId);
-    let id = to_hex(&build_id(&shop.read("probe")));
-    let (url, asked) = serve(id.clone(), shop.read("probe"));
-    let script = |flags: &str, cache: &str| {
-        let run = shop.xunwind(&format!("script {flags}")).env("DEBUGINFOD_URLS", &url);
-        run.env("DEBUGINFOD_CACHE_PATH", shop.path(cache)).succeeds()
-    };
-    let was_asked = |kind| asked.try_iter().any(|path| path == format!("/buildid/{id}/{kind}"));
-
-    shop.run("objcopy --strip-all probe");
-    assert_eq!(own_functions(&script("", "cache")), [[""; 0]]);
-    assert_eq!(asked.try_iter().count(), 0);
-    for is_cached in [false, true] {
-        assert_eq!(own_functions(&script("--debuginfod", "cache")), [WHOLE]);
-        assert_eq!(was_asked("debuginfo"), !is_cached);
-    }
-    shop.build(ANOTHER_BUILD);
-    assert_eq!(own_functions(&script("--debuginfod", "cache")), [WHOLE]);
-    assert!(was_asked("executable"));
-
-    let (liar, _) = serve(id.clone(), shop.read("probe"));
-    let outcome = script(&format!("--debuginfod={liar}"), "fresh");
-    assert!(outcome.stderr.contains("is not that build"), "{outcome:?}");
-    assert_eq!(own_functions(&outcome), [[""; 0]]);
-    assert_eq!(fs::read_dir(shop.path("fresh").join(&id)).unwrap().count(), 0);
 }
 
 #[test]

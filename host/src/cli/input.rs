@@ -4,7 +4,8 @@ use super::progress::Progress;
 use super::times::Times;
 use super::warn;
 use crate::engine::{DEFAULT_MAX_DEPTH, Settings};
-use crate::images::SearchPaths;
+use crate::images::{Layout, SearchPaths, Sysroot};
+use crate::limits;
 use crate::pipeline::{Analysis, Summary, THREAD_STACK_SIZE};
 use crate::plugins::Plugins;
 use crate::profile::{Profile, ProfileBuilder};
@@ -12,7 +13,7 @@ use crate::sources::filter::Filter;
 use crate::sources::perf::Recording;
 use crate::symbols::SymbolOptions;
 use crate::symbols::dwarf::Detail;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::cell::Cell;
 use std::ffi::OsStr;
@@ -37,9 +38,10 @@ pub struct InputArgs {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Binaries and symbols")]
 pub struct SearchArgs {
-    /// Look for the recorded machine's files under this folder; with DIR,flat, by their names alone
+    /// Look for the recorded machine's files under this folder; with DIR,flat, by their names alone.
+    /// May be repeated
     #[arg(long, value_name = "DIR")]
-    symfs: Option<PathBuf>,
+    symfs: Vec<PathBuf>,
     /// perf's build-id cache, or a tarball of `perf archive` [default: ~/.debug]
     #[arg(long, value_name = "DIR")]
     buildid_dir: Option<PathBuf>,
@@ -113,10 +115,8 @@ impl SearchArgs {
     }
 
     pub fn paths(&self) -> Result<SearchPaths> {
-        let (symfs, is_symfs_flat) = self.symfs.as_deref().map(split_layout).unzip();
         let paths = SearchPaths {
-            symfs,
-            is_symfs_flat: is_symfs_flat == Some(true),
+            symfs: self.symfs.iter().map(|value| sysroot(value)).collect(),
             buildid_dir: self.buildid_dir.clone(),
             binaries: self.binaries.clone(),
             kallsyms: self.kallsyms.clone(),
@@ -132,11 +132,9 @@ impl SearchArgs {
         ensure!(cfg!(feature = "debuginfod"), "--debuginfod: this build lacks that feature");
         let list =
             given.clone().or_else(|| std::env::var("DEBUGINFOD_URLS").ok()).unwrap_or_default();
-        // elfutils also keeps its signature policy there.
-        let urls = list.split_whitespace().filter(|word| !word.starts_with("ima:"));
-        let urls: Vec<_> = urls.map(String::from).collect();
-        ensure!(!urls.is_empty(), "--debuginfod needs servers: give =URL, or set DEBUGINFOD_URLS");
-        Ok(urls)
+        let words: Vec<_> = list.split_whitespace().map(String::from).collect();
+        ensure!(!words.is_empty(), "--debuginfod needs servers: give =URL, or set DEBUGINFOD_URLS");
+        Ok(words)
     }
 
     /// The files among these that an output must not replace.
@@ -147,14 +145,14 @@ impl SearchArgs {
     }
 }
 
-/// The folder of `--symfs DIR[,flat|,hierarchy]`, and whether it is flat.
-fn split_layout(value: &Path) -> (PathBuf, bool) {
-    let layouts = [(&b",flat"[..], true), (b",hierarchy", false)];
-    let split = layouts.into_iter().find_map(|(suffix, is_flat)| {
+/// Reads `DIR[,flat|,hierarchy]`.
+fn sysroot(value: &Path) -> Sysroot {
+    let layouts = [(&b",flat"[..], Layout::Flat), (b",hierarchy", Layout::Hierarchy)];
+    let with_layout = layouts.into_iter().find_map(|(suffix, layout)| {
         let folder = value.as_os_str().as_bytes().strip_suffix(suffix)?;
-        Some((OsStr::from_bytes(folder).into(), is_flat))
+        Some(Sysroot { folder: OsStr::from_bytes(folder).into(), layout })
     });
-    split.unwrap_or((value.into(), false))
+    with_layout.unwrap_or_else(|| Sysroot::new(value))
 }
 
 impl InputArgs {
@@ -172,7 +170,7 @@ impl ReadingArgs {
 
     /// Where binaries are looked for, with another `--symfs`.
     pub fn paths_under(&self, symfs: &Path) -> Result<SearchPaths> {
-        SearchArgs { symfs: Some(symfs.into()), ..self.search.clone() }.paths()
+        SearchArgs { symfs: vec![symfs.into()], ..self.search.clone() }.paths()
     }
 
     /// Call it once: it starts the threads.
@@ -182,7 +180,11 @@ impl ReadingArgs {
         rayon::ThreadPoolBuilder::new()
             .num_threads(jobs)
             .stack_size(THREAD_STACK_SIZE)
-            .build_global()?;
+            .build_global()
+            .inspect_err(|_| _ = limits::check_headroom())
+            .with_context(|| {
+                format!("cannot start {jobs} threads: raise `ulimit -u`, or lower -j")
+            })?;
         let FilterArgs { event, comms, pid, tid, time } = self.filter.clone();
         let settings = Settings {
             paths: self.search.paths()?,

@@ -4,6 +4,7 @@ mod cfa;
 mod diff;
 mod doctor;
 mod export;
+mod fatal;
 #[cfg(feature = "flamegraph")]
 mod flamegraph;
 mod fold;
@@ -13,11 +14,14 @@ mod manual;
 mod output;
 mod plugins;
 mod progress;
+mod replace;
 mod report;
 mod script;
 mod table;
 mod times;
 mod types;
+
+pub use fatal::fit_allocator_to_limits;
 
 use anstyle::AnsiColor;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -74,6 +78,7 @@ enum Command {
 
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
+    fatal::install();
     xunwind_plugin_api::boundary::quiet_panics();
     let result = match Cli::parse().command {
         Command::Script(args) => script::run(&args),

@@ -1,16 +1,17 @@
 //! Where a command's result goes.
 
+use super::replace;
 use crate::mapped;
 use crate::text::printable_path;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use std::fs::{self, File};
-use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, BufWriter, IsTerminal, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use tempfile::TempPath;
 
 const BUFFER_SIZE: usize = 128 << 10;
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
 
 #[derive(Args, Clone)]
 pub struct OutputArgs {
@@ -21,9 +22,15 @@ pub struct OutputArgs {
 
 /// A file appears whole, when [`Output::finish`] is called, or not at all.
 pub struct Output {
-    pub writer: BufWriter<File>,
-    /// The temporary file, and the path that it will take.
-    pending: Option<(TempPath, PathBuf)>,
+    pub writer: BufWriter<Destination>,
+    /// The path that the file will take.
+    pending: Option<PathBuf>,
+}
+
+/// A file whose errors name it.
+pub struct Destination {
+    pub file: File,
+    name: String,
 }
 
 impl OutputArgs {
@@ -37,19 +44,20 @@ impl OutputArgs {
         match self.output.as_deref().filter(|path| *path != Path::new("-")) {
             Some(path) => open_file(path, inputs)
                 .with_context(|| format!("cannot write {}", printable_path(path))),
-            None => Ok(Output::new(standard_output()?, None)),
+            None => Ok(Output::new(standard_output()?, "standard output", None)),
         }
     }
 }
 
 impl Output {
-    fn new(file: File, pending: Option<(TempPath, PathBuf)>) -> Self {
-        Self { writer: BufWriter::with_capacity(BUFFER_SIZE, file), pending }
+    fn new(file: File, name: &str, pending: Option<PathBuf>) -> Self {
+        let destination = Destination { file, name: name.into() };
+        Self { writer: BufWriter::with_capacity(BUFFER_SIZE, destination), pending }
     }
 
     /// Whether nobody reads it while it is written.
     pub fn is_file(&self) -> bool {
-        self.writer.get_ref().metadata().is_ok_and(|it| it.is_file())
+        self.writer.get_ref().file.metadata().is_ok_and(|status| status.is_file())
     }
 
     /// Whether it is a new file that nobody else writes to, so that it can be written in any order.
@@ -60,7 +68,7 @@ impl Output {
     /// For results that are not meant to be read by people.
     pub fn refuse_terminal(&self) -> Result<()> {
         ensure!(
-            !self.writer.get_ref().is_terminal(),
+            !self.writer.get_ref().file.is_terminal(),
             "the result is not for a terminal; give -o FILE"
         );
         Ok(())
@@ -68,10 +76,32 @@ impl Output {
 
     pub fn finish(mut self) -> Result<()> {
         self.writer.flush()?;
-        let Some((temporary, path)) = self.pending else { return Ok(()) };
-        let failure = format!("cannot write {}", printable_path(&path));
-        ensure!(!mapped::was_opened(&path), "{failure}: it is an input");
-        temporary.persist(&path).map_err(|it| it.error).context(failure)
+        let Some(path) = self.pending else { return Ok(()) };
+        let Destination { file, name } = self.writer.get_ref();
+        ensure!(!mapped::was_opened(&path), "cannot write {name}: it is an input");
+        replace::commit(file, &path).with_context(|| format!("cannot write {name}"))
+    }
+}
+
+impl Destination {
+    fn named(&self, error: io::Error) -> io::Error {
+        io::Error::new(error.kind(), format!("cannot write {}: {error}", self.name))
+    }
+}
+
+impl Write for Destination {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes).map_err(|error| self.named(error))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Seek for Destination {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.file.seek(position).map_err(|error| self.named(error))
     }
 }
 
@@ -80,30 +110,45 @@ fn standard_output() -> io::Result<File> {
     Ok(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?.into())
 }
 
-fn open_file(path: &Path, inputs: &[&Path]) -> Result<Output> {
-    // A link stays, and what it points to is replaced.
-    let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+fn open_file(given: &Path, inputs: &[&Path]) -> Result<Output> {
+    let name = &printable_path(given);
+    let (path, is_descriptor) = follow_links(given);
     let existing = path.metadata().ok();
-    if existing.as_ref().is_some_and(|it| !it.is_file()) {
-        return Ok(Output::new(File::options().write(true).open(&path)?, None));
+    if existing.as_ref().is_some_and(|status| !status.is_file()) {
+        return Ok(Output::new(File::options().write(true).open(&path)?, name, None));
     }
-    let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = replace::folder_of(&path);
     // A recording may be a folder of files.
-    let is_replaced = |input: &&Path| {
-        identity(input).is_some_and(|it| [&*path, folder].map(identity).contains(&Some(it)))
-    };
+    let replaced = [&*path, folder].map(identity);
+    let is_replaced =
+        |input: &&Path| identity(input).is_some_and(|id| replaced.contains(&Some(id)));
     if existing.is_some() && inputs.iter().any(is_replaced) {
         bail!("it is an input");
     }
-    if !folder.is_dir() {
-        bail!("there is no folder {}", printable_path(folder));
+    // The shell has opened this file for us, and may have written to it or mean to write more.
+    if is_descriptor {
+        let is_stdout = identity(&path) == identity(Path::new("/dev/stdout"));
+        let file =
+            if is_stdout { standard_output() } else { File::options().append(true).open(&path) };
+        return Ok(Output::new(file?, name, None));
     }
-    let usual = || fs::Permissions::from_mode(0o666);
-    let permissions = existing.map_or_else(usual, |it| it.permissions());
-    let temporary =
-        tempfile::Builder::new().prefix(".xunwind-").permissions(permissions).tempfile_in(folder);
-    let (file, temporary) = temporary.map_err(|error| io::Error::from(error.kind()))?.into_parts();
-    Ok(Output::new(file, Some((temporary, path))))
+    ensure!(folder.is_dir(), "there is no folder {}", printable_path(folder));
+    Ok(Output::new(replace::begin(&path)?, name, Some(path)))
+}
+
+/// A link stays, and what it points to is replaced. Returns that, and whether it is an open
+/// descriptor such as `/dev/stdout` or `/dev/fd/3`.
+fn follow_links(path: &Path) -> (PathBuf, bool) {
+    let mut path = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        let Ok(target) = path.read_link() else { break };
+        let folder = fs::canonicalize(replace::folder_of(&path)).unwrap_or_default();
+        if folder.starts_with("/proc") && folder.ends_with("fd") {
+            return (path, true);
+        }
+        path = folder.join(target);
+    }
+    (path, false)
 }
 
 fn identity(path: &Path) -> Option<(u64, u64)> {

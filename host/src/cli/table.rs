@@ -28,7 +28,7 @@ impl TableArgs {
     }
 
     pub fn look(&self, output: &Output) -> Look {
-        let file = output.writer.get_ref();
+        let file = &output.writer.get_ref().file;
         let of_terminal = || terminal_size::terminal_size_of(file).map(|(width, _)| width.0.into());
         let width = self.columns.or_else(of_terminal).unwrap_or(WIDTH_WITHOUT_TERMINAL);
         let is_coloured = match self.color {

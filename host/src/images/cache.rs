@@ -34,8 +34,10 @@ impl Caches {
             }
             None if own.is_some() => {}
             None => {
-                let parents = paths.symfs.clone().into_iter().chain(std::env::home_dir());
-                roots.extend(parents.map(|parent| parent.join(".debug")));
+                let parents = paths.symfs.iter().map(|root| root.folder.clone());
+                roots.extend(
+                    parents.chain(std::env::home_dir()).map(|parent| parent.join(".debug")),
+                );
             }
         }
         Self { roots, archives, are_chosen: own.is_some() || paths.buildid_dir.is_some(), warnings }

@@ -25,13 +25,13 @@ impl Locator {
             for binary in [recorded, &mirrored] {
                 let beside =
                     [binary.with_file_name(name), binary.with_file_name(".debug").join(name)];
-                paths.extend(beside.iter().filter_map(|path| self.local_path(path)));
+                paths.extend(beside.iter().flat_map(|path| self.local_paths(path)));
             }
             paths.push(file.path.with_file_name(name));
             paths.extend(self.index().named(name.file_name()));
         }
         let by_path = [mirrored.with_added_extension("debug"), mirrored];
-        paths.extend(by_path.iter().filter_map(|path| self.local_path(path)));
+        paths.extend(by_path.iter().flat_map(|path| self.local_paths(path)));
         paths.retain(|path| *path != file.path);
         paths.dedup();
         let belongs = |other: &ElfFile| match (&file.build_id, &link) {
@@ -52,7 +52,7 @@ impl Locator {
 
     pub(super) fn by_build_id(&self, id: &BuildId) -> Vec<PathBuf> {
         let installed = format!("{DEBUG_FOLDER}/.build-id/{}.debug", id.index_path());
-        let installed = Vec::from_iter(self.local_path(Path::new(&installed)));
+        let installed = self.local_paths(Path::new(&installed));
         [installed, self.caches.paths(id, "debug"), self.copies_of(id)].concat()
     }
 

@@ -6,6 +6,8 @@ use crate::text::printable_path;
 use crate::warnings::Warnings;
 use foldhash::HashMap;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 const MAX_ENTRIES: usize = 1 << 20;
@@ -38,7 +40,10 @@ impl FileIndex {
     fn add(&mut self, path: &Path) {
         let name = path.file_name().unwrap_or_default();
         self.by_name.entry(name.into()).or_default().push(path.into());
-        if let Some(id) = ElfFile::open(path).ok().and_then(|file| file.build_id) {
+        // What is opened counts as an input, and the folder may also hold an earlier run's output.
+        if is_elf(path)
+            && let Some(id) = ElfFile::open(path).ok().and_then(|file| file.build_id)
+        {
             self.by_id.entry(id.as_recorded()).or_default().push(path.into());
         }
     }
@@ -50,4 +55,10 @@ impl FileIndex {
     pub fn named(&self, name: Option<&OsStr>) -> Vec<PathBuf> {
         name.and_then(|name| self.by_name.get(name)).cloned().unwrap_or_default()
     }
+}
+
+fn is_elf(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == object::elf::ELFMAG
 }

@@ -24,7 +24,7 @@ impl Locator {
                 format!("/boot/vmlinux-{release}"),
             ]);
         }
-        let usual = usual.iter().filter_map(|path| self.local_path(Path::new(path)));
+        let usual = usual.iter().flat_map(|path| self.local_paths(Path::new(path)));
         id.and_then(|id| self.with_symbols(id, usual.collect())).ok_or(Missing::NotFound)
     }
 
@@ -33,7 +33,7 @@ impl Locator {
         let recorded = module.path.strip_prefix("/").ok();
         let installed = recorded.and_then(|_| self.local_path(&module.path));
         let Some(id) = module.build_id() else {
-            return self.open(&installed.filter(|_| self.paths.symfs.is_some())?).ok();
+            return self.open(&installed.filter(|_| !self.paths.symfs.is_empty())?).ok();
         };
         let mut paths = Vec::from_iter(installed);
         if let Some(recorded) = recorded {
@@ -41,7 +41,7 @@ impl Locator {
             let name = if is_uncompressed { recorded.into() } else { recorded.with_extension("") };
             let mirrored = Path::new(DEBUG_FOLDER).join(name);
             let debug_files = [mirrored.with_added_extension("debug"), mirrored];
-            paths.extend(debug_files.iter().filter_map(|path| self.local_path(path)));
+            paths.extend(debug_files.iter().flat_map(|path| self.local_paths(path)));
             paths.extend(self.index().named(recorded.file_name()));
         }
         self.with_symbols(id, paths)

@@ -4,7 +4,8 @@ use super::cache::Caches;
 use super::elf::ElfFile;
 use super::index::FileIndex;
 use super::list::SymbolList;
-use super::{Missing, SearchPaths, apk, identity, perf_map, sysroot};
+use super::sysroot::Neighbours;
+use super::{Missing, SearchPaths, apk, identity, perf_map};
 use crate::build_id::BuildId;
 use crate::mapped::map_file;
 use crate::packed;
@@ -23,6 +24,7 @@ pub struct Locator {
     pub attachments: Attachments,
     pub caches: Caches,
     index: OnceLock<FileIndex>,
+    neighbours: Neighbours,
     #[cfg(feature = "debuginfod")]
     servers: Option<super::debuginfod::Servers>,
     pub warnings: Arc<Warnings>,
@@ -42,6 +44,7 @@ impl Locator {
         Self {
             caches: Caches::new(&paths, attachments.archive.as_ref(), warnings.clone()),
             index: OnceLock::new(),
+            neighbours: Neighbours::default(),
             #[cfg(feature = "debuginfod")]
             servers: super::debuginfod::Servers::new(&paths.debuginfod, warnings.clone()),
             paths,
@@ -50,13 +53,18 @@ impl Locator {
         }
     }
 
-    /// Where a path of the recorded machine is on this one.
-    pub fn local_path(&self, recorded: &Path) -> Option<PathBuf> {
-        match &self.paths.symfs {
-            Some(root) if self.paths.is_symfs_flat => Some(root.join(recorded.file_name()?)),
-            Some(root) => sysroot::resolve(root, recorded),
-            None => Some(recorded.into()),
+    /// Where a path of the recorded machine may be on this one.
+    pub fn local_paths(&self, recorded: &Path) -> Vec<PathBuf> {
+        match &self.paths.symfs[..] {
+            [] => vec![recorded.into()],
+            roots => roots.iter().filter_map(|root| root.path_of(recorded)).collect(),
         }
+    }
+
+    /// The first of those that exists, or else the first.
+    pub fn local_path(&self, recorded: &Path) -> Option<PathBuf> {
+        let paths = self.local_paths(recorded);
+        paths.iter().find(|path| paths.len() == 1 || path.exists()).or(paths.first()).cloned()
     }
 
     pub(super) fn index(&self) -> &FileIndex {
@@ -99,21 +107,46 @@ impl Locator {
         let undeleted = recorded.to_str().and_then(|path| path.strip_suffix(" (deleted)"));
         let recorded = undeleted.map_or(recorded, Path::new);
         let by_name = || self.index().named(recorded.file_name()).into_iter().map(attempt);
-        let Some(id) = module.build_id() else {
-            let judged = |file| self.judge(module, file);
-            // What now stands at the path of a deleted file is its successor, in a sysroot too.
-            let local = self.local_path(recorded).filter(|_| undeleted.is_none());
-            let failure = match first_match(local.map(attempt), None).and_then(judged) {
-                Ok(file) => return Ok(file),
-                Err(failure) => failure,
-            };
-            let named = by_name().map(|attempt| first_match([attempt], None).and_then(judged));
-            return the_only_build(named.collect(), failure);
+        // What now stands at the path of a deleted file is its successor, in a sysroot too.
+        let is_replaced = undeleted.is_some() && module.build_id().is_none();
+        let local = if is_replaced { Vec::new() } else { self.local_paths(recorded) };
+        let at_path = local.iter().cloned().map(attempt);
+        let found = match module.build_id() {
+            Some(id) => {
+                let copies = lazily(|| self.copies_of(id)).map(|path| (self.open(&path), path));
+                first_match(at_path.chain(copies).chain(lazily(by_name)), Some(id))
+                    .or_else(|failure| self.fetch(id, "executable").ok_or(failure))
+            }
+            None => {
+                let judged = |attempt| self.judge(module, first_match([attempt], None)?);
+                let mut failure = Missing::NotFound;
+                for verdict in at_path.map(judged) {
+                    match verdict {
+                        Ok(file) => return Ok(file),
+                        Err(problem) if matches!(failure, Missing::NotFound) => failure = problem,
+                        Err(_) => {}
+                    }
+                }
+                the_only_build(by_name().map(judged).collect(), failure)
+            }
         };
-        let local = self.local_path(recorded).map(attempt);
-        let copies = lazily(|| self.copies_of(id)).map(|path| (self.open(&path), path));
-        first_match(local.into_iter().chain(copies).chain(lazily(by_name)), Some(id))
-            .or_else(|failure| self.fetch(id, "executable").ok_or(failure))
+        if !matches!(found, Err(Missing::NotFound)) || self.paths.symfs.is_empty() || is_replaced {
+            return found;
+        }
+        let mut nearby = None;
+        for (root, path) in self.neighbours.having(&self.paths.symfs, recorded) {
+            match (first_match([attempt(path)], module.build_id()), module.build_id()) {
+                (Ok(file), Some(_)) => {
+                    let advice = "files with the recorded build ids were found beside the sysroot";
+                    self.warnings.add(format!("{advice}: give `--symfs {root}`"));
+                    return Ok(file);
+                }
+                // Only the user can vouch for a file without a build id.
+                (Ok(_), None) => _ = nearby.get_or_insert_with(|| root.clone()),
+                (Err(_), _) => {}
+            }
+        }
+        Err(Missing::NotInSysroot { tried: local, nearby })
     }
 
     pub(super) fn copies_of(&self, id: &BuildId) -> Vec<PathBuf> {
@@ -133,7 +166,7 @@ impl Locator {
         module: &Module,
         file: &ElfFile,
     ) -> Result<Option<&'static str>, &'static str> {
-        let is_in_place = self.paths.symfs.is_none() && file.path == module.path;
+        let is_in_place = self.paths.symfs.is_empty() && file.path == module.path;
         let mut mapping = module.first_mapping;
         mapping.offset = mapping.offset.wrapping_sub(file.mapped_from);
         identity::judge(file, &mapping, is_in_place, &self.attachments)

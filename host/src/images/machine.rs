@@ -1,6 +1,7 @@
 //! Which plugin and which of its ABIs serve a recording and each of its binaries.
 
 use super::elf::ElfFile;
+use crate::limits;
 use crate::memo::Memo;
 use crate::plugins::{Plugin, Plugins};
 use crate::sources::Description;
@@ -77,7 +78,11 @@ impl Machine {
     pub fn plugin(&self, e_machine: u16) -> Option<&Arc<Plugin>> {
         let load = || {
             let plugin = self.plugins.for_machine(e_machine);
-            plugin.inspect_err(|error| self.warnings.add(format!("{error:#}"))).ok()
+            let explain = |error| limits::check_headroom().map_or_else(Into::into, |()| error);
+            plugin
+                .map_err(explain)
+                .inspect_err(|error| self.warnings.add(format!("{error:#}")))
+                .ok()
         };
         self.loaded.get(e_machine, load).as_ref()
     }

@@ -14,6 +14,7 @@ mod kernel;
 pub mod list;
 mod locate;
 mod machine;
+mod missing;
 mod paths;
 pub mod perf_map;
 pub mod running;
@@ -24,54 +25,17 @@ pub mod tables;
 pub use binary::Binary;
 pub use locate::Locator;
 pub use machine::{Machine, PluginAbi, register_name};
+pub use missing::Missing;
 pub use paths::SearchPaths;
+pub use sysroot::{Layout, Sysroot};
 
 use crate::address::{ElfAddress, FileOffset};
-use crate::build_id::BuildId;
 use crate::memo::DenseMemo;
 use crate::processes::{Module, ModuleKind, ModuleList};
-use crate::text::printable_path;
 use elf::ElfFile;
 use list::SymbolList;
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-
-/// Why a module has no binary.
-#[derive(Clone, Debug)]
-pub enum Missing {
-    NotFound,
-    BuildIdDiffers {
-        path: PathBuf,
-        found: Option<BuildId>,
-    },
-    /// No build id was recorded, but this sign speaks against the file.
-    AnotherFile {
-        path: PathBuf,
-        sign: &'static str,
-    },
-    Unusable {
-        path: PathBuf,
-        cause: String,
-    },
-}
-
-impl fmt::Display for Missing {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NotFound => write!(out, "it was not found"),
-            Self::BuildIdDiffers { path, found } => {
-                let found =
-                    found.as_ref().map_or("no build id".into(), |id| format!("build id {id}"));
-                write!(out, "{} is another build, with {found}", printable_path(path))
-            }
-            Self::AnotherFile { path, sign } => {
-                write!(out, "{} seems not to be the file that ran: {sign}", printable_path(path))
-            }
-            Self::Unusable { path, cause } => write!(out, "{}: {cause}", printable_path(path)),
-        }
-    }
-}
 
 pub struct Images {
     pub machine: Machine,

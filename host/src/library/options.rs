@@ -15,9 +15,9 @@ pub struct Options {
 }
 
 impl Options {
-    /// Looks for the recorded machine's files under this folder.
+    /// Looks for the recorded machine's files under this folder, after those given before it.
     pub fn symfs(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.settings.paths.symfs = Some(folder.into());
+        self.settings.paths.symfs.push(crate::images::Sysroot::new(folder));
         self
     }
 

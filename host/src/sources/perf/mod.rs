@@ -9,6 +9,7 @@ pub mod metadata;
 mod order;
 mod protobuf;
 pub mod record;
+mod resync;
 pub mod sample;
 mod sequencer;
 pub mod simpleperf;
@@ -145,7 +146,7 @@ fn open_seekable(mut file: File) -> Result<Parts> {
     }
     let mut stream = Stream::new(Source::mapped(file, data), magic.big_endian);
     stream.replay(simpleperf::initial_records(&metadata));
-    stream.is_cut = is_cut;
+    (stream.is_cut, stream.may_grow) = (is_cut, is_cut);
     Ok(Parts { metadata, streams: vec![stream], size, embedded })
 }
 

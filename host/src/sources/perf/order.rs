@@ -3,7 +3,7 @@
 use super::event::{Event, field, flag};
 use super::metadata::Metadata;
 use super::record::{Record, kind};
-use super::sample::NO_TASK;
+use super::sample::{NO_TASK, Sample};
 use super::stream::Stream;
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -84,7 +84,14 @@ impl TimeOrder {
         let Reverse((reached, stream)) = &mut *slowest;
         let stream = &mut self.streams[*stream];
         let Some(mut record) = stream.next() else {
-            PeekMut::pop(slowest);
+            if !stream.skip_hole(&|record| index.time_if_valid(record)) {
+                PeekMut::pop(slowest);
+                return true;
+            }
+            let stamp = Stamp { time: *reached, pid: NO_TASK, tid: NO_TASK };
+            let record = Record { bytes: Bytes::new(), kind: kind::HOLE, misc: 0, event: 0 };
+            drop(slowest);
+            self.hold(Waiting { stamp, owned_bytes: 0, record });
             return true;
         };
         let Some(stamp) = index.stamp(&mut record) else { return true };
@@ -148,10 +155,25 @@ impl EventIndex {
             self.unclaimed_samples += u64::from(stamp.is_none());
             return stamp;
         }
+        Some(Stamp { time: self.time_of_other(record), pid: NO_TASK, tid: NO_TASK })
+    }
+
+    /// 0 for a record without a time.
+    fn time_if_valid(&self, mut record: Record) -> Option<u64> {
+        match record.kind {
+            kind::SAMPLE => {
+                let time = self.stamp_sample(&mut record)?.time;
+                Sample::parse(&record, &self.events[usize::from(record.event)], self.big_endian)?;
+                Some(time)
+            }
+            _ => Some(self.time_of_other(&mut record)),
+        }
+    }
+
+    fn time_of_other(&self, record: &mut Record) -> u64 {
         let has_trailer =
             record.kind < kind::HEADER_ATTR && self.events[0].has_flag(flag::SAMPLE_ID_ALL);
-        let time = if has_trailer { self.stamp_from_trailer(record).unwrap_or(0) } else { 0 };
-        Some(Stamp { time, pid: NO_TASK, tid: NO_TASK })
+        if has_trailer { self.stamp_from_trailer(record).unwrap_or(0) } else { 0 }
     }
 
     #[inline]
@@ -246,13 +268,24 @@ impl Records {
     /// What was wrong with the input, once it has been read.
     pub fn damage(&self) -> Option<String> {
         let streams = &self.order.streams;
-        match streams.iter().find_map(|stream| stream.damage.as_ref()) {
-            Some(damage) => Some(format!("damaged {damage}; the records before that were used")),
-            None => streams
-                .iter()
-                .any(|stream| stream.is_cut)
-                .then(|| "cut short (was perf killed?); every whole record in it was used".into()),
+        if streams.iter().any(Stream::has_changed) {
+            return Some("no longer what was opened: it was written to while it was read".into());
         }
+        let holes = || streams.iter().flat_map(|stream| &stream.holes);
+        let skipped = holes().next().map(|first| {
+            let size: u64 = holes().map(|hole| hole.end - hole.start).sum();
+            let (start, more) = (first.start, holes().count() - 1);
+            let others = if more > 0 { format!(" and in {more} more places") } else { "".into() };
+            format!(
+                "damaged at byte {start}{others}; {size} bytes without a whole record were skipped"
+            )
+        });
+        let ending = match streams.iter().find_map(|stream| stream.damage.as_ref()) {
+            Some(damage) => Some(format!("{damage}; the records before that were used")),
+            None => (streams.iter().any(|stream| stream.is_cut))
+                .then(|| "cut short (was perf killed?); every whole record in it was used".into()),
+        };
+        skipped.into_iter().chain(ending).reduce(|one, other| format!("{one}. It is also {other}"))
     }
 }
 

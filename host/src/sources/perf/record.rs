@@ -9,6 +9,8 @@ pub const HEADER_SIZE: usize = 8;
 
 /// Record types.
 pub mod kind {
+    /// No record has this type. It stands for those that a hole in the file has destroyed.
+    pub const HOLE: u32 = 0;
     pub const MMAP: u32 = 1;
     pub const LOST: u32 = 2;
     pub const COMM: u32 = 3;
@@ -28,6 +30,7 @@ pub mod kind {
     pub const EVENT_UPDATE: u32 = 78;
     pub const HEADER_FEATURE: u32 = 80;
     pub const COMPRESSED: u32 = 81;
+    pub const FINISHED_INIT: u32 = 82;
     pub const COMPRESSED2: u32 = 83;
     /// Above this, records are simpleperf's, and `misc` is the high half of their size.
     pub const SIMPLEPERF: u32 = 32768;

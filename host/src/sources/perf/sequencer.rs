@@ -62,7 +62,7 @@ impl Sequencer {
             admitted_events: metadata
                 .events
                 .iter()
-                .map(|it| filter.admits_event(&it.name))
+                .map(|event| filter.admits_event(&event.name))
                 .collect(),
             metadata,
             locator,
@@ -110,7 +110,7 @@ impl Sequencer {
             self.processes.apply(change, time);
             self.batch_tasks.clear();
         }
-        if self.keeps_other_records {
+        if self.keeps_other_records && record.kind != kind::HOLE {
             self.batch.items.push(Item::Other(record));
         }
     }
@@ -198,8 +198,9 @@ impl Sequencer {
 
     fn defer(&mut self, sample: QueuedSample, cookie: u64) {
         let task = self.batch.tasks[sample.task as usize].clone();
-        let is_stale =
-            |it: &Deferred| it.cookie != cookie || it.samples.len() >= MAX_DEFERRED_SAMPLES;
+        let is_stale = |waiting: &Deferred| {
+            waiting.cookie != cookie || waiting.samples.len() >= MAX_DEFERRED_SAMPLES
+        };
         if self.deferred.get(&task.tid).is_some_and(is_stale)
             && let Some(stale) = self.deferred.remove(&task.tid)
         {

@@ -3,11 +3,11 @@
 use crate::mapped::{WatchedWindow, Window};
 use bytes::Bytes;
 use parking_lot::Mutex;
-
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 /// Windows start at multiples of this, so that the kernel can map huge pages with single entries.
 const WINDOW_STEP: u64 = 8 << 20;
@@ -33,6 +33,7 @@ enum Input {
 impl Source {
     pub fn mapped(file: File, range: Range<u64>) -> Self {
         let input = Input::Mapped(Windows {
+            opened_as: size_and_time(&file),
             file,
             end: range.end,
             step: WINDOW_STEP,
@@ -77,6 +78,13 @@ impl Source {
         Ok(())
     }
 
+    /// By how many bytes the file has grown since it was opened, if it has been written to.
+    pub fn growth(&self) -> Option<i64> {
+        let Input::Mapped(Windows { file, opened_as, .. }) = &self.input else { return None };
+        let (before, now) = ((*opened_as)?, size_and_time(file)?);
+        (now != before).then(|| now.0.wrapping_sub(before.0) as i64)
+    }
+
     pub fn offset(&self) -> u64 {
         self.end_offset - self.unread.len() as u64
     }
@@ -108,9 +116,15 @@ impl Source {
     }
 }
 
+fn size_and_time(file: &File) -> Option<(u64, SystemTime)> {
+    let status = file.metadata().ok()?;
+    Some((status.len(), status.modified().ok()?))
+}
+
 /// A file, mapped a part at a time, so that its size costs neither memory nor address space.
 struct Windows {
     file: File,
+    opened_as: Option<(u64, SystemTime)>,
     end: u64,
     step: u64,
     /// Those whose records may still wait for their turn.

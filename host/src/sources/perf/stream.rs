@@ -2,14 +2,19 @@
 
 use super::inflate::Inflater;
 use super::record::{HEADER_SIZE, Record, kind};
+use super::resync::{self, is_blank};
 use super::source::Source;
+use crate::limits;
 use crate::wire::Cursor;
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 
 /// The largest record, with its payload. Hardware traces come in pieces of a few MiB.
 const MAX_RECORD_SIZE: u64 = 1 << 30;
+/// Each costs a search of a few hundred KiB.
+const MAX_HOLES: usize = 4096;
 
 pub struct Stream {
     source: Source,
@@ -19,14 +24,21 @@ pub struct Stream {
     has_ended: bool,
     /// Whether the input ends before it should.
     pub is_cut: bool,
+    /// Whether its writer may be appending to it.
+    pub may_grow: bool,
     /// Why reading stopped before the input's end.
     pub damage: Option<String>,
+    /// The parts of the input that were skipped, since they hold no whole record.
+    pub holes: Vec<Range<u64>>,
+    is_at_hole: bool,
 }
 
 enum Split {
     Whole(Record),
     /// The next record has at least this many bytes.
     Needs(usize),
+    /// What comes next is no whole record.
+    Hole,
 }
 
 impl Stream {
@@ -39,7 +51,10 @@ impl Stream {
             big_endian,
             has_ended: false,
             is_cut: false,
+            may_grow: true,
             damage: None,
+            holes: Vec::new(),
+            is_at_hole: false,
         }
     }
 
@@ -59,7 +74,10 @@ impl Stream {
 
     pub fn await_end(&mut self) {
         if let Err(error) = self.source.await_end() {
-            self.damage = Some(format!("at byte {}, in a temporary copy: {error}", self.offset()));
+            self.damage = Some(format!(
+                "unread from byte {}: its temporary copy failed: {error}",
+                self.offset()
+            ));
             self.has_ended = true;
         }
     }
@@ -72,34 +90,99 @@ impl Stream {
         self.source.offset()
     }
 
-    /// The next whole record. Damage ends the stream, since nothing marks where a record starts.
+    /// The next whole record. `None` at the end, and at a hole until [`Self::skip_hole`] is called.
     #[inline]
     pub fn next(&mut self) -> Option<Record> {
         if !self.replayed.is_empty() || self.has_ended {
             return self.replayed.pop_front();
         }
         let record = self.read().unwrap_or_else(|error| {
-            self.damage = Some(format!("at byte {}, {error}", self.offset()));
+            self.fail(error);
             None
         });
         self.has_ended = record.is_none();
         record
     }
 
+    #[cold]
+    fn fail(&mut self, error: io::Error) {
+        let offset = self.offset();
+        self.damage = Some(match limits::check_headroom() {
+            Ok(()) => format!("damaged at byte {offset}, {error}"),
+            Err(error) => format!("unread from byte {offset}: {error}"),
+        });
+    }
+
+    /// Whether the stream was at a hole, and goes on after it. `time_of` gives a valid record's time.
+    #[cold]
+    pub fn skip_hole(&mut self, time_of: &dyn Fn(Record) -> Option<u64>) -> bool {
+        if !std::mem::take(&mut self.is_at_hole) {
+            return false;
+        }
+        let start = self.offset();
+        // Compressed records form one zstd frame, which cannot be entered in its middle.
+        if self.inflater.is_some() || self.holes.len() == MAX_HOLES {
+            self.fail(io::Error::other("where a record cannot be read"));
+            return false;
+        }
+        self.source.unread.advance(HEADER_SIZE);
+        self.has_ended = !self.find_record(time_of).unwrap_or_else(|error| {
+            self.fail(error);
+            false
+        });
+        self.holes.push(start..self.offset());
+        !self.has_ended
+    }
+
+    fn find_record(&mut self, time_of: &dyn Fn(Record) -> Option<u64>) -> io::Result<bool> {
+        loop {
+            if self.source.unread.len() < resync::WINDOW {
+                self.source.fill(resync::WINDOW)?;
+            }
+            let unread = &mut self.source.unread;
+            if unread.is_empty() {
+                return Ok(false);
+            }
+            let blanks = unread.as_chunks().0.iter().take_while(|word| is_blank(word)).count();
+            if blanks > 0 {
+                unread.advance(blanks * HEADER_SIZE);
+                continue;
+            }
+            let found = resync::first_record(unread, self.big_endian, time_of);
+            unread.advance(found.unwrap_or(resync::STEP.min(unread.len())));
+            if found.is_some() {
+                return Ok(true);
+            }
+        }
+    }
+
+    /// Whether the file was written to while it was read, other than by a perf that is still at it.
+    pub fn has_changed(&self) -> bool {
+        self.source.growth().is_some_and(|growth| growth <= 0 || !self.may_grow)
+    }
+
     #[inline]
     fn read(&mut self) -> io::Result<Option<Record>> {
         loop {
             if let Some(inflater) = &mut self.inflater {
-                if let Split::Whole(record) = split(&mut inflater.unread, self.big_endian)? {
-                    return Ok(Some(record));
+                match split(&mut inflater.unread, self.big_endian) {
+                    Split::Whole(record) => return Ok(Some(record)),
+                    Split::Hole => {
+                        return Err(io::Error::other("a compressed record is malformed"));
+                    }
+                    Split::Needs(_) => {}
                 }
                 if inflater.inflate_more()? {
                     continue;
                 }
             }
-            match split(&mut self.source.unread, self.big_endian)? {
+            match split(&mut self.source.unread, self.big_endian) {
                 Split::Whole(record) if is_compressed(record.kind) => self.feed(&record)?,
                 Split::Whole(record) => return Ok(Some(record)),
+                Split::Hole => {
+                    self.is_at_hole = true;
+                    return Ok(None);
+                }
                 Split::Needs(size) if self.source.fill(size)? => {}
                 Split::Needs(_) if self.source.unread.is_empty() => {
                     self.is_cut |=
@@ -145,28 +228,33 @@ fn is_compressed(kind: u32) -> bool {
 
 /// Takes the first record off `unread`, if all of it is there.
 #[inline]
-fn split(unread: &mut Bytes, big_endian: bool) -> io::Result<Split> {
+fn split(unread: &mut Bytes, big_endian: bool) -> Split {
     let mut header = Cursor::new(unread, big_endian);
     let (Some(kind), Some(misc), Some(size)) = (header.u32(), header.u16(), header.u16()) else {
-        return Ok(Split::Needs(HEADER_SIZE));
+        return Split::Needs(HEADER_SIZE);
     };
     let more = match kind {
+        kind::HOLE | 0x1_0000.. => return Split::Hole,
         kind::TRACING_DATA => header.u32().map(u64::from),
         kind::AUXTRACE => header.u64(),
         _ if kind > kind::SIMPLEPERF => Some(u64::from(misc) << 16),
         _ => Some(0),
     };
-    let Some(more) = more else { return Ok(Split::Needs(HEADER_SIZE + 8)) };
+    let Some(more) = more else { return Split::Needs(HEADER_SIZE + 8) };
     let size = more.saturating_add(size.into());
     if !(HEADER_SIZE as u64..=MAX_RECORD_SIZE).contains(&size) {
-        return Err(io::Error::other(format!("a record claims to have {size} bytes")));
+        return Split::Hole;
     }
-    Ok(match size as usize {
-        size if size > unread.len() => Split::Needs(size),
-        size => {
-            // Each header says where the next is, but samples are mostly of one size.
-            prefetch_index::prefetch_index(&unread, 4 * size);
-            Split::Whole(Record { bytes: unread.split_to(size), kind, misc, event: 0 })
-        }
-    })
+    let size = size as usize;
+    if size > unread.len() {
+        return Split::Needs(size);
+    }
+    // Each header says where the next is, but samples are mostly of one size.
+    prefetch_index::prefetch_index(&unread, 4 * size);
+    // A hole in place of the next header may have begun inside this record.
+    let (record, rest) = unread.split_at(size);
+    if rest.first_chunk().is_some_and(is_blank) && record.last_chunk() == rest.first_chunk::<8>() {
+        return Split::Hole;
+    }
+    Split::Whole(Record { bytes: unread.split_to(size), kind, misc, event: 0 })
 }

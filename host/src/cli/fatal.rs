@@ -1,0 +1,69 @@
+//! Failures that no caller can handle: memory runs out, or a mapped file shrinks. Each ends the
+//! program with a message and exit code 1, in place of a crash.
+#![allow(unsafe_code)]
+
+use crate::limits::{self, OutOfMemory};
+use crate::sources::process::Process;
+use crate::text::printable;
+use mimalloc::sys::{mi_option_arena_reserve, mi_option_set_default, mi_register_error};
+use parking_lot::Mutex;
+use std::ffi::{c_int, c_long, c_void};
+use std::fmt;
+use std::io::{self, Write};
+use std::ptr::null_mut;
+
+/// mimalloc reserves 1 GiB at a time. Under a limit, that would leave no room for files and threads.
+const ARENA_KIB_UNDER_LIMIT: c_long = 32 << 10;
+
+/// Takes effect only before the first allocation.
+pub extern "C" fn fit_allocator_to_limits() {
+    if limits::memory_limit().is_some() {
+        // SAFETY: it only stores a number.
+        unsafe { mi_option_set_default(mi_option_arena_reserve, ARENA_KIB_UNDER_LIMIT) };
+    }
+}
+
+pub fn install() {
+    limits::on_exhaustion(out_of_memory);
+    // SAFETY: no other thread runs yet, the handlers have the signatures that their callers expect,
+    // and all zeros are a valid `sigaction`.
+    unsafe {
+        mi_register_error(Some(on_allocator_error), null_mut());
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = on_bus_error as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO;
+        libc::sigaction(libc::SIGBUS, &action, null_mut());
+    }
+}
+
+fn out_of_memory() -> ! {
+    exit_with(format_args!("{OutOfMemory}"))
+}
+
+extern "C" fn on_allocator_error(error: c_int, _: *mut c_void) {
+    if error == libc::ENOMEM {
+        out_of_memory();
+    }
+}
+
+/// The signal comes from this thread's own read of an input, so the allocator is free to use.
+extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+    // SAFETY: with `SA_SIGINFO` the kernel passes a valid pointer.
+    let address = unsafe { (*info).si_addr() } as u64;
+    let regions = Process::open(std::process::id()).and_then(|process| process.regions());
+    let file = regions.iter().flatten().find(|region| region.range.contains(&address));
+    let name = file.map_or("an input".into(), |region| printable(&region.name));
+    exit_with(format_args!("{name} shrank or became unreadable while it was being read"))
+}
+
+/// Allocates nothing, and waits for no lock that the failed code may hold.
+fn exit_with(message: fmt::Arguments<'_>) -> ! {
+    // Of several threads that fail at once, only the first speaks.
+    static LINE: Mutex<[u8; 8192]> = Mutex::new([0; _]);
+    let mut buffer = LINE.lock();
+    let mut line = io::Cursor::new(&mut buffer[..]);
+    let _ = writeln!(line, "xunwind: {message}");
+    let _ = rustix::io::write(io::stderr(), &line.get_ref()[..line.position() as usize]);
+    // SAFETY: it has no preconditions. Unlike `exit`, it runs no destructor under other threads.
+    unsafe { libc::_exit(1) }
+}

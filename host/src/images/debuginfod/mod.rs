@@ -1,0 +1,149 @@
+//! Fetching files by build id from debuginfod servers, when the user asks for it.
+
+mod cache;
+mod config;
+
+use super::elf::ElfFile;
+use crate::build_id::BuildId;
+use crate::mapped::open_regular;
+use crate::text::printable_path;
+use crate::warnings::Warnings;
+use anyhow::{Result, anyhow, bail};
+use cache::Cache;
+use config::{Config, Server, without_login};
+use std::io::{ErrorKind, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use ureq::config::RedirectAuthHeaders;
+use ureq::tls::{RootCerts, TlsConfig};
+
+pub struct Servers {
+    /// Each server, and whether it has failed to answer.
+    servers: Vec<(Server, AtomicBool)>,
+    /// Whether a server was left out, which may have what the others lack.
+    is_partial: bool,
+    config: Config,
+    cache: Cache,
+    agent: ureq::Agent,
+    warnings: Arc<Warnings>,
+}
+
+impl Servers {
+    /// `words` are those of a `DEBUGINFOD_URLS`.
+    pub fn new(words: &[String], warnings: Arc<Warnings>) -> Option<Self> {
+        words.first()?;
+        let Some(cache) = Cache::find() else {
+            warnings.add("--debuginfod needs a cache: set DEBUGINFOD_CACHE_PATH");
+            return None;
+        };
+        let (servers, config) =
+            (config::servers(words, &warnings), Config::from_environment(&warnings));
+        let url_count = words.iter().filter(|word| !word.starts_with("ima:")).count();
+        Some(Self {
+            is_partial: servers.is_empty() || servers.len() < url_count,
+            servers: servers.into_iter().map(|server| (server, false.into())).collect(),
+            agent: agent(&config),
+            config,
+            cache,
+            warnings,
+        })
+    }
+
+    /// `kind` is `executable` or `debuginfo`.
+    pub fn fetch(&self, id: &BuildId, kind: &str) -> Option<ElfFile> {
+        let entry = self.cache.entry(id, kind);
+        let cached = entry.open();
+        if cached.is_some() || entry.is_recent_miss() {
+            return cached;
+        }
+        let mut is_miss = !self.is_partial;
+        for (server, is_down) in &self.servers {
+            if is_down.load(Ordering::Relaxed) {
+                is_miss = false;
+                continue;
+            }
+            let max_size = self.config.max_size.unwrap_or(u64::MAX);
+            let contents = self.request(server, &format!("buildid/{id}/{kind}"), is_down);
+            let problem = match contents.transpose().map(|found| entry.save(found?, max_size)) {
+                None => continue,
+                Some(Ok(())) => return entry.open(),
+                Some(Err(problem)) => problem,
+            };
+            is_miss = false;
+            let name = match server {
+                Server::Http(url) => without_login(url).into(),
+                Server::Folder(path) => printable_path(path),
+            };
+            self.warnings.add(format!("debuginfod server {name}: {problem:#}"));
+        }
+        if is_miss && let Err(error) = entry.save_miss() {
+            self.warnings.add(format!("debuginfod: {}", error.root_cause()));
+        }
+        None
+    }
+
+    /// `None` if the server says that it lacks the file.
+    fn request(
+        &self,
+        server: &Server,
+        path: &str,
+        is_down: &AtomicBool,
+    ) -> Result<Option<Box<dyn Read>>> {
+        let url = match server {
+            Server::Http(url) => format!("{url}/{path}"),
+            Server::Folder(folder) => {
+                return match open_regular(&folder.join(path)) {
+                    Err(error) if error.kind() == ErrorKind::NotFound && folder.is_dir() => {
+                        Ok(None)
+                    }
+                    file => Ok(Some(Box::new(file?))),
+                };
+            }
+        };
+        let mut request = self.agent.get(url);
+        for (name, value) in &self.config.headers {
+            request = request.header(name, value);
+        }
+        if let Some(size) = self.config.max_size {
+            request = request.header("X-DEBUGINFOD-MAXSIZE", size);
+        }
+        let is_too_large = |size| self.config.max_size.is_some_and(|limit| size > limit);
+        match request.call().map(ureq::http::Response::into_body) {
+            Ok(body) if !body.content_length().is_some_and(is_too_large) => {
+                Ok(Some(Box::new(body.into_reader())))
+            }
+            Ok(_) | Err(ureq::Error::StatusCode(406)) => {
+                bail!("{path} is larger than DEBUGINFOD_MAXSIZE")
+            }
+            Err(ureq::Error::StatusCode(404)) => Ok(None),
+            Err(error @ ureq::Error::StatusCode(_)) => Err(error.into()),
+            Err(error) => {
+                is_down.store(true, Ordering::Relaxed);
+                Err(match error {
+                    ureq::Error::Timeout(_) => {
+                        anyhow!("no answer within DEBUGINFOD_TIMEOUT or DEBUGINFOD_MAXTIME")
+                    }
+                    error => error.into(),
+                })
+            }
+        }
+    }
+}
+
+fn agent(config: &Config) -> ureq::Agent {
+    // The provider that rustls prefers is a far larger build.
+    #[allow(deprecated)]
+    let provider = rustls::crypto::ring::default_provider();
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(provider.into());
+    let settings = ureq::Agent::config_builder()
+        .tls_config(tls.build())
+        .user_agent(concat!("xunwind/", env!("CARGO_PKG_VERSION")))
+        .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+        .timeout_connect(config.timeout)
+        .timeout_recv_response(config.timeout)
+        .timeout_per_read(config.timeout)
+        .timeout_global(config.max_time);
+    settings.build().into()
+}

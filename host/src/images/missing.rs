@@ -1,0 +1,52 @@
+//! Why a module has no binary.
+
+use super::sysroot::Sysroot;
+use crate::build_id::BuildId;
+use crate::text::printable_path;
+use std::fmt;
+use std::path::PathBuf;
+
+#[derive(Clone, Debug)]
+pub enum Missing {
+    NotFound,
+    NotInSysroot {
+        tried: Vec<PathBuf>,
+        /// A sysroot that was not given, but has a file at the recorded path.
+        nearby: Option<Sysroot>,
+    },
+    BuildIdDiffers {
+        path: PathBuf,
+        found: Option<BuildId>,
+    },
+    /// No build id tells, but this sign speaks against the file.
+    AnotherFile {
+        path: PathBuf,
+        sign: &'static str,
+    },
+    Unusable {
+        path: PathBuf,
+        cause: String,
+    },
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotFound => write!(out, "it was not found"),
+            Self::NotInSysroot { tried, nearby } => {
+                let tried: Vec<_> = tried.iter().map(|path| printable_path(path)).collect();
+                write!(out, "it is not at {}", tried.join(" or "))?;
+                nearby.iter().try_for_each(|root| write!(out, "; `--symfs {root}` would find it"))
+            }
+            Self::BuildIdDiffers { path, found } => {
+                let found =
+                    found.as_ref().map_or("no build id".into(), |id| format!("build id {id}"));
+                write!(out, "{} is another build, with {found}", printable_path(path))
+            }
+            Self::AnotherFile { path, sign } => {
+                write!(out, "{} seems not to be the file that ran: {sign}", printable_path(path))
+            }
+            Self::Unusable { path, cause } => write!(out, "{}: {cause}", printable_path(path)),
+        }
+    }
+}
