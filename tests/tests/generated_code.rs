@@ -197,13 +197,19 @@ fn x86_process() -> PerfData {
 
 #[test]
 fn hotspot_without_frame_pointers_does_not_skip_frames() {
-    let map = ("perf-100.map", &b"70000000 100 top\n70000100 100 middle\n70000200 100 leaf\n"[..]);
     // `leaf` has saved `middle`'s frame pointer without setting its own, unless the pair is stale.
     let words = [7, STACK + 24, HEAP + 0x120, 0, HEAP + 0x20];
-    assert_eq!(unwound(x86_process(), 3, &words, map), "leaf < top");
-    let mut java = x86_process();
-    java.mmap2(&Mapping::code(PID, 0x1000, 4096, "/jdk/libjvm.so"));
-    assert_eq!(unwound(java, 3, &words, map), "leaf");
+    let stack = |library: &str, [middle, leaf]: [&str; 2]| {
+        let map = format!("70000000 100 top\n70000100 100 {middle}\n70000200 100 {leaf}\n");
+        let mut process = x86_process();
+        process.mmap2(&Mapping::code(PID, 0x1000, 4096, library));
+        unwound(process, 3, &words, ("perf-100.map", map.as_bytes()))
+    };
+    assert_eq!(stack("/lib/libother.so", ["Interpreter", "leaf"]), "leaf < top");
+    assert_eq!(stack("/jdk/libjvm.so", ["Interpreter", "leaf"]), "leaf");
+    // A compiled method has a frame pointer only if all have, and the interpreter always has one.
+    assert_eq!(stack("/jdk/libjvm.so", ["compiled", "leaf"]), "leaf < top");
+    assert_eq!(stack("/jdk/libjvm.so", ["Interpreter", "Interpreter"]), "Interpreter < top");
 }
 
 #[test]

@@ -30,26 +30,30 @@ impl ExpressionFormat {
         })
     }
 
-    /// The result of an expression that comes to one register plus a constant, given that `column`
-    /// holds `value`. `initial` is what its stack starts with.
-    pub(super) fn fold(
+    /// The result of an expression that comes to one register, offsets and loads. `initial` is what
+    /// its stack starts with, and `assumed` a register whose value is given.
+    pub fn fold(
         self,
         code: &[u8],
         initial: Option<Value>,
-        (column, value): (Column, u64),
+        assumed: Option<(Column, u64)>,
     ) -> Option<Value> {
         let mut stack = Vec::from_iter(initial);
         for operation in self.operations(code) {
             let result = match operation.ok()? {
                 Operation::UnsignedConstant { value } => Value::constant(value as i64),
                 Operation::SignedConstant { value } => Value::constant(value),
-                Operation::RegisterOffset { register, offset, .. } if register.0 == column => {
+                Operation::RegisterOffset { register, offset, .. }
+                    if let Some((column, value)) = assumed
+                        && register.0 == column =>
+                {
                     Value::constant(value as i64).plus(offset)
                 }
                 Operation::RegisterOffset { register, offset, .. } => (register.0
                     < Value::ZERO_BASE)
                     .then(|| Value::register(register.0).plus(offset))?,
                 Operation::PlusConstant { value } => stack.pop()?.plus(value as i64),
+                Operation::Deref { size, .. } if size == self.address_size => load(stack.pop()?)?,
                 Operation::Neg => Value::constant(constant(stack.pop()?)?.wrapping_neg()),
                 binary => {
                     let right = stack.pop()?;
@@ -60,6 +64,11 @@ impl ExpressionFormat {
         }
         stack.pop()
     }
+}
+
+/// `None` past the loads that a value can hold.
+pub fn load(address: Value) -> Option<Value> {
+    (address.offsets().len() < 3).then(|| address.load())
 }
 
 fn combine(operation: &Operation<Reader<'_>>, left: Value, right: Value) -> Option<Value> {

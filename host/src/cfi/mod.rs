@@ -10,7 +10,7 @@ mod row;
 mod tests;
 
 pub use entries::Fde;
-pub use expression::ExpressionFormat;
+pub use expression::{ExpressionFormat, load};
 pub use row::{CfaRule, RegisterRule, Row};
 
 use crate::wire::Cursor;

@@ -47,29 +47,28 @@ impl<'a> Row<'a> {
 
     /// Whether the CFA is computed from this register, as that of a frame which holds scalable
     /// vectors is from their length.
-    #[allow(dead_code)]
     pub fn cfa_reads(&self, column: Column) -> bool {
         matches!(self.cfa, CfaRule::Expression(code) if self.format.reads(code, column))
     }
 
     /// The same row for a register that holds `value`, with the expressions that read it reduced
     /// to offsets where they can be.
-    #[allow(dead_code)]
     pub fn assuming(&self, column: Column, value: u64) -> Self {
         let fold = |code, initial| {
             let is_affected = self.format.reads(code, column);
-            is_affected.then(|| self.format.fold(code, initial, (column, value))).flatten()
+            is_affected.then(|| self.format.fold(code, initial, Some((column, value)))).flatten()
         };
         let mut row = self.clone();
         if let CfaRule::Expression(code) = self.cfa
             && let Some(cfa) = fold(code, None).filter(|cfa| cfa.base() < Value::ZERO_BASE)
+            && let &[offset] = cfa.offsets()
         {
-            row.cfa = CfaRule::Offset { column: cfa.base(), offset: cfa.offsets()[0] };
+            row.cfa = CfaRule::Offset { column: cfa.base(), offset };
         }
         for (_, rule) in &mut row.registers {
             let folded = match *rule {
                 RegisterRule::SavedAtExpression(code) => {
-                    fold(code, Some(Value::CFA)).map(Value::load)
+                    fold(code, Some(Value::CFA)).and_then(super::load)
                 }
                 RegisterRule::Expression(code) => fold(code, Some(Value::CFA)),
                 _ => None,

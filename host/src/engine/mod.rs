@@ -10,7 +10,7 @@ use crate::plugins::Plugins;
 use crate::processes::{Module, Processes, Task};
 use crate::sources::{Description, Sample};
 use crate::symbols::{Symbolized, Symbolizer};
-use crate::unwind::{CallStack, Frame, SiteId, SiteKind, Sites, Unwinder, Walker};
+use crate::unwind::{CallStack, Frame, SiteId, SiteKind, SiteTable, Sites, Walker};
 use crate::warnings::Warnings;
 use anyhow::Result;
 use std::collections::BTreeSet;
@@ -24,7 +24,7 @@ pub struct Engine {
     pub images: Images,
     pub symbolizer: Symbolizer,
     pub warnings: Arc<Warnings>,
-    sites: Sites,
+    sites: SiteTable,
     max_depth: usize,
 }
 
@@ -49,7 +49,7 @@ impl Engine {
         Ok(Self {
             images: Images::new(machine, locator, processes.modules.list.clone()),
             symbolizer: Symbolizer::new(settings.symbols, warnings.clone()),
-            sites: Sites::new(processes.modules.unknown(), big_endian),
+            sites: SiteTable::new(processes.modules.unknown(), big_endian),
             max_depth: settings.max_depth,
             warnings,
         })
@@ -63,8 +63,12 @@ impl Engine {
         task: &Task,
         sample: &Sample<'_>,
     ) -> &'a CallStack {
-        let Self { images, sites, max_depth, .. } = self;
-        walker.unwind(Unwinder { images, sites, max_depth: *max_depth }, task, sample)
+        walker.unwind(self.sites(), task, sample, self.max_depth)
+    }
+
+    #[inline]
+    fn sites(&self) -> Sites<'_> {
+        Sites { table: &self.sites, images: &self.images }
     }
 
     /// Sites have the ids below this.
@@ -95,7 +99,7 @@ impl Engine {
 
     /// How far before a site its function and line are looked up: 1 for a return address, else 0.
     pub fn lookup_adjustment(&self, site: SiteId) -> u64 {
-        self.sites.get(site).step_back(&self.images)
+        self.sites().lookup_adjustment(site)
     }
 
     /// What is subtracted from a frame's address before it is shown. As in perf, a recorded address
@@ -120,7 +124,7 @@ impl Engine {
 
     /// The modules that have frames, in the order in which they got their first.
     pub fn modules_with_frames(&self) -> &boxcar::Vec<Arc<Module>> {
-        self.sites.modules()
+        &self.sites.modules
     }
 
     /// The warnings so far, then the binaries that were refused and the plugins that failed.

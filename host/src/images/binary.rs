@@ -6,7 +6,6 @@ use super::locate::Locator;
 use super::machine::PluginAbi;
 use super::symtab::{SymbolSource, SymbolTable};
 use crate::cfi::{Corrupt, Fde, FrameSection, Placed, Row, SectionKind};
-use crate::memo::Memo;
 use object::elf;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -25,8 +24,6 @@ pub struct Binary {
     pub locator: Arc<Locator>,
     /// For a jitdump, what stands in for the file's segments and sections.
     pub jit: Option<JitCode>,
-    /// By the start of a function whose FDE is blank, the address from which that is false.
-    pub blank_until: Memo<u64, u64>,
     companions: OnceLock<Vec<Arc<ElfFile>>>,
     symbols: OnceLock<SymbolTable>,
     stubs: OnceLock<Vec<Stub>>,
@@ -47,7 +44,6 @@ impl Binary {
             abi,
             locator,
             jit: None,
-            blank_until: Memo::default(),
             companions: OnceLock::new(),
             symbols: OnceLock::new(),
             stubs: OnceLock::new(),
@@ -167,16 +163,6 @@ impl Binary {
             Some(_) => file.cursor(file.bytes_at(file.entry)).uint(file.pointer_size()),
             None => Some(file.entry & !u64::from(abi.symbols_have_mode_bit)),
         }
-    }
-
-    /// Whether a process starts at its entry point. Older linkers give every library one.
-    pub fn is_program(&self) -> bool {
-        const FLAGS_1: u64 = elf::DT_FLAGS_1.0 as u64;
-        let name = self.recorded_path.file_name().and_then(|name| name.to_str()).unwrap_or("");
-        self.file.kind == elf::ET_EXEC
-            || self.file.segment(elf::PT_INTERP).is_some()
-            || self.file.dynamic_value(FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0)
-            || ["ld-", "ld.so", "ld64.so"].iter().any(|loader| name.starts_with(loader))
     }
 
     /// The view that plugins get.

@@ -7,7 +7,7 @@ use crate::build_id::BuildId;
 use crate::images::elf::ElfFile;
 use crate::processes::{ModuleKind, Processes, jit_log_of, perf_map_name};
 use crate::sources::Description;
-use crate::sources::{Change, Mmap, Mode, Sample, UserMemory, UserRegisters};
+use crate::sources::{Change, Mmap, Mode, Sample, SlotRegisters, UserMemory, UserRegisters};
 use crate::text::printable_path;
 use crate::unwind;
 use crate::wire::Cursor;
@@ -173,12 +173,12 @@ impl Unwinder {
 
     /// The sample's program counter, if its mask has it.
     pub fn program_counter(&mut self, state: &UserState<'_>) -> Option<u64> {
-        self.read_register(state, unwind::Seeder::pc)
+        self.read_register(state, unwind::SlotMap::pc)
     }
 
     /// The sample's stack pointer, if its mask has it.
     pub fn stack_pointer(&mut self, state: &UserState<'_>) -> Option<u64> {
-        self.read_register(state, unwind::Seeder::sp)
+        self.read_register(state, unwind::SlotMap::sp)
     }
 
     /// The sample's user stack. Trouble shortens it, and its stop reason says which.
@@ -198,7 +198,11 @@ impl Unwinder {
 
     fn walk(&mut self, state: &UserState<'_>) {
         let Knowledge { walker, engine, .. } = &mut self.knowledge;
-        let none = UserRegisters { is_64: state.is_64, mask: 0, values: Default::default() };
+        let none = UserRegisters::Slots(SlotRegisters {
+            is_64: state.is_64,
+            mask: 0,
+            values: Default::default(),
+        });
         let registers = registers(state, &mut self.register_bytes).unwrap_or(none);
         let mut sample =
             Sample::of_thread(registers, UserMemory { stack: state.stack, rest: None });
@@ -231,13 +235,13 @@ impl Unwinder {
     fn read_register(
         &mut self,
         state: &UserState<'_>,
-        read: fn(&unwind::Seeder, &UserRegisters<'_>) -> Option<u64>,
+        read: fn(&unwind::SlotMap, &UserRegisters<'_>) -> Option<u64>,
     ) -> Option<u64> {
         let nothing = Default::default();
         let space = self.processes.space(state.pid).unwrap_or(&nothing);
         let registers = registers(state, &mut self.register_bytes)?;
         let Knowledge { walker, engine, .. } = &mut self.knowledge;
-        read(walker.seeder_for(&engine.images, space, &registers)?, &registers)
+        read(walker.slot_map(&engine.images, space, &registers)?, &registers)
     }
 }
 
@@ -275,5 +279,5 @@ fn registers<'a>(state: &UserState<'_>, bytes: &'a mut Vec<u8>) -> Option<UserRe
     bytes.clear();
     bytes.extend(state.registers.iter().flat_map(|value| value.to_le_bytes()));
     let values = Cursor::new(bytes, false).words(state.registers.len() as u64).unwrap_or_default();
-    Some(UserRegisters { is_64: state.is_64, mask: state.mask, values })
+    Some(UserRegisters::Slots(SlotRegisters { is_64: state.is_64, mask: state.mask, values }))
 }

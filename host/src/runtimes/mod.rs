@@ -1,9 +1,104 @@
-//! Functions of loaders and language runtimes that do not return as their CFI says.
+//! All that xunwind knows of C libraries, language runtimes and hand-written assembly: a file for each.
+//!
+//! To add one whose code is in a binary, implement [`Runtime`] and add a line to `RECOGNISERS`. To add
+//! one that compiles code as it runs, fill in a [`jit::JitRuntime`] and add it to `JIT_RUNTIMES`.
 
-mod exceptions;
-mod roots;
-mod stacks;
+mod assembly;
+mod boost;
+mod cpython;
+mod dotnet;
+mod erlang;
+mod go;
+mod hotspot;
+#[allow(dead_code)]
+pub mod jit;
+mod libc;
+mod libgcc;
+mod loader;
+mod native_code;
+mod openssl;
+mod runtime;
+mod v8;
 
-pub use exceptions::{is_deliverer, is_in_deliverer, may_have_delivered};
-pub use roots::{is_entry_code, is_go_root};
-pub use stacks::{has_switched_stacks, misleads};
+pub use libc::ends_coroutine;
+pub use libgcc::is_raise_routine_at;
+pub use native_code::{NativeCode, rule_at_entry};
+pub use runtime::{Boundary, Runtime};
+
+use crate::cfi::Row;
+use crate::images::Binary;
+use jit::{JitFunction, JitRuntime};
+use std::ffi::OsString;
+use xunwind_plugin_api::{Rule, Stage, Value};
+
+/// Gives a runtime if its code may be in the binary.
+type Recogniser = fn(&Binary) -> Option<Box<dyn Runtime>>;
+
+/// The first that has an answer is believed.
+const RECOGNISERS: &[Recogniser] = &[
+    loader::recognise,
+    go::recognise,
+    libgcc::recognise,
+    libc::recognise,
+    boost::recognise,
+    openssl::recognise,
+    assembly::recognise,
+];
+
+pub const JIT_RUNTIMES: &[&JitRuntime] =
+    &[&cpython::CPYTHON, &v8::V8, &dotnet::DOTNET, &erlang::ERLANG, &hotspot::HOTSPOT];
+
+/// The runtimes of one binary. Its methods ask each in turn: see [`Runtime`].
+#[derive(Default)]
+pub struct RuntimeSet(Box<[Box<dyn Runtime>]>);
+
+impl RuntimeSet {
+    pub fn of(binary: &Binary) -> Self {
+        let recognisers = if binary.jit.is_some() { &[] } else { RECOGNISERS };
+        Self(recognisers.iter().filter_map(|recognise| recognise(binary)).collect())
+    }
+
+    pub fn boundary(&self, code: &NativeCode<'_>, stage: Stage) -> Option<Boundary> {
+        self.0.iter().find_map(|runtime| runtime.boundary(code, stage))
+    }
+
+    pub fn rule(&self, code: &NativeCode<'_>, stage: Stage) -> Option<Rule> {
+        self.0.iter().find_map(|runtime| runtime.rule(code, stage))
+    }
+
+    pub fn is_cfi_wrong(&self, code: &NativeCode<'_>, row: &Row<'_>) -> bool {
+        self.0.iter().any(|runtime| runtime.is_cfi_wrong(code, row))
+    }
+
+    pub fn cfa_copies(&self, code: &NativeCode<'_>, row: &Row<'_>) -> Vec<Value> {
+        self.0.iter().flat_map(|runtime| runtime.cfa_copies(code, row)).collect()
+    }
+
+    pub fn raises_exception(&self, code: &NativeCode<'_>) -> bool {
+        self.0.iter().any(|runtime| runtime.raises_exception(code))
+    }
+
+    pub fn keeps_frame_pointer(&self, code: &NativeCode<'_>) -> bool {
+        self.0.iter().any(|runtime| runtime.keeps_frame_pointer(code))
+    }
+}
+
+/// The JIT compiler that a program or a library holds, by its file's name.
+pub fn jit_runtime_in(file_name: &str) -> Option<&'static JitRuntime> {
+    JIT_RUNTIMES.iter().copied().find(|runtime| (runtime.is_in)(file_name))
+}
+
+/// The function that a name from a perf map or a jitdump stands for, and the runtime that wrote it.
+#[allow(dead_code)]
+pub fn jit_function(name: &str) -> Option<(&'static JitRuntime, JitFunction<'_>)> {
+    JIT_RUNTIMES.iter().find_map(|&runtime| Some((runtime, (runtime.function)(name)?)))
+}
+
+/// The variables that make every known runtime describe its code. `current` reads the environment.
+#[allow(dead_code)]
+pub fn jit_environment(
+    current: impl Fn(&str) -> Option<OsString>,
+) -> Vec<(&'static str, OsString)> {
+    let variables = JIT_RUNTIMES.iter().flat_map(|runtime| runtime.environment);
+    variables.map(|variable| variable.setting(&current)).collect()
+}

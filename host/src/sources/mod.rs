@@ -18,4 +18,7 @@ pub use attachments::Attachments;
 pub use change::{Change, DeclaredBuildId, Mmap};
 pub use description::{CallGraph, Description, EventInfo};
 pub use region::Region;
-pub use sample::{ChainKind, KernelFrame, Mode, RecordedChain, Sample, UserMemory, UserRegisters};
+pub use sample::{
+    ChainKind, KernelFrame, Memory, Mode, RecordedChain, Sample, SlotRegisters, UserMemory,
+    UserRegisters,
+};

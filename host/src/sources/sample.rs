@@ -3,6 +3,7 @@
 use crate::address::ProcessAddress;
 use crate::unwind::Stop;
 use crate::wire::Words;
+use xunwind_plugin_api::Registers;
 
 /// What the processor was running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,10 +55,50 @@ impl<'a> Sample<'a> {
     }
 }
 
-/// A task's registers, as of its last entry to the kernel. They are numbered by *slot*, which is a
-/// register's bit in perf's `sample_regs_user`.
+/// A task's registers, as of its last entry to the kernel.
 #[derive(Clone, Copy)]
-pub struct UserRegisters<'a> {
+pub enum UserRegisters<'a> {
+    Slots(SlotRegisters<'a>),
+    #[allow(dead_code)]
+    Dwarf(&'a DwarfRegisters),
+}
+
+impl<'a> UserRegisters<'a> {
+    #[inline]
+    pub fn is_64(&self) -> bool {
+        match self {
+            Self::Slots(slots) => slots.is_64,
+            Self::Dwarf(dwarf) => dwarf.is_64,
+        }
+    }
+
+    /// The slots that are present.
+    #[inline]
+    pub fn mask(&self) -> u64 {
+        self.slots().map_or(0, |slots| slots.mask)
+    }
+
+    #[inline]
+    pub fn slots(&self) -> Option<SlotRegisters<'a>> {
+        match self {
+            Self::Slots(slots) => Some(*slots),
+            Self::Dwarf(_) => None,
+        }
+    }
+}
+
+/// Registers by their DWARF numbers, as a debugger has them.
+#[derive(Clone, Debug, Default)]
+pub struct DwarfRegisters {
+    /// Whether they are 64 bits wide.
+    pub is_64: bool,
+    pub pc: u64,
+    pub values: Registers,
+}
+
+/// Registers by *slot*, which is a register's bit in perf's `sample_regs_user`.
+#[derive(Clone, Copy)]
+pub struct SlotRegisters<'a> {
     /// Whether the kernel calls the task 64-bit. That is not always the size of its pointers.
     pub is_64: bool,
     /// The slots that are present.
@@ -72,12 +113,10 @@ pub struct UserMemory<'a> {
     /// The stack from the stack pointer up. If it is empty, it is taken from `rest`.
     pub stack: &'a [u8],
     /// Is asked for whatever lies outside `stack`.
-    #[allow(dead_code)]
     pub rest: Option<&'a dyn Memory>,
 }
 
 /// A process's memory, as it was when its registers were taken.
-#[allow(dead_code)]
 pub trait Memory {
     /// The bytes from `address` on, for as far as they are at hand in one piece.
     fn bytes_at(&self, _address: ProcessAddress) -> &[u8] {
@@ -90,10 +129,15 @@ pub trait Memory {
         bytes.map(|bytes| buffer.copy_from_slice(bytes)).is_some()
     }
 
-    /// Whether the process had memory at `address` that was not kept, as in a truncated core. A read
-    /// that fails anywhere else has followed a wild pointer.
-    fn is_missing(&self, _address: ProcessAddress) -> bool {
-        false
+    /// Why a stack ends that needs the bytes at `address`, which are not at hand. By default the
+    /// process had none there, so a wild pointer has led to them.
+    fn stop_at(&self, _address: ProcessAddress) -> Stop {
+        Stop::ImplausibleCaller
+    }
+
+    /// Whether this is the memory of a stopped process, all of whose mappings are known.
+    fn is_whole_process(&self) -> bool {
+        true
     }
 }
 

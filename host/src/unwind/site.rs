@@ -1,22 +1,17 @@
-//! The distinct places where frames stand, and what is worked out once for each of them.
+//! The distinct places where frames stand, and what their binaries say about each.
 
-use super::step::{Step, StepPool, Steps, StepsId};
-use super::{Origin, Stop, generated};
-use crate::address::{FileOffset, ProcessAddress};
+use super::Stop;
+use crate::address::FileOffset;
 use crate::images::{Binary, Images, Missing, PluginAbi};
 use crate::plugins::HookPanic;
 use crate::processes::{Module, ModuleKind};
-use crate::runtimes::{
-    has_switched_stacks, is_deliverer, is_entry_code, is_go_root, is_in_deliverer,
-    may_have_delivered, misleads,
-};
+use crate::runtimes::NativeCode;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-use xunwind_plugin_api::{
-    self as api, CallSite, Code, Evidence, Image, NoImage, Rule, RuleQuery, Stage,
-};
+use xunwind_plugin_api::{self as api, CallSite};
 
-/// Go plants the address of its root function's second instruction.
-const PLANTED_OFFSET: u64 = 4;
+/// Sites are numbered from 0 as threads come upon them, so the numbers differ between runs.
+pub type SiteId = u32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum SiteKind {
@@ -32,134 +27,96 @@ pub struct Site {
     pub module: Arc<Module>,
     pub offset: FileOffset,
     pub kind: SiteKind,
+    /// Bit 0 of the code pointer, where that selects an instruction set.
     mode_bit: bool,
-    abi: Option<Arc<PluginAbi>>,
-    pool: Arc<StepPool>,
-    steps: OnceLock<StepsId>,
-    fallback: OnceLock<StepsId>,
+    /// That of the task. `None` for code that is not unwound, such as the kernel's.
+    pub abi: Option<Arc<PluginAbi>>,
     call: OnceLock<Result<Option<CallSite>, HookPanic>>,
 }
 
+/// What tells the sites of one module apart.
+#[derive(Clone, Copy)]
+pub struct SitePlace {
+    pub offset: FileOffset,
+    pub kind: SiteKind,
+    pub mode_bit: bool,
+}
+
 impl Site {
-    pub fn new(
-        module: Arc<Module>,
-        offset: FileOffset,
-        kind: SiteKind,
-        mode_bit: bool,
-        abi: Option<Arc<PluginAbi>>,
-        pool: Arc<StepPool>,
-    ) -> Self {
-        let (steps, fallback, call) = Default::default();
-        Self { module, offset, kind, mode_bit, abi, pool, steps, fallback, call }
+    pub fn new(module: Arc<Module>, place: SitePlace, abi: Option<Arc<PluginAbi>>) -> Self {
+        let SitePlace { offset, kind, mode_bit } = place;
+        Self { module, offset, kind, mode_bit, abi, call: OnceLock::new() }
     }
 
-    /// The plugin's overrides, then the CFI.
-    pub fn steps_id(&self, images: &Images) -> StepsId {
-        *self.steps.get_or_init(|| self.pool.intern(self.compile(images, Stage::BEFORE_CFI)))
+    /// The site's code, if its binary is at hand. A binary of another ABI than the task's was only
+    /// mapped, as an emulator maps its guest.
+    pub fn code<'a>(&'a self, images: &'a Images) -> Option<NativeCode<'a>> {
+        let (binary, address) = images.place(&self.module, self.offset)?;
+        let abi = self.abi.as_deref().filter(|abi| has_abi(binary, abi))?;
+        Some(NativeCode::new(binary, abi, self.for_plugin(address.0)))
     }
 
-    fn steps(&self, images: &Images) -> &Steps {
-        self.pool.get(self.steps_id(images))
+    /// The site as plugins see it. Without its binary, `address` is its offset.
+    pub fn for_plugin(&self, address: u64) -> api::Site {
+        api::Site { address, interrupted: self.kind == SiteKind::Exact, mode_bit: self.mode_bit }
     }
 
-    /// What is left to try when those give nothing.
-    #[inline]
-    pub fn fallback(&self, images: &Images) -> &Steps {
-        let compile = || self.pool.intern(self.compile(images, Stage::WITHOUT_CFI));
-        self.pool.get(*self.fallback.get_or_init(compile))
-    }
-
-    /// The step that holds here for every sample, if there is one.
-    pub fn sure_step(&self, images: &Images) -> Option<&Step> {
-        let first =
-            self.steps(images).steps.first().or_else(|| self.fallback(images).steps.first());
-        first.filter(|step| step.guards.is_empty())
-    }
-
-    /// What the plugin sees before this address.
+    /// What the plugin sees before this address. `None` if it cannot tell.
     #[inline]
     pub fn call_before(&self, images: &Images) -> Result<Option<CallSite>, Stop> {
-        let call = self.call.get_or_init(|| match (&self.abi, self.place(images)) {
-            (Some(abi), Some((binary, address))) => {
-                abi.plugin.call_before(&abi.sheet, &binary.image(), &self.for_plugin(address))
+        let call = self.call.get_or_init(|| match self.code(images) {
+            Some(NativeCode { binary, abi, site, .. }) => {
+                abi.plugin.call_before(&abi.sheet, &binary.image(), &site)
             }
-            _ => Ok(None),
+            None => Ok(None),
         });
         call.as_ref().copied().map_err(|_| Stop::PluginFailed)
     }
 
-    /// Whether a function can return here.
-    #[inline]
-    pub fn is_return_target(&self, images: &Images) -> Result<bool, Stop> {
-        let is_go_root = |(binary, at)| is_go_root(binary, self.for_plugin(at));
-        Ok(self.call_before(images)?.is_none_or(|call| call.is_call)
-            || self.is_trampoline(images)
-            || self.place(images).is_some_and(is_go_root))
-    }
-
-    fn follows_no_call(&self, images: &Images) -> bool {
+    pub fn follows_no_call(&self, images: &Images) -> bool {
         matches!(self.call_before(images), Ok(Some(CallSite { is_call: false, .. })))
     }
 
-    /// Whether this return address is a function's start, as `makecontext` puts under a coroutine.
-    fn is_planted(&self, images: &Images) -> bool {
-        let starts =
-            |(binary, at): (&Binary, u64)| binary.function_at(at).is_some_and(|it| it.start == at);
+    /// The callee, if the call before this address is a direct one.
+    pub fn call_target(&self, images: &Images) -> Option<u64> {
+        self.call_before(images).ok()??.target.into_option()
+    }
+
+    /// Whether this return address is a function's first instruction, which no call precedes.
+    pub fn is_function_pointer(&self, images: &Images) -> bool {
         self.kind == SiteKind::Return
-            && self.follows_no_call(images)
             && !self.module.is_generated
-            && self.place(images).is_some_and(starts)
+            && self.follows_no_call(images)
+            && self.code(images).is_some_and(|code| code.function_starting_here().is_some())
     }
 
-    /// Whether this return address is none in a file that no build id vouches for. If that file is
-    /// another build, its names and CFI would make false frames.
-    pub fn contradicts_file(&self, images: &Images) -> bool {
-        let is_at_start = |(binary, at): (&Binary, u64)| {
-            binary.function_at(at).is_some_and(|it| at.wrapping_sub(it.start) <= PLANTED_OFFSET)
+    /// The offsets of the function that holds the site: by its binary, else by a perf map.
+    pub fn function_bounds(&self, images: &Images) -> Option<Range<FileOffset>> {
+        let Some(NativeCode { binary, site, .. }) = self.code(images) else {
+            return self.listed_function(images).map(|(_, bounds)| bounds);
         };
-        self.kind == SiteKind::Return
-            && self.module.kind == ModuleKind::File
-            && self.module.build_id().is_none()
-            && self.is_return_target(images) == Ok(false)
-            && self.place(images).is_some_and(|place| {
-                !is_at_start(place) && !images.is_unchanged_in_place(&self.module, place.0)
-            })
+        let function = binary.function_at(site.address)?;
+        let start = self.offset - site.address.wrapping_sub(function.start);
+        Some(start..start + function.end.wrapping_sub(function.start))
     }
 
-    /// Whether the call before this return address goes straight to a function that delivers no
-    /// exception.
-    pub fn calls_no_deliverer(&self, images: &Images) -> bool {
-        let callee_delivers = || {
-            let (binary, _) = self.place(images)?;
-            let target = self.call_before(images).ok()??.target.into_option()?;
-            let stub = binary.stub_at(target).map(|stub| stub.name.as_bytes());
-            let name = stub.or_else(|| Some(binary.function_at(target)?.name.as_slice()))?;
-            // A linker's veneers have their target's name within their own.
-            (!name.is_empty()).then(|| (0..name.len()).any(|at| is_deliverer(&name[at..])))
+    /// The name and the offsets of the function that a perf map lists here.
+    pub fn listed_function<'a>(&self, images: &'a Images) -> Option<(&'a [u8], Range<FileOffset>)> {
+        let inside = self.offset - u64::from(self.kind != SiteKind::Exact);
+        let (name, bounds) = images.perf_map(&self.module)?.at(inside.0).into_iter().next()?;
+        Some((name, FileOffset(bounds.start)..FileOffset(bounds.end)))
+    }
+
+    /// The name that a JIT compiler gave to the function here, in a jitdump or a perf map.
+    pub fn jit_name<'a>(&'a self, images: &'a Images) -> Option<&'a [u8]> {
+        let Some(NativeCode { binary, site, .. }) = self.code(images) else {
+            return self.listed_function(images).map(|(name, _)| name);
         };
-        self.follows_no_call(images) || callee_delivers() == Some(false)
+        Some(binary.function_at(site.inside())?.name.as_slice())
     }
 
-    fn is_trampoline(&self, images: &Images) -> bool {
-        let first = self.steps(images).steps.first();
-        first.is_some_and(|step| step.is_signal_frame() && step.guards.is_empty())
-    }
-
-    /// 1 if the frame is waiting in a call that ends here, else 0. Its function, its line and its
-    /// inlined frames are those of the address that much before.
-    pub fn step_back(&self, images: &Images) -> u64 {
-        u64::from(match self.kind {
-            SiteKind::Exact => false,
-            SiteKind::Return => {
-                let is_root = || self.steps(images).steps.first().is_some_and(Step::is_root);
-                !(self.is_trampoline(images) || is_root() && self.is_planted(images))
-            }
-            SiteKind::Recorded => !self.follows_no_call(images),
-        })
-    }
-
-    /// Why a stack ends here when no step applies.
-    pub fn dead_end(&self, images: &Images) -> Option<Stop> {
+    /// Why there is no code to read here, if the site should have a binary and lacks it.
+    pub fn missing_code(&self, images: &Images) -> Option<Stop> {
         match (&self.module.kind, images.binary(&self.module)) {
             (ModuleKind::Unknown, _) => Some(Stop::NotMapped),
             (ModuleKind::Generated { .. } | ModuleKind::SymbolFile, _) => None,
@@ -170,127 +127,8 @@ impl Site {
             (_, Ok(_)) => None,
         }
     }
-
-    /// Whether this lies in the function of `other`, or in that function's cold part.
-    pub fn is_in_function_of(&self, other: &Self, images: &Images) -> Option<bool> {
-        if self.module.id != other.module.id {
-            return Some(false);
-        }
-        let (one, other) = (self.function(images)?, other.function(images)?);
-        let suffix = one.name.strip_prefix(other.name.as_slice());
-        Some(one.start == other.start || suffix.is_some_and(|it| it.starts_with(b".cold")))
-    }
-
-    /// Whether this return address is left over from a call that the function of `frame` has made.
-    /// Had the function called itself, it would have saved the register that the call overwrote.
-    pub fn is_own_call_of(&self, frame: &Self, images: &Images) -> bool {
-        self.sure_step(images).is_some_and(Step::returns_by_link)
-            && frame.is_in_function_of(self, images) == Some(true)
-    }
-
-    fn function<'a>(&self, images: &'a Images) -> Option<api::Function<'a>> {
-        let (binary, address) = self.place(images)?;
-        binary.function_at(address.wrapping_sub(self.step_back(images)))
-    }
-
-    /// A binary of another ABI than the task's was only mapped, as an emulator maps its guest.
-    pub fn place<'a>(&self, images: &'a Images) -> Option<(&'a Binary, u64)> {
-        let id = |abi: &Option<Arc<PluginAbi>>| abi.as_ref().map(|abi| abi.id);
-        images
-            .place(&self.module, self.offset)
-            .filter(|(binary, _)| id(&binary.abi) == id(&self.abi))
-            .map(|(binary, address)| (binary, address.0))
-    }
-
-    fn for_plugin(&self, address: u64) -> api::Site {
-        api::Site { address, interrupted: self.kind == SiteKind::Exact, mode_bit: self.mode_bit }
-    }
-
-    fn compile(&self, images: &Images, stage: Stage) -> Steps {
-        let Some(abi) = self.abi.as_ref().filter(|_| self.module.kind != ModuleKind::Unknown)
-        else {
-            return Steps::default();
-        };
-        let root = || {
-            let step = Step::from_rule(&Rule::root(Evidence::FRAME_CHAIN), &abi.sheet);
-            Steps::new(vec![step], None, &abi.sheet)
-        };
-        let place = self.place(images);
-        let code = match (&self.module.kind, place) {
-            _ if self.module.is_generated => Code::GENERATED,
-            (_, Some(_)) => Code::AT_HAND,
-            (ModuleKind::Vdso { .. } | ModuleKind::KernelPage, None) => Code::MISSING_VDSO,
-            (_, None) => Code::MISSING_FILE,
-        };
-        let no_image = NoImage { big_endian: self.pool.big_endian };
-        let image = place.map_or_else(|| Image::new(&no_image), |(binary, _)| binary.image());
-        let site = self.for_plugin(place.map_or(self.offset.0, |(_, address)| address));
-        if let Some((binary, _)) = place {
-            if is_entry_code(binary, site, stage, abi) || is_go_root(binary, site) {
-                return root();
-            }
-            if may_have_delivered(binary, site, abi) {
-                return Steps { defect: Some(Stop::ImplausibleCaller), ..Steps::default() };
-            }
-            if has_switched_stacks(binary, site, abi) {
-                return Steps { defect: Some(Stop::StackSwitched), ..Steps::default() };
-            }
-        }
-        let Ok(mut rules) = abi.plugin.rules(&abi.sheet, &image, &RuleQuery { site, stage, code })
-        else {
-            return Steps { defect: Some(Stop::PluginFailed), ..Steps::default() };
-        };
-        if stage == Stage::WITHOUT_CFI && code == Code::GENERATED {
-            if place.is_none() && !generated::is_trampoline(self, images) {
-                rules.retain(|rule| rule.evidence != Evidence::STUB);
-            }
-            rules.extend(abi.sheet.frame_pointer.clone().into_option());
-        }
-        let mut steps: Vec<_> =
-            rules.iter().map(|rule| Step::from_rule(rule, &abi.sheet)).collect();
-        let (mut defect, mut is_mid_function) = (None, false);
-        if let Some((binary, _)) = place.filter(|_| stage == Stage::BEFORE_CFI) {
-            match binary.row_at(site.inside(), &abi.sheet) {
-                Ok(Some(row)) if misleads(binary, &row, site, abi) => {}
-                Ok(Some(row)) => {
-                    is_mid_function = site.address < row.function.end;
-                    let step = Step::from_row(&row, &abi.sheet);
-                    // Analysis assumes an ordinary function, and such CFI says that this is none.
-                    if step.return_address.is_none() || row.return_column != abi.sheet.return_column
-                    {
-                        steps.retain(|step| step.origin != Origin::Analysis);
-                    }
-                    steps.push(step);
-                }
-                Ok(None) => {}
-                Err(_) => defect = Some(Stop::CorruptUnwindInfo),
-            }
-        }
-        let is_trampoline = steps.first().is_some_and(Step::is_signal_frame);
-        if stage == Stage::BEFORE_CFI
-            && !is_trampoline
-            && !is_mid_function
-            && self.is_planted(images)
-        {
-            return root();
-        }
-        if place.is_some_and(|(binary, _)| is_in_deliverer(binary, site)) {
-            steps.iter_mut().for_each(|step| step.may_be_redirected = true);
-        }
-        Steps::new(steps, defect, &abi.sheet)
-    }
 }
 
-/// A frame, as cheap to copy as it can be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Frame {
-    /// In the process. For a caller, the return address.
-    pub address: ProcessAddress,
-    pub site: SiteId,
-    pub origin: Origin,
-    /// The site's, to spare the walk a visit to it.
-    pub(super) steps: StepsId,
+fn has_abi(binary: &Binary, abi: &PluginAbi) -> bool {
+    binary.abi.as_ref().is_some_and(|own| own.id == abi.id)
 }
-
-/// Sites are numbered from 0 as threads come upon them, so the numbers differ between runs.
-pub type SiteId = u32;

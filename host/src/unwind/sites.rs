@@ -1,199 +1,226 @@
-//! Finding the site of an address: in this thread's own tables first, then in the shared one.
+//! The table of every site and its rules, which all threads share, and the questions that it answers.
 
-use super::plain::Plain;
-use super::site::{Frame, Site, SiteId, SiteKind};
-use super::step::{StepPool, StepsId};
-use super::{Origin, Unwinder};
-use crate::address::{FileOffset, ProcessAddress};
-use crate::images::PluginAbi;
-use crate::processes::{AddressSpace, Module};
-use foldhash::HashMap;
+use super::Stop;
+use super::rule::{RuleList, RuleListId, UnwindRule};
+use super::rule_sources::{self, Question};
+use super::site::{Site, SiteId, SiteKind, SitePlace};
+use crate::address::FileOffset;
+use crate::images::{Images, PluginAbi};
+use crate::memo::DenseMemo;
+use crate::processes::{Module, ModuleId, ModuleKind};
+use crate::runtimes::{Boundary, NativeCode, RuntimeSet};
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
-use std::collections::hash_map::Entry;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use xunwind_plugin_api::{Function, Stage};
 
-/// At 32 bytes each, these stay in a core's own cache.
-const RECENT_SLOTS: usize = 1 << 14;
+/// The offset, then the module, the ABI and the kind of site in one word.
+pub type SiteKey = (FileOffset, u64);
 
-/// The offset, then the module, the ABI and the kind of site.
-type Key = (FileOffset, u64);
+pub fn key_of(module: &Module, place: SitePlace, abi: Option<&Arc<PluginAbi>>) -> SiteKey {
+    let (module, abi) = (u64::from(module.id), u64::from(abi.map_or(0, |abi| abi.id)));
+    (place.offset, module << 32 | abi << 16 | (place.kind as u64) << 1 | u64::from(place.mode_bit))
+}
 
-/// Every site of a recording, shared by all threads and all recorded processes.
-pub struct Sites {
-    all: boxcar::Vec<Site>,
-    ids: Mutex<Ids>,
+/// Every site of an input, in all of its processes.
+pub struct SiteTable {
+    entries: boxcar::Vec<Entry>,
+    ids: Mutex<(HashMap<SiteKey, SiteId>, HashSet<ModuleId>)>,
     /// The modules that have sites, in the order in which they got their first.
-    modules: boxcar::Vec<Arc<Module>>,
-    pub steps: Arc<StepPool>,
-    unknown: Arc<Module>,
+    pub modules: boxcar::Vec<Arc<Module>>,
+    runtimes: DenseMemo<RuntimeSet>,
+    /// Sites share their lists of rules, so that those stay in the processor's cache.
+    lists: boxcar::Vec<RuleList>,
+    list_ids: Mutex<HashMap<RuleList, RuleListId>>,
+    /// The module of the addresses that are in no mapping.
+    pub unknown: Arc<Module>,
+    /// That of the machine that ran the code.
+    pub big_endian: bool,
 }
 
-#[derive(Default)]
-struct Ids {
-    sites: HashMap<Key, SiteId>,
-    modules: foldhash::HashSet<u32>,
+struct Entry {
+    site: Site,
+    primary: OnceLock<RuleListId>,
+    fallback: OnceLock<RuleListId>,
+    has_switched_stacks: OnceLock<bool>,
 }
 
-impl Sites {
+impl SiteTable {
     pub fn new(unknown: Arc<Module>, big_endian: bool) -> Self {
-        let (all, ids, modules) = Default::default();
-        Self { all, ids, modules, steps: Arc::new(StepPool::new(big_endian)), unknown }
+        let (entries, ids, modules, runtimes, lists, list_ids) = Default::default();
+        let table = Self { entries, ids, modules, runtimes, lists, list_ids, unknown, big_endian };
+        assert_eq!(table.intern_list(RuleList::default()), RuleListId::EMPTY);
+        table
     }
 
     #[inline]
     pub fn get(&self, id: SiteId) -> &Site {
-        &self.all[id as usize]
+        &self.entries[id as usize].site
     }
 
     pub fn count(&self) -> usize {
-        self.all.count()
+        self.entries.count()
     }
 
-    pub fn modules(&self) -> &boxcar::Vec<Arc<Module>> {
-        &self.modules
-    }
-
-    pub fn big_endian(&self) -> bool {
-        self.steps.big_endian
-    }
-
-    fn intern(&self, key: Key, new_site: impl FnOnce() -> Site) -> SiteId {
-        let Ids { sites, modules } = &mut *self.ids.lock();
-        *sites.entry(key).or_insert_with(|| {
-            let site = new_site();
-            if modules.insert(site.module.id) {
-                self.modules.push(site.module.clone());
-            }
-            self.all.push(site) as SiteId
-        })
-    }
-}
-
-/// What one thread has looked up.
-pub struct SiteCache {
-    /// By the code pointer as a process has it. A hit costs one cache line and no search.
-    recent: Box<[Recent]>,
-    known: HashMap<Key, (SiteId, StepsId)>,
-    /// By [`StepsId`]. Each frame waits for this, and a flat copy is quicker to reach than the pool.
-    plain: Vec<Option<Plain>>,
-}
-
-#[derive(Clone, Copy, Default)]
-#[repr(align(32))]
-struct Recent {
-    pointer: u64,
-    /// The address space, the ABI and the kind of site. Never 0 in a slot that is in use.
-    context: u64,
-    address: ProcessAddress,
-    site: SiteId,
-    steps: StepsId,
-}
-
-impl Default for SiteCache {
-    fn default() -> Self {
-        let (known, plain) = Default::default();
-        Self { recent: vec![Recent::default(); RECENT_SLOTS].into(), known, plain }
-    }
-}
-
-/// Looks up the addresses of one stack.
-pub struct SiteFinder<'a> {
-    pub unwinder: Unwinder<'a>,
-    cache: &'a mut SiteCache,
-    pub space: &'a AddressSpace,
-    abi: Option<&'a Arc<PluginAbi>>,
-    context: u64,
-}
-
-impl<'a> SiteFinder<'a> {
-    #[inline]
-    pub fn new(
-        unwinder: Unwinder<'a>,
-        cache: &'a mut SiteCache,
-        space: &'a AddressSpace,
-        abi: Option<&'a Arc<PluginAbi>>,
-    ) -> Self {
-        let context = space.version() << 20 | u64::from(abi.map_or(0, |abi| abi.id)) << 4 | 8;
-        Self { unwinder, cache, space, abi, context }
-    }
-
-    /// The frame at a code pointer, if that leads to executable memory where one can stand.
-    #[inline(always)]
-    pub fn mapped(&mut self, pointer: u64, kind: SiteKind, origin: Origin) -> Option<Frame> {
-        let context = self.context | kind as u64;
-        let hash = (pointer ^ context).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let slot = (hash >> (u64::BITS - RECENT_SLOTS.ilog2())) as usize;
-        let recent = &self.cache.recent[slot];
-        if (recent.pointer, recent.context) != (pointer, context) {
-            self.cache.recent[slot] = self.search(pointer, context, kind)?;
-        }
-        let Recent { address, site, steps, .. } = self.cache.recent[slot];
-        Some(Frame { address, site, origin, steps })
-    }
-
-    /// The frame at an address that was recorded, and so stands even if nothing is mapped there.
-    #[inline]
-    pub fn recorded(&mut self, address: u64, kind: SiteKind, origin: Origin) -> Frame {
-        self.mapped(address, kind, origin).unwrap_or_else(|| {
-            // perf maps only the kernel's main text, but its symbols cover more.
-            let kernel = self.space.program.as_ref().filter(|program| program.is_kernel());
-            let module = kernel.unwrap_or(&self.unwinder.sites.unknown);
-            let (site, steps) = self.site(module, FileOffset(address), kind, false);
-            Frame { address: ProcessAddress(address), site, origin, steps }
-        })
-    }
-
-    #[inline(always)]
-    pub fn plain(&self, steps: StepsId) -> Option<Plain> {
-        *self.cache.plain.get(steps.index())?
-    }
-
-    #[inline(never)]
-    fn search(&mut self, pointer: u64, context: u64, kind: SiteKind) -> Option<Recent> {
-        let masks = self.abi.map(|abi| abi.sheet.code_masks.as_slice()).unwrap_or_default();
-        let masks = if masks.is_empty() { &[u64::MAX] } else { masks };
-        let find = |mask| {
-            Some((ProcessAddress(pointer & mask), self.space.find(ProcessAddress(pointer & mask))?))
-        };
-        let (address, mapping) = masks.iter().find_map(find)?;
-        let mode_bit = (pointer ^ address.0) & 1 != 0;
-        let (site, steps) = self.site(&mapping.module, mapping.offset_of(address), kind, mode_bit);
-        let Unwinder { sites, images, .. } = self.unwinder;
-        let is_possible = !sites.get(site).contradicts_file(images);
-        is_possible.then_some(Recent { pointer, context, address, site, steps })
-    }
-
-    fn site(
-        &mut self,
+    pub fn intern(
+        &self,
         module: &Arc<Module>,
-        offset: FileOffset,
-        kind: SiteKind,
-        mode_bit: bool,
-    ) -> (SiteId, StepsId) {
-        let abi = u64::from(self.abi.map_or(0, |abi| abi.id));
-        let rest =
-            u64::from(module.id) << 32 | abi << 16 | (kind as u64) << 1 | u64::from(mode_bit);
-        let vacant = match self.cache.known.entry((offset, rest)) {
-            Entry::Occupied(known) => return *known.get(),
-            Entry::Vacant(vacant) => vacant,
+        place: SitePlace,
+        abi: Option<&Arc<PluginAbi>>,
+    ) -> SiteId {
+        let (ids, modules) = &mut *self.ids.lock();
+        *ids.entry(key_of(module, place, abi)).or_insert_with(|| {
+            if modules.insert(module.id) {
+                self.modules.push(module.clone());
+            }
+            let site = Site::new(module.clone(), place, abi.cloned());
+            let (primary, fallback, has_switched_stacks) = Default::default();
+            self.entries.push(Entry { site, primary, fallback, has_switched_stacks }) as SiteId
+        })
+    }
+
+    #[inline]
+    pub fn list(&self, id: RuleListId) -> &RuleList {
+        &self.lists[id.0 as usize]
+    }
+
+    fn intern_list(&self, list: RuleList) -> RuleListId {
+        let mut ids = self.list_ids.lock();
+        *ids.entry(list).or_insert_with_key(|list| RuleListId(self.lists.push(list.clone()) as u32))
+    }
+}
+
+/// The table, with the binaries from which its answers are worked out on first use.
+#[derive(Clone, Copy)]
+pub struct Sites<'a> {
+    pub table: &'a SiteTable,
+    pub images: &'a Images,
+}
+
+impl<'a> Sites<'a> {
+    #[inline]
+    pub fn get(self, id: SiteId) -> &'a Site {
+        self.table.get(id)
+    }
+
+    /// The runtimes whose code may be in a module.
+    pub fn runtimes(self, module: &Module) -> &'a RuntimeSet {
+        let recognise = || self.images.binary(module).map(RuntimeSet::of).unwrap_or_default();
+        self.table.runtimes.get(module.id, recognise)
+    }
+
+    /// The rules that are tried first.
+    pub fn primary_rules(self, id: SiteId) -> RuleListId {
+        let entry = &self.table.entries[id as usize];
+        *entry.primary.get_or_init(|| self.ask(&entry.site, Stage::BEFORE_CFI))
+    }
+
+    /// What is left to try when those give no caller.
+    #[inline]
+    pub fn fallback_rules(self, id: SiteId) -> &'a RuleList {
+        let entry = &self.table.entries[id as usize];
+        self.table.list(*entry.fallback.get_or_init(|| self.ask(&entry.site, Stage::WITHOUT_CFI)))
+    }
+
+    fn ask(self, site: &Site, stage: Stage) -> RuleListId {
+        let abi = site.abi.as_deref().filter(|_| site.module.kind != ModuleKind::Unknown);
+        let Some(abi) = abi else { return RuleListId::EMPTY };
+        let (images, big_endian) = (self.images, self.table.big_endian);
+        let (code, runtimes) = (site.code(images), self.runtimes(&site.module));
+        let question = Question { site, abi, code, runtimes, images, big_endian, stage };
+        self.table.intern_list(rule_sources::rules(&question))
+    }
+
+    fn first_rule(self, id: SiteId) -> Option<&'a UnwindRule> {
+        self.table.list(self.primary_rules(id)).rules.first()
+    }
+
+    /// The rule that holds at a site for every sample, if there is one.
+    pub fn unconditional_rule(self, id: SiteId) -> Option<&'a UnwindRule> {
+        let first = self.first_rule(id).or_else(|| self.fallback_rules(id).rules.first());
+        first.filter(|rule| rule.guards.is_empty())
+    }
+
+    /// Whether a function can return to a site: a call precedes it, or the kernel or a runtime is
+    /// known to make it a return address without one.
+    #[inline]
+    pub fn is_return_target(self, id: SiteId) -> Result<bool, Stop> {
+        let site = self.get(id);
+        Ok(site.call_before(self.images)?.is_none_or(|call| call.is_call) || self.needs_no_call(id))
+    }
+
+    #[cold]
+    fn needs_no_call(self, id: SiteId) -> bool {
+        let site = self.get(id);
+        let boundary = |code| self.runtimes(&site.module).boundary(&code, Stage::BEFORE_CFI);
+        self.first_rule(id).is_some_and(UnwindRule::is_signal_trampoline)
+            || site.code(self.images).and_then(boundary) == Some(Boundary::InitialReturnAddress)
+    }
+
+    /// Whether no frame can be waiting at this return address, whatever rule has led to it.
+    pub fn is_impossible_caller(self, id: SiteId) -> bool {
+        let has_nothing_to_say = || self.primary_rules(id) == RuleListId::EMPTY;
+        let site = self.get(id);
+        site.kind == SiteKind::Return
+            && (has_nothing_to_say() && site.is_function_pointer(self.images)
+                || self.contradicts_binary(id))
+    }
+
+    /// Whether a return address follows no call in a file that was matched without a build id. That
+    /// file is then likely to be another build, whose names and CFI would make false frames.
+    fn contradicts_binary(self, id: SiteId) -> bool {
+        let (site, images) = (self.get(id), self.images);
+        // A coroutine's first return address is at a function's start, or just past it.
+        let is_at_start = |NativeCode { binary, abi, site, .. }: &NativeCode<'_>| {
+            let start = binary.function_at(site.address).map(|function| function.start);
+            start.is_some_and(|start| {
+                site.address.wrapping_sub(start) <= abi.facts.pc_quantum.into()
+            })
         };
-        let Unwinder { sites, images, .. } = self.unwinder;
-        let id = sites.intern((offset, rest), || {
-            Site::new(
-                module.clone(),
-                offset,
-                kind,
-                mode_bit,
-                self.abi.cloned(),
-                sites.steps.clone(),
-            )
-        });
-        // Nobody unwinds from an entry of a recorded chain.
-        let steps =
-            if kind == SiteKind::Recorded { StepsId::NONE } else { sites.get(id).steps_id(images) };
-        let plain = &mut self.cache.plain;
-        plain.resize(plain.len().max(steps.index() + 1), None);
-        plain[steps.index()] = sites.steps.get(steps).plain;
-        *vacant.insert((id, steps))
+        site.module.kind == ModuleKind::File
+            && site.module.build_id().is_none()
+            && self.is_return_target(id) == Ok(false)
+            && site.code(images).is_some_and(|code| {
+                !is_at_start(&code) && !images.is_unchanged_in_place(&site.module, code.binary)
+            })
+    }
+
+    /// 1 if a frame at this site is waiting in a call that ends there, else 0. Its function, its line
+    /// and its inlined frames are those of the address that much before.
+    pub fn lookup_adjustment(self, id: SiteId) -> u64 {
+        let site = self.get(id);
+        u64::from(match site.kind {
+            SiteKind::Exact => false,
+            SiteKind::Return => {
+                let is_ordinary = |rule: &UnwindRule| !rule.is_root() && !rule.is_signal_frame();
+                let first = self.first_rule(id);
+                first.is_some_and(is_ordinary)
+                    || !first.is_some_and(UnwindRule::is_signal_trampoline)
+                        && !site.is_function_pointer(self.images)
+            }
+            SiteKind::Recorded => !site.follows_no_call(self.images),
+        })
+    }
+
+    /// Whether `part` lies in the function of `whole`, or in that function's cold part.
+    pub fn is_in_function_of(self, part: SiteId, whole: SiteId) -> Option<bool> {
+        if self.get(part).module.id != self.get(whole).module.id {
+            return Some(false);
+        }
+        let (part, whole) = (self.function(part)?, self.function(whole)?);
+        let suffix = part.name.strip_prefix(whole.name.as_slice());
+        Some(part.start == whole.start || suffix.is_some_and(|suffix| suffix.starts_with(b".cold")))
+    }
+
+    fn function(self, id: SiteId) -> Option<Function<'a>> {
+        let NativeCode { binary, site, .. } = self.get(id).code(self.images)?;
+        binary.function_at(site.address.wrapping_sub(self.lookup_adjustment(id)))
+    }
+
+    /// Whether the function has moved its stack pointer to another stack by the time it gets here.
+    pub fn has_switched_stacks(self, id: SiteId) -> bool {
+        let entry = &self.table.entries[id as usize];
+        let read = || entry.site.code(self.images).is_some_and(|code| code.has_switched_stacks());
+        *entry.has_switched_stacks.get_or_init(read)
     }
 }

@@ -1,67 +1,7 @@
-//! How frames are found, and why stacks end.
+//! Why stacks end.
 
 use std::fmt;
-use xunwind_plugin_api::{Column, Evidence};
-
-/// How a frame was found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Origin {
-    /// It is the sampled instruction.
-    Sampled,
-    /// The kernel or the hardware recorded it in a call chain.
-    Recorded,
-    /// By the callee's `.eh_frame` or `.debug_frame`.
-    Cfi,
-    /// From the registers that the kernel saved for a signal.
-    SignalFrame,
-    /// The callee is a PLT entry or another linker stub.
-    Stub,
-    /// By an unwind table of the architecture's own, such as `.ARM.exidx`.
-    UnwindTable,
-    /// By a chain of frames that the ABI guarantees.
-    FrameChain,
-    /// By reading the callee's instructions.
-    Analysis,
-    /// By the frame pointer.
-    FramePointer,
-    /// From the link register.
-    LinkRegister,
-    /// By a plugin, in a way that this version has no name for.
-    Plugin,
-}
-
-impl Origin {
-    /// A short name that does not change between versions.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Sampled => "sampled",
-            Self::Recorded => "recorded",
-            Self::Cfi => "cfi",
-            Self::SignalFrame => "signal-frame",
-            Self::Stub => "stub",
-            Self::UnwindTable => "unwind-table",
-            Self::FrameChain => "frame-chain",
-            Self::Analysis => "analysis",
-            Self::FramePointer => "frame-pointer",
-            Self::LinkRegister => "link-register",
-            Self::Plugin => "plugin",
-        }
-    }
-
-    pub(crate) fn of(evidence: Evidence) -> Self {
-        match evidence {
-            Evidence::SIGNAL_FRAME => Self::SignalFrame,
-            Evidence::STUB => Self::Stub,
-            Evidence::UNWIND_TABLE => Self::UnwindTable,
-            Evidence::FRAME_CHAIN => Self::FrameChain,
-            Evidence::ANALYSIS => Self::Analysis,
-            Evidence::FRAME_POINTER => Self::FramePointer,
-            Evidence::LINK_REGISTER => Self::LinkRegister,
-            _ => Self::Plugin,
-        }
-    }
-}
+use xunwind_plugin_api::Column;
 
 /// Why a stack ends where it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -89,12 +29,14 @@ pub enum Stop {
     RegistersMissing,
     /// The sampled address is in no executable mapping.
     NotMapped,
-    /// The next step led somewhere that no caller can be.
+    /// The last frame's rule led somewhere that no caller can be.
     ImplausibleCaller,
     /// The stack is deeper than was asked for.
     DepthLimit,
     /// The kernel stopped its call chain at the most entries that it may record.
     ChainLimit,
+    /// The next frame lies in memory that is not at hand, as in a truncated core file.
+    MemoryMissing,
     /// There is no usable plugin for the architecture.
     PluginMissing,
     /// The plugin panicked.
@@ -124,6 +66,7 @@ impl Stop {
             Self::ImplausibleCaller => "implausible-caller",
             Self::DepthLimit => "depth-limit",
             Self::ChainLimit => "chain-limit",
+            Self::MemoryMissing => "memory-missing",
             Self::PluginMissing => "plugin-missing",
             Self::PluginFailed => "plugin-failed",
         }
@@ -149,9 +92,10 @@ impl fmt::Display for Stop {
             Self::RegisterUnknown(_) => "a register is unknown",
             Self::RegistersMissing => "the program counter or stack pointer was not sampled",
             Self::NotMapped => "the sampled address is in no mapping",
-            Self::ImplausibleCaller => "a step led to no possible caller",
+            Self::ImplausibleCaller => "an unwind rule led to no possible caller",
             Self::DepthLimit => "--max-stack was reached",
             Self::ChainLimit => "the kernel cut the call chain at its limit",
+            Self::MemoryMissing => "part of the stack is not at hand",
             Self::PluginMissing => "there is no usable plugin for the architecture",
             Self::PluginFailed => "the plugin failed",
         })

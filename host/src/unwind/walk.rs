@@ -1,85 +1,80 @@
-//! The hot loop: from a seed, frame by frame, to the root.
+//! The hot loop: from the sampled registers, frame by frame, to the root.
 
-use super::leap::{Leap, Refusal};
-use super::plain::{Plain, ReturnAddress, StackPointer};
-use super::site::{Frame, SiteKind};
-use super::sites::SiteFinder;
-use super::state::{Dump, FrameState, Operand, Unavailable};
-use super::step::{Saves, Step, Steps, StepsId};
-use super::{CallStack, Origin, Stop, Unwinder, generated};
+use super::call_stack::{CallStack, Frame};
+use super::fast_rule::{FastRule, ReturnAddress, StackPointer};
+use super::memory::{StackMemory, Unavailable};
+use super::operand::{FrameState, Operand};
+use super::rule::{RuleList, RuleListId, Saves, UnwindRule};
+use super::site::SiteKind;
+use super::site_cache::SiteFinder;
+use super::validate::{Candidate, Rejection};
+use super::{Origin, Stop};
+use crate::address::ProcessAddress;
+use crate::images::PluginAbi;
+use crate::runtimes;
+use xunwind_plugin_api::{Column, Evidence, Registers};
 
-use xunwind_plugin_api::{Abi, Column, Registers};
+/// Past this many deferred restores, doing them once is cheaper than searching them again and again.
+const MAX_SEARCHED_RESTORES: usize = 16;
 
-/// A load further than this from the dump is a wild pointer, not a deep stack.
-const MAX_STACK_SIZE: i64 = 64 << 20;
+/// Few frames are this large, so a CFA this far past the dump may well be on another stack.
+const LARGE_FRAME_SIZE: u64 = 64 << 10;
 
-/// Past this many steps, settling them once is cheaper than searching them again and again.
-const PEEK_DEPTH: usize = 16;
+/// Nothing is ever mapped below this, so a program counter there has come from a null pointer.
+const NULL_PAGE_SIZE: u64 = 4096;
+
+/// Room that a thread keeps from one walk to the next.
+#[derive(Default)]
+pub struct Scratch {
+    /// Register values that must all be computed before any is stored.
+    recovered: Vec<(Column, Option<u64>)>,
+    /// The fast rules whose saved registers have not been restored, with their CFAs. Most never are.
+    deferred: Vec<(RuleListId, u64)>,
+}
 
 pub struct Walk<'a> {
     pub finder: SiteFinder<'a>,
-    pub abi: &'a Abi,
-    pub dump: Dump<'a>,
+    pub abi: &'a PluginAbi,
+    pub memory: StackMemory<'a>,
+    /// Those of the last frame, once the deferred restores are done.
     pub registers: &'a mut Registers,
-    /// Room for values that must all be computed before any is stored.
-    pub recovered: &'a mut Vec<(Column, Option<u64>)>,
-    /// The plain steps whose saved registers have not been read, with their CFAs. Most never are.
-    pub unsettled: &'a mut Vec<(StepsId, u64)>,
+    pub scratch: &'a mut Scratch,
     pub stack: &'a mut CallStack,
-    pub footprint: &'a mut Vec<u64>,
+    /// Is told where each return address was read.
+    pub prefetch_hints: &'a mut Vec<u64>,
 }
 
 impl Walk<'_> {
     /// Appends frames to the stack until it has `max_depth`.
-    pub fn run(&mut self, pc: u64, max_depth: usize) -> Stop {
-        let mut frame = self.finder.recorded(pc, SiteKind::Exact, Origin::Sampled);
-        self.unsettled.clear();
+    pub fn run(&mut self, pc: ProcessAddress, max_depth: usize) -> Stop {
+        let sp =
+            self.registers.get(self.abi.sheet.sp_column).unwrap_or(0) & self.memory.pointer_mask;
+        let mut frame = Frame { sp, ..self.finder.recorded(pc, SiteKind::Exact, Origin::Sampled) };
+        self.scratch.deferred.clear();
         while self.stack.frames.len() < max_depth {
             self.stack.frames.push(frame);
-            frame = self.run_plainly(frame, max_depth);
-            match self.leave(frame) {
+            while self.stack.frames.len() < max_depth
+                && let Some(caller) = self.fast_step(&frame)
+            {
+                self.stack.frames.push(caller);
+                frame = caller;
+            }
+            match self.step(frame) {
                 Ok(caller) => frame = caller,
-                Err(stop) => return self.end(stop),
+                Err(Stop::Root) => return Stop::Root,
+                Err(stop) => return self.explain(stop),
             }
         }
         Stop::DepthLimit
     }
 
-    /// A stack that goes astray after an exception's deliverer was led off by its handler's address.
-    #[inline]
-    fn end(&mut self, stop: Stop) -> Stop {
-        if stop == Stop::ImplausibleCaller {
-            let pool = &self.finder.unwinder.sites.steps;
-            let delivers =
-                |it: &Frame| pool.get(it.steps).steps.iter().any(|it| it.may_be_redirected);
-            if let Some(deliverer) = self.stack.frames.iter().position(delivers) {
-                self.stack.frames.truncate(deliverer + 1);
-            }
-        }
-        stop
-    }
-
-    /// Appends callers for as long as the short way finds them, and returns the last frame.
-    #[inline]
-    fn run_plainly(&mut self, mut frame: Frame, max_depth: usize) -> Frame {
-        while self.stack.frames.len() < max_depth
-            && let Some(caller) = self.leave_plainly(frame.steps)
-        {
-            self.stack.frames.push(caller);
-            frame = caller;
-        }
-        frame
-    }
-
-    /// The short way for most frames. `None` leaves anything unusual to [`Self::leave`].
+    /// The fast path for most frames. `None` leaves anything unusual to [`Self::step`].
     #[inline(always)]
-    fn leave_plainly(&mut self, id: StepsId) -> Option<Frame> {
-        let Unwinder { sites, images, .. } = self.finder.unwinder;
-        let Plain { base, cfa, return_address, stack_pointer, origin, is_trusted } =
-            self.finder.plain(id)?;
-        let mask = self.dump.pointer_mask;
-        let old_sp = self.stack.outermost_sp & mask;
-        let base = base.map_or(Some(old_sp), |column| self.peek(column))?;
+    fn fast_step(&mut self, frame: &Frame) -> Option<Frame> {
+        let FastRule { base, cfa, return_address, stack_pointer, origin, is_trusted } =
+            self.finder.fast_rule(frame.rules)?;
+        let mask = self.memory.pointer_mask;
+        let base = base.map_or(Some(frame.sp), |column| self.peek(column))?;
         let cfa = base.wrapping_add_signed(cfa.into()) & mask;
         let from_cfa = |offset: i16| cfa.wrapping_add_signed(offset.into());
         let stored = mask
@@ -90,200 +85,302 @@ impl Walk<'_> {
         let sp = mask
             & match stack_pointer {
                 StackPointer::CfaPlus(offset) => from_cfa(offset),
-                StackPointer::AtCfa(offset) => self.dump.load(from_cfa(offset)).ok()?,
+                StackPointer::AtCfa(offset) => self.memory.load(from_cfa(offset)).ok()?,
             };
-        if stored == 0 || sp <= old_sp {
+        if stored == 0 || sp <= frame.sp {
             return None;
         }
-        let resume = stored.wrapping_add_signed(self.abi.return_offset);
+        let resume = stored.wrapping_add_signed(self.abi.sheet.return_offset);
         let caller = self.finder.mapped(resume, SiteKind::Return, origin)?;
-        if !is_trusted && sites.get(caller.site).is_return_target(images) != Ok(true) {
+        if !is_trusted && self.finder.sites.is_return_target(caller.site) != Ok(true) {
             return None;
         }
-
-        // The same step again restores the same registers, so the earlier one need never run.
-        self.unsettled.pop_if(|(last, _)| *last == id);
-        self.unsettled.push((id, cfa));
-        self.stack.outermost_sp = sp;
-        Some(caller)
+        // The same rule again restores the same registers, so the earlier one need never run.
+        self.scratch.deferred.pop_if(|(last, _)| *last == frame.rules);
+        self.scratch.deferred.push((frame.rules, cfa));
+        Some(Frame { sp, ..caller })
     }
 
     #[inline(always)]
     fn load(&mut self, address: u64) -> Option<u64> {
-        self.footprint.push(address);
-        self.dump.load(address).ok()
+        self.prefetch_hints.push(address);
+        self.memory.load(address).ok()
     }
 
-    /// One register as [`Self::settle`] would leave it. `None` also if that is not simple to say.
+    /// One register as the deferred restores would leave it. `None` also if that is not simple to say.
     #[inline]
     fn peek(&mut self, column: Column) -> Option<u64> {
-        let pool = &self.finder.unwinder.sites.steps;
-        for &(steps, cfa) in self.unsettled.iter().rev().take(PEEK_DEPTH) {
-            let step = pool.get(steps).steps.first()?;
-            if let Some(offset) = step.slot_of(column, self.abi) {
+        let (table, deferred) = (self.finder.sites.table, &self.scratch.deferred);
+        for &(rules, cfa) in deferred.iter().rev().take(MAX_SEARCHED_RESTORES) {
+            let rule = table.list(rules).rules.first()?;
+            if let Some(offset) = rule.save_offset(column, &self.abi.sheet) {
                 return self.load(cfa.wrapping_add_signed(offset));
             }
-            let is_lost = step.recoveries.iter().any(|(lost, _)| *lost == column);
-            if is_lost || !step.keeps_others || column == step.return_column {
+            let is_lost = rule.recoveries.iter().any(|(lost, _)| *lost == column);
+            if is_lost || !rule.keeps_others || column == rule.return_column {
                 return None;
             }
         }
-        self.registers.get(column).filter(|_| self.unsettled.len() <= PEEK_DEPTH)
+        self.registers.get(column).filter(|_| deferred.len() <= MAX_SEARCHED_RESTORES)
     }
 
-    /// Brings the registers up to date after plain steps.
-    fn settle(&mut self) {
-        let (pool, sp) = (&self.finder.unwinder.sites.steps, self.stack.outermost_sp);
-        for index in 0..self.unsettled.len() {
-            let (steps, cfa) = self.unsettled[index];
-            let step = &pool.get(steps).steps[0];
-            self.recovered.clear();
-            self.recovered.extend(step.recoveries.iter().map(|(lost, _)| (*lost, None)));
-            self.commit(step, cfa, sp);
+    /// Brings the registers up to date with `frame`, after fast steps have led there.
+    fn restore_deferred(&mut self, frame: Frame) {
+        for index in 0..self.scratch.deferred.len() {
+            let (rules, cfa) = self.scratch.deferred[index];
+            let rule = &self.finder.sites.table.list(rules).rules[0];
+            self.scratch.recovered.clear();
+            self.scratch.recovered.extend(rule.recoveries.iter().map(|(lost, _)| (*lost, None)));
+            self.restore(rule, cfa, frame.sp);
         }
-        self.unsettled.clear();
+        self.scratch.deferred.clear();
     }
 
+    /// Tries all the rules of a frame's site, and moves to the first valid caller.
     #[inline(never)]
-    fn leave(&mut self, frame: Frame) -> Result<Frame, Stop> {
-        let Unwinder { sites, images, .. } = self.finder.unwinder;
-        let mut steps: &Steps = sites.steps.get(frame.steps);
-        if steps.steps.first().is_some_and(Step::is_root) {
+    fn step(&mut self, frame: Frame) -> Result<Frame, Stop> {
+        let sites = self.finder.sites;
+        let primary = sites.table.list(frame.rules);
+        if primary.rules.first().is_some_and(UnwindRule::is_root) {
             return Err(Stop::Root);
         }
-        self.settle();
-        let (mut failure, mut is_fallback) = (None, false);
-        loop {
-            for step in &steps.steps {
-                match self.take(step, frame) {
-                    Ok(caller) => return Ok(caller),
-                    Err(Refusal::Guarded) => {}
-                    // No other way of leaving a trampoline means anything.
-                    Err(Refusal::Failed(stop))
-                        if step.is_signal_frame() && step.guards.is_empty() =>
-                    {
-                        return Err(stop);
-                    }
-                    // A rule stands before CFI because the CFI may mislead, so that is no way out.
-                    Err(Refusal::Failed(stop @ Stop::RegisterUnknown(_))) if !is_fallback => {
-                        failure = Some(stop);
-                        break;
-                    }
-                    Err(Refusal::Failed(stop)) => _ = failure.get_or_insert(stop),
-                    Err(Refusal::Final(stop)) => return Err(stop),
-                }
-            }
-            if steps.defect == Some(Stop::PluginFailed) {
-                return Err(Stop::PluginFailed);
-            }
-            failure = failure.or(steps.defect);
-            let site = sites.get(frame.site);
-            if is_fallback {
-                return Err(site.dead_end(images).or(failure).unwrap_or(Stop::NoUnwindInfo));
-            }
-            (steps, is_fallback) = (site.fallback(images), true);
+        self.restore_deferred(frame);
+        let mut failure = None;
+        if let Some(caller) = self.try_rules(primary, frame, &mut failure)? {
+            return Ok(caller);
         }
+        // The site is known to have no rule that could be believed.
+        if let (None, Some(stop)) =
+            (failure, primary.stop.filter(|&stop| stop != Stop::CorruptUnwindInfo))
+        {
+            return Err(stop);
+        }
+        failure = failure.or(primary.stop);
+        let fallback = sites.fallback_rules(frame.site);
+        let alternative = self.only_valid(&fallback.alternatives, frame);
+        let caller = match alternative.map(|candidate| self.accept(candidate)) {
+            None => self.try_rules(fallback, frame, &mut failure)?,
+            found => found,
+        };
+        caller.ok_or(()).or_else(|()| match sites.get(frame.site).missing_code(sites.images) {
+            _ if fallback.stop == Some(Stop::PluginFailed) => Err(Stop::PluginFailed),
+            Some(Stop::NotMapped) => self.step_from_wild_call(frame).ok_or(Stop::NotMapped),
+            missing => Err(missing.or(failure).or(fallback.stop).unwrap_or(Stop::NoUnwindInfo)),
+        })
     }
 
-    /// Changes the registers only if the step succeeds.
+    /// Moves to the caller by the first rule that gives a valid one. `failure` keeps why none did.
     #[inline(always)]
-    fn take(&mut self, step: &Step, frame: Frame) -> Result<Frame, Refusal> {
-        let Self { abi, dump, stack, .. } = self;
-        let mut state = FrameState { registers: self.registers, dump, cfa: 0 };
-        let cfa = state.evaluate(&step.cfa).map(|cfa| cfa & dump.pointer_mask);
+    fn try_rules(
+        &mut self,
+        list: &RuleList,
+        frame: Frame,
+        failure: &mut Option<Stop>,
+    ) -> Result<Option<Frame>, Stop> {
+        let is_primary = std::ptr::eq(list, self.finder.sites.table.list(frame.rules));
+        for rule in &list.rules {
+            match self.candidate(rule, frame) {
+                Ok(candidate) => return Ok(Some(self.accept(candidate))),
+                Err(Rejection::Guarded) => {}
+                // No other way of leaving a trampoline means anything.
+                Err(Rejection::Failed(stop)) if rule.is_signal_trampoline() => return Err(stop),
+                // A rule stands before CFI because the CFI may mislead, so that is no way out.
+                Err(Rejection::Failed(stop @ Stop::RegisterUnknown(_))) if is_primary => {
+                    *failure = Some(stop);
+                    break;
+                }
+                Err(Rejection::Failed(stop)) => _ = failure.get_or_insert(stop),
+                Err(Rejection::Final(stop)) => return Err(stop),
+            }
+        }
+        Ok(None)
+    }
+
+    /// The valid caller that these rules give, if they agree that there is just one.
+    fn only_valid<'r>(&mut self, rules: &'r [UnwindRule], frame: Frame) -> Option<Candidate<'r>> {
+        let (sites, wanted_dump_size) = (self.finder.sites, self.stack.wanted_dump_size);
+        let candidates = rules.iter().filter_map(|rule| self.candidate(rule, frame).ok());
+        let mut valid = candidates.filter(|candidate| !candidate.calls_another_function(sites));
+        let only = valid.next().filter(|first| valid.all(|other| other.cfa == first.cfa));
+        self.stack.wanted_dump_size = wanted_dump_size;
+        only
+    }
+
+    /// A call to where there is no code has run no instruction there, so its return address is still
+    /// where the call left it.
+    #[cold]
+    fn step_from_wild_call(&mut self, frame: Frame) -> Option<Frame> {
+        let (sites, sheet) = (self.finder.sites, &self.abi.sheet);
+        self.may_be_wild(frame.address.0).then_some(())?;
+        let rule = runtimes::rule_at_entry(Evidence::LINK_REGISTER, sheet, 0);
+        let rule = UnwindRule::from_rule(&rule, sheet);
+        let candidate = self.candidate(&rule, frame).ok()?;
+        // A return to an overwritten address has just popped it, and what is left is no caller's.
+        let popped =
+            frame.sp.wrapping_add_signed(sheet.stack_bias - i64::from(sheet.register_size));
+        let has_returned = self.memory.load(popped).is_ok_and(|word| (word ^ frame.address.0) <= 1);
+        let is_indirect = sites.get(candidate.caller.site).call_target(sites.images).is_none();
+        let is_null_call = frame.address.0 < NULL_PAGE_SIZE && is_indirect;
+        (!has_returned || is_null_call).then(|| self.accept(candidate))
+    }
+
+    /// Whether an unmapped program counter is known to be in no code. A recording may only have lost
+    /// the mapping, but with all memory at hand, so are all the mappings.
+    fn may_be_wild(&self, pc: u64) -> bool {
+        pc < NULL_PAGE_SIZE || self.memory.is_whole()
+    }
+
+    /// The caller that a rule gives, if it is valid. The registers stay as they are.
+    #[inline(always)]
+    fn candidate<'r>(
+        &mut self,
+        rule: &'r UnwindRule,
+        frame: Frame,
+    ) -> Result<Candidate<'r>, Rejection> {
+        let (sheet, mask) = (&self.abi.sheet, self.memory.pointer_mask);
+        let mut state = FrameState { registers: self.registers, memory: &self.memory, cfa: 0 };
+        let cfa = state.evaluate(&rule.cfa).map(|cfa| cfa & mask);
         state.cfa = cfa.unwrap_or(0);
-        for guard in &step.guards {
+        for guard in &rule.guards {
             match (cfa, state.value(&guard.left), state.value(&guard.right)) {
                 (Ok(_), Ok(left), Ok(right)) if (left ^ right) & guard.mask == 0 => {}
-                _ => return Err(Refusal::Guarded),
+                _ => return Err(Rejection::Guarded),
             }
         }
-        let return_address = step.return_address.as_ref().ok_or(Refusal::Final(Stop::Root))?;
+        let return_address = rule.return_address.as_ref().ok_or(Rejection::Final(Stop::Root))?;
         if let Operand::AtCfa(offset) = return_address {
-            self.footprint.push(state.cfa.wrapping_add_signed(*offset));
+            self.prefetch_hints.push(state.cfa.wrapping_add_signed(*offset));
         }
-        let stored = cfa.and_then(|_| state.evaluate(return_address));
-        let stored = stored.map_err(|unavailable| refusal(unavailable, stack))? & dump.pointer_mask;
-        let is_guess = matches!(step.origin, Origin::FramePointer | Origin::LinkRegister);
-        if stored == 0 && !is_guess && !step.is_signal_frame() {
-            // Where assembly pushes without telling its CFI, a sample has any word in that place.
-            let is_sampled = self.finder.unwinder.sites.get(frame.site).kind == SiteKind::Exact;
-            return Err(match is_sampled && !matches!(return_address, Operand::Register { .. }) {
-                true => Refusal::Failed(Stop::ImplausibleCaller),
-                false => Refusal::Final(Stop::Root),
-            });
-        }
-
-        let recovered_sp = step.stack_pointer.as_ref().and_then(|sp| state.evaluate(sp).ok());
-        let sp = recovered_sp.unwrap_or(state.cfa.wrapping_add_signed(abi.sp_from_cfa))
-            & dump.pointer_mask;
-        let implausible = Refusal::Failed(Stop::ImplausibleCaller);
-        let old_sp = state.registers.get(abi.sp_column).unwrap_or(0) & dump.pointer_mask;
-        let caller = if step.is_signal_frame() {
-            // The interrupted frame lies further up, unless it is on another stack.
-            if sp <= old_sp && dump.load(sp.wrapping_add_signed(abi.stack_bias)).is_ok() {
-                return Err(implausible);
-            }
-            self.finder.mapped(stored, SiteKind::Exact, step.origin).ok_or(implausible)?
-        } else {
-            let resume = stored.wrapping_add_signed(abi.return_offset);
-            let Some(caller) = self.finder.mapped(resume, SiteKind::Return, step.origin) else {
-                return Err(implausible);
-            };
-            let leap = Leap { step, frame, caller, sp_change: sp.cmp(&old_sp) };
-            leap.check(self.finder.unwinder)?;
-            generated::check(step, frame, &state, abi, &mut self.finder)?;
-            caller
+        let stored = match cfa.and_then(|_| state.evaluate(return_address)) {
+            Ok(stored) => stored & mask,
+            Err(unavailable) => return Err(self.rejection(unavailable)),
         };
+        let caller = match rule.origin {
+            Origin::SignalFrame if self.may_be_wild(stored) => {
+                Some(self.finder.recorded(ProcessAddress(stored), SiteKind::Exact, rule.origin))
+            }
+            Origin::SignalFrame => self.finder.mapped(stored, SiteKind::Exact, rule.origin),
+            _ if stored == 0 => return Err(self.null_return_address(rule, frame)),
+            origin => {
+                let resume = stored.wrapping_add_signed(sheet.return_offset);
+                self.finder.mapped(resume, SiteKind::Return, origin)
+            }
+        };
+        let recovered_sp = rule.stack_pointer.as_ref().and_then(|sp| state.evaluate(sp).ok());
+        let sp = recovered_sp.unwrap_or(state.cfa.wrapping_add_signed(sheet.sp_from_cfa)) & mask;
+        let caller = Frame { sp, ..caller.ok_or(Rejection::IMPLAUSIBLE)? };
+        let candidate = Candidate { rule, frame, caller, cfa: state.cfa };
+        candidate.validate(&state, self.abi, &mut self.finder)?;
+        Ok(candidate)
+    }
 
-        self.recovered.clear();
-        self.recovered.extend(step.recoveries.iter().map(|(column, operand)| {
+    /// ABIs end a chain of frames with a return address of 0, but so may a word that is none.
+    #[cold]
+    fn null_return_address(&self, rule: &UnwindRule, frame: Frame) -> Rejection {
+        let sites = self.finder.sites;
+        let is_assumed = matches!(rule.origin, Origin::FramePointer | Origin::LinkRegister);
+        let is_in_register = matches!(rule.return_address, Some(Operand::Register { .. }));
+        // Where assembly pushes without telling its CFI, a sample has any word in that place.
+        let is_sampled = sites.get(frame.site).kind == SiteKind::Exact;
+        match is_assumed || !is_in_register && (is_sampled || sites.has_switched_stacks(frame.site))
+        {
+            true => Rejection::IMPLAUSIBLE,
+            false => Rejection::Final(Stop::Root),
+        }
+    }
+
+    #[cold]
+    fn rejection(&mut self, unavailable: Unavailable) -> Rejection {
+        let address = match unavailable {
+            Unavailable::Register(column) => {
+                return Rejection::Failed(Stop::RegisterUnknown(column));
+            }
+            Unavailable::BadExpression => return Rejection::Failed(Stop::CorruptUnwindInfo),
+            Unavailable::Memory(address) => address,
+        };
+        let has_left_handler =
+            || self.stack.frames.iter().any(|frame| frame.origin == Origin::SignalFrame);
+        match self.memory.stop_at(address) {
+            Stop::DumpExhausted => {
+                self.stack.wanted_dump_size = Some(self.memory.distance(address) + 8);
+                Rejection::Final(Stop::DumpExhausted)
+            }
+            // The handler ran on a stack of its own.
+            Stop::ImplausibleCaller if !self.memory.is_whole() && has_left_handler() => {
+                Rejection::Final(Stop::StackSwitched)
+            }
+            Stop::ImplausibleCaller => Rejection::IMPLAUSIBLE,
+            stop => Rejection::Final(stop),
+        }
+    }
+
+    /// Makes the registers those of the candidate.
+    #[inline(always)]
+    fn accept(&mut self, Candidate { rule, caller, cfa, .. }: Candidate<'_>) -> Frame {
+        let state = FrameState { registers: self.registers, memory: &self.memory, cfa };
+        self.scratch.recovered.clear();
+        self.scratch.recovered.extend(rule.recoveries.iter().map(|(column, operand)| {
             (*column, operand.as_ref().and_then(|operand| state.evaluate(operand).ok()))
         }));
-        let cfa = state.cfa;
-        self.commit(step, cfa, sp);
-        Ok(caller)
+        self.restore(rule, cfa, caller.sp);
+        caller
     }
 
     #[inline(always)]
-    fn commit(&mut self, step: &Step, cfa: u64, sp: u64) {
-        if !step.keeps_others {
-            self.registers.clear();
+    fn restore(&mut self, rule: &UnwindRule, cfa: u64, sp: u64) {
+        let Self { memory, registers, abi: PluginAbi { sheet, .. }, .. } = self;
+        if !rule.keeps_others {
+            registers.clear();
         }
-        self.registers.set(step.return_column, None);
-        for &Saves { first, count, offset } in &step.saves {
+        registers.set(rule.return_column, None);
+        for &Saves { first, count, offset } in &rule.saves {
             let start = cfa.wrapping_add_signed(offset.into());
-            if count > 1 && self.dump.load_run(start, first..first + count, self.registers) {
+            if count > 1 && memory.load_run(start, first..first + count, registers) {
                 continue;
             }
             for index in 0..count {
-                let distance = u64::from(index) * u64::from(self.abi.register_size);
-                match self.dump.load(start.wrapping_add(distance)) {
-                    Err(Unavailable::OutsideDump(..0)) if self.abi.popped_below_sp => {}
-                    value => self.registers.set(first + index, value.ok()),
+                let address = start.wrapping_add(u64::from(index) * u64::from(sheet.register_size));
+                match memory.load(address) {
+                    Err(_) if sheet.popped_below_sp && memory.is_below_dump(address) => {}
+                    value => registers.set(first + index, value.ok()),
                 }
             }
         }
-        for &(column, value) in self.recovered.iter() {
-            self.registers.set(column, value);
+        for &(column, value) in &self.scratch.recovered {
+            registers.set(column, value);
         }
-        self.registers.set(self.abi.sp_column, Some(sp));
-        self.stack.outermost_sp = sp;
+        registers.set(sheet.sp_column, Some(sp));
     }
-}
 
-#[cold]
-fn refusal(unavailable: Unavailable, stack: &mut CallStack) -> Refusal {
-    let has_left_handler = || stack.frames.iter().any(|frame| frame.origin == Origin::SignalFrame);
-    match unavailable {
-        Unavailable::Register(column) => Refusal::Failed(Stop::RegisterUnknown(column)),
-        Unavailable::BadExpression => Refusal::Failed(Stop::CorruptUnwindInfo),
-        Unavailable::OutsideDump(distance @ 0..MAX_STACK_SIZE) => {
-            stack.wanted_dump_size = Some(distance as u64 + 8);
-            Refusal::Final(Stop::DumpExhausted)
+    /// Corrects the end of a stack that has gone astray, where the cause is known.
+    #[inline(never)]
+    fn explain(&mut self, stop: Stop) -> Stop {
+        let (finder, sites, frames) = (&self.finder, self.finder.sites, &mut self.stack.frames);
+        let raises = |frame: &Frame| {
+            sites.table.list(frame.rules).rules.iter().any(|rule| rule.may_return_to_landing_pad)
+        };
+        // The frames after such a function were found from a landing pad's address.
+        if stop == Stop::ImplausibleCaller
+            && let Some(index) = frames.iter().position(raises)
+        {
+            frames.truncate(index + 1);
+            return stop;
         }
-        // The handler ran on a stack of its own.
-        Unavailable::OutsideDump(_) if has_left_handler() => Refusal::Final(Stop::StackSwitched),
-        Unavailable::OutsideDump(_) => Refusal::Failed(Stop::ImplausibleCaller),
+        let may_be_on_other_stack = match stop {
+            Stop::ImplausibleCaller | Stop::NoUnwindInfo => true,
+            Stop::DumpExhausted => {
+                self.stack.wanted_dump_size > Some(self.memory.dump_size() + LARGE_FRAME_SIZE)
+            }
+            _ => false,
+        };
+        let has_switched = |last: &Frame| match sites.get(last.site).module.is_generated {
+            true => finder.has_jit_runtime(|runtime| runtime.has_own_stacks),
+            false => sites.has_switched_stacks(last.site),
+        };
+        if may_be_on_other_stack && frames.last().is_some_and(has_switched) {
+            self.stack.wanted_dump_size = None;
+            return Stop::StackSwitched;
+        }
+        stop
     }
 }

@@ -4,7 +4,7 @@ use super::DumpSize;
 use super::survey::add_counts;
 use crate::pipeline::Unwound;
 use crate::sources::Change;
-use crate::unwind::Stop;
+use crate::unwind::{Frame, Stop};
 use foldhash::HashMap;
 use std::collections::BTreeSet;
 
@@ -52,16 +52,19 @@ impl Depths {
     pub fn note_stack(&mut self, unwound: &Unwound<'_>, asked: u32) {
         let Unwound { sample, task, stack, .. } = unwound;
         let dumped = sample.memory.unwrap_or_default().stack.len() as u64;
+        let sp_of = |frame: Option<&Frame>| frame.map_or(0, |frame| frame.sp);
+        let (innermost_sp, outermost_sp) =
+            (sp_of(stack.user_frames().first()), sp_of(stack.frames.last()));
         match (stack.stop, stack.wanted_dump_size) {
-            (Stop::Root, _) if stack.outermost_sp != 0 => {
-                self.roots.insert((task.tid, stack.outermost_sp));
+            (Stop::Root, _) if outermost_sp != 0 => {
+                self.roots.insert((task.tid, outermost_sp));
             }
             (Stop::DumpExhausted, _) if dumped < SURELY_GRANTED.min(asked.into()) => {
                 self.cut_by_kernel += 1;
             }
             (Stop::DumpExhausted, _) if u64::from(asked) >= LARGEST_DUMP => self.past_largest += 1,
             (Stop::DumpExhausted, Some(wanted)) => {
-                let (pid, tid, innermost_sp) = (task.pid, task.tid, stack.innermost_sp);
+                let (pid, tid) = (task.pid, task.tid);
                 let key = Exhausted { pid, tid, innermost_sp, at_least: wanted.max(dumped + 8) };
                 *self.exhausted.entry(key).or_default() += 1;
             }

@@ -58,7 +58,7 @@ impl Visitor for Survey<'_> {
         self.complete += u64::from(stack.stop == Stop::Root);
         if stack.stop.is_incomplete() {
             let site = stack.frames[stack.kernel_depth..].last().map(|frame| frame.site);
-            let registers = sample.registers.map(|registers| (registers.is_64, registers.mask));
+            let registers = sample.registers.map(|registers| (registers.is_64(), registers.mask()));
             *self.endings.entry(Ending { stop: stack.stop, site, registers }).or_default() += 1;
         }
         let dump_size = match self.analysis.events[usize::from(sample.event)].call_graph {

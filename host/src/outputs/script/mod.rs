@@ -62,7 +62,9 @@ fn shown_offset(analysis: &Analysis, site: SiteId, address: u64, start: Option<u
 
 /// The user registers, named as the kernel's family names its slots.
 fn named_registers<'a>(analysis: &'a Analysis, unwound: &Unwound<'_>) -> Vec<(Cow<'a, str>, u64)> {
-    let Some(registers) = unwound.sample.registers else { return Vec::new() };
+    let Some(registers) = unwound.sample.registers.and_then(|registers| registers.slots()) else {
+        return Vec::new();
+    };
     let images = &analysis.engine.images;
     let abi = (images.machine.usual_abi(true).or_else(|| images.machine.usual_abi(false)))
         .or_else(|| abi_by_binaries(images, &unwound.task.space, Some(registers.is_64)));

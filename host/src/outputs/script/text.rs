@@ -162,7 +162,7 @@ impl Layout<'_> {
 
     fn registers(&self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
         let Some(registers) = unwound.sample.registers else { return };
-        _ = write!(out, " ABI:{} ", 1 + u8::from(registers.is_64));
+        _ = write!(out, " ABI:{} ", 1 + u8::from(registers.is_64()));
         for (name, value) in super::named_registers(self.analysis, unwound) {
             _ = write!(out, "{name:>5}:{value:#x} ");
         }

@@ -7,7 +7,7 @@ use super::record::Record;
 use super::sample::Sample;
 use crate::address::ProcessAddress;
 use crate::processes::Task;
-use crate::sources::{self, RecordedChain, UserMemory, UserRegisters};
+use crate::sources::{self, RecordedChain, SlotRegisters, UserMemory, UserRegisters};
 use bytes::Bytes;
 
 #[derive(Default)]
@@ -56,7 +56,7 @@ pub struct SampleRecord<'a> {
 pub struct Parsed<'a> {
     pub task: &'a Task,
     /// The registers and the stack dump of the sample after this one.
-    pub next: Option<(&'a UserRegisters<'a>, &'a [u8])>,
+    pub next: Option<(&'a SlotRegisters<'a>, &'a [u8])>,
     queued: &'a QueuedSample,
     fields: &'a Sample<'a>,
     metadata: &'a Metadata,
@@ -167,6 +167,7 @@ impl<'a> Parsed<'a> {
     ) -> sources::Sample<'a> {
         let Sample { time, cpu, period, data_address, weight, mode, registers, .. } = *self.fields;
         let (event, data_address) = (self.event_index(), data_address.map(ProcessAddress));
+        let registers = registers.map(UserRegisters::Slots);
         sources::Sample {
             event,
             time,

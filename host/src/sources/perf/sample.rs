@@ -2,7 +2,7 @@
 
 use super::event::{Event, branch, field};
 use super::record::{HEADER_SIZE, Record};
-use crate::sources::{Mode, UserRegisters};
+use crate::sources::{Mode, SlotRegisters};
 use crate::wire::{Cursor, Words};
 use std::ops::Range;
 
@@ -33,7 +33,7 @@ pub struct Sample<'a> {
     pub raw: &'a [u8],
     /// Three words for each branch: from, to, flags.
     pub branches: Words<'a>,
-    pub registers: Option<UserRegisters<'a>>,
+    pub registers: Option<SlotRegisters<'a>>,
     /// The valid part of the stack dump.
     pub stack: &'a [u8],
     /// The cost that the hardware measured, such as a load's latency.
@@ -169,7 +169,7 @@ fn read_branches<'a>(body: &mut Cursor<'a>, count: u64, event: &Event) -> Option
     Some(branches)
 }
 
-fn read_registers<'a>(body: &mut Cursor<'a>, abi: u64, mask: u64) -> Option<UserRegisters<'a>> {
+fn read_registers<'a>(body: &mut Cursor<'a>, abi: u64, mask: u64) -> Option<SlotRegisters<'a>> {
     const ABI_64: u64 = 2;
     const ABI_SIMD: u64 = 4;
     let values = body.words(mask.count_ones().into())?;
@@ -178,5 +178,5 @@ fn read_registers<'a>(body: &mut Cursor<'a>, abi: u64, mask: u64) -> Option<User
         let predicates = body.u64()?.checked_mul(body.u64()?)?;
         body.words(vectors.checked_add(predicates)?)?;
     }
-    Some(UserRegisters { is_64: abi & ABI_64 != 0, mask, values })
+    Some(SlotRegisters { is_64: abi & ABI_64 != 0, mask, values })
 }

@@ -1,0 +1,32 @@
+//! HotSpot, the Java virtual machine of OpenJDK.
+
+use super::jit::{JitFunction, JitRuntime, Variable};
+
+pub const HOTSPOT: JitRuntime = JitRuntime {
+    name: "Java",
+    is_in: |file| file == "libjvm.so",
+    environment: &[Variable::Options(
+        "JAVA_TOOL_OPTIONS",
+        "-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions \
+         -XX:+PreserveFramePointer -XX:+DumpPerfMapAtExit",
+    )],
+    function,
+    may_omit_frame_pointer: Some(may_omit_frame_pointer),
+    ..JitRuntime::DEFAULT
+};
+
+/// The interpreter and the stub through which native code calls Java always keep a frame pointer.
+/// Compiled code does so only with `-XX:+PreserveFramePointer`.
+fn may_omit_frame_pointer(name: &[u8]) -> bool {
+    !["Interpreter", "StubRoutines", "call_stub"]
+        .iter()
+        .any(|code| name.starts_with(code.as_bytes()))
+}
+
+/// `void java.util.HashMap.resize(int)`. Each compilation of a method has the same name.
+fn function(name: &str) -> Option<JitFunction<'_>> {
+    let (result, method) = name.split_once(' ')?;
+    let (qualified, _) = method.split_once('(')?;
+    let is_method = qualified.contains('.') && !qualified.contains(' ') && method.ends_with(')');
+    (is_method && !result.contains([':', '('])).then(|| JitFunction::named(method))
+}

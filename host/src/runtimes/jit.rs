@@ -1,0 +1,85 @@
+//! Runtimes that compile code as they run, and what holds for all of them.
+
+use std::borrow::Cow;
+use std::ffi::OsString;
+
+/// JIT compilers make no call, and put nothing else in the link register, this early in a function.
+pub const LINK_REGISTER_INTACT_SIZE: u64 = 32;
+
+/// They have set the frame pointer this far into a function, after the checks at its entry.
+pub const PROLOGUE_SIZE: u64 = 64;
+
+/// Without bounds, two addresses this close are taken to be in one function.
+pub const USUAL_FUNCTION_SIZE: u64 = 4096;
+
+/// A function this short has room to pass a call on, as CPython's do, and for nothing else.
+pub fn is_trampoline(size: u64) -> bool {
+    size <= 16
+}
+
+/// The facts about one runtime. End a literal with `..JitRuntime::DEFAULT`.
+pub struct JitRuntime {
+    /// As users call it.
+    pub name: &'static str,
+    /// Whether a program or a library of this file name holds it.
+    pub is_in: fn(&str) -> bool,
+    /// The environment that makes it describe its code for profilers.
+    pub environment: &'static [Variable],
+    /// Reads a name from its perf map or jitdump. `None` if the name is not of its making.
+    pub function: fn(&str) -> Option<JitFunction<'_>>,
+    /// For a runtime that keeps frame pointers only when told to: whether the code of this name may
+    /// have none.
+    pub may_omit_frame_pointer: Option<fn(&[u8]) -> bool>,
+    /// Whether its code runs on stacks of its own, apart from the thread's.
+    pub has_own_stacks: bool,
+    /// Whether the native frames between its functions' are those of an interpreter at work.
+    pub is_interpreter: bool,
+}
+
+impl JitRuntime {
+    pub const DEFAULT: Self = Self {
+        name: "",
+        is_in: |_| false,
+        environment: &[],
+        function: |_| None,
+        may_omit_frame_pointer: None,
+        has_own_stacks: false,
+        is_interpreter: false,
+    };
+}
+
+/// A setting in the environment.
+pub enum Variable {
+    /// A name and a value, unless the user has set another.
+    Switch(&'static str, &'static str),
+    /// A name, and options that go before the user's own.
+    Options(&'static str, &'static str),
+}
+
+impl Variable {
+    /// Its name, and its new value given its current one.
+    pub fn setting(&self, current: impl Fn(&str) -> Option<OsString>) -> (&'static str, OsString) {
+        match *self {
+            Self::Switch(name, value) => (name, current(name).unwrap_or(value.into())),
+            Self::Options(name, options) => {
+                let all = [options.into()].into_iter().chain(current(name));
+                (name, all.collect::<Vec<OsString>>().join(" ".as_ref()))
+            }
+        }
+    }
+}
+
+/// A function of the runtime's language, however and however often it has been compiled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JitFunction<'a> {
+    pub name: Cow<'a, str>,
+    pub file: Option<&'a str>,
+    /// Where it is defined.
+    pub line: Option<u32>,
+}
+
+impl<'a> JitFunction<'a> {
+    pub fn named(name: impl Into<Cow<'a, str>>) -> Self {
+        Self { name: name.into(), file: None, line: None }
+    }
+}

@@ -1,0 +1,110 @@
+//! A site in a binary, with the questions about its instructions that several runtimes have.
+
+use crate::code::{Decoder, Flow};
+use crate::images::{Binary, PluginAbi};
+use std::cell::OnceCell;
+use xunwind_plugin_api::{
+    Abi, Column, Evidence, Function, Operation, RNone, RSome, Rule, Site, Value,
+};
+
+/// A function that switches stacks is written in assembly, and does so within this many bytes.
+const MAX_SWITCH_DISTANCE: u64 = 1024;
+
+/// Only this much of a function is searched for its jumps to another.
+const MAX_SEARCHED_SIZE: u64 = 16 << 10;
+
+pub struct NativeCode<'a> {
+    pub binary: &'a Binary,
+    pub abi: &'a PluginAbi,
+    pub site: Site,
+    function: OnceCell<Option<Function<'a>>>,
+}
+
+impl<'a> NativeCode<'a> {
+    pub fn new(binary: &'a Binary, abi: &'a PluginAbi, site: Site) -> Self {
+        Self { binary, abi, site, function: OnceCell::new() }
+    }
+
+    pub fn decoder(&self) -> Decoder<'a> {
+        Decoder::new(self.binary, self.abi)
+    }
+
+    /// The frame's function, by its symbol or else by its CFI.
+    pub fn function(&self) -> Option<Function<'a>> {
+        *self.function.get_or_init(|| self.binary.function_at(self.site.inside()))
+    }
+
+    /// That function's mangled name; empty if it has none.
+    pub fn name(&self) -> &'a [u8] {
+        self.function().map_or(&[], |function| function.name.as_slice())
+    }
+
+    pub fn function_starting_here(&self) -> Option<Function<'a>> {
+        let address = self.site.address;
+        self.binary.function_at(address).filter(|function| function.start == address)
+    }
+
+    /// Whether a call to `callee` may have led to this frame's function, at once or by one tail call.
+    pub fn is_reached_from(&self, callee: u64) -> bool {
+        let (Some(own), Some(called)) = (self.function(), self.binary.function_at(callee)) else {
+            return true;
+        };
+        let end = called.end.min(called.start.saturating_add(MAX_SEARCHED_SIZE));
+        let may_lead_here = |flow| match flow {
+            Flow::Jump(target) => (own.start..own.end).contains(&target),
+            flow => flow == Flow::IndirectJump,
+        };
+        own.start == called.start
+            || self.decoder().range(called.start..end).any(|decoded| may_lead_here(decoded.flow))
+    }
+
+    /// Whether the function has, before this site, given its stack pointer a value that does not
+    /// come from the stack on which it was called.
+    pub fn has_switched_stacks(&self) -> bool {
+        let Some(Function { start, .. }) = self.function() else { return false };
+        let sp = self.abi.sheet.sp_column;
+        let mut on_stack = vec![sp];
+        self.site.address.wrapping_sub(start) < MAX_SWITCH_DISTANCE
+            && self.decoder().range(start..self.site.address).any(|decoded| {
+                let operations = decoded.instruction.operations.iter();
+                operations.for_each(|operation| follow(operation, sp, &mut on_stack));
+                !on_stack.contains(&sp)
+            })
+    }
+}
+
+/// Keeps the list of the registers that point into the stack on which the function was called.
+fn follow(operation: &Operation, sp: Column, on_stack: &mut Vec<Column>) {
+    let (to, from) = match *operation {
+        Operation::Set { to, value } => (to, value.base),
+        // Code that aligns its frame masks a copy of the stack pointer.
+        Operation::Combine { to, left, .. } if to != sp => (to, RSome(left)),
+        // Some epilogues reload the stack pointer from their own frame.
+        Operation::Load { to: RSome(to), address, .. } if to == sp => (to, address.base),
+        Operation::Load { to: RSome(to), .. } | Operation::Clobber { register: to } if to != sp => {
+            (to, RNone)
+        }
+        _ => return,
+    };
+    let stays = from.into_option().is_some_and(|from| on_stack.contains(&from));
+    on_stack.retain(|&column| column != to);
+    on_stack.extend(stays.then_some(to));
+}
+
+/// Whether a call pushes its return address. Otherwise it leaves it in the link register.
+pub fn calls_push(abi: &Abi) -> bool {
+    abi.layouts.iter().any(|layout| {
+        let pc = layout.registers.iter().find(|register| register.slot == layout.pc_slot);
+        pc.is_some_and(|pc| pc.column == RSome(abi.return_column))
+    })
+}
+
+/// The rule of a function that has saved nothing, and has moved its stack pointer down by `depth`.
+pub fn rule_at_entry(evidence: Evidence, abi: &Abi, depth: i64) -> Rule {
+    let entry_sp = Value::register(abi.sp_column).plus(depth - abi.sp_from_cfa);
+    let word = i64::from(abi.register_size);
+    match calls_push(abi) {
+        true => Rule::new(evidence, entry_sp.plus(word), Value::at_cfa(abi.sp_from_cfa - word)),
+        false => Rule::new(evidence, entry_sp, Value::register(abi.return_column)),
+    }
+}

@@ -1,0 +1,52 @@
+//! What a runtime can say about the code in a binary.
+
+use super::native_code::NativeCode;
+use crate::cfi::Row;
+use crate::unwind::Stop;
+use xunwind_plugin_api::{Rule, Stage, Value};
+
+/// A frame at which a stack ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Boundary {
+    /// It has no caller.
+    Root,
+    /// It has no caller, and has made no call: the runtime wrote its address on a new stack, for the
+    /// first function there to return to.
+    InitialReturnAddress,
+    /// Its caller cannot be found, for this reason.
+    Stop(Stop),
+}
+
+/// Each question is asked once for each site. `stage` is `BEFORE_CFI` at first, and `WITHOUT_CFI` if
+/// a sample then finds no caller.
+pub trait Runtime: Send + Sync {
+    /// Whether the stack ends at this frame, whatever its CFI says.
+    fn boundary(&self, _code: &NativeCode<'_>, _stage: Stage) -> Option<Boundary> {
+        None
+    }
+
+    /// The rule that holds here, in place of the plugin's and the CFI's.
+    fn rule(&self, _code: &NativeCode<'_>, _stage: Stage) -> Option<Rule> {
+        None
+    }
+
+    /// Whether the row does not describe the function's own frame.
+    fn is_cfi_wrong(&self, _code: &NativeCode<'_>, _row: &Row<'_>) -> bool {
+        false
+    }
+
+    /// Other ways in which the CFA may be had, where the row's cannot.
+    fn cfa_copies(&self, _code: &NativeCode<'_>, _row: &Row<'_>) -> Vec<Value> {
+        Vec::new()
+    }
+
+    /// Whether the function ends by replacing its own return address with a landing pad's.
+    fn raises_exception(&self, _code: &NativeCode<'_>) -> bool {
+        false
+    }
+
+    /// Whether the frame pointer is the function's own during its calls, though its CFI is silent.
+    fn keeps_frame_pointer(&self, _code: &NativeCode<'_>) -> bool {
+        false
+    }
+}

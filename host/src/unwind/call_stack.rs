@@ -1,0 +1,42 @@
+//! What the walker gives for a sample.
+
+use super::rule::RuleListId;
+use super::site::SiteId;
+use super::{Origin, Stop};
+use crate::address::ProcessAddress;
+
+/// One sample's frames, innermost first.
+#[derive(Clone, Debug)]
+pub struct CallStack {
+    pub frames: Vec<Frame>,
+    /// How many of the frames were not in the process: in the kernel, a hypervisor or a guest.
+    pub kernel_depth: usize,
+    pub stop: Stop,
+    /// If the dump was exhausted, the size that would have given one more frame.
+    pub wanted_dump_size: Option<u64>,
+}
+
+impl Default for CallStack {
+    fn default() -> Self {
+        Self { frames: Vec::new(), kernel_depth: 0, stop: Stop::AsRecorded, wanted_dump_size: None }
+    }
+}
+
+impl CallStack {
+    pub fn user_frames(&self) -> &[Frame] {
+        &self.frames[self.kernel_depth..]
+    }
+}
+
+/// A frame, as cheap to copy as it can be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// For a caller, the return address.
+    pub address: ProcessAddress,
+    /// The stack pointer in this frame; 0 in a frame of a recorded chain.
+    pub sp: u64,
+    pub site: SiteId,
+    pub origin: Origin,
+    /// The site's rules, to spare the walk a visit to it.
+    pub(super) rules: RuleListId,
+}

@@ -1,0 +1,135 @@
+//! Whether a function in JIT code or a missing vdso has built its frame, when no table says.
+//!
+//! The frame pointer skips the caller of a function that has not built its frame yet, has released
+//! it, or keeps none. The return address then lies near by, but a stale one may lie there too.
+
+use super::Origin;
+use super::operand::{FrameState, Operand};
+use super::rule::UnwindRule;
+use super::site::{Site, SiteKind};
+use super::site_cache::SiteFinder;
+use crate::images::Images;
+use crate::runtimes::jit::{self, JitRuntime};
+use xunwind_plugin_api::{Abi, Column};
+
+/// A plugin cannot recognise a function of a missing vdso by as few pushed words as this.
+const VDSO_PUSHES: usize = 2;
+
+/// A *frame record* is the pair of words that a frame pointer leads to: the caller's frame pointer
+/// and the return address. These are their places, as a frame-pointer rule has them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct FrameRecord {
+    /// The frame pointer.
+    pub column: Column,
+    /// The caller's frame pointer, from the frame pointer.
+    pub saved_pointer: i64,
+    /// The return address, from the frame pointer.
+    pub return_address: i64,
+}
+
+impl FrameRecord {
+    /// `None` if the rule is not of that form.
+    pub fn of(rule: &UnwindRule, abi: &Abi) -> Option<Self> {
+        let (&Operand::Register { column, offset }, &Some(Operand::AtCfa(return_offset))) =
+            (&rule.cfa, &rule.return_address)
+        else {
+            return None;
+        };
+        let saved_pointer = offset.wrapping_add(rule.save_offset(column, abi)?);
+        Some(Self { column, saved_pointer, return_address: offset.wrapping_add(return_offset) })
+    }
+}
+
+/// What a code address is that lies where a call leaves its return address.
+pub enum LinkVerdict {
+    /// It is the return address.
+    Caller,
+    /// It is left over, and the function has a frame.
+    Stale,
+    /// Either answer may be wrong.
+    Doubtful,
+}
+
+/// Judges `found`, which `rule` gave for a sample at `sampled` by assuming that it has no frame.
+pub fn judge_link(sampled: &Site, found: &Site, rule: &UnwindRule, images: &Images) -> LinkVerdict {
+    let start_of = |site: &Site| site.function_bounds(images).map(|bounds| bounds.start);
+    let (start, is_in_register) = (start_of(sampled), rule.returns_by_link_register());
+    let is_in_same_function = sampled.module.id == found.module.id
+        && match start {
+            Some(_) => start == start_of(found),
+            None => sampled.offset.0.abs_diff(found.offset.0) <= jit::USUAL_FUNCTION_SIZE,
+        };
+    match start.map(|start| sampled.offset - start) {
+        Some(0) => LinkVerdict::Caller,
+        _ if is_in_register && is_in_same_function => LinkVerdict::Stale,
+        Some(..jit::LINK_REGISTER_INTACT_SIZE) if is_in_register => LinkVerdict::Caller,
+        _ => LinkVerdict::Doubtful,
+    }
+}
+
+/// Whether `rule`, by the frame pointer, may pass over the true return address of `site`'s function.
+pub fn may_skip_caller(
+    rule: &UnwindRule,
+    site: &Site,
+    state: &FrameState<'_>,
+    abi: &Abi,
+    finder: &mut SiteFinder<'_>,
+) -> Option<bool> {
+    let (sites, images, is_jit) = (finder.sites, finder.sites.images, site.module.is_generated);
+    let is_in_prologue = || {
+        let bounds = site.function_bounds(images);
+        bounds.is_some_and(|bounds| site.offset - bounds.start < jit::PROLOGUE_SIZE)
+    };
+    let may_lack_frame = site.kind == SiteKind::Exact
+        && match is_jit {
+            // A guard has shown that the frame is the function's own.
+            true => rule.guards.is_empty() && is_in_prologue(),
+            // In a missing vdso, a function without a frame may be anywhere.
+            false => site.code(images).is_none(),
+        };
+    let may_keep_none = may_omit_frame_pointer(site, finder);
+    if !may_lack_frame && !may_keep_none {
+        return None;
+    }
+    let record = FrameRecord::of(rule, abi)?;
+    let (sp, pointer) = (state.registers.get(abi.sp_column)?, state.registers.get(record.column)?);
+    let places = sp..pointer.wrapping_add_signed(record.return_address);
+    let places = places.step_by(abi.register_size.into()).take(if is_jit {
+        usize::MAX
+    } else {
+        VDSO_PUSHES + 1
+    });
+    let mut words = places.map_while(|place| Some((place, state.memory.load(place).ok()?)));
+    Some(words.any(|(place, word)| {
+        // Such a function still saves the register, beside its return address.
+        let beside = place.wrapping_add_signed(record.saved_pointer - record.return_address);
+        let is_in_record = may_keep_none && state.memory.load(beside) == Ok(pointer);
+        let resume = word.wrapping_add_signed(abi.return_offset);
+        (may_lack_frame || is_in_record)
+            && finder.mapped(resume, SiteKind::Return, Origin::FramePointer).is_some_and(|found| {
+                // The register was last set by a function that keeps a frame pointer, and the
+                // outermost of the functions without one returns there.
+                (may_lack_frame || !may_omit_frame_pointer(sites.get(found.site), finder))
+                    && sites.is_return_target(found.site) == Ok(true)
+            })
+    }))
+}
+
+/// Whether the JIT compiler of this process may have made the code at `site` without a frame pointer.
+pub fn may_omit_frame_pointer(site: &Site, finder: &SiteFinder<'_>) -> bool {
+    let may_omit = |runtime: &JitRuntime| {
+        let name = || site.jit_name(finder.sites.images);
+        runtime.may_omit_frame_pointer.is_some_and(|may_omit| name().is_none_or(may_omit))
+    };
+    site.module.is_generated && finder.has_jit_runtime(may_omit)
+}
+
+/// Whether analysis has missed that a callee built the function's frame for it: the frame pointer
+/// that `rule` takes for the caller's points below the caller.
+pub fn has_missed_frame(rule: &UnwindRule, state: &FrameState<'_>, abi: &Abi) -> Option<bool> {
+    let column = abi.frame_pointer.as_ref().into_option()?.cfa.base();
+    let is_recovered = rule.save_offset(column, abi).is_some()
+        || rule.recoveries.iter().any(|(recovered, _)| *recovered == column);
+    let frame = state.registers.get(abi.sp_column)?..state.cfa.wrapping_add_signed(abi.sp_from_cfa);
+    Some(!is_recovered && frame.contains(&state.registers.get(column)?))
+}

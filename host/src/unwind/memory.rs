@@ -1,0 +1,147 @@
+//! Reading the words that frames have saved. Nearly all lie in one slice: the stack dump.
+
+use super::Stop;
+use crate::address::ProcessAddress;
+use crate::sources::{Memory, UserMemory};
+use std::ops::Range;
+use xunwind_plugin_api::{Abi, Column, Registers, read_uint};
+
+/// A load further than this above the dump's start is not on the same stack.
+const MAX_STACK_SIZE: u64 = 64 << 20;
+
+/// Why a value cannot be had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unavailable {
+    Register(Column),
+    /// The memory at this address.
+    Memory(u64),
+    BadExpression,
+}
+
+#[derive(Clone, Copy)]
+pub struct StackMemory<'a> {
+    dump: &'a [u8],
+    /// The address of the dump's first byte.
+    base: u64,
+    rest: Option<&'a dyn Memory>,
+    pub big_endian: bool,
+    has_wide_registers: bool,
+    pub pointer_mask: u64,
+}
+
+impl<'a> StackMemory<'a> {
+    #[inline]
+    pub fn new(memory: UserMemory<'a>, base: u64, big_endian: bool, abi: &Abi) -> Self {
+        let pointer_mask = if abi.elf.is_64 { u64::MAX } else { u32::MAX.into() };
+        let (base, has_wide_registers) = (base & pointer_mask, abi.register_size == 8);
+        let UserMemory { stack: dump, rest } = memory;
+        Self { dump, base, rest, big_endian, has_wide_registers, pointer_mask }
+    }
+
+    /// Whether it is that of a whole process, and not only of a stack.
+    pub fn is_whole(&self) -> bool {
+        self.rest.is_some_and(Memory::is_whole_process)
+    }
+
+    pub fn dump_size(&self) -> u64 {
+        self.dump.len() as u64
+    }
+
+    pub fn is_in_dump(&self, address: u64) -> bool {
+        !self.dump_from(address).is_empty()
+    }
+
+    pub fn is_below_dump(&self, address: u64) -> bool {
+        (self.distance(address) as i64) < 0
+    }
+
+    /// How far an address is from the dump's start.
+    #[inline]
+    pub fn distance(&self, address: u64) -> u64 {
+        (address & self.pointer_mask).wrapping_sub(self.base)
+    }
+
+    /// Why a stack ends that needs the word at `address`, which cannot be read.
+    pub fn stop_at(&self, address: u64) -> Stop {
+        let is_on_stack = self.distance(address) < MAX_STACK_SIZE;
+        let by_rest =
+            self.rest.map(|rest| rest.stop_at(ProcessAddress(address & self.pointer_mask)));
+        match by_rest.unwrap_or(Stop::DumpExhausted) {
+            Stop::DumpExhausted if !is_on_stack => Stop::ImplausibleCaller,
+            stop => stop,
+        }
+    }
+
+    #[inline]
+    fn dump_from(&self, address: u64) -> &'a [u8] {
+        let start = usize::try_from(self.distance(address)).ok();
+        start.and_then(|start| self.dump.get(start..)).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn prefetch(&self, address: u64) {
+        if let bytes @ [_, ..] = self.dump_from(address) {
+            prefetch_index::prefetch_index(bytes, 0);
+        }
+    }
+
+    /// The saved register at `address`.
+    #[inline(always)]
+    pub fn load(&self, address: u64) -> Result<u64, Unavailable> {
+        let bytes = self.dump_from(address);
+        let value = match (self.has_wide_registers, self.big_endian) {
+            (true, false) => bytes.first_chunk().map(|word| u64::from_le_bytes(*word)),
+            (true, true) => bytes.first_chunk().map(|word| u64::from_be_bytes(*word)),
+            (false, false) => bytes.first_chunk().map(|word| u32::from_le_bytes(*word).into()),
+            (false, true) => bytes.first_chunk().map(|word| u32::from_be_bytes(*word).into()),
+        };
+        match value {
+            Some(value) => Ok(value),
+            None => self.load_sized(address, if self.has_wide_registers { 8 } else { 4 }),
+        }
+    }
+
+    /// The integer of `size` bytes at `address`.
+    #[cold]
+    pub fn load_sized(&self, address: u64, size: u8) -> Result<u64, Unavailable> {
+        let size = usize::from(size);
+        let from_rest = || {
+            let (mut word, address) = ([0; 8], ProcessAddress(address & self.pointer_mask));
+            self.rest?.read(address, word.get_mut(..size)?).then_some(())?;
+            read_uint(&word, size, self.big_endian)
+        };
+        let value = read_uint(self.dump_from(address), size, self.big_endian).or_else(from_rest);
+        value.ok_or(Unavailable::Memory(address))
+    }
+
+    /// Sets registers from consecutive words, if the dump has them all.
+    #[inline]
+    pub fn load_run(
+        &self,
+        address: u64,
+        columns: Range<Column>,
+        registers: &mut Registers,
+    ) -> bool {
+        let bytes = self.dump_from(address);
+        match (self.has_wide_registers, self.big_endian) {
+            (true, false) => set_all(registers, columns, bytes, u64::from_le_bytes),
+            (true, true) => set_all(registers, columns, bytes, u64::from_be_bytes),
+            (false, false) => set_all(registers, columns, bytes, u32::from_le_bytes),
+            (false, true) => set_all(registers, columns, bytes, u32::from_be_bytes),
+        }
+    }
+}
+
+#[inline(always)]
+fn set_all<const SIZE: usize, Word: Into<u64>>(
+    registers: &mut Registers,
+    columns: Range<Column>,
+    bytes: &[u8],
+    decode: impl Fn([u8; SIZE]) -> Word,
+) -> bool {
+    let Some(words) = bytes.as_chunks().0.get(..columns.len()) else { return false };
+    for (column, word) in columns.zip(words) {
+        registers.set(column, Some(decode(*word).into()));
+    }
+    true
+}

@@ -1,0 +1,173 @@
+//! Where a site's rules come from, in the order in which they are tried.
+
+use super::rule::{RuleList, UnwindRule};
+use super::site::Site;
+use super::{Origin, Stop};
+use crate::cfi::Row;
+use crate::images::{Images, PluginAbi};
+use crate::processes::ModuleKind;
+use crate::runtimes::{self, Boundary, NativeCode, RuntimeSet};
+use std::ops::ControlFlow::{self, Break, Continue};
+use xunwind_plugin_api::{Code, Evidence, Image, NoImage, Rule, RuleQuery, Stage};
+
+/// A source adds to the list. It breaks if the sources after it must not be asked.
+type RuleSource = fn(&Question<'_>, &mut RuleList) -> ControlFlow<()>;
+
+/// These are asked about every site.
+const PRIMARY: &[RuleSource] = &[runtime_boundary, runtime_rules, plugin_rules, cfi];
+
+/// These are asked only once a sample has found no caller by the first.
+const FALLBACK: &[RuleSource] =
+    &[runtime_boundary, runtime_rules, cfi_alternatives, plugin_rules, jit_frame_pointer];
+
+pub struct Question<'a> {
+    pub site: &'a Site,
+    pub abi: &'a PluginAbi,
+    /// `None` if the site's binary is not at hand.
+    pub code: Option<NativeCode<'a>>,
+    /// Those whose code may be in that binary.
+    pub runtimes: &'a RuntimeSet,
+    pub images: &'a Images,
+    pub big_endian: bool,
+    /// `BEFORE_CFI` asks for the primary rules, and `WITHOUT_CFI` for the fallback.
+    pub stage: Stage,
+}
+
+pub fn rules(question: &Question<'_>) -> RuleList {
+    let sources = if question.stage == Stage::BEFORE_CFI { PRIMARY } else { FALLBACK };
+    let mut list = RuleList::default();
+    _ = sources.iter().try_for_each(|source| source(question, &mut list));
+    if question.code.as_ref().is_some_and(|code| question.runtimes.raises_exception(code)) {
+        list.rules.iter_mut().for_each(|rule| rule.may_return_to_landing_pad = true);
+    }
+    list
+}
+
+impl<'a> Question<'a> {
+    fn compile(&self, rule: &Rule) -> UnwindRule {
+        UnwindRule::from_rule(rule, &self.abi.sheet)
+    }
+
+    fn root(&self) -> UnwindRule {
+        self.compile(&Rule::root(Evidence::FRAME_CHAIN))
+    }
+
+    fn row(&self) -> Option<(&NativeCode<'a>, Row<'a>)> {
+        let code = self.code.as_ref()?;
+        Some((code, code.binary.row_at(code.site.inside(), &self.abi.sheet).ok()??))
+    }
+}
+
+/// A runtime knows that the function has no caller, or none that can be found.
+fn runtime_boundary(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()> {
+    let Question { code, runtimes, stage, .. } = question;
+    match code.as_ref().and_then(|code| runtimes.boundary(code, *stage)) {
+        None => return Continue(()),
+        Some(Boundary::Root | Boundary::InitialReturnAddress) => list.rules.push(question.root()),
+        Some(Boundary::Stop(stop)) => list.stop = Some(stop),
+    }
+    Break(())
+}
+
+/// A runtime has tables of its own, or knows how one of its functions lays out its frame.
+fn runtime_rules(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()> {
+    let Question { code, runtimes, stage, .. } = question;
+    let Some(rule) = code.as_ref().and_then(|code| runtimes.rule(code, *stage)) else {
+        return Continue(());
+    };
+    list.rules.push(question.compile(&rule));
+    Break(())
+}
+
+/// Before CFI, the plugin knows signal trampolines and linker stubs. Without CFI, it has tables of
+/// the architecture's own and the analysis of instructions.
+fn plugin_rules(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()> {
+    let Question { site, abi, ref code, images, big_endian, stage, .. } = *question;
+    let no_image = NoImage { big_endian };
+    let (image, place) = match code {
+        Some(code) => (code.binary.image(), code.site),
+        None => (Image::new(&no_image), site.for_plugin(site.offset.0)),
+    };
+    let at_hand = match (&site.module.kind, code) {
+        _ if site.module.is_generated => Code::GENERATED,
+        (_, Some(_)) => Code::AT_HAND,
+        (ModuleKind::Vdso { .. } | ModuleKind::KernelPage, None) => Code::MISSING_VDSO,
+        (_, None) => Code::MISSING_FILE,
+    };
+    let query = RuleQuery { site: place, stage, code: at_hand };
+    let Ok(mut rules) = abi.plugin.rules(&abi.sheet, &image, &query) else {
+        *list = RuleList { stop: Some(Stop::PluginFailed), ..RuleList::default() };
+        return Break(());
+    };
+    // In JIT code that cannot be read, a plugin's rule for a stub holds only if it is one.
+    if stage == Stage::WITHOUT_CFI && at_hand == Code::GENERATED && code.is_none() {
+        let bounds = site.listed_function(images).map(|(_, bounds)| bounds);
+        if !bounds.is_some_and(|bounds| runtimes::jit::is_trampoline(bounds.end - bounds.start)) {
+            rules.retain(|rule| rule.evidence != Evidence::STUB);
+        }
+    }
+    list.rules.extend(rules.iter().map(|rule| question.compile(rule)));
+    Continue(())
+}
+
+fn cfi(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()> {
+    let (Some(code), sheet) = (&question.code, &question.abi.sheet) else { return Continue(()) };
+    if list.rules.first().is_some_and(UnwindRule::is_signal_trampoline) {
+        return Break(());
+    }
+    let mut row = code.binary.row_at(code.site.inside(), sheet);
+    let is_inside_function = matches!(&row, Ok(Some(row)) if code.site.address < row.function.end);
+    // The row before a function's start is that of whatever the linker has put there.
+    if !is_inside_function
+        && !list.rules.first().is_some_and(UnwindRule::is_signal_frame)
+        && question.site.is_function_pointer(question.images)
+    {
+        row = code.binary.row_at(code.site.address, sheet);
+        if !matches!(&row, Ok(Some(row)) if row.is_signal_frame) {
+            list.rules = Vec::from_iter(runtimes::ends_coroutine(code).then(|| question.root()));
+            return Break(());
+        }
+    }
+    match row {
+        // The kernel's saved registers are there, but neither the CFI nor the plugin says where.
+        Ok(Some(row)) if row.is_signal_frame && row.is_blank => {
+            list.stop = Some(Stop::NoUnwindInfo)
+        }
+        Ok(Some(row)) if !question.runtimes.is_cfi_wrong(code, &row) => {
+            let rule = UnwindRule::from_row(&row, sheet);
+            // Analysis assumes an ordinary function, and such CFI says that this is none.
+            if rule.return_address.is_none() || row.return_column != sheet.return_column {
+                list.rules.retain(|rule| rule.origin != Origin::Analysis);
+            }
+            list.rules.push(rule);
+        }
+        Ok(_) => {}
+        Err(_) => list.stop = Some(Stop::CorruptUnwindInfo),
+    }
+    Continue(())
+}
+
+/// The CFI needs something that the sample lacks, but that has few possible values.
+fn cfi_alternatives(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()> {
+    let Some((code, row)) = question.row() else { return Continue(()) };
+    let PluginAbi { sheet, facts, .. } = question.abi;
+    let unsampled =
+        facts.inferred_registers.iter().filter(|register| row.cfa_reads(register.column));
+    for register in unsampled {
+        let rows = register.values.iter().map(|&value| row.assuming(register.column, value));
+        list.alternatives.extend(rows.map(|row| UnwindRule::from_row(&row, sheet)));
+    }
+    for cfa in question.runtimes.cfa_copies(code, &row) {
+        list.alternatives.push(UnwindRule { cfa: cfa.into(), ..UnwindRule::from_row(&row, sheet) });
+    }
+    list.alternatives.iter_mut().for_each(|rule| rule.is_trusted = false);
+    Continue(())
+}
+
+/// JIT compilers keep a frame pointer, or can be told to. Other code need not.
+fn jit_frame_pointer(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()> {
+    let rule = question.abi.sheet.frame_pointer.as_ref().into_option();
+    let rule = rule.filter(|_| question.site.module.is_generated);
+    list.rules.extend(rule.map(|rule| question.compile(rule)));
+    Continue(())
+}

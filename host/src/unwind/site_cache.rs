@@ -1,0 +1,149 @@
+//! Finding the site of an address: in this thread's own tables first, then in the shared one.
+
+use super::Origin;
+use super::call_stack::Frame;
+use super::fast_rule::FastRule;
+use super::rule::RuleListId;
+use super::site::{SiteId, SiteKind, SitePlace};
+use super::sites::{SiteKey, Sites, key_of};
+use crate::address::{FileOffset, ProcessAddress};
+use crate::images::PluginAbi;
+use crate::processes::{AddressSpace, Module};
+use crate::runtimes::{self, jit::JitRuntime};
+use foldhash::HashMap;
+use std::cell::RefCell;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+/// At 32 bytes each, these stay in a core's own cache.
+const RECENT_COUNT: usize = 1 << 14;
+
+/// What one thread has looked up.
+pub struct SiteCache {
+    /// By the code pointer as a process has it. A hit costs one cache line and no search.
+    recent: Box<[Recent; RECENT_COUNT]>,
+    /// With whether a frame can stand there.
+    known: HashMap<SiteKey, (SiteId, RuleListId, bool)>,
+    /// By [`RuleListId`]. Each frame waits for this, and a flat copy is quicker to reach than the table.
+    fast_rules: Vec<Option<FastRule>>,
+    /// The JIT compilers in the address space of this version.
+    jit_runtimes: RefCell<(u64, Vec<&'static JitRuntime>)>,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
+struct Recent {
+    pointer: u64,
+    /// The address space, the ABI and the kind of site. Never 0 in an entry that is in use.
+    context: u64,
+    address: ProcessAddress,
+    site: SiteId,
+    rules: RuleListId,
+}
+
+impl Default for SiteCache {
+    fn default() -> Self {
+        let (known, fast_rules, jit_runtimes) = Default::default();
+        let recent =
+            vec![Recent::default(); RECENT_COUNT].try_into().ok().expect("the same length");
+        Self { recent, known, fast_rules, jit_runtimes }
+    }
+}
+
+/// Looks up the addresses of one stack.
+pub struct SiteFinder<'a> {
+    pub sites: Sites<'a>,
+    cache: &'a mut SiteCache,
+    pub space: &'a AddressSpace,
+    abi: Option<&'a Arc<PluginAbi>>,
+    context: u64,
+}
+
+impl<'a> SiteFinder<'a> {
+    #[inline]
+    pub fn new(
+        sites: Sites<'a>,
+        cache: &'a mut SiteCache,
+        space: &'a AddressSpace,
+        abi: Option<&'a Arc<PluginAbi>>,
+    ) -> Self {
+        let context = space.version() << 20 | u64::from(abi.map_or(0, |abi| abi.id)) << 4 | 8;
+        Self { sites, cache, space, abi, context }
+    }
+
+    /// The frame at a code pointer, if that leads to executable memory where one can stand.
+    #[inline(always)]
+    pub fn mapped(&mut self, pointer: u64, kind: SiteKind, origin: Origin) -> Option<Frame> {
+        let context = self.context | kind as u64;
+        let hash = (pointer ^ context).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let index = (hash >> (u64::BITS - RECENT_COUNT.ilog2())) as usize;
+        let recent = &self.cache.recent[index];
+        if (recent.pointer, recent.context) != (pointer, context) {
+            self.cache.recent[index] = self.search(pointer, context, kind)?;
+        }
+        let Recent { address, site, rules, .. } = self.cache.recent[index];
+        Some(Frame { address, sp: 0, site, origin, rules })
+    }
+
+    /// The frame at an address that was recorded, and so stands even if nothing is mapped there.
+    #[inline]
+    pub fn recorded(&mut self, address: ProcessAddress, kind: SiteKind, origin: Origin) -> Frame {
+        self.mapped(address.0, kind, origin).unwrap_or_else(|| {
+            // perf maps only the kernel's main text, but its symbols cover more.
+            let kernel = self.space.program.as_ref().filter(|program| program.is_kernel());
+            let module = kernel.unwrap_or(&self.sites.table.unknown);
+            let place = SitePlace { offset: FileOffset(address.0), kind, mode_bit: false };
+            let (site, rules, _) = self.site(module, place);
+            Frame { address, sp: 0, site, origin, rules }
+        })
+    }
+
+    #[inline(always)]
+    pub fn fast_rule(&self, rules: RuleListId) -> Option<FastRule> {
+        *self.cache.fast_rules.get(rules.0 as usize)?
+    }
+
+    /// Whether one of the JIT compilers in this process has some property.
+    pub fn has_jit_runtime(&self, is_wanted: impl Fn(&JitRuntime) -> bool) -> bool {
+        let (version, found) = &mut *self.cache.jit_runtimes.borrow_mut();
+        if *version != self.space.version() {
+            let files = self.space.mappings().filter(|mapping| !mapping.module.is_generated);
+            *found = files
+                .filter_map(|file| runtimes::jit_runtime_in(file.module.short_name()))
+                .collect();
+            *version = self.space.version();
+        }
+        found.iter().any(|runtime| is_wanted(runtime))
+    }
+
+    #[inline(never)]
+    fn search(&mut self, pointer: u64, context: u64, kind: SiteKind) -> Option<Recent> {
+        let masks = self.abi.map(|abi| abi.sheet.code_masks.as_slice()).unwrap_or_default();
+        let masks = if masks.is_empty() { &[u64::MAX] } else { masks };
+        let mut addresses = masks.iter().map(|mask| ProcessAddress(pointer & mask));
+        let (address, mapping) =
+            addresses.find_map(|address| Some((address, self.space.find(address)?)))?;
+        let mode_bit = (pointer ^ address.0) & 1 != 0;
+        let place = SitePlace { offset: mapping.offset_of(address), kind, mode_bit };
+        let (site, rules, is_possible) = self.site(&mapping.module, place);
+        is_possible.then_some(Recent { pointer, context, address, site, rules })
+    }
+
+    fn site(&mut self, module: &Arc<Module>, place: SitePlace) -> (SiteId, RuleListId, bool) {
+        let (sites, SiteCache { known, fast_rules, .. }) = (self.sites, &mut *self.cache);
+        let vacant = match known.entry(key_of(module, place, self.abi)) {
+            Entry::Occupied(known) => return *known.get(),
+            Entry::Vacant(vacant) => vacant,
+        };
+        let id = sites.table.intern(module, place, self.abi);
+        // Nobody unwinds from an entry of a recorded chain.
+        let Some(abi) = self.abi.filter(|_| place.kind != SiteKind::Recorded) else {
+            return *vacant.insert((id, RuleListId::EMPTY, true));
+        };
+        let rules = sites.primary_rules(id);
+        let (index, first) = (rules.0 as usize, sites.table.list(rules).rules.first());
+        fast_rules.resize(fast_rules.len().max(index + 1), None);
+        fast_rules[index] = first.and_then(|rule| FastRule::of(rule, &abi.sheet));
+        *vacant.insert((id, rules, !sites.is_impossible_caller(id)))
+    }
+}

@@ -1,0 +1,194 @@
+//! One sample's stack: the kernel's frames as recorded, then the user's as unwound or as recorded.
+
+use super::call_stack::CallStack;
+use super::memory::StackMemory;
+use super::prefetch::PrefetchHints;
+use super::recorded_chain::{Continuation, correct_leaf_caller};
+use super::registers::{Sampled, SlotMap, SlotMaps};
+use super::site::SiteKind;
+use super::site_cache::{SiteCache, SiteFinder};
+use super::sites::Sites;
+use super::walk::{Scratch, Walk};
+use super::{Origin, Stop};
+use crate::address::ProcessAddress;
+use crate::images::Images;
+use crate::processes::{AddressSpace, Task};
+use crate::sources::{ChainKind, Mode, Sample, SlotRegisters, UserMemory, UserRegisters};
+use xunwind_plugin_api::Seed;
+
+/// One thread's caches and scratch space.
+#[derive(Default)]
+pub struct Walker {
+    /// That of the last sample.
+    pub stack: CallStack,
+    cache: SiteCache,
+    slot_maps: SlotMaps,
+    prefetch_hints: PrefetchHints,
+    seed: Seed,
+    scratch: Scratch,
+}
+
+impl Walker {
+    /// The sample's frames, up to `max_depth` of them.
+    #[inline]
+    pub fn unwind(
+        &mut self,
+        sites: Sites<'_>,
+        task: &Task,
+        sample: &Sample<'_>,
+        max_depth: usize,
+    ) -> &CallStack {
+        self.stack.frames.clear();
+        self.stack.wanted_dump_size = None;
+        let chain = sample.chain;
+        for frame in &chain.kernel {
+            let kind = if frame.is_interrupted { SiteKind::Exact } else { SiteKind::Recorded };
+            match frame.mode {
+                Mode::Kernel => self.push_recorded(sites, &task.kernel, frame.address, kind),
+                _ => self.push_recorded(sites, &AddressSpace::default(), frame.address, kind),
+            }
+        }
+        self.stack.kernel_depth = self.stack.frames.len();
+        let is_only_chain =
+            |memory: UserMemory<'_>| chain.user.len() > 1 && memory.stack.is_empty();
+        self.stack.stop = match (&sample.registers, sample.memory) {
+            (Some(registers), Some(memory)) if !is_only_chain(memory) => self
+                .walk(sites, &task.space, sample, (registers, memory), max_depth)
+                .unwrap_or_else(|stop| stop),
+            // A kernel thread has no user part.
+            (None, Some(_)) if chain.user.is_empty() && !chain.stop.is_incomplete() => Stop::Root,
+            _ => chain.stop,
+        };
+        if self.stack.user_frames().is_empty() {
+            self.push_user_chain(sites, &task.space, sample);
+        }
+        if self.stack.frames.len() > max_depth {
+            self.stack.frames.truncate(max_depth);
+            self.stack.kernel_depth = self.stack.kernel_depth.min(max_depth);
+            self.stack.stop = Stop::DepthLimit;
+        }
+        &self.stack
+    }
+
+    /// Starts to fetch what the unwinding of a later sample will read. A wrong guess costs only time.
+    #[inline]
+    pub fn prefetch(&self, registers: &SlotRegisters<'_>, stack: &[u8]) -> Option<()> {
+        let map = self.slot_maps.any_with(registers.mask)?;
+        let (sp, sheet) = (map.sp(&UserRegisters::Slots(*registers))?, &map.abi.sheet);
+        let (memory, base) =
+            (UserMemory { stack, rest: None }, sp.wrapping_add_signed(sheet.stack_bias));
+        self.prefetch_hints.prefetch(&StackMemory::new(memory, base, false, sheet), sp);
+        Some(())
+    }
+
+    /// How a task's registers are read. `None` without a plugin for it.
+    pub fn slot_map(
+        &mut self,
+        images: &Images,
+        space: &AddressSpace,
+        registers: &UserRegisters<'_>,
+    ) -> Option<&SlotMap> {
+        self.slot_maps.find(images, space, Some(registers))
+    }
+
+    fn next_origin(&self) -> Origin {
+        if self.stack.frames.is_empty() { Origin::Sampled } else { Origin::Recorded }
+    }
+
+    fn push_recorded(
+        &mut self,
+        sites: Sites<'_>,
+        space: &AddressSpace,
+        address: ProcessAddress,
+        kind: SiteKind,
+    ) {
+        let origin = self.next_origin();
+        let mut finder = SiteFinder::new(sites, &mut self.cache, space, None);
+        self.stack.frames.push(finder.recorded(address, kind, origin));
+    }
+
+    fn push_user_chain(&mut self, sites: Sites<'_>, space: &AddressSpace, sample: &Sample<'_>) {
+        let Some((&leaf, callers)) = sample.chain.user.split_first() else { return };
+        if sample.chain.kind == ChainKind::Calls {
+            for &address in &sample.chain.user {
+                self.push_recorded(sites, space, address, SiteKind::Exact);
+            }
+            return;
+        }
+        let origin = self.next_origin();
+        let map = self.slot_maps.find(sites.images, space, sample.registers.as_ref());
+        let mut finder = SiteFinder::new(sites, &mut self.cache, space, map.map(|map| &map.abi));
+        let frames = &mut self.stack.frames;
+        frames.push(finder.recorded(leaf, SiteKind::Exact, origin));
+        for &caller in callers {
+            frames.push(finder.recorded(caller, SiteKind::Recorded, Origin::Recorded));
+        }
+        let Some(map) = map else { return };
+        match &sample.registers {
+            // perf samples the link register alone for such a chain.
+            Some(registers) => _ = map.load(registers, &mut self.seed),
+            None if map.abi.sheet.recorded_chain_has_link => {}
+            None => return,
+        }
+        correct_leaf_caller(&mut self.stack, &self.seed.registers, &map.abi.sheet, &mut finder);
+    }
+
+    /// Appends the user frames that the registers and the memory lead to. An error leaves none.
+    #[inline]
+    fn walk(
+        &mut self,
+        sites: Sites<'_>,
+        space: &AddressSpace,
+        sample: &Sample<'_>,
+        (registers, mut memory): (&UserRegisters<'_>, UserMemory<'_>),
+        max_depth: usize,
+    ) -> Result<Stop, Stop> {
+        let (images, big_endian, seed) = (sites.images, sites.table.big_endian, &mut self.seed);
+        let map = self.slot_maps.find(images, space, Some(registers));
+        let map = map.ok_or_else(|| why_no_abi(images, space))?;
+        map.load(registers, seed)?;
+        if let (&[], Some(rest)) = (memory.stack, memory.rest) {
+            memory.stack = rest.bytes_at(ProcessAddress(seed.stack_base & map.abi.pointer_mask()));
+        }
+        let in_kernel = sample.mode != Mode::User;
+        if let UserRegisters::Slots(_) = registers {
+            map.correct(Sampled { stack: memory.stack, big_endian, in_kernel }, seed)?;
+        }
+        let (abi, pc) = (&*map.abi, ProcessAddress(seed.pc));
+        // In an exec, the old program's code and stack are gone while its registers remain.
+        if in_kernel && memory.stack.is_empty() && space.find(pc).is_none() {
+            return Ok(Stop::Root);
+        }
+        let has_chain = sample.chain.user.len() > 1 && abi.facts.kernel_chain_is_reliable;
+        let frame_pointer = abi.sheet.frame_pointer.as_ref().into_option().filter(|_| has_chain);
+        let frame_pointer = frame_pointer.and_then(|rule| seed.registers.get(rule.cfa.base()));
+        let mut walk = Walk {
+            prefetch_hints: self
+                .prefetch_hints
+                .start(seed.registers.get(abi.sheet.sp_column).unwrap_or(0)),
+            finder: SiteFinder::new(sites, &mut self.cache, space, Some(&map.abi)),
+            abi,
+            memory: StackMemory::new(memory, seed.stack_base, big_endian, &abi.sheet),
+            registers: &mut seed.registers,
+            scratch: &mut self.scratch,
+            stack: &mut self.stack,
+        };
+        let stop = walk.run(pc, max_depth);
+        let (Stop::DumpExhausted | Stop::StackSwitched, Some(frame_pointer)) =
+            (stop, frame_pointer)
+        else {
+            return Ok(stop);
+        };
+        let continuation =
+            Continuation { chain: sample.chain, frame_pointer, memory: &walk.memory, abi };
+        Ok(continuation.append_to(&mut walk.stack.frames, &mut walk.finder).unwrap_or(stop))
+    }
+}
+
+/// An input that does not name its architecture leaves that to the binaries.
+#[cold]
+fn why_no_abi(images: &Images, space: &AddressSpace) -> Stop {
+    let has_binary = space.mappings().any(|mapping| images.binary(&mapping.module).is_ok());
+    let is_named = has_binary || images.machine.e_machine.is_some();
+    if is_named { Stop::PluginMissing } else { Stop::BinaryMissing }
+}
