@@ -15,6 +15,10 @@ impl BuildId {
         bytes.iter().any(|&byte| byte != 0).then(|| Self(bytes.into()))
     }
 
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     /// Whether the two name the same build, allowing for the way perf stores ids.
     pub fn matches(&self, other: &Self) -> bool {
         self.as_recorded() == other.as_recorded()

@@ -1,7 +1,9 @@
 //! Right call stacks from perf recordings of any architecture.
 //!
 //! - [`Recording`] iterates over a recording's samples, each with its symbolized stack.
-//! - [`Unwinder`] unwinds one sample from its registers, its stack bytes and the process's mappings.
+//! - [`Unwinder`] unwinds one thread from its registers, its memory and the process's mappings, to
+//!   names or to addresses alone.
+//! - [`Symbolizer`] names addresses that were found elsewhere.
 //! - [`cfa::CallFrames`] gives the CFA and the register rules at an address of a binary.
 //!
 //! ```no_run
@@ -52,8 +54,8 @@ mod warnings;
 mod wire;
 
 pub use library::{
-    Error, Frame, Location, Mapping, Options, Recording, RegisterSet, Sample, Stack, Unwinder,
-    UserState,
+    Addresses, Error, ErrorKind, Frame, Location, Mapping, Options, RawFrame, Recording,
+    RegisterSet, Registers, Sample, Stack, Symbolizer, Symbols, ThreadState, Unwinder, UserState,
 };
 pub use symbols::{Scope, SourceLine};
 pub use unwind::{Origin, Stop};

@@ -92,6 +92,13 @@ pub struct Words<'a> {
 }
 
 impl<'a> Words<'a> {
+    /// Words that are in this machine's byte order already.
+    #[inline]
+    pub fn native(words: &'a [u64]) -> Self {
+        let words = object::pod::bytes_of_slice(words).as_chunks().0;
+        Self { words, big_endian: cfg!(target_endian = "big") }
+    }
+
     pub fn len(&self) -> usize {
         self.words.len()
     }

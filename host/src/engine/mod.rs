@@ -1,10 +1,13 @@
 //! Images, unwind rules, symbols and warnings, put together once for every source of samples.
 
+mod live;
 mod settings;
 
+pub use live::Live;
 pub use settings::{DEFAULT_MAX_DEPTH, Settings};
 
 use crate::address::{ElfAddress, FileOffset};
+use crate::build_id::BuildId;
 use crate::images::{Binary, Images, Locator, Machine, Missing};
 use crate::plugins::Plugins;
 use crate::processes::{Module, Processes, Task};
@@ -89,6 +92,10 @@ impl Engine {
     /// A site's binary, and its address in that.
     pub fn place(&self, site: SiteId) -> Option<(&Binary, ElfAddress)> {
         self.images.place(self.module_of(site), self.offset_of(site))
+    }
+
+    pub fn build_id(&self, site: SiteId) -> Option<&BuildId> {
+        self.images.build_id(self.module_of(site))
     }
 
     /// Orders sites by what the input alone says. Their ids depend on the threads' timing.

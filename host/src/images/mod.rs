@@ -30,6 +30,7 @@ pub use paths::SearchPaths;
 pub use sysroot::{Layout, Sysroot};
 
 use crate::address::{ElfAddress, FileOffset};
+use crate::build_id::BuildId;
 use crate::memo::DenseMemo;
 use crate::processes::{Module, ModuleKind, ModuleList};
 use elf::ElfFile;
@@ -69,6 +70,11 @@ impl Images {
         let read = || self.locator.perf_map(&module.path);
         let is_generated = matches!(module.kind, ModuleKind::Generated { .. });
         is_generated.then(|| self.perf_maps.get(module.id, read))?.as_ref()
+    }
+
+    /// The recorded build id, or else that of the module's binary.
+    pub fn build_id<'a>(&'a self, module: &'a Module) -> Option<&'a BuildId> {
+        module.build_id().or_else(|| self.binary(module).ok()?.file.build_id.as_ref())
     }
 
     /// Gives a module its binary, before any search for it.

@@ -1,5 +1,6 @@
 //! What a caller can choose.
 
+use super::error::{Error, ErrorKind};
 use crate::engine::Settings;
 use crate::plugins::Plugins;
 use crate::symbols::dwarf::Detail;
@@ -11,7 +12,16 @@ use std::sync::Arc;
 #[must_use]
 pub struct Options {
     pub(super) settings: Settings,
-    registry: Option<PathBuf>,
+    plugins: PluginSource,
+}
+
+#[derive(Clone, Debug, Default)]
+enum PluginSource {
+    /// The user's and the system's registries, and the built-in plugins.
+    #[default]
+    Installed,
+    Registry(PathBuf),
+    BuiltIn,
 }
 
 impl Options {
@@ -53,7 +63,14 @@ impl Options {
 
     /// Takes plugins from this registry alone, instead of the installed and built-in ones.
     pub fn registry(mut self, file: impl Into<PathBuf>) -> Self {
-        self.registry = Some(file.into());
+        self.plugins = PluginSource::Registry(file.into());
+        self
+    }
+
+    /// Takes only the plugins that are linked in. No registry or environment variable is read and no
+    /// library is loaded, so nothing on the user's machine can change what unwinds.
+    pub fn built_in_plugins(mut self) -> Self {
+        self.plugins = PluginSource::BuiltIn;
         self
     }
 
@@ -81,7 +98,17 @@ impl Options {
         self
     }
 
-    pub(super) fn plugins(&self) -> anyhow::Result<Arc<Plugins>> {
-        Plugins::discover(self.registry.as_deref()).map(Arc::new)
+    pub(super) fn plugins(&self) -> Result<Arc<Plugins>, Error> {
+        let plugins = match &self.plugins {
+            PluginSource::Installed => Plugins::discover(None),
+            PluginSource::Registry(file) => Plugins::discover(Some(file)),
+            PluginSource::BuiltIn => Plugins::built_in(),
+        };
+        plugins.map(Arc::new).map_err(|cause| ErrorKind::PluginUnusable.of(cause))
+    }
+
+    /// Returns a warning, if there is one.
+    pub(super) fn check_paths(&self) -> Result<Option<String>, Error> {
+        self.settings.paths.check().map_err(|cause| ErrorKind::InvalidInput.of(cause))
     }
 }

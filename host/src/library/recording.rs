@@ -1,7 +1,8 @@
 //! A recording's samples, one at a time.
 
-use super::stack::Locations;
-use super::{Error, Options, Stack};
+use super::error::{Error, ErrorKind, invalid_data};
+use super::options::Options;
+use super::stack::{Locations, Stack};
 use crate::engine::Engine;
 use crate::pipeline::{Analysis, Source, Unwound, Visitor, Worker};
 use crate::sources::perf::Batch;
@@ -47,15 +48,13 @@ pub struct Sample {
 impl Recording {
     /// Opens a perf.data file or directory, or standard input for `-`.
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
-        let open = || {
-            let warning = options.settings.paths.check()?;
-            let recording = crate::sources::perf::Recording::open(path.as_ref())?;
-            let analysis = Analysis::new(recording, options.plugins()?, &options.settings)?;
-            warning.inspect(|it| analysis.engine.warnings.add(it));
-            Ok(analysis)
-        };
-        let analysis = open().map_err(Error)?;
-        let event_names = analysis.events.iter().map(|it| it.name.as_str().into()).collect();
+        let warning = options.check_paths()?;
+        let recording =
+            crate::sources::perf::Recording::open(path.as_ref()).map_err(invalid_data)?;
+        let analysis = Analysis::new(recording, options.plugins()?, &options.settings);
+        let analysis = analysis.map_err(|cause| ErrorKind::InvalidInput.of(cause))?;
+        warning.inspect(|warning| analysis.engine.warnings.add(warning));
+        let event_names = analysis.events.iter().map(|event| event.name.as_str().into()).collect();
         let (worker, locations, batch, ready) = Default::default();
         Ok(Self { analysis, event_names, worker, locations, batch, ready })
     }

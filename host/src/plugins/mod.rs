@@ -66,6 +66,11 @@ impl Plugins {
         }
     }
 
+    /// The plugins that are linked in, and no others.
+    pub fn built_in() -> Result<Self> {
+        Self::search(Searched::Folders(Vec::new()))
+    }
+
     fn search(searched: Searched) -> Result<Self> {
         let stock = registry::stock();
         let mut entries = Vec::new();
@@ -189,6 +194,7 @@ impl Plugins {
     fn searched(&self) -> String {
         match &self.searched {
             Searched::Only(file) => file.display().to_string(),
+            Searched::Folders(folders) if folders.is_empty() => "the built-in plugins".into(),
             Searched::Folders(folders) => format!("{} or the built-in plugins", listed(folders)),
         }
     }

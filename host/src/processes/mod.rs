@@ -77,6 +77,14 @@ impl Processes {
         }
     }
 
+    /// A process as a whole, for work that needs no thread's name.
+    pub fn process_task(&self, pid: u32) -> Task {
+        let space = self.processes.get(&pid).map(|process| process.space.clone());
+        let (comm, space, kernel) =
+            (Arc::default(), space.unwrap_or_default(), self.kernel.clone());
+        Task { pid, tid: pid, comm, space, kernel }
+    }
+
     pub fn space(&self, pid: u32) -> Option<&AddressSpace> {
         Some(&self.processes.get(&pid)?.space)
     }
@@ -84,13 +92,15 @@ impl Processes {
     /// Forgets the modules that no process maps. Returns the others, numbered anew, by their old ids.
     pub fn drop_unmapped_modules(&mut self) -> HashMap<ModuleId, Arc<Module>> {
         let mut mapped = foldhash::HashSet::default();
-        for Process { space, .. } in self.processes.values() {
+        for space in self.processes.values().map(|process| &process.space).chain([&self.kernel]) {
             let modules = space.mappings().map(|it| &it.module).chain(&space.program);
             mapped.extend(modules.map(|module| module.id));
         }
         let old = std::mem::take(&mut self.modules);
         let heirs = self.modules.inherit(old, |id| mapped.contains(&id));
-        for Process { space, .. } in self.processes.values_mut() {
+        self.jit = jit::JitSchedule::default();
+        let spaces = self.processes.values_mut().map(|process| &mut process.space);
+        for space in spaces.chain([&mut self.kernel]) {
             let mut renewed = AddressSpace::default();
             renewed.program = space.program.as_ref().map(|it| heirs[&it.id].clone());
             for mapping in space.mappings() {

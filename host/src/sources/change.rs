@@ -1,7 +1,9 @@
 //! What happens to processes between their samples.
 
 use super::sample::Mode;
+use crate::address::ProcessAddress;
 use crate::build_id::BuildId;
+use std::ops::Range;
 
 pub struct Mmap<'a> {
     pub pid: u32,
@@ -18,6 +20,25 @@ pub struct Mmap<'a> {
     /// Tells apart what stands under one name at different times, where the caller can see that.
     pub edition: u64,
     pub name: &'a [u8],
+}
+
+impl<'a> Mmap<'a> {
+    /// User code from the start of the file `name`, about which nothing more is known.
+    pub fn code(pid: u32, range: Range<ProcessAddress>, name: &'a [u8]) -> Self {
+        Self {
+            pid,
+            mode: Mode::User,
+            start: range.start.0,
+            size: range.end.0.saturating_sub(range.start.0),
+            offset: 0,
+            is_code: true,
+            build_id: None,
+            inode: (0, 0),
+            is_symbol_file: false,
+            edition: 0,
+            name,
+        }
+    }
 }
 
 /// The build id of a path.

@@ -19,6 +19,6 @@ pub use change::{Change, DeclaredBuildId, Mmap};
 pub use description::{CallGraph, Description, EventInfo};
 pub use region::Region;
 pub use sample::{
-    ChainKind, KernelFrame, Memory, Mode, RecordedChain, Sample, SlotRegisters, UserMemory,
-    UserRegisters,
+    ChainKind, DwarfRegisters, KernelFrame, Memory, Mode, RecordedChain, Sample, SlotRegisters,
+    UserMemory, UserRegisters,
 };

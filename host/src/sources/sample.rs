@@ -59,7 +59,6 @@ impl<'a> Sample<'a> {
 #[derive(Clone, Copy)]
 pub enum UserRegisters<'a> {
     Slots(SlotRegisters<'a>),
-    #[allow(dead_code)]
     Dwarf(&'a DwarfRegisters),
 }
 

@@ -114,7 +114,11 @@ impl SlotMaps {
         let question = (space.version(), is_64, mask);
         if self.last.is_none_or(|(last, _)| last != question) {
             let abi = abi_by_binaries(images, space, is_64);
-            let abi = abi.or_else(|| images.machine.usual_abi(is_64?))?;
+            let usual = |is_64| images.machine.usual_abi(is_64);
+            // Registers that are given by number need not say their width.
+            let is_by_number = matches!(registers, Some(UserRegisters::Dwarf(_)));
+            let abi =
+                abi.or_else(|| usual(is_64?)).or_else(|| usual(false).filter(|_| is_by_number))?;
             let known = self.all.iter().position(|map| map.abi.id == abi.id && map.mask == mask);
             let index = known.unwrap_or_else(|| {
                 self.all.push(SlotMap::new(abi.clone(), mask, &images.machine));

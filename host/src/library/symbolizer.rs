@@ -1,0 +1,96 @@
+//! Names for addresses that were found elsewhere.
+
+use super::error::{Error, ErrorKind, invalid_data};
+use super::options::Options;
+use super::stack::Location;
+use crate::address::FileOffset;
+use crate::build_id::BuildId;
+use crate::engine::Engine;
+use crate::images::{Binary, Missing};
+use crate::processes::{Module, ModuleKind, Processes};
+use crate::sources::Description;
+use anyhow::anyhow;
+use parking_lot::Mutex;
+use std::path::Path;
+use std::sync::Arc;
+
+/// Gives functions, inlined calls and lines for the binaries of any architecture. It keeps what it
+/// has read, and threads can share it.
+pub struct Symbolizer {
+    engine: Engine,
+    processes: Mutex<Processes>,
+}
+
+/// A binary that a [`Symbolizer`] has found.
+#[derive(Clone)]
+pub struct Symbols<'a> {
+    engine: &'a Engine,
+    module: Arc<Module>,
+    binary: &'a Binary,
+}
+
+impl Symbolizer {
+    /// Binaries and debug files will be found as `options` say.
+    pub fn new(options: &Options) -> Result<Self, Error> {
+        let (warning, mut processes) = (options.check_paths()?, Processes::default());
+        let engine = Engine::new(
+            Description::default(),
+            &mut processes,
+            options.plugins()?,
+            &options.settings,
+        );
+        let engine = engine.map_err(invalid_data)?;
+        warning.inspect(|warning| engine.warnings.add(warning));
+        Ok(Self { engine, processes: processes.into() })
+    }
+
+    /// The binary that had this path where it ran. Given a build id, only that build is taken,
+    /// wherever it is found.
+    pub fn open(
+        &self,
+        path: impl AsRef<Path>,
+        build_id: Option<&[u8]>,
+    ) -> Result<Symbols<'_>, Error> {
+        let (name, build_id) =
+            (path.as_ref().as_os_str().as_encoded_bytes(), build_id.and_then(BuildId::new));
+        let module = self.processes.lock().modules.intern(name, ModuleKind::File, build_id);
+        let binary = self.engine.images.binary(&module).map_err(|missing| {
+            let kind = match missing {
+                Missing::BuildIdDiffers { .. } | Missing::AnotherFile { .. } => {
+                    ErrorKind::BuildIdDiffers
+                }
+                Missing::Unusable { .. } => ErrorKind::InvalidData,
+                _ => ErrorKind::NotFound,
+            };
+            kind.of(anyhow!("no binary for {}: {missing}", module.name))
+        })?;
+        Ok(Symbols { engine: &self.engine, module, binary })
+    }
+
+    /// The warnings since the last call, such as a debug file that could not be read.
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.engine.warnings.take()
+    }
+}
+
+impl Symbols<'_> {
+    /// What is at an offset in the file. For a caller, give one inside the call.
+    pub fn at_file_offset(&self, offset: u64) -> Location {
+        let Engine { symbolizer, images, .. } = self.engine;
+        Location::new(
+            &self.module,
+            images,
+            symbolizer.resolve(images, &self.module, FileOffset(offset)),
+        )
+    }
+
+    /// What is at an address as the binary states it, such as one from `nm` or `objdump`.
+    pub fn at_address(&self, address: u64) -> Location {
+        let Engine { symbolizer, images, .. } = self.engine;
+        Location::new(
+            &self.module,
+            images,
+            symbolizer.resolve_in(&self.module, self.binary, address),
+        )
+    }
+}

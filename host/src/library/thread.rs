@@ -1,0 +1,113 @@
+//! The state of a thread, in the two forms in which a caller may have it.
+
+use crate::address::ProcessAddress;
+use crate::sources::{
+    DwarfRegisters, Memory, Mode, Sample, SlotRegisters, UserMemory, UserRegisters,
+};
+use crate::unwind::Stop;
+use crate::wire::Words;
+
+/// What `PERF_SAMPLE_REGS_USER` and `PERF_SAMPLE_STACK_USER` put in a sample.
+#[derive(Clone, Copy, Debug)]
+pub struct UserState<'a> {
+    /// The sampled process.
+    pub pid: u32,
+    /// Whether the sample's ABI word is `PERF_SAMPLE_REGS_ABI_64`.
+    pub is_64: bool,
+    /// Whether the sample landed in the kernel, which does not save all registers on entry.
+    pub in_kernel: bool,
+    /// The `sample_regs_user` that was asked for.
+    pub mask: u64,
+    /// One value for each bit of the mask, lowest first. With more or fewer, nothing is unwound.
+    pub registers: &'a [u64],
+    /// The valid bytes of the stack dump.
+    pub stack: &'a [u8],
+}
+
+/// A thread's registers by their DWARF numbers. One that is not set is unknown, never zero.
+#[derive(Clone, Debug)]
+pub struct Registers(DwarfRegisters);
+
+impl Registers {
+    /// Only the program counter. An unwind needs at least the stack pointer too.
+    pub fn new(program_counter: u64) -> Self {
+        Self(DwarfRegisters { is_64: true, pc: program_counter, ..DwarfRegisters::default() })
+    }
+
+    /// Sets the register with this DWARF number.
+    pub fn set(&mut self, number: u16, value: u64) -> &mut Self {
+        self.0.values.set(number, Some(value));
+        self
+    }
+}
+
+/// Fills the buffer with the process's memory at an address, and says whether it could.
+type ReadMemory<'a> = &'a dyn Fn(u64, &mut [u8]) -> bool;
+
+/// A stopped thread: its registers, and what can be read of its memory.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct ThreadState<'a> {
+    pub(super) pid: u32,
+    pub(super) registers: UserRegisters<'a>,
+    mode: Mode,
+    stack: &'a [u8],
+    memory: Option<Callback<'a>>,
+}
+
+#[derive(Clone, Copy)]
+struct Callback<'a>(ReadMemory<'a>);
+
+impl<'a> ThreadState<'a> {
+    /// A thread of the process `pid`, none of whose memory is known yet.
+    pub fn new(pid: u32, registers: &'a Registers) -> Self {
+        let registers = UserRegisters::Dwarf(&registers.0);
+        Self { pid, registers, mode: Mode::User, stack: &[], memory: None }
+    }
+
+    /// Gives a copy of the stack, from the stack pointer up. This is the fastest way to give memory.
+    pub fn stack(self, stack: &'a [u8]) -> Self {
+        Self { stack, ..self }
+    }
+
+    /// Gives a function that reads whatever lies outside that copy. It fills the buffer with the
+    /// bytes at an address, and returns whether it could.
+    pub fn memory(self, read: &'a dyn Fn(u64, &mut [u8]) -> bool) -> Self {
+        Self { memory: Some(Callback(read)), ..self }
+    }
+
+    #[inline]
+    pub(super) fn sample(&self) -> Sample<'_> {
+        let rest = self.memory.as_ref().map(|callback| callback as &dyn Memory);
+        Sample {
+            mode: self.mode,
+            ..Sample::of_thread(self.registers, UserMemory { stack: self.stack, rest })
+        }
+    }
+}
+
+impl<'a> From<&UserState<'a>> for ThreadState<'a> {
+    #[inline]
+    fn from(&UserState { pid, is_64, in_kernel, mask, registers, stack }: &UserState<'a>) -> Self {
+        let is_whole = registers.len() == mask.count_ones() as usize;
+        let values = if is_whole { Words::native(registers) } else { Words::default() };
+        let registers = UserRegisters::Slots(SlotRegisters { is_64, mask, values });
+        let mode = if in_kernel { Mode::Kernel } else { Mode::User };
+        Self { pid, registers, mode, stack, memory: None }
+    }
+}
+
+impl Memory for Callback<'_> {
+    fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> bool {
+        self.0(address.0, buffer)
+    }
+
+    fn stop_at(&self, _: ProcessAddress) -> Stop {
+        Stop::DumpExhausted
+    }
+
+    /// The caller may not have heard of every mapping.
+    fn is_whole_process(&self) -> bool {
+        false
+    }
+}
