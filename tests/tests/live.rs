@@ -4,6 +4,7 @@
 use object::{Object, ObjectSymbol};
 use xunwind::{Mapping, Options, Stop, Unwinder, UserState};
 use xunwind_tests::Machine;
+use xunwind_tests::jitdump::JitDump;
 use xunwind_tests::probe::Workshop;
 
 const START: u64 = 0x100_0000;
@@ -94,5 +95,21 @@ fn a_perf_map_is_followed_as_it_grows_and_not_lent_to_the_next_process_of_its_pi
     live.unwinder.forget(1);
     list(&live, "second");
     live.map(1, "//anon");
+    assert_eq!(live.sampled_function(1), "second");
+}
+
+#[test]
+fn a_jitdump_is_followed_as_its_code_is_replaced() {
+    let mut live = Profiler::new();
+    let machine = u16::from_ne_bytes([18, 19].map(|offset| live.shop.read("old")[offset]));
+    let (mut dump, code) = (JitDump::new(false, machine.into(), 1), [0; 16]);
+    live.shop.write("jit-1.dump", &dump.0.bytes);
+    live.map(1, "//anon");
+    live.unwinder.map(1, Mapping::new(0x1000..0x2000, 0, "/jit-1.dump")).unwrap();
+    live.shop.write("jit-1.dump", &dump.load(10, START + live.address, 1, "first", &code).0.bytes);
+    assert_eq!(live.sampled_function(1), "first");
+    live.shop.write("next", &dump.load(20, START + live.address, 2, "second", &code).0.bytes);
+    live.shop.run("mv next jit-1.dump");
+    std::thread::sleep(std::time::Duration::from_millis(1100));
     assert_eq!(live.sampled_function(1), "second");
 }
