@@ -13,7 +13,7 @@ use crate::plugins::Plugins;
 use crate::processes::{Module, Processes, Task};
 use crate::sources::{Description, Sample};
 use crate::symbols::{Symbolized, Symbolizer};
-use crate::unwind::{CallStack, Frame, SiteId, SiteKind, SiteTable, Sites, Walker};
+use crate::unwind::{CallStack, SiteId, SiteKind, SiteTable, Sites, Walker};
 use crate::warnings::Warnings;
 use anyhow::Result;
 use std::collections::BTreeSet;
@@ -116,11 +116,6 @@ impl Engine {
             SiteKind::Recorded => 0,
             _ => self.lookup_adjustment(site),
         }
-    }
-
-    /// A frame's address as perf shows it.
-    pub fn shown_address(&self, frame: &Frame) -> u64 {
-        (frame.address - self.shown_adjustment(frame.site)).0
     }
 
     /// What is at a site: for a caller, at its call.

@@ -84,7 +84,8 @@ impl Locator {
 
     /// The bytes of a file, which may be in a tarball.
     pub fn read(&self, path: &Path) -> io::Result<Bytes> {
-        self.caches.member(path).map_or_else(|| map_file(path), Ok)
+        let inside = self.attachments.kept.read(path).or_else(|| self.caches.member(path));
+        inside.map_or_else(|| map_file(path), Ok)
     }
 
     /// Kernel modules are installed compressed.
@@ -180,7 +181,7 @@ impl Locator {
             Some(self.index().named(recorded.file_name())).filter(|paths| paths.len() == 1)
         });
         let mut paths = beside.into_iter().chain(self.local_path(recorded)).chain(named.flatten());
-        paths.find(|path| path.exists())
+        self.attachments.kept.find(recorded).or_else(|| paths.find(|path| path.exists()))
     }
 
     pub(super) fn perf_map(&self, recorded: &Path) -> Option<SymbolList> {
@@ -195,7 +196,7 @@ impl Locator {
     /// A jitdump, and whether its times can be compared with the recording's.
     pub fn jitdump(&self, recorded: &Path, is_monotonic: bool) -> Option<(JitDump, bool)> {
         let path = self.jit_file(recorded).ok_or_else(|| anyhow::anyhow!("it was not found"));
-        let dump = path.and_then(|path| JitDump::parse(&map_file(&path)?, &path));
+        let dump = path.and_then(|path| JitDump::parse(&self.read(&path)?, &path));
         let name = printable_path(recorded);
         let warn = |error: &_| self.warnings.add(format!("no generated code from {name}: {error}"));
         let dump = dump.inspect_err(warn).ok()?;

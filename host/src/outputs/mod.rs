@@ -7,6 +7,7 @@ pub mod firefox;
 pub mod flamegraph;
 pub mod fold;
 pub mod inject;
+mod perf_data;
 pub mod pprof;
 pub mod report;
 pub mod script;

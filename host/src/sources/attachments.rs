@@ -1,5 +1,6 @@
 //! What comes with a recording and helps to find its binaries and symbols.
 
+use super::KeptFiles;
 use super::archive::Archive;
 use super::perf::simpleperf::Embedded;
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ pub struct Attachments {
     /// The tarball that the recording came out of.
     pub archive: Option<Arc<Archive>>,
     pub embedded: Arc<Embedded>,
+    pub kept: Arc<KeptFiles>,
 }
 
 impl Attachments {

@@ -7,6 +7,8 @@ mod change;
 mod description;
 pub mod filter;
 pub mod jitdump;
+#[allow(dead_code, reason = "its users are on their way")]
+pub mod kept;
 pub mod perf;
 #[allow(dead_code, reason = "its users are on their way")]
 pub mod process;
@@ -17,6 +19,7 @@ mod sample;
 pub use attachments::Attachments;
 pub use change::{Change, DeclaredBuildId, Mmap};
 pub use description::{CallGraph, Description, EventInfo};
+pub use kept::KeptFiles;
 pub use region::Region;
 pub use sample::{
     ChainKind, DwarfRegisters, KernelFrame, Memory, Mode, RecordedChain, Sample, SlotRegisters,

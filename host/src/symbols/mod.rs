@@ -4,6 +4,7 @@ mod demangle;
 pub mod dwarf;
 mod embedded;
 mod kallsyms;
+pub mod kept;
 mod kernel;
 mod kernel_module;
 
@@ -15,6 +16,7 @@ use crate::images::list::SymbolList;
 use crate::images::{Binary, Images};
 use crate::memo::{DenseMemo, Memo};
 use crate::processes::{Module, ModuleId, ModuleKind};
+use crate::sources::Attachments;
 use crate::text::printable;
 use crate::warnings::Warnings;
 use dwarf::{DebugInfo, Detail, InlinedCall, Qualifier, UnitId};
@@ -107,7 +109,9 @@ impl Symbolizer {
     fn listed(&self, images: &Images, module: &Module, offset: u64) -> Option<(Arc<str>, u64)> {
         let in_kernel = match module.kind {
             ModuleKind::KernelFunction { start } => Some((module.name.as_bytes(), start)),
-            _ if module.is_kernel() => self.kernel(images).and_then(|list| list.at(module, offset)),
+            _ if needs_kallsyms(images, module) => {
+                self.kernel(images).and_then(|list| list.at(module, offset))
+            }
             _ => None,
         };
         if let Some((name, start)) = in_kernel {
@@ -138,7 +142,8 @@ impl Symbolizer {
             }
             _ => None,
         };
-        let embedded = || embedded::list(&locator.attachments.embedded, module);
+        let Attachments { embedded, kept, .. } = &locator.attachments;
+        let embedded = || embedded::list(embedded, module).or_else(|| kept::list(kept, module));
         let other = || self.lists.get(module.id, || from_file().or_else(embedded)).as_ref();
         images.perf_map(module).or_else(other)
     }
@@ -232,7 +237,7 @@ impl Symbolizer {
                 self.wanted_debug_info(module, binary);
                 binary.symbols();
             }
-            Err(_) if module.is_kernel() => _ = self.kernel(images),
+            Err(_) if needs_kallsyms(images, module) => _ = self.kernel(images),
             Err(_) => {}
         }
     }
@@ -279,4 +284,8 @@ impl Symbolizer {
             || if self.options.demangle { demangle(raw).into() } else { printable(raw).into() };
         self.names.get((raw.as_ptr().addr(), raw.len()), render).clone()
     }
+}
+
+fn needs_kallsyms(images: &Images, module: &Module) -> bool {
+    module.is_kernel() && images.locator.attachments.kept.find(&kept::file_name(module)).is_none()
 }

@@ -48,6 +48,26 @@ fn stacks_survive_in_either_byte_order_and_container() {
 }
 
 #[test]
+fn stop_reasons_survive_and_files_without_them_still_open() {
+    let mut recording = PerfData::new(false, dwarf());
+    recording.arch("x86_64").comm(1, 1, "app").sample(&secretive(1));
+    let saved = Saved::new(&recording.to_file());
+    let stops =
+        |file: &str| lines(&saved.json(&format!("script --format json -i {file}")), &["stop"]);
+    let mut injected = saved.bytes("inject");
+    assert_eq!(stops("perf.data"), ["not-mapped"]);
+    assert_eq!(stops("result"), ["not-mapped"]);
+
+    // Version 0.1 left `sample_regs_user` at 0, and a later version may mean other things.
+    let attr_start = u64::from_le_bytes(*injected[24..].first_chunk().unwrap()) as usize;
+    for mark in [*b"\0\0\0\0\0\0\0\0", *b"\x02\0\0\0WNUX"] {
+        injected[attr_start + 80..][..8].copy_from_slice(&mark);
+        fs::write(saved.path("other.data"), &injected).unwrap();
+        assert_eq!(stops("other.data"), ["as-recorded"]);
+    }
+}
+
+#[test]
 fn stack_memory_goes_and_all_else_stays() {
     const UNKNOWN_RECORD: u32 = 60;
     const COMPRESSED: u32 = 81;
@@ -55,7 +75,7 @@ fn stack_memory_goes_and_all_else_stays() {
     recording.arch("x86_64").feature(200, b"unknown feature!").comm(1, 1, "app");
     recording.kernel_record(UNKNOWN_RECORD, 0, 1, 1, recording.bytes().raw(b"unknown record!!"));
     (1..=100).for_each(|time| _ = recording.sample(&secretive(time)));
-    let plain = recording.to_file();
+    let uncompressed = recording.to_file();
     let records = recording.take_records();
     let in_folder = Saved::new(&[]);
     fs::remove_file(in_folder.path("perf.data")).unwrap();
@@ -72,9 +92,9 @@ fn stack_memory_goes_and_all_else_stays() {
         &zstd::encode_all(&records[..], 1).unwrap(),
     );
 
-    for saved in [Saved::new(&plain), Saved::new(&recording.to_pipe()), in_folder] {
+    for saved in [Saved::new(&uncompressed), Saved::new(&recording.to_pipe()), in_folder] {
         let injected = saved.bytes("inject");
-        assert!(injected.len() * 20 < plain.len());
+        assert!(injected.len() * 20 < uncompressed.len());
         assert!(!contains(&injected, &SECRET[..8]) && !contains(&injected, b"registry"));
         assert!(contains(&injected, b"unknown record!!"));
         assert_eq!(saved.text("script -i result"), saved.text("script"));

@@ -3,8 +3,8 @@
 //! A reader takes each member's period from the increase of its total. If a filter drops a sample
 //! or a member, the totals must leave it out too, or the next sample would take its weight.
 
-use super::Order;
 use crate::sources::perf::SampleRecord;
+use crate::sources::perf::encode::ByteOrder;
 use crate::sources::perf::event::{Event, field, flag};
 use crate::sources::perf::record::HEADER_SIZE;
 use foldhash::HashMap;
@@ -19,7 +19,7 @@ impl Counters {
         &mut self,
         perf: SampleRecord<'_>,
         layout: &Event,
-        order: Order,
+        order: ByteOrder,
         record: &mut [u8],
     ) {
         use field::{ADDR, CPU, ID, IDENTIFIER, IP, PERIOD, STREAM_ID, TID, TIME};

@@ -1,6 +1,7 @@
 //! Reading a sample's call chain, in which markers separate the kernel's part from the user's.
 
 use super::event::Event;
+use super::extension::{self, Extension};
 use super::sample::{Sample, marker};
 use crate::address::ProcessAddress;
 use crate::sources::{ChainKind, KernelFrame, Mode, RecordedChain};
@@ -39,7 +40,11 @@ pub fn read(sample: &Sample<'_>, event: &Event, deferred: Words<'_>, chain: &mut
     let is_from_kernel = event.has_stacks() && !event.has_unwound_chains();
     let limit = if event.max_stack == 0 { USUAL_MAX_STACK } else { event.max_stack.into() };
     let is_cut = is_from_kernel && chain.kernel.len() + chain.user.len() >= limit;
-    chain.stop = if is_cut { Stop::ChainLimit } else { Stop::AsRecorded };
+    chain.stop = match Extension::of(event) {
+        Some(_) => extension::stop_in(sample.misc),
+        None if is_cut => Stop::ChainLimit,
+        None => Stop::AsRecorded,
+    };
     chain.kind = if is_from_kernel { ChainKind::ReturnAddresses } else { ChainKind::Calls };
     add_sampled_address(sample, chain);
     if is_from_kernel && event.has_branch_call_stack() && !chain.user.is_empty() {

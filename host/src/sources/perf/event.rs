@@ -32,6 +32,7 @@ pub mod flag {
     /// Two bits.
     pub const PRECISE_IP: u32 = 15;
     pub const SAMPLE_ID_ALL: u32 = 18;
+    pub const EXCLUDE_CALLCHAIN_USER: u32 = 22;
     pub const USE_CLOCKID: u32 = 25;
     pub const DEFER_CALLCHAIN: u32 = 38;
 }

@@ -2,7 +2,11 @@
 
 mod batch;
 mod chain;
+#[allow(dead_code, reason = "its users are on their way")]
+pub mod encode;
 pub mod event;
+#[allow(dead_code, reason = "its users are on their way")]
+pub mod extension;
 pub mod header;
 mod inflate;
 pub mod metadata;
@@ -17,9 +21,10 @@ mod source;
 mod stream;
 
 use super::archive::Archive;
-use super::{Attachments, Description};
+use super::{Attachments, Description, KeptFiles};
 use crate::text::printable_path;
 use anyhow::{Context, Result, bail};
+use extension::Extension;
 use header::{FileHeader, Magic};
 use metadata::{Metadata, feature};
 use order::TimeOrder;
@@ -68,7 +73,7 @@ impl Recording {
             false if Archive::is_one(path) => open_archive(path, &mut attachments),
             false => open_file(path),
         };
-        let Parts { metadata, streams, size, embedded } = parts.context(name.clone())?;
+        let Parts { metadata, streams, size, embedded, mut kept } = parts.context(name.clone())?;
         if metadata.events.is_empty() {
             bail!("{name}: the recording describes no event");
         }
@@ -76,6 +81,8 @@ impl Recording {
         attachments.look_around(path);
         attachments.kernel_release = metadata.text_feature(feature::OSRELEASE);
         attachments.embedded = Arc::new(embedded.named(&name));
+        kept.recording = name.clone().into();
+        attachments.kept = Arc::new(kept);
         Ok(Self { name, attachments, metadata, records, size })
     }
 
@@ -89,6 +96,7 @@ struct Parts {
     streams: Vec<Stream>,
     size: Option<u64>,
     embedded: simpleperf::Embedded,
+    kept: KeptFiles,
 }
 
 /// The unpacked recording stays readable after its folder is removed, since its files are open.
@@ -144,10 +152,19 @@ fn open_seekable(mut file: File) -> Result<Parts> {
             Stream::new(Source::mapped(file.try_clone()?, data.clone()), magic.big_endian);
         embedded = simpleperf::read(&mut metadata, records);
     }
+    let mut kept = KeptFiles::default();
+    if metadata.events.first().and_then(Extension::of) == Some(Extension::StopReasonsAndKeptFiles) {
+        let source = Source::mapped(file.try_clone()?, data.clone());
+        let mut records = Stream::new(source, magic.big_endian);
+        records.skips_compressed = true;
+        while let Some(record) = records.next() {
+            extension::take_piece(&mut kept, &record, magic.big_endian);
+        }
+    }
     let mut stream = Stream::new(Source::mapped(file, data), magic.big_endian);
     stream.replay(simpleperf::initial_records(&metadata));
     (stream.is_cut, stream.may_grow) = (is_cut, is_cut);
-    Ok(Parts { metadata, streams: vec![stream], size, embedded })
+    Ok(Parts { metadata, streams: vec![stream], size, embedded, kept })
 }
 
 fn open_reader(mut reader: impl Read + AsFd + Send + 'static) -> Result<Parts> {
@@ -171,10 +188,12 @@ fn open_pipe(source: Source, magic: Magic, size: Option<u64>) -> Result<Parts> {
     let mut metadata = Metadata::new(magic.big_endian);
     let mut stream = Stream::new(source, magic.big_endian);
     let (mut prelude, mut prelude_size) = (VecDeque::<Record>::new(), 0);
+    let mut kept = KeptFiles::default();
     while prelude_size < PIPE_PRELUDE_LIMIT
         && let Some(record) = stream.next()
     {
         metadata.learn_from(&record);
+        extension::take_piece(&mut kept, &record, magic.big_endian);
         prelude_size += record.bytes.len() + size_of::<Record>();
         let is_sample = record.kind == kind::SAMPLE;
         prelude.push_back(record);
@@ -184,5 +203,5 @@ fn open_pipe(source: Source, magic: Magic, size: Option<u64>) -> Result<Parts> {
     }
     stream.replay(prelude);
     metadata.finish();
-    Ok(Parts { metadata, streams: vec![stream], size, embedded: Default::default() })
+    Ok(Parts { metadata, streams: vec![stream], size, embedded: Default::default(), kept })
 }

@@ -23,6 +23,7 @@ pub mod kind {
     pub const CALLCHAIN_DEFERRED: u32 = 22;
     /// From here up, records are perf's own and carry no time.
     pub const HEADER_ATTR: u32 = 64;
+    pub const HEADER_EVENT_TYPE: u32 = 65;
     pub const TRACING_DATA: u32 = 66;
     pub const BUILD_ID: u32 = 67;
     pub const FINISHED_ROUND: u32 = 68;

@@ -19,6 +19,7 @@ pub mod marker {
 
 pub struct Sample<'a> {
     pub mode: Mode,
+    pub misc: u16,
     pub ip: Option<u64>,
     pub pid: u32,
     pub tid: u32,
@@ -98,6 +99,7 @@ impl<'a> Sample<'a> {
 
         let sample = Self {
             mode: record.mode(),
+            misc: record.misc,
             ip,
             pid,
             tid,

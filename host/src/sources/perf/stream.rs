@@ -22,6 +22,7 @@ pub struct Stream {
     replayed: VecDeque<Record>,
     big_endian: bool,
     has_ended: bool,
+    pub skips_compressed: bool,
     /// Whether the input ends before it should.
     pub is_cut: bool,
     /// Whether its writer may be appending to it.
@@ -50,6 +51,7 @@ impl Stream {
             replayed,
             big_endian,
             has_ended: false,
+            skips_compressed: false,
             is_cut: false,
             may_grow: true,
             damage: None,
@@ -207,6 +209,9 @@ impl Stream {
     }
 
     fn feed(&mut self, record: &Record) -> io::Result<()> {
+        if self.skips_compressed {
+            return Ok(());
+        }
         let mut body = record.body(self.big_endian);
         let mut payload = body.rest;
         if record.kind == kind::COMPRESSED2 {

@@ -1,0 +1,23 @@
+//! The sampled functions that `record` has kept of a module: a perf map, with offsets in the module
+//! in place of addresses.
+
+use crate::images::list::SymbolList;
+use crate::images::perf_map;
+use crate::processes::Module;
+use crate::sources::KeptFiles;
+use std::path::PathBuf;
+
+/// The kept file's name, which tells apart the files that have had one path.
+pub fn file_name(module: &Module) -> PathBuf {
+    let first = &module.first_mapping;
+    let by_inode = || format!("{}-{}", first.inode, first.generation);
+    let build = module.build_id().map_or_else(by_inode, |id| id.as_recorded().to_string());
+    module.path.join(build).with_added_extension("map")
+}
+
+pub fn list(files: &KeptFiles, module: &Module) -> Option<SymbolList> {
+    let text = files.read(&files.find(&file_name(module))?)?;
+    let mut list = perf_map::parse(&text, &files.recording).ok()?;
+    list.kind = "embedded symbols";
+    Some(list)
+}
