@@ -19,7 +19,7 @@ use workloads::Cache;
 
 /// Records workloads and times xunwind beside perf and samply.
 ///
-/// Needs perf, a C++ compiler, binutils, zstd and about 12 GB of disk.
+/// Needs perf, a C++ compiler, binutils, zstd, Node.js and about 12 GB of disk.
 #[derive(Parser)]
 struct Options {
     /// The parts to run [default: all]

@@ -20,6 +20,8 @@ pub enum Part {
     Small,
     /// A parallel build
     Processes,
+    /// Node.js with a jitdump
+    Jit,
     /// A program with hundreds of megabytes of DWARF
     DebugInfo,
     /// A usual recording against ten times its samples
@@ -36,9 +38,11 @@ pub enum Part {
     Cold,
     /// Every other command, on the large workload
     Commands,
+    /// `annotate`, `report --tree` and each filter against `report`, on the large workload
+    Queries,
     /// Frames a second for each architecture
     Foreign,
-    /// The library's one-sample call, as linked into this program
+    /// The library's one-sample calls against framehop's, as linked into this program
     Library,
 }
 
@@ -57,8 +61,9 @@ impl Bench {
     pub fn record(&self, part: Part) -> Result<Vec<PathBuf>> {
         let cache = &self.cache;
         Ok(match part {
-            Part::Large | Part::Threads | Part::Plugins | Part::Cold => vec![cache.large()?],
-            Part::Small => vec![cache.small()?],
+            Part::Large | Part::Queries | Part::Threads | Part::Plugins | Part::Cold => vec![cache.large()?],
+            Part::Small | Part::Library => vec![cache.small()?],
+ Part::Jit => vec![cache.jit()?],
             Part::Processes => vec![cache.processes()?],
             Part::DebugInfo => vec![cache.debug_info()?],
             Part::Growth => <[_; 2]>::from(cache.growth()?).into(),
@@ -66,7 +71,6 @@ impl Bench {
             Part::Piped => vec![cache.piped()?],
             Part::Commands => vec![cache.large()?, cache.small()?],
             Part::Foreign => self.foreign.clone(),
-            Part::Library => Vec::new(),
         })
     }
 
@@ -75,11 +79,13 @@ impl Bench {
         files.iter().try_for_each(|file| warm(file))?;
         match part {
             Part::Large => self.large(&files[0]),
-            Part::Small => self.short_recording("Small", &files[0], MEMORY_TARGET),
-            Part::Processes => self.short_recording("Many processes", &files[0], MEMORY_TARGET),
+            Part::Small => self.short_recording("Small", &files[0], &[4.0, 25.0, 25.0], MEMORY_TARGET),
+            Part::Processes => self.short_recording("Many processes", &files[0], &[4.0, 10.0, 20.0], MEMORY_TARGET),
+            Part::Jit => self.short_recording("A JIT compiler", &files[0], &[3.0], MEMORY_TARGET),
             Part::DebugInfo => {
-                self.short_recording("Big debug information", &files[0], Target::None)
+                self.short_recording("Big debug information", &files[0], &[2.0, 8.0, 8.0], Target::None)
             }
+            Part::Queries => self.queries(&files[0]),
             Part::Growth => self.growth(&files[0], &files[1]),
             Part::Threads => self.threads(&files[0]),
             Part::Plugins => self.plugins(&files[0]),
@@ -89,7 +95,7 @@ impl Bench {
             Part::Commands => self.commands(&files[0], &files[1]),
             Part::Foreign if files.is_empty() => self.architectures(&workloads::fixtures()?.1),
             Part::Foreign => self.architectures(&files),
-            Part::Library => crate::library::measure(),
+            Part::Library => crate::library::measure(&files[0]),
         }
     }
 
@@ -105,23 +111,24 @@ impl Bench {
 
     fn large(&self, file: &Path) -> Result<()> {
         heading_with_size("Large", file)?;
-        self.against_peers(file, "fold", [5.0, 15.0, 30.0], MEMORY_TARGET)?;
+        self.against_peers(file, "fold", &[10.0, 35.0, 60.0], MEMORY_TARGET)?;
         let [fold, cat] =
             self.stopwatch.time([&self.on(file, "fold"), &Job::new("cat").arg(file)])?;
         table::duration("`fold` against `cat`", fold, cat, Target::AtMost(2.0));
         Ok(())
     }
 
-    fn short_recording(&self, title: &str, file: &Path, memory: Target) -> Result<()> {
+    fn short_recording(&self, title: &str, file: &Path, ratios: &[f64], memory: Target) -> Result<()> {
         heading_with_size(title, file)?;
-        self.against_peers(file, "fold --no-inline", [2.0, 8.0, 8.0], memory)
+        self.against_peers(file, "fold --no-inline", ratios, memory)
     }
 
+    /// `ratios` are the targets of `fold`, `script` and `report`. Those that have none are not run.
     fn against_peers(
         &self,
         file: &Path,
         fold: &str,
-        ratios: [f64; 3],
+        ratios: &[f64],
         memory: Target,
     ) -> Result<()> {
         let peer = |program: &Option<PathBuf>, words: &str| {
@@ -133,7 +140,7 @@ impl Bench {
             ("report", "perf report --stdio", peer(&self.perf, "report --stdio -i")),
         ];
         let mut peak_mib: f64 = 0.0;
-        for ((words, name, theirs), ratio) in contests.into_iter().zip(ratios) {
+        for ((words, name, theirs), &ratio) in contests.into_iter().zip(ratios) {
             let ours = self.on(file, words);
             let timing = if let Some(theirs) = theirs {
                 let [ours, theirs] = self.stopwatch.time([&ours, &theirs])?;
@@ -248,10 +255,21 @@ impl Bench {
             let timed = self.stopwatch.time([&job]);
             let measure = format!("`{words}`");
             outcome =
-                outcome.and(timed.map(|[it]| table::duration(&measure, it, fold, Target::None)));
+                outcome.and(timed.map(|[timing]| table::duration(&measure, timing, fold, Target::None)));
         }
         fs::remove_file(output)?;
         outcome
+    }
+
+    fn queries(&self, file: &Path) -> Result<()> {
+        table::heading("Queries against `report`, on the large workload");
+        let filters = ["--focus", "--ignore", "--hide", "--show"].map(|flag| format!("report {flag} std::"));
+        let others = ["annotate main", "report --tree"].map(String::from);
+        for words in others.iter().chain(&filters) {
+            let [query, report] = self.stopwatch.time([&self.on(file, words), &self.on(file, "report")])?;
+            table::duration(&format!("`{words}`"), query, report, Target::AtMost(1.5));
+        }
+        Ok(())
     }
 
     fn architectures(&self, files: &[PathBuf]) -> Result<()> {

@@ -5,6 +5,7 @@
 use anyhow::{Context, Result, ensure};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use xunwind_plugin_api::read_uint;
@@ -16,6 +17,7 @@ const FEATURES_AT: usize = 72;
 
 const EXIT: u64 = 4;
 const SAMPLE: u64 = 9;
+const MMAP2: u64 = 10;
 const FINISHED_ROUND: u64 = 68;
 const COMPRESSED: u64 = 81;
 const COMPRESSED2: u64 = 83;
@@ -23,6 +25,19 @@ const COMPRESSED2: u64 = 83;
 const SAMPLE_TIME: u64 = 1 << 2;
 /// IDENTIFIER, IP and TID.
 const FIELDS_BEFORE_TIME: u64 = 1 << 16 | 0b11;
+
+/// Those, and TIME, ADDR, ID, CPU, PERIOD and STREAM_ID.
+const FIELDS_BEFORE_CHAIN: u64 = FIELDS_BEFORE_TIME | 0b11_1100_1100;
+
+/// What a profiler would have of the one process in a recording.
+#[derive(Default)]
+pub struct Process {
+    /// The addresses, the file offset and the path of each executable mapping.
+    pub code: Vec<(Range<u64>, u64, PathBuf)>,
+    pub mask: u64,
+    /// Each sample's registers and stack.
+    pub samples: Vec<(Vec<u64>, Vec<u8>)>,
+}
 
 /// A recording in file mode.
 pub struct PerfFile {
@@ -53,6 +68,30 @@ impl PerfFile {
             Ok(())
         })?;
         Ok(samples)
+    }
+
+    /// Reads a recording of `perf record --call-graph dwarf` into memory.
+    pub fn process(&self) -> Result<Process> {
+        let attr = self.read(self.field(ATTRS_AT), 88)?;
+        let chain_at = 1 + (self.uint(&attr[24..], 8) & FIELDS_BEFORE_CHAIN).count_ones() as usize;
+        let mut process = Process { mask: self.uint(&attr[80..], 8), ..Process::default() };
+        self.for_each_record(|kind, record| {
+            let word = |index: usize| self.uint(&record[8 * index..], 8);
+            if kind == MMAP2 && self.uint(&record[64..], 4) & 4 != 0 {
+                let path = std::ffi::CStr::from_bytes_until_nul(&record[72..])?.to_str()?;
+                process.code.push((word(2)..word(2) + word(3), word(4), path.into()));
+            } else if kind == SAMPLE {
+                let registers_at = chain_at + word(chain_at) as usize + 2;
+                let size_at = registers_at + process.mask.count_ones() as usize;
+                if word(registers_at - 1) != 0 && word(size_at) != 0 {
+                    let valid_size = word(size_at + 1 + word(size_at) as usize / 8) as usize;
+                    let stack = record[8 * (size_at + 1)..][..valid_size].to_vec();
+                    process.samples.push(((registers_at..size_at).map(word).collect(), stack));
+                }
+            }
+            Ok(())
+        })?;
+        Ok(process)
     }
 
     /// Writes the recording with its samples `times` over, each round later than the last.

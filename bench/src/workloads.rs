@@ -30,6 +30,7 @@ const FIXTURES: [&str; 10] = [
 const SAMPLES_A_SECOND: u64 = 9999;
 const LARGE_SAMPLES: u64 = 200_000;
 const BIG_PROGRAM_SIZE: u64 = 400 << 20;
+const JIT_FUNCTIONS: usize = 3000;
 const BUILD_JOBS: usize = 64;
 
 /// The folder of programs and recordings that is kept between runs.
@@ -58,7 +59,7 @@ impl Cache {
         self.folder.join(name)
     }
 
-    /// The home of every tool, so that all share one build-id cache and see no user's settings.
+    /// The home of every tool, so that none sees the user's settings or build-id cache.
     pub fn home(&self) -> PathBuf {
         self.path("home")
     }
@@ -114,6 +115,28 @@ impl Cache {
         })
     }
 
+    /// Node.js with a jitdump, on thousands of small functions that it compiles at several tiers.
+    pub fn jit(&self) -> Result<PathBuf> {
+        self.make("jit.data", |to| {
+            let step = |number| {
+                format!(
+                    "function step{number}(sum) {{ \
+                     for (let i = 0; i < 200; i++) sum = (sum * {number} + i) % 65521; return sum; }}"
+                )
+            };
+            let steps: Vec<_> = (0..JIT_FUNCTIONS).map(step).collect();
+            let script = format!(
+                "const steps = [{}];
+                 const descend = (sum, depth) =>
+                   depth ? descend(steps[(sum + depth * 977) % steps.length](sum), depth - 1) + 1 : sum;
+                 for (let end = Date.now() + 4000, turn = 0; Date.now() < end; turn++) descend(turn, 12);",
+                steps.join(",\n")
+            );
+            fs::write(self.path("steps.js"), script)?;
+            run(self.perf_record(to, 3999).args(["-k", "mono", "node", "--perf-prof", "steps.js"]))
+        })
+    }
+
     /// A short run of a program with hundreds of megabytes of DWARF.
     pub fn debug_info(&self) -> Result<PathBuf> {
         self.make("debug-info.data", |to| {
@@ -134,7 +157,7 @@ impl Cache {
 
     fn perf_record(&self, output: &Path, frequency: u64) -> Command {
         let mut perf = self.command(&self.recorder);
-        perf.args(["record", "-e", "cpu-clock", "--call-graph", "dwarf", "-F"]);
+        perf.args(["record", "-N", "-e", "cpu-clock", "--call-graph", "dwarf", "-F"]);
         perf.arg(frequency.to_string()).arg("-o").arg(output);
         // So that perf keeps up on busy cores. Only root may do either.
         if rustix::process::geteuid().is_root() {
@@ -177,7 +200,9 @@ impl Cache {
 
     fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
-        command.current_dir(&self.folder).env("HOME", self.home()).env_remove("DEBUGINFOD_URLS");
+        // Stack dumps hold the environment.
+        command.current_dir(&self.folder).env_clear().env("HOME", self.home());
+        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.stdin(Stdio::null());
         command
     }
