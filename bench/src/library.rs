@@ -31,10 +31,16 @@ pub fn measure(file: &Path) -> Result<()> {
         ours.map(PID, Mapping::new(range.clone(), *offset, path))?;
         theirs.add_module(module(range.clone(), *offset, path)?);
     }
-    let samples = process.samples.iter().step_by(process.samples.len().div_ceil(SAMPLE_COUNT).max(1));
+    let samples =
+        process.samples.iter().step_by(process.samples.len().div_ceil(SAMPLE_COUNT).max(1));
     let states: Vec<_> = samples
-        .map(|(registers, stack)| {
-            UserState { pid: PID, is_64: true, in_kernel: false, mask: process.mask, registers, stack }
+        .map(|(registers, stack)| UserState {
+            pid: PID,
+            is_64: true,
+            in_kernel: false,
+            mask: process.mask,
+            registers,
+            stack,
         })
         .collect();
 
@@ -42,16 +48,18 @@ pub fn measure(file: &Path) -> Result<()> {
     let mut by_framehop = |state: &UserState<'_>| {
         let [bp, sp, ip] = state.registers[BP_SP_IP] else { return 0 };
         let mut read = |address: u64| {
-            let word = state.stack.get(address.wrapping_sub(sp) as usize..).and_then(<[u8]>::first_chunk);
+            let word =
+                state.stack.get(address.wrapping_sub(sp) as usize..).and_then(<[u8]>::first_chunk);
             word.map(|word| u64::from_le_bytes(*word)).ok_or(())
         };
-        let mut frames = theirs.iter_frames(ip, UnwindRegsX86_64::new(ip, sp, bp), &mut cache, &mut read);
-        std::iter::from_fn(|| frames.next().ok()?).map(|frame| black_box(frame.address())).count()
+        let mut frames =
+            theirs.iter_frames(ip, UnwindRegsX86_64::new(ip, sp, bp), &mut cache, &mut read);
+        count(std::iter::from_fn(|| frames.next().ok()?).map(|frame| frame.address()))
     };
     let (mut our_times, mut their_times, mut frames) = (Vec::new(), Vec::new(), [0; 2]);
     for _ in 0..ROUNDS {
         let addresses = |state: &UserState<'_>| {
-            ours.unwind_addresses(state).frames().map(|frame| black_box(frame.address())).fold(0, |count, _| count + 1)
+            count(ours.unwind_addresses(state).frames().map(|frame| frame.address()))
         };
         let timed = [time(&states, addresses), time(&states, &mut by_framehop)];
         our_times.push(timed[0].0);
@@ -60,9 +68,16 @@ pub fn measure(file: &Path) -> Result<()> {
     }
     let [our_time, their_time] = [our_times, their_times].map(median);
     table::heading("The library, on samples of the small workload, with warm caches");
-    let cost = |seconds: f64, frames| format!("{:.0} ns, {:.1} frames", seconds * 1e9, frames as f64 / states.len() as f64);
+    let cost = |seconds: f64, frames| {
+        format!("{:.0} ns, {:.1} frames", seconds * 1e9, frames as f64 / states.len() as f64)
+    };
     let costs = [cost(our_time, frames[0]), cost(their_time, frames[1])];
-    table::ratio("`unwind_addresses` against framehop", costs, their_time / our_time, Target::AtLeast(1.0));
+    table::ratio(
+        "`unwind_addresses` against framehop",
+        costs,
+        their_time / our_time,
+        Target::AtLeast(1.0),
+    );
     let named = (0..ROUNDS).map(|_| time(&states, |state| ours.unwind(state).frames.len()).0);
     table::fact("`unwind`, with names", &format!("{:.0} ns", median(named.collect()) * 1e9));
     Ok(())
@@ -79,6 +94,10 @@ fn time(states: &[UserState<'_>], mut unwind: impl FnMut(&UserState<'_>) -> usiz
     (start.elapsed().as_secs_f64() / calls as f64, frames)
 }
 
+fn count(addresses: impl Iterator<Item = u64>) -> usize {
+    addresses.inspect(|&address| _ = black_box(address)).count()
+}
+
 fn median(mut times: Vec<f64>) -> f64 {
     times.sort_by(f64::total_cmp);
     times[times.len() / 2]
@@ -88,9 +107,12 @@ fn module(range: Range<u64>, offset: u64, path: &Path) -> Result<Module<Vec<u8>>
     let bytes = std::fs::read(path)?;
     let file = object::File::parse(&*bytes)?;
     let holds_offset = |(start, size): (u64, u64)| start + size > offset;
-    let segment = file.segments().find(|segment| holds_offset(segment.file_range())).context("no code")?;
+    let segment =
+        file.segments().find(|segment| holds_offset(segment.file_range())).context("no code")?;
     let base = range.start.wrapping_sub(offset + segment.address() - segment.file_range().0);
-    let bounds = |name| file.section_by_name(name).map(|found| found.address()..found.address() + found.size());
+    let bounds = |name| {
+        file.section_by_name(name).map(|found| found.address()..found.address() + found.size())
+    };
     let data = |name| Some(file.section_by_name(name)?.data().ok()?.to_vec());
     let sections = ExplicitModuleSectionInfo {
         text_svma: bounds(".text"),

@@ -61,9 +61,11 @@ impl Bench {
     pub fn record(&self, part: Part) -> Result<Vec<PathBuf>> {
         let cache = &self.cache;
         Ok(match part {
-            Part::Large | Part::Queries | Part::Threads | Part::Plugins | Part::Cold => vec![cache.large()?],
+            Part::Large | Part::Queries | Part::Threads | Part::Plugins | Part::Cold => {
+                vec![cache.large()?]
+            }
             Part::Small | Part::Library => vec![cache.small()?],
- Part::Jit => vec![cache.jit()?],
+            Part::Jit => vec![cache.jit()?],
             Part::Processes => vec![cache.processes()?],
             Part::DebugInfo => vec![cache.debug_info()?],
             Part::Growth => <[_; 2]>::from(cache.growth()?).into(),
@@ -79,12 +81,19 @@ impl Bench {
         files.iter().try_for_each(|file| warm(file))?;
         match part {
             Part::Large => self.large(&files[0]),
-            Part::Small => self.short_recording("Small", &files[0], &[4.0, 25.0, 25.0], MEMORY_TARGET),
-            Part::Processes => self.short_recording("Many processes", &files[0], &[4.0, 10.0, 20.0], MEMORY_TARGET),
-            Part::Jit => self.short_recording("A JIT compiler", &files[0], &[3.0], MEMORY_TARGET),
-            Part::DebugInfo => {
-                self.short_recording("Big debug information", &files[0], &[2.0, 8.0, 8.0], Target::None)
+            Part::Small => {
+                self.short_recording("Small", &files[0], &[4.0, 25.0, 25.0], MEMORY_TARGET)
             }
+            Part::Processes => {
+                self.short_recording("Many processes", &files[0], &[4.0, 10.0, 20.0], MEMORY_TARGET)
+            }
+            Part::Jit => self.short_recording("A JIT compiler", &files[0], &[3.0], MEMORY_TARGET),
+            Part::DebugInfo => self.short_recording(
+                "Big debug information",
+                &files[0],
+                &[2.0, 8.0, 8.0],
+                Target::None,
+            ),
             Part::Queries => self.queries(&files[0]),
             Part::Growth => self.growth(&files[0], &files[1]),
             Part::Threads => self.threads(&files[0]),
@@ -118,19 +127,19 @@ impl Bench {
         Ok(())
     }
 
-    fn short_recording(&self, title: &str, file: &Path, ratios: &[f64], memory: Target) -> Result<()> {
+    fn short_recording(
+        &self,
+        title: &str,
+        file: &Path,
+        ratios: &[f64],
+        memory: Target,
+    ) -> Result<()> {
         heading_with_size(title, file)?;
         self.against_peers(file, "fold --no-inline", ratios, memory)
     }
 
     /// `ratios` are the targets of `fold`, `script` and `report`. Those that have none are not run.
-    fn against_peers(
-        &self,
-        file: &Path,
-        fold: &str,
-        ratios: &[f64],
-        memory: Target,
-    ) -> Result<()> {
+    fn against_peers(&self, file: &Path, fold: &str, ratios: &[f64], memory: Target) -> Result<()> {
         let peer = |program: &Option<PathBuf>, words: &str| {
             program.as_ref().map(|program| Job::new(program).args(words).arg(file))
         };
@@ -254,8 +263,8 @@ impl Bench {
         for (words, job) in jobs {
             let timed = self.stopwatch.time([&job]);
             let measure = format!("`{words}`");
-            outcome =
-                outcome.and(timed.map(|[timing]| table::duration(&measure, timing, fold, Target::None)));
+            outcome = outcome
+                .and(timed.map(|[timing]| table::duration(&measure, timing, fold, Target::None)));
         }
         fs::remove_file(output)?;
         outcome
@@ -263,10 +272,12 @@ impl Bench {
 
     fn queries(&self, file: &Path) -> Result<()> {
         table::heading("Queries against `report`, on the large workload");
-        let filters = ["--focus", "--ignore", "--hide", "--show"].map(|flag| format!("report {flag} std::"));
+        let filters =
+            ["--focus", "--ignore", "--hide", "--show"].map(|flag| format!("report {flag} std::"));
         let others = ["annotate main", "report --tree"].map(String::from);
         for words in others.iter().chain(&filters) {
-            let [query, report] = self.stopwatch.time([&self.on(file, words), &self.on(file, "report")])?;
+            let [query, report] =
+                self.stopwatch.time([&self.on(file, words), &self.on(file, "report")])?;
             table::duration(&format!("`{words}`"), query, report, Target::AtMost(1.5));
         }
         Ok(())

@@ -37,7 +37,13 @@ fn compare(measure: &str, [ours, theirs]: [Timing; 2], ratio: f64, quality: &str
 
 /// The same for work that is no command. `costs` are ours and theirs.
 pub fn ratio(measure: &str, costs: [String; 2], speed: f64, target: Target) {
-    row([measure, &costs[0], &costs[1], &format!("{speed:.2}x as fast"), &verdict(speed, target, "x")]);
+    row([
+        measure,
+        &costs[0],
+        &costs[1],
+        &format!("{speed:.2}x as fast"),
+        &verdict(speed, target, "x"),
+    ]);
 }
 
 pub fn memory(measure: &str, peak_mib: f64, target: Target) {

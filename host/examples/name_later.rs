@@ -30,8 +30,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
 
     let stack = unwinder.unwind_addresses(ThreadState::new(PID, &registers).memory(&read));
-    let report: Vec<_> =
-        stack.frames().map(|frame| (frame.module(), frame.build_id(), frame.file_offset())).collect();
+    let report: Vec<_> = stack
+        .frames()
+        .map(|frame| (frame.module(), frame.build_id(), frame.file_offset()))
+        .collect();
 
     // The rest can run later, and on another machine.
     let symbolizer = Symbolizer::new(&options)?;
