@@ -36,7 +36,7 @@ pub fn cfi(data: &[u8]) -> Option<()> {
 /// A whole dump, with its line and unwind tables.
 pub fn jitdump(data: &[u8]) -> Option<()> {
     let dump = JitDump::parse(&Bytes::copy_from_slice(data), Path::new("")).ok()?;
-    crate::processes::undisputed(&dump);
+    dump.undisputed_placements();
     for function in &dump.functions {
         dump.line_at(function.start);
         dump.line_at(function.range().end - 1);

@@ -8,7 +8,7 @@ pub use settings::{DEFAULT_MAX_DEPTH, Settings};
 
 use crate::address::{ElfAddress, FileOffset};
 use crate::build_id::BuildId;
-use crate::images::{Binary, Images, Locator, Machine, Missing};
+use crate::images::{Binary, Images, LocatedFiles, Locator, Machine, Missing};
 use crate::plugins::Plugins;
 use crate::processes::{Module, Processes, Task};
 use crate::sources::{Description, Sample};
@@ -46,9 +46,8 @@ impl Engine {
         processes.modules.embedded = attachments.embedded.clone();
         let locator = Locator::for_recording(settings.paths.clone(), attachments, warnings.clone());
         let locator = Arc::new(locator);
-        let finder = locator.clone();
-        processes.jit.find_dump =
-            Some(Box::new(move |path| finder.jitdump(path, has_monotonic_times)));
+        processes.files =
+            Some(Box::new(LocatedFiles { locator: locator.clone(), has_monotonic_times }));
         Ok(Self {
             images: Images::new(machine, locator, processes.modules.list.clone()),
             symbolizer: Symbolizer::new(settings.symbols, warnings.clone()),
@@ -116,6 +115,11 @@ impl Engine {
             SiteKind::Recorded => 0,
             _ => self.lookup_adjustment(site),
         }
+    }
+
+    /// Whether a site is a return address that follows no call in a file without a build id.
+    pub fn speaks_against_binary(&self, site: SiteId) -> bool {
+        self.sites().speaks_against_binary(site)
     }
 
     /// What is at a site: for a caller, at its call.

@@ -2,28 +2,115 @@
 
 use super::elf::{ElfFile, Segment};
 use super::running;
-use crate::processes::FirstMapping;
+use crate::processes::{FirstMapping, Module};
 use crate::sources::Attachments;
 use name_to_handle_at::{AT_SYMLINK_FOLLOW, name_to_handle_at};
+use std::fmt;
 use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, UNIX_EPOCH};
 
 const PAGE_SIZES: [u64; 5] = [4 << 10, 8 << 10, 16 << 10, 64 << 10, 256 << 10];
 
-/// What speaks for the file, if anything does; or else what speaks against it. `is_in_place` is for
-/// a file that nobody has vouched for: it merely stands at the recorded path on this machine.
+/// What shows that a file is the one that ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Proof {
+    BuildId,
+    Inode,
+    /// One of its segments has the mapping's offset and size.
+    Layout,
+}
+
+impl Proof {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BuildId => "build id",
+            Self::Inode => "inode",
+            Self::Layout => "layout",
+        }
+    }
+}
+
+/// What shows that a file is not the one that ran, where no build id does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mismatch {
+    System,
+    Inode,
+    Time,
+    Layout,
+    Replaced,
+    ReturnAddresses,
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::System => {
+                "the recording is from another system (if it is a true copy, give `--symfs /`)"
+            }
+            Self::Inode => "it has another inode (if it is a true copy, give `--symfs /`)",
+            Self::Time => "it is newer than the recording (if it is unchanged, give `--symfs /`)",
+            Self::Layout => "its code has another size or place",
+            Self::Replaced => {
+                "that was replaced during the recording (`perf record --buildid-mmap` keeps builds apart)"
+            }
+            Self::ReturnAddresses => "recorded return addresses follow no call in it",
+        })
+    }
+}
+
+/// Where a file was found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    /// On this machine, with nobody to vouch for it.
+    RecordedPath,
+    /// Where the user has put it.
+    Copy,
+}
+
+/// Whether the file that was mapped was no longer at its path when the recording ended. That is when
+/// perf reads the build ids that do not come with the mappings.
+pub fn was_replaced(module: &Module, place: Place, recording: &Attachments) -> bool {
+    let (mapping, has_late_id) = (&module.first_mapping, module.declarations > 0);
+    let is_judged_in_place = module.build_id().is_none() && place == Place::RecordedPath;
+    if mapping.inode == 0 || !(has_late_id || is_judged_in_place) {
+        return false;
+    }
+    let present = recording.is_from_this_machine().then(|| module.path.metadata().ok()).flatten();
+    let is_same_inode =
+        present.as_ref().is_some_and(|status| status.ino() as u32 == mapping.inode as u32);
+    let changed_while_recording = || {
+        let (status, during) =
+            (present.as_ref()?, recording.earliest_start()?..=recording.written?);
+        // A rename leaves the time of the contents as it is.
+        let renamed = UNIX_EPOCH.checked_add(Duration::new(
+            status.ctime().try_into().ok()?,
+            status.ctime_nsec() as u32,
+        ))?;
+        let changed = if is_same_inode { status.modified().ok()? } else { renamed };
+        during.contains(&changed).then_some(())?;
+        Some(!is_same_inode || changed > *recording.file_times_at(mapping.time)?.end())
+    };
+    // perf lists a path once for each inode that it has had.
+    let was_mapped_anew = || {
+        let overview = recording.overview.as_ref().filter(|_| module.declarations > 1);
+        overview.is_some_and(|overview| overview.replaced.contains(&module.file_key()))
+    };
+    changed_while_recording() == Some(true) || was_mapped_anew()
+}
+
+/// What speaks for the file, if anything does; or else what speaks against it.
 pub fn judge(
     file: &ElfFile,
     mapping: &FirstMapping,
-    is_in_place: bool,
+    place: Place,
     recording: &Attachments,
-) -> Result<Option<&'static str>, &'static str> {
+) -> Result<Option<Proof>, Mismatch> {
+    let is_in_place = place == Place::RecordedPath;
     // Only the kernel's and perf's own records have an inode, and only they are held to the layout.
     if mapping.inode == 0 {
         let is_foreign = |release: &String| running::release().as_ref() != Some(release);
         if is_in_place && recording.kernel_release.as_ref().is_some_and(is_foreign) {
-            return Err(
-                "the recording is from another system (if it is a true copy, give `--symfs /`)",
-            );
+            return Err(Mismatch::System);
         }
         return Ok(None);
     }
@@ -36,25 +123,23 @@ pub fn judge(
         };
         // Overlay file systems put their own bits on top, and report other device numbers.
         if found.ino() as u32 != mapping.inode as u32 || !is_made_up && is_successor() {
-            return Err("it has another inode (if it is a true copy, give `--symfs /`)");
+            return Err(Mismatch::Inode);
         }
         // A file may have been rewritten in place.
         match found.modified().ok().zip(recording.written) {
             Some((changed, recorded)) if changed > recorded => {
-                return Err(
-                    "it is newer than the recording (if it is unchanged, give `--symfs /`)",
-                );
+                return Err(Mismatch::Time);
             }
-            Some(_) if !starts_like_code(file, mapping) => return Ok(Some("inode")),
+            Some(_) if !starts_like_code(file, mapping) => return Ok(Some(Proof::Inode)),
             _ => {}
         }
     }
     if is_made_up {
-        return Ok(is_in_place.then_some("inode"));
+        return Ok(is_in_place.then_some(Proof::Inode));
     }
     match PAGE_SIZES.iter().any(|&page| fits(file, mapping, page)) {
-        true => Ok(Some(if is_in_place { "inode" } else { "layout" })),
-        false => Err("its code has another size or place"),
+        true => Ok(Some(if is_in_place { Proof::Inode } else { Proof::Layout })),
+        false => Err(Mismatch::Layout),
     }
 }
 
@@ -70,19 +155,19 @@ fn starts_like_code(file: &ElfFile, mapping: &FirstMapping) -> bool {
     let starts = |segment: &Segment| {
         segment.file.start.checked_sub(mapping.offset).is_some_and(|gap| gap < PAGE_SIZES[0])
     };
-    mapping.is_as_loaded && file.loaded().filter(|segment| segment.is_code).any(starts)
+    mapping.is_as_loaded() && file.loaded().filter(|segment| segment.is_code).any(starts)
 }
 
 /// Whether a loader would have made the mapping from this file.
 fn fits(file: &ElfFile, mapping: &FirstMapping, page: u64) -> bool {
-    let FirstMapping { offset, size, is_as_loaded, .. } = *mapping;
+    let FirstMapping { offset, size, .. } = *mapping;
     let floor = |value: u64| value - value % page;
     let ceiling = |value: u64| floor(value.saturating_add(page - 1));
     let end = offset.saturating_add(size);
     let is_segment = |segment: &Segment| {
         let start = floor(segment.file.start);
         let ends = [segment.file.end, segment.file.start.saturating_add(segment.memory_size)];
-        match is_as_loaded {
+        match mapping.is_as_loaded() {
             true => offset == start && ends.map(ceiling).contains(&end),
             // By the time perf attaches, `mprotect` may have split it.
             false => offset >= start && end <= ceiling(ends[1]),

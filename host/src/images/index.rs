@@ -52,6 +52,10 @@ impl FileIndex {
         self.by_id.get(&id.as_recorded()).cloned().unwrap_or_default()
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.by_name.values().flatten()
+    }
+
     pub fn named(&self, name: Option<&OsStr>) -> Vec<PathBuf> {
         name.and_then(|name| self.by_name.get(name)).cloned().unwrap_or_default()
     }

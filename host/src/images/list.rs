@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// How many of the ranges that start before an address are tried.
 const MAX_OVERLAPS: usize = 4096;
@@ -15,6 +16,8 @@ pub struct SymbolList {
     pub bias: u64,
     /// By start.
     entries: Vec<Entry>,
+    /// For a forked process, its parent's list, which has the code that was compiled before.
+    pub inherited: Option<Arc<SymbolList>>,
 }
 
 struct Entry {
@@ -46,11 +49,17 @@ impl SymbolList {
             reach = entry.range.end.max(reach);
             entry.reach = reach;
         }
-        Self { kind, path: path.into(), bias, entries }
+        Self { kind, path: path.into(), bias, entries, inherited: None }
     }
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    /// Whether a symbol starts at one of these addresses.
+    pub fn starts_in(&self, range: &Range<u64>) -> bool {
+        let first = self.entries.partition_point(|entry| entry.range.start < range.start);
+        self.entries.get(first).is_some_and(|entry| entry.range.start < range.end)
     }
 
     /// The name and the offsets of each range that holds an offset, the last listed first.
@@ -60,6 +69,9 @@ impl SymbolList {
             &self.entries[..self.entries.partition_point(|entry| entry.range.start <= address)];
         let near = before.iter().rev().take(MAX_OVERLAPS).take_while(|entry| entry.reach > address);
         let mut found: Vec<_> = near.filter(|entry| address < entry.range.end).collect();
+        if let Some(inherited) = self.inherited.as_ref().filter(|_| found.is_empty()) {
+            return inherited.at(offset);
+        }
         found.sort_by_key(|entry| std::cmp::Reverse(entry.position));
         let offsets = |range: &Range<u64>| {
             range.start.wrapping_sub(self.bias)..range.end.wrapping_sub(self.bias)

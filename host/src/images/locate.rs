@@ -2,16 +2,15 @@
 
 use super::cache::Caches;
 use super::elf::ElfFile;
+use super::identity::{Mismatch, Place, Proof};
 use super::index::FileIndex;
-use super::list::SymbolList;
 use super::sysroot::Neighbours;
-use super::{Missing, SearchPaths, apk, identity, perf_map};
+use super::{Missing, SearchPaths, apk, identity};
 use crate::build_id::BuildId;
 use crate::mapped::map_file;
 use crate::packed;
 use crate::processes::Module;
 use crate::sources::Attachments;
-use crate::sources::jitdump::JitDump;
 use crate::text::printable_path;
 use crate::warnings::Warnings;
 use bytes::Bytes;
@@ -25,6 +24,7 @@ pub struct Locator {
     pub caches: Caches,
     index: OnceLock<FileIndex>,
     neighbours: Neighbours,
+    pub(super) foreign_maps: OnceLock<Vec<(u32, PathBuf)>>,
     #[cfg(feature = "debuginfod")]
     servers: Option<super::debuginfod::Servers>,
     pub warnings: Arc<Warnings>,
@@ -45,6 +45,7 @@ impl Locator {
             caches: Caches::new(&paths, attachments.archive.as_ref(), warnings.clone()),
             index: OnceLock::new(),
             neighbours: Neighbours::default(),
+            foreign_maps: OnceLock::new(),
             #[cfg(feature = "debuginfod")]
             servers: super::debuginfod::Servers::new(&paths.debuginfod, warnings.clone()),
             paths,
@@ -97,8 +98,31 @@ impl Locator {
         ElfFile::parse(if is_packed { packed::unpack(bytes)? } else { bytes }, path)
     }
 
-    /// The code of a mapped file. One with another build id than the recorded is never used.
+    /// The code of a mapped file, unless something shows that another file ran.
     pub fn binary(&self, module: &Module) -> Result<ElfFile, Missing> {
+        let file = self.find(module)?;
+        let place = self.place_of(module, &file);
+        let is_other_build = || {
+            let other_builds = self.attachments.other_builds.as_ref();
+            other_builds.is_some_and(|files| files.contains(&module.file_key()))
+        };
+        let mismatch = if identity::was_replaced(module, place, &self.attachments) {
+            Mismatch::Replaced
+        } else if module.build_id().is_none() && place == Place::Copy && is_other_build() {
+            Mismatch::ReturnAddresses
+        } else {
+            return Ok(file);
+        };
+        Err(Missing::AnotherFile { path: file.path, mismatch })
+    }
+
+    fn place_of(&self, module: &Module, file: &ElfFile) -> Place {
+        let is_original = self.paths.symfs.is_empty() && file.path == module.path;
+        if is_original { Place::RecordedPath } else { Place::Copy }
+    }
+
+    /// The file that has the recorded build id or, without one, fits the mapping.
+    pub(super) fn find(&self, module: &Module) -> Result<ElfFile, Missing> {
         let packed = apk::split(&module.path, module.first_mapping.offset);
         let recorded = packed.map_or(&*module.path, |(apk, _)| apk);
         let attempt = |path: PathBuf| match packed {
@@ -157,7 +181,7 @@ impl Locator {
     fn judge(&self, module: &Module, file: ElfFile) -> Result<ElfFile, Missing> {
         match self.evidence(module, &file) {
             Ok(_) => Ok(file),
-            Err(sign) => Err(Missing::AnotherFile { path: file.path, sign }),
+            Err(mismatch) => Err(Missing::AnotherFile { path: file.path, mismatch }),
         }
     }
 
@@ -166,48 +190,10 @@ impl Locator {
         &self,
         module: &Module,
         file: &ElfFile,
-    ) -> Result<Option<&'static str>, &'static str> {
-        let is_in_place = self.paths.symfs.is_empty() && file.path == module.path;
+    ) -> Result<Option<Proof>, Mismatch> {
         let mut mapping = module.first_mapping;
         mapping.offset = mapping.offset.wrapping_sub(file.mapped_from);
-        identity::judge(file, &mapping, is_in_place, &self.attachments)
-    }
-
-    /// A file that a JIT compiler wrote. Such a file is often kept beside its recording.
-    pub fn jit_file(&self, recorded: &Path) -> Option<PathBuf> {
-        let beside = self.attachments.folder.as_ref().zip(recorded.file_name());
-        let beside = beside.map(|(folder, name)| folder.join(name));
-        let named = lazily(|| {
-            Some(self.index().named(recorded.file_name())).filter(|paths| paths.len() == 1)
-        });
-        let mut paths = beside.into_iter().chain(self.local_path(recorded)).chain(named.flatten());
-        self.attachments.kept.find(recorded).or_else(|| paths.find(|path| path.exists()))
-    }
-
-    pub(super) fn perf_map(&self, recorded: &Path) -> Option<SymbolList> {
-        let path = self.jit_file(recorded)?;
-        // A runtime may write it anew at any time, which a mapping would not survive.
-        let text = self.read(&path).map(|text| Bytes::copy_from_slice(&text));
-        let list = text.map_err(Into::into).and_then(|text| perf_map::parse(&text, &path));
-        let name = printable_path(&path);
-        list.inspect_err(|error| self.warnings.add(format!("no symbols from {name}: {error}"))).ok()
-    }
-
-    /// A jitdump, and whether its times can be compared with the recording's.
-    pub fn jitdump(&self, recorded: &Path, is_monotonic: bool) -> Option<(JitDump, bool)> {
-        let path = self.jit_file(recorded).ok_or_else(|| anyhow::anyhow!("it was not found"));
-        let dump = path.and_then(|path| JitDump::parse(&self.read(&path)?, &path));
-        let name = printable_path(recorded);
-        let warn = |error: &_| self.warnings.add(format!("no generated code from {name}: {error}"));
-        let dump = dump.inspect_err(warn).ok()?;
-        let is_timed = is_monotonic && dump.is_monotonic;
-        if !is_timed {
-            self.warnings.add(format!(
-                "{name} has another clock than the recording, so code that shared its address with \
-                 other code has no name: record with `-k mono`"
-            ));
-        }
-        Some((dump, is_timed))
+        identity::judge(file, &mapping, self.place_of(module, file), &self.attachments)
     }
 }
 

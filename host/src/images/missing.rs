@@ -1,5 +1,6 @@
 //! Why a module has no binary.
 
+use super::identity::Mismatch;
 use super::sysroot::Sysroot;
 use crate::build_id::BuildId;
 use crate::text::printable_path;
@@ -18,11 +19,13 @@ pub enum Missing {
         path: PathBuf,
         found: Option<BuildId>,
     },
-    /// No build id tells, but this sign speaks against the file.
+    /// No build id tells, but something else speaks against the file.
     AnotherFile {
         path: PathBuf,
-        sign: &'static str,
+        mismatch: Mismatch,
     },
+    /// The module stands for libraries that were being loaded and unloaded.
+    MappingLost,
     Unusable {
         path: PathBuf,
         cause: String,
@@ -43,9 +46,17 @@ impl fmt::Display for Missing {
                     found.as_ref().map_or("no build id".into(), |id| format!("build id {id}"));
                 write!(out, "{} is another build, with {found}", printable_path(path))
             }
-            Self::AnotherFile { path, sign } => {
-                write!(out, "{} seems not to be the file that ran: {sign}", printable_path(path))
+            Self::AnotherFile { path, mismatch } => {
+                write!(
+                    out,
+                    "{} seems not to be the file that ran: {mismatch}",
+                    printable_path(path)
+                )
             }
+            Self::MappingLost => write!(
+                out,
+                "records were lost while libraries took turns at its addresses; record with a larger `-m`"
+            ),
             Self::Unusable { path, cause } => write!(out, "{}: {cause}", printable_path(path)),
         }
     }

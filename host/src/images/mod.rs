@@ -10,9 +10,11 @@ pub mod elf;
 mod identity;
 mod index;
 mod jit;
+mod jit_logs;
 mod kernel;
 pub mod list;
 mod locate;
+mod located;
 mod machine;
 mod missing;
 mod paths;
@@ -21,9 +23,12 @@ pub mod running;
 pub mod symtab;
 mod sysroot;
 pub mod tables;
+mod vdso;
 
 pub use binary::Binary;
+pub use identity::Proof;
 pub use locate::Locator;
+pub use located::LocatedFiles;
 pub use machine::{Machine, PluginAbi, register_name};
 pub use missing::Missing;
 pub use paths::SearchPaths;
@@ -35,7 +40,6 @@ use crate::memo::DenseMemo;
 use crate::processes::{Module, ModuleKind, ModuleList};
 use elf::ElfFile;
 use list::SymbolList;
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 pub struct Images {
@@ -43,7 +47,7 @@ pub struct Images {
     pub locator: Arc<Locator>,
     pub modules: ModuleList,
     binaries: DenseMemo<Result<Binary, Missing>>,
-    perf_maps: DenseMemo<Option<SymbolList>>,
+    perf_maps: DenseMemo<Option<Arc<SymbolList>>>,
     kernel_slide: OnceLock<Option<u64>>,
 }
 
@@ -67,9 +71,19 @@ impl Images {
 
     /// The functions that a JIT compiler has listed for the memory that it filled.
     pub fn perf_map(&self, module: &Module) -> Option<&SymbolList> {
-        let read = || self.locator.perf_map(&module.path);
-        let is_generated = matches!(module.kind, ModuleKind::Generated { .. });
-        is_generated.then(|| self.perf_maps.get(module.id, read))?.as_ref()
+        self.shared_perf_map(module).map(Arc::as_ref)
+    }
+
+    fn shared_perf_map(&self, module: &Module) -> Option<&Arc<SymbolList>> {
+        let ModuleKind::Generated { pid, start_time, parent } = module.kind else { return None };
+        let read = || {
+            let parent = parent.and_then(|id| self.modules.get(id as usize));
+            let inherited = parent.and_then(|parent| self.shared_perf_map(parent)).cloned();
+            let Some(mut own) = self.locator.perf_map(pid, start_time) else { return inherited };
+            own.inherited = inherited;
+            Some(own.into())
+        };
+        self.perf_maps.get(module.id, read).as_ref()
     }
 
     /// The recorded build id, or else that of the module's binary.
@@ -98,9 +112,9 @@ impl Images {
     }
 
     /// What shows that `binary` is the one that the module was mapped from.
-    pub fn proof(&self, module: &Module, binary: &Binary) -> Option<&'static str> {
+    pub fn proof(&self, module: &Module, binary: &Binary) -> Option<Proof> {
         match (module.build_id(), &module.kind) {
-            (Some(id), _) if binary.file.is_build(id) => Some("build id"),
+            (Some(id), _) if binary.file.is_build(id) => Some(Proof::BuildId),
             (_, ModuleKind::File) => self.locator.evidence(module, &binary.file).ok()?,
             _ => None,
         }
@@ -108,7 +122,8 @@ impl Images {
 
     /// A file that kept its inode may still have been rewritten, unless its time says otherwise.
     pub fn is_unchanged_in_place(&self, module: &Module, binary: &Binary) -> bool {
-        self.locator.attachments.written.is_some() && self.proof(module, binary) == Some("inode")
+        self.locator.attachments.written.is_some()
+            && self.proof(module, binary) == Some(Proof::Inode)
     }
 
     /// The recorded kernel, once its mapping has been read.
@@ -129,13 +144,34 @@ impl Images {
             ModuleKind::JitDump { program, .. } => {
                 return self.open_jitdump(module, binary_of(program));
             }
-            ModuleKind::Vdso { size, program, is_above_4_gib } => self
-                .vdso(module, size, binary_of(program), is_above_4_gib)
-                .ok_or(Missing::NotFound)?,
+            ModuleKind::Vdso { program, .. } => {
+                self.vdso(module, binary_of(program)).ok_or(Missing::NotFound)?
+            }
             ModuleKind::Kernel { .. } => self.locator.vmlinux(module.build_id())?,
+            _ if module.is_lost() => return Err(Missing::MappingLost),
             _ => return Err(Missing::NotFound),
         };
         self.adopt(module, file.into())
+    }
+
+    /// A dump states no class or flags, so its code has the ABI of the program that wrote it.
+    fn open_jitdump(&self, module: &Module, program: Option<&Binary>) -> Result<Binary, Missing> {
+        let dump = module.jitdump.get().ok_or(Missing::NotFound)?.clone();
+        let mut usual = [true, false].into_iter().filter_map(|is_64| self.machine.usual_abi(is_64));
+        let by_machine = || usual.find(|abi| abi.sheet.elf.machines.contains(&dump.machine));
+        let abi = program.and_then(|program| program.abi.as_ref()).or_else(by_machine);
+        let file = ElfFile {
+            path: dump.path.clone(),
+            big_endian: dump.big_endian,
+            is_64: abi.is_none_or(|abi| abi.sheet.elf.is_64),
+            machine: dump.machine,
+            flags: program.map_or(0, |program| program.file.flags),
+            ..ElfFile::default()
+        };
+        let code = jit::JitCode::new(dump, file.pointer_size());
+        let mut binary = Binary::new(file, &module.path, abi.cloned(), self.locator.clone());
+        binary.jit = Some(code);
+        Ok(binary)
     }
 
     fn adopt(&self, module: &Module, file: Arc<ElfFile>) -> Result<Binary, Missing> {
@@ -145,48 +181,6 @@ impl Images {
         }
         let abi = self.machine.abi_of(&file).cloned();
         Ok(Binary::new(file, &module.path, abi, self.locator.clone()))
-    }
-
-    /// perf caches the vdso but does not always record its build id, and one id can stand for the
-    /// 64-bit vdso where a compat task had another.
-    fn vdso(
-        &self,
-        module: &Module,
-        size: u64,
-        program: Option<&Binary>,
-        is_64: bool,
-    ) -> Option<ElfFile> {
-        let fits = |file: &ElfFile| match program {
-            Some(Binary { file: program, .. }) => {
-                (file.is_64, file.big_endian) == (program.is_64, program.big_endian)
-                    && self.machine.is_same_family(file.machine, program.machine)
-            }
-            None => file.is_64 == is_64 && self.machine.can_run(file),
-        };
-        let open_all = |paths: Vec<PathBuf>| {
-            paths.into_iter().filter_map(|path| self.locator.open(&path).ok())
-        };
-        let running = || running::vdso().filter(|_| self.is_kernel_running()).filter(fits);
-        if let Some(id) = module.build_id() {
-            let paths = [self.locator.caches.paths(id, "vdso"), self.locator.by_build_id(id)];
-            let mut copies = open_all(paths.concat()).chain(running::vdso());
-            if let Some(file) = copies.find(|file| file.is_build(id)).filter(fits) {
-                return Some(file);
-            }
-        }
-        running().or_else(|| {
-            let names = ["[vdso]", "[vdso32]", "[vdsox32]"];
-            let cached = names.iter().flat_map(|name| self.locator.caches.builds(name, "vdso"));
-            let mut fitting: Vec<_> = open_all(cached.collect()).filter(fits).collect();
-            fitting.retain(|file| file.bytes.len() as u64 == size);
-            fitting.dedup_by(|a, b| a.build_id == b.build_id);
-            // The home cache may hold other kernels' alone, so the recorded one must have been there.
-            let kernel = self.kernel().and_then(Module::build_id);
-            let is_cache_of_kernel = self.locator.caches.are_chosen
-                || kernel.is_some_and(|id| self.locator.caches.find(id, "kallsyms").is_some());
-            let is_unchallenged = module.build_id().is_none() || !is_64;
-            fitting.pop().filter(|_| fitting.is_empty() && is_cache_of_kernel && is_unchallenged)
-        })
     }
 }
 

@@ -44,6 +44,11 @@ impl SearchPaths {
         // A cache need not exist yet.
         Ok(expect(Kind::Folder, "--buildid-dir", cache).err().map(|error| format!("{error:#}")))
     }
+
+    /// Whether files may come from elsewhere than their recorded paths, with no build id to find them.
+    pub fn has_copies(&self) -> bool {
+        !self.symfs.is_empty() || !self.binaries.is_empty()
+    }
 }
 
 enum Kind {

@@ -83,10 +83,15 @@ impl ElfFile {
     }
 
     pub fn dynamic_value(&self, tag: u64) -> Option<u64> {
-        let mut entries = self.cursor(self.bytes_at(self.segment(elf::PT_DYNAMIC)?.address));
-        let size = self.pointer_size();
-        let entries = std::iter::from_fn(|| Some((entries.uint(size)?, entries.uint(size)?)));
-        entries.take_while(|&(tag, _)| tag != 0).find(|entry| entry.0 == tag).map(|entry| entry.1)
+        self.dynamic_values(tag).next()
+    }
+
+    pub fn dynamic_values(&self, tag: u64) -> impl Iterator<Item = u64> {
+        let table = self.segment(elf::PT_DYNAMIC).map(|segment| self.bytes_at(segment.address));
+        let (mut entries, size) = (self.cursor(table.unwrap_or_default()), self.pointer_size());
+        let entries = std::iter::from_fn(move || Some((entries.uint(size)?, entries.uint(size)?)));
+        let entries = entries.take_while(|&(tag, _)| tag != 0);
+        entries.filter(move |entry| entry.0 == tag).map(|entry| entry.1)
     }
 
     /// The relocations that the loader applies, in the file's order.

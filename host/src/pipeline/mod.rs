@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cli")]
 mod ordered;
+mod other_builds;
 #[cfg(feature = "cli")]
 mod parallel;
 mod recording;
@@ -14,11 +15,10 @@ pub use worker::{Tally, Unwound, Visitor, Worker};
 
 use crate::engine::{Engine, Settings};
 use crate::plugins::Plugins;
-use crate::processes::Processes;
 use crate::sources::EventInfo;
 use crate::sources::filter::Filter;
 use crate::sources::perf::metadata::Metadata;
-use crate::sources::perf::{Recording, Sequencer};
+use crate::sources::perf::{Recording, Replay};
 use crate::unwind::Stop;
 use anyhow::Result;
 use std::sync::Arc;
@@ -46,15 +46,17 @@ pub enum Source {
 
 impl Analysis {
     pub fn new(recording: Recording, plugins: Arc<Plugins>, settings: &Settings) -> Result<Self> {
-        let (description, mut processes) = (recording.description(), Processes::default());
-        let uname = description.uname.clone();
-        let engine = Engine::new(description, &mut processes, plugins, settings)?;
-        let Recording { name, metadata, records, .. } = recording;
-        metadata.build_ids().for_each(|declared| processes.modules.declare(declared));
-        let (metadata, filter) = (Arc::new(metadata), settings.filter.clone());
-        let locator = engine.images.locator.clone();
-        let sequencer =
-            Sequencer::new(records, processes, metadata.clone(), locator, filter.clone()).into();
+        let mut description = recording.description();
+        let Recording { name, metadata, mut records, .. } = recording;
+        let (metadata, uname) = (Arc::new(metadata), description.uname.clone());
+        if settings.paths.has_copies() {
+            Replay::prepare_pipe(&mut records, &metadata);
+        }
+        let replay = Replay::of(&mut records, metadata.clone());
+        recording::offer_second_reading(&mut description, replay, &plugins, settings);
+        let (engine, sequencer) =
+            recording::start(description, records, &metadata, plugins, settings)?;
+        let (sequencer, filter) = (sequencer.into(), settings.filter.clone());
         Ok(Self {
             name,
             events: metadata.events.iter().map(|event| event.info()).collect(),

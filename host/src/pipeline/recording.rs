@@ -3,18 +3,60 @@
 //! Threads take turns at the sequencer, and each unwinds the batch that it took. So no thread only
 //! reads, and a batch is unwound on the core that has just touched it.
 
+use super::other_builds;
 use super::summary::Summary;
 use super::worker::{Tally, Unwound, Visitor, Worker};
-use crate::engine::Engine;
-use crate::sources::RecordedChain;
+use crate::engine::{Engine, Settings};
+use crate::plugins::Plugins;
+use crate::processes::Processes;
+use crate::sources::overview::on_demand;
 use crate::sources::perf::metadata::Metadata;
-use crate::sources::perf::{Batch, Entry, Sequencer};
+use crate::sources::perf::{Batch, Entry, Records, Replay, Sequencer, simpleperf};
+use crate::sources::{Description, RecordedChain};
+use anyhow::Result;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
 pub struct RecordingSource {
     pub metadata: Arc<Metadata>,
     pub sequencer: Mutex<Sequencer>,
+}
+
+/// An engine, and the sequencer whose samples it can unwind.
+pub fn start(
+    description: Description,
+    records: Records,
+    metadata: &Arc<Metadata>,
+    plugins: Arc<Plugins>,
+    settings: &Settings,
+) -> Result<(Engine, Sequencer)> {
+    let mut processes = Processes::default();
+    let engine = Engine::new(description, &mut processes, plugins, settings)?;
+    metadata.build_ids().for_each(|declared| processes.modules.declare(declared));
+    let (locator, filter) = (engine.images.locator.clone(), settings.filter.clone());
+    Ok((engine, Sequencer::new(records, processes, metadata.clone(), locator, filter)))
+}
+
+/// Lets the search for files ask what only the whole recording can tell.
+pub fn offer_second_reading(
+    description: &mut Description,
+    replay: Replay,
+    plugins: &Arc<Plugins>,
+    settings: &Settings,
+) {
+    let for_overview = replay.clone();
+    description.attachments.overview = Some(on_demand(move || for_overview.overview()));
+    // simpleperf moves the addresses of its chains back by amounts of its own.
+    if !settings.paths.has_copies() || simpleperf::is_writer_of(&replay.metadata) {
+        return;
+    }
+    let (trusting, plugins) = (description.clone(), plugins.clone());
+    let settings = Settings { filter: Default::default(), ..settings.clone() };
+    description.attachments.other_builds = Some(on_demand(move || {
+        let started = start(trusting, replay.records(), &replay.metadata, plugins, &settings);
+        let find = |(engine, sequencer)| other_builds::find(&engine, sequencer, &replay.metadata);
+        started.map(find).unwrap_or_default()
+    }));
 }
 
 impl RecordingSource {

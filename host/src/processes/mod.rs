@@ -1,20 +1,25 @@
 //! The recorded machine's threads and address spaces, as they change.
 
+mod files;
 mod jit;
 mod module;
+mod process;
 mod space;
+mod tree;
 
-#[cfg(fuzzing)]
-pub use jit::undisputed;
+pub use files::Files;
 pub use module::{
-    FirstMapping, Module, ModuleId, ModuleKind, ModuleList, Modules, jit_log_of, perf_map_name,
+    FirstMapping, Module, ModuleId, ModuleKind, ModuleList, Modules, is_anonymous, is_file,
+    jit_log_of, perf_map_name,
 };
-pub use space::{AddressSpace, Mapping};
+pub use space::AddressSpace;
+pub use tree::Mapping;
 
 use crate::address::{FileOffset, ProcessAddress};
 use crate::sources::{Change, Mmap, Mode};
 use crate::text::printable;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use process::Process;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -45,18 +50,16 @@ struct Thread {
 }
 
 #[derive(Default)]
-struct Process {
-    space: Arc<AddressSpace>,
-    thread_count: usize,
-}
-
-#[derive(Default)]
 pub struct Processes {
     pub modules: Modules,
     pub lost: Lost,
     pub jit: jit::JitSchedule,
+    pub files: Option<Box<dyn Files>>,
     threads: HashMap<u32, Thread>,
     processes: HashMap<u32, Process>,
+    thread_counts: HashMap<u32, usize>,
+    /// The processes whose libraries a lost record may replace.
+    with_transient_libraries: HashSet<u32>,
     kernel: Arc<AddressSpace>,
     exited: VecDeque<u32>,
 }
@@ -91,38 +94,42 @@ impl Processes {
 
     /// Forgets the modules that no process maps. Returns the others, numbered anew, by their old ids.
     pub fn drop_unmapped_modules(&mut self) -> HashMap<ModuleId, Arc<Module>> {
-        let mut mapped = foldhash::HashSet::default();
+        let mut mapped = HashSet::default();
         for space in self.processes.values().map(|process| &process.space).chain([&self.kernel]) {
-            let modules = space.mappings().map(|it| &it.module).chain(&space.program);
+            let modules = space.mappings().map(|mapping| &mapping.module).chain(&space.program);
             mapped.extend(modules.map(|module| module.id));
         }
         let old = std::mem::take(&mut self.modules);
-        let heirs = self.modules.inherit(old, |id| mapped.contains(&id));
+        let renumbered = self.modules.take_over(old, |id| mapped.contains(&id));
         self.jit = jit::JitSchedule::default();
-        let spaces = self.processes.values_mut().map(|process| &mut process.space);
+        let spaces = self.processes.values_mut().map(|process| {
+            process.forget_history();
+            &mut process.space
+        });
         for space in spaces.chain([&mut self.kernel]) {
             let mut renewed = AddressSpace::default();
-            renewed.program = space.program.as_ref().map(|it| heirs[&it.id].clone());
+            renewed.program = space.program.as_ref().map(|program| renumbered[&program.id].clone());
             for mapping in space.mappings() {
                 renewed.insert(Mapping {
-                    module: heirs[&mapping.module.id].clone(),
+                    module: renumbered[&mapping.module.id].clone(),
                     ..mapping.clone()
                 });
             }
             *space = renewed.into();
         }
-        heirs
+        renumbered
     }
 
     pub fn forget(&mut self, pid: u32) {
         self.processes.remove(&pid);
+        self.thread_counts.remove(&pid);
     }
 
-    /// Puts in place the generated code that has been loaded or moved by `time`.
+    /// Puts in place the jitdumps' code that has been loaded or moved by `time`.
     pub fn catch_up(&mut self, time: u64) {
         while let Some((pid, mapping)) = self.jit.next_due(time) {
             if let Some(process) = self.processes.get_mut(&pid) {
-                Arc::make_mut(&mut process.space).compiled_mut().insert(mapping);
+                Arc::make_mut(&mut process.space).jitdump_functions_mut().insert(mapping);
             }
         }
     }
@@ -135,16 +142,17 @@ impl Processes {
                 self.start_thread(pid, tid, Some(printable(name).into()));
                 if is_exec {
                     self.jit.cancel(pid);
-                    self.process(pid).space = Arc::default();
+                    self.processes.insert(pid, Process::started_at(time));
                 }
             }
             Change::Fork { pid, tid, parent_pid, parent_tid, was_running } => {
                 let comm = self.threads.get(&parent_tid).and_then(|parent| parent.comm.clone());
                 self.start_thread(pid, tid, comm);
                 if pid != parent_pid && pid == tid {
-                    let parent = self.processes.get(&parent_pid).filter(|_| !was_running);
-                    let space = parent.map(|parent| parent.space.clone()).unwrap_or_default();
-                    self.process(pid).space = space;
+                    match was_running {
+                        true => _ = self.processes.insert(pid, Process::default()),
+                        false => self.fork(parent_pid, pid, time),
+                    }
                 }
             }
             Change::Exit { tid } => self.exit(tid),
@@ -161,7 +169,8 @@ impl Processes {
             }
             Change::BuildId(declared) => self.modules.declare(declared),
             Change::LostRecords(count) => {
-                self.lost.records = self.lost.records.saturating_add(count)
+                self.lost.records = self.lost.records.saturating_add(count);
+                self.doubt_mappings();
             }
             Change::LostSamples(count) => {
                 self.lost.samples = self.lost.samples.saturating_add(count)
@@ -169,42 +178,84 @@ impl Processes {
         }
     }
 
-    fn map(&mut self, mmap: &Mmap<'_>, time: u64) {
-        let range = ProcessAddress(mmap.start).span(mmap.size);
-        let space = match mmap.mode {
-            Mode::Kernel => &mut self.kernel,
-            Mode::User => &mut self.processes.entry(mmap.pid).or_default().space,
-            Mode::Elsewhere => return,
-        };
-        if !mmap.is_code && !self.modules.embedded.is_bytecode(mmap.name) {
-            if space.overlaps(&range) {
-                Arc::make_mut(space).remove(&range);
-            }
-            return;
+    /// Tells of a mapping that comes at a later time. That shows which libraries do not stay loaded.
+    pub fn expect(&mut self, mmap: &Mmap<'_>, time: u64) {
+        if mmap.is_code && mmap.mode == Mode::User && is_file(mmap.name) {
+            let process = self.processes.entry(mmap.pid).or_default();
+            process.expect_mapping(ProcessAddress(mmap.start).span(mmap.size), time);
+            self.note_transient_libraries(mmap.pid);
         }
-        let space = Arc::make_mut(space);
-        let (module, offset) = self.modules.mapped_by(mmap, time, space.program.as_deref());
-        if matches!(module.kind, ModuleKind::File | ModuleKind::Kernel { .. }) {
-            space.program.get_or_insert_with(|| module.clone());
-        }
-        if let ModuleKind::JitDump { .. } = module.kind {
-            self.jit.announce(mmap.pid, &module);
-            return;
-        }
-        // V8 maps part of its program a second time, and lists that as generated code.
-        let is_program = space.program.as_ref().is_some_and(|program| program.id == module.id);
-        if space.has_compiled() && module.kind == ModuleKind::File && !is_program {
-            space.compiled_mut().remove(&range);
-        }
-        space.insert(Mapping { range, offset: FileOffset(offset), module });
     }
 
-    fn process(&mut self, pid: u32) -> &mut Process {
-        self.processes.entry(pid).or_default()
+    fn note_transient_libraries(&mut self, pid: u32) {
+        if self.processes.get(&pid).is_some_and(Process::has_transient_libraries) {
+            self.with_transient_libraries.insert(pid);
+        }
+    }
+
+    /// Records were lost, and any of them may have been a mapping.
+    fn doubt_mappings(&mut self) {
+        for pid in std::mem::take(&mut self.with_transient_libraries) {
+            let placeholder = self.modules.lost();
+            let process = self.processes.get_mut(&pid);
+            process
+                .into_iter()
+                .for_each(|process| process.replace_transient_libraries(&placeholder));
+        }
+    }
+
+    fn fork(&mut self, parent_pid: u32, pid: u32, time: u64) {
+        let parent = self.processes.get(&parent_pid);
+        let mut child =
+            parent.map_or_else(|| Process::started_at(time), |parent| parent.fork(time));
+        // A child with a perf map of its own compiles into the memory that it has inherited.
+        if child.has_jit_code && self.files.as_ref().is_some_and(|files| files.has_perf_map(pid)) {
+            for inherited in child.space.clone().mappings() {
+                if let ModuleKind::Generated { .. } = inherited.module.kind {
+                    let module = self.modules.forked_jit_code(pid, time, &inherited.module);
+                    Arc::make_mut(&mut child.space).insert(Mapping { module, ..inherited.clone() });
+                }
+            }
+        }
+        self.processes.insert(pid, child);
+        self.note_transient_libraries(pid);
+    }
+
+    fn map(&mut self, mmap: &Mmap<'_>, time: u64) {
+        let range = ProcessAddress(mmap.start).span(mmap.size);
+        let is_code = mmap.is_code || self.modules.embedded.is_bytecode(mmap.name);
+        let (space, start_time) = match (mmap.mode, is_code) {
+            (Mode::Kernel, true) => (&mut self.kernel, 0),
+            (Mode::Kernel, false) => return Arc::make_mut(&mut self.kernel).remove(&range),
+            (Mode::User, true) => {
+                let process = self.processes.entry(mmap.pid).or_default();
+                (&mut process.space, process.start_time)
+            }
+            (Mode::User, false) => {
+                return self.processes.entry(mmap.pid).or_default().map_data(&range);
+            }
+            (Mode::Elsewhere, _) => return,
+        };
+        let context = module::Context { time, start_time, program: space.program.as_deref() };
+        let (module, offset) = self.modules.mapped_by(mmap, context);
+        let (files, offset) = (self.files.as_deref(), FileOffset(offset));
+        if let ModuleKind::JitDump { .. } = module.kind {
+            files.and_then(|files| self.jit.announce(mmap.pid, &module, files));
+            return;
+        }
+        if matches!(module.kind, ModuleKind::File | ModuleKind::Kernel { .. }) {
+            Arc::make_mut(space).program.get_or_insert_with(|| module.clone());
+        }
+        let mapping = Mapping { range, offset, module };
+        if mmap.mode == Mode::Kernel {
+            return Arc::make_mut(space).insert(mapping);
+        }
+        self.processes.entry(mmap.pid).or_default().map_code(mapping, time, files);
+        self.note_transient_libraries(mmap.pid);
     }
 
     fn start_thread(&mut self, pid: u32, tid: u32, comm: Option<Arc<str>>) {
-        self.process(pid).thread_count += 1;
+        *self.thread_counts.entry(pid).or_default() += 1;
         if let Some(old) = self.threads.insert(tid, Thread { pid, comm, has_exited: false }) {
             self.leave(old.pid);
         }
@@ -224,10 +275,10 @@ impl Processes {
     }
 
     fn leave(&mut self, pid: u32) {
-        let process = self.process(pid);
-        process.thread_count = process.thread_count.saturating_sub(1);
-        if process.thread_count == 0 {
-            self.processes.remove(&pid);
+        let count = self.thread_counts.entry(pid).or_default();
+        *count = count.saturating_sub(1);
+        if *count == 0 {
+            self.forget(pid);
         }
     }
 }

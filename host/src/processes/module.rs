@@ -2,6 +2,7 @@
 
 use crate::build_id::BuildId;
 use crate::sources::jitdump::JitDump;
+use crate::sources::overview::FileKey;
 use crate::sources::perf::simpleperf::{Embedded, file_kind};
 use crate::sources::{DeclaredBuildId, Mmap, Mode};
 use crate::text::{path_from, printable};
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
+const LOST_NAME: &str = "[lost mapping]";
 const ANONYMOUS_PREFIXES: [&str; 8] =
     ["//anon", "/dev/zero", "/anon_hugepage", "[heap]", "[stack", "/SYSV", "[anon:", "/memfd:"];
 
@@ -30,6 +32,10 @@ pub enum ModuleKind {
     /// Executable memory that a process filled itself.
     Generated {
         pid: u32,
+        /// The time of the process's fork or exec; 0 if that was before the recording.
+        start_time: u64,
+        /// For memory that a fork copied, the module that it was in the parent.
+        parent: Option<ModuleId>,
     },
     /// The generated code that a jitdump holds. Offsets are in the dump's own address space.
     JitDump {
@@ -53,7 +59,7 @@ pub enum ModuleKind {
     KernelFunction {
         start: u64,
     },
-    /// Stands in for addresses that are in no mapping.
+    /// Stands in for addresses that are in no mapping, or in none that can be believed.
     Unknown,
 }
 
@@ -70,6 +76,9 @@ pub struct Module {
     pub is_generated: bool,
     pub first_mapping: FirstMapping,
     pub jitdump: OnceLock<Arc<JitDump>>,
+    /// How often a table of build ids had listed its path, if its mapping came without an id. perf
+    /// reads those ids when the recording ends, from whatever is at the path by then.
+    pub declarations: u32,
     /// A pipe may declare it after the mapping.
     build_id: OnceLock<BuildId>,
 }
@@ -83,8 +92,23 @@ pub struct FirstMapping {
     pub inode: u64,
     /// Tells apart the files that have had this inode number. 0 if it is not known.
     pub generation: u64,
-    /// Whether it was recorded as it was made, rather than found in a running process.
-    pub is_as_loaded: bool,
+    /// 0 if it was found in a running process.
+    pub time: u64,
+}
+
+impl FirstMapping {
+    /// Whether it was recorded as it was made.
+    pub fn is_as_loaded(&self) -> bool {
+        self.time != 0
+    }
+}
+
+/// When, and in what process, something is mapped.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub time: u64,
+    pub start_time: u64,
+    pub program: Option<&'a Module>,
 }
 
 impl Module {
@@ -95,6 +119,15 @@ impl Module {
     pub fn is_kernel(&self) -> bool {
         use ModuleKind::{Kernel, KernelFunction, KernelModule};
         matches!(self.kind, Kernel { .. } | KernelModule { .. } | KernelFunction { .. })
+    }
+
+    /// Whether it stands for a library that lost records may have replaced.
+    pub fn is_lost(&self) -> bool {
+        self.kind == ModuleKind::Unknown && self.name == LOST_NAME
+    }
+
+    pub fn file_key(&self) -> FileKey {
+        (self.path.clone(), (self.first_mapping.inode, self.first_mapping.generation))
     }
 
     /// The name without its folders.
@@ -116,6 +149,7 @@ pub struct Modules {
 #[derive(Default)]
 struct Named {
     declared_id: Option<BuildId>,
+    declarations: u32,
     /// Whether it was declared with several ids. Nothing then says which mapping has which.
     is_disputed: bool,
     modules: HashMap<(ModuleKind, Option<BuildId>, Part), Arc<Module>>,
@@ -133,6 +167,7 @@ impl Modules {
     pub fn declare(&mut self, declared: DeclaredBuildId<'_>) {
         let named = self.by_name.entry(declared.path.into()).or_default();
         let is_other = |id: &BuildId| !id.matches(&declared.build_id);
+        named.declarations = named.declarations.saturating_add(1);
         named.is_disputed |=
             declared.path.starts_with(b"/") && named.declared_id.as_ref().is_some_and(is_other);
         if named.is_disputed {
@@ -146,33 +181,46 @@ impl Modules {
     }
 
     /// Takes over the wanted ones of `old`, and returns each by its old id.
-    pub fn inherit(
+    pub fn take_over(
         &mut self,
         old: Self,
         is_wanted: impl Fn(ModuleId) -> bool,
     ) -> HashMap<ModuleId, Arc<Module>> {
-        let mut heirs = HashMap::default();
+        let mut renumbered = HashMap::default();
         for (name, named) in old.by_name {
-            for (key, module) in named.modules.into_iter().filter(|(_, it)| is_wanted(it.id)) {
-                heirs.insert(module.id, self.intern_part(&name, key, module.first_mapping));
+            for (mut key, module) in
+                named.modules.into_iter().filter(|(_, module)| is_wanted(module.id))
+            {
+                // The parent's id is void.
+                if let ModuleKind::Generated { parent, .. } = &mut key.0 {
+                    *parent = None;
+                }
+                renumbered.insert(module.id, self.intern_part(&name, key, module.first_mapping));
             }
         }
-        heirs
+        renumbered
     }
 
     pub fn unknown(&mut self) -> Arc<Module> {
         self.intern(b"[unknown]", ModuleKind::Unknown, None)
     }
 
+    pub fn lost(&mut self) -> Arc<Module> {
+        self.intern(LOST_NAME.as_bytes(), ModuleKind::Unknown, None)
+    }
+
+    /// What a parent's anonymous code becomes in a child that writes a perf map of its own.
+    pub fn forked_jit_code(&mut self, pid: u32, start_time: u64, parent: &Module) -> Arc<Module> {
+        let kind = ModuleKind::Generated { pid, start_time, parent: Some(parent.id) };
+        self.intern(perf_map_name(pid).as_bytes(), kind, None)
+    }
+
     /// The module that a record maps, and the offset in it at which the mapping starts.
-    pub fn mapped_by(
-        &mut self,
-        mmap: &Mmap<'_>,
-        time: u64,
-        program: Option<&Module>,
-    ) -> (Arc<Module>, u64) {
+    pub fn mapped_by(&mut self, mmap: &Mmap<'_>, context: Context<'_>) -> (Arc<Module>, u64) {
+        let Context { time, start_time, program } = context;
+        let program = program.map(|program| program.id);
         let Mmap { name, start, .. } = *mmap;
-        let generated_name;
+        let map_name;
         let (name, kind, offset) = if mmap.mode == Mode::Kernel {
             match name.strip_prefix(KERNEL_NAME) {
                 Some(anchor) => {
@@ -191,12 +239,16 @@ impl Modules {
         } else if self.embedded.is_bytecode(name) {
             (name, ModuleKind::Bytecode, mmap.offset)
         } else if is_jitdump(name) {
-            (name, ModuleKind::JitDump { pid: mmap.pid, program: program.map(|it| it.id) }, 0)
+            (name, ModuleKind::JitDump { pid: mmap.pid, program }, 0)
         } else if is_anonymous(name) && mmap.build_id.is_none() {
-            generated_name = perf_map_name(mmap.pid);
-            (generated_name.as_bytes(), ModuleKind::Generated { pid: mmap.pid }, start)
+            map_name = perf_map_name(mmap.pid);
+            (
+                map_name.as_bytes(),
+                ModuleKind::Generated { pid: mmap.pid, start_time, parent: None },
+                start,
+            )
         } else if name.starts_with(b"[vdso") {
-            let (program, is_above_4_gib) = (program.map(|it| it.id), start > u32::MAX.into());
+            let is_above_4_gib = start > u32::MAX.into();
             (name, ModuleKind::Vdso { size: mmap.size, program, is_above_4_gib }, 0)
         } else if name.starts_with(b"[") {
             (name, ModuleKind::KernelPage, 0)
@@ -204,12 +256,10 @@ impl Modules {
             (name, ModuleKind::File, mmap.offset)
         };
         let (inode, generation) = mmap.inode;
-        let first =
-            FirstMapping { offset, size: mmap.size, inode, generation, is_as_loaded: time != 0 };
+        let first = FirstMapping { offset, size: mmap.size, inode, generation, time };
         let mut part = Part { edition: mmap.edition, ..Part::default() };
         if kind == ModuleKind::File {
-            let is_declared = self.by_name.get(name).is_some_and(|it| it.declared_id.is_some());
-            part.inode = if is_declared { part.inode } else { mmap.inode };
+            part.inode = mmap.inode;
             part.offset = if name.ends_with(b".apk") { offset } else { 0 };
         }
         (self.intern_part(name, (kind, mmap.build_id.clone(), part), first), offset)
@@ -236,6 +286,7 @@ impl Modules {
                 is_generated: is_generated(kind, name),
                 first_mapping,
                 jitdump: OnceLock::new(),
+                declarations: if id.is_some() { 0 } else { named.declarations },
                 build_id: build_id.cloned().map_or_else(OnceLock::new, OnceLock::from),
             });
             self.list.push(module.clone());
@@ -257,9 +308,13 @@ pub fn perf_map_name(pid: u32) -> String {
     format!("/tmp/perf-{pid}.map")
 }
 
+pub fn is_file(name: &[u8]) -> bool {
+    name.starts_with(b"/") && !is_anonymous(name) && !is_jitdump(name)
+}
+
 /// A library that is loaded from a memfd has such a name too, but with a build id.
-fn is_anonymous(name: &[u8]) -> bool {
-    name.is_empty() || ANONYMOUS_PREFIXES.iter().any(|it| name.starts_with(it.as_bytes()))
+pub fn is_anonymous(name: &[u8]) -> bool {
+    name.is_empty() || ANONYMOUS_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 /// A JIT compiler maps its dump only to have the name recorded.

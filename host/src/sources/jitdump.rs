@@ -143,6 +143,26 @@ impl JitDump {
         Some(())
     }
 
+    /// Without a common clock, only code that had its addresses to itself is known, from the start.
+    pub fn undisputed_placements(&self) -> Vec<Placement> {
+        let function = |placement: &Placement| &self.functions[placement.function];
+        let end =
+            |placed: &Placement| placed.address.saturating_add(function(placed).code.len() as u64);
+        let mut all = self.placements.clone();
+        all.sort_by_key(|placement| placement.address);
+        all.dedup_by(|a, b| {
+            let (one, other) = (function(a), function(b));
+            a.address == b.address && one.name == other.name && one.code == other.code
+        });
+        let mut covered_to = 0;
+        let alone = all.iter().enumerate().filter(|(index, placement)| {
+            let is_clear_below = covered_to <= placement.address;
+            covered_to = covered_to.max(end(placement));
+            is_clear_below && all.get(index + 1).is_none_or(|next| end(placement) <= next.address)
+        });
+        alone.map(|(_, placement)| Placement { time: 0, ..*placement }).collect()
+    }
+
     /// The index of the last function that starts at or before `address`.
     pub fn index_before(&self, address: u64) -> Option<usize> {
         self.functions.partition_point(|function| function.start <= address).checked_sub(1)

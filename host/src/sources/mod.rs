@@ -9,6 +9,7 @@ pub mod filter;
 pub mod jitdump;
 #[allow(dead_code, reason = "its users are on their way")]
 pub mod kept;
+pub mod overview;
 pub mod perf;
 #[allow(dead_code, reason = "its users are on their way")]
 pub mod process;

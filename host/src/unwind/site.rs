@@ -28,7 +28,7 @@ pub struct Site {
     pub offset: FileOffset,
     pub kind: SiteKind,
     /// Bit 0 of the code pointer, where that selects an instruction set.
-    mode_bit: bool,
+    pub(super) mode_bit: bool,
     /// That of the task. `None` for code that is not unwound, such as the kernel's.
     pub abi: Option<Arc<PluginAbi>>,
     call: OnceLock<Result<Option<CallSite>, HookPanic>>,

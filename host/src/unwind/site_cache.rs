@@ -9,9 +9,8 @@ use super::sites::{SiteKey, Sites, key_of};
 use crate::address::{FileOffset, ProcessAddress};
 use crate::images::PluginAbi;
 use crate::processes::{AddressSpace, Module};
-use crate::runtimes::{self, jit::JitRuntime};
+use crate::runtimes::jit::JitRuntime;
 use foldhash::HashMap;
-use std::cell::RefCell;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
@@ -26,8 +25,8 @@ pub struct SiteCache {
     known: HashMap<SiteKey, (SiteId, RuleListId, bool)>,
     /// By [`RuleListId`]. Each frame waits for this, and a flat copy is quicker to reach than the table.
     fast_rules: Vec<Option<FastRule>>,
-    /// The JIT compilers in the address space of this version.
-    jit_runtimes: RefCell<(u64, Vec<&'static JitRuntime>)>,
+    /// The last return address at which no caller could stand.
+    pub impossible_caller: Option<SiteId>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -43,10 +42,10 @@ struct Recent {
 
 impl Default for SiteCache {
     fn default() -> Self {
-        let (known, fast_rules, jit_runtimes) = Default::default();
+        let (known, fast_rules, impossible_caller) = Default::default();
         let recent =
             vec![Recent::default(); RECENT_COUNT].try_into().ok().expect("the same length");
-        Self { recent, known, fast_rules, jit_runtimes }
+        Self { recent, known, fast_rules, impossible_caller }
     }
 }
 
@@ -105,15 +104,7 @@ impl<'a> SiteFinder<'a> {
 
     /// Whether one of the JIT compilers in this process has some property.
     pub fn has_jit_runtime(&self, is_wanted: impl Fn(&JitRuntime) -> bool) -> bool {
-        let (version, found) = &mut *self.cache.jit_runtimes.borrow_mut();
-        if *version != self.space.version() {
-            let files = self.space.mappings().filter(|mapping| !mapping.module.is_generated);
-            *found = files
-                .filter_map(|file| runtimes::jit_runtime_in(file.module.short_name()))
-                .collect();
-            *version = self.space.version();
-        }
-        found.iter().any(|runtime| is_wanted(runtime))
+        self.space.jit_runtimes().iter().any(|runtime| is_wanted(runtime))
     }
 
     #[inline(never)]
@@ -126,6 +117,9 @@ impl<'a> SiteFinder<'a> {
         let mode_bit = (pointer ^ address.0) & 1 != 0;
         let place = SitePlace { offset: mapping.offset_of(address), kind, mode_bit };
         let (site, rules, is_possible) = self.site(&mapping.module, place);
+        if !is_possible {
+            self.cache.impossible_caller = Some(site);
+        }
         is_possible.then_some(Recent { pointer, context, address, site, rules })
     }
 

@@ -185,6 +185,25 @@ impl<'a> Sites<'a> {
             })
     }
 
+    /// The same for any site. Some tools record return addresses less 1, and some kernels record them
+    /// as the link register holds them.
+    pub fn speaks_against_binary(self, id: SiteId) -> bool {
+        let site = self.get(id);
+        let moved = |distance: i64| {
+            let offset = FileOffset(site.offset.0.wrapping_add_signed(distance));
+            let place = SitePlace { offset, kind: site.kind, mode_bit: site.mode_bit };
+            self.table.intern(&site.module, place, site.abi.as_ref())
+        };
+        let return_offset = site.abi.as_ref().map_or(0, |abi| abi.sheet.return_offset);
+        match site.kind {
+            SiteKind::Exact => false,
+            SiteKind::Return => self.contradicts_binary(id),
+            SiteKind::Recorded => {
+                [0, 1, return_offset].into_iter().all(|by| self.contradicts_binary(moved(by)))
+            }
+        }
+    }
+
     /// 1 if a frame at this site is waiting in a call that ends there, else 0. Its function, its line
     /// and its inlined frames are those of the address that much before.
     pub fn lookup_adjustment(self, id: SiteId) -> u64 {

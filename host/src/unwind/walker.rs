@@ -5,7 +5,7 @@ use super::memory::StackMemory;
 use super::prefetch::PrefetchHints;
 use super::recorded_chain::{Continuation, correct_leaf_caller};
 use super::registers::{Sampled, SlotMap, SlotMaps};
-use super::site::SiteKind;
+use super::site::{SiteId, SiteKind};
 use super::site_cache::{SiteCache, SiteFinder};
 use super::sites::Sites;
 use super::walk::{Scratch, Walk};
@@ -89,6 +89,11 @@ impl Walker {
         registers: &UserRegisters<'_>,
     ) -> Option<&SlotMap> {
         self.slot_maps.find(images, space, Some(registers))
+    }
+
+    /// The last return address since this was called at which no caller could stand.
+    pub fn take_impossible_caller(&mut self) -> Option<SiteId> {
+        self.cache.impossible_caller.take()
     }
 
     fn next_origin(&self) -> Origin {

@@ -2,7 +2,7 @@
 
 use super::survey::Survey;
 use super::{ModuleFacts, Source};
-use crate::images::Binary;
+use crate::images::{Binary, Proof};
 use crate::pipeline::Analysis;
 use crate::processes::{Module, ModuleKind};
 use crate::text::printable_path;
@@ -57,7 +57,7 @@ fn describe(analysis: &Analysis, module: &Module) -> ModuleFacts {
         frames: 0,
         unnamed_frames: 0,
         binary: binary.map(|binary| shown(&binary.file.path)),
-        checked_by: binary.and_then(|binary| images.proof(module, binary)),
+        checked_by: binary.and_then(|binary| images.proof(module, binary)).map(Proof::name),
         problem: found.err().filter(|_| needs_binary).map(ToString::to_string),
         cfi: binary.filter(|_| !module.is_kernel()).map(cfi_sources).unwrap_or_default(),
         symbols: symbols.into_iter().map(|(kind, path)| source(kind, path)).collect(),

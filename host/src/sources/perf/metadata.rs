@@ -8,15 +8,18 @@ use crate::wire::{Cursor, until_nul};
 use bytes::Bytes;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// Feature numbers.
 pub mod feature {
     pub const TRACING_DATA: u64 = 1;
     pub const BUILD_ID: u64 = 2;
+    pub const HOSTNAME: u64 = 3;
     pub const OSRELEASE: u64 = 4;
     pub const ARCH: u64 = 6;
     pub const EVENT_DESC: u64 = 12;
     pub const GROUP_DESC: u64 = 17;
+    pub const CLOCK_DATA: u64 = 29;
     pub const E_MACHINE: u64 = 33;
 }
 
@@ -66,6 +69,12 @@ impl Metadata {
         let mut payload = self.feature(feature::E_MACHINE)?;
         let machine = u16::try_from(payload.u32()?).ok().filter(|&machine| machine != 0)?;
         Some((machine, payload.u32()?))
+    }
+
+    /// One moment, on the wall clock and on the recording's.
+    pub fn reference_time(&self) -> Option<(SystemTime, u64)> {
+        let mut times = self.feature(feature::CLOCK_DATA)?.at(8);
+        Some((UNIX_EPOCH.checked_add(Duration::from_nanos(times.u64()?))?, times.u64()?))
     }
 
     pub fn build_ids(&self) -> impl Iterator<Item = DeclaredBuildId<'_>> {

@@ -13,6 +13,7 @@ pub mod metadata;
 mod order;
 mod protobuf;
 pub mod record;
+mod replay;
 mod resync;
 pub mod sample;
 mod sequencer;
@@ -40,6 +41,7 @@ use stream::Stream;
 
 pub use batch::{Batch, Entry, SampleRecord};
 pub use order::Records;
+pub use replay::Replay;
 pub use sequencer::Sequencer;
 
 /// Events and features must come within this many bytes of a pipe's start.
@@ -80,6 +82,8 @@ impl Recording {
         let records = Records::new(TimeOrder::new(streams), &metadata);
         attachments.look_around(path);
         attachments.kernel_release = metadata.text_feature(feature::OSRELEASE);
+        attachments.host = metadata.text_feature(feature::HOSTNAME);
+        attachments.reference_time = metadata.reference_time();
         attachments.embedded = Arc::new(embedded.named(&name));
         kept.recording = name.clone().into();
         attachments.kept = Arc::new(kept);

@@ -24,6 +24,13 @@ const ROUND_LIMIT: Backlog = Backlog { records: 2 << 20, owned_bytes: 1 << 30 };
 /// A directory's files have no rounds, but each is in order apart from a few buffers' worth.
 const MERGE_LIMIT: Backlog = Backlog { records: 32 << 10, owned_bytes: 96 << 20 };
 
+/// How far [`Records::look_ahead`] reads. Mapped bytes count too, since their pages stay in memory.
+const LOOK_AHEAD: Backlog = Backlog { records: 32 << 10, owned_bytes: 32 << 20 };
+
+fn is_time(time: u64) -> bool {
+    time != 0 && time != u64::MAX
+}
+
 /// What is read from a record when it is first seen, so that it need not be fetched again.
 #[derive(Clone, Copy)]
 pub struct Stamp {
@@ -47,6 +54,7 @@ pub struct TimeOrder {
     waiting: Vec<Waiting>,
     waiting_owned_bytes: usize,
     ready: VecDeque<Waiting>,
+    ready_bytes: usize,
     limit: Backlog,
     latest_time: u64,
     latest_time_of_last_round: u64,
@@ -61,6 +69,7 @@ impl TimeOrder {
             waiting: Vec::new(),
             waiting_owned_bytes: 0,
             ready: VecDeque::new(),
+            ready_bytes: 0,
             latest_time: 0,
             latest_time_of_last_round: 0,
         }
@@ -74,7 +83,9 @@ impl TimeOrder {
         if self.ready.is_empty() {
             self.release(<[Waiting]>::len);
         }
-        self.ready.pop_front().map(|Waiting { record, stamp, .. }| (record, stamp))
+        let Waiting { record, stamp, .. } = self.ready.pop_front()?;
+        self.ready_bytes -= record.bytes.len();
+        Some((record, stamp))
     }
 
     /// False once every stream has ended.
@@ -95,7 +106,7 @@ impl TimeOrder {
             return true;
         };
         let Some(stamp) = index.stamp(&mut record) else { return true };
-        let is_timed = stamp.time != 0 && stamp.time != u64::MAX;
+        let is_timed = is_time(stamp.time);
         if is_timed {
             *reached = stamp.time;
         }
@@ -106,6 +117,7 @@ impl TimeOrder {
         } else if is_timed {
             self.hold(Waiting { stamp, owned_bytes, record });
         } else {
+            self.ready_bytes += record.bytes.len();
             self.ready.push_back(Waiting { stamp, owned_bytes, record });
         }
         true
@@ -133,6 +145,7 @@ impl TimeOrder {
         let count = count(&self.waiting);
         for waiting in self.waiting.drain(..count) {
             self.waiting_owned_bytes -= waiting.owned_bytes;
+            self.ready_bytes += waiting.record.bytes.len();
             self.ready.push_back(waiting);
         }
     }
@@ -234,6 +247,26 @@ impl Records {
         let index =
             EventIndex { events, by_id, big_endian: metadata.big_endian, unclaimed_samples: 0 };
         Self { order, index }
+    }
+
+    pub(super) fn streams_mut(&mut self) -> &mut [Stream] {
+        &mut self.order.streams
+    }
+
+    /// The records that come next and are later than `time`, in reverse order. They stay unread.
+    pub fn look_ahead(&mut self, time: u64) -> impl Iterator<Item = (&Record, u64)> {
+        let Self { order, index } = self;
+        let has_room = |order: &TimeOrder| {
+            order.ready.len() < LOOK_AHEAD.records && order.ready_bytes < LOOK_AHEAD.owned_bytes
+        };
+        while has_room(order) {
+            if !order.read_one(index) {
+                order.release(<[Waiting]>::len);
+                break;
+            }
+        }
+        let timed = order.ready.iter().rev().map(|waiting| (&waiting.record, waiting.stamp.time));
+        timed.filter(|(_, due)| is_time(*due)).take_while(move |(_, due)| *due > time)
     }
 
     pub fn event_of(&self, id: u64) -> Option<u16> {

@@ -102,6 +102,7 @@ impl Record {
             kind::BUILD_ID => {
                 Change::BuildId(DeclaredBuildId::parse(Cursor::new(&self.bytes, big_endian))?)
             }
+            kind::HOLE => Change::LostRecords(0),
             kind::LOST => Change::LostRecords(body.at(8).u64()?),
             kind::LOST_SAMPLES => Change::LostSamples(body.u64()?),
             _ => return None,

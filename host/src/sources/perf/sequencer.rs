@@ -38,6 +38,8 @@ pub struct Sequencer {
     admitted_events: Vec<bool>,
     counter_totals: HashMap<u64, u64>,
     deferred: BTreeMap<u32, Deferred>,
+    /// The processes have been told of the mappings up to this time.
+    announced_until: u64,
     batch: Batch,
     /// Each thread's place among the batch's tasks, or `None` if it is filtered out.
     batch_tasks: HashMap<(u32, u32), Option<u32>>,
@@ -69,6 +71,7 @@ impl Sequencer {
             filter,
             counter_totals: HashMap::default(),
             deferred: BTreeMap::new(),
+            announced_until: 0,
             batch: Batch::default(),
             batch_tasks: HashMap::default(),
         }
@@ -107,12 +110,28 @@ impl Sequencer {
             self.take_deferred_chain(&record, metadata.big_endian);
         } else if let Some(change) = record.change(metadata.big_endian) {
             self.await_jit_log(&change);
+            if let Change::LostRecords(_) = change {
+                self.announce_next_mappings(time, metadata.big_endian);
+            }
             self.processes.apply(change, time);
             self.batch_tasks.clear();
         }
         if self.keeps_other_records && record.kind != kind::HOLE {
             self.batch.items.push(Item::Other(record));
         }
+    }
+
+    /// A library that is about to be replaced may have been so already, by a record that was lost.
+    fn announce_next_mappings(&mut self, time: u64, big_endian: bool) {
+        let ahead = self.records.look_ahead(time.max(self.announced_until));
+        let mut mappings = Vec::new();
+        for (record, due) in ahead {
+            self.announced_until = self.announced_until.max(due);
+            if let Some(Change::Mmap(mmap)) = record.change(big_endian) {
+                mappings.push((mmap, due));
+            }
+        }
+        mappings.iter().rev().for_each(|(mmap, due)| self.processes.expect(mmap, *due));
     }
 
     /// A JIT compiler's log is whole only once it has ended. Part of one would give new code the

@@ -31,10 +31,12 @@ enum Input {
 }
 
 impl Source {
-    pub fn mapped(file: File, range: Range<u64>) -> Self {
+    pub fn mapped(file: impl Into<Arc<File>>, range: Range<u64>) -> Self {
+        let file = file.into();
         let input = Input::Mapped(Windows {
             opened_as: size_and_time(&file),
             file,
+            start: range.start,
             end: range.end,
             step: WINDOW_STEP,
             used: Vec::new(),
@@ -55,6 +57,12 @@ impl Source {
             windows.step = (WINDOW_STEP / count.next_power_of_two() as u64).max(2 * WINDOW_OVERLAP);
         }
         self
+    }
+
+    /// The file and the part of it that this reads, unless it is a pipe.
+    pub fn extent(&self) -> Option<(Arc<File>, Range<u64>)> {
+        let Input::Mapped(Windows { file, start, end, .. }) = &self.input else { return None };
+        Some((file.clone(), *start..*end))
     }
 
     pub fn is_mapped(&self) -> bool {
@@ -123,7 +131,8 @@ fn size_and_time(file: &File) -> Option<(u64, SystemTime)> {
 
 /// A file, mapped a part at a time, so that its size costs neither memory nor address space.
 struct Windows {
-    file: File,
+    file: Arc<File>,
+    start: u64,
     opened_as: Option<(u64, SystemTime)>,
     end: u64,
     step: u64,

@@ -8,8 +8,10 @@ use crate::limits;
 use crate::wire::Cursor;
 use bytes::{Buf, Bytes};
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// The largest record, with its payload. Hardware traces come in pieces of a few MiB.
 const MAX_RECORD_SIZE: u64 = 1 << 30;
@@ -32,6 +34,24 @@ pub struct Stream {
     /// The parts of the input that were skipped, since they hold no whole record.
     pub holes: Vec<Range<u64>>,
     is_at_hole: bool,
+}
+
+/// What it takes to read a stream from its start.
+#[derive(Clone)]
+pub struct StreamStart {
+    records: VecDeque<Record>,
+    /// What comes after those records.
+    extent: Option<(Arc<File>, Range<u64>)>,
+}
+
+impl StreamStart {
+    pub fn stream(&self, big_endian: bool) -> Stream {
+        let source = match self.extent.clone() {
+            Some((file, range)) => Source::mapped(file, range),
+            None => Source::piped(Box::new(io::empty())),
+        };
+        Stream { replayed: self.records.clone(), ..Stream::new(source, big_endian) }
+    }
 }
 
 enum Split {
@@ -63,6 +83,28 @@ impl Stream {
     /// Makes these the next records.
     pub fn replay(&mut self, records: VecDeque<Record>) {
         self.replayed = records;
+    }
+
+    /// Holds only before its first record has been taken for good.
+    pub fn start(&self) -> StreamStart {
+        let extent = self.source.extent();
+        let has_read_file = extent.as_ref().is_some_and(|(_, range)| range.start < self.offset());
+        let records = if has_read_file { VecDeque::new() } else { self.replayed.clone() };
+        StreamStart { records, extent }
+    }
+
+    /// The next records, with about `size` bytes more of them than before. They stay unread.
+    pub fn read_ahead(&mut self, size: usize) -> &VecDeque<Record> {
+        let (mut records, mut added) = (std::mem::take(&mut self.replayed), 0);
+        while added < size
+            && let Some(record) = self.next()
+        {
+            // However small the records, this many take only seconds to come.
+            added += record.bytes.len().max(2 << 10);
+            records.push_back(record);
+        }
+        self.replayed = records;
+        &self.replayed
     }
 
     /// Whether its records take memory of our own while they wait.

@@ -10,6 +10,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 pub struct Process {
     pub pid: u32,
@@ -29,6 +30,21 @@ impl Process {
             process.folder = format!("/proc/{living}").into();
         }
         Ok(process)
+    }
+
+    /// The pid that it has in its own pid namespace.
+    pub fn inner_pid(&self) -> Option<u32> {
+        let status = fs::read(self.folder.join("status")).ok()?;
+        status_field(&status, "NStgid")?.split_whitespace().last()?.parse().ok()
+    }
+
+    pub fn start_time(&self) -> Option<SystemTime> {
+        let stat = fs::read(format!("/proc/{}/stat", self.pid)).ok()?;
+        // The fields follow a name in parentheses, which may hold anything.
+        let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let ticks: u64 = fields.split_whitespace().nth(19)?.parse().ok()?;
+        let milliseconds = ticks * 1000 / rustix::param::clock_ticks_per_second();
+        Some(boot_time()? + Duration::from_millis(milliseconds))
     }
 
     /// The ids of its threads, oldest first.
@@ -125,6 +141,11 @@ impl ProcessMemory {
         bytes.truncate(filled);
         bytes
     }
+}
+
+pub fn boot_time() -> Option<SystemTime> {
+    let seconds = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    SystemTime::now().checked_sub(Duration::try_from_secs_f64(seconds).ok()?)
 }
 
 /// A value in the text of `/proc/PID/status`.

@@ -1,0 +1,148 @@
+//! Finding the perf maps and jitdumps that JIT compilers wrote.
+
+use super::list::SymbolList;
+use super::locate::Locator;
+use super::perf_map;
+use crate::processes::perf_map_name;
+use crate::sources::jitdump::JitDump;
+use crate::sources::process::Process;
+use crate::text::printable_path;
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+/// How many maps under other pids are tried for a process that has none under its own.
+const MAX_FOREIGN_MAPS: usize = 64;
+/// `/proc` tells a process's start to a hundredth of a second, and file times lag as much.
+const START_TIME_SLACK: Duration = Duration::from_millis(50);
+
+impl Locator {
+    /// A file that a JIT compiler wrote.
+    pub fn jit_file(&self, recorded: &Path) -> Option<PathBuf> {
+        self.jit_files(pid_of_map(recorded), recorded).next()
+    }
+
+    /// The likeliest first. Such a file is often kept beside its recording.
+    fn jit_files(&self, pid: Option<u32>, recorded: &Path) -> impl Iterator<Item = PathBuf> {
+        let name = recorded.file_name();
+        let beside =
+            self.attachments.folder.as_ref().zip(name).map(|(folder, name)| folder.join(name));
+        let inside = std::iter::once_with(move || self.in_container(pid?, recorded));
+        let named = std::iter::once_with(move || match &self.index().named(name)[..] {
+            [only] => Some(only.clone()),
+            _ => None,
+        });
+        let paths = beside.into_iter().chain(inside.flatten()).chain(self.local_paths(recorded));
+        let on_disk = paths.chain(named.flatten()).filter(|path| path.exists());
+        self.attachments.kept.find(recorded).into_iter().chain(on_disk)
+    }
+
+    /// The recorded process, if it is still running on this machine.
+    fn running(&self, pid: u32) -> Option<Process> {
+        let process = self.attachments.is_from_this_machine().then(|| Process::open(pid))?.ok()?;
+        let recording_ended = self.attachments.written.unwrap_or_else(SystemTime::now);
+        (process.pid == pid && process.start_time()? <= recording_ended).then_some(process)
+    }
+
+    /// A process in a container writes under its own root, and by the pid that it has there.
+    fn in_container(&self, pid: u32, recorded: &Path) -> Option<PathBuf> {
+        let process = self.running(pid)?;
+        let inner_pid = process.inner_pid().unwrap_or(pid);
+        let path: PathBuf =
+            pid_of_map(recorded).map_or(recorded.into(), |_| perf_map_name(inner_pid).into());
+        match process.own_root() {
+            Some(root) => super::sysroot::resolve(&root, &path),
+            None => (path != recorded).then_some(path),
+        }
+    }
+
+    /// `start_time` is that of the process on the recording's clock, or 0.
+    pub(super) fn perf_map(&self, pid: u32, start_time: u64) -> Option<SymbolList> {
+        let recorded = PathBuf::from(perf_map_name(pid));
+        let is_current = |path: &PathBuf| {
+            let is_stale = self.is_older_than_process(path, pid, start_time) == Some(true);
+            if is_stale {
+                let (name, cause) = (printable_path(path), "an earlier process left it behind");
+                self.warnings.add(format!(
+                    "no symbols from {name}: it is older than process {pid}; {cause}"
+                ));
+            }
+            !is_stale
+        };
+        let Some(path) = self.jit_files(Some(pid), &recorded).find(is_current) else {
+            return self.perf_map_by_addresses(pid, start_time);
+        };
+        let warn = |error: &_| {
+            self.warnings.add(format!("no symbols from {}: {error}", printable_path(&path)));
+        };
+        self.read_perf_map(&path).inspect_err(warn).ok()
+    }
+
+    fn read_perf_map(&self, path: &Path) -> Result<SymbolList> {
+        // A runtime may write it anew at any time, which a mapping would not survive.
+        perf_map::parse(&Bytes::copy_from_slice(&self.read(path)?), path)
+    }
+
+    fn is_older_than_process(&self, path: &Path, pid: u32, start_time: u64) -> Option<bool> {
+        let mut written = path.metadata().ok()?.modified().ok()?;
+        // Archives and some file systems keep only whole seconds, or pairs of them.
+        if written.duration_since(UNIX_EPOCH).ok()?.subsec_nanos() == 0 {
+            written = written.checked_add(Duration::from_secs(2))?;
+        }
+        // This spares a pass over the recording for a map that was written during it.
+        let may_be_older =
+            || self.attachments.earliest_start().is_some_and(|start| written < start);
+        Some(match self.running(pid) {
+            Some(process) => written < process.start_time()? - START_TIME_SLACK,
+            None if start_time == 0 || !may_be_older() => false,
+            None => written < *self.attachments.file_times_at(start_time)?.start(),
+        })
+    }
+
+    /// Once a container has ended, nothing tells which pid a process had in it. But of the maps that
+    /// the user has brought, one may list addresses that only this process had code at.
+    fn perf_map_by_addresses(&self, pid: u32, start_time: u64) -> Option<SymbolList> {
+        let maps = self.foreign_maps.get_or_init(|| self.foreign_maps());
+        let mut fitting = maps.iter().filter(|(owner, _)| *owner == pid).map(|(_, path)| path);
+        let path = fitting.next().filter(|_| fitting.next().is_none())?;
+        (self.is_older_than_process(path, pid, start_time) != Some(true)).then_some(())?;
+        self.read_perf_map(path).ok()
+    }
+
+    /// The maps under pids that the recording does not have, each with the one process that it fits.
+    fn foreign_maps(&self) -> Vec<(u32, PathBuf)> {
+        let copies = self.paths.symfs.iter().filter(|root| root.folder.parent().is_some());
+        let folders = copies.filter_map(|root| root.path_of(perf_map_name(0).as_ref()));
+        let entries = folders.filter_map(|path| path.parent()?.read_dir().ok()).flatten().flatten();
+        let paths = entries.map(|entry| entry.path()).chain(self.index().paths().cloned());
+        let mut maps: Vec<_> = paths.filter_map(|path| Some((pid_of_map(&path)?, path))).collect();
+        let Some(overview) = self.attachments.overview.as_ref().filter(|_| !maps.is_empty()) else {
+            return Vec::new();
+        };
+        maps.retain(|(pid, _)| !overview.anonymous_code.contains_key(pid));
+        maps.sort();
+        maps.dedup_by_key(|(_, path)| path.canonicalize().ok());
+        let with_owner = |(_, path): (u32, PathBuf)| {
+            let list = self.read_perf_map(&path).ok()?;
+            let processes = overview.anonymous_code.iter();
+            let mut owners =
+                processes.filter(|(_, code)| code.iter().any(|range| list.starts_in(range)));
+            let (&owner, _) = owners.next().filter(|_| owners.next().is_none())?;
+            Some((owner, path))
+        };
+        maps.into_iter().take(MAX_FOREIGN_MAPS).filter_map(with_owner).collect()
+    }
+
+    pub(super) fn jitdump(&self, pid: u32, recorded: &Path) -> Option<JitDump> {
+        let path = self.jit_files(Some(pid), recorded).next().context("it was not found");
+        let dump = path.and_then(|path| JitDump::parse(&self.read(&path)?, &path));
+        let name = printable_path(recorded);
+        dump.inspect_err(|error| self.warnings.add(format!("no JIT code from {name}: {error}")))
+            .ok()
+    }
+}
+
+fn pid_of_map(path: &Path) -> Option<u32> {
+    path.file_name()?.to_str()?.strip_prefix("perf-")?.strip_suffix(".map")?.parse().ok()
+}

@@ -1,0 +1,66 @@
+//! Answering the questions that following a process raises about its files.
+
+use super::elf::{ElfFile, Segment};
+use super::locate::Locator;
+use crate::address::FileOffset;
+use crate::processes::{Files, Module, perf_map_name};
+use crate::sources::jitdump::{JitDump, Placement};
+use crate::text::printable_path;
+use object::elf;
+use std::path::Path;
+use std::sync::Arc;
+
+/// A mapping starts at a page boundary, which may lie this far before its segment.
+const LARGEST_PAGE_SIZE: u64 = 64 << 10;
+
+pub struct LocatedFiles {
+    pub locator: Arc<Locator>,
+    /// Whether the recording's times are `CLOCK_MONOTONIC`.
+    pub has_monotonic_times: bool,
+}
+
+impl Files for LocatedFiles {
+    fn jitdump(&self, pid: u32, recorded: &Path) -> Option<(JitDump, Vec<Placement>)> {
+        let mut dump = self.locator.jitdump(pid, recorded)?;
+        let placements = if self.has_monotonic_times && dump.is_monotonic {
+            std::mem::take(&mut dump.placements)
+        } else {
+            self.locator.warnings.add(format!(
+                "{} has another clock than the recording, so code that shared its address with \
+                 other code has no name: record with `-k mono`",
+                printable_path(recorded)
+            ));
+            dump.undisputed_placements()
+        };
+        Some((dump, placements))
+    }
+
+    fn has_perf_map(&self, pid: u32) -> bool {
+        self.locator.jit_file(perf_map_name(pid).as_ref()).is_some()
+    }
+
+    fn is_text(&self, module: &Module, offset: FileOffset) -> bool {
+        let holds = |segment: &Segment| {
+            let start = segment.file.start - segment.file.start % LARGEST_PAGE_SIZE;
+            segment.is_code && (start..segment.file.end).contains(&offset.0)
+        };
+        self.locator.find(module).is_ok_and(|file| file.loaded().any(holds))
+    }
+
+    fn is_needed(&self, program: &Module, library: &Module) -> bool {
+        // A library's file often has a longer version than the name that it is linked by.
+        let names_it = |needed: &[u8]| {
+            let needed = needed.rsplit(|&byte| byte == b'/').next().unwrap_or(needed);
+            let rest = library.short_name().as_bytes().strip_prefix(needed);
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"."))
+        };
+        self.locator.find(program).is_ok_and(|file| needed_names(&file).into_iter().any(names_it))
+    }
+}
+
+fn needed_names(file: &ElfFile) -> Vec<&[u8]> {
+    let strings = file.dynamic_value(elf::DT_STRTAB.0 as u64).map(|address| file.bytes_at(address));
+    let strings = file.cursor(strings.unwrap_or_default());
+    let offsets = file.dynamic_values(elf::DT_NEEDED.0 as u64);
+    offsets.map(|offset| strings.at(offset as usize).c_string()).collect()
+}

@@ -1,0 +1,89 @@
+//! Telling by the recorded return addresses whether a file without a build id is another build.
+//!
+//! A wrong build misnames even the samples in which nothing looks wrong, so this is settled for the
+//! whole recording before any of the file's names is used.
+
+use crate::engine::Engine;
+use crate::processes::ModuleId;
+use crate::sources::RecordedChain;
+use crate::sources::overview::FileKey;
+use crate::sources::perf::metadata::Metadata;
+use crate::sources::perf::{Batch, Entry, Sequencer};
+use crate::unwind::{SiteId, Walker};
+use foldhash::{HashMap, HashSet};
+
+/// After this many samples, only those at new instructions and one in [`STRIDE`] are unwound.
+const ALL_UNWOUND: u64 = 16 << 10;
+const STRIDE: u64 = 16;
+
+/// What the return addresses in one module say.
+#[derive(Default)]
+struct Evidence {
+    samples: u64,
+    /// The samples with a return address that follows no call.
+    contrary_samples: u64,
+    sites: u64,
+    contrary_sites: u64,
+    /// The numbers of the last samples that were counted.
+    last_sample: u64,
+    last_contrary_sample: u64,
+}
+
+impl Evidence {
+    /// The right file has a few such addresses too: words that a broken frame-pointer chain or wrong
+    /// CFI has led to. They are rare, or else all one and the same.
+    fn shows_other_build(&self) -> bool {
+        self.contrary_samples * 20 >= self.samples
+            && (self.contrary_sites >= 4 || self.contrary_sites * 4 >= self.sites)
+    }
+}
+
+/// Reads the recording with an engine of its own, which takes each file that it finds on trust.
+pub fn find(engine: &Engine, mut sequencer: Sequencer, metadata: &Metadata) -> HashSet<FileKey> {
+    let mut tally = Tally::default();
+    let (mut batch, mut chain, mut walker) =
+        (Batch::default(), RecordedChain::default(), Walker::default());
+    let (mut number, mut sampled) = (0, HashSet::default());
+    while sequencer.next_batch(&mut batch) {
+        batch.for_each(metadata, |entry| {
+            let Entry::Sample(parsed) = entry else { return };
+            number += 1;
+            let is_new = sampled.insert(parsed.record().fields.ip.map(|address| address >> 6));
+            if !is_new && number > ALL_UNWOUND && number % STRIDE != 0 {
+                return;
+            }
+            let stack = engine.unwind(&mut walker, parsed.task, &parsed.with_callers(&mut chain));
+            let callers = stack.user_frames().iter().skip(1);
+            callers.for_each(|caller| tally.count(engine, number, caller.site));
+            let has_ended_early = stack.stop.is_incomplete();
+            if let Some(site) = walker.take_impossible_caller().filter(|_| has_ended_early) {
+                tally.count(engine, number, site);
+            }
+        });
+    }
+    let refused = tally.modules.iter().filter(|(_, evidence)| evidence.shows_other_build());
+    refused.map(|(&module, _)| engine.images.modules[module as usize].file_key()).collect()
+}
+
+#[derive(Default)]
+struct Tally {
+    modules: HashMap<ModuleId, Evidence>,
+    is_contrary: HashMap<SiteId, bool>,
+}
+
+impl Tally {
+    fn count(&mut self, engine: &Engine, sample: u64, site: SiteId) {
+        let evidence = self.modules.entry(engine.module_of(site).id).or_default();
+        let is_contrary = *self.is_contrary.entry(site).or_insert_with(|| {
+            let is_contrary = engine.speaks_against_binary(site);
+            evidence.sites += 1;
+            evidence.contrary_sites += u64::from(is_contrary);
+            is_contrary
+        });
+        evidence.samples +=
+            u64::from(std::mem::replace(&mut evidence.last_sample, sample) != sample);
+        if is_contrary && std::mem::replace(&mut evidence.last_contrary_sample, sample) != sample {
+            evidence.contrary_samples += 1;
+        }
+    }
+}

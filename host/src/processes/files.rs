@@ -1,0 +1,19 @@
+//! What only the files on disk can tell about a mapping.
+
+use super::module::Module;
+use crate::address::FileOffset;
+use crate::sources::jitdump::{JitDump, Placement};
+use std::path::Path;
+
+pub trait Files: Send {
+    /// A jitdump by its recorded path, and when each of its functions is in place.
+    fn jitdump(&self, pid: u32, recorded: &Path) -> Option<(JitDump, Vec<Placement>)>;
+
+    fn has_perf_map(&self, pid: u32) -> bool;
+
+    /// Whether the module has code at this offset.
+    fn is_text(&self, module: &Module, offset: FileOffset) -> bool;
+
+    /// Whether the program names the library as one that it needs, which so is never unloaded.
+    fn is_needed(&self, program: &Module, library: &Module) -> bool;
+}
