@@ -1,11 +1,14 @@
 //! CIEs and FDEs.
+#![allow(non_upper_case_globals, reason = "the specification's names")]
 
 use super::{FrameSection, SectionKind};
 use crate::wire::Cursor;
+use gimli::constants::*;
 use std::ops::Range;
 use xunwind_plugin_api::Column;
 
-const ENCODING_OMIT: u8 = 0xff;
+/// A signed number of the size of an address, for which gimli has no name.
+const DW_EH_PE_signed: DwEhPe = DwEhPe(0x08);
 
 #[derive(Clone)]
 pub struct Cie<'a> {
@@ -13,7 +16,7 @@ pub struct Cie<'a> {
     pub data_alignment: i64,
     pub return_column: Column,
     pub is_signal_frame: bool,
-    pub pointer_encoding: u8,
+    pub pointer_encoding: DwEhPe,
     has_augmentation_data: bool,
     pub instructions: Cursor<'a>,
 }
@@ -108,7 +111,7 @@ impl FrameSection {
                 _ => body.uleb()?.try_into().ok()?,
             },
             is_signal_frame: augmentation.contains(&b'S'),
-            pointer_encoding: 0,
+            pointer_encoding: DW_EH_PE_absptr,
             has_augmentation_data: augmentation.starts_with(b"z"),
             instructions: body,
         };
@@ -116,10 +119,10 @@ impl FrameSection {
         let mut data = Cursor::new(body.bytes(size)?, self.big_endian);
         for letter in augmentation {
             match letter {
-                b'R' => cie.pointer_encoding = data.u8()?,
+                b'R' => cie.pointer_encoding = DwEhPe(data.u8()?),
                 b'L' => _ = data.u8()?,
                 b'P' => {
-                    let encoding = data.u8()?;
+                    let encoding = DwEhPe(data.u8()?);
                     self.number(&mut data, encoding)?;
                 }
                 // Vendors' letters carry no data, and `z` says where the data ends if they do.
@@ -137,27 +140,28 @@ impl FrameSection {
     }
 
     /// `cursor` must be inside the section, for a relative pointer's sake.
-    pub(super) fn pointer(&self, cursor: &mut Cursor<'_>, encoding: u8) -> Option<u64> {
+    pub(super) fn pointer(&self, cursor: &mut Cursor<'_>, encoding: DwEhPe) -> Option<u64> {
         let offset = cursor.rest.as_ptr().addr().wrapping_sub(self.data.bytes.as_ptr().addr());
-        let base = match encoding & 0xf0 {
-            0x00 => 0,
-            0x10 => self.data.address.wrapping_add(offset as u64),
+        let base = match encoding.application() {
+            _ if encoding.is_indirect() => return None,
+            DW_EH_PE_absptr => 0,
+            DW_EH_PE_pcrel => self.data.address.wrapping_add(offset as u64),
             _ => return None,
         };
         Some(self.truncate(base.wrapping_add(self.number(cursor, encoding)?)))
     }
 
-    fn number(&self, cursor: &mut Cursor<'_>, encoding: u8) -> Option<u64> {
-        Some(match encoding & 0x0f {
-            _ if encoding == ENCODING_OMIT => 0,
-            0x00 | 0x08 => cursor.uint(self.address_size)?,
-            0x01 => cursor.uleb()?,
-            0x02 => cursor.u16()?.into(),
-            0x03 => cursor.u32()?.into(),
-            0x04 | 0x0c => cursor.u64()?,
-            0x09 => cursor.sleb()? as u64,
-            0x0a => cursor.u16()? as i16 as u64,
-            0x0b => cursor.u32()? as i32 as u64,
+    fn number(&self, cursor: &mut Cursor<'_>, encoding: DwEhPe) -> Option<u64> {
+        Some(match encoding.format() {
+            _ if encoding.is_absent() => 0,
+            DW_EH_PE_absptr | DW_EH_PE_signed => cursor.uint(self.address_size)?,
+            DW_EH_PE_uleb128 => cursor.uleb()?,
+            DW_EH_PE_udata2 => cursor.u16()?.into(),
+            DW_EH_PE_udata4 => cursor.u32()?.into(),
+            DW_EH_PE_udata8 | DW_EH_PE_sdata8 => cursor.u64()?,
+            DW_EH_PE_sleb128 => cursor.sleb()? as u64,
+            DW_EH_PE_sdata2 => cursor.u16()? as i16 as u64,
+            DW_EH_PE_sdata4 => cursor.u32()? as i32 as u64,
             _ => return None,
         })
     }

@@ -15,6 +15,9 @@ pub use row::{CfaRule, RegisterRule, Row};
 
 use crate::wire::Cursor;
 use bytes::Bytes;
+use gimli::constants::{
+    DW_EH_PE_datarel, DW_EH_PE_pcrel, DW_EH_PE_sdata4, DW_EH_PE_udata4, DwEhPe,
+};
 
 /// CFI that cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,9 +79,10 @@ impl FrameSection {
 
     /// The address of `.eh_frame`, for a file whose section headers are gone.
     pub fn address_from_header(header: &Placed, big_endian: bool) -> Option<u64> {
-        const PC_RELATIVE_I32: u8 = 0x1b;
         let start = Cursor::new(&header.bytes, big_endian);
-        let distance = start.at(4).u32().filter(|_| start.at(1).u8() == Some(PC_RELATIVE_I32))?;
+        let encoding = DwEhPe(start.at(1).u8()?);
+        let distance =
+            start.at(4).u32().filter(|_| encoding == DW_EH_PE_pcrel | DW_EH_PE_sdata4)?;
         Some(header.address.wrapping_add(4).wrapping_add_signed((distance as i32).into()))
     }
 
@@ -113,8 +117,15 @@ impl FrameSection {
 
 fn linker_table(header: &Placed, big_endian: bool) -> Option<Index> {
     let mut cursor = Cursor::new(&header.bytes, big_endian);
-    // Version 1, a 4-byte pointer, a 4-byte count, and 4-byte distances from the header.
-    let [1, 0x1b | 0x03 | 0x0b, 0x03, 0x3b] = cursor.bytes(4)? else { return None };
+    let &[1, pointer, count, table] = cursor.bytes(4)? else { return None };
+    let [pointer, count, table] = [pointer, count, table].map(DwEhPe);
+    // Every linker writes these encodings. Any other table is ignored, and the section is scanned.
+    if ![DW_EH_PE_udata4, DW_EH_PE_sdata4].contains(&pointer.format())
+        || count != DW_EH_PE_udata4
+        || table != DW_EH_PE_datarel | DW_EH_PE_sdata4
+    {
+        return None;
+    }
     let (_section, count) = (cursor.u32()?, cursor.u32()?);
     let pairs = header.bytes.slice_ref(cursor.bytes(u64::from(count) * 8)?);
     (count > 0).then_some(Index::Table { base: header.address, pairs })

@@ -51,9 +51,12 @@ pub fn run(args: &CfaArgs) -> Result<()> {
     };
     let address = address
         .with_context(|| format!("{binary}: {place} is neither an address nor a function"))?;
-    let rules =
-        frames.lookup(address)?.with_context(|| format!("{binary}: no CFI covers {address:#x}"))?;
-    Ok(write!(std::io::stdout(), "{rules}")?)
+    let paragraphs = crate::outputs::cfa::paragraphs(&frames, address)?;
+    ensure!(
+        !paragraphs.is_empty(),
+        "{binary}: no CFI covers {address:#x}, and the plugin has no rule there"
+    );
+    Ok(write!(std::io::stdout(), "{}", paragraphs.join("\n"))?)
 }
 
 fn number(text: &str, radix: u32) -> Option<u64> {

@@ -2,7 +2,7 @@
 
 use crate::cfi::{CfaRule, ExpressionFormat, RegisterRule};
 use crate::images::elf::ElfFile;
-use crate::images::{Binary, Locator, Machine, SearchPaths};
+use crate::images::{Binary, Locator, Machine, PluginAbi, SearchPaths};
 use crate::plugins::Plugins;
 use crate::symbols::demangle;
 use crate::text::printable_path;
@@ -11,12 +11,12 @@ use anyhow::{Context, Result, anyhow, bail};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
-use xunwind_plugin_api::{Abi, Column, Value};
+use xunwind_plugin_api::{Column, Value};
 
 /// The call frame information of one binary, of any architecture.
 pub struct CallFrames {
-    binary: Binary,
-    abi: Abi,
+    pub(crate) binary: Binary,
+    pub(crate) abi: Arc<PluginAbi>,
 }
 
 /// How to find the caller's frame from one address.
@@ -97,10 +97,9 @@ impl CallFrames {
         let warnings = Arc::<Warnings>::default();
         let abi = Machine::undeclared(plugins, warnings.clone()).abi_of(&file).cloned();
         let abi = abi.ok_or_else(|| anyhow!("{name}: {}", warnings.take().join("; ")))?;
-        let sheet = abi.sheet.clone();
         Ok(Self {
-            binary: Binary::new(file, path, Some(abi), Arc::new(Locator::new(paths))),
-            abi: sheet,
+            binary: Binary::new(file, path, Some(abi.clone()), Arc::new(Locator::new(paths))),
+            abi,
         })
     }
 
@@ -113,15 +112,15 @@ impl CallFrames {
     /// The addresses of all the functions with this name, such as overloads.
     pub fn addresses_of(&self, name: &str) -> Vec<u64> {
         let symbols = self.binary.symbols();
-        let is_plain_name = |raw: &[u8]| {
-            let plain = demangle(raw);
-            plain.strip_prefix(name).is_some_and(|rest| {
+        let is_demangled_name = |raw: &[u8]| {
+            let demangled = demangle(raw);
+            demangled.strip_prefix(name).is_some_and(|rest| {
                 rest.is_empty() || rest.starts_with(['(', '@']) && !rest.contains(" [clone ")
             })
         };
         let mut starts: Vec<_> = symbols.starts_of(|raw| raw == name.as_bytes()).collect();
         if starts.is_empty() {
-            starts.extend(symbols.starts_of(is_plain_name));
+            starts.extend(symbols.starts_of(is_demangled_name));
         }
         starts.sort_unstable();
         starts.dedup();
@@ -129,7 +128,7 @@ impl CallFrames {
     }
 
     pub(crate) fn lookup(&self, address: u64) -> Result<Option<FrameRules>> {
-        let row = self.binary.row_at(address, &self.abi).map_err(|_| {
+        let row = self.binary.row_at(address, &self.abi.sheet).map_err(|_| {
             anyhow!(
                 "{}: the CFI for {address:#x} is corrupt",
                 printable_path(&self.binary.file.path)
@@ -137,11 +136,9 @@ impl CallFrames {
         })?;
         let Some(mut row) = row else { return Ok(None) };
         row.registers.sort_by_key(|(column, _)| *column);
-        let function =
-            self.binary.function_at(address).filter(|function| !function.name.is_empty());
         Ok(Some(FrameRules {
             address,
-            symbol: function.map(|function| (demangle(&function.name), address - function.start)),
+            symbol: self.symbol_at(address),
             section: row.section.name(),
             cfa: match row.cfa {
                 CfaRule::Offset { column, offset } => Cfa::Offset(self.register(column), offset),
@@ -157,8 +154,32 @@ impl CallFrames {
         }))
     }
 
-    fn register(&self, number: Column) -> NamedRegister {
-        let name = crate::images::register_name(&self.abi, number);
+    /// The function that holds an address, and the offset into it.
+    pub(crate) fn symbol_at(&self, address: u64) -> Option<(String, u64)> {
+        let function = self.binary.function_at(address).filter(|found| !found.name.is_empty())?;
+        Some((demangle(&function.name), address - function.start))
+    }
+
+    /// Such as `[sp (13) + 8] + 4`, where brackets stand for a load.
+    pub(crate) fn spell(&self, value: Value) -> String {
+        let base = match value.base() {
+            Value::CFA_BASE => "CFA".to_owned(),
+            Value::ZERO_BASE => "0".to_owned(),
+            column => self.register(column).to_string(),
+        };
+        value.offsets().iter().enumerate().fold(base, |text, (loads, &offset)| {
+            let text = if loads == 0 { text } else { format!("[{text}]") };
+            if offset == 0 { text } else { format!("{text} {}", Signed(offset)) }
+        })
+    }
+
+    pub(crate) fn register(&self, number: Column) -> NamedRegister {
+        let inferred =
+            self.abi.facts.inferred_registers.iter().find(|known| known.column == number);
+        let name = match inferred {
+            Some(register) => register.name.to_string(),
+            None => crate::images::register_name(&self.abi.sheet, number),
+        };
         NamedRegister { number, name }
     }
 
@@ -173,7 +194,7 @@ impl CallFrames {
                 (column, [0]) if column < Value::ZERO_BASE => {
                     Saved::InRegister(self.register(column))
                 }
-                _ => Saved::Expression(Formula { bytes: Vec::new(), text: format!("{value:?}") }),
+                _ => Saved::Expression(Formula { bytes: Vec::new(), text: self.spell(value) }),
             },
         }
     }

@@ -3,7 +3,7 @@
 use crate::decode::has_big_endian_code;
 use crate::sheet::{LR, PC, SP};
 use xunwind_plugin_api::{Evidence, Image, Rule, Site, Value};
-use xunwind_plugin_common::trampoline::{Pattern, position};
+use xunwind_plugin_common::trampoline::{ByteOrder, Pattern, position};
 
 const SIGRETURN: u8 = 119;
 const RT_SIGRETURN: u8 = 173;
@@ -23,7 +23,8 @@ fn frame(context: i64) -> Rule {
 }
 
 pub fn rule(image: &Image<'_>, site: &Site) -> Option<Rule> {
-    let stands_in = |code: &[Pattern]| position(image, site, code, has_big_endian_code(image));
+    let order = if has_big_endian_code(image) { ByteOrder::Big } else { ByteOrder::Little };
+    let stands_in = |code: &[Pattern]| position(image, site, code, order);
     let is_trampoline = |number: u8| {
         let a32_svc = Pattern::word(0xef00_0000).ignoring(0x90_00ff);
         let thumb_svc = Pattern::half(0xdf00).ignoring(0xff);

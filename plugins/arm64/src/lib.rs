@@ -3,6 +3,7 @@
 mod core_file;
 mod decode;
 mod facts;
+mod rules;
 mod sheet;
 mod signal;
 mod stubs;
@@ -10,10 +11,10 @@ mod stubs;
 mod tests;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Facts, Image, Instruction, Rule, RuleQuery, Sheet, Site,
-    Stage, Stub, export_plugin,
+    Abi, Architecture, CallSite, Facts, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stub,
+    export_plugin,
 };
-use xunwind_plugin_common::{InstructionSet, link};
+use xunwind_plugin_common::{InstructionSet, RuleSources};
 
 const A64: InstructionSet = InstructionSet::new(Arm64::decode, &[4]);
 
@@ -30,22 +31,7 @@ impl Architecture for Arm64 {
     }
 
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
-        let site = &query.site;
-        match (query.stage, query.code) {
-            (Stage::BEFORE_CFI, _) => signal::rule(image, site)
-                .or_else(|| stubs::in_resolver(abi, image, site))
-                .into_iter()
-                .collect(),
-            (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {
-                [signal::guarded_frame()].into_iter().chain(link::missing_vdso(abi, site)).collect()
-            }
-            (Stage::WITHOUT_CFI, _) => {
-                let rule =
-                    stubs::rule(abi, image, site).or_else(|| A64.program(abi, image).analyse(site));
-                link::or_guesses(rule, abi, query)
-            }
-            _ => Vec::new(),
-        }
+        Self::answer(abi, image, query)
     }
 
     fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {

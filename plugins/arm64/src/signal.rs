@@ -2,10 +2,12 @@
 
 use crate::sheet::{FP, LR, SP};
 use xunwind_plugin_api::{Evidence, Image, Rule, Site, Value};
-use xunwind_plugin_common::trampoline::{self, Pattern};
+use xunwind_plugin_common::trampoline::{self, ByteOrder, Pattern};
 
 /// `mov x8, #139; svc #0`
 const TRAMPOLINE: [Pattern; 2] = [Pattern::word(0xd280_1168), Pattern::word(0xd400_0001)];
+/// `bti`, for any kind of branch.
+const LANDING_PAD: Pattern = Pattern::word(0xd503_241f).ignoring(0xc0);
 
 const SAVED_X0: i64 = 312;
 const SAVED_SP: i64 = 560;
@@ -14,7 +16,8 @@ const SAVED_PC: i64 = 568;
 /// The rule at a site in the trampoline.
 pub fn rule(image: &Image<'_>, site: &Site) -> Option<Rule> {
     // Instructions are little-endian whatever the data is.
-    trampoline::position(image, site, &TRAMPOLINE, false).map(|_| frame())
+    let site = &trampoline::past_landing_pad(image, site, LANDING_PAD, ByteOrder::Little);
+    trampoline::position(image, site, &TRAMPOLINE, ByteOrder::Little).map(|_| frame())
 }
 
 /// The same where the code cannot be read. The kernel points x29 at a frame record of its own

@@ -155,3 +155,14 @@ fn the_lazy_resolver_counts_what_the_plt_has_pushed() {
     let sites = [interrupted(0x1000), caller(0x100c), interrupted(0x1014), interrupted(0x1018)];
     assert_eq!(sites.map(cfa), [16, 224, 16, 0].map(|size| Value::register(SP).plus(size)));
 }
+
+#[test]
+fn a_trampoline_is_found_behind_its_landing_pad() {
+    let trampoline = code(&[0xd503_245f, 0xd280_1168, 0xd400_0001]);
+    let other = code(&[0xd503_245f, 0xd280_1188, 0xd400_0001]);
+    let rules = |view: &TestImage, site| view.rules::<Arm64>(&abi(), site, Stage::BEFORE_CFI);
+    for site in [caller(0x1000), interrupted(0x1000), interrupted(0x1004)] {
+        assert_eq!(rules(&trampoline, site)[0].evidence, Evidence::SIGNAL_FRAME);
+    }
+    assert!(rules(&other, caller(0x1000)).is_empty());
+}

@@ -27,8 +27,11 @@ pub trait Build: Sized {
     /// Marks it as conditional, if `conditional` is set.
     fn conditional(self, conditional: bool) -> Self;
 
-    /// Gives it a delay slot, which is skipped when the branch is not taken if `annuls` is set.
-    fn delayed(self, annuls: bool) -> Self;
+    /// Gives it a delay slot.
+    fn delayed(self) -> Self;
+
+    /// Makes it skip its delay slot when the branch is not taken, if `annuls` is set.
+    fn annulling(self, annuls: bool) -> Self;
 
     /// Rewrites the operations for a register that reads as zero and ignores writes.
     fn with_zero_register(self, zero: Column) -> Self;
@@ -152,8 +155,12 @@ impl Build for Instruction {
         Self { conditional: self.conditional || conditional, ..self }
     }
 
-    fn delayed(self, annuls: bool) -> Self {
-        Self { has_delay_slot: true, annuls_delay_slot: annuls, ..self }
+    fn delayed(self) -> Self {
+        Self { has_delay_slot: true, ..self }
+    }
+
+    fn annulling(self, annuls: bool) -> Self {
+        Self { annuls_delay_slot: annuls, ..self }
     }
 
     fn with_zero_register(mut self, zero: Column) -> Self {

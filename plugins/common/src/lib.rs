@@ -2,7 +2,8 @@
 //!
 //! A plugin describes its decoder in an [`InstructionSet`], and binds that to a binary as a
 //! [`Program`]. The program then answers most hooks: [`Program::analyse`] for code without CFI,
-//! [`Program::call_before`] and [`Program::plt_entries`].
+//! [`Program::call_before`] and [`Program::plt_entries`]. [`RuleSources`] says when each kind of
+//! rule is offered.
 #![deny(missing_docs)]
 
 mod analysis;
@@ -12,6 +13,7 @@ pub mod facts;
 pub mod link;
 mod plt;
 mod program;
+mod rule_sources;
 mod symbolic;
 pub mod testing;
 pub mod trampoline;
@@ -19,3 +21,4 @@ pub mod trampoline;
 pub use build::Build;
 pub use plt::{plt_in_order, plt_stub};
 pub use program::{InstructionSet, Program};
+pub use rule_sources::RuleSources;

@@ -1,39 +1,6 @@
 //! Rules for code that is taken to have no frame, or whose bytes cannot be read.
 
-use crate::Program;
-use xunwind_plugin_api::{Abi, Code, Column, Evidence, Image, Rule, RuleQuery, Site, Stage, Value};
-
-/// What is particular to a link-register machine whose hooks are otherwise the usual ones.
-#[derive(Clone, Copy)]
-pub struct Particulars {
-    /// The rule at a site in a signal trampoline.
-    pub signal: fn(&Abi, &Image<'_>, &Site) -> Option<Rule>,
-    /// The same, with guards, for a trampoline that cannot be read.
-    pub guarded_signal: fn(&Abi) -> Rule,
-    /// The rule at a site in a linker stub.
-    pub stub: fn(&Abi, &Image<'_>, &Site) -> Option<Rule>,
-}
-
-impl Particulars {
-    /// The answer to [`xunwind_plugin_api::Architecture::rules`].
-    pub fn rules(&self, program: Program<'_, '_>, query: &RuleQuery) -> Vec<Rule> {
-        let (abi, image, site) = (program.abi, program.image, &query.site);
-        let rule = match (query.stage, query.code) {
-            (Stage::BEFORE_CFI, _) => {
-                (self.signal)(abi, image, site).or_else(|| program.where_cfi_lags(site))
-            }
-            (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {
-                return [vec![(self.guarded_signal)(abi)], missing_vdso(abi, site)].concat();
-            }
-            (Stage::WITHOUT_CFI, _) => {
-                let rule = (self.stub)(abi, image, site).or_else(|| program.analyse(site));
-                return or_guesses(rule, abi, query);
-            }
-            _ => None,
-        };
-        rule.into_iter().collect()
-    }
-}
+use xunwind_plugin_api::{Abi, Column, Evidence, Image, Rule, Site, Value};
 
 /// The return address is in the link register and the stack pointer has not moved.
 pub fn frameless(abi: &Abi, evidence: Evidence) -> Rule {
@@ -85,20 +52,8 @@ pub fn missing_vdso(abi: &Abi, site: &Site) -> Vec<Rule> {
     }
 }
 
-/// The rule, or else the candidates for a sample in generated code, which may have no frame.
-pub fn or_guesses(rule: Option<Rule>, abi: &Abi, query: &RuleQuery) -> Vec<Rule> {
-    match rule {
-        None if is_sample_in_generated_code(query) => sample_in_unknown_code(abi),
-        rule => rule.into_iter().collect(),
-    }
-}
-
-/// Whether the host asks for the last ways out of a sample in code that a JIT compiler wrote.
-pub fn is_sample_in_generated_code(query: &RuleQuery) -> bool {
-    (query.stage, query.code) == (Stage::WITHOUT_CFI, Code::GENERATED) && query.site.interrupted
-}
-
-fn sample_in_unknown_code(abi: &Abi) -> Vec<Rule> {
+/// The candidates for a sample in code that cannot be read, and that may have no frame.
+pub(crate) fn sample_in_unknown_code(abi: &Abi) -> Vec<Rule> {
     let link = Value::register(abi.return_column);
     let own_record = abi.frame_pointer.clone().into_option().and_then(|rule| {
         let saved = rule.return_address.into_option()?;

@@ -91,7 +91,7 @@ impl Program<'_, '_> {
 
     /// The calls that may come back to `resume`, with their addresses and targets.
     pub(crate) fn calls_resuming_at(&self, resume: u64) -> Vec<(u64, Option<Sum>)> {
-        let plain = self.ending_at(resume).filter(|(_, call)| !call.has_delay_slot);
+        let immediate = self.ending_at(resume).filter(|(_, call)| !call.has_delay_slot);
         let slots = self.set.lengths.iter().filter_map(|&slot| resume.checked_sub(slot.into()));
         let delayed =
             slots.flat_map(|slot| self.ending_at(slot)).filter(|(_, call)| call.has_delay_slot);
@@ -101,7 +101,7 @@ impl Program<'_, '_> {
                 _ => None,
             })
         };
-        plain.chain(delayed).filter_map(call).collect()
+        immediate.chain(delayed).filter_map(call).collect()
     }
 
     /// The answer to [`xunwind_plugin_api::Architecture::call_before`].

@@ -202,7 +202,7 @@ impl State {
         self.set(program.abi.sp_column, Term::of(base));
     }
 
-    /// Loses what a callee need not preserve. Plain copies of initial values are spared: code that
+    /// Loses what a callee need not preserve. Unchanged copies of initial values are spared: code that
     /// reads one after a call knows its callee, as around a thunk that fetches the program counter.
     pub fn return_from_call(&mut self, program: &Program<'_, '_>) {
         let abi = program.abi;

@@ -103,9 +103,13 @@ impl TestImage {
         self
     }
 
-    /// Adds the next entry of `.dynsym`, from index 0.
-    pub fn dynamic_entry(mut self, name: &'static str, value: u64, defined: bool) -> Self {
-        self.dynamic_symbols.push(RawSymbol { name: name.as_bytes().into(), value, defined });
+    /// Adds an undefined symbol as the next entry of `.dynsym`, from index 0.
+    pub fn import(mut self, name: &'static str, value: u64) -> Self {
+        self.dynamic_symbols.push(RawSymbol {
+            name: name.as_bytes().into(),
+            value,
+            defined: false,
+        });
         self
     }
 

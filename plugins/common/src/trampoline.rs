@@ -2,6 +2,22 @@
 
 use xunwind_plugin_api::{Abi, Image, Rule, Site, Value, read_uint};
 
+/// The byte order of instructions, which need not be that of data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ByteOrder {
+    /// The least significant byte comes first.
+    Little,
+    /// The most significant byte comes first.
+    Big,
+}
+
+impl ByteOrder {
+    /// The order of a binary's data.
+    pub fn of(image: &Image<'_>) -> Self {
+        if image.big_endian() { Self::Big } else { Self::Little }
+    }
+}
+
 /// One instruction of a trampoline, or any other run of up to 8 bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Pattern {
@@ -41,26 +57,33 @@ pub fn position(
     image: &Image<'_>,
     site: &Site,
     sequence: &[Pattern],
-    big_endian: bool,
+    order: ByteOrder,
 ) -> Option<usize> {
     let mut start = site.address;
     for (done, pattern) in sequence.iter().enumerate() {
-        if matches(image, start, sequence, big_endian) {
+        if matches(image, start, sequence, order) {
             return Some(done);
         }
         start = start.checked_sub(pattern.size.into()).filter(|_| site.interrupted)?;
     }
-    let after = matches(image, start, sequence, big_endian)
+    let after = matches(image, start, sequence, order)
         && image.function_at(site.address).into_option().is_none_or(|f| f.start != site.address);
     after.then_some(sequence.len())
 }
 
+/// The site of the next instruction, if this one is a landing pad. Where indirect branches are
+/// checked, a trampoline starts with one, and a handler returns to that.
+pub fn past_landing_pad(image: &Image<'_>, site: &Site, pad: Pattern, order: ByteOrder) -> Site {
+    let size = if matches(image, site.address, &[pad], order) { pad.size } else { 0 };
+    Site { address: site.address.saturating_add(size.into()), ..*site }
+}
+
 /// Whether `sequence` stands at `address`.
-pub fn matches(image: &Image<'_>, address: u64, sequence: &[Pattern], big_endian: bool) -> bool {
+fn matches(image: &Image<'_>, address: u64, sequence: &[Pattern], order: ByteOrder) -> bool {
     let mut bytes = image.bytes_at(address).as_slice();
     sequence.iter().all(|pattern| {
         let size = pattern.size.into();
-        let word = read_uint(bytes, size, big_endian);
+        let word = read_uint(bytes, size, order == ByteOrder::Big);
         bytes = bytes.get(size..).unwrap_or_default();
         word.is_some_and(|word| (word ^ pattern.value) & pattern.mask == 0)
     })
@@ -90,7 +113,7 @@ mod tests {
     fn a_sample_may_stand_anywhere_and_a_caller_only_at_the_start() {
         let sequence = [Pattern::word(0x11), Pattern::word(0x2200).ignoring(0xff)];
         let view = TestImage::big_endian().words(0x100, &[0, 0x11, 0x2234, 0, 0]);
-        let at = |view: &TestImage, site| position(&view.image(), &site, &sequence, true);
+        let at = |view: &TestImage, site| position(&view.image(), &site, &sequence, ByteOrder::Big);
         let sampled = [0x100, 0x104, 0x108, 0x10c, 0x110].map(|a| at(&view, interrupted(a)));
         assert_eq!(sampled, [None, Some(0), Some(1), Some(2), None]);
         assert_eq!([0x104, 0x108].map(|a| at(&view, caller(a))), [Some(0), None]);

@@ -3,6 +3,7 @@
 mod core_file;
 mod decode;
 mod facts;
+mod rules;
 mod sheet;
 mod signal;
 mod stubs;
@@ -13,12 +14,10 @@ use xunwind_plugin_api::{
     Abi, Architecture, CallSite, Facts, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stub,
     export_plugin,
 };
-use xunwind_plugin_common::{InstructionSet, Program, link::Particulars};
+use xunwind_plugin_common::{InstructionSet, Program, RuleSources};
 
 const V1: InstructionSet = InstructionSet::new(decode::v1::at, &[2]);
 const V2: InstructionSet = InstructionSet::new(decode::v2::at, &[2, 4]);
-const PARTICULARS: Particulars =
-    Particulars { signal: signal::rule, guarded_signal: signal::guarded_frame, stub: stubs::rule };
 
 /// C-SKY.
 pub struct Csky;
@@ -37,7 +36,7 @@ impl Architecture for Csky {
     }
 
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
-        PARTICULARS.rules(program(abi, image), query)
+        Self::answer(abi, image, query)
     }
 
     fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {

@@ -2,7 +2,7 @@
 
 use crate::sheet::is_v1;
 use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, Value};
-use xunwind_plugin_common::trampoline::{self, Pattern};
+use xunwind_plugin_common::trampoline::{self, ByteOrder, Pattern};
 
 /// `movi r1, 127; addi r1, 12; trap 0`
 const TRAMPOLINE_V1: [u16; 3] = [0x67f1, 0x20b1, 0x0008];
@@ -17,7 +17,7 @@ const SAVED_SLOTS: i64 = 160;
 pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
     let (v1, v2) = (TRAMPOLINE_V1.map(Pattern::half), TRAMPOLINE_V2.map(Pattern::half));
     let sequence = if is_v1(abi) { &v1[..] } else { &v2[..] };
-    trampoline::position(image, site, sequence, image.big_endian()).map(|_| frame(abi))
+    trampoline::position(image, site, sequence, ByteOrder::of(image)).map(|_| frame(abi))
 }
 
 /// The same where the code cannot be read.

@@ -3,6 +3,7 @@
 mod core_file;
 mod decode;
 mod facts;
+mod rules;
 mod sheet;
 mod signal;
 mod stubs;
@@ -13,11 +14,9 @@ use xunwind_plugin_api::{
     Abi, Architecture, CallSite, Facts, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stub,
     export_plugin,
 };
-use xunwind_plugin_common::{InstructionSet, link::Particulars};
+use xunwind_plugin_common::{InstructionSet, RuleSources};
 
 const LA: InstructionSet = InstructionSet::new(decode::at, &[4]);
-const PARTICULARS: Particulars =
-    Particulars { signal: signal::rule, guarded_signal: signal::guarded_frame, stub: stubs::rule };
 
 /// LoongArch.
 pub struct LoongArch;
@@ -32,7 +31,7 @@ impl Architecture for LoongArch {
     }
 
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
-        PARTICULARS.rules(LA.program(abi, image), query)
+        Self::answer(abi, image, query)
     }
 
     fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {

@@ -2,14 +2,14 @@
 
 use crate::sheet::{RA, SP};
 use xunwind_plugin_api::{Abi, Column, Evidence, Image, Rule, Site, Value};
-use xunwind_plugin_common::trampoline::{self, Pattern};
+use xunwind_plugin_common::trampoline::{self, ByteOrder, Pattern};
 
 /// `ori $a7, $zero, 139; syscall 0`
 const TRAMPOLINE: [Pattern; 2] = [Pattern::word(0x0382_2c0b), Pattern::word(0x002b_0000)];
 
 /// The rule at a site in the trampoline.
 pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
-    trampoline::position(image, site, &TRAMPOLINE, false).map(|_| frame(abi))
+    trampoline::position(image, site, &TRAMPOLINE, ByteOrder::Little).map(|_| frame(abi))
 }
 
 /// The same where the code cannot be read.

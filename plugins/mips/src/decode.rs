@@ -44,11 +44,11 @@ impl Word {
             opcode @ (0x02 | 0x03 | 0x1d) => {
                 let region = self.address.wrapping_add(4) & !0x0fff_ffff;
                 let target = Sum::constant((region | u64::from(field(bits, 25, 0) << 2)) as i64);
-                if opcode == 2 { code().jump(target) } else { code().call(target) }.delayed(false)
+                if opcode == 2 { code().jump(target) } else { code().call(target) }.delayed()
             }
-            0x04 => self.branch(rs != rt, false),
-            0x05..=0x07 => self.branch(true, false),
-            0x14..=0x17 => self.branch(true, true),
+            0x04 => self.branch().conditional(rs != rt),
+            0x05..=0x07 => self.branch().conditional(true),
+            0x14..=0x17 => self.branch().conditional(true).annulling(true),
             0x08 | 0x09 | 0x18 | 0x19 => code().set(rt, address),
             0x0c => code().and(rt, rs, unsigned),
             0x0d => code().or(rt, rs, unsigned),
@@ -101,8 +101,8 @@ impl Word {
         self.immediate * 4 + 4
     }
 
-    fn branch(self, conditional: bool, likely: bool) -> Instruction {
-        code().jump_relative(self.address, self.distance()).conditional(conditional).delayed(likely)
+    fn branch(self) -> Instruction {
+        code().jump_relative(self.address, self.distance()).delayed()
     }
 
     fn special(self) -> Instruction {
@@ -111,9 +111,9 @@ impl Word {
         let shift = field(bits, 10, 6);
         match bits & 0x3f {
             0x00 | 0x38 if shift < 31 => code().set(rd, Sum::constant(0).indexed(rt, 1 << shift)),
-            0x08 | 0x09 if rd == ZERO => code().jump_through(rs).delayed(false),
-            0x09 if rd == RA => code().call(Sum::register(rs, 0)).delayed(false),
-            0x09 => code().jump_through(rs).clobber(rd).delayed(false),
+            0x08 | 0x09 if rd == ZERO => code().jump_through(rs).delayed(),
+            0x09 if rd == RA => code().call(Sum::register(rs, 0)).delayed(),
+            0x09 => code().jump_through(rs).clobber(rd).delayed(),
             0x0a | 0x0b => code().combine(rd, Operator::EITHER, rd, Sum::register(rs, 0)),
             0x0c => code().system_call(Sum::register(V0, 0)).clobber_all([V0, V0 + 1, A0 + 3]),
             0x0d => code().stop(),
@@ -134,16 +134,17 @@ impl Word {
         let (is_always, likely) = (self.rs == ZERO && self.rt & 1 != 0, self.rt & 2 != 0);
         let link = Sum::constant(self.address.wrapping_add(8) as i64);
         match self.rt {
-            0x00..=0x03 => self.branch(!is_always, likely),
+            0x00..=0x03 => self.branch().conditional(!is_always).annulling(likely),
             // `nal` links without branching.
             0x10 if self.rs == ZERO => code().set(RA, link),
             0x11 if is_always && (8..=ADDRESS_FETCH_REACH).contains(&self.distance()) => {
-                self.branch(false, false).set(RA, link)
+                self.branch().set(RA, link)
             }
             0x10..=0x13 => code()
                 .call_relative(self.address, self.distance())
                 .conditional(!is_always)
-                .delayed(likely),
+                .delayed()
+                .annulling(likely),
             // dahi and dati
             0x06 | 0x1e => code().clobber(self.rs),
             _ => code(),
@@ -153,9 +154,9 @@ impl Word {
     fn coprocessor(self) -> Instruction {
         match self.rs {
             0..=3 => code().clobber(self.rt),
-            8 => self.branch(true, bit(self.bits, 17)),
+            8 => self.branch().conditional(true).annulling(bit(self.bits, 17)),
             // Release 6's floating-point branches, and the vector branches
-            9 | 11 | 13 | 15 | 24..=31 => self.branch(true, false),
+            9 | 11 | 13 | 15 | 24..=31 => self.branch().conditional(true),
             _ => code(),
         }
     }

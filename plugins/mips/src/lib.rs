@@ -3,6 +3,7 @@
 mod core_file;
 mod decode;
 mod facts;
+mod rules;
 mod sheet;
 mod signal;
 mod stubs;
@@ -10,10 +11,10 @@ mod stubs;
 mod tests;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Facts, Image, Instruction, Rule, RuleQuery, SampledState,
-    Seed, Sheet, Site, Stage, Stub, export_plugin,
+    Abi, Architecture, CallSite, Facts, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
+    Sheet, Site, Stub, export_plugin,
 };
-use xunwind_plugin_common::{InstructionSet, link};
+use xunwind_plugin_common::{InstructionSet, RuleSources};
 
 /// Each ABI numbers its system calls from a thousand of its own, so one list serves them all.
 const MIPS: InstructionSet = InstructionSet {
@@ -24,9 +25,6 @@ const MIPS: InstructionSet = InstructionSet {
 };
 
 const SYSTEM_CALLS: std::ops::Range<u64> = 4000..7000;
-
-/// The largest frame that is looked for in a missing vdso.
-const VDSO_FRAME_WORDS: i64 = 12;
 
 /// The mips family.
 pub struct Mips;
@@ -50,21 +48,7 @@ impl Architecture for Mips {
     }
 
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
-        let (site, program) = (&query.site, MIPS.program(abi, image));
-        let rule = match (query.stage, query.code) {
-            _ if is_compressed(image, site) => None,
-            (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site)
-                .or_else(|| stubs::rule(abi, image, site))
-                .or_else(|| program.where_cfi_lags(site)),
-            // The vdso finds its data with a call, so `ra` alone is no guide there.
-            (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => {
-                let pushed = link::pushed_link(abi, VDSO_FRAME_WORDS).filter(|_| site.interrupted);
-                return signal::candidates(abi, image).chain(pushed).collect();
-            }
-            (Stage::WITHOUT_CFI, _) => program.analyse(site),
-            _ => None,
-        };
-        rule.into_iter().collect()
+        Self::answer(abi, image, query)
     }
 
     fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {

@@ -2,7 +2,7 @@
 
 use crate::sheet::{RA, SP};
 use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, Value};
-use xunwind_plugin_common::trampoline::{Pattern, position};
+use xunwind_plugin_common::trampoline::{ByteOrder, Pattern, position};
 
 const LI_V0: u32 = 0x2402_0000;
 const SYSCALL: u32 = 0xc;
@@ -49,7 +49,7 @@ impl Frame {
 pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
     let frame = frames(abi).iter().find(|frame| {
         let code = [LI_V0 | frame.number, SYSCALL].map(Pattern::word);
-        position(image, site, &code, image.big_endian()).is_some()
+        position(image, site, &code, ByteOrder::of(image)).is_some()
     })?;
     Some(frame.rule(cells(abi, image)))
 }

@@ -40,9 +40,9 @@ fn branches_are_decoded_by_release() {
     let decoded =
         |flags, word| Mips::decode(&abi("n64"), &code(&[word]).with_flags(flags).image(), 0x1000);
     let (plain, target) = (Instruction::of(4), Sum::constant(0x1014));
-    let likely = plain.clone().jump(target).conditional(true).delayed(true);
+    let likely = plain.clone().jump(target).conditional(true).delayed().annulling(true);
     assert_eq!(decoded(0, 0x5040_0004), Some(likely));
-    assert_eq!(decoded(0, 0x1000_0004), Some(plain.clone().jump(target).delayed(false)));
+    assert_eq!(decoded(0, 0x1000_0004), Some(plain.clone().jump(target).delayed()));
     assert_eq!(decoded(RELEASE_6, 0xe800_0004), Some(plain.clone().call(target)));
     assert_eq!(decoded(RELEASE_6, 0xd81f_0000), Some(plain.jump_through(31)));
 }
@@ -106,8 +106,8 @@ fn stubs_are_named_and_keep_their_link() {
         .words(0x2000, &[0x3c0f_0001, 0x8df9_9008, 0x0320_0008, 0x25f8_9008])
         .named(".plt")
         .plt_relocation(0x9008, "puts")
-        .dynamic_entry("", 0, false)
-        .dynamic_entry("qsort", 0x1000, false);
+        .import("", 0)
+        .import("qsort", 0x1000);
     let stubs = Mips::stubs(&abi("o32"), &view.image());
     let stubs: Vec<_> =
         stubs.iter().map(|stub| (stub.start, stub.end, stub.name.as_str())).collect();

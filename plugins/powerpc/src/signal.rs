@@ -2,7 +2,7 @@
 
 use crate::sheet::{CTR, LR, SP};
 use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, Value};
-use xunwind_plugin_common::trampoline::{self, Pattern};
+use xunwind_plugin_common::trampoline::{self, ByteOrder, Pattern};
 
 const SC: Pattern = Pattern::word(0x4400_0002);
 const LI_SIGRETURN: Pattern = Pattern::word(0x3800_0077);
@@ -28,7 +28,7 @@ const RT_32: Frame = Frame { pointer: 256, registers: 400 };
 
 /// The rule at a site in a trampoline.
 pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
-    let position = |code: &[Pattern]| trampoline::position(image, site, code, image.big_endian());
+    let position = |code: &[Pattern]| trampoline::position(image, site, code, ByteOrder::of(image));
     let frame = if abi.elf.is_64 {
         let done = position(&[DROP_FRAME, LI_RT_SIGRETURN, SC]).or_else(|| {
             position(&[CALL_HANDLER, DROP_FRAME, LI_RT_SIGRETURN, SC]).filter(|_| site.interrupted)

@@ -2,14 +2,17 @@
 
 use crate::sheet::{RA, SP};
 use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, Value};
-use xunwind_plugin_common::trampoline::{self, Pattern};
+use xunwind_plugin_common::trampoline::{self, ByteOrder, Pattern};
 
 /// `li a7, 139; ecall`
 const TRAMPOLINE: [Pattern; 2] = [Pattern::word(0x08b0_0893), Pattern::word(0x0000_0073)];
+/// `lpad`, with any label.
+const LANDING_PAD: Pattern = Pattern::word(0x0000_0017).ignoring(0xffff_f000);
 
 /// The rule at a site in the trampoline.
 pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
-    trampoline::position(image, site, &TRAMPOLINE, false).map(|_| frame(abi))
+    let site = &trampoline::past_landing_pad(image, site, LANDING_PAD, ByteOrder::Little);
+    trampoline::position(image, site, &TRAMPOLINE, ByteOrder::Little).map(|_| frame(abi))
 }
 
 /// The same where the code cannot be read.

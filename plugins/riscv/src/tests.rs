@@ -96,3 +96,15 @@ fn random_bytes_are_survived() {
     survives::<RiscV>(&bytes, &[".plt"]);
     survives::<RiscV>(&bytes, &[]);
 }
+
+#[test]
+fn a_trampoline_is_found_behind_its_landing_pad() {
+    let code = |words| TestImage::little_endian().words(0x1000, words);
+    let (trampoline, other) =
+        (code(&[0x1017, 0x08b0_0893, 0x73]), code(&[0x1017, 0x08c0_0893, 0x73]));
+    let rules = |view: &TestImage, site| view.rules::<RiscV>(&abi(RV64), site, Stage::BEFORE_CFI);
+    for site in [caller(0x1000), interrupted(0x1000), interrupted(0x1004)] {
+        assert_eq!(rules(&trampoline, site)[0].evidence, Evidence::SIGNAL_FRAME);
+    }
+    assert!(rules(&other, caller(0x1000)).is_empty());
+}

@@ -3,6 +3,7 @@
 mod core_file;
 mod decode;
 mod facts;
+mod rules;
 mod sheet;
 mod signal;
 mod stubs;
@@ -12,10 +13,10 @@ mod tests;
 mod vdso;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Facts, Image, Instruction, Rule, RuleQuery, SampledState,
-    Seed, Sheet, Site, Stage, Stub, export_plugin,
+    Abi, Architecture, CallSite, Facts, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
+    Sheet, Site, Stub, export_plugin,
 };
-use xunwind_plugin_common::{InstructionSet, link};
+use xunwind_plugin_common::{InstructionSet, RuleSources};
 
 const Z: InstructionSet = InstructionSet {
     inline_cases: switch::cases,
@@ -42,22 +43,7 @@ impl Architecture for S390 {
     }
 
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
-        let (site, program) = (&query.site, Z.program(abi, image));
-        match (query.stage, query.code) {
-            (Stage::BEFORE_CFI, _) => signal::rule(abi, image, site)
-                .or_else(|| program.where_cfi_lags(site))
-                .into_iter()
-                .collect(),
-            (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => vdso::rules(abi, site),
-            (Stage::WITHOUT_CFI, _) => {
-                let rule = stubs::rule(abi, image, site).or_else(|| program.analyse(site));
-                // A leaf may have parked its caller's frame pointer in a floating-point register.
-                let needs_no_other = rule.as_ref().is_none_or(|rule| rule.cfa.base() == sheet::SP);
-                let second = (!needs_no_other).then(|| program.rule_by_entry(site));
-                link::or_guesses(rule, abi, query).into_iter().chain(second.flatten()).collect()
-            }
-            _ => Vec::new(),
-        }
+        Self::answer(abi, image, query)
     }
 
     fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {

@@ -2,7 +2,7 @@
 
 use crate::sheet::SP;
 use xunwind_plugin_api::{Abi, Column, Evidence, Image, Rule, Site, Value};
-use xunwind_plugin_common::trampoline::{self, Pattern};
+use xunwind_plugin_common::trampoline::{self, ByteOrder, Pattern};
 
 /// The columns of f0 to f15.
 const FLOATING: [Column; 16] = [16, 20, 17, 21, 18, 22, 19, 23, 24, 28, 25, 29, 26, 30, 27, 31];
@@ -20,7 +20,7 @@ const FRAMES: [Frame; 2] =
 /// The rule at a site in a trampoline.
 pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
     let holds = |frame: &&Frame| {
-        trampoline::position(image, site, &[Pattern::half(frame.svc)], true).is_some()
+        trampoline::position(image, site, &[Pattern::half(frame.svc)], ByteOrder::Big).is_some()
     };
     FRAMES.iter().find(holds).map(|frame| frame.rule(abi))
 }

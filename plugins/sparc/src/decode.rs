@@ -30,7 +30,7 @@ pub fn instruction(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruc
         0 if word >> 12 == 0 && word != 0 && is_after_call(image, address) => code,
         0 => branch(code, word, address),
         1 if signed_field(word, 29, 0) == 2 => code.set(O7, Sum::constant(address as i64)),
-        1 => code.call_relative(address, signed_field(word, 29, 0) * 4).delayed(false),
+        1 => code.call_relative(address, signed_field(word, 29, 0) * 4).delayed(),
         2 => arithmetic(abi, code, word, address),
         _ => memory(code, word),
     };
@@ -80,7 +80,11 @@ fn branch(code: Instruction, word: u32, address: u64) -> Instruction {
         }
         3 => {
             let words = split(field(word, 21, 20), field(word, 13, 0), 16);
-            return code.jump_relative(address, words * 4).conditional(true).delayed(annuls);
+            return code
+                .jump_relative(address, words * 4)
+                .conditional(true)
+                .delayed()
+                .annulling(annuls);
         }
         _ => return code.stop(),
     };
@@ -88,9 +92,11 @@ fn branch(code: Instruction, word: u32, address: u64) -> Instruction {
         (NEVER, false) => code,
         (NEVER, true) => code.jump_relative(address, 8),
         (ALWAYS, true) => code.jump_relative(address, words * 4),
-        _ => {
-            code.jump_relative(address, words * 4).conditional(condition != ALWAYS).delayed(annuls)
-        }
+        _ => code
+            .jump_relative(address, words * 4)
+            .conditional(condition != ALWAYS)
+            .delayed()
+            .annulling(annuls),
     }
 }
 
@@ -113,9 +119,9 @@ fn arithmetic(abi: &Abi, code: Instruction, word: u32, address: u64) -> Instruct
         0x36 if matches!(field(word, 13, 5), 0..=0x2f | 0x110..=0x113) => code.clobber(to),
         // flushw, writes to state registers, floating point, flush
         0x2b | 0x30..=0x37 | 0x3b => code,
-        0x38 if to == O7 => code.call(sum(word, 1)).delayed(false),
-        0x38 => code.jump(sum(word, 1)).clobber(to).delayed(false),
-        0x39 => restore(abi, code.jump(sum(word, 1))).delayed(false),
+        0x38 if to == O7 => code.call(sum(word, 1)).delayed(),
+        0x38 => code.jump(sum(word, 1)).clobber(to).delayed(),
+        0x39 => restore(abi, code.jump(sum(word, 1))).delayed(),
         0x3a => trap(code, word),
         0x3c => save(abi, code.set(SCRATCH[0], sum(word, 1)), word),
         0x3d => restore(abi, code.set(SCRATCH[0], sum(word, 1))).copy(to, SCRATCH[0]),

@@ -2,7 +2,7 @@
 
 use crate::sheet::{G1, I7, L0, O7, SP};
 use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, Value};
-use xunwind_plugin_common::trampoline::{Pattern, position};
+use xunwind_plugin_common::trampoline::{ByteOrder, Pattern, position};
 
 const MOV_TO_G1: u32 = 0x8210_2000;
 const TRAP_ALWAYS: u32 = 0x91d0_2000;
@@ -27,7 +27,7 @@ pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
     let frames = if abi.elf.is_64 { FRAMES_64 } else { FRAMES_32 };
     let frame = frames.iter().find(|frame| {
         let code = [MOV_TO_G1 | frame.number, TRAP_ALWAYS | frame.trap].map(Pattern::word);
-        position(image, site, &code, true).is_some()
+        position(image, site, &code, ByteOrder::Big).is_some()
     })?;
     let word = i64::from(abi.register_size);
     let base = Value::register(SP).plus(abi.stack_bias);

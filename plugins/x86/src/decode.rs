@@ -3,9 +3,10 @@
 use crate::epilogue;
 use crate::sheet::Mode;
 use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
-    Register, UsedMemory,
+    Decoder, DecoderOptions, FlowControl, InstructionInfo, InstructionInfoFactory, Mnemonic,
+    OpAccess, OpKind, Register, UsedMemory,
 };
+use std::cell::RefCell;
 use xunwind_plugin_api::{
     CallSite, Column, Image, Instruction, Operation, Operator, RNone, RSome, SCRATCH, Sum,
 };
@@ -57,7 +58,7 @@ pub fn call_before(mode: &Mode, image: &Image<'_>, address: u64) -> Option<CallS
     let mut direct =
         calls.iter().filter(|raw| raw.is_call_near()).map(|raw| raw.near_branch_target());
     let target = direct.find(|&target| !image.bytes_at(target).is_empty());
-    // Generated code calls out of its own bytes.
+    // JIT code calls out of its own bytes.
     let is_call = calls.iter().any(|raw| raw.is_call_near() && raw.len() == 5);
     Some(CallSite { is_call, target: target.filter(|_| is_call).into() })
 }
@@ -88,7 +89,9 @@ impl Lowering<'_> {
                 .push(Operation::Branch { target: RSome(Sum::register(self.mode.ip, 0)) });
         } else if matches!(raw.op0_kind(), OpKind::NearBranch32 | OpKind::NearBranch64) {
             // `loop` counts down, and `xbegin` reports in eax.
-            self.anything();
+            if !(raw.is_jcc_short_or_near() || raw.is_jmp_short_or_near()) {
+                self.anything();
+            }
             self.operations.push(Operation::Branch { target: direct });
         } else {
             match raw.mnemonic() {
@@ -202,15 +205,15 @@ impl Lowering<'_> {
             | Cmovno | Cmovnp | Cmovns | Cmovo | Cmovp | Cmovs => self.combine(Operator::EITHER)?,
             Add | Sub => {
                 let sign = if raw.mnemonic() == Add { 1 } else { -1 };
-                self.update(true, |to, right| match right?.base {
+                self.update(|to, right| match right?.base {
                     RSome(column) => Some(Sum::register(to, 0).indexed(column, sign)),
                     RNone => Some(Sum::register(to, right?.offset.wrapping_mul(sign.into()))),
                 })?;
             }
-            Inc => self.update(false, |to, _| Some(Sum::register(to, 1)))?,
-            Dec => self.update(false, |to, _| Some(Sum::register(to, -1)))?,
-            Neg => self.update(false, |to, _| Some(Sum::constant(0).indexed(to, -1)))?,
-            Shl | Sal => self.update(true, |to, count| {
+            Inc => self.update(|to, _| Some(Sum::register(to, 1)))?,
+            Dec => self.update(|to, _| Some(Sum::register(to, -1)))?,
+            Neg => self.update(|to, _| Some(Sum::constant(0).indexed(to, -1)))?,
+            Shl | Sal => self.update(|to, count| {
                 let count = count.filter(|count| count.base.is_none())?.offset;
                 (0..31).contains(&count).then(|| Sum::constant(0).indexed(to, 1 << count))
             })?,
@@ -248,14 +251,10 @@ impl Lowering<'_> {
     }
 
     /// Replaces the first operand, in a register or in memory, by what `compute` makes of it and
-    /// of the second.
-    fn update(
-        &mut self,
-        binary: bool,
-        compute: impl FnOnce(Column, Option<Sum>) -> Option<Sum>,
-    ) -> Option<()> {
+    /// of the second, if there is one.
+    fn update(&mut self, compute: impl FnOnce(Column, Option<Sum>) -> Option<Sum>) -> Option<()> {
         let to = self.source(0)?.base.into_option()?;
-        let right = if binary { self.source(1) } else { None };
+        let right = if self.raw.op_count() > 1 { self.source(1) } else { None };
         self.set(to, compute(to, right)?);
         if self.raw.op0_kind() == OpKind::Memory {
             let (address, size) = self.memory();
@@ -272,8 +271,14 @@ impl Lowering<'_> {
 
     /// Any other instruction: the memory that it touches, then the registers that it writes.
     fn anything(&mut self) {
-        let mut factory = InstructionInfoFactory::new();
-        let info = factory.info(self.raw);
+        thread_local! {
+            /// Making one allocates.
+            static FACTORY: RefCell<InstructionInfoFactory> = InstructionInfoFactory::new().into();
+        }
+        FACTORY.with_borrow_mut(|factory| self.effects(factory.info(self.raw)));
+    }
+
+    fn effects(&mut self, info: &InstructionInfo) {
         for used in info.used_memory() {
             self.access(used);
         }

@@ -4,6 +4,7 @@ mod core_file;
 mod decode;
 mod epilogue;
 mod facts;
+mod rules;
 mod sheet;
 mod signal;
 mod stubs;
@@ -13,10 +14,10 @@ mod vdso;
 
 use sheet::Mode;
 use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Code, Evidence, Facts, Image, Instruction, Rule, RuleQuery,
-    SampledState, Seed, Sheet, Site, Stage, Stub, export_plugin,
+    Abi, Architecture, CallSite, Facts, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
+    Sheet, Site, Stub, export_plugin,
 };
-use xunwind_plugin_common::{InstructionSet, Program, link};
+use xunwind_plugin_common::{InstructionSet, Program, RuleSources};
 
 const ANY_MODE: InstructionSet =
     InstructionSet::new(X86::decode, &[1, 2, 3, 4, 5, 6, 7, 8]).with_return_on_stack();
@@ -50,31 +51,7 @@ impl Architecture for X86 {
     }
 
     fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
-        let (mode, site) = (Mode::of(abi), &query.site);
-        match (query.stage, query.code) {
-            (Stage::BEFORE_CFI, _) => signal::rule(mode, image, site)
-                .or_else(|| stubs::rule(mode, image, site))
-                .or_else(|| {
-                    (epilogue::is_realigned_exit(mode, image, site)
-                        || epilogue::follows_popping_call(mode, image, site))
-                    .then(|| program(abi, image).analyse(site))?
-                })
-                .into_iter()
-                .collect(),
-            (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => vdso::rules(mode, site),
-            (Stage::WITHOUT_CFI, _) => match program(abi, image).analyse(site) {
-                None if link::is_sample_in_generated_code(query) => {
-                    vec![mode.just_pushed(), mode.after_pushes(Evidence::LINK_REGISTER, 0)]
-                }
-                None if query.code == Code::GENERATED
-                    && image.bytes_at(site.inside()).is_empty() =>
-                {
-                    mode.in_trampoline()
-                }
-                rule => rule.into_iter().collect(),
-            },
-            _ => Vec::new(),
-        }
+        Self::answer(abi, image, query)
     }
 
     fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {

@@ -2,6 +2,10 @@
 
 use crate::sheet::{LONG, Mode, PROTECTED};
 use xunwind_plugin_api::{Evidence, Image, Rule, Site, Value};
+use xunwind_plugin_common::trampoline::{self, ByteOrder, Pattern};
+
+/// `endbr64` or `endbr32`.
+const LANDING_PAD: Pattern = Pattern::word(0xfa1e_0ff3).ignoring(0x0100_0000);
 
 /// A trampoline's code, and for each place in it the offset from the stack pointer to the saved
 /// registers. The last place is where a sample inside the system call stands.
@@ -32,6 +36,7 @@ const PROTECTED_TRAMPOLINES: &[Trampoline] = &[
 
 /// The rule at a site in a trampoline.
 pub fn rule(mode: &Mode, image: &Image<'_>, site: &Site) -> Option<Rule> {
+    let site = &trampoline::past_landing_pad(image, site, LANDING_PAD, ByteOrder::Little);
     let trampolines = if mode.is_long() { LONG_TRAMPOLINES } else { PROTECTED_TRAMPOLINES };
     trampolines.iter().find_map(|Trampoline { code, places }| {
         let places = if site.interrupted { places } else { &places[..1] };

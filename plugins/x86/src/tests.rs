@@ -4,7 +4,7 @@ use xunwind_plugin_api::{
     SampledState, Seed, Stage, Sum, Value,
 };
 use xunwind_plugin_common::Build;
-use xunwind_plugin_common::testing::{TestImage, caller, interrupted, survives};
+use xunwind_plugin_common::testing::{TestImage, caller, frame, interrupted, survives};
 
 const AX: u16 = 0;
 const SP: u16 = 7;
@@ -235,4 +235,58 @@ fn random_bytes_are_survived() {
             decoded.filter(|instruction| (1..=15).contains(&instruction.length)).count() > 15_000
         );
     }
+}
+
+#[test]
+fn a_trampoline_is_found_behind_its_landing_pad() {
+    let trampoline = code(b"\xf3\x0f\x1e\xfa\xb8\x0f\0\0\0\x0f\x05");
+    let other = code(b"\xf3\x0f\x1e\xfa\xb8\x10\0\0\0\x0f\x05");
+    let rules = |view: &TestImage, site| view.rules::<X86>(&abi("x86-64"), site, Stage::BEFORE_CFI);
+    for site in [caller(0x1000), interrupted(0x1000), interrupted(0x1004)] {
+        assert_eq!(rules(&trampoline, site)[0].evidence, Evidence::SIGNAL_FRAME);
+    }
+    assert!(rules(&other, caller(0x1000)).is_empty());
+}
+
+#[test]
+fn assembly_may_call_a_helper_that_returns_before_it_moves_the_stack_pointer() {
+    // call helper; add eax, edx; call helper; ret
+    let kernel = b"\xe8\xfb\x0f\0\0\x01\xd0\xe8\xf4\x0f\0\0\xc3";
+    let frames = |helper: &[u8], site| {
+        let view = code(kernel).bytes(0x2000, helper);
+        let rules = view.rules::<X86>(&abi("x86-64"), site, Stage::WITHOUT_CFI);
+        rules.iter().map(frame).collect::<Vec<_>>()
+    };
+    let on_top = (Value::register(SP).plus(8), Value::register(SP).load());
+    for site in [interrupted(0x1000), caller(0x1005), caller(0x100c)] {
+        // dec ecx; jnz helper; ret
+        assert_eq!(frames(b"\xff\xc9\x75\xfc\xc3", site), [on_top]);
+        // What follows a call that may not come back can be the next function: ud2; jmp [rip];
+        // and call rax; ret.
+        for helper in [&b"\x0f\x0b"[..], b"\xff\x25\0\x40\0\0", b"\xff\xd0\xc3"] {
+            assert_eq!(frames(helper, site), []);
+        }
+    }
+}
+
+#[test]
+fn jit_code_whose_callee_builds_its_frame_is_unwound_by_the_frame_pointer() {
+    let abi = abi("x86-64");
+    let first_rule = |rest: &[u8], site| {
+        // mov ebx, 48; call prologue; push rax
+        let bytes = [&b"\xbb\x30\0\0\0\xe8\0\0\x10\0\x50"[..], rest].concat();
+        let view = code(&bytes).function("JS:^f", 0x1000, 0x1000 + bytes.len() as u64);
+        let query = RuleQuery { site, stage: Stage::WITHOUT_CFI, code: Code::GENERATED };
+        X86::rules(&abi, &view.image(), &query).into_iter().next()
+    };
+    // mov rdx, [rbp + 16]; call rax; ud2
+    let uses_frame = b"\x48\x8b\x55\x10\xff\xd0\x0f\x0b";
+    let by_frame_pointer = abi.frame_pointer.clone().into_option();
+    for site in [interrupted(0x100a), caller(0x1011)] {
+        assert_eq!(first_rule(uses_frame, site), by_frame_pointer);
+    }
+    assert_eq!(first_rule(uses_frame, interrupted(0x1005)).unwrap().cfa.base(), SP);
+    // mov rbp, rdi first
+    let own_pointer = [&b"\x48\x89\xfd"[..], uses_frame].concat();
+    assert_eq!(first_rule(&own_pointer, caller(0x1014)).unwrap().cfa.base(), SP);
 }

@@ -4,6 +4,7 @@ mod authors;
 mod libraries;
 mod outside;
 mod registries;
+mod rules;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -24,8 +24,8 @@ pub struct FunctionFlow {
     pub returns: bool,
 }
 
-/// An instruction at which paths meet.
-struct Meeting {
+/// An instruction at which paths join, or a block starts.
+struct Join {
     state: State,
     /// The end of the call from which the first path came straight here.
     after_call: Option<u64>,
@@ -44,7 +44,7 @@ struct Run<'p, 'a, 'i> {
     site: &'p Site,
     bounds: &'p Range<u64>,
     false_edges: &'p [u64],
-    meetings: BTreeMap<u64, Meeting>,
+    joins: BTreeMap<u64, Join>,
     pending: BTreeSet<u64>,
     flow: FunctionFlow,
 }
@@ -64,7 +64,7 @@ impl Program<'_, '_> {
                 site,
                 bounds: &bounds,
                 false_edges: &false_edges,
-                meetings: BTreeMap::new(),
+                joins: BTreeMap::new(),
                 pending: BTreeSet::new(),
                 flow: FunctionFlow::default(),
             };
@@ -77,7 +77,7 @@ impl Program<'_, '_> {
     }
 
     /// The state at an entry. Wherever it lies, the return address is the link's initial value.
-    fn entry_state(&self) -> State {
+    pub(super) fn entry_state(&self) -> State {
         let mut state = State::new();
         if self.set.return_on_stack {
             let (sp, link) = (self.abi.sp_column, self.abi.return_column);
@@ -102,10 +102,10 @@ fn merge_into(merged: &mut Option<State>, state: &State) {
 
 impl Run<'_, '_, '_> {
     fn complete(&mut self, entry: u64, steps: &mut Range<usize>) -> Result<(), Interruption> {
-        self.meet(entry, self.program.entry_state(), None)?;
+        self.arrive(entry, self.program.entry_state(), None)?;
         let mut edges = Edges::new();
         while let Some(mut address) = self.pending.pop_first() {
-            let Meeting { state, after_call } = &self.meetings[&address];
+            let Join { state, after_call } = &self.joins[&address];
             let (mut state, mut after_call) = (state.clone(), *after_call);
             loop {
                 steps.next().ok_or(Interruption::Doubt)?;
@@ -122,7 +122,7 @@ impl Run<'_, '_, '_> {
                             && after_call.is_none()
                             && next.wrapping_sub(address).wrapping_sub(1) < 16
                             && self.bounds.contains(&next)
-                            && !self.meetings.contains_key(&next) =>
+                            && !self.joins.contains_key(&next) =>
                     {
                         (address, state) = (next, after);
                     }
@@ -160,19 +160,19 @@ impl Run<'_, '_, '_> {
 
     fn take(&mut self, edge: Edge, state: State, call: Option<u64>) -> Result<(), Interruption> {
         match edge {
-            Edge::To(next) | Edge::AfterClone(next) => self.meet(next, state, call),
+            Edge::To(next) | Edge::AfterClone(next) => self.arrive(next, state, call),
             Edge::AfterCall { resume, .. } => {
                 merge_into(&mut self.flow.at_every_call, &state);
                 if !self.site.interrupted && resume == self.site.address {
                     merge_into(&mut self.flow.at_site, &state);
                 }
-                let known = self.meetings.contains_key(&resume);
+                let known = self.joins.contains_key(&resume);
                 if self.false_edges.contains(&resume)
                     || !(known || self.program.may_resume_at(resume))
                 {
                     return Ok(());
                 }
-                self.meet(resume, state, Some(resume))
+                self.arrive(resume, state, Some(resume))
             }
             Edge::Computed { target, .. } => {
                 let balanced = self.program.balanced_exit();
@@ -191,7 +191,7 @@ impl Run<'_, '_, '_> {
         }
     }
 
-    fn meet(
+    fn arrive(
         &mut self,
         at: u64,
         mut state: State,
@@ -200,27 +200,26 @@ impl Run<'_, '_, '_> {
         if !self.bounds.contains(&at) {
             return Ok(());
         }
-        let Some(meeting) = self.meetings.get_mut(&at) else {
-            self.meetings.insert(at, Meeting { state, after_call });
+        let Some(join) = self.joins.get_mut(&at) else {
+            self.joins.insert(at, Join { state, after_call });
             self.pending.insert(at);
             return Ok(());
         };
         let sp = self.program.abi.sp_column;
-        let (first, second) = (meeting.state.get(sp), state.get(sp));
+        let (first, second) = (join.state.get(sp), state.get(sp));
         if first == Term::of(Base::Moved(at as u32)) {
             state.move_stack(self.program, at);
         }
-        let changed = meeting.state.intersect(&state);
-        if !meeting.state.get(sp).is_known() {
-            let anchored =
-                meeting.state.registers().any(|(_, term)| term.base == Base::Initial(sp));
-            if let Some(call) = after_call.or(meeting.after_call)
+        let changed = join.state.intersect(&state);
+        if !join.state.get(sp).is_known() {
+            let anchored = join.state.registers().any(|(_, term)| term.base == Base::Initial(sp));
+            if let Some(call) = after_call.or(join.after_call)
                 && !anchored
                 && second.above(first).is_some()
             {
                 return Err(Interruption::FalseEdge(call));
             }
-            meeting.state.move_stack(self.program, at);
+            join.state.move_stack(self.program, at);
         }
         if changed {
             self.pending.insert(at);

@@ -31,10 +31,10 @@ impl Program<'_, '_> {
         let by_return = |reach| self.rule_by_return(site, reach);
         let found = if !block.code.iter().any(|(_, code)| self.may_restore(code)) {
             let frameless = link::frameless(self.abi, Evidence::ANALYSIS);
-            let is_plain = |rule: &Rule| {
+            let is_frameless = |rule: &Rule| {
                 (rule.cfa, rule.return_address) == (frameless.cfa, frameless.return_address)
             };
-            self.in_epilogue(site).or_else(|| by_return(Reach::Block).filter(is_plain))
+            self.in_epilogue(site).or_else(|| by_return(Reach::Block).filter(is_frameless))
         } else {
             // A jump may lead to a shared epilogue, which is no function. So follow it first.
             let by_tail_call =

@@ -4,6 +4,7 @@
 //! from the site to a return or from the entry to the site, as long as it is a real one. The false
 //! paths, which lead on from calls that never come back, are what most of this code guards against.
 
+mod callees;
 mod exit;
 mod from_entry;
 mod handlers;

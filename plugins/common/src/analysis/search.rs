@@ -21,7 +21,7 @@ const FUNCTION_ALIGNMENT: u64 = 16;
 
 impl Program<'_, '_> {
     /// Takes for the entry the nearest instruction that lowers the stack pointer, leads to the site
-    /// and is not belied by a return.
+    /// and is not contradicted by a return.
     pub(super) fn rule_by_searched_entry(&self, site: &Site) -> Option<Rule> {
         let count = if self.set.return_on_stack { MAX_PUSHES } else { MAX_ENTRIES };
         self.possible_entries(site, count).find_map(|(entry, flow)| {
@@ -158,10 +158,7 @@ impl Program<'_, '_> {
 
     /// Whether the stack pointer is lowered just after the site.
     pub(super) fn precedes_prologue(&self, site: &Site) -> bool {
-        let at = |address| Some((address, self.decode(address)?));
-        let following =
-            |(address, code): &(u64, Instruction)| at(address.checked_add(code.length.into())?);
-        std::iter::successors(at(site.address), following)
+        self.straight_from(site.address)
             .take_while(|(address, code)| {
                 address - site.address <= STEP_DISTANCE && !ends_flow(code)
             })
@@ -215,7 +212,7 @@ impl Program<'_, '_> {
 }
 
 /// Whether execution never goes on to the next instruction, or the one after the delay slot.
-fn ends_flow(code: &Instruction) -> bool {
+pub(super) fn ends_flow(code: &Instruction) -> bool {
     let leaves = |operation: &_| matches!(operation, Operation::Branch { .. } | Operation::Stop);
     !code.conditional && code.operations.iter().any(leaves)
 }

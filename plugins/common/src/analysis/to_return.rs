@@ -21,14 +21,16 @@ pub enum Reach {
     TailCall,
     /// Along every branch that is known.
     Function,
-    /// Also into the code after a computed jump, which is taken for one of its cases.
+    /// Also into the code after a computed jump, which is taken for one of its cases, and past calls
+    /// that assembly makes without a frame.
     PastTables,
 }
 
 struct Path {
     address: u64,
     state: State,
-    /// The highest stack pointer at which it has called, counted from the site's.
+    /// The highest stack pointer, counted from the site's, at which it has made a call that may never
+    /// come back.
     called_at: Option<i64>,
 }
 
@@ -44,6 +46,8 @@ struct Run<'p, 'a, 'i> {
     queue: VecDeque<Path>,
     /// Paths past computed jumps, which come last.
     guesses: VecDeque<Path>,
+    /// What is left for finding out whether callees return.
+    callee_steps: Range<usize>,
 }
 
 impl Program<'_, '_> {
@@ -59,6 +63,11 @@ impl Program<'_, '_> {
             seen: BTreeMap::new(),
             queue: VecDeque::new(),
             guesses: VecDeque::new(),
+            // In a function that has a name, the run from its entry tells as much.
+            callee_steps: match function.is_none_or(|function| function.name.is_empty()) {
+                true if reach == Reach::PastTables && self.set.return_on_stack => 0..MAX_STEPS,
+                _ => 0..0,
+            },
         };
         // A sample in a stub is to follow the stub's own instructions.
         run.stubs.take_if(|stubs| stubs.contains(&site.address));
@@ -189,7 +198,11 @@ impl Run<'_, '_, '_> {
         if self.reach > Reach::TailCall && self.goes_on_at(address) {
             let sp = self.program.abi.sp_column;
             let height = state.get(sp).above(Term::of(Base::Initial(sp))).unwrap_or(i64::MIN);
-            self.queue.push_back(Path { address, state, called_at: called_at.max(Some(height)) });
+            let comes_back = called_at < Some(height)
+                && !self.callee_steps.is_empty()
+                && self.program.callee_returns(address, &mut self.callee_steps);
+            let called_at = if comes_back { called_at } else { called_at.max(Some(height)) };
+            self.queue.push_back(Path { address, state, called_at });
         }
     }
 

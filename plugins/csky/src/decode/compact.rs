@@ -1,7 +1,7 @@
 //! The 16-bit instructions of ABI version 2.
 
 use super::v2::push_or_pop;
-use super::{literal, transfer};
+use super::{Direction, literal, transfer};
 use crate::sheet::SP_V2 as SP;
 use xunwind_plugin_api::{Column, Instruction, Sum};
 use xunwind_plugin_common::Build;
@@ -21,7 +21,8 @@ pub fn decode(half: u32, address: u64) -> Instruction {
         0x1400..=0x17ff => match rz {
             0 => nothing.add(SP, 4 * i64::from(words)),
             1 => nothing.add(SP, -4 * i64::from(words)),
-            4 | 6 => push_or_pop(2, rz == 6, small),
+            4 => push_or_pop(2, Direction::Load, small),
+            6 => push_or_pop(2, Direction::Store, small),
             // The rest belong to interrupt handlers.
             _ => nothing.stop(),
         },
@@ -51,7 +52,7 @@ pub fn decode(half: u32, address: u64) -> Instruction {
                 3 => (Sum::register(SP, 4 * i64::from(field(half, 10, 8) << 5 | small)), 4),
                 shift => (Sum::register(rx, i64::from(small) << shift), 1 << shift),
             };
-            transfer(nothing, bit(half, 13), rz, address, size)
+            transfer(nothing, Direction::in_bit(half, 13), rz, address, size)
         }
     }
 }

@@ -10,19 +10,41 @@ use xunwind_plugin_common::Build;
 /// Loads or stores `registers` in consecutive words from the address in `base`.
 fn multiple(
     instruction: Instruction,
-    stores: bool,
+    direction: Direction,
     base: Column,
     registers: impl IntoIterator<Item = Column>,
 ) -> Instruction {
     // The base may be among the registers that are loaded.
     let start = instruction.copy(SCRATCH[0], base);
     registers.into_iter().zip(0..).fold(start, |instruction, (register, n)| {
-        transfer(instruction, stores, register, Sum::register(SCRATCH[0], 4 * n), 4)
+        transfer(instruction, direction, register, Sum::register(SCRATCH[0], 4 * n), 4)
     })
 }
 
-fn transfer(to: Instruction, stores: bool, register: Column, at: Sum, size: u16) -> Instruction {
-    if stores { to.store(register, at, size) } else { to.load(register, at, size) }
+#[derive(Clone, Copy)]
+pub enum Direction {
+    Load,
+    Store,
+}
+
+impl Direction {
+    /// Every encoding has a bit that is set in a store.
+    fn in_bit(word: u32, position: u32) -> Self {
+        if xunwind_plugin_common::bits::bit(word, position) { Self::Store } else { Self::Load }
+    }
+}
+
+fn transfer(
+    to: Instruction,
+    direction: Direction,
+    register: Column,
+    at: Sum,
+    size: u16,
+) -> Instruction {
+    match direction {
+        Direction::Load => to.load(register, at, size),
+        Direction::Store => to.store(register, at, size),
+    }
 }
 
 /// The word of a literal pool that lies `words` on from `address`.

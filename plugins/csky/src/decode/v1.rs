@@ -1,10 +1,10 @@
 //! The instructions of ABI version 1, all of 16 bits.
 
-use super::{branch_to_subroutine, literal, multiple, transfer};
+use super::{Direction, branch_to_subroutine, literal, multiple, transfer};
 use crate::sheet::{LINK, SP_V1};
 use xunwind_plugin_api::{Abi, Column, Image, Instruction, Operator, SCRATCH, Sum};
 use xunwind_plugin_common::Build;
-use xunwind_plugin_common::bits::{bit, field, signed_field};
+use xunwind_plugin_common::bits::{field, signed_field};
 
 pub fn at(_abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
     let half = image.uint_at(address, 2)? as u32;
@@ -19,8 +19,8 @@ pub fn at(_abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
         0x0008 => nothing.system_call(Sum::register(1, 0)).clobber(2),
         0x0009..=0x000b => nothing.clobber(2),
         // ldq, stq; ldm, stm
-        0x0040..=0x005f => multiple(nothing, bit(half, 4), rx, 4..=7),
-        0x0060..=0x007f => multiple(nothing, bit(half, 4), SP_V1, rx..=LINK),
+        0x0040..=0x005f => multiple(nothing, Direction::in_bit(half, 4), rx, 4..=7),
+        0x0060..=0x007f => multiple(nothing, Direction::in_bit(half, 4), SP_V1, rx..=LINK),
         0x00c0..=0x00cf => nothing.jump_through(rx),
         0x00d0..=0x00df => nothing.call(Sum::register(rx, 0)),
         // xtrb
@@ -49,7 +49,13 @@ pub fn at(_abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
         0x7100..=0x7eff => nothing.load(rz, pooled, 4),
         0x8000..=0xdfff => {
             let size = [4, 1, 2][field(half, 14, 13) as usize];
-            transfer(nothing, bit(half, 12), rz, Sum::register(rx, (ry * size).into()), size)
+            transfer(
+                nothing,
+                Direction::in_bit(half, 12),
+                rz,
+                Sum::register(rx, (ry * size).into()),
+                size,
+            )
         }
         0xe000..=0xf7ff => nothing.jump_relative(address, distance).conditional(half < 0xf000),
         0xf800.. => branch_to_subroutine(2, address, distance),

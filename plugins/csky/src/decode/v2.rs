@@ -1,6 +1,6 @@
 //! The instructions of ABI version 2. Those of 32 bits are two halfwords, the high one first.
 
-use super::{branch_to_subroutine, compact, literal, multiple, transfer};
+use super::{Direction, branch_to_subroutine, compact, literal, multiple, transfer};
 use crate::sheet::{LINK, SP_V2};
 use xunwind_plugin_api::{Abi, Column, Image, Instruction, Operator, SCRATCH, Sum};
 use xunwind_plugin_common::Build;
@@ -77,26 +77,27 @@ fn with_registers(word: u32) -> Instruction {
 }
 
 fn indexed_transfer(word: u32) -> Instruction {
-    let ([ry, rx, rz], stores) = (registers(word), bit(word, 26));
+    let ([ry, rx, rz], direction) = (registers(word), Direction::in_bit(word, 26));
     match field(word, 15, 10) {
-        7 => multiple(Instruction::of(4), stores, rx, (ry..=ry + rz).map(|n| n % 32)),
+        7 => multiple(Instruction::of(4), direction, rx, (ry..=ry + rz).map(|n| n % 32)),
         kind => {
             let address = Sum::register(rx, 0).indexed(ry, field(word, 9, 5) as i32);
-            transfer(Instruction::of(4), stores, rz, address, 1 << (kind & 3))
+            transfer(Instruction::of(4), direction, rz, address, 1 << (kind & 3))
         }
     }
 }
 
 fn offset_transfer(word: u32) -> Instruction {
-    let ([rz, rx, _], stores, nothing) = (registers(word), bit(word, 26), Instruction::of(4));
+    let ([rz, rx, _], direction, nothing) =
+        (registers(word), Direction::in_bit(word, 26), Instruction::of(4));
     let at = |size: u16| Sum::register(rx, i64::from(field(word, 11, 0)) * i64::from(size));
     match field(word, 15, 12) {
-        3 => multiple(nothing.set(SCRATCH[1], at(4)), stores, SCRATCH[1], [rz, (rz + 1) % 32]),
+        3 => multiple(nothing.set(SCRATCH[1], at(4)), direction, SCRATCH[1], [rz, (rz + 1) % 32]),
         // A prefetch; stex, which gives its outcome; ldex
         6 => nothing,
-        7 if stores => nothing.store(None, at(4), 4).clobber(rz),
+        7 if let Direction::Store = direction => nothing.store(None, at(4), 4).clobber(rz),
         7 => nothing.load(rz, at(4), 4),
-        kind => transfer(nothing, stores, rz, at(1 << (kind & 3)), 1 << (kind & 3)),
+        kind => transfer(nothing, direction, rz, at(1 << (kind & 3)), 1 << (kind & 3)),
     }
 }
 
@@ -116,21 +117,22 @@ fn with_halfword(word: u32, address: u64) -> Instruction {
         20 => nothing.load(rx, literal(address, immediate), 4),
         22 => pooled().jump_through(SCRATCH[0]),
         23 => pooled().call(Sum::register(SCRATCH[0], 0)),
-        kind @ (30 | 31) => push_or_pop(4, kind == 31, field(word, 8, 0)),
+        30 => push_or_pop(4, Direction::Load, field(word, 8, 0)),
+        31 => push_or_pop(4, Direction::Store, field(word, 8, 0)),
         _ => nothing,
     }
 }
 
 /// `list` counts registers from r4 and from r16, and has a bit each for r15 and r28. A pop returns.
-pub fn push_or_pop(length: u8, pushes: bool, list: u32) -> Instruction {
+pub fn push_or_pop(length: u8, direction: Direction, list: u32) -> Instruction {
     let run = |first: Column, count: u32| first..first + count as Column;
     let registers: Vec<_> = (run(4, field(list, 3, 0)).chain(run(LINK, field(list, 4, 4))))
         .chain(run(16, field(list, 7, 5)).chain(run(28, field(list, 8, 8))))
         .collect();
     let (size, nothing) = (4 * registers.len() as i64, Instruction::of(length));
-    if pushes {
-        multiple(nothing.add(SP_V2, -size), true, SP_V2, registers)
+    if let Direction::Store = direction {
+        multiple(nothing.add(SP_V2, -size), direction, SP_V2, registers)
     } else {
-        multiple(nothing, false, SP_V2, registers).add(SP_V2, size).jump_through(LINK)
+        multiple(nothing, direction, SP_V2, registers).add(SP_V2, size).jump_through(LINK)
     }
 }

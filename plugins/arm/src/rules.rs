@@ -1,0 +1,44 @@
+//! Where the rules come from, in the order in which they are tried.
+
+use crate::{Arm, exidx, mode::Mode, signal, stubs};
+use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site};
+use xunwind_plugin_common::{Program, RuleSources, link};
+
+/// The largest frame that is looked for in a missing vdso.
+const VDSO_FRAME_WORDS: i64 = 32;
+
+impl RuleSources for Arm {
+    fn before_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+        signal::rule(image, site)
+            .or_else(|| stubs::rule(abi, image, site))
+            .or_else(|| program(abi, image, site)?.where_cfi_lags(site))
+    }
+
+    fn without_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
+        let program = || program(abi, image, site);
+        // The table describes only a function's body, which is where all its calls are.
+        Vec::from_iter(match site.interrupted {
+            false => exidx::rule(image, site.inside()).or_else(|| program()?.analyse(site)),
+            true => program().and_then(|program| {
+                let by_table =
+                    || exidx::rule(image, site.address).filter(|_| program.is_in_body(site));
+                program.analyse(site).or_else(by_table)
+            }),
+        })
+    }
+
+    /// The kernel maps a signal page and a page of helpers, which have no frames, beside the vdso.
+    fn in_missing_vdso(abi: &Abi, _image: &Image<'_>, site: &Site) -> Vec<Rule> {
+        let mut rules = signal::candidates();
+        if site.interrupted {
+            rules.extend(link::pushed_link(abi, VDSO_FRAME_WORDS));
+            rules.push(link::frameless(abi, Evidence::LINK_REGISTER));
+        }
+        rules
+    }
+}
+
+/// The code in the instruction set of a site, if that can be told.
+fn program<'a, 'i>(abi: &'a Abi, image: &'a Image<'i>, site: &Site) -> Option<Program<'a, 'i>> {
+    Some(Mode::at_site(image, site)?.set().program(abi, image))
+}

@@ -1,0 +1,40 @@
+//! Where the rules come from, in the order in which they are tried.
+
+use crate::{MIPS, Mips, is_compressed, signal, stubs};
+use xunwind_plugin_api::{Abi, Image, Rule, Site};
+use xunwind_plugin_common::{RuleSources, link};
+
+/// The largest frame that is looked for in a missing vdso.
+const VDSO_FRAME_WORDS: i64 = 12;
+
+impl RuleSources for Mips {
+    fn before_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+        if is_compressed(image, site) {
+            return None;
+        }
+        signal::rule(abi, image, site)
+            .or_else(|| stubs::rule(abi, image, site))
+            .or_else(|| MIPS.program(abi, image).where_cfi_lags(site))
+    }
+
+    fn without_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
+        if is_compressed(image, site) {
+            return Vec::new();
+        }
+        Vec::from_iter(MIPS.program(abi, image).analyse(site))
+    }
+
+    /// The vdso finds its data with a call, so `ra` alone is no guide there.
+    fn in_missing_vdso(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
+        if is_compressed(image, site) {
+            return Vec::new();
+        }
+        let pushed = link::pushed_link(abi, VDSO_FRAME_WORDS).filter(|_| site.interrupted);
+        signal::candidates(abi, image).chain(pushed).collect()
+    }
+
+    /// There is no frame record that could show whether `ra` is stale.
+    fn in_jit_code(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
+        Self::without_cfi(abi, image, site)
+    }
+}
