@@ -1,0 +1,100 @@
+//! What was made for the first release works with this tree, and this tree's plugins work with that
+//! release. Its sources come from git's history, and building them takes a minute or two.
+
+mod builds;
+
+use builds::Builds;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use xunwind_tests::product::{binary, plugin_library, workspace};
+use xunwind_tests::xunwind;
+
+const M68K: &str = "libxunwind_arch_m68k.so";
+
+/// What a program prints, which must succeed.
+fn output(program: &mut Command) -> String {
+    let output = program.env_clear().output().unwrap();
+    assert!(output.status.success(), "{program:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The folded stacks of one of the release's examples, with the plugins of `registry` alone.
+fn fold(host: &Path, example: &Path, registry: &Path) -> String {
+    let mut host = Command::new(host);
+    host.args(["fold", "--no-inline", "--symfs", "sysroot", "--registry"]).arg(registry);
+    output(host.current_dir(example))
+}
+
+/// Installs `library` beside the release's registry for m68k, and compares the example's stacks.
+fn assert_unwinds_m68k(builds: &Builds, host: &Path, library: &Path) {
+    let (example, folder) =
+        (builds.release.join("examples/m68k-plugin"), tempfile::tempdir().unwrap());
+    let registry = folder.path().join("m68k.toml");
+    fs::copy(example.join("m68k.toml"), &registry).unwrap();
+    fs::copy(library, folder.path().join(M68K)).unwrap();
+    let expected = fs::read_to_string(example.join("expected.folded")).unwrap();
+    assert_eq!(fold(host, &example, &registry), expected);
+}
+
+#[test]
+fn a_plugin_as_built_then_loads_and_unwinds() {
+    let Some(builds) = Builds::get() else { return };
+    let library = builds.released_plugin.join(M68K);
+    assert_unwinds_m68k(builds, &binary(), &library);
+    xunwind(["plugins", "check"]).arg(library).succeeds();
+}
+
+#[test]
+fn its_source_builds_unchanged_and_works_in_either_host() {
+    let Some(builds) = Builds::get() else { return };
+    for host in [&binary(), &builds.released_host] {
+        assert_unwinds_m68k(builds, host, &builds.rebuilt_plugin.join(M68K));
+    }
+}
+
+#[test]
+fn that_registry_finds_this_tree_s_plugins_for_either_host() {
+    let Some(builds) = Builds::get() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let (registry, library) = (folder.path().join("registry.toml"), plugin_library("s390"));
+    fs::copy(builds.release.join("registry.toml"), &registry).unwrap();
+    fs::copy(&library, folder.path().join(library.file_name().unwrap())).unwrap();
+    let example = builds.release.join("examples/s390x");
+    let [ours, theirs] =
+        [&binary(), &builds.released_host].map(|host| fold(host, &example, &registry));
+    assert_eq!(ours, theirs);
+    assert!(ours.contains(";main;") && !ours.contains("incomplete"), "{ours}");
+}
+
+#[test]
+fn the_library_s_examples_work_unchanged_even_where_panics_abort() {
+    let Some(builds) = Builds::get() else { return };
+    let example = |name: &str, arguments: &[&str]| {
+        let mut program = Command::new(builds.aborting.join(name));
+        output(program.args(arguments).current_dir(builds.release.join("examples/s390x")))
+    };
+    let hottest = example("hottest", &["perf.data", "sysroot"]);
+    assert!(hottest.lines().count() > 1 && hottest.contains("  partition\n"), "{hottest}");
+    let stack = example("one_sample", &["sysroot"]);
+    assert!(stack.contains(" main (cfi)\n"), "{stack}");
+}
+
+#[test]
+fn the_library_leaves_the_panic_hook_alone() {
+    let Some(builds) = Builds::get() else { return };
+    let mut program = Command::new(builds.aborting.join("panic_hook"));
+    assert_eq!(output(program.current_dir(workspace().join("examples/s390x"))), "unchanged\n");
+}
+
+#[test]
+fn a_plugin_library_that_would_abort_is_refused_by_either_host() {
+    let Some(builds) = Builds::get() else { return };
+    for host in [&binary(), &builds.released_host] {
+        let mut check = Command::new(host);
+        let check = check.args(["plugins", "check"]).arg(builds.aborting.join(M68K));
+        let output = check.env_clear().output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert!(String::from_utf8_lossy(&output.stdout).contains("built with panic = \"abort\""));
+    }
+}
