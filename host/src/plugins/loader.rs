@@ -59,7 +59,6 @@ pub fn hooks(header: &'static LibHeader) -> Result<HooksRef> {
 fn inspect(path: &Path, name: Option<&str>) -> Result<String> {
     const TRUNCATED: &str = "it is truncated or damaged";
     ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
-    crate::mapped::note_input(path);
     // SAFETY: the file is only read, and `dlopen` is about to map it anyway.
     let bytes = unsafe { Mmap::map(&File::open(path)?) }?;
     ensure!(bytes.starts_with(b"\x7fELF"), "it is not an ELF library");
