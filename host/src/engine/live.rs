@@ -141,10 +141,10 @@ impl Live {
                 (logs.checked, logs.jitdump) = (None, Some((path, FileState::default())));
                 return;
             }
-            Some(_) => mmap.edition = self.jit_logs.entry(pid).or_default().perf_map.version,
+            Some(_) => mmap.version = self.jit_logs.entry(pid).or_default().perf_map.version,
             None if file.is_some() => {}
             None => {
-                mmap.edition = FileState::of(self.engine.images.locator.local_path(&path)).version
+                mmap.version = FileState::of(self.engine.images.locator.local_path(&path)).version
             }
         }
         self.apply(Change::Mmap(mmap), time);
@@ -201,7 +201,7 @@ impl Live {
     fn has_jit_frame(&self, pid: u32) -> bool {
         let mut frames = self.stack().user_frames().iter();
         self.jit_logs.contains_key(&pid)
-            && frames.any(|frame| self.engine.module_of(frame.site).is_generated)
+            && frames.any(|frame| self.engine.module_of(frame.site).is_jit)
     }
 
     /// Whether one of the process's logs has changed. It then becomes a new module.
@@ -220,19 +220,19 @@ impl Live {
         let perf_map = new_version(perf_map_name(pid).as_ref(), &mut logs.perf_map);
         let jitdump = (logs.jitdump.as_mut())
             .and_then(|(path, known)| Some((new_version(path, known)?, path.clone())));
-        if let Some(edition) = perf_map {
+        if let Some(version) = perf_map {
             let mappings = self.processes.space(pid).into_iter().flat_map(|space| space.mappings());
             let anonymous = mappings
-                .filter(|mapping| matches!(mapping.module.kind, ModuleKind::Generated { .. }));
+                .filter(|mapping| matches!(mapping.module.kind, ModuleKind::Anonymous { .. }));
             for range in anonymous.map(|mapping| mapping.range.clone()).collect::<Vec<_>>() {
-                self.apply(Change::Mmap(Mmap { edition, ..Mmap::code(pid, range, b"") }), 0);
+                self.apply(Change::Mmap(Mmap { version, ..Mmap::code(pid, range, b"") }), 0);
             }
         }
-        if let Some((edition, path)) = &jitdump {
+        if let Some((version, path)) = &jitdump {
             let (nowhere, name) = (ProcessAddress(0).span(0), path.as_os_str().as_encoded_bytes());
             self.processes.jit.cancel(pid);
             self.apply(
-                Change::Mmap(Mmap { edition: *edition, ..Mmap::code(pid, nowhere, name) }),
+                Change::Mmap(Mmap { version: *version, ..Mmap::code(pid, nowhere, name) }),
                 0,
             );
         }

@@ -75,7 +75,7 @@ impl Images {
     }
 
     fn shared_perf_map(&self, module: &Module) -> Option<&Arc<SymbolList>> {
-        let ModuleKind::Generated { pid, start_time, parent } = module.kind else { return None };
+        let ModuleKind::Anonymous { pid, start_time, parent } = module.kind else { return None };
         let read = || {
             let parent = parent.and_then(|id| self.modules.get(id as usize));
             let inherited = parent.and_then(|parent| self.shared_perf_map(parent)).cloned();
@@ -105,7 +105,7 @@ impl Images {
                 offset.0.wrapping_sub((*self.kernel_slide.get_or_init(slide))?)
             }
             // A jitdump has no segments, nor have the files that an older perf makes of one.
-            _ if binary.file.segments.is_empty() && module.is_generated => offset.0,
+            _ if binary.file.segments.is_empty() && module.is_jit => offset.0,
             _ => binary.file.address_of(offset.0)?,
         };
         Some((binary, ElfAddress(address)))

@@ -101,12 +101,12 @@ impl Unwinder {
                 ErrorKind::InvalidInput.of(anyhow!("{name}: its mapping ends before it starts"))
             );
         }
-        let edition = image.as_ref().map_or(0, |bytes| FixedState::default().hash_one(bytes));
+        let version = image.as_ref().map_or(0, |bytes| FixedState::default().hash_one(bytes));
         let image = image.map(|bytes| ElfFile::parse(bytes.into(), &path)).transpose();
         let image = image.context(name.to_string()).map_err(invalid_data)?;
         let build_id = build_id.or_else(|| image.as_ref()?.build_id.clone());
         let mmap = Mmap::code(pid, addresses(range), path.as_os_str().as_encoded_bytes());
-        self.live.map(Mmap { offset, build_id, edition, ..mmap }, 0, image);
+        self.live.map(Mmap { offset, build_id, version, ..mmap }, 0, image);
         Ok(())
     }
 

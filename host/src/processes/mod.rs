@@ -211,7 +211,7 @@ impl Processes {
         // A child with a perf map of its own compiles into the memory that it has inherited.
         if child.has_jit_code && self.files.as_ref().is_some_and(|files| files.has_perf_map(pid)) {
             for inherited in child.space.clone().mappings() {
-                if let ModuleKind::Generated { .. } = inherited.module.kind {
+                if let ModuleKind::Anonymous { .. } = inherited.module.kind {
                     let module = self.modules.forked_jit_code(pid, time, &inherited.module);
                     Arc::make_mut(&mut child.space).insert(Mapping { module, ..inherited.clone() });
                 }

@@ -30,19 +30,19 @@ pub enum ModuleKind {
     /// Other code that the kernel maps into processes, such as a signal page.
     KernelPage,
     /// Executable memory that a process filled itself.
-    Generated {
+    Anonymous {
         pid: u32,
         /// The time of the process's fork or exec; 0 if that was before the recording.
         start_time: u64,
         /// For memory that a fork copied, the module that it was in the parent.
         parent: Option<ModuleId>,
     },
-    /// The generated code that a jitdump holds. Offsets are in the dump's own address space.
+    /// The code that a jitdump holds. Offsets are in the dump's own address space.
     JitDump {
         pid: u32,
         program: Option<ModuleId>,
     },
-    /// Generated code whose symbols simpleperf has put in the recording.
+    /// JIT code whose symbols simpleperf has put in the recording.
     SymbolFile,
     /// A dex file, in which simpleperf reports interpreted frames.
     Bytecode,
@@ -55,7 +55,7 @@ pub enum ModuleKind {
     KernelModule {
         start: u64,
     },
-    /// One function that the kernel generated, such as a BPF program. The module bears its name.
+    /// One function that the kernel compiled, such as a BPF program. The module bears its name.
     KernelFunction {
         start: u64,
     },
@@ -73,7 +73,7 @@ pub struct Module {
     pub name: String,
     pub path: PathBuf,
     /// Whether a JIT compiler wrote its code.
-    pub is_generated: bool,
+    pub is_jit: bool,
     pub first_mapping: FirstMapping,
     pub jitdump: OnceLock<Arc<JitDump>>,
     /// How often a table of build ids had listed its path, if its mapping came without an id. perf
@@ -160,7 +160,7 @@ struct Named {
 struct Part {
     inode: (u64, u64),
     offset: u64,
-    edition: u64,
+    version: u64,
 }
 
 impl Modules {
@@ -192,7 +192,7 @@ impl Modules {
                 named.modules.into_iter().filter(|(_, module)| is_wanted(module.id))
             {
                 // The parent's id is void.
-                if let ModuleKind::Generated { parent, .. } = &mut key.0 {
+                if let ModuleKind::Anonymous { parent, .. } = &mut key.0 {
                     *parent = None;
                 }
                 renumbered.insert(module.id, self.intern_part(&name, key, module.first_mapping));
@@ -211,7 +211,7 @@ impl Modules {
 
     /// What a parent's anonymous code becomes in a child that writes a perf map of its own.
     pub fn forked_jit_code(&mut self, pid: u32, start_time: u64, parent: &Module) -> Arc<Module> {
-        let kind = ModuleKind::Generated { pid, start_time, parent: Some(parent.id) };
+        let kind = ModuleKind::Anonymous { pid, start_time, parent: Some(parent.id) };
         self.intern(perf_map_name(pid).as_bytes(), kind, None)
     }
 
@@ -244,7 +244,7 @@ impl Modules {
             map_name = perf_map_name(mmap.pid);
             (
                 map_name.as_bytes(),
-                ModuleKind::Generated { pid: mmap.pid, start_time, parent: None },
+                ModuleKind::Anonymous { pid: mmap.pid, start_time, parent: None },
                 start,
             )
         } else if name.starts_with(b"[vdso") {
@@ -257,7 +257,7 @@ impl Modules {
         };
         let (inode, generation) = mmap.inode;
         let first = FirstMapping { offset, size: mmap.size, inode, generation, time };
-        let mut part = Part { edition: mmap.edition, ..Part::default() };
+        let mut part = Part { version: mmap.version, ..Part::default() };
         if kind == ModuleKind::File {
             part.inode = mmap.inode;
             part.offset = if name.ends_with(b".apk") { offset } else { 0 };
@@ -283,7 +283,7 @@ impl Modules {
                 kind: kind.clone(),
                 name: printable(name).into_owned(),
                 path: path_from(name),
-                is_generated: is_generated(kind, name),
+                is_jit: is_jit(kind, name),
                 first_mapping,
                 jitdump: OnceLock::new(),
                 declarations: if id.is_some() { 0 } else { named.declarations },
@@ -324,9 +324,9 @@ fn is_jitdump(path: &[u8]) -> bool {
 }
 
 /// `perf inject --jit` makes a file of each function.
-fn is_generated(kind: &ModuleKind, path: &[u8]) -> bool {
-    use ModuleKind::{Generated, JitDump, SymbolFile};
-    matches!(kind, Generated { .. } | JitDump { .. } | SymbolFile)
+fn is_jit(kind: &ModuleKind, path: &[u8]) -> bool {
+    use ModuleKind::{Anonymous, JitDump, SymbolFile};
+    matches!(kind, Anonymous { .. } | JitDump { .. } | SymbolFile)
         || (file_name(path).starts_with(b"jitted-") && path.ends_with(b".so"))
 }
 

@@ -54,7 +54,7 @@ impl Process {
         let replaced: Vec<_> = self.space.within(range).collect();
         if !replaced.is_empty() {
             Arc::make_mut(&mut self.space).remove(range);
-            let files = replaced.into_iter().filter(|old| !old.module.is_generated);
+            let files = replaced.into_iter().filter(|old| !old.module.is_jit);
             files.for_each(|old| self.covered.insert(old));
             self.transient.remove(range);
         }
@@ -62,7 +62,7 @@ impl Process {
 
     pub fn map_code(&mut self, mapping: Mapping, time: u64, files: Option<&dyn Files>) {
         let (range, module) = (&mapping.range, &mapping.module);
-        let is_anonymous = matches!(module.kind, ModuleKind::Generated { .. });
+        let is_anonymous = matches!(module.kind, ModuleKind::Anonymous { .. });
         let moved_text = files.filter(|_| is_anonymous).map(|files| self.moved_text(range, files));
         self.has_jit_code |= is_anonymous;
         let is_library = self.is_unloadable(module) && module.kind == ModuleKind::File;
@@ -111,7 +111,7 @@ impl Process {
         let name = module.short_name();
         let is_loader = name.starts_with("ld") && name.contains(".so");
         matches!(module.kind, ModuleKind::File | ModuleKind::Unknown)
-            && !module.is_generated
+            && !module.is_jit
             && !self.space.is_program(module)
             && !is_loader
     }

@@ -62,7 +62,7 @@ impl AddressSpace {
         let is_new =
             |runtime: &&JitRuntime| self.jit_runtimes.iter().all(|old| old.name != runtime.name);
         let runtime = jit_runtime_in(mapping.module.short_name()).filter(is_new);
-        self.jit_runtimes.extend(runtime.filter(|_| !mapping.module.is_generated));
+        self.jit_runtimes.extend(runtime.filter(|_| !mapping.module.is_jit));
         self.mappings.insert(mapping);
     }
 

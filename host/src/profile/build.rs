@@ -239,7 +239,7 @@ pub fn counts_same(one: &str, other: &str) -> bool {
 /// Groups the addresses of a stripped binary by function where its CFI allows.
 fn stand_in_name(module: &processes::Module, function_start: Option<u64>) -> Arc<str> {
     let file = match module.kind {
-        ModuleKind::Generated { .. } => "generated code",
+        ModuleKind::Anonymous { .. } => "generated code",
         _ => module.short_name().trim_matches(['[', ']']),
     };
     match function_start {

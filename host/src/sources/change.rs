@@ -15,10 +15,10 @@ pub struct Mmap<'a> {
     pub build_id: Option<BuildId>,
     /// The file's inode number and its generation, or zeros.
     pub inode: (u64, u64),
-    /// Whether simpleperf made it up, for generated code whose symbols have absolute addresses.
+    /// Whether simpleperf made it up, for JIT code whose symbols have absolute addresses.
     pub is_symbol_file: bool,
     /// Tells apart what stands under one name at different times, where the caller can see that.
-    pub edition: u64,
+    pub version: u64,
     pub name: &'a [u8],
 }
 
@@ -35,7 +35,7 @@ impl<'a> Mmap<'a> {
             build_id: None,
             inode: (0, 0),
             is_symbol_file: false,
-            edition: 0,
+            version: 0,
             name,
         }
     }

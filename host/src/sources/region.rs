@@ -52,7 +52,7 @@ impl Region {
             build_id,
             inode: (self.inode, 0),
             is_symbol_file: false,
-            edition: 0,
+            version: 0,
             name: &self.name,
         }
     }

@@ -121,7 +121,7 @@ impl Symbolizer {
         let (name, start) = found.first().map(|(name, range)| (*name, range.start))?;
         let older = found.iter().find(|(older, _)| *older != name);
         let Some((older, _)) =
-            older.filter(|_| matches!(module.kind, ModuleKind::Generated { .. }))
+            older.filter(|_| matches!(module.kind, ModuleKind::Anonymous { .. }))
         else {
             return Some((self.name(name), start));
         };

@@ -75,7 +75,7 @@ pub fn may_skip_caller(
     abi: &Abi,
     finder: &mut SiteFinder<'_>,
 ) -> Option<bool> {
-    let (sites, images, is_jit) = (finder.sites, finder.sites.images, site.module.is_generated);
+    let (sites, images, is_jit) = (finder.sites, finder.sites.images, site.module.is_jit);
     let is_in_prologue = || {
         let bounds = site.function_bounds(images);
         bounds.is_some_and(|bounds| site.offset - bounds.start < jit::PROLOGUE_SIZE)
@@ -121,7 +121,7 @@ pub fn may_omit_frame_pointer(site: &Site, finder: &SiteFinder<'_>) -> bool {
         let name = || site.jit_name(finder.sites.images);
         runtime.may_omit_frame_pointer.is_some_and(|may_omit| name().is_none_or(may_omit))
     };
-    site.module.is_generated && finder.has_jit_runtime(may_omit)
+    site.module.is_jit && finder.has_jit_runtime(may_omit)
 }
 
 /// Whether analysis has missed that a callee built the function's frame for it: the frame pointer

@@ -89,7 +89,7 @@ fn plugin_rules(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()>
         None => (Image::new(&no_image), site.for_plugin(site.offset.0)),
     };
     let at_hand = match (&site.module.kind, code) {
-        _ if site.module.is_generated => Code::GENERATED,
+        _ if site.module.is_jit => Code::GENERATED,
         (_, Some(_)) => Code::AT_HAND,
         (ModuleKind::Vdso { .. } | ModuleKind::KernelPage, None) => Code::MISSING_VDSO,
         (_, None) => Code::MISSING_FILE,
@@ -167,7 +167,7 @@ fn cfi_alternatives(question: &Question<'_>, list: &mut RuleList) -> ControlFlow
 /// JIT compilers keep a frame pointer, or can be told to. Other code need not.
 fn jit_frame_pointer(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()> {
     let rule = question.abi.sheet.frame_pointer.as_ref().into_option();
-    let rule = rule.filter(|_| question.site.module.is_generated);
+    let rule = rule.filter(|_| question.site.module.is_jit);
     list.rules.extend(rule.map(|rule| question.compile(rule)));
     Continue(())
 }

@@ -85,7 +85,7 @@ impl Site {
     /// Whether this return address is a function's first instruction, which no call precedes.
     pub fn is_function_pointer(&self, images: &Images) -> bool {
         self.kind == SiteKind::Return
-            && !self.module.is_generated
+            && !self.module.is_jit
             && self.follows_no_call(images)
             && self.code(images).is_some_and(|code| code.function_starting_here().is_some())
     }
@@ -119,7 +119,7 @@ impl Site {
     pub fn missing_code(&self, images: &Images) -> Option<Stop> {
         match (&self.module.kind, images.binary(&self.module)) {
             (ModuleKind::Unknown, _) => Some(Stop::NotMapped),
-            (ModuleKind::Generated { .. } | ModuleKind::SymbolFile, _) => None,
+            (ModuleKind::Anonymous { .. } | ModuleKind::SymbolFile, _) => None,
             (_, Err(Missing::BuildIdDiffers { .. } | Missing::AnotherFile { .. })) => {
                 Some(Stop::BuildIdDiffers)
             }

@@ -123,7 +123,7 @@ impl Candidate<'_> {
         let (rule, sites, sheet) = (self.rule, finder.sites, &abi.sheet);
         let site = sites.get(self.frame.site);
         match rule.origin {
-            Origin::LinkRegister if site.module.is_generated => {
+            Origin::LinkRegister if site.module.is_jit => {
                 match frame_pointer::judge_link(
                     site,
                     sites.get(self.caller.site),
@@ -136,7 +136,7 @@ impl Candidate<'_> {
                 }
             }
             Origin::Analysis
-                if site.module.is_generated
+                if site.module.is_jit
                     && frame_pointer::has_missed_frame(rule, state, sheet) == Some(true) =>
             {
                 Err(Rejection::Failed(Stop::NoUnwindInfo))

@@ -373,7 +373,7 @@ impl Walk<'_> {
             }
             _ => false,
         };
-        let has_switched = |last: &Frame| match sites.get(last.site).module.is_generated {
+        let has_switched = |last: &Frame| match sites.get(last.site).module.is_jit {
             true => finder.has_jit_runtime(|runtime| runtime.has_own_stacks),
             false => sites.has_switched_stacks(last.site),
         };

@@ -191,7 +191,7 @@ fn cure_in(images: &Images, stop: Stop, module: &Module) -> Option<String> {
             Missing::NotFound => format!("copy {name}{id} from the recorded machine"),
             problem => format!("find the {name}{id} that was recorded: {problem}"),
         },
-        (Stop::NoUnwindInfo | Stop::ImplausibleCaller, _) if module.is_generated => {
+        (Stop::NoUnwindInfo | Stop::ImplausibleCaller, _) if module.is_jit => {
             "have the JIT compiler write a jitdump, which holds its code, and keep frame pointers \
              (in Java, -XX:+PreserveFramePointer)"
                 .into()

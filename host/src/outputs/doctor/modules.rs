@@ -71,7 +71,7 @@ fn describe(analysis: &Analysis, module: &Module) -> ModuleFacts {
 
 fn cure_for_names(module: &Module, has_binary: bool) -> Option<&'static str> {
     Some(match module.kind {
-        ModuleKind::Generated { .. } => {
+        ModuleKind::Anonymous { .. } => {
             "have the JIT compiler write this map or a jitdump, and keep it beside the recording"
         }
         ModuleKind::Kernel { .. } | ModuleKind::KernelModule { .. } => {

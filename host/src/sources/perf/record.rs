@@ -137,7 +137,7 @@ impl Record {
             build_id,
             inode,
             is_symbol_file,
-            edition: 0,
+            version: 0,
             name,
         })
     }
