@@ -3,6 +3,7 @@
 mod library;
 mod parts;
 mod perf_file;
+mod stack;
 mod table;
 mod timing;
 mod workloads;
@@ -19,7 +20,7 @@ use workloads::Cache;
 
 /// Records workloads and times xunwind beside perf and samply.
 ///
-/// Needs perf, a C++ compiler, binutils, zstd, Node.js and about 12 GB of disk.
+/// Needs perf, a C++ compiler, binutils, zstd, Node.js, gdb, eu-stack and about 12 GB of disk.
 #[derive(Parser)]
 struct Options {
     /// The parts to run [default: all]

@@ -44,6 +44,8 @@ pub enum Part {
     Foreign,
     /// The library's one-sample calls against framehop's, as linked into this program
     Library,
+    /// `stack` on a core and a live process, against gdb and eu-stack
+    Stack,
 }
 
 pub struct Bench {
@@ -73,6 +75,7 @@ impl Bench {
             Part::Piped => vec![cache.piped()?],
             Part::Commands => vec![cache.large()?, cache.small()?],
             Part::Foreign => self.foreign.clone(),
+            Part::Stack => vec![cache.waiters()?],
         })
     }
 
@@ -105,6 +108,7 @@ impl Bench {
             Part::Foreign if files.is_empty() => self.architectures(&workloads::fixtures()?.1),
             Part::Foreign => self.architectures(&files),
             Part::Library => crate::library::measure(&files[0]),
+            Part::Stack => crate::stack::measure(&self.stopwatch, &self.xunwind(""), &files[0]),
         }
     }
 

@@ -50,6 +50,10 @@ pub fn memory(measure: &str, peak_mib: f64, target: Target) {
     row([measure, "", "", &format!("{peak_mib:.0} MiB"), &verdict(peak_mib, target, " MiB")]);
 }
 
+pub fn milliseconds(measure: &str, time: f64, target: Target) {
+    row([measure, "", "", &format!("{time:.2} ms"), &verdict(time, target, " ms")]);
+}
+
 pub fn fact(measure: &str, result: &str) {
     row([measure, "", "", result, ""]);
 }

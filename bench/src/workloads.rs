@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use xunwind_tests::fixtures::Fixtures;
 
-const SOURCES: [(&str, &str); 3] = [
+const SOURCES: [(&str, &str); 4] = [
     ("main.cpp", include_str!("../programs/main.cpp")),
     ("unit.cpp", include_str!("../programs/unit.cpp")),
     ("build-job.cpp", include_str!("../programs/build-job.cpp")),
+    ("waiters.cpp", include_str!("../programs/waiters.cpp")),
 ];
 
 /// The first is the baseline.
@@ -100,6 +101,12 @@ impl Cache {
         let usual = self.record_program("usual.data", 40_000, &[])?;
         let tenfold = self.make("tenfold.data", |to| PerfFile::open(&usual)?.repeat(10, to))?;
         Ok((usual, tenfold))
+    }
+
+    /// A program whose threads are blocked.
+    pub fn waiters(&self) -> Result<PathBuf> {
+        let flags = ["-std=c++20", "-O2", "-g", "-pthread", "waiters.cpp", "-o"];
+        self.make("waiters", |to| run(self.command("c++").args(flags).arg(to)))
     }
 
     /// A parallel build: the compiler is a huge stripped binary with deep stacks.

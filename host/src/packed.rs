@@ -1,4 +1,4 @@
-//! Compressed files: tarballs, kernel modules and `.gnu_debugdata`.
+//! Compressed files: tarballs, cores, kernel modules and `.gnu_debugdata`.
 
 use bytes::{Buf, Bytes};
 use std::io::{self, Read};
@@ -14,20 +14,26 @@ pub fn size_limit(packed_size: usize) -> u64 {
     UNCHECKED_SIZE + packed_size as u64 * MAX_RATIO
 }
 
-/// What bzip2, gzip, xz or zstd has packed, or else the bytes as they are. It ends at the limit.
+/// The same as [`decoder`], but it ends at the limit.
 pub fn reader(bytes: Bytes) -> io::Result<impl Read> {
-    let (limit, input) = (size_limit(bytes.len()), bytes.clone().reader());
-    let reader: Box<dyn Read> = match bytes[..] {
+    let limit = size_limit(bytes.len());
+    Ok(decoder(bytes)?.take(limit))
+}
+
+/// What bzip2, gzip, lz4, xz or zstd has packed, or else the bytes as they are.
+pub fn decoder(bytes: Bytes) -> io::Result<Box<dyn Read>> {
+    let input = bytes.clone().reader();
+    Ok(match bytes[..] {
         [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
+        [0x04, 0x22, 0x4d, 0x18, ..] => Box::new(lz4_flex::frame::FrameDecoder::new(input)),
         [0xfd, b'7', b'z', ..] => {
             let memory_kib = (MAX_SIZE_IN_MEMORY >> 10) as u32;
             Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, memory_kib))
         }
         [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(input)?),
         _ => Box::new(input),
-    };
-    Ok(reader.take(limit))
+    })
 }
 
 pub fn unpack(bytes: Bytes) -> io::Result<Bytes> {

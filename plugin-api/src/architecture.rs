@@ -34,6 +34,9 @@ impl Stage {
     pub const BEFORE_CFI: Self = Self(0);
     /// Asked where there is no CFI, or where it failed for a sample, as on an unknown register.
     pub const WITHOUT_CFI: Self = Self(1);
+    /// Asked for the last frame of a stack when all the process's memory is at hand. Answer where
+    /// that is a coroutine's first frame, with a rule that leads to the stack it would return to.
+    pub const OTHER_STACK: Self = Self(2);
 }
 
 /// What the host has of the code at a site. Later versions may add values.

@@ -126,6 +126,8 @@ impl Evidence {
     pub const FRAME_POINTER: Self = Self(5);
     /// The assumption that the function has not touched the link register or the stack.
     pub const LINK_REGISTER: Self = Self(6);
+    /// The registers that a runtime saved when it left the caller's stack for this one.
+    pub const SAVED_CONTEXT: Self = Self(7);
 }
 
 /// One step of an unwind. The host caches it, runs it on each sample, and believes the result only

@@ -1,8 +1,10 @@
 //! What the end-to-end tests share: a writer of recordings, the fixtures, and the product as a user runs it.
 
+pub mod core_file;
 pub mod fixtures;
 pub mod jitdump;
 mod machine;
+pub mod mutation;
 pub mod perf_data;
 pub mod probe;
 pub mod product;

@@ -1,17 +1,13 @@
 //! Seeded damage to recordings and binaries must give no crash, no hang and no runaway memory.
-//!
-//! `XUNWIND_MUTATIONS=FIRST..END` chooses the seeds, for a longer run or to repeat a failure.
 #![cfg(target_os = "linux")]
 
 use fastrand::Rng;
 use object::{Object, ObjectSection};
 use std::fs;
 use std::ops::Range;
-use std::process::Command;
 use xunwind_tests::Fixtures;
-use xunwind_tests::product::{binary, workspace};
+use xunwind_tests::mutation::{mutate, seeds, survives};
 
-const USUAL_SEEDS: Range<u64> = 0..100;
 const TARGETS: [&str; 10] = [
     "x86_64",
     "i386",
@@ -35,35 +31,7 @@ const COMMANDS: [&str; 9] = [
     "doctor",
     "types",
 ];
-/// Memory in KiB, and seconds of processor time, which a busy machine does not stretch.
-const CAPPED: &str = r#"ulimit -v 2097152; ulimit -t 10; exec "$@""#;
 const COMPRESSED: u32 = 81;
-
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("XUNWIND_MUTATIONS") else { return USUAL_SEEDS };
-    let (first, end) = text.split_once("..").expect("FIRST..END");
-    first.parse().unwrap()..end.parse().unwrap()
-}
-
-/// Sizes, counts and offsets do most harm at their extremes.
-fn mutate(bytes: &mut Vec<u8>, regions: &[Range<usize>], random: &mut Rng) {
-    let region = regions[random.usize(..regions.len())].clone();
-    for _ in 0..1 << random.u32(..5) {
-        let width = 1 << random.u32(..4);
-        let place = random.usize(region.clone()) / width * width;
-        let value = match random.u32(..5) {
-            0 => [0; 8],
-            1 => [0xff; 8],
-            2 => (u64::MAX >> random.u32(..64)).to_le_bytes(),
-            3 => (1u64 << random.u32(..64)).to_be_bytes(),
-            _ => random.u64(..).to_le_bytes(),
-        };
-        bytes.iter_mut().skip(place).zip(&value[..width]).for_each(|(old, new)| *old = *new);
-    }
-    if random.u32(..16) == 0 {
-        bytes.truncate(random.usize(..bytes.len()));
-    }
-}
 
 /// The headers at either end of a file, and each section, so that small tables get their share.
 fn regions(bytes: &[u8]) -> Vec<Range<usize>> {
@@ -104,17 +72,9 @@ fn damaged_inputs_are_survived() {
         fs::write(&path, damaged).unwrap();
 
         let command = COMMANDS[random.usize(..COMMANDS.len())];
-        let mut run = Command::new("sh");
-        run.args(["-c", CAPPED, "sh"]).arg(binary()).args(command.split(' '));
-        run.args(["-j", "2", "--symfs", "."]).current_dir(root).env_clear().env("HOME", root);
-        let output =
-            run.env("XUNWIND_REGISTRY", workspace().join("registry.toml")).output().unwrap();
-        let messages = String::from_utf8_lossy(&output.stderr);
-        let has_panicked = messages.contains("panicked") || messages.contains("plugin failed");
-        if has_panicked || !matches!(output.status.code(), Some(0 | 1)) {
-            failures
-                .push(format!("seed {seed}, {command}, {victim}: {}: {messages}", output.status));
-        }
+        let failure = survives(command, root).err();
+        failures
+            .extend(failure.map(|failure| format!("seed {seed}, {command}, {victim}: {failure}")));
         fs::write(&path, whole).unwrap();
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));

@@ -3,12 +3,13 @@
 use super::progress::Progress;
 use super::times::Times;
 use super::warn;
-use crate::engine::{DEFAULT_MAX_DEPTH, Settings};
+use crate::engine::Settings;
 use crate::images::{Layout, SearchPaths, Sysroot};
 use crate::limits;
 use crate::pipeline::{Analysis, Summary, THREAD_STACK_SIZE};
 use crate::plugins::Plugins;
 use crate::profile::{Profile, ProfileBuilder};
+use crate::sources::core::is_core;
 use crate::sources::filter::Filter;
 use crate::sources::perf::Recording;
 use crate::symbols::SymbolOptions;
@@ -28,7 +29,7 @@ const MAX_USUAL_THREADS: usize = 8;
 
 #[derive(Args, Clone)]
 pub struct InputArgs {
-    /// The recording; - is standard input. Several are merged
+    /// The recording or core file; - is standard input. Several are merged
     #[arg(short, long = "input", value_name = "FILE", default_value = "perf.data")]
     pub inputs: Vec<PathBuf>,
     #[command(flatten)]
@@ -67,6 +68,9 @@ pub struct ReadingArgs {
     /// The architecture, if the recording does not name it
     #[arg(long, value_name = "NAME")]
     arch: Option<String>,
+    /// The program of a core file that does not name it, or names another path
+    #[arg(long, value_name = "PROGRAM")]
+    pub exe: Option<PathBuf>,
     /// Leave out inlined frames
     #[arg(long, overrides_with = "inline")]
     no_inline: bool,
@@ -76,9 +80,9 @@ pub struct ReadingArgs {
     /// Leave C++ and Rust names mangled
     #[arg(long)]
     no_demangle: bool,
-    /// End stacks at this many frames, not counting inlined ones
-    #[arg(long, value_name = "N", default_value_t = NonZeroUsize::new(DEFAULT_MAX_DEPTH).unwrap())]
-    max_stack: NonZeroUsize,
+    /// End stacks at this many frames, not counting inlined ones [default: 8192; in a core, 4194304]
+    #[arg(long, value_name = "N")]
+    max_stack: Option<NonZeroUsize>,
     /// How many threads to use [default: one for each core, up to 8]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
@@ -189,13 +193,14 @@ impl ReadingArgs {
         let settings = Settings {
             paths: self.search.paths()?,
             arch: self.arch.clone(),
+            program: self.exe.clone(),
             symbols: SymbolOptions {
                 inline: !self.no_inline,
                 demangle: !self.no_demangle,
                 qualify: true,
                 detail,
             },
-            max_depth: self.max_stack.get(),
+            max_depth: self.max_stack.map(NonZeroUsize::get),
             filter: Filter { events: event, comms, pids: pid, tids: tid, times: Vec::new() },
         };
         let (plugins, finished) = (self.search.plugins()?, ManuallyDrop::default());
@@ -205,7 +210,7 @@ impl ReadingArgs {
 
 /// Opens recordings as the flags say.
 pub struct Reader {
-    plugins: Arc<Plugins>,
+    pub plugins: Arc<Plugins>,
     pub settings: Settings,
     times: Vec<Times>,
     /// Not while results stream to a terminal or a pager, which a bar would garble.
@@ -227,6 +232,9 @@ impl Reader {
         work: impl FnOnce(&Analysis) -> Result<(T, Summary)>,
     ) -> Result<T> {
         self.finished.take();
+        if is_core(path) {
+            return self.run(Analysis::of_core(path, self.plugins.clone(), &self.settings)?, work);
+        }
         let mut settings = self.settings.clone();
         for times in &self.times {
             settings.filter.times.extend(times.ranges_in(path)?);
@@ -235,8 +243,19 @@ impl Reader {
         let size = recording.size;
         let mut analysis = Analysis::new(recording, self.plugins.clone(), &settings)?;
         let progress = self.shows_progress.then(|| Progress::follow(&mut analysis, size));
+        self.run(analysis, |analysis| {
+            let _cleared_before_the_warnings = progress;
+            work(analysis)
+        })
+    }
+
+    /// The same for an input that is open already.
+    pub fn run<T>(
+        &self,
+        analysis: Analysis,
+        work: impl FnOnce(&Analysis) -> Result<(T, Summary)>,
+    ) -> Result<T> {
         let (result, summary) = work(&analysis)?;
-        drop(progress);
         analysis.warnings(&summary).iter().for_each(|line| warn(line));
         self.finished.set(Some(analysis));
         Ok(result)

@@ -12,11 +12,13 @@ mod inject;
 mod input;
 mod manual;
 mod output;
+mod plugin_trial;
 mod plugins;
 mod progress;
 mod replace;
 mod report;
 mod script;
+mod stack;
 mod table;
 mod times;
 mod types;
@@ -47,6 +49,11 @@ struct Cli {
 enum Command {
     /// Print samples and their stacks, as `perf script` does
     Script(script::ScriptArgs),
+    /// Print the stack of every thread of a core file or a live process
+    ///
+    /// The signal comes first. Threads with the same stack are shown once, and deep recursion is
+    /// folded. A live process is stopped only while its registers and stacks are copied.
+    Stack(stack::StackArgs),
     /// Print folded stacks, weighted by period
     Fold(fold::FoldArgs),
     /// Print the hottest functions, modules, lines or threads
@@ -82,6 +89,7 @@ pub fn main() -> ExitCode {
     xunwind_plugin_api::boundary::quiet_panics();
     let result = match Cli::parse().command {
         Command::Script(args) => script::run(&args),
+        Command::Stack(args) => stack::run(&args),
         Command::Fold(args) => fold::run(&args),
         Command::Report(args) => report::run(&args),
         #[cfg(feature = "flamegraph")]

@@ -1,14 +1,10 @@
 //! `xunwind plugins`: what is installed, one plugin's registers, and a library's conformance.
 
 use super::input::InputArgs;
-use crate::outputs::fold::Folded;
 use crate::plugins::{Entry, Plugins, Source, check};
-use crate::profile::ProfileBuilder;
-use crate::symbols::dwarf::Detail;
 use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use xunwind_plugin_api::{Abi, Facts, Layout};
@@ -19,7 +15,7 @@ const EXAMPLES: &str = "\
 Examples:
   xunwind plugins list
   xunwind plugins show aarch64
-  xunwind plugins check libxunwind_arch_m68k.so -i perf.data --expect expected.folded";
+  xunwind plugins check libxunwind_arch_m68k.so --exe crash -i core --expect core.folded";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -48,10 +44,11 @@ enum Action {
     },
     /// Check that a library is a sound plugin
     #[command(mut_arg("inputs", |input| input.requires("expect")))]
+    #[command(mut_arg("exe", |exe| exe.help("A program of the architecture, whose ELF header and CFI must agree with the sheet")))]
     Check {
         /// The library, which is loaded and run
         library: PathBuf,
-        /// Also fold the recording with it, and compare the stacks with this file's
+        /// Also fold the recording or core file with it, and compare the stacks with this file's
         #[arg(long, value_name = "FOLDED")]
         expect: Option<PathBuf>,
         #[command(flatten)]
@@ -199,26 +196,8 @@ fn check(
     out: &mut impl Write,
 ) -> Result<()> {
     let mut findings = check::findings(library);
-    if let Some(file) = expect.filter(|_| findings.is_empty()) {
-        let name = printable_path(file);
-        let expected = fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
-        let mut reader = input.reading.reader(Detail::Functions)?;
-        reader.prefer(library)?;
-        let (mut builder, mut is_used) = (ProfileBuilder::new(false), false);
-        for path in &input.inputs {
-            is_used |= reader.analyse(path, |analysis| {
-                let summary = builder.add(analysis)?;
-                let mut used = analysis.engine.images.machine.plugins_in_use();
-                Ok((used.any(|plugin| plugin.origin() == printable_path(library)), summary))
-            })?;
-        }
-        let mut found = Vec::new();
-        Folded::new(&builder.finish()).write(&mut found)?;
-        findings =
-            check::differences(&expected, &String::from_utf8(found)?).context(name.into_owned())?;
-        if !is_used {
-            findings = vec!["its sheet does not serve the recording's e_machine".into()];
-        }
+    if findings.is_empty() && (expect.is_some() || input.reading.exe.is_some()) {
+        findings = super::plugin_trial::findings(library, expect, input)?;
     }
     let name = printable_path(library);
     findings

@@ -4,7 +4,7 @@ mod live;
 mod settings;
 
 pub use live::Live;
-pub use settings::{DEFAULT_MAX_DEPTH, Settings};
+pub use settings::Settings;
 
 use crate::address::{ElfAddress, FileOffset};
 use crate::build_id::BuildId;
@@ -16,6 +16,7 @@ use crate::symbols::{Symbolized, Symbolizer};
 use crate::unwind::{CallStack, SiteId, SiteKind, SiteTable, Sites, Walker};
 use crate::warnings::Warnings;
 use anyhow::Result;
+use settings::DEFAULT_MAX_DEPTH;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -52,7 +53,7 @@ impl Engine {
             images: Images::new(machine, locator, processes.modules.list.clone()),
             symbolizer: Symbolizer::new(settings.symbols, warnings.clone()),
             sites: SiteTable::new(processes.modules.unknown(), big_endian),
-            max_depth: settings.max_depth,
+            max_depth: settings.max_depth.unwrap_or(DEFAULT_MAX_DEPTH),
             warnings,
         })
     }

@@ -13,8 +13,11 @@ pub struct Settings {
     pub paths: SearchPaths,
     /// The architecture of an input that does not name its own.
     pub arch: Option<String>,
+    /// The executable of a core file that does not name it, or names it wrongly.
+    pub program: Option<std::path::PathBuf>,
     pub symbols: SymbolOptions,
-    pub max_depth: usize,
+    /// `None` leaves it to the kind of input.
+    pub max_depth: Option<usize>,
     pub filter: Filter,
 }
 
@@ -23,13 +26,14 @@ impl Default for Settings {
         Self {
             paths: SearchPaths::default(),
             arch: None,
+            program: None,
             symbols: SymbolOptions {
                 inline: true,
                 demangle: true,
                 qualify: true,
                 detail: Detail::Functions,
             },
-            max_depth: DEFAULT_MAX_DEPTH,
+            max_depth: None,
             filter: Filter::default(),
         }
     }

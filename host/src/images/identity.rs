@@ -39,6 +39,8 @@ pub enum Mismatch {
     Layout,
     Replaced,
     ReturnAddresses,
+    /// A core has a copy of its first page, or of its index of CFI.
+    Contents,
 }
 
 impl fmt::Display for Mismatch {
@@ -54,6 +56,7 @@ impl fmt::Display for Mismatch {
                 "that was replaced during the recording (`perf record --buildid-mmap` keeps builds apart)"
             }
             Self::ReturnAddresses => "recorded return addresses follow no call in it",
+            Self::Contents => "it differs from the pages of it that the core holds",
         })
     }
 }

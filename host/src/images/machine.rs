@@ -87,6 +87,11 @@ impl Machine {
         self.loaded.get(e_machine, load).as_ref()
     }
 
+    /// For an input that is of no use without the plugin.
+    pub fn required_plugin(&self, e_machine: u16) -> Result<Arc<Plugin>> {
+        self.plugin(e_machine).cloned().map_or_else(|| self.plugins.for_machine(e_machine), Ok)
+    }
+
     /// Whether neither the recording nor any binary has led to a plugin so far.
     pub fn is_unknown(&self) -> bool {
         self.e_machine.is_none() && self.loaded.values().next().is_none()
@@ -164,7 +169,8 @@ impl Machine {
             .or_else(|| guests.find_map(|guest| self.pick(guest.machine, fits)))
     }
 
-    fn pick(&self, e_machine: u16, fits: impl Fn(&Abi) -> bool) -> Option<&Arc<PluginAbi>> {
+    /// The first ABI of a machine's plugin that `fits`.
+    pub fn pick(&self, e_machine: u16, fits: impl Fn(&Abi) -> bool) -> Option<&Arc<PluginAbi>> {
         let plugin = self.plugin(e_machine)?;
         let (abi, facts) = plugin.abis().find(|(abi, _)| fits(abi))?;
         Some(self.abis.get((plugin.sheet().name.to_string(), abi.name.to_string()), || {

@@ -26,6 +26,7 @@ pub mod tables;
 mod vdso;
 
 pub use binary::Binary;
+pub use identity::Mismatch;
 pub use identity::Proof;
 pub use locate::Locator;
 pub use located::LocatedFiles;

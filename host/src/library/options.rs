@@ -55,6 +55,12 @@ impl Options {
         self
     }
 
+    /// Gives the program of a core file that does not name it, or names another path.
+    pub fn exe(mut self, file: impl Into<PathBuf>) -> Self {
+        self.settings.program = Some(file.into());
+        self
+    }
+
     /// Gives the architecture of a recording that does not name its own.
     pub fn arch(mut self, name: impl Into<String>) -> Self {
         self.settings.arch = Some(name.into());
@@ -94,7 +100,7 @@ impl Options {
 
     /// Ends stacks at this many frames, not counting inlined ones. The sampled frame is always kept.
     pub fn max_stack(mut self, frames: usize) -> Self {
-        self.settings.max_depth = frames.max(1);
+        self.settings.max_depth = Some(frames.max(1));
         self
     }
 

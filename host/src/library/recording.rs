@@ -5,6 +5,7 @@ use super::options::Options;
 use super::stack::{Locations, Stack};
 use crate::engine::Engine;
 use crate::pipeline::{Analysis, Source, Unwound, Visitor, Worker};
+use crate::sources::core::is_core;
 use crate::sources::perf::Batch;
 use std::collections::VecDeque;
 use std::path::Path;
@@ -46,13 +47,17 @@ pub struct Sample {
 }
 
 impl Recording {
-    /// Opens a perf.data file or directory, or standard input for `-`.
+    /// Opens a perf.data file or directory, standard input for `-`, or a core file. In a core, each
+    /// thread is a sample, and the one that took the signal comes first.
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
-        let warning = options.check_paths()?;
-        let recording =
-            crate::sources::perf::Recording::open(path.as_ref()).map_err(invalid_data)?;
-        let analysis = Analysis::new(recording, options.plugins()?, &options.settings);
-        let analysis = analysis.map_err(|cause| ErrorKind::InvalidInput.of(cause))?;
+        let (path, warning) = (path.as_ref(), options.check_paths()?);
+        let analysis = if is_core(path) {
+            Analysis::of_core(path, options.plugins()?, &options.settings).map_err(invalid_data)?
+        } else {
+            let recording = crate::sources::perf::Recording::open(path).map_err(invalid_data)?;
+            let analysis = Analysis::new(recording, options.plugins()?, &options.settings);
+            analysis.map_err(|cause| ErrorKind::InvalidInput.of(cause))?
+        };
         warning.inspect(|warning| analysis.engine.warnings.add(warning));
         let event_names = analysis.events.iter().map(|event| event.name.as_str().into()).collect();
         let (worker, locations, batch, ready) = Default::default();
@@ -61,8 +66,10 @@ impl Recording {
 
     /// The warnings that the command line would print for the samples that were read.
     pub fn finish(self) -> Vec<String> {
-        let Source::Recording(source) = &self.analysis.source;
-        self.analysis.warnings(&source.summary(self.worker.tally))
+        self.analysis.warnings(&match &self.analysis.source {
+            Source::Recording(source) => source.summary(self.worker.tally),
+            Source::Snapshot(source) => source.summary(self.worker.tally),
+        })
     }
 }
 
@@ -71,10 +78,18 @@ impl Iterator for Recording {
 
     fn next(&mut self) -> Option<Sample> {
         let Self { analysis, event_names, worker, locations, batch, ready } = self;
-        let (Source::Recording(source), engine) = (&analysis.source, &analysis.engine);
-        while ready.is_empty() && source.sequencer.lock().next_batch(batch) {
-            let mut collector = Collector { engine, event_names, locations, ready };
-            source.visit(engine, batch, worker, &mut collector, &mut Vec::new());
+        let engine = &analysis.engine;
+        let mut collector = Collector { engine, event_names, locations, ready };
+        match &analysis.source {
+            Source::Recording(source) => {
+                while collector.ready.is_empty() && source.sequencer.lock().next_batch(batch) {
+                    source.visit(engine, batch, worker, &mut collector, &mut Vec::new());
+                }
+            }
+            Source::Snapshot(source) if worker.tally.samples == 0 => {
+                source.visit(engine, worker, &mut collector, &mut Vec::new());
+            }
+            Source::Snapshot(_) => {}
         }
         ready.pop_front()
     }

@@ -13,6 +13,7 @@ pub mod pprof;
 pub mod report;
 pub mod script;
 mod shorten;
+pub mod stack;
 pub mod table;
 mod tally;
 mod tracepoints;

@@ -6,10 +6,12 @@ mod other_builds;
 #[cfg(feature = "cli")]
 mod parallel;
 mod recording;
+mod snapshot;
 mod summary;
 mod worker;
 
 pub use recording::RecordingSource;
+pub use snapshot::SnapshotSource;
 pub use summary::Summary;
 pub use worker::{Tally, Unwound, Visitor, Worker};
 
@@ -40,8 +42,10 @@ pub struct Analysis {
     filter: Filter,
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is one for each input")]
 pub enum Source {
     Recording(RecordingSource),
+    Snapshot(SnapshotSource),
 }
 
 impl Analysis {
@@ -72,6 +76,10 @@ impl Analysis {
     pub fn perf_metadata(&self) -> Result<&Metadata> {
         match &self.source {
             Source::Recording(recording) => Ok(&recording.metadata),
+            Source::Snapshot(_) => anyhow::bail!(
+                "{} is a core file and not a recording: `xunwind stack` prints its threads",
+                self.name
+            ),
         }
     }
 

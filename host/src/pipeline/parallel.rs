@@ -15,6 +15,16 @@ impl Analysis {
     ) -> io::Result<(Vec<V>, Summary)> {
         match &self.source {
             Source::Recording(recording) => self.run_recording(recording, out, new_visitor),
+            Source::Snapshot(snapshot) => {
+                let (mut visitor, mut worker, mut output) =
+                    (new_visitor(), Worker::default(), Vec::new());
+                // The pool's threads have the large stacks that analysis needs.
+                rayon::scope(|_| {
+                    snapshot.visit(&self.engine, &mut worker, &mut visitor, &mut output)
+                });
+                out.write_all(&output)?;
+                Ok((vec![visitor], snapshot.summary(worker.tally)))
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! Go, whose goroutines each have a stack, and whose runtime moves between those and its own.
 
 use super::native_code::NativeCode;
-use super::runtime::{Boundary, Runtime};
+use super::runtime::{Boundary, ProcessView, Runtime, SavedContext};
 use crate::images::Binary;
 use crate::unwind::Stop;
 use xunwind_plugin_api::Stage;
@@ -19,6 +19,14 @@ pub fn recognise(_: &Binary) -> Option<Box<dyn Runtime>> {
 }
 
 impl Runtime for Go {
+    fn saved_context(
+        &self,
+        code: &NativeCode<'_>,
+        process: &ProcessView<'_>,
+    ) -> Option<SavedContext> {
+        super::goroutines::saved_context(code, process)
+    }
+
     fn boundary(&self, code: &NativeCode<'_>, _: Stage) -> Option<Boundary> {
         let name = code.name().strip_suffix(b".abi0").unwrap_or(code.name());
         if ROOTS.iter().any(|root| name == root.as_bytes()) {

@@ -9,6 +9,7 @@ mod cpython;
 mod dotnet;
 mod erlang;
 mod go;
+mod goroutines;
 mod hotspot;
 #[allow(dead_code)]
 pub mod jit;
@@ -23,7 +24,7 @@ mod v8;
 pub use libc::ends_coroutine;
 pub use libgcc::is_raise_routine_at;
 pub use native_code::{NativeCode, rule_at_entry};
-pub use runtime::{Boundary, Runtime};
+pub use runtime::{Boundary, ProcessView, Runtime, SavedContext};
 
 use crate::cfi::Row;
 use crate::images::Binary;
@@ -72,6 +73,14 @@ impl RuntimeSet {
 
     pub fn cfa_copies(&self, code: &NativeCode<'_>, row: &Row<'_>) -> Vec<Value> {
         self.0.iter().flat_map(|runtime| runtime.cfa_copies(code, row)).collect()
+    }
+
+    pub fn saved_context(
+        &self,
+        code: &NativeCode<'_>,
+        process: &ProcessView<'_>,
+    ) -> Option<SavedContext> {
+        self.0.iter().find_map(|runtime| runtime.saved_context(code, process))
     }
 
     pub fn raises_exception(&self, code: &NativeCode<'_>) -> bool {

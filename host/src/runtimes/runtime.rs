@@ -3,7 +3,7 @@
 use super::native_code::NativeCode;
 use crate::cfi::Row;
 use crate::unwind::Stop;
-use xunwind_plugin_api::{Rule, Stage, Value};
+use xunwind_plugin_api::{Registers, Rule, Stage, Value};
 
 /// A frame at which a stack ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,26 @@ pub enum Boundary {
     InitialReturnAddress,
     /// Its caller cannot be found, for this reason.
     Stop(Stop),
+}
+
+/// A frame in a process whose memory is all at hand.
+pub struct ProcessView<'a> {
+    pub registers: &'a Registers,
+    pub sp: u64,
+    /// What is added to the addresses that the frame's binary states.
+    pub bias: u64,
+    /// Reads a pointer.
+    pub read: &'a dyn Fn(u64) -> Option<u64>,
+}
+
+/// The registers that a runtime saved when it left a stack.
+pub struct SavedContext {
+    pub pc: u64,
+    pub sp: u64,
+    /// The link register, if it holds the return address.
+    pub link: Option<u64>,
+    /// Whether `pc` is in a function that never ran, and only stands for the frame that left.
+    pub is_placeholder: bool,
 }
 
 /// Each question is asked once for each site. `stage` is `BEFORE_CFI` at first, and `WITHOUT_CFI` if
@@ -48,5 +68,11 @@ pub trait Runtime: Send + Sync {
     /// Whether the frame pointer is the function's own during its calls, though its CFI is silent.
     fn keeps_frame_pointer(&self, _code: &NativeCode<'_>) -> bool {
         false
+    }
+
+    /// The stack that the function has left for the one that it runs on. This alone is asked for
+    /// each stack, where that ends in a core file or a live process.
+    fn saved_context(&self, _code: &NativeCode<'_>, _: &ProcessView<'_>) -> Option<SavedContext> {
+        None
     }
 }

@@ -4,6 +4,7 @@
 pub mod archive;
 mod attachments;
 mod change;
+pub mod core;
 mod description;
 pub mod filter;
 pub mod jitdump;
@@ -11,11 +12,10 @@ pub mod jitdump;
 pub mod kept;
 pub mod overview;
 pub mod perf;
-#[allow(dead_code, reason = "its users are on their way")]
 pub mod process;
-#[allow(dead_code, reason = "its users are on their way")]
 mod region;
 mod sample;
+pub mod snapshot;
 
 pub use attachments::Attachments;
 pub use change::{Change, DeclaredBuildId, Mmap};

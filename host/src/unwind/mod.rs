@@ -31,6 +31,7 @@ mod fuzzing;
 mod memory;
 mod operand;
 mod origin;
+mod other_stack;
 mod prefetch;
 mod recorded_chain;
 mod registers;

@@ -26,6 +26,8 @@ pub enum Origin {
     FramePointer,
     /// From the link register.
     LinkRegister,
+    /// From the registers that a runtime saved when it went on to another stack, as for a coroutine.
+    SavedContext,
     /// By a plugin, in a way that this version has no name for.
     Plugin,
 }
@@ -44,6 +46,7 @@ impl Origin {
             Self::Analysis => "analysis",
             Self::FramePointer => "frame-pointer",
             Self::LinkRegister => "link-register",
+            Self::SavedContext => "saved-context",
             Self::Plugin => "plugin",
         }
     }
@@ -57,6 +60,7 @@ impl Origin {
             Evidence::ANALYSIS => Self::Analysis,
             Evidence::FRAME_POINTER => Self::FramePointer,
             Evidence::LINK_REGISTER => Self::LinkRegister,
+            Evidence::SAVED_CONTEXT => Self::SavedContext,
             _ => Self::Plugin,
         }
     }

@@ -70,6 +70,7 @@ impl Candidate<'_> {
     fn moves_up_the_stack(&self, sites: Sites<'_>) -> bool {
         let Self { rule, frame, caller, .. } = self;
         match caller.sp.cmp(&frame.sp) {
+            _ if rule.origin == Origin::SavedContext => true,
             Ordering::Greater => true,
             Ordering::Equal => {
                 (rule.is_trusted || sites.get(frame.site).kind == SiteKind::Exact)

@@ -61,6 +61,12 @@ impl Walk<'_> {
             }
             match self.step(frame) {
                 Ok(caller) => frame = caller,
+                Err(_)
+                    if self.memory.is_whole()
+                        && let Some(caller) = self.step_to_other_stack(frame) =>
+                {
+                    frame = caller;
+                }
                 Err(Stop::Root) => return Stop::Root,
                 Err(stop) => return self.explain(stop),
             }
@@ -125,7 +131,7 @@ impl Walk<'_> {
     }
 
     /// Brings the registers up to date with `frame`, after fast steps have led there.
-    fn restore_deferred(&mut self, frame: Frame) {
+    pub(super) fn restore_deferred(&mut self, frame: Frame) {
         for index in 0..self.scratch.deferred.len() {
             let (rules, cfa) = self.scratch.deferred[index];
             let rule = &self.finder.sites.table.list(rules).rules[0];
@@ -138,7 +144,7 @@ impl Walk<'_> {
 
     /// Tries all the rules of a frame's site, and moves to the first valid caller.
     #[inline(never)]
-    fn step(&mut self, frame: Frame) -> Result<Frame, Stop> {
+    pub(super) fn step(&mut self, frame: Frame) -> Result<Frame, Stop> {
         let sites = self.finder.sites;
         let primary = sites.table.list(frame.rules);
         if primary.rules.first().is_some_and(UnwindRule::is_root) {
@@ -232,7 +238,7 @@ impl Walk<'_> {
 
     /// The caller that a rule gives, if it is valid. The registers stay as they are.
     #[inline(always)]
-    fn candidate<'r>(
+    pub(super) fn candidate<'r>(
         &mut self,
         rule: &'r UnwindRule,
         frame: Frame,
@@ -316,7 +322,7 @@ impl Walk<'_> {
 
     /// Makes the registers those of the candidate.
     #[inline(always)]
-    fn accept(&mut self, Candidate { rule, caller, cfa, .. }: Candidate<'_>) -> Frame {
+    pub(super) fn accept(&mut self, Candidate { rule, caller, cfa, .. }: Candidate<'_>) -> Frame {
         let state = FrameState { registers: self.registers, memory: &self.memory, cfa };
         self.scratch.recovered.clear();
         self.scratch.recovered.extend(rule.recoveries.iter().map(|(column, operand)| {

@@ -1,5 +1,6 @@
 //! The arm architecture plugin of xunwind: A32 and Thumb.
 
+mod context;
 mod core_file;
 mod decode;
 mod exidx;

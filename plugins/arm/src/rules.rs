@@ -11,6 +11,7 @@ impl RuleSources for Arm {
     fn before_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
         signal::rule(image, site)
             .or_else(|| stubs::rule(abi, image, site))
+            .or_else(|| program(abi, image, site)?.in_new_thread(site))
             .or_else(|| program(abi, image, site)?.where_cfi_lags(site))
     }
 
@@ -35,6 +36,10 @@ impl RuleSources for Arm {
             rules.push(link::frameless(abi, Evidence::LINK_REGISTER));
         }
         rules
+    }
+
+    fn to_other_stack(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
+        Vec::from_iter(crate::context::rule(abi, image, site))
     }
 }
 

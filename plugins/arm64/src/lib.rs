@@ -1,5 +1,6 @@
 //! The arm64 architecture plugin of xunwind.
 
+mod context;
 mod core_file;
 mod decode;
 mod facts;

@@ -6,7 +6,9 @@ use xunwind_plugin_common::{RuleSources, link};
 
 impl RuleSources for Arm64 {
     fn before_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
-        signal::rule(image, site).or_else(|| stubs::in_resolver(abi, image, site))
+        signal::rule(image, site)
+            .or_else(|| stubs::in_resolver(abi, image, site))
+            .or_else(|| A64.program(abi, image).in_new_thread(site))
     }
 
     fn without_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
@@ -17,5 +19,9 @@ impl RuleSources for Arm64 {
 
     fn in_missing_vdso(abi: &Abi, _image: &Image<'_>, site: &Site) -> Vec<Rule> {
         [vec![signal::guarded_frame()], link::missing_vdso(abi, site)].concat()
+    }
+
+    fn to_other_stack(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
+        Vec::from_iter(crate::context::rule(abi, image, site))
     }
 }

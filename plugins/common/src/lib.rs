@@ -9,6 +9,7 @@
 mod analysis;
 pub mod bits;
 mod build;
+pub mod context;
 pub mod facts;
 pub mod link;
 mod plt;

@@ -21,6 +21,11 @@ pub trait RuleSources {
         if rules.is_empty() && site.interrupted { link::sample_in_unknown_code(abi) } else { rules }
     }
 
+    /// The rules that lead from a coroutine's first frame to the stack that it would return to.
+    fn to_other_stack(_abi: &Abi, _image: &Image<'_>, _site: &Site) -> Vec<Rule> {
+        Vec::new()
+    }
+
     /// The answer to [`xunwind_plugin_api::Architecture::rules`].
     fn answer(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
         let source = match (query.stage, query.code) {
@@ -30,6 +35,7 @@ pub trait RuleSources {
             (Stage::WITHOUT_CFI, Code::AT_HAND | Code::MISSING_FILE) => Self::without_cfi,
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => Self::in_missing_vdso,
             (Stage::WITHOUT_CFI, Code::GENERATED) => Self::in_jit_code,
+            (Stage::OTHER_STACK, _) => Self::to_other_stack,
             _ => return Vec::new(),
         };
         source(abi, image, &query.site)

@@ -79,7 +79,7 @@ pub fn past_landing_pad(image: &Image<'_>, site: &Site, pad: Pattern, order: Byt
 }
 
 /// Whether `sequence` stands at `address`.
-fn matches(image: &Image<'_>, address: u64, sequence: &[Pattern], order: ByteOrder) -> bool {
+pub fn matches(image: &Image<'_>, address: u64, sequence: &[Pattern], order: ByteOrder) -> bool {
     let mut bytes = image.bytes_at(address).as_slice();
     sequence.iter().all(|pattern| {
         let size = pattern.size.into();

@@ -14,6 +14,7 @@ impl RuleSources for Mips {
         }
         signal::rule(abi, image, site)
             .or_else(|| stubs::rule(abi, image, site))
+            .or_else(|| MIPS.program(abi, image).in_new_thread(site))
             .or_else(|| MIPS.program(abi, image).where_cfi_lags(site))
     }
 

@@ -6,7 +6,9 @@ use xunwind_plugin_common::{RuleSources, link};
 
 impl RuleSources for RiscV {
     fn before_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
-        signal::rule(abi, image, site).or_else(|| RV.program(abi, image).where_cfi_lags(site))
+        signal::rule(abi, image, site)
+            .or_else(|| RV.program(abi, image).in_new_thread(site))
+            .or_else(|| RV.program(abi, image).where_cfi_lags(site))
     }
 
     fn without_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {

@@ -1,5 +1,6 @@
 //! The s390 architecture plugin of xunwind: s390x and the 31-bit ABI.
 
+mod context;
 mod core_file;
 mod decode;
 mod facts;

@@ -6,7 +6,9 @@ use xunwind_plugin_common::RuleSources;
 
 impl RuleSources for S390 {
     fn before_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
-        signal::rule(abi, image, site).or_else(|| Z.program(abi, image).where_cfi_lags(site))
+        signal::rule(abi, image, site)
+            .or_else(|| Z.program(abi, image).in_new_thread(site))
+            .or_else(|| Z.program(abi, image).where_cfi_lags(site))
     }
 
     fn without_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
@@ -20,5 +22,9 @@ impl RuleSources for S390 {
 
     fn in_missing_vdso(abi: &Abi, _image: &Image<'_>, site: &Site) -> Vec<Rule> {
         vdso::rules(abi, site)
+    }
+
+    fn to_other_stack(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
+        Vec::from_iter(crate::context::rule(abi, image, site))
     }
 }

@@ -1,5 +1,6 @@
 //! The x86 architecture plugin of xunwind: x86-64, x32 and i386.
 
+mod context;
 mod core_file;
 mod decode;
 mod epilogue;

@@ -33,4 +33,8 @@ impl RuleSources for X86 {
             None => Vec::new(),
         }
     }
+
+    fn to_other_stack(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
+        crate::context::rules(abi, image, site)
+    }
 }

@@ -60,6 +60,61 @@ fn the_example_passes_the_check_with_its_recording() {
 }
 
 #[test]
+fn the_check_takes_a_binary_and_a_core_from_qemu() {
+    let example = workspace().join("examples/m68k-plugin");
+    let with_binary = |library, fault| {
+        check(library).option("--exe", "crash").env("FAULT", fault).in_folder(&example)
+    };
+    let with_core = |library, fault| {
+        with_binary(library, fault).option("-i", "core.zst").option("--expect", "core.folded")
+    };
+    with_core(EXAMPLE, "").succeeds();
+    for (fault, finding) in [
+        ("wrong return column", "return_column is 25, but the CFI's is 24"),
+        ("wrong register size", "register_size is 8, but"),
+        ("inconsistent core layout", "lies outside pr_reg"),
+        ("inconsistent core layout", "nothing seeds return_column 24"),
+    ] {
+        assert_holds(&with_binary(FAULTY, fault).exits_with(1).stdout, &[finding]);
+    }
+    assert_holds(
+        &with_core(FAULTY, "wrong core layout").exits_with(1).stdout,
+        &["an expected stack is missing"],
+    );
+    assert_holds(
+        &with_core(FAULTY, "no core layout").exits_with(1).stderr,
+        &["does not support core files"],
+    );
+    let foreign = check(EXAMPLE).option("--exe", "examples/s390x/sysroot/usr/bin/wordcount");
+    assert_holds(&foreign.exits_with(1).stdout, &["no ABI matches", "e_machine 22"]);
+}
+
+#[test]
+fn every_shipped_sheet_agrees_with_its_compilers() {
+    let targets = [
+        ("x86", &["x86_64", "x32", "i386"][..]),
+        ("arm", &["arm-thumb"]),
+        ("arm64", &["arm64-pac-b"]),
+        ("sparc", &["sparc64", "sparc32"]),
+        ("s390", &["s390x", "s390"]),
+        ("powerpc", &["ppc", "ppc64", "ppc64le"]),
+        ("riscv", &["riscv64", "riscv32"]),
+        ("loongarch", &["loongarch64"]),
+        ("mips", &["mips", "mipsn32", "mips64el"]),
+        ("csky", &["csky"]),
+    ];
+    for (plugin, targets) in targets {
+        let fixtures = Fixtures::unpack(targets);
+        for target in targets {
+            let program = fixtures.sysroot().join(target).join("O2/walk");
+            let outcome =
+                plugins("check").arg(plugin_library(plugin)).option("--exe", program).run();
+            assert_eq!(outcome.code, 0, "{}", outcome.stdout);
+        }
+    }
+}
+
+#[test]
 fn a_plugin_does_not_pass_on_the_work_of_another() {
     let (example, files) = (workspace().join("examples/s390x"), Configuration::new());
     let read = |run: Run| run.option("--symfs", "sysroot").in_folder(&example);

@@ -4,7 +4,7 @@ use super::{Field, Fields, Options, Plan};
 use crate::memo::DenseMemo;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
 use crate::symbols::Scope;
-use crate::unwind::SiteId;
+use crate::unwind::{CallStack, SiteId};
 use serde::Serialize;
 use serde_json::Map;
 use std::io::{self, Write};
@@ -29,8 +29,8 @@ pub fn write(
         Framing::Lines => ("", "\n"),
         Framing::Array => (",\n", ""),
     };
-    let rendered = &DenseMemo::default();
-    let printer = || Printer { analysis, plans, before, after, rendered };
+    let stacks = &StackPrinter::new(analysis);
+    let printer = || Printer { analysis, plans, before, after, stacks };
     Ok(analysis.run(out, printer)?.1)
 }
 
@@ -73,8 +73,43 @@ struct Printer<'a> {
     plans: &'a [Plan],
     before: &'a str,
     after: &'a str,
+    stacks: &'a StackPrinter<'a>,
+}
+
+/// Writes the members that describe a stack.
+pub struct StackPrinter<'a> {
+    analysis: &'a Analysis,
     /// By site.
-    rendered: &'a DenseMemo<Rendered>,
+    rendered: DenseMemo<Rendered>,
+}
+
+impl<'a> StackPrinter<'a> {
+    pub fn new(analysis: &'a Analysis) -> Self {
+        Self { analysis, rendered: DenseMemo::default() }
+    }
+
+    #[inline]
+    pub fn write(&self, stack: &CallStack, fields: Fields, out: &mut Vec<u8>) {
+        member(out, "stop", Some(stack.stop.name()));
+        member(out, "incomplete", Some(stack.stop.is_incomplete()));
+        out.extend(b"\"frames\":[");
+        for frame in &stack.frames {
+            let Rendered { step_back, frames } =
+                self.rendered.get(frame.site, || render(self.analysis, fields, frame.site));
+            let start = out.len();
+            out.push(b'{');
+            member(out, "ip", Some(Hex((frame.address - *step_back).0)));
+            member(out, "origin", Some(frame.origin.name()));
+            let opening = start..out.len();
+            for (index, rest) in frames.iter().enumerate() {
+                if index > 0 {
+                    out.extend_from_within(opening.clone());
+                }
+                out.extend(rest);
+            }
+        }
+        close(out, b"],");
+    }
 }
 
 /// The members of a site's frames that are the same in every sample, innermost first.
@@ -117,25 +152,7 @@ impl Visitor for Printer<'_> {
             member(out, "uregs", Some(named.collect::<Map<_, _>>()));
         }
         if has(Field::Ip) {
-            member(out, "stop", Some(stack.stop.name()));
-            member(out, "incomplete", Some(stack.stop.is_incomplete()));
-            out.extend(b"\"frames\":[");
-            for frame in &stack.frames {
-                let Rendered { step_back, frames } =
-                    self.rendered.get(frame.site, || render(self.analysis, *fields, frame.site));
-                let start = out.len();
-                out.push(b'{');
-                member(out, "ip", Some(Hex((frame.address - *step_back).0)));
-                member(out, "origin", Some(frame.origin.name()));
-                let opening = start..out.len();
-                for (index, rest) in frames.iter().enumerate() {
-                    if index > 0 {
-                        out.extend_from_within(opening.clone());
-                    }
-                    out.extend(rest);
-                }
-            }
-            close(out, b"],");
+            self.stacks.write(stack, *fields, out);
         }
         close(out, b"}");
         out.extend(self.after.as_bytes());
@@ -168,7 +185,7 @@ fn render(analysis: &Analysis, fields: Fields, site: SiteId) -> Rendered {
 }
 
 /// Addresses are strings, since many readers of JSON keep only 53 bits of a number.
-struct Hex(u64);
+pub struct Hex(pub u64);
 
 impl Serialize for Hex {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -178,7 +195,7 @@ impl Serialize for Hex {
 
 /// Appends `"key":value,` if there is a value.
 #[inline]
-fn member(out: &mut Vec<u8>, key: &str, value: Option<impl Serialize>) {
+pub fn member(out: &mut Vec<u8>, key: &str, value: Option<impl Serialize>) {
     let Some(value) = value else { return };
     [b"\"", key.as_bytes(), b"\":"].iter().for_each(|part| out.extend(*part));
     // Writing to memory cannot fail.
@@ -186,7 +203,7 @@ fn member(out: &mut Vec<u8>, key: &str, value: Option<impl Serialize>) {
     out.push(b',');
 }
 
-fn close(out: &mut Vec<u8>, ending: &[u8]) {
+pub fn close(out: &mut Vec<u8>, ending: &[u8]) {
     out.pop_if(|last| *last == b',');
     out.extend(ending);
 }

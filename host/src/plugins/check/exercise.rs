@@ -79,7 +79,7 @@ fn ask_all(
             twice("call_before", || plugin.call_before(abi, &image, &site)).map(drop),
         );
         // The last of each stands for a value that a later host may add.
-        for stage in [Stage::BEFORE_CFI, Stage::WITHOUT_CFI, Stage(u8::MAX)] {
+        for stage in [Stage::BEFORE_CFI, Stage::WITHOUT_CFI, Stage::OTHER_STACK, Stage(u8::MAX)] {
             let others = [Code::MISSING_VDSO, Code::MISSING_FILE, Code::GENERATED, Code(u8::MAX)];
             for code in [Code::AT_HAND, others[random.usize(..others.len())]] {
                 let query = RuleQuery { site, stage, code };

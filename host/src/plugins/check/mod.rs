@@ -1,9 +1,12 @@
 //! The conformance check of a plugin's library.
 
+mod binary;
 mod consistency;
+mod core_layouts;
 mod exercise;
 mod stacks;
 
+pub use binary::findings as findings_in_binary;
 pub use stacks::differences;
 
 use super::{Plugin, loader, one_line, validate};
@@ -21,6 +24,9 @@ pub fn findings(library: &Path) -> Vec<String> {
             // The other checks rely on what the host relies on.
             if findings.is_empty() {
                 findings = consistency::findings(plugin.sheet());
+                findings.extend(
+                    plugin.abis().flat_map(|(abi, facts)| core_layouts::findings(abi, facts)),
+                );
                 findings.extend(exercise::findings(Arc::new(plugin)));
             }
             findings

@@ -1,6 +1,11 @@
 //! A running process, as `/proc` shows it.
 
+mod capture;
 mod maps;
+mod ptrace;
+mod refusal;
+
+pub use capture::Wanted;
 
 use super::Region;
 use crate::images::elf::ElfFile;
@@ -70,6 +75,7 @@ impl Process {
     }
 
     /// Its executable regions, those of the program first, as an exec would have mapped them.
+    #[allow(dead_code, reason = "only the recorder asks")]
     pub fn code_regions(&self) -> io::Result<Vec<Region>> {
         let (mut regions, program) = (self.regions()?, self.program_path());
         regions.retain(|region| region.is_executable);

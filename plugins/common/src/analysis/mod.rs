@@ -18,7 +18,7 @@ mod walk;
 
 use crate::Program;
 use to_return::Reach;
-use xunwind_plugin_api::{Evidence, Function, Rule, Site};
+use xunwind_plugin_api::{Evidence, Function, Rule, Site, Value};
 
 impl Program<'_, '_> {
     /// The rule at a site in code without CFI, or `None` if the instructions leave it in doubt.
@@ -45,6 +45,14 @@ impl Program<'_, '_> {
             return None;
         }
         self.rule_by_return(site, Reach::Block)
+    }
+
+    /// The rule for a thread that `clone` has just started. It shares those instructions, and so
+    /// their CFI, with its parent, whose return address it still has in its link register.
+    pub fn in_new_thread(&self, site: &Site) -> Option<Rule> {
+        let result = Value::register(self.abi.calls.result.into_option()?);
+        let rule = || Rule::root(Evidence::ANALYSIS).only_if(result, Value::constant(0), !0);
+        (site.interrupted && self.follows_thread_creation(site)).then(rule)
     }
 
     /// Whether a table that describes only a function's body may be trusted at a sample: nothing

@@ -105,6 +105,21 @@ impl Program<'_, '_> {
         })
     }
 
+    /// Whether the site is just after a system call that goes on to call a new thread's function.
+    /// That of `fork` does not, and its child keeps the stack.
+    pub(super) fn follows_thread_creation(&self, site: &Site) -> bool {
+        let enters_kernel = |operation: &_| matches!(operation, Operation::SystemCall { .. });
+        let ahead = (0..CLONE_DISTANCE).step_by(self.alignment() as usize);
+        let mut returns = ahead.map(|distance| Site {
+            address: site.address.wrapping_add(distance),
+            interrupted: false,
+            ..*site
+        });
+        self.ending_at(site.address).any(|(_, code)| code.operations.iter().any(enters_kernel))
+            && self.starts_thread(site)
+            && returns.any(|resume| self.starts_thread(&resume))
+    }
+
     fn clones_on_the_way(&self, start: u64, site: &Site) -> bool {
         let (mut paths, mut edges) = (vec![(start, State::new(), false)], Vec::new());
         for _ in 0..CLONE_DISTANCE {

@@ -22,7 +22,32 @@ impl Architecture for Faulty {
             layout.minimal_mask = 0xfc;
             layout.registers[1].column = RSome(0);
         }
+        let abi = &mut sheet.abis[0];
+        if has("wrong return column") {
+            abi.layouts[0].registers[17].column = RSome(25);
+            abi.return_column = 25;
+        }
+        if has("wrong register size") {
+            abi.register_size = 8;
+        }
         sheet
+    }
+
+    fn facts(abi: &Abi) -> Facts {
+        let mut facts = M68k::facts(abi);
+        let layout = &mut facts.core_layouts[0];
+        if has("wrong core layout") {
+            layout.registers.swap(12, 13);
+            (layout.registers[12].column, layout.registers[13].column) = (13, 14);
+        }
+        if has("inconsistent core layout") {
+            layout.registers_size = 60;
+            layout.registers.pop();
+        }
+        if has("wrong return column") || has("wrong register size") || has("no core layout") {
+            facts.core_layouts.clear();
+        }
+        facts
     }
 
     fn initial_registers(_: &Abi, sample: &SampledState<'_>, seed: &mut Seed) {

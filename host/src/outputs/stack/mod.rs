@@ -1,0 +1,48 @@
+//! The stack of every thread of a core file or a live process.
+
+pub mod json;
+mod recursion;
+pub mod text;
+
+use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
+use crate::processes::Task;
+use crate::sources::snapshot::Snapshot;
+use crate::unwind::CallStack;
+use anyhow::Result;
+use foldhash::HashSet;
+use rayon::prelude::*;
+
+pub struct Threads<'a> {
+    analysis: &'a Analysis,
+    snapshot: &'a Snapshot,
+    /// The thread that took the signal comes first.
+    stacks: Vec<(Task, CallStack)>,
+}
+
+impl<'a> Threads<'a> {
+    pub fn unwind(analysis: &'a Analysis) -> Result<(Self, Summary)> {
+        let snapshot = analysis.snapshot()?;
+        let (collectors, summary) = analysis.run(&mut std::io::sink(), Collector::default)?;
+        let stacks: Vec<_> = collectors.into_iter().flat_map(|collector| collector.0).collect();
+        // Most of the work is reading debug information, which can be shared out before printing.
+        let frames = stacks.iter().flat_map(|(_, stack)| &stack.frames);
+        let sites = Vec::from_iter(frames.map(|frame| frame.site).collect::<HashSet<_>>());
+        sites.into_par_iter().for_each(|site| _ = analysis.engine.symbolize(site));
+        Ok((Self { analysis, snapshot, stacks }, summary))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.stacks.is_empty()
+    }
+}
+
+#[derive(Default)]
+struct Collector(Vec<(Task, CallStack)>);
+
+impl Visitor for Collector {
+    const NEEDS_SYMBOLS: bool = true;
+
+    fn sample(&mut self, unwound: &Unwound<'_>, _: &mut Vec<u8>) {
+        self.0.push((unwound.task.clone(), unwound.stack.clone()));
+    }
+}

@@ -1,0 +1,218 @@
+//! A core file or a live process as the pipeline's source. Each thread is one sample.
+
+use super::summary::Summary;
+use super::worker::{Tally, Unwound, Visitor, Worker};
+use super::{Analysis, Source};
+use crate::address::ProcessAddress;
+use crate::engine::{Engine, Settings};
+use crate::images::Sysroot;
+use crate::plugins::Plugins;
+use crate::processes::{Processes, Task};
+use crate::sources::core::CoreFile;
+use crate::sources::filter::{Census, Filter};
+use crate::sources::process::{Process, Wanted};
+use crate::sources::snapshot::{Snapshot, Thread};
+use crate::sources::{
+    CallGraph, Change, DwarfRegisters, EventInfo, Memory, RecordedChain, Sample, UserMemory,
+    UserRegisters,
+};
+use crate::text::{printable, printable_path};
+use crate::unwind::Stop;
+use anyhow::{Context, Result, anyhow};
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+
+/// The name of the event that a thread counts as.
+const EVENT: &str = "threads";
+/// How often a live process is stopped at most, to copy memory that its stacks have led to.
+const MAX_STOPS: usize = 8;
+/// An overflowed stack of 64 MiB has no more frames than this.
+const MAX_DEPTH: usize = 4 << 20;
+/// Real threads have stacks of their own, but those of a damaged core may all share a deep one.
+const MAX_TOTAL_FRAMES: usize = 8 << 20;
+
+pub struct SnapshotSource {
+    pub snapshot: Snapshot,
+    /// For each of its threads.
+    tasks: Vec<Task>,
+    filter: Filter,
+}
+
+impl Analysis {
+    pub fn of_core(path: &Path, plugins: Arc<Plugins>, settings: &Settings) -> Result<Self> {
+        let name =
+            if path == Path::new("-") { "standard input".into() } else { printable_path(path) };
+        let open = || -> Result<_> {
+            let (core, mut processes) = (CoreFile::open(path)?, Processes::default());
+            let settings = &for_whole_stacks(settings);
+            let engine = Engine::new(core.elf().description(), &mut processes, plugins, settings)?;
+            let snapshot = core.snapshot(&engine.images, settings.program.as_deref())?;
+            let source = SnapshotSource::new(snapshot, &engine, &mut processes, &settings.filter);
+            Ok(Self::of_snapshot(name.to_string(), engine, source))
+        };
+        open().with_context(|| name.to_string())
+    }
+
+    /// `tid` is the process, or any of its threads.
+    pub fn of_process(tid: u32, plugins: Arc<Plugins>, settings: &Settings) -> Result<Self> {
+        let name = format!("process {tid}");
+        let open = || -> Result<_> {
+            let process = Process::open(tid).map_err(|error| match error.kind() {
+                ErrorKind::NotFound => anyhow!("there is no such process"),
+                _ => error.into(),
+            })?;
+            let (mut settings, mut processes) = (for_whole_stacks(settings), Processes::default());
+            // A container's debug files may be inside it or outside.
+            let roots = process.own_root().map(|root| [root, "/".into()]);
+            settings.paths.symfs.extend(roots.into_iter().flatten().map(Sysroot::new));
+            let engine =
+                Engine::new(process.elf()?.description(), &mut processes, plugins, &settings)?;
+            let source = capture(&process, &engine, &mut processes, &settings.filter)?;
+            for thread in source.snapshot.threads.iter().filter(|thread| !thread.was_stopped) {
+                engine.warnings.add(format!(
+                    "thread {} could not be stopped, as it sleeps uninterruptibly in the kernel; \
+                     its stack may end early",
+                    thread.tid
+                ));
+            }
+            Ok(Self::of_snapshot(name.clone(), engine, source))
+        };
+        open().with_context(|| name.clone())
+    }
+
+    fn of_snapshot(name: String, engine: Engine, source: SnapshotSource) -> Self {
+        Self {
+            name,
+            events: vec![EventInfo {
+                name: EVENT.into(),
+                call_graph: Some(CallGraph::Unwound),
+                is_precise: true,
+            }],
+            uname: None,
+            engine,
+            filter: source.filter.clone(),
+            source: Source::Snapshot(source),
+            on_progress: Box::new(|_| ()),
+        }
+    }
+
+    pub fn snapshot(&self) -> Result<&Snapshot> {
+        match &self.source {
+            Source::Snapshot(source) => Ok(&source.snapshot),
+            _ => Err(anyhow!("{} is no core file", self.name)),
+        }
+    }
+}
+
+fn for_whole_stacks(settings: &Settings) -> Settings {
+    Settings { max_depth: settings.max_depth.or(Some(MAX_DEPTH)), ..settings.clone() }
+}
+
+/// Only unwinding shows where a stack leads, as from a signal's alternate stack, and by then the
+/// process runs again. Memory read later might give false frames, so all is copied anew.
+fn capture(
+    process: &Process,
+    engine: &Engine,
+    processes: &mut Processes,
+    filter: &Filter,
+) -> Result<SnapshotSource> {
+    let (mut wanted, mut worker, mut stops) = (Wanted::default(), Worker::default(), 0);
+    loop {
+        let snapshot = process.snapshot(&engine.images, &wanted)?;
+        stops += 1;
+        let source = SnapshotSource::new(snapshot, engine, processes, filter);
+        source.visit(engine, &mut worker, &mut Discard, &mut Vec::new());
+        let memory = &source.snapshot.memory;
+        let misses = memory.misses();
+        if misses.is_empty() || stops == MAX_STOPS {
+            return Ok(source);
+        }
+        misses.into_iter().for_each(|address| wanted.add(address, memory));
+    }
+}
+
+struct TooManyFrames;
+
+impl Memory for TooManyFrames {
+    fn stop_at(&self, _: ProcessAddress) -> Stop {
+        Stop::DepthLimit
+    }
+}
+
+struct Discard;
+
+impl Visitor for Discard {
+    fn sample(&mut self, _: &Unwound<'_>, _: &mut Vec<u8>) {}
+}
+
+impl SnapshotSource {
+    fn new(
+        snapshot: Snapshot,
+        engine: &Engine,
+        processes: &mut Processes,
+        filter: &Filter,
+    ) -> Self {
+        let pid = snapshot.own_pid;
+        processes.forget(pid);
+        for code in &snapshot.code {
+            processes.apply(Change::Mmap(code.region.mmap(pid, code.build_id.clone())), 0);
+            let mapping = processes
+                .space(pid)
+                .and_then(|space| space.find(ProcessAddress(code.region.range.start)));
+            if let Some((mapping, binary)) = mapping.zip(code.binary.clone()) {
+                engine.images.provide(&mapping.module, binary);
+            }
+        }
+        processes.catch_up(u64::MAX);
+        let process = processes.task(pid, pid);
+        let task = |thread: &Thread| Task {
+            pid: snapshot.pid,
+            tid: thread.tid,
+            comm: printable(thread.comm.as_ref().unwrap_or(&snapshot.comm)).into(),
+            ..process.clone()
+        };
+        Self {
+            tasks: snapshot.threads.iter().map(task).collect(),
+            snapshot,
+            filter: filter.clone(),
+        }
+    }
+
+    /// Unwinds the threads, and shows them to `visitor`.
+    pub fn visit(
+        &self,
+        engine: &Engine,
+        worker: &mut Worker,
+        visitor: &mut impl Visitor,
+        out: &mut Vec<u8>,
+    ) {
+        let (no_registers, mut frames) =
+            (RecordedChain { stop: Stop::RegistersMissing, ..RecordedChain::EMPTY }, 0);
+        for (thread, task) in self.snapshot.threads.iter().zip(&self.tasks) {
+            if !self.filter.admits_task(task) || !self.filter.admits_event(EVENT) {
+                continue;
+            }
+            let memory: &dyn Memory =
+                if frames < MAX_TOTAL_FRAMES { &self.snapshot.memory } else { &TooManyFrames };
+            let unknown = DwarfRegisters::default();
+            let registers = UserRegisters::Dwarf(thread.registers.as_ref().unwrap_or(&unknown));
+            let mut sample =
+                Sample::of_thread(registers, UserMemory { stack: &[], rest: Some(memory) });
+            if thread.registers.is_none() {
+                sample = Sample { registers: None, chain: &no_registers, ..sample };
+            }
+            let stack = worker.unwind(engine, task, &sample);
+            frames += stack.frames.len();
+            visitor.sample(&Unwound { sample: &sample, task, stack, perf: None }, out);
+        }
+        visitor.end_batch();
+    }
+
+    pub fn summary(&self, tally: Tally) -> Summary {
+        let mut census = Census::default();
+        self.tasks.iter().for_each(|task| census.note_task(task));
+        census.event_samples = vec![self.tasks.len() as u64];
+        Summary { tally, lost: Default::default(), census, damage: self.snapshot.damage.clone() }
+    }
+}

@@ -1,0 +1,160 @@
+//! Stopping a process's threads for a moment.
+//!
+//! Nothing here detaches. The tracing is done by a thread of its own, and the kernel lets go of
+//! every tracee when that thread ends. So an error, a panic and our own death all leave the process
+//! as success does, and a thread that never stopped, which cannot be detached, is let go too.
+
+use super::{Process, status_field};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// A thread usually stops within this, so it is not worth sleeping for.
+const SPIN_TIME: Duration = Duration::from_millis(1);
+const POLL_INTERVAL: Duration = Duration::from_micros(100);
+/// A thread that is in uninterruptible sleep after this long is left there.
+const SLEEPER_TIMEOUT: Duration = Duration::from_millis(20);
+/// Any other only waits for a processor.
+const TIMEOUT: Duration = Duration::from_secs(2);
+/// More than any general or floating-point register set.
+const MAX_REGISTER_SET_SIZE: usize = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Stopped,
+    /// It is in the kernel, and will not return to its own code while we hold the others.
+    Unstoppable,
+}
+
+/// The threads of a process that is being held.
+pub struct Tracees(pub BTreeMap<u32, State>);
+
+/// Runs `copy` while the process is held. The process goes on before this returns.
+pub fn while_stopped<T: Send>(
+    process: &Process,
+    copy: impl FnOnce(&Tracees) -> io::Result<T> + Send,
+) -> io::Result<T> {
+    let trace = || {
+        (
+            Path::new("/proc/thread-self").canonicalize(),
+            stop(process).and_then(|tracees| copy(&tracees)),
+        )
+    };
+    let joined = thread::scope(|scope| scope.spawn(trace).join());
+    let (tracer, result) = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    // A thread can be joined a moment before the kernel is done with it.
+    let started = Instant::now();
+    while tracer.as_ref().is_ok_and(|folder| folder.exists()) && started.elapsed() < TIMEOUT {
+        thread::sleep(POLL_INTERVAL);
+    }
+    result
+}
+
+/// Goes on until no thread is new, since those that ran may have started others.
+fn stop(process: &Process) -> io::Result<Tracees> {
+    let mut seen = BTreeMap::new();
+    loop {
+        let mut new = process.threads()?;
+        new.retain(|tid| !seen.contains_key(tid));
+        if new.is_empty() {
+            let living = seen.into_iter().filter_map(|(tid, state)| Some((tid, state?)));
+            return Ok(Tracees(living.collect()));
+        }
+        seen.extend(new.iter().map(|&tid| (tid, None)));
+        // Seizing does not stop a thread, so all of it is done before the first interrupt.
+        let mut seized = Vec::new();
+        for tid in new {
+            match request(Request::Seize, tid) {
+                Ok(()) => seized.push(tid),
+                Err(_) if matches!(scheduler_state(process, tid), None | Some('Z' | 'X')) => {}
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        seized.retain(|&tid| request(Request::Interrupt, tid).is_ok());
+        let started = Instant::now();
+        seen.extend(seized.into_iter().map(|tid| (tid, await_stop(process, tid, started))));
+    }
+}
+
+/// `None` if the thread has exited.
+fn await_stop(process: &Process, tid: u32, started: Instant) -> Option<State> {
+    // A thread may stop for a signal first. Collecting that report would discard the signal, while
+    // only looking at it has the kernel deliver it when we are gone.
+    let options = WaitIdOptions::STOPPED
+        | WaitIdOptions::EXITED
+        | WaitIdOptions::NOHANG
+        | WaitIdOptions::NOWAIT;
+    let pid = Pid::from_raw(tid as i32)?;
+    loop {
+        if let Some(status) = waitid(WaitId::Pid(pid), options).ok()? {
+            return (status.trapped() || status.stopped()).then_some(State::Stopped);
+        }
+        let waited = started.elapsed();
+        if waited < SPIN_TIME {
+            thread::yield_now();
+            continue;
+        }
+        match scheduler_state(process, tid)? {
+            // The exit of a main thread is not reported while other threads live.
+            'Z' | 'X' => return None,
+            'D' | 'I' if waited > SLEEPER_TIMEOUT => return Some(State::Unstoppable),
+            _ if waited > TIMEOUT => return Some(State::Unstoppable),
+            _ => thread::sleep(POLL_INTERVAL),
+        }
+    }
+}
+
+/// The letter that `ps` shows.
+fn scheduler_state(process: &Process, tid: u32) -> Option<char> {
+    status_field(&process.thread_file(tid, "status").ok()?, "State")?.chars().next()
+}
+
+impl Tracees {
+    /// What a core file would have in a stopped thread's note of this type.
+    pub fn register_set(&self, tid: u32, note_type: u32) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; MAX_REGISTER_SET_SIZE];
+        request(Request::GetRegisterSet { note_type, bytes: &mut bytes }, tid).ok()?;
+        Some(bytes)
+    }
+}
+
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+enum Request<'a> {
+    Seize,
+    Interrupt,
+    /// `bytes` is cut to the size of the set.
+    GetRegisterSet {
+        note_type: u32,
+        bytes: &'a mut Vec<u8>,
+    },
+}
+
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn request(request: Request<'_>, tid: u32) -> io::Result<()> {
+    let call = |request, address: usize, data: *mut libc::iovec| {
+        // SAFETY: of these requests, only GETREGSET writes to our memory: to the `iovec`, and to
+        // the buffer that this describes, both of which outlive the call.
+        let result = unsafe { libc::ptrace(request, tid as libc::pid_t, address, data) };
+        if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    };
+    match request {
+        Request::Seize => call(libc::PTRACE_SEIZE, 0, std::ptr::null_mut()),
+        Request::Interrupt => call(libc::PTRACE_INTERRUPT, 0, std::ptr::null_mut()),
+        Request::GetRegisterSet { note_type, bytes } => {
+            let mut vector =
+                libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+            call(libc::PTRACE_GETREGSET, note_type as usize, &raw mut vector)?;
+            bytes.truncate(vector.iov_len);
+            Ok(())
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn request(_: Request<'_>, _: u32) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}

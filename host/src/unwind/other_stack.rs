@@ -1,0 +1,71 @@
+//! Going on from the end of one stack to the stack that a runtime left for it. That takes the
+//! runtime's own records, and so all of the process's memory.
+
+use super::Origin;
+use super::call_stack::Frame;
+use super::rule::UnwindRule;
+use super::site::SiteKind;
+use super::walk::Walk;
+use crate::runtimes::{NativeCode, ProcessView, SavedContext};
+use xunwind_plugin_api::{Code, RuleQuery, Stage};
+
+/// How many stacks one thread's frames may lie on.
+const MAX_STACKS: usize = 64;
+
+impl Walk<'_> {
+    /// The caller of `frame`, which no ordinary rule has found.
+    #[cold]
+    pub(super) fn step_to_other_stack(&mut self, frame: Frame) -> Option<Frame> {
+        let sites = self.finder.sites;
+        let code = sites.get(frame.site).code(sites.images)?;
+        let crossings =
+            self.stack.frames.iter().filter(|frame| frame.origin == Origin::SavedContext);
+        (crossings.count() < MAX_STACKS).then_some(())?;
+        self.restore_deferred(frame);
+        let caller = match self.saved_context(&code, frame) {
+            Some(context) => self.resume(context)?,
+            None => self.step_by_plugin(&code, frame)?,
+        };
+        // A context that leads to where the walk has been is stale: its stack has run since.
+        let is_between = |pair: &[Frame]| {
+            let is_one_stack =
+                !matches!(pair[1].origin, Origin::SavedContext | Origin::SignalFrame);
+            is_one_stack && (pair[0].sp..=pair[1].sp).contains(&caller.sp)
+        };
+        let is_stale = self.stack.frames.windows(2).any(is_between);
+        (!is_stale).then_some(Frame { origin: Origin::SavedContext, ..caller })
+    }
+
+    fn saved_context(&self, code: &NativeCode<'_>, frame: Frame) -> Option<SavedContext> {
+        let (sites, size) = (self.finder.sites, self.abi.sheet.pointer_size());
+        let read = &|address| self.memory.load_sized(address, size).ok();
+        let bias = frame.address.0.wrapping_sub(code.site.address);
+        let process = ProcessView { registers: self.registers, sp: frame.sp, bias, read };
+        sites.runtimes(&sites.get(frame.site).module).saved_context(code, &process)
+    }
+
+    fn resume(
+        &mut self,
+        SavedContext { pc, sp, link, is_placeholder }: SavedContext,
+    ) -> Option<Frame> {
+        let kind = if is_placeholder { SiteKind::Exact } else { SiteKind::Return };
+        let frame = Frame { sp, ..self.finder.mapped(pc, kind, Origin::SavedContext)? };
+        self.registers.clear();
+        self.registers.set(self.abi.sheet.sp_column, Some(sp));
+        self.registers.set(self.abi.sheet.return_column, link);
+        let caller = if is_placeholder { self.step(frame).ok()? } else { frame };
+        (self.finder.sites.is_return_target(caller.site) == Ok(true)).then_some(caller)
+    }
+
+    /// Where `makecontext` keeps a coroutine's successor differs with the architecture.
+    fn step_by_plugin(&mut self, code: &NativeCode<'_>, frame: Frame) -> Option<Frame> {
+        let (plugin, sheet) = (&self.abi.plugin, &self.abi.sheet);
+        (!code.site.interrupted).then_some(())?;
+        let query = RuleQuery { site: code.site, stage: Stage::OTHER_STACK, code: Code::AT_HAND };
+        plugin.rules(sheet, &code.binary.image(), &query).ok()?.iter().find_map(|rule| {
+            let rule = UnwindRule::from_rule(rule, sheet);
+            let candidate = self.candidate(&rule, frame).ok()?;
+            Some(self.accept(candidate))
+        })
+    }
+}
