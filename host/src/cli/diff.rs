@@ -3,20 +3,22 @@
 use super::input::ReadingArgs;
 use super::output::OutputArgs;
 use super::table::{TableArgs, write_json};
+use super::view_args::ViewArgs;
 use super::warn;
-use crate::outputs::diff::{Diff, Order};
-use crate::profile::counts_same;
-use crate::symbols::dwarf::Detail;
+use crate::outputs::diff::Diff;
+use crate::profile::diff::{Comparison, Order};
+use crate::profile::{Keep, View, counts_same};
 use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const EXAMPLES: &str = "\
 Examples:
   xunwind diff before.data after.data
   xunwind diff before.data after.data --old-symfs v1 --symfs v2
-  xunwind diff before.data after.data -o change.svg";
+  xunwind diff before.data after.data -o change.svg
+  xunwind diff main.data branch.data --fail-above 5";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -31,8 +33,11 @@ pub struct DiffArgs {
     #[arg(long, value_name = "DIR")]
     old_symfs: Option<PathBuf>,
     /// The order of the rows
-    #[arg(long, value_name = "ORDER", default_value = "impact", ignore_case = true)]
+    #[arg(long, value_name = "ORDER", default_value = "cause", ignore_case = true)]
     by: Order,
+    /// Exit with 3 if the total, or a function, grew beyond noise by more than this share of the old total
+    #[arg(long, value_name = "PERCENT", value_parser = parse_growth)]
+    fail_above: Option<f64>,
     /// A table, every row as JSON, or a flame graph [default: as the ending of -o says, else text]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
@@ -42,6 +47,8 @@ pub struct DiffArgs {
     output: OutputArgs,
     #[command(flatten)]
     reading: ReadingArgs,
+    #[command(flatten)]
+    view: ViewArgs,
     #[cfg(feature = "flamegraph")]
     #[command(flatten)]
     graph: super::flamegraph::GraphArgs,
@@ -57,46 +64,94 @@ enum Format {
     Svg,
 }
 
+/// What `--fail-above` found.
+#[derive(Debug)]
+pub struct GateFailed(String);
+
+impl std::fmt::Display for GateFailed {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for GateFailed {}
+
+fn parse_growth(text: &str) -> Result<f64> {
+    let percent: f64 = text.trim().trim_end_matches('%').parse()?;
+    ensure!(percent >= 0.0, "it is not 0 or more");
+    Ok(percent)
+}
+
 pub fn run(args: &DiffArgs) -> Result<()> {
-    let paths = [args.old.clone(), args.new.clone()];
-    let mut reader = args.reading.reader(Detail::Functions)?;
+    let paths = [args.old.as_path(), args.new.as_path()];
+    let mut reader = args.reading.reader(args.view.detail())?;
     let mut output = args.output.open(&args.reading.files(&paths))?;
     let format = args.output.format(args.format);
 
     let old_paths = args.old_symfs.as_ref().map(|folder| args.reading.paths_under(folder));
     let old_paths = old_paths.transpose().context("--old-symfs")?;
-    let new = reader.profile(&paths[1..], false)?;
+    let new = args.view.of(&reader.profile(&paths[1..], Keep::Totals)?)?;
     if let Some(paths) = old_paths {
         reader.settings.paths = paths;
     }
-    let old = reader.profile(&paths[..1], false)?;
-    let [old_name, new_name] = paths.each_ref().map(|path| printable_path(path));
-    ensure!(
-        old.stacks.is_empty() || new.stacks.is_empty() || counts_same(&old.event, &new.event),
-        "{old_name} counts {} but {new_name} counts {}; --event chooses one that both have",
-        old.event,
-        new.event
-    );
-
-    if !old.stacks.is_empty() && !new.stacks.is_empty() {
-        if old.event != new.event {
-            warn(&format!("{old_name} counts {}, and {new_name} {}", old.event, new.event));
-        }
-        if old.has_callers() != new.has_callers() {
-            warn(&format!("only one of {old_name} and {new_name} has call stacks: use --by self"));
+    let old = args.view.of(&reader.profile(&paths[..1], Keep::Totals)?)?;
+    check_alike([&old, &new], paths)?;
+    if args.fail_above.is_some() {
+        // An empty recording would pass any gate.
+        for (view, path) in [&old, &new].into_iter().zip(paths) {
+            let name = printable_path(path);
+            ensure!(view.unfiltered.samples > 0, "--fail-above: {name} has no samples to compare");
         }
     }
 
-    let diff = || Diff::new([&old, &new], args.by, args.table.max_rows(format == Format::Text));
-    match format {
-        Format::Text => diff().write_text(args.table.look(&output), &mut output.writer)?,
-        Format::Json => write_json(&diff(), &mut output)?,
+    let comparison = Comparison::new([&old, &new]);
+    let excess = args.fail_above.and_then(|limit| comparison.growth_above(limit));
+    let max_rows = args.table.max_rows(format == Format::Text);
+    let written = match format {
+        Format::Text => {
+            let diff = Diff::new([&old, &new], comparison, args.by).folded().limited(max_rows);
+            diff.write_text(args.table.look(&output), &mut output.writer).map_err(Into::into)
+        }
+        Format::Json => {
+            let diff = Diff::new([&old, &new], comparison, args.by).limited(max_rows);
+            write_json(&diff, &mut output).map_err(Into::into)
+        }
         #[cfg(feature = "flamegraph")]
         Format::Svg => {
             output.refuse_terminal()?;
-            let options = args.graph.options();
-            crate::outputs::flamegraph::write_diff([&old, &new], &options, &mut output.writer)?;
+            let (options, out) = (args.graph.options(), &mut output.writer);
+            crate::outputs::flamegraph::write_diff(&old, new, &comparison, &options, out)
         }
+    };
+    let finished: Result<()> = written.and_then(|()| output.finish());
+    match (excess, finished) {
+        // A reader that has had enough, as `head` has, must not open the gate.
+        (Some(_), Err(error)) if !super::is_closed_pipe(&error) => Err(error),
+        (Some(excess), _) => Err(GateFailed(excess).into()),
+        (None, finished) => finished,
     }
-    output.finish()
+}
+
+pub(super) fn check_alike([old, new]: [&View; 2], paths: [&Path; 2]) -> Result<()> {
+    if old.stacks.is_empty() || new.stacks.is_empty() {
+        return Ok(());
+    }
+    let [old_name, new_name] = paths.map(printable_path);
+    let (old_event, new_event) = (&old.measure.name, &new.measure.name);
+    let flag = if [old, new].iter().any(|view| view.measure.metrics.len() > 1) {
+        "--metric"
+    } else {
+        "--event"
+    };
+    ensure!(
+        counts_same(old_event, new_event),
+        "{old_name} counts {old_event} but {new_name} counts {new_event}; {flag} chooses one that both have"
+    );
+    if old_event != new_event {
+        warn(&format!("{old_name} counts {old_event}, and {new_name} {new_event}"));
+    }
+    if old.has_callers() != new.has_callers() {
+        warn(&format!("only one of {old_name} and {new_name} has call stacks: use --by self"));
+    }
+    Ok(())
 }

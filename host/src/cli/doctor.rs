@@ -31,7 +31,7 @@ pub fn run(args: &DoctorArgs) -> Result<()> {
     let mut reader = args.input.reading.reader(Detail::Functions)?;
     reader.settings.symbols.inline = false;
     let mut output = args.output.open(&args.input.files())?;
-    for (index, path) in args.input.inputs.iter().enumerate() {
+    for (index, path) in args.input.paths().into_iter().enumerate() {
         let diagnosis = reader.analyse(path, |analysis| {
             let (diagnosis, mut summary) = doctor::diagnose(analysis)?;
             // The warning about them would only send the user here.

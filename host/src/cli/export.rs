@@ -2,27 +2,32 @@
 
 use super::input::InputArgs;
 use super::output::OutputArgs;
+use super::view_args::ViewArgs;
 use super::warn;
 use crate::outputs::{firefox, pprof};
+use crate::profile::Keep;
 use crate::symbols::dwarf::Detail;
 use anyhow::Result;
+use clap::error::ErrorKind;
 use clap::{Args, ValueEnum};
 
 const EXAMPLES: &str = "\
 Examples:
-  xunwind export --format pprof -o app.pb.gz && go tool pprof -top app.pb.gz
-  xunwind export --format firefox -o app.json";
+  xunwind export -o app.pb.gz && go tool pprof -top app.pb.gz
+  xunwind export -o app.json";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct ExportArgs {
-    /// The viewer
+    /// The viewer [default: pprof for -o NAME.pb.gz or NAME.pprof, and firefox for NAME.json]
     #[arg(long, ignore_case = true)]
-    format: Format,
+    format: Option<Format>,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
     input: InputArgs,
+    #[command(flatten)]
+    view: ViewArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -33,21 +38,46 @@ enum Format {
     Firefox,
 }
 
+impl ExportArgs {
+    fn format(&self) -> Option<Format> {
+        let name = self.output.output.as_ref().map(|path| path.to_string_lossy().to_lowercase());
+        let ends_in = |endings: &[&str]| {
+            name.as_ref().is_some_and(|name| endings.iter().any(|ending| name.ends_with(ending)))
+        };
+        match self.format {
+            None if ends_in(&[".pb.gz", ".pb", ".pprof", ".pprof.gz", ".prof"]) => {
+                Some(Format::Pprof)
+            }
+            None if ends_in(&[".json"]) => Some(Format::Firefox),
+            given => given,
+        }
+    }
+}
+
 pub fn run(args: &ExportArgs) -> Result<()> {
-    let is_pprof = args.format == Format::Pprof;
-    let reader =
-        args.input.reading.reader(if is_pprof { Detail::Lines } else { Detail::Functions })?;
+    let Some(format) = args.format() else {
+        let message = "give --format pprof or --format firefox, or -o NAME.pb.gz or -o NAME.json\n";
+        clap::Error::raw(ErrorKind::MissingRequiredArgument, message).exit()
+    };
+    let (detail, keep) = match format {
+        Format::Pprof => (Detail::Lines, Keep::Totals),
+        Format::Firefox => (args.view.detail(), Keep::Timeline),
+    };
+    let reader = args.input.reading.reader(detail)?;
     let mut output = args.output.open(&args.input.files())?;
     output.refuse_terminal()?;
-    let mut profile = reader.profile(&args.input.inputs, !is_pprof)?;
-    profile.sort();
-    if is_pprof {
-        pprof::write(&profile, &mut output.writer)?;
-    } else {
-        if let divisor @ 2.. = firefox::weight_divisor(&profile) {
-            warn(&format!("a period is too large for the format, so all are divided by {divisor}"));
+    let view = args.view.of(&reader.profile(&args.input.paths(), keep)?)?;
+    match format {
+        Format::Pprof => pprof::write(&view, &mut output.writer)?,
+        Format::Firefox => {
+            let export = firefox::Export::new(&view);
+            if let divisor @ 2.. = export.weight_divisor {
+                warn(&format!(
+                    "a weight is too large for the format, so all are divided by {divisor}"
+                ));
+            }
+            export.write(&mut output.writer)?;
         }
-        firefox::write(&profile, &mut output.writer)?;
     }
     output.finish()
 }

@@ -3,8 +3,9 @@
 use super::input::InputArgs;
 use super::output::OutputArgs;
 use super::table::parse_percent;
+use super::view_args::ViewArgs;
 use crate::outputs::flamegraph::{self, Options};
-use crate::symbols::dwarf::Detail;
+use crate::profile::Keep;
 use crate::text::printable;
 use anyhow::Result;
 use clap::Args;
@@ -21,6 +22,8 @@ pub struct FlamegraphArgs {
     output: OutputArgs,
     #[command(flatten)]
     input: InputArgs,
+    #[command(flatten)]
+    view: ViewArgs,
     #[command(flatten)]
     graph: GraphArgs,
 }
@@ -40,9 +43,12 @@ pub struct GraphArgs {
     /// Merge stacks from their innermost frames
     #[arg(long)]
     reverse: bool,
-    /// Hang the stacks from the top
-    #[arg(long)]
+    /// Hang the stacks from the top, which is the default if they are taller than a screen
+    #[arg(long, overrides_with = "no_inverted")]
     inverted: bool,
+    /// Stand the stacks on the bottom, however tall they are
+    #[arg(long)]
+    no_inverted: bool,
 }
 
 impl GraphArgs {
@@ -52,16 +58,16 @@ impl GraphArgs {
             width: self.width.map(Into::into),
             min_width: self.min_width,
             is_reversed: self.reverse,
-            is_inverted: self.inverted,
+            is_inverted: (self.inverted || self.no_inverted).then_some(self.inverted),
         }
     }
 }
 
 pub fn run(args: &FlamegraphArgs) -> Result<()> {
-    let reader = args.input.reading.reader(Detail::Functions)?;
+    let reader = args.input.reading.reader(args.view.detail())?;
     let mut output = args.output.open(&args.input.files())?;
     output.refuse_terminal()?;
-    let profile = reader.profile(&args.input.inputs, false)?;
-    flamegraph::write(&profile, &args.graph.options(), &mut output.writer)?;
+    let profile = reader.profile(&args.input.paths(), Keep::Totals)?;
+    flamegraph::write(args.view.of(&profile)?, &args.graph.options(), &mut output.writer)?;
     output.finish()
 }

@@ -2,8 +2,9 @@
 
 use super::input::InputArgs;
 use super::output::OutputArgs;
-use crate::outputs::fold::Folded;
-use crate::symbols::dwarf::Detail;
+use super::view_args::ViewArgs;
+use crate::outputs::fold;
+use crate::profile::Keep;
 use anyhow::Result;
 use clap::Args;
 
@@ -19,12 +20,14 @@ pub struct FoldArgs {
     output: OutputArgs,
     #[command(flatten)]
     input: InputArgs,
+    #[command(flatten)]
+    view: ViewArgs,
 }
 
 pub fn run(args: &FoldArgs) -> Result<()> {
-    let reader = args.input.reading.reader(Detail::Functions)?;
+    let reader = args.input.reading.reader(args.view.detail())?;
     let mut output = args.output.open(&args.input.files())?;
-    let profile = reader.profile(&args.input.inputs, false)?;
-    Folded::new(&profile).write(&mut output.writer)?;
+    let profile = reader.profile(&args.input.paths(), Keep::Totals)?;
+    fold::write(&args.view.of(&profile)?, &mut output.writer)?;
     output.finish()
 }

@@ -27,7 +27,7 @@ pub struct InjectArgs {
 
 pub fn run(args: &InjectArgs) -> Result<()> {
     let mut reader = args.reading.reader(Detail::Functions)?;
-    let mut output = args.output.open(&args.reading.files(std::slice::from_ref(&args.input)))?;
+    let mut output = args.output.open(&args.reading.files(&[&args.input]))?;
     output.refuse_terminal()?;
     reader.shows_progress = output.is_file();
     reader.analyse(&args.input, |analysis| {

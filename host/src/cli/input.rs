@@ -8,7 +8,7 @@ use crate::images::{Layout, SearchPaths, Sysroot};
 use crate::limits;
 use crate::pipeline::{Analysis, Summary, THREAD_STACK_SIZE};
 use crate::plugins::Plugins;
-use crate::profile::{Profile, ProfileBuilder};
+use crate::profile::{Keep, Profile, ProfileBuilder};
 use crate::sources::core::is_core;
 use crate::sources::filter::Filter;
 use crate::sources::perf::Recording;
@@ -29,9 +29,12 @@ const MAX_USUAL_THREADS: usize = 8;
 
 #[derive(Args, Clone)]
 pub struct InputArgs {
-    /// The recording or core file; - is standard input. Several are merged
-    #[arg(short, long = "input", value_name = "FILE", default_value = "perf.data")]
-    pub inputs: Vec<PathBuf>,
+    /// The recording or core file; - is standard input. Several are merged [default: perf.data]
+    #[arg(value_name = "RECORDING")]
+    recordings: Vec<PathBuf>,
+    /// The same, as perf spells it
+    #[arg(short, long = "input", value_name = "FILE")]
+    inputs: Vec<PathBuf>,
     #[command(flatten)]
     pub reading: ReadingArgs,
 }
@@ -86,6 +89,9 @@ pub struct ReadingArgs {
     /// How many threads to use [default: one for each core, up to 8]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
+    /// Accepted as in perf, and without effect: a recording is read whoever owns it
+    #[arg(short, long, hide = true)]
+    force: bool,
     #[command(flatten)]
     search: SearchArgs,
     #[command(flatten)]
@@ -160,16 +166,22 @@ fn sysroot(value: &Path) -> Sysroot {
 }
 
 impl InputArgs {
+    pub fn paths(&self) -> Vec<&Path> {
+        let given: Vec<_> =
+            self.inputs.iter().chain(&self.recordings).map(PathBuf::as_path).collect();
+        if given.is_empty() { vec![Path::new("perf.data")] } else { given }
+    }
+
     /// Every file that is read because a flag names it.
     pub fn files(&self) -> Vec<&Path> {
-        self.reading.files(&self.inputs)
+        self.reading.files(&self.paths())
     }
 }
 
 impl ReadingArgs {
     /// The recordings, and every other file that is read because a flag names it.
-    pub fn files<'a>(&'a self, recordings: &'a [PathBuf]) -> Vec<&'a Path> {
-        recordings.iter().map(PathBuf::as_path).chain(self.search.files()).collect()
+    pub fn files<'a>(&'a self, recordings: &[&'a Path]) -> Vec<&'a Path> {
+        recordings.iter().copied().chain(self.search.files()).collect()
     }
 
     /// Where binaries are looked for, with another `--symfs`.
@@ -262,11 +274,11 @@ impl Reader {
     }
 
     /// One profile of all the recordings.
-    pub fn profile(&self, paths: &[PathBuf], keeps_timeline: bool) -> Result<Profile> {
-        let mut builder = ProfileBuilder::new(keeps_timeline);
+    pub fn profile(&self, paths: &[&Path], keep: Keep) -> Result<Arc<Profile>> {
+        let mut builder = ProfileBuilder::new(keep);
         for path in paths {
             self.analyse(path, |analysis| Ok(((), builder.add(analysis)?)))?;
         }
-        Ok(builder.finish())
+        Ok(builder.finish().into())
     }
 }

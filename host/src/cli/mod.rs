@@ -22,6 +22,7 @@ mod stack;
 mod table;
 mod times;
 mod types;
+mod view_args;
 
 pub use fatal::fit_allocator_to_limits;
 
@@ -107,7 +108,7 @@ pub fn main() -> ExitCode {
     match result {
         Err(error) if !is_closed_pipe(&error) => {
             say(AnsiColor::Red, "", &format!("{error:#}"));
-            ExitCode::FAILURE
+            if error.is::<diff::GateFailed>() { ExitCode::from(3) } else { ExitCode::FAILURE }
         }
         _ => ExitCode::SUCCESS,
     }

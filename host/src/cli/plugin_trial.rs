@@ -3,9 +3,9 @@
 use super::input::{InputArgs, Reader};
 use crate::images::elf::ElfFile;
 use crate::images::{Binary, Locator, Machine};
-use crate::outputs::fold::Folded;
+use crate::outputs::fold;
 use crate::plugins::{Plugin, check};
-use crate::profile::ProfileBuilder;
+use crate::profile::{Keep, ProfileBuilder, Query, View};
 use crate::symbols::dwarf::Detail;
 use crate::text::printable_path;
 use anyhow::{Context, Result};
@@ -40,9 +40,9 @@ fn compare_stacks(
 ) -> Result<Vec<String>> {
     let name = printable_path(expected);
     let expected = fs::read_to_string(expected).with_context(|| format!("cannot read {name}"))?;
-    let (mut builder, mut is_used) = (ProfileBuilder::new(false), false);
+    let (mut builder, mut is_used) = (ProfileBuilder::new(Keep::Totals), false);
     let mut findings = Vec::new();
-    for path in &input.inputs {
+    for path in input.paths() {
         reader.analyse(path, |analysis| {
             let (summary, engine) = (builder.add(analysis)?, &analysis.engine);
             is_used |= engine.images.machine.plugins_in_use().any(|plugin| is_ours(plugin));
@@ -60,7 +60,7 @@ fn compare_stacks(
     }
     findings.sort();
     let mut found = Vec::new();
-    Folded::new(&builder.finish()).write(&mut found)?;
+    fold::write(&View::new(&builder.finish().into(), &Query::default()), &mut found)?;
     let differences = check::differences(&expected, &String::from_utf8(found)?);
     findings.extend(differences.context(name.into_owned())?);
     Ok(findings)

@@ -3,17 +3,22 @@
 use super::input::InputArgs;
 use super::output::OutputArgs;
 use super::table::{TableArgs, parse_percent, write_json};
-use crate::outputs::report::{Grouping, Options, OwnCode, Report, SortKey};
+use super::view_args::ViewArgs;
+use super::warn;
+use crate::outputs::report::{self, CallTree, Grouping, Options, Report, SortKey};
 use crate::outputs::table::Format;
+use crate::profile::{Direction, Keep, TreeOptions};
 use crate::symbols::dwarf::Detail;
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 
 const EXAMPLES: &str = "\
 Examples:
   xunwind report -i perf.data --symfs sysroot
   xunwind report --children --limit 60
-  xunwind report --sort line --own src/
+  xunwind report --tree --own-code
+  xunwind report --own-code --focus malloc
+  xunwind report --metric waiting --sort line --own src/
   xunwind report --sort comm,module
   xunwind report --callers malloc --callees malloc";
 
@@ -45,16 +50,23 @@ pub struct ReportArgs {
     /// Show what this function calls
     #[arg(long, value_name = "FUNCTION")]
     callees: Option<String>,
-    /// Charge inlined code to lines of files whose paths contain this; may be repeated
-    /// [default: all files but those of toolchains and packages]
-    #[arg(long, value_name = "TEXT")]
-    own: Vec<String>,
+    /// Show a call tree, from the outermost callers down. --callees roots it at a function, and
+    /// --callers roots it there bottom-up
+    #[arg(long, conflicts_with = "sort")]
+    tree: bool,
+    /// Show a call tree from the sampled functions up
+    #[arg(long, conflicts_with_all = ["sort", "callees"])]
+    bottom_up: bool,
+    /// perf's --tree: caller is top-down, callee bottom-up, a number the percent limit, none no tree
+    #[arg(short = 'g', long, value_name = "OPTION,...", num_args = 0..=1, default_missing_value = "graph")]
+    #[arg(value_parser = CallGraph::parse, hide = true)]
+    call_graph: Option<CallGraph>,
     /// Charge inlined library code to the library's lines
     #[arg(long, conflicts_with = "own")]
     library_lines: bool,
-    /// Leave out rows under this percentage
-    #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = parse_percent)]
-    percent_limit: f64,
+    /// Leave out rows under this percentage [default: 0, but 1 in a tree]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    percent_limit: Option<f64>,
     /// A table, or every row as JSON [default: as the ending of -o says, else text]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
@@ -64,28 +76,97 @@ pub struct ReportArgs {
     output: OutputArgs,
     #[command(flatten)]
     input: InputArgs,
+    #[command(flatten)]
+    view: ViewArgs,
+}
+
+/// The percentage under which a tree's branches are left out.
+const USUAL_TREE_LIMIT: f64 = 1.0;
+
+/// The argument of perf's `-g`.
+#[derive(Clone, Copy)]
+struct CallGraph {
+    direction: Option<Direction>,
+    percent_limit: Option<f64>,
+}
+
+impl CallGraph {
+    fn parse(text: &str) -> Result<Self> {
+        let (mut direction, mut percent_limit, mut is_none) = (Direction::TopDown, None, false);
+        for word in text.split(',').map(str::trim) {
+            match word {
+                "none" => is_none = true,
+                "caller" => direction = Direction::TopDown,
+                "callee" => direction = Direction::BottomUp,
+                "graph" | "fractal" | "function" | "percent" => {}
+                "flat" | "folded" => bail!("`xunwind fold` prints whole stacks"),
+                _ => match parse_percent(word) {
+                    Ok(percent) => percent_limit = percent_limit.or(Some(percent)),
+                    Err(_) => {
+                        bail!("expected graph, none, caller, callee or a percentage; see --tree")
+                    }
+                },
+            }
+        }
+        Ok(Self { direction: (!is_none).then_some(direction), percent_limit })
+    }
+}
+
+impl ReportArgs {
+    /// The direction of each tree that is wanted, and the function at its root.
+    fn trees(&self) -> Vec<(Direction, Option<&str>)> {
+        let direction = match self.call_graph {
+            _ if self.bottom_up => Some(Direction::BottomUp),
+            Some(graph) => graph.direction,
+            None => self.tree.then_some(Direction::TopDown),
+        };
+        let Some(direction) = direction else { return Vec::new() };
+        let roots = [(Direction::BottomUp, &self.callers), (Direction::TopDown, &self.callees)];
+        let rooted = roots.map(|(direction, root)| (direction, root.as_deref()));
+        let rooted: Vec<_> = rooted.into_iter().filter(|(_, root)| root.is_some()).collect();
+        if rooted.is_empty() { vec![(direction, None)] } else { rooted }
+    }
 }
 
 pub fn run(args: &ReportArgs) -> Result<()> {
     let format = args.output.format(args.format);
-    let own_code = match &args.own[..] {
-        _ if args.library_lines => OwnCode::All,
-        [] => OwnCode::AllButLibraries,
-        parts => OwnCode::Matching(parts.into()),
-    };
-    let options = Options {
-        grouping: Grouping { keys: args.sort.clone(), own_code },
-        by_total: args.children,
-        max_rows: args.table.max_rows(format == Format::Text),
-        least_percent: args.percent_limit,
-        callers_of: args.callers.clone(),
-        callees_of: args.callees.clone(),
-    };
-    let detail = if options.grouping.needs_lines() { Detail::Lines } else { Detail::Functions };
-    let reader = args.input.reading.reader(detail)?;
+    let (grouping, trees) = (Grouping { keys: args.sort.clone() }, args.trees());
+    let shows_lines = grouping.needs_lines() && trees.is_empty();
+    let reader =
+        args.input.reading.reader(if shows_lines { Detail::Lines } else { args.view.detail() })?;
     let mut output = args.output.open(&args.input.files())?;
-    let profile = reader.profile(&args.input.inputs, false)?;
-    let report = Report::new(&profile, &options)?;
+    let profile = reader.profile(&args.input.paths(), Keep::Totals)?;
+    let mut query = args.view.query(&profile)?;
+    query.filter.charges_inlined_to =
+        (shows_lines && !args.library_lines).then(|| args.view.own_code());
+    let view = std::sync::Arc::new(ViewArgs::apply(&profile, &query)?);
+    report::unnamed_code_hint(&view, &reader.settings.paths).inspect(|hint| warn(hint));
+
+    let report = if trees.is_empty() {
+        let options = Options {
+            grouping,
+            by_total: args.children,
+            max_rows: args.table.max_rows(format == Format::Text),
+            least_percent: args.percent_limit.unwrap_or(0.0),
+            callers_of: args.callers.as_deref(),
+            callees_of: args.callees.as_deref(),
+        };
+        Report::of_rows(&view, options)?
+    } else {
+        let limit = args.percent_limit.or(args.call_graph.and_then(|graph| graph.percent_limit));
+        let grow = |(direction, root): (Direction, Option<&str>)| {
+            let root =
+                root.map(|name| profile.find_functions(name)).transpose()?.unwrap_or_default();
+            let options = TreeOptions { direction, root, by_comm: false };
+            Ok(CallTree::new(
+                &view,
+                &options,
+                limit.unwrap_or(USUAL_TREE_LIMIT),
+                args.table.limit(),
+            ))
+        };
+        Report::of_trees(&view, trees.into_iter().map(grow).collect::<Result<_>>()?)
+    };
     match format {
         Format::Text => report.write_text(args.table.look(&output), &mut output.writer)?,
         Format::Json => write_json(&report, &mut output)?,

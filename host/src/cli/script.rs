@@ -63,7 +63,7 @@ pub fn run(args: &ScriptArgs) -> Result<()> {
     reader.shows_progress = output.is_file();
     reader.settings.symbols.qualify = false;
     let write_all = |out: &mut (dyn Write + Send)| {
-        args.input.inputs.iter().try_for_each(|path| {
+        args.input.paths().into_iter().try_for_each(|path| {
             reader.analyse(path, |analysis| {
                 let summary = match format {
                     Format::Text => text::write(analysis, &options, out),

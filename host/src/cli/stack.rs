@@ -53,7 +53,7 @@ pub fn run(args: &StackArgs) -> Result<()> {
     let format = args.output.format(args.format);
     let paths = if args.full_source_path { SourcePaths::Full } else { SourcePaths::FileNames };
     let mut reader = args.reading.reader(Detail::Lines)?;
-    let mut output = args.output.open(&args.reading.files(args.core.as_slice()))?;
+    let mut output = args.output.open(&args.reading.files(args.core.as_deref().as_slice()))?;
     // The id may be that of any of its threads, so it is no filter.
     let pid = reader.settings.filter.pids.pop();
     let (plugins, settings) = (reader.plugins.clone(), &reader.settings);

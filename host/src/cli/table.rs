@@ -27,6 +27,11 @@ impl TableArgs {
         self.limit.or(is_text.then_some(USUAL_ROWS)).filter(|&rows| rows > 0).unwrap_or(usize::MAX)
     }
 
+    /// The limit on rows, if one was given.
+    pub fn limit(&self) -> Option<usize> {
+        self.limit.map(|_| self.max_rows(false))
+    }
+
     pub fn look(&self, output: &Output) -> Look {
         let file = &output.writer.get_ref().file;
         let of_terminal = || terminal_size::terminal_size_of(file).map(|(width, _)| width.0.into());

@@ -1,14 +1,12 @@
 //! The argument of `--time`.
 
+use crate::sources::FIRST_FAKE_TIME;
 use crate::sources::perf::Recording;
 use crate::sources::perf::record::kind;
 use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use std::ops::RangeInclusive;
 use std::path::Path;
-
-/// perf gives off-CPU totals made-up times from here on.
-const FIRST_FAKE_TIME: u64 = 0xffff_ffff_0000_0000;
 
 #[derive(Clone)]
 pub enum Times {

@@ -43,7 +43,7 @@ pub fn run(args: &TypesArgs) -> Result<()> {
         Selection { type_name: args.type_name.clone(), function: args.function.clone() };
     let imprecise = if args.by_instruction { Charge::Sampled } else { Charge::Previous };
     let mut profile = TypeProfile::new(selection, imprecise);
-    for path in &args.input.inputs {
+    for path in args.input.paths() {
         reader.analyse(path, |analysis| Ok(((), profile.add(analysis)?)))?;
     }
     if !profile.events.is_empty() && profile.events.iter().all(|event| event.accesses.is_empty()) {

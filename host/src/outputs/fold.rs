@@ -1,102 +1,96 @@
 //! Folded stacks: `comm;root;...;leaf WEIGHT`.
 
-use crate::profile::{Profile, Stack, StackTable, Thread};
-use foldhash::fast::RandomState;
-use indexmap::IndexSet;
+use crate::profile::{Cost, IndexSet, StackTable, View, ViewStack};
 use rayon::prelude::*;
 use std::borrow::Cow;
 use std::io::{self, Write};
+use std::ops::Range;
 
 const NO_MARKER: u32 = u32::MAX;
 
-/// A profile's stacks as sequences of words, with equal sequences summed.
-pub struct Folded<'a> {
-    /// In order, so that sequences of their indices sort as the text does.
-    pub words: Vec<Cow<'a, str>>,
-    /// Outermost first.
-    pub stacks: StackTable,
+pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
+    let (profile, stops) = (&*view.profile, view.incomplete_stops());
+    let names = profile.functions.iter().map(|function| word(&function.name));
+    let comms = profile.threads.iter().map(|thread| comm_word(&thread.comm));
+    let markers = stops.iter().filter_map(|stop| stop.marker()).map(Cow::from);
+    // Words are numbered in their order, so that sequences of numbers sort as the text does.
+    let (words, ranks) = rank(names.chain(comms).chain(markers).collect());
+    let (names, rest) = ranks.split_at(profile.functions.len());
+    let (comms, markers) = rest.split_at(profile.threads.len());
+
+    // Many addresses have the same inlined functions. Stacks are summed by these phrases first, so
+    // that only the few distinct ones are spelled out.
+    let words_of_runs = view.map_frames(|frame| names[frame.function as usize]);
+    let mut phrases = IndexSet::default();
+    let phrase_of: Vec<_> =
+        words_of_runs.iter().map(|run| phrases.insert_full(run).0 as u32).collect();
+    let spell_share = |stacks: &[ViewStack]| {
+        let (mut sums, mut sequence) = (StackTable::default(), Vec::new());
+        for stack in stacks {
+            let marker = stops.binary_search(&stack.stop).map_or(NO_MARKER, |index| markers[index]);
+            sequence.clear();
+            sequence.extend([comms[stack.thread as usize], marker]);
+            sequence.extend(view.runs_of(stack).iter().map(|&run| phrase_of[run as usize]));
+            sums.add(&sequence, stack.cost);
+        }
+        spell(&sums, &phrases)
+    };
+    let shares: Vec<_> = view.par_shares().map(spell_share).collect();
+    let mut lines = Vec::new();
+    for (words, places) in &shares {
+        lines.extend(places.iter().map(|(place, cost)| Line::new(&words[place.clone()], *cost)));
+    }
+    lines.par_sort_unstable_by(|a, b| (a.start, a.words).cmp(&(b.start, b.words)));
+    write_lines(&lines, &words, out)
 }
 
-impl<'a> Folded<'a> {
-    pub fn new(profile: &'a Profile) -> Self {
-        let names = profile.functions.iter().map(|function| word(&function.name)).collect();
-        Self::spelled(profile, names, |function, _| function, |thread| comm_word(&thread.comm))
+/// The words of all the sums in one list, outermost first, and the place of each sum in that.
+fn spell(sums: &StackTable, phrases: &IndexSet<&[u32]>) -> (Vec<u32>, Vec<(Range<usize>, Cost)>) {
+    let mut words = Vec::with_capacity(sums.id_count());
+    let place = |(ids, cost): (&[u32], Cost)| {
+        let ((roots, frames), start) = (ids.split_at(2), words.len());
+        words.extend(roots.iter().filter(|&&word| word != NO_MARKER));
+        frames.iter().rev().for_each(|&phrase| words.extend(phrases[phrase as usize].iter().rev()));
+        (start..words.len(), cost)
+    };
+    let places = sums.iter().map(place).collect();
+    (words, places)
+}
+
+struct Line<'a> {
+    /// Its first words, which decide many comparisons without a look at the others.
+    start: u128,
+    words: &'a [u32],
+    cost: Cost,
+}
+
+impl<'a> Line<'a> {
+    fn new(words: &'a [u32], cost: Cost) -> Self {
+        let first = (0..4).map(|index| words.get(index).copied().unwrap_or(0));
+        Self { start: first.fold(0, |start, word| start << 32 | u128::from(word)), words, cost }
     }
+}
 
-    /// With other words: `name_of` picks among `names` for a function, given whether it is inlined.
-    pub fn spelled(
-        profile: &'a Profile,
-        names: Vec<Cow<'a, str>>,
-        name_of: impl Fn(u32, bool) -> u32,
-        thread_word: impl Fn(&'a Thread) -> Cow<'a, str>,
-    ) -> Self {
-        let mut stops: Vec<_> =
-            profile.stacks.iter().map(|it| it.stop).filter(|it| it.is_incomplete()).collect();
-        stops.sort_unstable();
-        stops.dedup();
-        let (name_count, comms) = (names.len(), profile.threads.iter().map(thread_word));
-        let markers = stops.iter().filter_map(|stop| stop.marker()).map(Cow::from);
-        let (words, ranks) = rank(names.into_iter().chain(comms).chain(markers).collect());
-        let (names, rest) = ranks.split_at(name_count);
-        let (comms, markers) = rest.split_at(profile.threads.len());
-
-        // Many addresses have the same inlined functions. Stacks are summed by these runs of words
-        // first, so that only the few distinct ones are spelled out.
-        let by_location = profile
-            .per_scope(|scope, is_inlined| names[name_of(scope.function, is_inlined) as usize]);
-        let mut runs = IndexSet::<_, RandomState>::default();
-        let run_of: Vec<_> = (0..profile.locations.len() as u32)
-            .map(|location| runs.insert_full(by_location.of(location)).0 as u32)
-            .collect();
-        let sum_by_runs = |part: &[Stack]| {
-            let (mut by_runs, mut sequence) = (StackTable::default(), Vec::new());
-            for stack in part {
-                let marker =
-                    stops.binary_search(&stack.stop).map_or(NO_MARKER, |index| markers[index]);
-                sequence.clear();
-                sequence.extend([comms[stack.thread as usize], marker]);
-                sequence.extend(profile.locations_of(stack).iter().map(|&it| run_of[it as usize]));
-                by_runs.add(&sequence, stack.cost);
-            }
-            by_runs
-        };
-        let share = profile.stacks.len().div_ceil(rayon::current_num_threads()).max(1);
-        let sums: Vec<_> = profile.stacks.par_chunks(share).map(sum_by_runs).collect();
-        let (mut stacks, mut sequence) = (StackTable::default(), Vec::new());
-        for (ids, cost) in sums.iter().flat_map(StackTable::iter) {
-            let (roots, frames) = ids.split_at(2);
-            sequence.clear();
-            sequence.extend(roots.iter().filter(|&&word| word != NO_MARKER));
-            for &run in frames.iter().rev() {
-                sequence.extend(runs[run as usize].iter().rev());
-            }
-            stacks.add(&sequence, cost);
+/// Sorted lines share long beginnings, so each is made by editing the one before.
+fn write_lines(lines: &[Line<'_>], texts: &[Cow<'_, str>], out: &mut dyn Write) -> io::Result<()> {
+    let (mut text, mut word_ends, mut previous) = (Vec::new(), Vec::new(), &[][..]);
+    for equal in lines.chunk_by(|a, b| a.words == b.words) {
+        let (words, cost) = (equal[0].words, equal.iter().map(|line| line.cost).sum::<Cost>());
+        let shared = words.iter().zip(previous).take_while(|(a, b)| a == b).count();
+        word_ends.truncate(shared);
+        text.truncate(word_ends.last().copied().unwrap_or(0));
+        for &word in &words[shared..] {
+            text.extend(word_ends.first().map(|_| b';'));
+            text.extend(texts[word as usize].as_bytes());
+            word_ends.push(text.len());
         }
-        Self { words, stacks }
+        text.push(b' ');
+        text.extend(itoa::Buffer::new().format(cost.weight).as_bytes());
+        text.push(b'\n');
+        out.write_all(&text)?;
+        previous = words;
     }
-
-    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut stacks: Vec<_> = self.stacks.iter().collect();
-        stacks.par_sort_unstable_by_key(|(words, _)| *words);
-        // Sorted lines share long beginnings, so each is made by editing the one before.
-        let (mut line, mut word_ends, mut previous) = (Vec::new(), Vec::new(), &[][..]);
-        for (words, cost) in stacks {
-            let shared = words.iter().zip(previous).take_while(|(a, b)| a == b).count();
-            word_ends.truncate(shared);
-            line.truncate(word_ends.last().copied().unwrap_or(0));
-            for &word in &words[shared..] {
-                line.extend(word_ends.first().map(|_| b';'));
-                line.extend(self.words[word as usize].as_bytes());
-                word_ends.push(line.len());
-            }
-            line.push(b' ');
-            line.extend(itoa::Buffer::new().format(cost.weight).as_bytes());
-            line.push(b'\n');
-            out.write_all(&line)?;
-            previous = words;
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 /// The format has no escapes. Other collapsers make the same replacements.

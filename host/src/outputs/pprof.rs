@@ -1,14 +1,11 @@
 //! A gzipped `perftools.profiles.Profile`, as pprof reads it.
 
-use crate::profile::{self, Profile, Stack};
+use crate::profile::{self, IndexSet, MetricKind, Unit, View, ViewStack};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 use rayon::prelude::*;
-use std::collections::BTreeMap;
 use std::io::{self, Write};
-
-type IndexSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
 
 const SAMPLES_PER_PART: usize = 2048;
 
@@ -98,61 +95,60 @@ struct Line {
     line: i64,
 }
 
+/// It has no system name. pprof takes a name that equals its system name for C++, and cuts out every
+/// `<...>`, which would make one function of all of a Rust trait's.
 #[derive(Message)]
 struct Function {
     #[prost(uint64, tag = "1")]
     id: u64,
     #[prost(int64, tag = "2")]
     name: i64,
-    #[prost(int64, tag = "3")]
-    system_name: i64,
     #[prost(int64, tag = "4")]
     file: i64,
 }
 
-pub fn write(profile: &Profile, out: &mut (dyn Write + Send)) -> io::Result<()> {
-    let mut tables = Tables::default();
+pub fn write(view: &View, out: &mut (dyn Write + Send)) -> io::Result<()> {
+    let (profile, mut tables) = (&*view.profile, Tables::default());
     tables.string("");
-    let unit = if profile.measures_time() { "nanoseconds" } else { "count" };
-    let event = if profile.event.is_empty() { "events" } else { &profile.event };
+    let unit = if view.measure.unit == Unit::Nanoseconds { "nanoseconds" } else { "count" };
+    let event = if view.measure.name.is_empty() { "events" } else { &view.measure.name };
     let sample_types = [("samples", "count"), (event, unit)]
         .map(|(name, unit)| ValueType { name: tables.string(name), unit: tables.string(unit) });
     // pprof takes the first mapping for the program.
     let mut modules: Vec<_> = profile.modules.iter().zip(1..).collect();
-    modules
-        .sort_by_key(|(it, _)| (it.is_kernel || it.name.starts_with('['), it.name.contains(".so")));
+    modules.sort_by_key(|(module, _)| {
+        (module.source.is_kernel() || module.name.starts_with('['), module.name.contains(".so"))
+    });
     let mappings = modules.into_iter().map(|(module, id)| tables.mapping(module, id)).collect();
-    let names: Vec<_> = profile.functions.iter().map(|it| tables.string(&it.name)).collect();
-    for location in &profile.locations {
-        let lines = location.scopes.iter().map(|scope| {
-            let (file, line) = scope.line.as_ref().map_or(("", 0), |it| (&*it.file, it.line));
-            tables.line(names[scope.function as usize], file, line)
-        });
-        let lines = lines.collect();
-        tables.location(u64::from(location.module) + 1, location.address, lines);
-    }
-    let mut markers = BTreeMap::new();
-    for stack in &profile.stacks {
-        markers.entry(stack.stop).or_insert_with(|| Some(tables.marker(&stack.stop.marker()?)));
-    }
+    let stacks = view.sorted_stacks();
+    let locations = tables.add_runs(view);
+    let stops = view.incomplete_stops();
+    let markers: Vec<_> =
+        stops.iter().filter_map(|stop| stop.marker()).map(|name| tables.marker(&name)).collect();
     let labels: Vec<_> = profile.threads.iter().map(|thread| tables.labels(thread)).collect();
-    let sample = |stack: &Stack| {
-        let locations = profile.locations_of(stack).iter().map(|&index| u64::from(index) + 1);
+    let state = |metric: &profile::Metric| {
+        (view.measure.metrics.len() > 1).then(|| tables.state(metric.kind))
+    };
+    let states: Vec<_> = profile.metrics.iter().map(state).collect();
+    let sample = |stack: &ViewStack| {
+        let locations = view.runs_of(stack).iter().filter_map(|&run| locations[run as usize]);
+        let marker = stops.binary_search(&stack.stop).ok().map(|index| markers[index]);
         let values = [stack.cost.samples, stack.cost.weight];
+        let labels = labels[stack.thread as usize].into_iter();
         Sample {
-            locations: locations.chain(markers[&stack.stop]).collect(),
+            locations: locations.chain(marker).collect(),
             values: values.map(|value| value.try_into().unwrap_or(i64::MAX)).into(),
-            labels: labels[stack.thread as usize].into(),
+            labels: labels.chain(states[usize::from(stack.metric)]).collect(),
         }
     };
-    let encode = |stacks: &[Stack]| {
+    let encode = |stacks: &[ViewStack]| {
         Part { samples: stacks.iter().map(sample).collect(), ..Part::default() }.encode_to_vec()
     };
     let head = Part { sample_types: sample_types.into(), mappings, ..tables.into_part() };
     let mut gzip = GzEncoder::new(out, Compression::fast());
     let (written, parts) = rayon::join(
         || gzip.write_all(&head.encode_to_vec()),
-        || profile.stacks.par_chunks(SAMPLES_PER_PART).map(encode).collect::<Vec<_>>(),
+        || stacks.par_chunks(SAMPLES_PER_PART).map(encode).collect::<Vec<_>>(),
     );
     written?;
     parts.iter().try_for_each(|part| gzip.write_all(part))?;
@@ -190,6 +186,35 @@ impl Tables {
         }
     }
 
+    /// The location of each run that some stack has, unless all its frames are hidden.
+    fn add_runs(&mut self, view: &View) -> Vec<Option<u64>> {
+        let profile = &*view.profile;
+        let mut is_used = vec![false; view.runs.iter().len()];
+        let runs = view.stacks.iter().flat_map(|stack| view.runs_of(stack));
+        runs.for_each(|&run| is_used[run as usize] = true);
+        let mut names = vec![None; profile.functions.len()];
+        let add = |(run, is_used): (&[u32], bool)| {
+            let innermost = &profile.frames[*run.first().filter(|_| is_used)? as usize];
+            let lines = run.iter().map(|&frame| {
+                let profile::Frame { function, line, .. } = &profile.frames[frame as usize];
+                let function = *function as usize;
+                let name = *names[function]
+                    .get_or_insert_with(|| self.string(&profile.functions[function].label()));
+                let (file, line) = line.as_ref().map_or(("", 0), |line| (&*line.file, line.line));
+                self.line(name, file, line)
+            });
+            let (lines, location) =
+                (lines.collect(), &profile.locations[innermost.location as usize]);
+            Some(self.location(u64::from(location.module) + 1, location.address, lines))
+        };
+        view.runs.iter().zip(is_used).map(add).collect()
+    }
+
+    /// The label that tells the parts of wall time apart.
+    fn state(&mut self, kind: MetricKind) -> Label {
+        Label { key: self.string("state"), text: self.string(kind.state()) }
+    }
+
     fn line(&mut self, name: i64, file: &str, line: u32) -> Line {
         let file = self.string(file);
         Line { function: self.functions.insert_full((name, file)).0 as u64 + 1, line: line.into() }
@@ -216,7 +241,7 @@ impl Tables {
     }
 
     fn into_part(self) -> Part {
-        let function = |((name, file), id)| Function { id, name, system_name: name, file };
+        let function = |((name, file), id)| Function { id, name, file };
         Part {
             locations: self.locations,
             functions: self.functions.into_iter().zip(1..).map(function).collect(),

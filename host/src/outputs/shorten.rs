@@ -1,95 +1,115 @@
 //! Fitting C++ and Rust names into a column, by leaving out what says least about the function.
 
+use crate::profile::names::{bare, is_in_word, outline};
+use foldhash::{HashMap, HashSet};
 use std::borrow::Cow;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Brackets nested deeper than this are never worth their room.
 const DEEPEST_KEPT: usize = 3;
 
+/// The function's own name is the last thing to go.
 pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     if name.width() <= width {
         return name.into();
     }
-    let mut shorter = String::new();
-    for depth in (0..=DEEPEST_KEPT).rev() {
-        shorter = outline(name, depth);
-        if shorter.width() <= width {
-            return shorter.into();
-        }
+    let room = width.saturating_sub(1);
+    // A mangled name says most at its start.
+    if name.starts_with("_Z") {
+        return format!("{}…", start_of(name, room)).into();
     }
-    let mut room = width.saturating_sub(1);
+    let name = name.split(" [clone .").next().unwrap_or(name);
+    let name = name.split(".llvm.").next().unwrap_or(name);
+    let mut outlines = (0..=DEEPEST_KEPT).rev().map(|depth| outline(name, depth));
+    if let Some(shorter) = outlines.find(|shorter| shorter.width() <= width) {
+        return shorter.into();
+    }
+    let bare = bare(name);
+    let own = own_name(&bare);
+    match bare.width() {
+        whole if whole <= width => bare.into(),
+        _ if own.width() <= room => format!("…{}", end_of(&bare, room)).into(),
+        _ => format!("{}…", start_of(own, room)).into(),
+    }
+}
+
+/// The last part of a qualified name or a path. For a closure, that takes in the function around it.
+fn own_name(name: &str) -> &str {
+    let is_anonymous = |part: &str| part.starts_with('{') || part.starts_with("operator()");
+    let starts = name.rmatch_indices("::").map(|(colons, _)| colons + 2);
+    let mut parts = starts.map(|start| &name[start..]);
+    let after = |separator| name.rsplit_once(separator).map(|(_, last)| last);
+    parts
+        .find(|part| !is_anonymous(part))
+        .or_else(|| after('/'))
+        .or_else(|| after('.'))
+        .unwrap_or(name)
+}
+
+fn start_of(text: &str, width: usize) -> &str {
+    &text[..fitting_bytes(text.chars(), width)]
+}
+
+fn end_of(text: &str, width: usize) -> &str {
+    &text[text.len() - fitting_bytes(text.chars().rev(), width)..]
+}
+
+fn fitting_bytes(letters: impl Iterator<Item = char>, mut room: usize) -> usize {
     let fits = |letter: &char| {
         room.checked_sub(letter.width().unwrap_or(0)).map(|rest| room = rest).is_some()
     };
-    // A mangled name says most at its start, and any other at its end.
-    if name.starts_with("_Z") {
-        return shorter.chars().take_while(fits).chain(['…']).collect::<String>().into();
+    letters.take_while(fits).map(char::len_utf8).sum()
+}
+
+/// Shortens names so that different ones stay different. Those that would be equal end in the
+/// first word that tells them apart, or else in a number.
+pub fn shorten_apart<'a>(names: &[&'a str], width: usize) -> Vec<Cow<'a, str>> {
+    let mut shortened: Vec<_> = names.iter().map(|name| shorten(name, width)).collect();
+    if names.iter().all(|name| name.width() <= width) {
+        return shortened;
     }
-    let kept: Vec<_> = shorter.chars().rev().take_while(fits).collect();
-    ['…'].iter().chain(kept.iter().rev()).collect::<String>().into()
-}
-
-/// The name without template arguments, parameters and what follows them: `ns::Class::method`.
-pub fn bare(name: &str) -> String {
-    let outline = outline(name, 0).replace("<…>", "");
-    let end = outline.rfind("(…)").max(outline.rfind("()")).unwrap_or(outline.len());
-    outline[..end].into()
-}
-
-/// Replaces what lies in more than `kept_depth` brackets by `…`, and drops the namespaces of the rest.
-fn outline(name: &str, kept_depth: usize) -> String {
-    let name = name.replace("(anonymous namespace)", "{anonymous}");
-    let (mut text, mut depth, mut rest) = (String::new(), 0usize, name.as_str());
-    // In Rust's `<Type as Trait>::method`, the first bracket holds the very name.
-    let mut kept = kept_depth + usize::from(rest.starts_with('<'));
-    while let Some(token) = next_token(&mut rest) {
-        match token {
-            "<" | "(" => {
-                if depth <= kept {
-                    text += token;
-                    text.extend((depth == kept && !rest.starts_with(['>', ')'])).then_some('…'));
-                }
-                depth += 1;
-            }
-            ">" | ")" if depth > 0 => {
-                depth -= 1;
-                if depth <= kept {
-                    text.truncate(text.trim_end().len());
-                    text += token;
-                }
-                if depth == 0 {
-                    kept = kept_depth;
-                }
-            }
-            _ if depth > kept => {}
-            "::" if depth > 0 && text.ends_with(is_in_word) => {
-                text.truncate(text.trim_end_matches(is_in_word).len());
-            }
-            _ => text += token,
+    let mut alike = HashMap::<_, Vec<&str>>::default();
+    names
+        .iter()
+        .zip(&shortened)
+        .for_each(|(name, short)| alike.entry(short).or_default().push(name));
+    let mut tags = HashMap::default();
+    for mut group in alike.into_values() {
+        group.sort_unstable();
+        group.dedup();
+        if group.len() > 1 {
+            tags.extend(group.iter().copied().zip(distinct_tags(&group, width / 3)));
         }
     }
-    text
-}
-
-fn is_in_word(letter: char) -> bool {
-    letter.is_alphanumeric() || letter == '_'
-}
-
-/// Operators' names are single tokens, so that their signs are not taken for brackets.
-fn next_token<'a>(rest: &mut &'a str) -> Option<&'a str> {
-    const SIGNS: [&str; 11] = ["()", "<=>", "<<=", ">>=", "<<", ">>", "<=", ">=", "->", "<", ">"];
-    let word = rest.len() - rest.trim_start_matches(is_in_word).len();
-    let size = match word {
-        0 if rest.starts_with("::") || rest.starts_with("->") => 2,
-        0 => rest.chars().next()?.len_utf8(),
-        _ if &rest[..word] == "operator" => {
-            word + SIGNS.iter().find(|it| rest[word..].starts_with(**it)).map_or(0, |it| it.len())
+    for (name, short) in names.iter().zip(&mut shortened) {
+        if let Some(tag) = tags.get(name).filter(|_| name.width() > width) {
+            *short =
+                format!("{} ‹{tag}›", shorten(name, width.saturating_sub(tag.width() + 3))).into();
         }
-        _ => word,
+    }
+    shortened
+}
+
+/// A word for each of some sorted names, from where it parts from its neighbours.
+fn distinct_tags(names: &[&str], width: usize) -> Vec<String> {
+    let shared = |a: &str, b: &str| {
+        a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum()
     };
-    let token;
-    (token, *rest) = rest.split_at(size);
-    Some(token)
+    let word = |(index, name): (usize, &&str)| {
+        let neighbours =
+            [index.wrapping_sub(1), index + 1].into_iter().filter_map(|other| names.get(other));
+        let (same, rest) =
+            name.split_at(neighbours.map(|other| shared(name, other)).max().unwrap_or(0));
+        let (start, end) =
+            (same.trim_end_matches(is_in_word).len(), rest.trim_start_matches(is_in_word).len());
+        start_of(&name[start..name.len() - end], width).to_owned()
+    };
+    let words: Vec<_> = names.iter().enumerate().map(word).collect();
+    let distinct: HashSet<_> = words.iter().filter(|word| !word.is_empty()).collect();
+    match distinct.len() == names.len() {
+        true => words,
+        false => (1..=names.len()).map(|number| number.to_string()).collect(),
+    }
 }
 
 #[cfg(test)]
@@ -110,11 +130,15 @@ mod tests {
             ),
             (CPP, 62, "std::map<string, vector<…>>::operator<<(string const&) const"),
             (CPP, 40, "std::map<…>::operator<<(…) const"),
-            (CPP, 20, "…operator<<(…) const"),
+            (CPP, 20, "std::map::operator<<"),
+            (CPP, 16, "…map::operator<<"),
+            ("app::run(int) [clone .llvm.12474400610517637329]", 16, "app::run(int)"),
+            ("app::tokenize_everything::{{closure}}", 12, "tokenize_ev…"),
+            ("/home/me/project/src/net/mod.rs:12", 16, "…c/net/mod.rs:12"),
             (RUST, 30, "<Vec<T, A> as Drop>::drop"),
             (RUST, 23, "<Vec<…> as Drop>::drop"),
             ("_ZN3ast4makeEi", 10, "_ZN3ast4m…"),
-            ("漢字漢字", 6, "…漢字"),
+            ("漢字漢字", 6, "漢字…"),
             (">>)(<", 0, "…"),
         ] {
             assert_eq!(shorten(name, width), short);
@@ -122,9 +146,18 @@ mod tests {
     }
 
     #[test]
-    fn bare_names() {
-        assert_eq!(bare(CPP), "std::map::operator<<");
-        assert_eq!(bare("Task::operator()(int) [clone .cold]"), "Task::operator()");
-        assert_eq!(bare("main"), "main");
+    fn shortened_names_stay_apart() {
+        let run = |unit| {
+            format!("llvm::PassManager<llvm::{unit}, llvm::Analyses<int>>::run(llvm::{unit}&)")
+        };
+        let names = ["Module", "Function", "Loop", "Module"].map(run);
+        let short = shorten_apart(&names.each_ref().map(String::as_str), 30);
+        assert_eq!(short[1], "…::PassManager::run ‹Function›");
+        assert!(short[2].ends_with("::run ‹Loop›") && short[0] == short[3], "{short:?}");
+        let names = ["f<aaaa, x>()", "f<aaaa, y>()", "f<bbbb, x>()", "f<bbbb, y>()"];
+        assert_eq!(
+            shorten_apart(&names, 10),
+            [1, 2, 3, 4].map(|number| format!("f<…>() ‹{number}›"))
+        );
     }
 }

@@ -1,8 +1,7 @@
 //! Tables for people: aligned, fitted to a width, and coloured if that is wanted.
 
-use super::shorten::shorten;
-use crate::profile::Profile;
-use anstyle::Style;
+use super::shorten::shorten_apart;
+use anstyle::{AnsiColor, Style};
 use std::io::{self, Write};
 use unicode_width::UnicodeWidthStr;
 
@@ -49,8 +48,11 @@ impl Table {
     }
 
     pub fn write(&self, look: Look, out: &mut dyn Write) -> io::Result<()> {
-        let headings =
-            self.headings.iter().map(|it| (it.to_string(), Style::new().bold())).collect();
+        let headings = self
+            .headings
+            .iter()
+            .map(|heading| (heading.to_string(), Style::new().bold()))
+            .collect();
         let rows = || [&headings].into_iter().chain(&self.rows);
         let widest = |column: usize| rows().map(|row: &Vec<Cell>| row[column].0.width()).max();
         let mut widths: Vec<_> = (0..self.headings.len()).filter_map(widest).collect();
@@ -59,11 +61,15 @@ impl Table {
             let taken = figures.iter().sum::<usize>() + GAP.len() * (self.headings.len() - 1);
             fit(names, width.saturating_sub(taken));
         }
-        for row in rows() {
+        let shorten = |(column, &width): (usize, &usize)| {
+            shorten_apart(&rows().map(|row| row[column].0.as_str()).collect::<Vec<_>>(), width)
+        };
+        let columns: Vec<_> = widths.iter().enumerate().map(shorten).collect();
+        for (index, row) in rows().enumerate() {
             let last = row.iter().rposition(|(text, _)| !text.is_empty()).unwrap_or(0);
             let row = &row[..=last.max(self.figures).min(row.len() - 1)];
-            for (column, ((text, style), &width)) in row.iter().zip(&widths).enumerate() {
-                let (text, style) = (shorten(text, width), look.style(*style));
+            for (column, ((_, style), &width)) in row.iter().zip(&widths).enumerate() {
+                let (text, style) = (&columns[column][index], look.style(*style));
                 let padding = " ".repeat(width.saturating_sub(text.width()));
                 match column {
                     _ if column < self.figures => {
@@ -88,45 +94,14 @@ fn fit(widths: &mut [usize], room: usize) {
     widths.iter_mut().for_each(|width| *width = cap.min(*width));
 }
 
-/// What a profile's weights count.
-#[derive(Clone, Copy, PartialEq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Unit {
-    Nanoseconds,
-    Events,
-}
-
-impl Unit {
-    pub fn of(profile: &Profile) -> Self {
-        if profile.measures_time() { Self::Nanoseconds } else { Self::Events }
-    }
-
-    /// To four digits: `1.250 s`, `37.10 M`.
-    pub fn amount(self, weight: u64) -> String {
-        let steps: &[&str] = match self {
-            Self::Nanoseconds => &[" ns", " us", " ms", " s"],
-            Self::Events => &["", " k", " M", " G", " T"],
-        };
-        let Some(magnitude) = weight.checked_ilog10() else { return "0".into() };
-        let step = (magnitude / 3).min(steps.len() as u32 - 1);
-        let decimals =
-            if step == 0 { 0 } else { 3usize.saturating_sub((magnitude - 3 * step) as usize) };
-        format!("{:.decimals$}{}", weight as f64 / 1000f64.powi(step as i32), steps[step as usize])
-    }
-}
-
-pub fn percent(part: u64, whole: u64) -> f64 {
-    if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
-}
-
-/// `cpu-clock: 1.250 s in 5000 samples`.
-pub fn describe(profile: &Profile) -> String {
-    let (total, unit) = (profile.total(), Unit::of(profile));
-    let samples = if total.samples == 1 { "sample" } else { "samples" };
-    match total.samples {
-        0 => "no samples".into(),
-        count => format!("{}: {} in {count} {samples}", profile.event, unit.amount(total.weight)),
-    }
+/// A percentage, in the colours that perf gives to such shares.
+pub fn share_cell(share: f64) -> Cell {
+    let style = match share {
+        5.0.. => AnsiColor::Red.on_default(),
+        0.5.. => AnsiColor::Green.on_default(),
+        _ => Style::new(),
+    };
+    (format!("{share:.2}%"), style)
 }
 
 /// The line under a table that leaves out `count` rows.

@@ -1,49 +1,86 @@
-//! The aggregated profile from which every view is made, so that all of them agree.
+//! The aggregated profile, and the queries from which every report, export and screen is made.
 //!
-//! The order of its stacks depends on threads' timing until [`Profile::sort`]. Nothing else does.
+//! A [`Profile`] is read once. A [`View`] is the part of it that a [`Query`] selects, and can be
+//! summed by function, split into a [`Tree`] or compared with another.
+//!
+//! The order of a profile's stacks depends on the timing of threads. No result does.
 
 mod build;
-mod collect;
+pub mod diff;
+mod filter;
+mod lists;
+mod metric;
+pub mod names;
 mod order;
+mod own_code;
 mod stacks;
+mod tally;
+mod timeline;
+mod tree;
+mod view;
 
-pub use build::{ProfileBuilder, counts_same};
+pub use build::{Keep, ProfileBuilder};
+pub use filter::{FrameFilter, Pattern};
+pub use lists::Lists;
+pub use metric::{Measure, Metric, MetricKind, TimeSpent, Unit, counts_same, percent};
+pub use own_code::OwnCode;
 pub use stacks::{Cost, StackTable};
+pub use tally::{Counted, Keys, Side, Totals};
+pub use timeline::{TimedSample, Track};
+pub use tree::{Direction, Label, Limits, NodeId, Subtree, Tree, TreeOptions};
+pub use view::{Query, View, ViewStack};
 
 use crate::build_id::BuildId;
+use crate::processes;
 use crate::symbols::SourceLine;
 use crate::unwind::Stop;
+use stacks::Span;
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// The samples of one event. The numbers in its parts are indices into its lists.
+pub type IndexSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
+pub type IndexMap<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
+
+/// The samples of some recordings. The numbers in its parts are indices into its lists.
 #[derive(Default)]
 pub struct Profile {
-    /// Empty if there are no samples.
-    pub event: String,
+    pub recordings: Vec<Source>,
+    pub metrics: Vec<Metric>,
+    /// Sorted.
     pub threads: Vec<Thread>,
     pub modules: Vec<Module>,
     pub functions: Vec<Function>,
     pub locations: Vec<Location>,
-    /// Until they are sorted, a stack may stand several times.
+    pub frames: Vec<Frame>,
+    /// The same stack may be listed several times.
     pub stacks: Vec<Stack>,
-    /// Every sample, if that was asked for.
+    /// Every sample in the order of time, under [`Keep::Timeline`].
     pub timeline: Vec<TimedSample>,
-    /// In parts, as the threads collected them: joining them would be serial work.
-    stack_locations: Vec<Vec<u32>>,
+    /// The stacks' locations, in parts as the threads collected them: joining them would be serial work.
+    parts: Vec<Vec<u32>>,
+}
+
+/// One of the merged recordings.
+#[derive(Clone)]
+pub struct Source {
+    pub name: String,
+    /// Those that it has samples of.
+    pub metrics: Vec<u16>,
+    /// By pid, each process's command line where the recording tells it, or else its last name.
+    pub commands: foldhash::HashMap<u32, Arc<str>>,
 }
 
 /// A thread under one of its names.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Thread {
-    /// Which of the merged recordings it is from.
     pub recording: u32,
     pub pid: u32,
     pub tid: u32,
     pub comm: Arc<str>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug)]
 pub struct Module {
     /// Its path as recorded.
     pub name: Arc<str>,
@@ -51,107 +88,94 @@ pub struct Module {
     /// file of that name.
     pub label: Arc<str>,
     pub build_id: Option<BuildId>,
-    pub is_kernel: bool,
+    /// The first recording that has it, and what that recording's engine knows it as.
+    #[allow(dead_code)]
+    pub recording: u32,
+    pub source: Arc<processes::Module>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// What users take for one function, in however many processes, builds and compiled forms.
+#[derive(Clone, Debug)]
 pub struct Function {
     /// Without a symbol, `[file+0xSTART]` if the CFI gives the bounds, else `[file]`.
     pub name: Arc<str>,
+    /// The first that has it. Any others have the same label.
     pub module: u32,
+    /// The end of its source file's path, if only that tells it from a namesake.
+    pub file: Option<Arc<str>>,
+    /// The kind of its frames, unless they are inlined or left by a tail call.
+    pub kind: FrameKind,
+}
+
+impl Function {
+    /// The name, and the file if it has a namesake.
+    pub fn label(&self) -> Cow<'_, str> {
+        names::label(&self.name, self.file.as_deref())
+    }
 }
 
 /// An address in a module.
+#[derive(Clone)]
 pub struct Location {
     pub module: u32,
     /// As the binary states it, or else the offset in the module. For a caller, inside the call.
     pub address: u64,
-    /// Innermost first. The last is the real function, and the others were inlined into it.
-    pub scopes: Box<[Scope]>,
+    /// The start of the real function, in the same terms.
+    #[allow(dead_code)]
+    pub function_start: Option<u64>,
+    /// Innermost first. The last is the real function's, and the others were inlined into it.
+    pub frames: Range<u32>,
 }
 
-pub struct Scope {
+/// One of the functions that are running at a location.
+#[derive(Clone)]
+pub struct Frame {
     pub function: u32,
+    pub location: u32,
+    pub kind: FrameKind,
     /// Only if the settings asked for lines.
     pub line: Option<SourceLine>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[allow(dead_code)]
+pub enum FrameKind {
+    Native,
+    Kernel,
+    /// Code that a JIT compiler wrote.
+    Jit,
+    /// A function of an interpreted language.
+    Interpreted,
+    /// The native code of an interpreter.
+    Interpreter,
+    /// A function that had left by a tail call.
+    TailCall,
+    Inlined,
+}
+
+#[derive(Clone, Copy)]
 pub struct Stack {
     pub thread: u32,
+    pub metric: u16,
     pub stop: Stop,
     pub cost: Cost,
-    part: usize,
-    locations: Range<usize>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TimedSample {
-    /// In nanoseconds.
-    pub time: u64,
-    pub stack: u32,
-    pub weight: u64,
-}
-
-/// A short list for each location, laid out so that walking a stack touches little memory.
-pub struct PerLocation<T> {
-    items: Vec<T>,
-    starts: Vec<u32>,
-}
-
-impl<T> PerLocation<T> {
-    #[inline]
-    pub fn of(&self, location: u32) -> &[T] {
-        let index = location as usize;
-        &self.items[self.starts[index] as usize..self.starts[index + 1] as usize]
-    }
+    locations: Span,
 }
 
 impl Profile {
-    /// `fill` appends a location's items.
-    pub fn per_location<'a, T>(
-        &'a self,
-        mut fill: impl FnMut(&'a Location, &mut Vec<T>),
-    ) -> PerLocation<T> {
-        let (mut items, mut starts) = (Vec::new(), vec![0]);
-        for location in &self.locations {
-            fill(location, &mut items);
-            starts.push(items.len() as u32);
-        }
-        PerLocation { items, starts }
-    }
-
-    /// An item for each scope, innermost first. `item` is told whether the scope is inlined.
-    pub fn per_scope<'a, T>(
-        &'a self,
-        mut item: impl FnMut(&'a Scope, bool) -> T,
-    ) -> PerLocation<T> {
-        self.per_location(|Location { scopes, .. }, items| {
-            items.extend(scopes.iter().zip(1..).map(|(it, count)| item(it, count < scopes.len())));
-        })
-    }
-
-    pub fn total(&self) -> Cost {
-        let mut total = Cost::default();
-        self.stacks.iter().for_each(|stack| total += stack.cost);
-        total
-    }
-
-    pub fn has_callers(&self) -> bool {
-        self.stacks.iter().any(|stack| stack.locations.len() > 1)
-    }
-
-    /// Whether the weights are nanoseconds rather than a count of events.
-    pub fn measures_time(&self) -> bool {
-        ["cpu-clock", "offcpu-time"].iter().any(|clock| counts_same(&self.event, clock))
+    /// Innermost first.
+    #[inline]
+    pub fn locations_of(&self, stack: &Stack) -> &[u32] {
+        stack.locations.of(&self.parts)
     }
 
     /// Innermost first.
-    pub fn locations_of(&self, stack: &Stack) -> &[u32] {
-        &self.stack_locations[stack.part][stack.locations.clone()]
+    pub fn frames_at(&self, location: &Location) -> &[Frame] {
+        &self.frames[location.frames.start as usize..location.frames.end as usize]
     }
 
-    /// Innermost first, inlined ones included.
-    pub fn scopes_of(&self, stack: &Stack) -> impl DoubleEndedIterator<Item = &Scope> {
-        self.locations_of(stack).iter().flat_map(|&index| &self.locations[index as usize].scopes)
+    pub fn module_of(&self, function: &Function) -> &Module {
+        &self.modules[function.module as usize]
     }
 }

@@ -9,9 +9,17 @@ use std::ops::Range;
 /// The total of some samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cost {
-    /// The sum of their periods.
+    /// The sum of their periods, or of their times off the CPU.
     pub weight: u64,
     pub samples: u64,
+}
+
+impl std::iter::Sum for Cost {
+    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
+        let mut total = Self::default();
+        costs.for_each(|cost| total += cost);
+        total
+    }
 }
 
 impl std::ops::AddAssign for Cost {
@@ -19,6 +27,25 @@ impl std::ops::AddAssign for Cost {
     fn add_assign(&mut self, other: Self) {
         self.weight = self.weight.saturating_add(other.weight);
         self.samples += other.samples;
+    }
+}
+
+/// Where a sequence lies among several lists of ids.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    part: u32,
+    length: u32,
+    start: usize,
+}
+
+impl Span {
+    pub fn new(part: usize, range: Range<usize>) -> Self {
+        Self { part: part as u32, length: range.len() as u32, start: range.start }
+    }
+
+    #[inline]
+    pub fn of(self, parts: &[Vec<u32>]) -> &[u32] {
+        &parts[self.part as usize][self.start..self.start + self.length as usize]
     }
 }
 
@@ -44,7 +71,7 @@ impl StackTable {
     #[inline]
     pub fn prefetch(&self, sequence: &[u32]) {
         let hash = hash_of(sequence);
-        if let Some(entry) = self.index.find(spread(hash), |it| it.hash == hash) {
+        if let Some(entry) = self.index.find(spread(hash), |entry| entry.hash == hash) {
             prefetch_index(&self.ids, entry.start);
             prefetch_index(&self.ids, entry.start + sequence.len());
             prefetch_index(&self.costs, entry.number as usize);
@@ -55,9 +82,10 @@ impl StackTable {
     #[inline]
     pub fn add(&mut self, sequence: &[u32], cost: Cost) -> u32 {
         let hash = hash_of(sequence);
-        let is_it =
-            |it: &Entry| it.hash == hash && self.ids[range_at(&self.ids, it.start)] == *sequence;
-        if let Some(&Entry { number, .. }) = self.index.find(spread(hash), is_it) {
+        let is_equal = |entry: &Entry| {
+            entry.hash == hash && self.ids[range_at(&self.ids, entry.start)] == *sequence
+        };
+        if let Some(&Entry { number, .. }) = self.index.find(spread(hash), is_equal) {
             self.costs[number as usize] += cost;
             return number;
         }
@@ -65,7 +93,7 @@ impl StackTable {
         self.ids.push(sequence.len() as u32);
         self.ids.extend(sequence);
         self.costs.push(cost);
-        self.index.insert_unique(spread(hash), entry, |it| spread(it.hash));
+        self.index.insert_unique(spread(hash), entry, |entry| spread(entry.hash));
         entry.number
     }
 
@@ -73,6 +101,11 @@ impl StackTable {
     pub fn into_parts(self) -> (Vec<u32>, Vec<(Range<usize>, Cost)>) {
         let places = self.places().collect();
         (self.ids, places)
+    }
+
+    /// About as many as its sequences have together.
+    pub fn id_count(&self) -> usize {
+        self.ids.len()
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[u32], Cost)> {
@@ -99,7 +132,7 @@ fn hash_of(sequence: &[u32]) -> u32 {
     FixedState::default().hash_one(sequence) as u32
 }
 
-/// The table takes bits from both ends.
+/// hashbrown takes a bucket from the low bits of a hash, and a tag from the high ones.
 #[inline]
 fn spread(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)

@@ -23,6 +23,6 @@ pub use description::{CallGraph, Description, EventInfo};
 pub use kept::KeptFiles;
 pub use region::Region;
 pub use sample::{
-    ChainKind, DwarfRegisters, KernelFrame, Memory, Mode, RecordedChain, Sample, SlotRegisters,
-    UserMemory, UserRegisters,
+    ChainKind, DwarfRegisters, FIRST_FAKE_TIME, KernelFrame, Memory, Mode, RecordedChain, Sample,
+    SlotRegisters, UserMemory, UserRegisters,
 };

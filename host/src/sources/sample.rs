@@ -5,6 +5,9 @@ use crate::unwind::Stop;
 use crate::wire::Words;
 use xunwind_plugin_api::Registers;
 
+/// Times from here on are made up: perf gives them to its totals of time off the CPU.
+pub const FIRST_FAKE_TIME: u64 = 0xffff_ffff_0000_0000;
+
 /// What the processor was running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {

@@ -1,51 +1,127 @@
 use crate::{Saved, Scene, items, titles};
 use xunwind_tests::Event;
 
-fn pair(old: &[(&str, u64)], new: &[(&str, u64)]) -> Saved {
-    let [old, new] = [old, new].map(|stacks| {
+/// Two recordings, with so many samples of each stack.
+fn pair(old: &[(impl AsRef<str>, u64)], new: &[(impl AsRef<str>, u64)]) -> Saved {
+    fn scene(stacks: &[(impl AsRef<str>, u64)]) -> Scene {
         let mut scene = Scene::new();
-        stacks.iter().for_each(|(stack, period)| _ = scene.add(1, stack, *period));
+        stacks.iter().for_each(|(stack, count)| _ = scene.repeat(stack.as_ref(), *count));
         scene
-    });
-    let saved = new.save();
-    std::fs::write(saved.path("perf.data.old"), old.recording.to_file()).unwrap();
+    }
+    let saved = scene(new).save();
+    std::fs::write(saved.path("perf.data.old"), scene(old).recording.to_file()).unwrap();
     saved
 }
 
-/// Each row's function, then its change in self and in total weight.
+const NONE: &[(&str, u64)] = &[];
+
+/// Each row's function, then its change in self and in total weight, in samples.
 fn changes(saved: &Saved, flags: &str) -> Vec<String> {
     let diff = saved.json(&format!("diff --format json {flags}"));
     let rows = items(&diff["rows"]).map(|row| {
-        format!(
-            "{} {} {}",
-            row["function"].as_str().unwrap(),
-            row["self"]["change"],
-            row["total"]["change"]
-        )
+        let [own, total] = ["self", "total"].map(|key| row[key]["change"].as_i64().unwrap() / 1000);
+        format!("{} {own} {total}", row["function"].as_str().unwrap())
     });
     rows.collect()
+}
+
+/// The function of the flame graph's reddest frame, and how much redder than green it is.
+fn reddest(saved: &Saved) -> (String, u8) {
+    let svg = saved.text("diff --format svg");
+    let frames = svg.split("<title>").skip(2).map(|frame| {
+        let mut colour = frame.split_once("rgb(").unwrap().1.split(',');
+        let [red, green] = [(); 2].map(|()| colour.next().unwrap().parse::<u8>().unwrap());
+        (frame.split_once(" (").unwrap().0.to_owned(), red.saturating_sub(green))
+    });
+    frames.max_by_key(|(_, redness)| *redness).unwrap()
 }
 
 #[test]
 fn the_slowed_function_leads_and_the_others_stand_still() {
     let saved = pair(
-        &[("main;wrap;parse.isra.0", 100), ("main;draw", 900), ("main;dropped", 10)],
+        &[("main;wrap;parse.isra.0", 100), ("main;draw", 900), ("main;dropped", 20)],
         &[("main;draw", 900), ("main;wrap;parse.constprop.1", 300)],
     );
     assert_eq!(
         changes(&saved, ""),
-        ["parse 200 200", "wrap 0 200", "main 0 190", "dropped -10 -10", "draw 0 0"]
+        ["parse 200 200", "dropped -20 -20", "wrap 0 200", "main 0 180", "draw 0 0"]
     );
-    assert_eq!(changes(&saved, "--by self")[1], "dropped -10 -10");
+    assert_eq!(changes(&saved, "--by total")[1], "wrap 0 200");
     let text = saved.text("diff");
-    assert!(text.contains("change  +190 ns (+18.8%)") && text.contains("gone"), "{text}");
+    assert!(text.contains("change  +180.0 us (+17.6%)\n") && text.contains("gone"), "{text}");
+    assert!(!text.contains("wrap") && text.contains("2 that only pass a change on"), "{text}");
 
     let svg = String::from_utf8(saved.bytes("diff --format svg")).unwrap();
-    for title in ["parse (300 ns, 25.00%; +16.67%)", "draw (900 ns, 75.00%; 0.00%)"] {
+    for title in ["parse.constprop.1 (+200.0 us) (300,000 ns, 25.00%)", "draw (900,000 ns, 75.00%)"]
+    {
         assert!(titles(&svg).contains(&title), "{:?}", titles(&svg));
     }
     saved.text("diff -o change.svg");
     assert_eq!(std::fs::read_to_string(saved.path("change.svg")).unwrap(), svg);
+}
+
+/// The same work, under call paths that a thread pool picks anew in each run.
+fn pooled(seed: u64, work: &[(&str, u64)]) -> Vec<(String, u64)> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let paths: Vec<_> = (0..4)
+        .map(|_| (0..6).map(|_| format!("pool{};", random.u8(..30))).collect::<String>())
+        .collect();
+    let stacks = work.iter().flat_map(|&(stack, count)| std::iter::repeat_n(stack, count as usize));
+    // Each tick falls in the work with a small chance, as a timer's do.
+    let ticks: Vec<_> =
+        stacks.flat_map(|stack| [stack; 20]).filter(|_| random.u8(..20) == 0).collect();
+    ticks
+        .iter()
+        .map(|stack| (format!("main;{}task;{stack}", paths[random.usize(..4)]), 1))
+        .collect()
+}
+
+const WORK: [(&str, u64); 4] =
+    [("eval", 150), ("eval;lookup;hash", 100), ("parse;malloc;arena", 100), ("parse;memcpy", 50)];
+
+#[test]
+fn a_regression_under_varying_paths_is_first_and_reddest() {
+    let cloning = [
+        ("eval;get;clone", 20),
+        ("eval;get;clone;clone_string;malloc;arena", 70),
+        ("eval;get;clone;clone_string;memcpy", 40),
+        ("eval;get;clone;clone_map;malloc;arena", 40),
+        ("eval;get;clone;clone_map", 30),
+    ];
+    for (added, cause) in [(&cloning[..], "clone"), (&[("eval;lookup;hash", 200)], "hash")] {
+        let saved = pair(&pooled(1, &WORK), &pooled(2, &[&WORK, added].concat()));
+        let rows = changes(&saved, "");
+        assert!(rows[0].starts_with(&format!("{cause} ")), "{rows:?}");
+        assert_eq!(reddest(&saved).0, cause);
+        assert!(!saved.text("diff").contains("task"));
+        let said = saved.call("diff --fail-above 10 -o kept.txt").exits_with(3).stderr;
+        assert!(
+            said.contains(&format!("{cause} grew by")) && saved.path("kept.txt").exists(),
+            "{said}"
+        );
+        saved.text("diff --fail-above 80%");
+        saved.text("diff perf.data perf.data.old --fail-above 10");
+    }
+}
+
+#[test]
+fn sampling_noise_is_marked_and_passes_the_gate() {
+    for seed in 0..20 {
+        let saved = pair(&pooled(2 * seed, &WORK), &pooled(2 * seed + 1, &WORK));
+        let text = saved.text("diff --fail-above 1");
+        assert!(text.contains("within sampling noise") && text.matches('%').count() == 1, "{text}");
+    }
+    let saved = pair(&[("main;rare", 3)], &[("main;rare", 11)]);
+    assert_eq!(saved.json("diff --format json")["rows"][0]["noise"], true);
+    assert!(reddest(&saved).1 < 30);
+}
+
+#[test]
+fn the_gate_sees_a_function_grow_while_the_total_stands_and_refuses_an_empty_recording() {
+    let saved = pair(&[("main;a", 200), ("main;b", 600)], &[("main;a", 400), ("main;b", 400)]);
+    assert!(saved.call("diff --fail-above 20").exits_with(3).stderr.contains("a grew by 25.0%"));
+    saved.text("diff --fail-above 30");
+    pair(&[("a", 1)], NONE).call("diff --fail-above 10").exits_with(1);
 }
 
 #[test]
@@ -68,7 +144,7 @@ fn functions_match_across_builds_with_other_names() {
 
 #[test]
 fn different_events_are_not_compared() {
-    let saved = pair(&[], &[("a", 1)]);
+    let saved = pair(NONE, &[("a", 1)]);
     assert_eq!(changes(&saved, ""), ["a 1 1"]);
     let mut faults = Scene::of(Event { name: "page-faults".into(), ..Event::frame_pointer() });
     std::fs::write(saved.path("faults.data"), faults.add(1, "a", 1).recording.to_file()).unwrap();
@@ -81,7 +157,7 @@ fn different_events_are_not_compared() {
 
 #[test]
 fn recordings_that_are_not_alike_are_compared_and_merged_with_a_warning() {
-    let saved = pair(&[], &[("main;a", 1)]);
+    let saved = pair(NONE, &[("main;a", 1)]);
     let mut user = Scene::of(Event { name: "cpu-clock:u".into(), ..Event::frame_pointer() });
     std::fs::write(saved.path("user.data"), user.add(1, "a", 1).recording.to_file()).unwrap();
     let said = saved.call("diff user.data").succeeds().stderr;

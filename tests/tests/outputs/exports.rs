@@ -47,13 +47,15 @@ struct Location {
     lines: Vec<Pair>,
 }
 
-/// A label's key and text, a line's function and number, or a function's id and name.
+/// A label's key and text, a line's function and number, or a function's id, name and system name.
 #[derive(Message)]
 struct Pair {
     #[prost(uint64, tag = "1")]
     first: u64,
     #[prost(uint64, tag = "2")]
     second: u64,
+    #[prost(uint64, tag = "3")]
+    third: u64,
 }
 
 impl Pprof {
@@ -163,4 +165,44 @@ fn kinds_of_frames_have_their_own_colours() {
         hue(&Scene::new().add(1, "schedule", 1).save().text("flamegraph"), "schedule"),
         "orange"
     );
+}
+
+#[test]
+fn the_ending_of_the_output_chooses_the_export() {
+    let saved = Scene::new().add(1, "main;<A as Work>::run", 5).save();
+    saved.text("export -o app.PB.gz");
+    saved.text("export -o app.json");
+    let [pprof, firefox] =
+        ["app.PB.gz", "app.json"].map(|name| std::fs::read(saved.path(name)).unwrap());
+    assert_eq!(
+        Pprof::read(&pprof).folded(),
+        firefox_folded(&serde_json::from_slice(&firefox).unwrap())
+    );
+    // pprof cuts `<A as Work>` out of a name that is also the system name.
+    assert!(Pprof::read(&pprof).functions.iter().all(|function| function.third != function.second));
+    assert!(saved.call("export -o app.txt").exits_with(2).stderr.contains("--format pprof"));
+}
+
+#[test]
+fn a_leaf_that_looks_like_a_comment_is_drawn() {
+    let svg = Scene::new()
+        .add(1, "main;# leaf", 5)
+        .add(1, "main; x", 2)
+        .save()
+        .text("flamegraph --reverse");
+    assert!(titles(&svg).contains(&"# leaf (5 ns, 71.43%)"), "{:?}", titles(&svg));
+    assert!(titles(&svg).contains(&" x (2 ns, 28.57%)") && !svg.contains('\u{1}'));
+}
+
+#[test]
+fn a_tall_graph_hangs_from_the_top_and_deep_recursion_is_collapsed() {
+    let tall = |depth: usize| Scene::new().add(1, "f;g;".repeat(depth / 2) + "leaf", 1).save();
+    let hangs = |svg: String| svg.contains("var inverted = true");
+    assert!(!hangs(tall(10).text("flamegraph")) && hangs(tall(100).text("flamegraph")));
+    assert!(!hangs(tall(100).text("flamegraph --no-inverted")));
+    let svg = tall(4000).text("flamegraph");
+    assert!(
+        svg.contains("recursion is collapsed") && titles(&svg).contains(&"leaf (1 ns, 100.00%)")
+    );
+    assert!(titles(&svg).len() < 10);
 }

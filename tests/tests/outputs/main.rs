@@ -3,9 +3,11 @@
 mod diff;
 mod every_output;
 mod exports;
+mod filters;
 mod inject;
 mod report;
 mod script;
+mod trees;
 
 use serde_json::Value;
 use std::fs;
@@ -58,6 +60,12 @@ impl Scene {
     fn add(&mut self, tid: u32, stack: impl AsRef<[u8]>, period: u64) -> &mut Self {
         let sample = Sample { tid, ..self.next(stack, period) };
         self.recording.sample(&sample);
+        self
+    }
+
+    /// `count` samples of the main thread, with a period of 1000.
+    fn repeat(&mut self, stack: &str, count: u64) -> &mut Self {
+        (0..count).for_each(|_| _ = self.add(1, stack, 1000));
         self
     }
 

@@ -1,26 +1,8 @@
 //! What a report's rows stand for.
 
-use crate::profile::{Location, PerLocation, Profile, Scope, Thread};
-
+use crate::profile::{IndexSet, Keys, Profile, Thread, View};
 use clap::ValueEnum;
 use serde::Serialize;
-
-type IndexSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
-
-/// Where toolchains and package managers keep the sources that get inlined into programs.
-const LIBRARY_PREFIXES: [&str; 5] =
-    ["/usr/include/", "/usr/lib/", "/usr/local/include/", "/usr/local/lib/", "/rust/deps/"];
-const LIBRARY_FOLDERS: [&str; 9] = [
-    "/include/c++/",
-    "/usr/include/",
-    "-linux-gnu/include/",
-    "/lib/gcc",
-    "/lib/clang/",
-    "/rustc/",
-    "/rustlib/src/",
-    "/.cargo/registry/",
-    "/.cargo/git/",
-];
 
 /// perf's names are aliases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -36,28 +18,8 @@ pub enum SortKey {
     #[value(aliases = ["tid", "pid"])]
     Thread,
     Comm,
-}
-
-/// Which source files a line view charges inlined code to.
-#[derive(Clone, Debug)]
-pub enum OwnCode {
-    All,
-    AllButLibraries,
-    /// Those whose paths contain one of these.
-    Matching(Vec<String>),
-}
-
-impl OwnCode {
-    fn has(&self, file: &str) -> bool {
-        match self {
-            Self::All => true,
-            Self::AllButLibraries => {
-                !LIBRARY_PREFIXES.iter().any(|prefix| file.starts_with(prefix))
-                    && !LIBRARY_FOLDERS.iter().any(|folder| file.contains(folder))
-            }
-            Self::Matching(parts) => parts.iter().any(|part| file.contains(part)),
-        }
-    }
+    #[value(alias = "tgid")]
+    Process,
 }
 
 /// The parts of a frame that a report tells apart.
@@ -65,7 +27,6 @@ impl OwnCode {
 pub struct Place<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub function: Option<&'a str>,
-
     #[serde(skip_serializing_if = "Option::is_none")]
     pub module: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,7 +36,7 @@ pub struct Place<'a> {
 }
 
 /// The parts of a thread that a report tells apart.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Owner<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comm: Option<&'a str>,
@@ -83,20 +44,12 @@ pub struct Owner<'a> {
     pub pid: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tid: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<&'a str>,
 }
 
 pub struct Grouping {
     pub keys: Vec<SortKey>,
-    pub own_code: OwnCode,
-}
-
-/// Every frame's place, as an index into `places`.
-pub struct Places<'a> {
-    pub places: IndexSet<Place<'a>>,
-    /// One for each of the scopes that [`Grouping::charged`] gives.
-    pub by_location: PerLocation<u32>,
-    /// Stands for the samples that have no frame.
-    pub unknown: u32,
 }
 
 impl Grouping {
@@ -117,49 +70,75 @@ impl Grouping {
         self.has(SortKey::Function) || self.has(SortKey::Module)
     }
 
-    pub fn owner<'a>(&self, thread: &'a Thread) -> Owner<'a> {
-        let by_thread = self.has(SortKey::Thread);
-        Owner {
-            comm: (by_thread || self.has(SortKey::Comm)).then_some(&thread.comm),
-            pid: by_thread.then_some(thread.pid as i32),
-            tid: by_thread.then_some(thread.tid as i32),
+    /// The distinct owners, and the index among them of each thread's.
+    pub fn owners<'a>(&self, profile: &'a Profile) -> (IndexSet<Owner<'a>>, Vec<u32>) {
+        let [by_thread, by_comm, by_process] =
+            [SortKey::Thread, SortKey::Comm, SortKey::Process].map(|key| self.has(key));
+        let (mut owners, mut of_threads) = (IndexSet::default(), Vec::new());
+        let process_of = |thread: &Thread| (thread.recording, thread.pid);
+        for threads in profile.threads.chunk_by(|a, b| process_of(a) == process_of(b)) {
+            let command = by_process.then(|| {
+                let Thread { recording, pid, comm, .. } = &threads[0];
+                profile.recordings[*recording as usize].commands.get(pid).unwrap_or(comm)
+            });
+            of_threads.extend(threads.iter().map(|thread| {
+                let owner = Owner {
+                    comm: (by_thread || by_comm).then_some(&thread.comm),
+                    pid: (by_thread || by_process).then_some(thread.pid as i32),
+                    tid: by_thread.then_some(thread.tid as i32),
+                    command: command.map(|command| &**command),
+                };
+                owners.insert_full(owner).0 as u32
+            }));
         }
+        (owners, of_threads)
     }
 
-    pub fn places<'a>(&self, profile: &'a Profile) -> Places<'a> {
-        let place = |function, module| Place {
-            function: self.shows_functions().then_some(function),
-            module: self.shows_modules().then_some(module),
+    /// The distinct places, and the index among them of each frame's.
+    pub fn places<'a>(&self, view: &'a View) -> (Vec<Place<'a>>, Keys) {
+        let profile = &*view.profile;
+        let mut labels = IndexSet::default();
+        let label_of_module: Vec<_> =
+            profile.modules.iter().map(|module| labels.insert_full(&*module.label).0).collect();
+        let mut distinct = IndexSet::default();
+        let mut key_of_function = vec![None; profile.functions.len()];
+        let of_runs = view.map_frames(|frame| {
+            let source = frame.line.as_ref().filter(|_| self.needs_lines());
+            let mut key = || {
+                let module = profile.functions[frame.function as usize].module;
+                let key = (
+                    self.shows_functions().then_some(frame.function),
+                    self.shows_modules().then_some(label_of_module[module as usize]),
+                    source.map(|source| &*source.file),
+                    source.filter(|_| self.has(SortKey::Line)).map(|source| source.line),
+                );
+                distinct.insert_full(key).0 as u32
+            };
+            match source {
+                Some(_) => key(),
+                None => *key_of_function[frame.function as usize].get_or_insert_with(key),
+            }
+        });
+        let places = distinct.into_iter().map(|(function, label, file, line)| {
+            let function = function.map(|function| &profile.functions[function as usize]);
+            Place {
+                function: function.map(|function| &*function.name),
+                module: label.map(|label| labels[label]),
+                file: file.or_else(|| function?.file.as_deref()),
+                line,
+            }
+        });
+        let no_frame = Place {
+            function: self.shows_functions().then_some(view.no_frame_name()),
+            module: self.shows_modules().then_some(view.no_frame_name()),
             ..Place::default()
         };
-        // Long names are hashed once for each function, not for each of its addresses.
-        let mut of_functions = IndexSet::default();
-        let by_function: Vec<_> = (profile.functions.iter())
-            .map(|it| place(&*it.name, &*profile.modules[it.module as usize].label))
-            .map(|place| of_functions.insert_full(place).0)
-            .collect();
-        let mut distinct = IndexSet::default();
-        let by_location = profile.per_location(|location, keys| {
-            keys.extend(self.charged(location).iter().map(|scope| {
-                let source = scope.line.as_ref().filter(|_| self.needs_lines());
-                let line = source.filter(|_| self.has(SortKey::Line)).map(|it| it.line);
-                let key = (by_function[scope.function as usize], source.map(|it| &*it.file), line);
-                distinct.insert_full(key).0 as u32
-            }));
-        });
-        let mut places: IndexSet<_> = (distinct.into_iter())
-            .map(|(function, file, line)| Place { file, line, ..of_functions[function] })
-            .collect();
-        let unknown = places.insert_full(place("[unknown]", "[unknown]")).0 as u32;
-        Places { places, by_location, unknown }
-    }
-
-    /// The scopes from the innermost that is in the user's own code; all, if none is.
-    pub fn charged<'a>(&self, location: &'a Location) -> &'a [Scope] {
-        let is_own =
-            |scope: &Scope| scope.line.as_ref().is_some_and(|it| self.own_code.has(&it.file));
-        let is_charged = self.needs_lines() && !matches!(self.own_code, OwnCode::All);
-        let first = is_charged.then(|| location.scopes.iter().position(is_own)).flatten();
-        &location.scopes[first.unwrap_or(0)..]
+        let mut places: Vec<_> = places.collect();
+        // Without a line table, a frame in a view of files is no different from no frame.
+        let no_frame_key =
+            places.iter().position(|place| *place == no_frame).unwrap_or(places.len());
+        places.push(no_frame);
+        let keys = Keys { of_runs, count: places.len() as u32, no_frame: no_frame_key as u32 };
+        (places, keys)
     }
 }

@@ -1,30 +1,29 @@
-//! The hottest functions, modules, lines or threads, and a function's callers and callees.
+//! The hottest functions, modules, lines or threads, a function's callers and callees, and call trees.
 
+mod hints;
 mod keys;
-mod neighbours;
 mod text;
+mod tree;
 
-pub use keys::{Grouping, OwnCode, SortKey};
+pub use hints::unnamed_code_hint;
+pub use keys::{Grouping, SortKey};
+pub use tree::CallTree;
 
-use super::table::{Unit, percent};
-use super::tally::{Tally, Totals};
-use crate::profile::{Cost, Profile, Stack};
+use crate::profile::{Counted, Keys, Side, Totals, Unit, View, percent};
 use anyhow::Result;
-use keys::{Owner, Place, Places};
-use neighbours::{Chosen, Side};
+use keys::{Owner, Place};
 use serde::Serialize;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
-pub struct Options {
+pub struct Options<'a> {
     pub grouping: Grouping,
     /// Whether rows are ordered by total rather than self weight.
     pub by_total: bool,
     pub max_rows: usize,
     /// Rows under this percentage are left out.
     pub least_percent: f64,
-    pub callers_of: Option<String>,
-    pub callees_of: Option<String>,
+    pub callers_of: Option<&'a str>,
+    pub callees_of: Option<&'a str>,
 }
 
 /// Its JSON form is documented, and must stay.
@@ -41,16 +40,20 @@ pub struct Report<'a> {
     callers: Option<Neighbours<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     callees: Option<Neighbours<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    trees: Vec<CallTree>,
     #[serde(skip)]
-    profile: &'a Profile,
+    incomplete_weight: u64,
     #[serde(skip)]
-    grouping: &'a Grouping,
+    view: &'a View,
+    #[serde(skip)]
+    grouping: Grouping,
 }
 
 #[derive(Serialize)]
 struct Neighbours<'a> {
     /// The functions that the name matched, and their weight together.
-    of: Vec<&'a str>,
+    of: Vec<String>,
     #[serde(rename = "self")]
     own: u64,
     total: u64,
@@ -77,83 +80,91 @@ struct Row<'a> {
     total_samples: u64,
     #[serde(skip)]
     height: u32,
+    /// Whether it stands for the samples whose frames are all hidden.
+    #[serde(skip)]
+    is_hidden: bool,
 }
 
 impl<'a> Report<'a> {
-    pub fn new(profile: &'a Profile, options: &'a Options) -> Result<Self> {
-        let Options { grouping, callers_of, callees_of, .. } = options;
-        let Cost { weight, samples } = profile.total();
-        let maker = RowMaker { profile, options, places: grouping.places(profile), weight };
-        let all = (callers_of.is_none() && callees_of.is_none()).then(|| {
-            let Places { by_location, unknown, .. } = &maker.places;
-            maker.rows(options.by_total, |tally, stack| {
-                tally.add_stack(profile, stack, by_location, *unknown)
-            })
-        });
-        let neighbours = |name: &Option<String>, side| {
-            name.as_deref().map(|name| maker.neighbours(name, side)).transpose()
-        };
-        let incomplete = profile.stacks.iter().filter(|stack| stack.stop.is_incomplete());
+    pub fn of_trees(view: &'a View, trees: Vec<CallTree>) -> Self {
+        let incomplete = view.stacks.iter().filter(|stack| stack.stop.is_incomplete());
+        let incomplete: crate::profile::Cost = incomplete.map(|stack| stack.cost).sum();
+        Self {
+            event: &view.measure.name,
+            unit: view.measure.unit,
+            weight: view.total.weight,
+            samples: view.total.samples,
+            incomplete_samples: incomplete.samples,
+            all: None,
+            callers: None,
+            callees: None,
+            trees,
+            incomplete_weight: incomplete.weight,
+            view,
+            grouping: Grouping { keys: Vec::new() },
+        }
+    }
+
+    pub fn of_rows(view: &'a View, options: Options<'_>) -> Result<Self> {
+        let Options { callers_of, callees_of, .. } = options;
+        let (places, keys) = options.grouping.places(view);
+        let maker = RowMaker { view, options: &options, places, keys };
+        let neighbours =
+            |name: Option<&str>, side| name.map(|name| maker.neighbours(name, side)).transpose();
         Ok(Self {
-            event: &profile.event,
-            unit: Unit::of(profile),
-            weight,
-            samples,
-            incomplete_samples: incomplete.map(|stack| stack.cost.samples).sum(),
-            all,
+            all: (callers_of.is_none() && callees_of.is_none()).then(|| maker.rows(Counted::All)),
             callers: neighbours(callers_of, Side::Callers)?,
             callees: neighbours(callees_of, Side::Callees)?,
-            profile,
-            grouping,
+            grouping: options.grouping,
+            ..Self::of_trees(view, Vec::new())
         })
     }
 }
 
-struct RowMaker<'a> {
-    profile: &'a Profile,
-    options: &'a Options,
-    places: Places<'a>,
-    weight: u64,
+struct RowMaker<'a, 'b> {
+    view: &'a View,
+    options: &'b Options<'b>,
+    places: Vec<Place<'a>>,
+    keys: Keys,
 }
 
-impl<'a> RowMaker<'a> {
+impl<'a> RowMaker<'a, '_> {
     fn neighbours(&self, name: &str, side: Side) -> Result<Neighbours<'a>> {
-        let mut chosen = Chosen::new(self.profile, &self.options.grouping, name)?;
-        let keys = &self.places.by_location;
-        let rows = self.rows(true, |tally, stack| chosen.add_neighbours(side, stack, keys, tally));
-        Ok(Neighbours {
-            of: chosen.names,
-            own: chosen.own.weight,
-            total: chosen.total.weight,
-            rows,
-        })
+        let profile = &self.view.profile;
+        let functions = profile.find_functions(name)?;
+        let label = |&function: &u32| profile.functions[function as usize].label().into_owned();
+        let mut names: Vec<_> = functions.iter().map(label).collect();
+        names.sort_unstable();
+        names.dedup();
+        let Totals { own, total, .. } = self.view.totals_of(&functions);
+        let rows = self.rows(Counted::Neighbours(&functions, side));
+        Ok(Neighbours { of: names, own: own.weight, total: total.weight, rows })
     }
 
-    fn rows(&self, by_total: bool, mut add: impl FnMut(&mut Tally, &Stack)) -> Rows<'a> {
-        let Self { profile, options, places, weight } = self;
-        let mut by_thread = vec![Vec::new(); profile.threads.len()];
-        profile.stacks.iter().for_each(|stack| by_thread[stack.thread as usize].push(stack));
-        let mut by_owner = BTreeMap::<_, Vec<_>>::new();
-        for (thread, stacks) in profile.threads.iter().zip(by_thread) {
-            by_owner.entry(options.grouping.owner(thread)).or_default().push(stacks);
-        }
-        let (mut tally, mut rows) = (Tally::new(places.places.len()), Vec::new());
-        for (owner, stacks) in by_owner {
-            stacks.into_iter().flatten().for_each(|stack| add(&mut tally, stack));
-            rows.extend(tally.take().map(|(key, Totals { own, total, height })| Row {
-                owner,
-                place: places.places[key as usize],
-                own: own.weight,
-                total: total.weight,
-                self_samples: own.samples,
-                total_samples: total.samples,
-                height,
-            }));
-        }
+    fn rows(&self, counted: Counted<'_>) -> Rows<'a> {
+        let Self { view, options, places, keys } = self;
+        let (owners, owner_of_thread) = options.grouping.owners(&view.profile);
+        let sums = view.tally(keys, counted, |stack| owner_of_thread[stack.thread as usize]);
+        let count = sums.len();
+        let rows = sums.into_iter().map(|(owner, key, Totals { own, total, height })| Row {
+            owner: owners[owner as usize],
+            place: places[key as usize],
+            own: own.weight,
+            total: total.weight,
+            self_samples: own.samples,
+            total_samples: total.samples,
+            height,
+            is_hidden: view.hides_frames
+                && key == keys.no_frame
+                && places[key as usize] != Place::default(),
+        });
+        let mut rows: Vec<_> = rows.collect();
+        let by_total = options.by_total || matches!(counted, Counted::Neighbours(..));
         let weights = |row: &Row| if by_total { (row.total, 0) } else { (row.own, row.total) };
-        let count = rows.len();
-        rows.retain(|row| percent(weights(row).0, *weight) >= options.least_percent);
-        let order = |row: &Row<'a>| (Reverse((weights(row), row.height)), row.owner, row.place);
+        rows.retain(|row| percent(weights(row).0, view.total.weight) >= options.least_percent);
+        let order = |row: &Row<'a>| {
+            (row.is_hidden, Reverse((weights(row), row.height)), row.owner, row.place)
+        };
         if options.max_rows < rows.len() {
             rows.select_nth_unstable_by_key(options.max_rows, order);
             rows.truncate(options.max_rows);

@@ -1,21 +1,25 @@
 //! A report for people.
 
 use super::{Neighbours, Report, Row, Rows, SortKey};
-use crate::outputs::shorten::shorten;
-use crate::outputs::table::{Cell, Look, Table, Unit, describe, percent, write_omitted};
-use crate::text::ShortNames;
-use anstyle::{AnsiColor, Style};
+use crate::outputs::shorten::shorten_apart;
+use crate::outputs::table::{Look, Table, share_cell, write_omitted};
+use crate::profile::names::{PathEnds, label};
+use crate::profile::{Cost, Unit, percent};
+use anstyle::Style;
 use std::io::{self, Write};
 
 /// How many of the functions that a name matched are listed.
 const LISTED: usize = 5;
+/// Less than this would be printed as 0.0%.
+const NOTABLE_PERCENT: f64 = 0.05;
 
 /// A column of names: its heading, and its text in a row.
-type Column = (&'static str, fn(&Row<'_>, &ShortNames<'_>) -> Option<String>);
+type Column = (&'static str, fn(&Row<'_>, &PathEnds<'_>) -> Option<String>);
 
 impl Report<'_> {
     pub fn write_text(&self, look: Look, out: &mut dyn Write) -> io::Result<()> {
-        writeln!(out, "{}", describe(self.profile))?;
+        self.write_heading(out)?;
+        self.trees.iter().try_for_each(|tree| tree.write_text(self.view, look, out))?;
         if let Some(rows) = &self.all {
             self.write_rows(rows, look, out)?;
         }
@@ -23,12 +27,9 @@ impl Report<'_> {
             let Some(Neighbours { of, own, total, rows }) = neighbours else { continue };
             let [own, total] = [own, total].map(|weight| percent(*weight, self.weight));
             writeln!(out, "\n{title} of ({own:.2}% self, {total:.2}% total)")?;
-            for name in of.iter().take(LISTED) {
-                writeln!(
-                    out,
-                    "  {}",
-                    shorten(name, look.width.unwrap_or(usize::MAX).saturating_sub(2))
-                )?;
+            let names: Vec<_> = of.iter().take(LISTED).map(String::as_str).collect();
+            for name in shorten_apart(&names, look.width.unwrap_or(usize::MAX).saturating_sub(2)) {
+                writeln!(out, "  {name}")?;
             }
             if of.len() > LISTED {
                 writeln!(out, "  and {} more functions", of.len() - LISTED)?;
@@ -41,13 +42,13 @@ impl Report<'_> {
     fn write_rows(&self, rows: &Rows<'_>, look: Look, out: &mut dyn Write) -> io::Result<()> {
         if !rows.rows.is_empty() {
             let columns = self.columns();
-            let files = ShortNames::new(rows.rows.iter().filter_map(|row| row.place.file));
+            let files = PathEnds::new(rows.rows.iter().filter_map(|row| row.place.file));
             let cells = |row: &Row<'_>| {
-                let figures =
-                    [self.share(row.own), self.share(row.total), plain(self.unit.amount(row.own))];
-                let names =
-                    columns.iter().map(|(_, text)| plain(text(row, &files).unwrap_or("?".into())));
-                figures.into_iter().chain(names).collect()
+                let shares =
+                    [row.own, row.total].map(|weight| share_cell(percent(weight, self.weight)));
+                let names = columns.iter().map(|(_, text)| text(row, &files).unwrap_or("?".into()));
+                let texts = [self.unit.amount(row.own)].into_iter().chain(names);
+                shares.into_iter().chain(texts.map(|text| (text, Style::new()))).collect()
             };
             let amount = if self.unit == Unit::Nanoseconds { "Self time" } else { "Self count" };
             let mut headings = vec!["Self", "Total", amount];
@@ -60,8 +61,16 @@ impl Report<'_> {
     }
 
     fn columns(&self) -> Vec<Column> {
-        let grouping = self.grouping;
-        let columns: [(bool, Column); 6] = [
+        let grouping = &self.grouping;
+        let function: Column = match grouping.needs_lines() {
+            true => ("Function", |row, _| row.place.function.map(Into::into)),
+            false => ("Function", |row, _| Some(label(row.place.function?, row.place.file).into())),
+        };
+        let columns: [(bool, Column); 8] = [
+            (
+                grouping.has(SortKey::Process) && !grouping.has(SortKey::Thread),
+                ("Pid", |row, _| Some(row.owner.pid?.to_string())),
+            ),
             (
                 grouping.has(SortKey::Thread),
                 ("Pid/Tid", |row, _| Some(format!("{}/{}", row.owner.pid?, row.owner.tid?))),
@@ -69,6 +78,10 @@ impl Report<'_> {
             (
                 grouping.has(SortKey::Thread) || grouping.has(SortKey::Comm),
                 ("Comm", |row, _| row.owner.comm.map(Into::into)),
+            ),
+            (
+                grouping.has(SortKey::Process),
+                ("Command", |row, _| row.owner.command.map(Into::into)),
             ),
             (grouping.shows_modules(), ("Module", |row, _| row.place.module.map(Into::into))),
             (grouping.has(SortKey::File), ("File", |row, _| row.place.file.map(Into::into))),
@@ -78,23 +91,32 @@ impl Report<'_> {
                     Some(format!("{}:{}", files.of(row.place.file?), row.place.line?))
                 }),
             ),
-            (grouping.shows_functions(), ("Function", |row, _| row.place.function.map(Into::into))),
+            (grouping.shows_functions(), function),
         ];
         columns.into_iter().filter_map(|(is_shown, column)| is_shown.then_some(column)).collect()
     }
 
-    /// In the colours that perf gives to such shares.
-    fn share(&self, weight: u64) -> Cell {
-        let share = percent(weight, self.weight);
-        let style = match share {
-            5.0.. => AnsiColor::Red.on_default(),
-            0.5.. => AnsiColor::Green.on_default(),
-            _ => Style::new(),
-        };
-        (format!("{share:.2}%"), style)
+    /// The weight in all, and what a reader must know about it.
+    fn write_heading(&self, out: &mut dyn Write) -> io::Result<()> {
+        let view = self.view;
+        writeln!(out, "{}", view.describe())?;
+        if view.measure.metrics.len() > 1 && self.weight > 0 {
+            let part = |&metric: &u16| {
+                let stacks = view.stacks.iter().filter(|stack| stack.metric == metric);
+                let share =
+                    percent(stacks.map(|stack| stack.cost).sum::<Cost>().weight, self.weight);
+                format!("{share:.1}% {}", view.profile.metrics[usize::from(metric)].kind.state())
+            };
+            let parts: Vec<_> = view.measure.metrics.iter().map(part).collect();
+            writeln!(out, "{}; --metric shows one part", parts.join(", "))?;
+        }
+        let incomplete = percent(self.incomplete_weight, self.weight);
+        if incomplete >= NOTABLE_PERCENT {
+            writeln!(
+                out,
+                "totals are lower bounds: {incomplete:.1}% of this is in stacks that lack callers"
+            )?;
+        }
+        Ok(())
     }
-}
-
-fn plain(text: String) -> Cell {
-    (text, Style::new())
 }

@@ -4,7 +4,8 @@ mod instructions;
 mod layout;
 mod ranking;
 
-use super::table::{Format, Look, percent};
+use super::table::{Format, Look};
+use crate::profile::percent;
 use crate::types::{Access, Charge, Cost, EventAccesses, TypeProfile};
 use std::io::{self, Write};
 

@@ -1,8 +1,8 @@
 //! Recognising a function in another build.
 
+use crate::profile::names::label;
 use crate::profile::{Function, Profile};
-
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use std::borrow::Cow;
 
 /// What compilers append to the copies and pieces that they make of a function.
@@ -21,26 +21,43 @@ const CLONE_SUFFIXES: [&str; 9] = [
 pub struct Matcher<'a> {
     /// For the file names that both profiles have, whether the files are known to be one build.
     shared_modules: HashMap<&'a str, bool>,
+    /// The functions, with their files, that both profiles tell from namesakes.
+    shared_namesakes: HashSet<(&'a str, &'a str)>,
+}
+
+/// What is the same in both profiles for one function.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Identity<'a> {
+    name: Cow<'a, str>,
+    /// `None` if only one profile has the module: `app-v1` and `app-v2` then count as one.
+    module: Option<&'a str>,
+    file: Option<&'a str>,
+}
+
+impl Identity<'_> {
+    pub fn label(&self) -> String {
+        label(&self.name, self.file).into()
+    }
 }
 
 impl<'a> Matcher<'a> {
     pub fn new(profiles: [&'a Profile; 2]) -> Self {
         let [old, new] = profiles.map(|profile| {
             let modules = profile.modules.iter();
-            modules.map(|it| (&*it.label, &it.build_id)).collect::<HashMap<_, _>>()
+            modules.map(|module| (&*module.label, &module.build_id)).collect::<HashMap<_, _>>()
         });
         let shared = old.into_iter().filter_map(|(name, id)| Some((name, id == *new.get(name)?)));
-        Self { shared_modules: shared.collect() }
+        let shared_modules = shared.collect();
+        let [old, new] = profiles.map(|profile| {
+            let with_file =
+                |function: &'a Function| Some((&*function.name, function.file.as_deref()?));
+            profile.functions.iter().filter_map(with_file).collect::<HashSet<_>>()
+        });
+        Self { shared_modules, shared_namesakes: old.intersection(&new).copied().collect() }
     }
 
-    /// The function's name, and its module's unless only one profile has that: `app-v1` and
-    /// `app-v2` then count as one module.
-    pub fn identity(
-        &self,
-        profile: &'a Profile,
-        function: &'a Function,
-    ) -> (Cow<'a, str>, Option<&'a str>) {
-        let module = &*profile.modules[function.module as usize].label;
+    pub fn identity(&self, profile: &'a Profile, function: &'a Function) -> Identity<'a> {
+        let module = &*profile.module_of(function).label;
         let is_same_build = self.shared_modules.get(module);
         let name = match function.name.split_once("+0x") {
             // Code without a symbol is named by its address, which means nothing in another build.
@@ -49,7 +66,9 @@ impl<'a> Matcher<'a> {
             }
             _ => original(&function.name).into(),
         };
-        (name, is_same_build.map(|_| module))
+        let is_shared = |file: &&str| self.shared_namesakes.contains(&(&*function.name, *file));
+        let file = function.file.as_deref().filter(is_shared);
+        Identity { name, module: is_same_build.map(|_| module), file }
     }
 }
 

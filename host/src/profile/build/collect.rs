@@ -1,9 +1,9 @@
 //! One thread's share of a profile, in terms of sites.
 
-use super::stacks::{Cost, StackTable};
+use super::Keep;
 use crate::pipeline::{Unwound, Visitor};
+use crate::profile::{Cost, IndexSet, StackTable, TimedSample};
 use crate::unwind::Stop;
-use indexmap::IndexSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ pub struct Label {
     pub stop: Stop,
 }
 
-/// A label to look up, without touching the count of a name that all threads share.
+/// A label to look up, without changing the reference count of a name that all threads share.
 #[derive(Hash)]
 struct LabelRef<'a>(u16, u32, u32, &'a str, Stop);
 
@@ -31,20 +31,26 @@ impl indexmap::Equivalent<Label> for LabelRef<'_> {
 }
 
 pub struct Collector {
-    pub labels: IndexSet<Label, foldhash::fast::RandomState>,
+    pub labels: IndexSet<Label>,
     /// The index of a label, then the sites, innermost first.
     pub stacks: StackTable,
-    /// Each sample's time, stack and period, if they are kept.
-    pub timeline: Option<Vec<(u64, u32, u64)>>,
+    /// Every sample, if that is wanted, with the number of its stack here.
+    pub timeline: Option<Vec<TimedSample>>,
     /// The batch's samples so far: each one's time, period and place in `sequences`.
     pending: Vec<(u64, u64, Range<usize>)>,
     sequences: Vec<u32>,
 }
 
 impl Collector {
-    pub fn new(keeps_timeline: bool) -> Self {
+    pub fn new(keep: Keep) -> Self {
         let (labels, stacks, pending, sequences) = Default::default();
-        Self { labels, stacks, timeline: keeps_timeline.then(Vec::new), pending, sequences }
+        Self {
+            labels,
+            stacks,
+            timeline: (keep == Keep::Timeline).then(Vec::new),
+            pending,
+            sequences,
+        }
     }
 }
 
@@ -65,7 +71,7 @@ impl Visitor for Collector {
         self.pending.push((sample.time.unwrap_or(0), sample.period, start..self.sequences.len()));
     }
 
-    /// The table is larger than the cache. Lookups that follow each other closely wait for it together.
+    /// The table is larger than the cache, so a batch's lookups are made together and their misses overlap.
     fn end_batch(&mut self) {
         for (_, _, place) in &self.pending {
             self.stacks.prefetch(&self.sequences[place.clone()]);
@@ -74,7 +80,7 @@ impl Visitor for Collector {
             let number =
                 self.stacks.add(&self.sequences[place], Cost { weight: period, samples: 1 });
             if let Some(timeline) = &mut self.timeline {
-                timeline.push((time, number, period));
+                timeline.push(TimedSample { time, stack: number, weight: period });
             }
         }
         self.sequences.clear();

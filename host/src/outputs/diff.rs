@@ -1,0 +1,115 @@
+//! A comparison of two profiles, as a table or as JSON.
+
+use super::table::{Cell, Look, Table, write_omitted};
+use crate::profile::diff::{self, Change, Comparison, Order, Row};
+use crate::profile::{Unit, View};
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+use std::io::{self, Write};
+
+/// Its JSON form is documented, and must stay.
+#[derive(Serialize)]
+pub struct Diff<'a> {
+    event: &'a str,
+    unit: Unit,
+    weight: Change,
+    samples: Change,
+    /// Whether the change in weight is within sampling noise.
+    noise: bool,
+    rows: Vec<Row>,
+    omitted_rows: usize,
+    #[serde(skip)]
+    folded_rows: usize,
+    #[serde(skip)]
+    order: Order,
+    #[serde(skip)]
+    views: [&'a View; 2],
+}
+
+impl<'a> Diff<'a> {
+    /// `views` are the old and the new.
+    pub fn new(views: [&'a View; 2], comparison: Comparison, order: Order) -> Self {
+        let Comparison { weight, mut rows, .. } = comparison;
+        diff::sort(&mut rows, order);
+        let measure = &views[usize::from(views[0].stacks.is_empty())].measure;
+        Self {
+            event: &measure.name,
+            unit: measure.unit,
+            weight,
+            samples: Change::exact(views.map(|view| view.total.samples)),
+            noise: weight.is_noise(),
+            rows,
+            omitted_rows: 0,
+            folded_rows: 0,
+            order,
+            views,
+        }
+    }
+
+    /// Without the callers that only pass a change on, if the order is by cause.
+    pub fn folded(mut self) -> Self {
+        let count = self.rows.len();
+        self.rows.retain(|row| self.order != Order::Cause || !row.only_passes_on);
+        Self { folded_rows: count - self.rows.len(), ..self }
+    }
+
+    pub fn limited(mut self, max_rows: usize) -> Self {
+        self.omitted_rows = self.rows.len().saturating_sub(max_rows);
+        self.rows.truncate(max_rows);
+        self
+    }
+
+    pub fn write_text(&self, look: Look, out: &mut dyn Write) -> io::Result<()> {
+        let ([old, new], dimmed) = (self.views.map(View::describe), Style::new().dimmed());
+        let (change, style) = self.cell(self.weight);
+        let (style, relative) = (look.style(style), relative(self.weight));
+        let noise = if self.noise { ", within sampling noise" } else { "" };
+        writeln!(out, "old     {old}\nnew     {new}")?;
+        writeln!(out, "change  {style}{change} ({relative}){style:#}{noise}\n")?;
+        let cells = |row: &Row| {
+            let Row { function, module, own, total, is_noise, .. } = row;
+            let [old, new] = [total.old, total.new].map(|weight| self.unit.amount(weight));
+            let change = match (total.old, total.new) {
+                _ if *is_noise && total.change == 0 => "0".into(),
+                (0, _) | (_, 0) if *is_noise => format!("{}, noise", self::relative(*total)),
+                _ if *is_noise => "noise".into(),
+                _ => self::relative(*total),
+            };
+            let style = if *is_noise { dimmed } else { Style::new() };
+            let rest =
+                [old, new, change, module.clone(), function.clone()].map(|text| (text, style));
+            [self.cell(*own), self.cell(*total)].into_iter().chain(rest).collect()
+        };
+        let headings =
+            vec!["Self", "Total", "Old total", "New total", "Change", "Module", "Function"];
+        Table { headings, figures: 5, rows: self.rows.iter().map(cells).collect() }
+            .write(look, out)?;
+        write_omitted(self.omitted_rows, look, out)?;
+        let (style, count) = (look.style(dimmed), self.folded_rows);
+        if count > 0 {
+            writeln!(
+                out,
+                "{style}and {count} that only pass a change on; --by total shows them{style:#}"
+            )?;
+        }
+        Ok(())
+    }
+
+    fn cell(&self, change: Change) -> Cell {
+        let amount = self.unit.amount(change.old.abs_diff(change.new));
+        let (text, colour) = match change.change {
+            0 => return (amount, Style::new()),
+            1.. => (format!("+{amount}"), AnsiColor::Red),
+            _ => (format!("-{amount}"), AnsiColor::Green),
+        };
+        (text, if change.is_noise() { Style::new().dimmed() } else { colour.on_default() })
+    }
+}
+
+fn relative(change: Change) -> String {
+    match (change.old, change.new) {
+        (0, 1..) => "new".into(),
+        (1.., 0) => "gone".into(),
+        (old, _) => format!("{:+.1}%", 100.0 * change.change as f64 / old.max(1) as f64),
+    }
+}

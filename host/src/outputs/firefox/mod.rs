@@ -1,0 +1,278 @@
+//! The Firefox Profiler's processed format: each thread's samples in time, already symbolized.
+//!
+//! Each thread has tables of its own, so it is converted, written and dropped before the next.
+
+mod object;
+
+use crate::profile::{
+    FrameKind, IndexSet, Lists, MetricKind, Thread, TimedSample, Track, View, ViewStack,
+};
+use crate::unwind::Stop;
+use object::Object;
+use rayon::prelude::*;
+use serde_json::json;
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+const USUAL_INTERVAL_NS: u64 = 1_000_000;
+/// The first is the one that the Firefox Profiler falls back on.
+const CATEGORIES: [(&str, &str); 6] = [
+    ("Other", "grey"),
+    ("User", "yellow"),
+    ("Inlined", "lightblue"),
+    ("Kernel", "orange"),
+    ("Incomplete", "grey"),
+    ("JIT", "green"),
+];
+const INCOMPLETE: u32 = 4;
+const JIT: u32 = 5;
+
+fn category_of(kind: FrameKind) -> u32 {
+    match kind {
+        FrameKind::Native | FrameKind::Interpreter => 1,
+        FrameKind::Inlined | FrameKind::TailCall => 2,
+        FrameKind::Kernel => 3,
+        FrameKind::Jit | FrameKind::Interpreted => JIT,
+    }
+}
+
+/// A function, or after the functions a reason why a stack is incomplete; and its category.
+type Frame = (u32, u32);
+
+pub struct Export<'a> {
+    view: &'a View,
+    /// What weights are divided by, so that each fits the format's 31 bits. Nearly always it is 1.
+    pub weight_divisor: u64,
+    /// With only the view's samples, and none that has no samples.
+    tracks: Vec<Track>,
+    /// The index in the view of each of the profile's stacks that it has.
+    stack_of: Vec<Option<u32>>,
+    frames: Lists<Frame>,
+    stops: Vec<Stop>,
+    interval: u64,
+    /// Each recording's clock has its own origin.
+    origins: Vec<u64>,
+}
+
+/// One thread's tables.
+#[derive(Default)]
+struct Tables {
+    functions: IndexSet<u32>,
+    /// With an index into `functions` in place of each function.
+    frames: IndexSet<Frame>,
+    /// Each has its caller's index, and its frame's.
+    stacks: Vec<(Option<u32>, u32)>,
+}
+
+impl<'a> Export<'a> {
+    /// The profile must have its timeline.
+    pub fn new(view: &'a View) -> Self {
+        let (profile, timeline) = (&*view.profile, &view.profile.timeline);
+        let mut stack_of = vec![None; profile.stacks.len()];
+        (0..)
+            .zip(&view.stacks)
+            .for_each(|(index, stack)| stack_of[stack.number as usize] = Some(index));
+        let mut tracks = profile.tracks();
+        let (mut origins, mut heaviest) = (vec![u64::MAX; profile.recordings.len()], 0);
+        tracks.retain_mut(|Track { threads, samples }| {
+            samples.retain(|&index| stack_of[timeline[index as usize].stack as usize].is_some());
+            let Some(&first) = samples.first() else { return false };
+            let origin = &mut origins[profile.threads[threads.start as usize].recording as usize];
+            *origin = timeline[first as usize].time.min(*origin);
+            heaviest = samples
+                .iter()
+                .map(|&index| timeline[index as usize].weight)
+                .fold(heaviest, u64::max);
+            true
+        });
+        let mut powers = (0..=4).map(|power| 1000u64.pow(power));
+        Self {
+            view,
+            weight_divisor: powers
+                .find(|divisor| heaviest / divisor < i32::MAX as u64)
+                .unwrap_or(u64::MAX),
+            interval: usual_gap(&tracks, timeline).unwrap_or(USUAL_INTERVAL_NS),
+            tracks,
+            stack_of,
+            frames: view.map_frames(|frame| (frame.function, category_of(frame.kind))),
+            stops: view.incomplete_stops(),
+            origins,
+        }
+    }
+
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let categories = CATEGORIES.map(
+            |(name, colour)| json!({"name": name, "color": colour, "subcategories": ["Other"]}),
+        );
+        let meta = json!({
+            "categories": categories, "debug": false, "interval": milliseconds(self.interval),
+            "extensions": {"baseURL": [], "id": [], "length": 0, "name": []},
+            "preprocessedProfileVersion": 55, "version": 24, "processType": 0,
+            "product": self.view.measure.name, "startTime": 0.0, "symbolicated": true,
+            "sampleUnits": {"eventDelay": "ms", "threadCPUDelta": "µs", "time": "ms"},
+            "pausedRanges": [], "markerSchema": [],
+            "usesOnlyOneStackType": true, "sourceCodeIsNotOnSearchfox": true,
+        });
+        write!(
+            out,
+            r#"{{"meta":{meta},"libs":[],"pages":[],"profilerOverhead":[],"counters":[],"threads":["#
+        )?;
+        let process_of =
+            |track: &Track| (self.last_thread(track).recording, self.last_thread(track).pid);
+        let mut separator = "";
+        for tracks in self.tracks.chunk_by(|a, b| process_of(a) == process_of(b)) {
+            let mut threads = tracks.iter().map(|track| self.last_thread(track));
+            let main = threads
+                .find(|thread| thread.tid == thread.pid)
+                .unwrap_or(self.last_thread(&tracks[0]));
+            for track in tracks {
+                out.write_all(std::mem::replace(&mut separator, ",").as_bytes())?;
+                self.write_thread(track, &main.comm, out)?;
+            }
+        }
+        out.write_all(b"]}")
+    }
+
+    fn samples<'s>(&'s self, track: &'s Track) -> impl Iterator<Item = &'s TimedSample> + Clone {
+        track.samples.iter().map(|&index| &self.view.profile.timeline[index as usize])
+    }
+
+    /// A thread has one track even if its name changes, and is known by its last.
+    fn last_thread(&self, track: &Track) -> &Thread {
+        let profile = &*self.view.profile;
+        let last = &profile.timeline[track.samples[track.samples.len() - 1] as usize];
+        &profile.threads[profile.stacks[last.stack as usize].thread as usize]
+    }
+
+    fn write_thread(
+        &self,
+        track: &Track,
+        process_name: &str,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        let (profile, thread, samples) =
+            (&*self.view.profile, self.last_thread(track), self.samples(track));
+        let origin = self.origins[thread.recording as usize];
+        let start = samples.clone().next().map_or(0, |first| first.time - origin);
+        let mut object = Object::open(out)?;
+        object.field("name", &*thread.comm)?.field("isMainThread", thread.tid == thread.pid)?;
+        // Merged recordings may have used the same ids.
+        let suffix =
+            if thread.recording > 0 { format!(".{}", thread.recording) } else { String::new() };
+        object.field("pid", format_args!("{}{suffix}", thread.pid))?;
+        object.field("tid", format_args!("{}{suffix}", thread.tid))?;
+        object.field("processName", process_name)?.field("registerTime", milliseconds(start))?;
+        object.out.write_all(EMPTY_PARTS.as_bytes())?;
+
+        let (tables, stack_indices) = self.tables(track);
+        let stack = |sample: &TimedSample| {
+            let position = stack_indices.binary_search_by_key(&sample.stack, |&(number, _)| number);
+            stack_indices[position.ok()?].1
+        };
+        let time_deltas = samples.clone().scan(origin, |last, sample| {
+            Some(milliseconds(sample.time - std::mem::replace(last, sample.time)))
+        });
+        let weight = |sample: &TimedSample| {
+            sample.weight.saturating_add(self.weight_divisor / 2) / self.weight_divisor
+        };
+        let busy_microseconds = |sample: &TimedSample| match profile.kind_of(sample) {
+            MetricKind::Cpu => sample.weight / 1000,
+            MetricKind::Count => self.interval / 1000,
+            _ => 0,
+        };
+        let mut table = object.table("samples", track.samples.len())?;
+        table.field("weightType", "samples")?.column("stack", samples.clone().map(stack))?;
+        table.column("timeDeltas", time_deltas)?.column("weight", samples.clone().map(weight))?;
+        table.column("threadCPUDelta", samples.map(busy_microseconds))?.close()?;
+        self.write_tables(&tables, &mut object)?;
+        object.close()
+    }
+
+    fn write_tables(&self, tables: &Tables, thread: &mut Object<'_, impl Write>) -> io::Result<()> {
+        let Tables { functions, frames, stacks } = tables;
+        let mut table = thread.table("stackTable", stacks.len())?;
+        table.column("prefix", stacks.iter().map(|(caller, _)| caller))?;
+        table.column("frame", stacks.iter().map(|(_, frame)| frame))?.close()?;
+
+        let mut table = thread.table("frameTable", frames.len())?;
+        table.column("func", frames.iter().map(|(function, _)| function))?;
+        table.column("category", frames.iter().map(|(_, category)| category))?;
+        table
+            .constant(&["address"], -1)?
+            .constant(&["inlineDepth", "subcategory", "innerWindowID"], 0)?;
+        table.constant(&["nativeSymbol", "line", "column"], ())?.close()?;
+
+        let mut table = thread.table("funcTable", functions.len())?;
+        table.column("name", 0..functions.len())?.constant(&["resource"], -1)?;
+        table.constant(&["isJS", "relevantForJS"], false)?;
+        table.constant(&["fileName", "lineNumber", "columnNumber"], ())?.close()?;
+
+        let known = &self.view.profile.functions;
+        let name = |&function: &u32| match known.get(function as usize) {
+            Some(function) => function.label(),
+            None => {
+                Cow::from(self.stops[function as usize - known.len()].marker().unwrap_or_default())
+            }
+        };
+        thread.column("stringArray", functions.iter().map(name)).map(drop)
+    }
+
+    /// A track's tables, and the index in them of each of the profile's stacks that it has, sorted.
+    fn tables(&self, track: &Track) -> (Tables, Vec<(u32, Option<u32>)>) {
+        let numbers: foldhash::HashSet<_> =
+            self.samples(track).map(|sample| sample.stack).collect();
+        let spell = |number: u32| {
+            let stack = &self.view.stacks[self.stack_of[number as usize]? as usize];
+            Some((self.outermost_first(stack), number))
+        };
+        let numbers = Vec::from_iter(numbers).into_par_iter().with_min_len(1024);
+        let mut stacks: Vec<_> = numbers.filter_map(spell).collect();
+        // Sorted stacks share long beginnings, and only the end of each is new.
+        stacks.par_sort_unstable();
+        let (mut tables, mut indices) = (Tables::default(), Vec::new());
+        let (mut path, mut previous) = (Vec::new(), &[][..]);
+        for (frames, number) in &stacks {
+            path.truncate(frames.iter().zip(previous).take_while(|(a, b)| a == b).count());
+            for &(function, category) in &frames[path.len()..] {
+                let function = tables.functions.insert_full(function).0 as u32;
+                let frame = tables.frames.insert_full((function, category)).0 as u32;
+                tables.stacks.push((path.last().copied(), frame));
+                path.push(tables.stacks.len() as u32 - 1);
+            }
+            indices.push((*number, path.last().copied()));
+            previous = frames;
+        }
+        indices.sort_unstable();
+        (tables, indices)
+    }
+
+    fn outermost_first(&self, stack: &ViewStack) -> Vec<Frame> {
+        let marker = self.stops.binary_search(&stack.stop).ok();
+        let marker =
+            marker.map(|index| ((self.view.profile.functions.len() + index) as u32, INCOMPLETE));
+        let frames = self.view.runs_of(stack).iter().flat_map(|&run| self.frames.of(run));
+        marker.into_iter().chain(frames.rev().copied()).collect()
+    }
+}
+
+/// The members that every thread must have, and that are the same for all.
+const EMPTY_PARTS: &str = concat!(
+    r#","markers":{"length":0,"category":[],"data":[],"endTime":[],"name":[],"phase":[],"startTime":[]}"#,
+    r#","nativeSymbols":{"length":0,"address":[],"functionSize":[],"libIndex":[],"name":[]}"#,
+    r#","resourceTable":{"length":0,"lib":[],"name":[],"host":[],"type":[]}"#,
+    r#","pausedRanges":[],"processShutdownTime":null,"processStartupTime":0.0,"processType":"default""#,
+    r#","unregisterTime":null,"showMarkersInTimeline":false"#,
+);
+
+fn milliseconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e6
+}
+
+/// The median time between two samples of a thread.
+fn usual_gap(tracks: &[Track], timeline: &[TimedSample]) -> Option<u64> {
+    let gap = |[a, b]: &[u32; 2]| timeline[*b as usize].time - timeline[*a as usize].time;
+    let gaps = tracks.iter().flat_map(|track| track.samples.array_windows().map(gap));
+    let mut gaps: Vec<_> = gaps.filter(|&gap| gap > 0).collect();
+    let middle = gaps.len().checked_sub(1)? / 2;
+    Some(*gaps.select_nth_unstable(middle).1)
+}

@@ -1,0 +1,108 @@
+//! From the sites that stacks pass through to a profile's modules, locations and frames.
+
+use super::functions::{Functions, Instance};
+use crate::build_id::BuildId;
+use crate::pipeline::Analysis;
+use crate::processes::{self, ModuleKind};
+use crate::profile::{Frame, FrameKind, IndexMap, Location, Module, Profile};
+use crate::symbols::Symbolized;
+use crate::text::ShortNames;
+use crate::unwind::SiteId;
+use rayon::prelude::*;
+use std::sync::Arc;
+
+/// A module's path, label and build id.
+type ModuleKey = (Arc<str>, Arc<str>, Option<BuildId>);
+
+#[derive(Clone, Default)]
+pub struct Locations {
+    modules: IndexMap<ModuleKey, Module>,
+    functions: Functions,
+    /// By module and address.
+    locations: IndexMap<(u32, u64), Location>,
+    /// With an instance in place of each function.
+    frames: Vec<Frame>,
+}
+
+impl Locations {
+    /// Symbolizes the sites on every core. Returns the location of each, by its id.
+    pub fn add(&mut self, analysis: &Analysis, recording: u32, mut used: Vec<SiteId>) -> Vec<u32> {
+        let (engine, images) = (&analysis.engine, &analysis.engine.images);
+        used.sort_by_cached_key(|&id| engine.sort_key(id));
+        let module_of = |id: &SiteId| engine.module_of(*id);
+        let by_module: Vec<_> = used.chunk_by(|a, b| module_of(a).id == module_of(b).id).collect();
+        let symbolized: Vec<Vec<Symbolized>> = (by_module.par_iter().with_max_len(1))
+            .map(|ids| {
+                engine.symbolizer.prepare(images, module_of(&ids[0]));
+                ids.par_iter().with_max_len(64).map(|&id| engine.symbolize(id)).collect()
+            })
+            .collect();
+
+        let labels = ShortNames::new(by_module.iter().map(|ids| module_of(&ids[0]).name.as_str()));
+        let mut locations = vec![0; engine.site_count()];
+        for (ids, symbolized) in by_module.into_iter().zip(symbolized) {
+            let source = module_of(&ids[0]);
+            let build_id =
+                source.build_id().or_else(|| images.binary(source).ok()?.file.build_id.as_ref());
+            let (name, label) = (source.name.as_str().into(), labels.of(&source.name).into());
+            let entry = self.modules.entry((name, label, build_id.cloned()));
+            let (module, (name, label, build_id)) = (entry.index() as u32, entry.key().clone());
+            entry.or_insert(Module { name, label, build_id, recording, source: source.clone() });
+            for (&id, symbolized) in ids.iter().zip(symbolized) {
+                locations[id as usize] = self.add_location(source, module, symbolized);
+            }
+        }
+        locations
+    }
+
+    fn add_location(&mut self, source: &processes::Module, module: u32, site: Symbolized) -> u32 {
+        let kind = kind_of(source);
+        let Symbolized { address, function_start, mut function, inlined } = site;
+        let entry = self.locations.entry((module, address));
+        let location = entry.index() as u32;
+        entry.or_insert_with(|| {
+            function.name.get_or_insert_with(|| stand_in_name(source, function_start));
+            let inlined_kind = if kind == FrameKind::Native { FrameKind::Inlined } else { kind };
+            let inlined = inlined.into_iter().map(|scope| (scope, inlined_kind));
+            let first = self.frames.len() as u32;
+            for (scope, frame_kind) in inlined.chain([(function, kind)]) {
+                let name = scope.name.unwrap_or_else(|| "[unknown]".into());
+                let function = self.functions.add(Instance { name, module, file: None, kind });
+                self.frames.push(Frame { function, location, kind: frame_kind, line: scope.line });
+            }
+            Location { module, address, function_start, frames: first..self.frames.len() as u32 }
+        });
+        location
+    }
+
+    /// A profile of this code, without samples.
+    pub fn finish(self) -> Profile {
+        let Self { modules, functions, locations, mut frames } = self;
+        let modules: Vec<_> = modules.into_values().collect();
+        let (functions, by_instance) = functions.merge(&modules);
+        frames.iter_mut().for_each(|frame| frame.function = by_instance[frame.function as usize]);
+        let locations = locations.into_values().collect();
+        Profile { modules, functions, locations, frames, ..Profile::default() }
+    }
+}
+
+fn kind_of(module: &processes::Module) -> FrameKind {
+    match module.kind {
+        _ if module.is_kernel() => FrameKind::Kernel,
+        ModuleKind::Bytecode => FrameKind::Interpreted,
+        _ if module.is_jit => FrameKind::Jit,
+        _ => FrameKind::Native,
+    }
+}
+
+/// Groups the addresses of a stripped binary by function where its CFI allows.
+fn stand_in_name(module: &processes::Module, function_start: Option<u64>) -> Arc<str> {
+    let file = match module.kind {
+        ModuleKind::Anonymous { .. } => "generated code",
+        _ => module.short_name().trim_matches(['[', ']']),
+    };
+    match function_start {
+        Some(start) => format!("[{file}+{start:#x}]").into(),
+        None => format!("[{file}]").into(),
+    }
+}

@@ -1,0 +1,71 @@
+//! A change in weight, and how much of one sampling alone can make.
+
+use crate::profile::{Cost, View};
+
+/// A change of fewer standard deviations is noise. Chance gives more to one function in two thousand.
+const SIGNIFICANT_DEVIATIONS: f64 = 3.5;
+
+#[derive(Clone, Copy, Default, serde::Serialize)]
+pub struct Change {
+    pub old: u64,
+    pub new: u64,
+    pub change: i128,
+    #[serde(skip)]
+    pub(super) variance: f64,
+}
+
+impl Change {
+    /// Between two counts that are not subject to noise.
+    pub fn exact([old, new]: [u64; 2]) -> Self {
+        Self { old, new, change: i128::from(new) - i128::from(old), variance: 0.0 }
+    }
+
+    pub fn size(self) -> f64 {
+        self.change.abs() as f64
+    }
+
+    pub fn is_noise(self) -> bool {
+        self.size() <= SIGNIFICANT_DEVIATIONS * self.variance.sqrt()
+    }
+}
+
+impl std::ops::AddAssign for Change {
+    fn add_assign(&mut self, other: Self) {
+        self.old = self.old.saturating_add(other.old);
+        self.new = self.new.saturating_add(other.new);
+        self.change += other.change;
+        self.variance += other.variance;
+    }
+}
+
+/// Sample counts are taken to follow a Poisson distribution, whose variance is its mean.
+#[derive(Clone, Copy)]
+pub struct Noise {
+    /// For each view that has time off the CPU, the mean period of its other samples. A wait is
+    /// measured and not sampled, so a long one is no sign of a long period.
+    periods: [Option<f64>; 2],
+}
+
+impl Noise {
+    pub fn of(views: [&View; 2]) -> Self {
+        let period = |view: &View| {
+            let is_wait = |metric: u16| view.profile.metrics[usize::from(metric)].kind.is_off_cpu();
+            view.measure.metrics.iter().copied().any(is_wait).then(|| {
+                let sampled = view.stacks.iter().filter(|stack| !is_wait(stack.metric));
+                mean_period(sampled.map(|stack| stack.cost).sum())
+            })
+        };
+        Self { periods: views.map(period) }
+    }
+
+    pub fn change(self, costs: [Cost; 2]) -> Change {
+        let variances = costs.iter().zip(self.periods).map(|(cost, period)| {
+            cost.weight as f64 * period.unwrap_or_else(|| mean_period(*cost))
+        });
+        Change { variance: variances.sum(), ..Change::exact(costs.map(|cost| cost.weight)) }
+    }
+}
+
+fn mean_period(cost: Cost) -> f64 {
+    cost.weight as f64 / cost.samples.max(1) as f64
+}

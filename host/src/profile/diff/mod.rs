@@ -1,0 +1,192 @@
+//! What changed between two views, in absolute weight: code that took as long as before shows no
+//! change, whatever became of its share.
+
+mod causes;
+mod change;
+mod matching;
+
+pub use change::Change;
+
+use super::{Counted, IndexMap, Keys, Totals, View};
+use change::Noise;
+use matching::Matcher;
+use serde::Serialize;
+
+/// A function whose own part in its total's change is smaller than this only passes the change on.
+const LEAST_OWN_PART: f64 = 0.1;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Order {
+    /// The functions that caused a change come first, and sampling noise last
+    #[value(alias = "impact")]
+    Cause,
+    /// By the change in self weight
+    #[value(name = "self")]
+    Own,
+    /// By the change in total weight
+    Total,
+}
+
+pub struct Comparison {
+    pub weight: Change,
+    /// In the order of [`Order::Cause`].
+    pub rows: Vec<Row>,
+    /// By the new profile's function.
+    row_of_function: Vec<Option<u32>>,
+    hottest: f64,
+}
+
+/// Its JSON form is documented, and must stay.
+#[derive(Serialize)]
+pub struct Row {
+    pub function: String,
+    pub module: String,
+    #[serde(rename = "self")]
+    pub own: Change,
+    pub total: Change,
+    /// The change in its own code and its callees' that is its doing.
+    pub cause: i128,
+    #[serde(rename = "noise")]
+    pub is_noise: bool,
+    #[serde(rename = "passes_on")]
+    pub only_passes_on: bool,
+    /// The most that it grew beyond noise, leaving aside work that only moved between callers.
+    #[serde(skip)]
+    growth: u64,
+    /// How much of the blame it gets, with the change's sign.
+    #[serde(skip)]
+    score: f64,
+    #[serde(skip)]
+    height: u32,
+    #[serde(skip)]
+    key: u32,
+}
+
+impl Comparison {
+    /// `views` are the old and the new.
+    pub fn new(views: [&View; 2]) -> Self {
+        let matcher = Matcher::new(views.map(|view| &*view.profile));
+        let mut modules = IndexMap::default();
+        let key_of_function = views.map(|View { profile, .. }| {
+            let keys = profile.functions.iter().map(|function| {
+                let label = &*profile.module_of(function).label;
+                modules.insert_full(matcher.identity(profile, function), label).0 as u32
+            });
+            keys.collect::<Vec<_>>()
+        });
+        let count = modules.len() as u32;
+        let keys = [0, 1].map(|side| {
+            let of_runs =
+                views[side].map_frames(|frame| key_of_function[side][frame.function as usize]);
+            Keys::new(of_runs, count)
+        });
+        let mut totals = vec![[Totals::default(); 2]; count as usize + 1];
+        for side in 0..2 {
+            for (_, key, sums) in views[side].tally(&keys[side], Counted::All, |_| 0) {
+                totals[key as usize][side] = sums;
+            }
+        }
+        let noise = Noise::of(views);
+        let blames = causes::find(views, &keys, &totals, noise);
+
+        let no_frame = views[1].no_frame_name();
+        let names = modules.into_iter().map(|(identity, module)| (identity.label(), module));
+        let names = names.chain([(no_frame.into(), no_frame)]);
+        let mut rows: Vec<_> = ((0..).zip(names).zip(totals.into_iter().zip(blames)))
+            .filter(|(_, ([old, new], _))| old.total.samples + new.total.samples > 0)
+            .map(|((key, (function, module)), (totals, blame))| {
+                Row::new(key, [function, module.into()], totals, blame, noise)
+            })
+            .collect();
+        sort(&mut rows, Order::Cause);
+        let mut row_of_key = vec![None; count as usize + 1];
+        (0..).zip(&rows).for_each(|(index, row)| row_of_key[row.key as usize] = Some(index));
+        Self {
+            weight: noise.change(views.map(|view| view.total)),
+            row_of_function: key_of_function[1]
+                .iter()
+                .map(|&key| row_of_key[key as usize])
+                .collect(),
+            hottest: rows.iter().map(|row| row.score.abs()).fold(1.0, f64::max),
+            rows,
+        }
+    }
+
+    /// Says what grew beyond noise by more than `limit` percent of the old total, if anything did.
+    pub fn growth_above(&self, limit: f64) -> Option<String> {
+        let total = u64::try_from(self.weight.change).ok().filter(|_| !self.weight.is_noise());
+        let functions = self.rows.iter().map(|row| (row.function.as_str(), row.growth));
+        let share = |growth: u64| 100.0 * growth as f64 / self.weight.old.max(1) as f64;
+        let mut growths = functions.chain(total.map(|growth| ("the total", growth)));
+        let (name, growth) = growths.find(|&(_, growth)| share(growth) > limit)?;
+        Some(format!(
+            "{name} grew by {:.1}% of the old total, which is above {limit}%",
+            share(growth)
+        ))
+    }
+
+    /// The row of one of the new profile's functions.
+    pub fn row_of(&self, function: u32) -> Option<&Row> {
+        Some(&self.rows[self.row_of_function[function as usize]? as usize])
+    }
+
+    /// How to colour one of the new profile's functions: from -1 for the main cause of a gain in
+    /// speed to 1 for that of a loss.
+    pub fn heat(&self, function: u32) -> f64 {
+        /// Noise stays pale, even if there is nothing else.
+        const PALE: f64 = 0.1;
+        let Some(row) = self.row_of(function) else { return 0.0 };
+        row.score / self.hottest * if row.is_noise || row.only_passes_on { PALE } else { 1.0 }
+    }
+}
+
+impl Row {
+    fn new(
+        key: u32,
+        [function, module]: [String; 2],
+        [old, new]: [Totals; 2],
+        blame: causes::Blame,
+        noise: Noise,
+    ) -> Self {
+        /// A function whose change was blamed on a caller still ranks, but below that caller.
+        const MOVED: f64 = 0.5;
+        let (own, total) = (noise.change([old.own, new.own]), noise.change([old.total, new.total]));
+        let (cause, own_part) = (blame.cause, MOVED * own.change as f64);
+        let score = if cause.change.abs() as f64 >= own_part.abs() {
+            cause.change as f64
+        } else {
+            own_part
+        };
+        let has_own_change = !own.is_noise() || !cause.is_noise();
+        let through = Change { change: blame.carried.change.min(total.change), ..blame.carried };
+        let growths = [own, cause, through].into_iter().filter(|change| !change.is_noise());
+        Self {
+            function,
+            module,
+            own,
+            total,
+            cause: cause.change,
+            is_noise: !has_own_change && total.is_noise(),
+            only_passes_on: score.abs() < LEAST_OWN_PART * total.size()
+                || (!has_own_change && !total.is_noise()),
+            growth: growths.map(|change| change.change.try_into().unwrap_or(0)).max().unwrap_or(0),
+            score,
+            height: old.height.max(new.height),
+            key,
+        }
+    }
+}
+
+pub fn sort(rows: &mut [Row], order: Order) {
+    let rank = |row: &Row| match order {
+        Order::Cause if row.is_noise => (2, row.score.abs(), row.total.size()),
+        Order::Cause => (u8::from(row.only_passes_on), row.score.abs(), row.total.size()),
+        Order::Own => (0, row.own.size(), 0.0),
+        Order::Total => (0, row.total.size(), 0.0),
+    };
+    rows.sort_by(|a, b| {
+        let ((class, first, second), other) = (rank(a), rank(b));
+        (class.cmp(&other.0).then(other.1.total_cmp(&first)).then(other.2.total_cmp(&second)))
+            .then(a.height.cmp(&b.height))
+    });
+}

@@ -1,0 +1,203 @@
+//! What weights count. Different events are never summed, but times on and off the CPU can be.
+
+use super::Profile;
+use anyhow::{Context, Result, ensure};
+
+/// An event, or one part of the time that its samples stand for.
+#[derive(Clone, Debug)]
+pub struct Metric {
+    pub event: String,
+    pub kind: MetricKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(dead_code)]
+pub enum MetricKind {
+    /// Occurrences of the event.
+    Count,
+    /// Nanoseconds on a CPU.
+    Cpu,
+    /// Nanoseconds from a thread's blocking until it runs again.
+    Waiting,
+    /// Nanoseconds for which a thread that could run was kept off the CPU.
+    Preempted,
+    /// Nanoseconds off the CPU for either reason, as `perf record --off-cpu` gives them.
+    OffCpu,
+}
+
+impl MetricKind {
+    pub fn of_event(name: &str) -> Self {
+        match counted(name) {
+            "cpu-clock" => Self::Cpu,
+            "offcpu-time" => Self::OffCpu,
+            _ => Self::Count,
+        }
+    }
+
+    pub fn is_off_cpu(self) -> bool {
+        !matches!(self, Self::Count | Self::Cpu)
+    }
+
+    /// What a thread is doing when it is sampled.
+    pub fn state(self) -> &'static str {
+        match self {
+            Self::Count | Self::Cpu => "running",
+            Self::Waiting => "waiting",
+            Self::Preempted => "preempted",
+            Self::OffCpu => "off-cpu",
+        }
+    }
+
+    fn is_from_switches(self) -> bool {
+        matches!(self, Self::Waiting | Self::Preempted)
+    }
+}
+
+/// The parts of a thread's time that can be shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum TimeSpent {
+    /// On and off the CPU
+    Wall,
+    /// On the CPU
+    Cpu,
+    /// Waiting or preempted
+    OffCpu,
+    /// Asleep, or blocked on a lock or on input and output
+    #[value(alias = "wait")]
+    Waiting,
+    /// Able to run, but kept off the CPU
+    Preempted,
+}
+
+/// The metrics that a view sums.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Measure {
+    /// Empty if there are no samples.
+    pub name: String,
+    pub unit: Unit,
+    pub metrics: Vec<u16>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    Nanoseconds,
+    #[default]
+    Events,
+}
+
+impl Unit {
+    /// To four digits: `1.250 s`, `37.10 M`.
+    pub fn amount(self, weight: u64) -> String {
+        let steps: &[&str] = match self {
+            Self::Nanoseconds => &[" ns", " us", " ms", " s"],
+            Self::Events => &["", " k", " M", " G", " T"],
+        };
+        let Some(magnitude) = weight.checked_ilog10() else { return "0".into() };
+        let step = (magnitude / 3).min(steps.len() as u32 - 1);
+        let decimals =
+            if step == 0 { 0 } else { 3usize.saturating_sub((magnitude - 3 * step) as usize) };
+        format!("{:.decimals$}{}", weight as f64 / 1000f64.powi(step as i32), steps[step as usize])
+    }
+}
+
+pub fn percent(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
+}
+
+impl Profile {
+    /// All that can be shown. The default is first: the first event that has samples, or wall time
+    /// if that event is a clock and the recording tells how long threads were switched out.
+    pub fn measures(&self) -> Vec<Measure> {
+        use TimeSpent::{OffCpu, Preempted, Waiting, Wall};
+        let events = (0..).zip(&self.metrics).filter(|(_, metric)| !metric.kind.is_from_switches());
+        let mut measures: Vec<_> = events.map(|(index, _)| self.measure_of_event(index)).collect();
+        let has_switches = self.metrics.iter().any(|metric| metric.kind.is_from_switches());
+        let times: &[_] = if has_switches { &[Wall, OffCpu, Waiting, Preempted] } else { &[Wall] };
+        let first_time = measures.len();
+        measures.extend(times.iter().filter_map(|&time| self.measure_of_time(time).ok()));
+        if has_switches && self.metrics[0].kind != MetricKind::Count {
+            measures[..=first_time].rotate_right(1);
+        }
+        measures
+    }
+
+    pub fn default_measure(&self) -> Measure {
+        self.measures().into_iter().next().unwrap_or_default()
+    }
+
+    fn measure_of_event(&self, metric: u16) -> Measure {
+        let Metric { event, kind } = &self.metrics[usize::from(metric)];
+        let unit = if *kind == MetricKind::Count { Unit::Events } else { Unit::Nanoseconds };
+        Measure { name: event.clone(), unit, metrics: vec![metric] }
+    }
+
+    pub fn measure_of_time(&self, time: TimeSpent) -> Result<Measure> {
+        let find = |kind| {
+            self.metrics.iter().position(|metric| metric.kind == kind).map(|index| index as u16)
+        };
+        let cpu = || {
+            find(MetricKind::Cpu).context("the time on the CPU is unknown: record cpu-clock too")
+        };
+        let switched = |kind| {
+            find(kind).context(
+                "the time off the CPU is unknown: use `xunwind record --wall`, or \
+                 `perf record -e cpu-clock -e context-switches/period=1/ --switch-events`",
+            )
+        };
+        let off_cpu = || match (find(MetricKind::Waiting), find(MetricKind::OffCpu)) {
+            (None, Some(either)) => anyhow::Ok(vec![either]),
+            _ => Ok(vec![switched(MetricKind::Waiting)?, switched(MetricKind::Preempted)?]),
+        };
+        let (name, metrics) = match time {
+            TimeSpent::Cpu => return Ok(self.measure_of_event(cpu()?)),
+            TimeSpent::Wall => ("wall", [vec![cpu()?], off_cpu()?].concat()),
+            TimeSpent::OffCpu => ("off-cpu", off_cpu()?),
+            TimeSpent::Waiting => ("waiting", vec![switched(MetricKind::Waiting)?]),
+            TimeSpent::Preempted => ("preempted", vec![switched(MetricKind::Preempted)?]),
+        };
+        Ok(Measure { name: name.into(), unit: Unit::Nanoseconds, metrics })
+    }
+
+    /// Warnings about the events that a measure leaves out. It fails if it leaves out a whole recording.
+    pub fn left_out_by(&self, measure: &Measure) -> Result<Vec<String>> {
+        let (wanted, mut warnings) = (&measure.name, Vec::new());
+        for source in &self.recordings {
+            let (shown, others): (Vec<u16>, Vec<u16>) =
+                source.metrics.iter().partition(|metric| measure.metrics.contains(metric));
+            let mut others: Vec<_> =
+                others.iter().map(|&metric| &*self.metrics[usize::from(metric)].event).collect();
+            others.dedup();
+            if others.is_empty() {
+                continue;
+            }
+            let (name, others) = (&source.name, others.join(", "));
+            ensure!(
+                !shown.is_empty(),
+                "{name} has no samples of {wanted} to merge, only of {others}: choose with --event"
+            );
+            warnings
+                .push(format!("showing {wanted}; {name} also has {others}: choose with --event"));
+        }
+        Ok(warnings)
+    }
+}
+
+/// Whether two events differ only in modifiers and terms, or are both the clock.
+pub fn counts_same(one: &str, other: &str) -> bool {
+    counted(one) == counted(other)
+}
+
+fn counted(name: &str) -> &str {
+    let is_modifiers = |text: &str| text.chars().all(|letter| "ukhIGHpPSDWeb".contains(letter));
+    let name = match name.rsplit_once(':') {
+        Some((start, modifiers)) if is_modifiers(modifiers) => start,
+        _ => name,
+    };
+    let name = match name.split_once('/') {
+        Some((clock @ ("cpu-clock" | "task-clock"), _)) => clock,
+        Some((start, terms)) if terms.starts_with("freq=") || terms.starts_with("period=") => start,
+        _ => name,
+    };
+    if name == "task-clock" { "cpu-clock" } else { name }
+}

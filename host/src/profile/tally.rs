@@ -1,0 +1,206 @@
+//! Self and total cost by key, where a key is whatever a view groups frames by.
+
+use super::view::share_of;
+use super::{Cost, Lists, View, ViewStack};
+use rayon::prelude::*;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    /// Of the samples whose innermost frame has the key.
+    pub own: Cost,
+    /// Of the samples that have the key in any frame, however often.
+    pub total: Cost,
+    /// The fewest frames that it was seen to have under it. It tells a caller from its callee.
+    pub height: u32,
+}
+
+/// The key of each frame of a view's runs.
+pub struct Keys {
+    pub of_runs: Lists<u32>,
+    pub count: u32,
+    /// The key of the stacks that have no frame.
+    pub no_frame: u32,
+}
+
+impl Keys {
+    /// `count` keys for frames, and one more for the stacks that have none.
+    pub fn new(of_runs: Lists<u32>, count: u32) -> Self {
+        Self { of_runs, count: count + 1, no_frame: count }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    Callers,
+    Callees,
+}
+
+/// Which of a stack's frames are counted.
+#[derive(Clone, Copy)]
+pub enum Counted<'a> {
+    All,
+    /// Those next to a frame of one of these functions, which are sorted. A call's self weight is
+    /// that of the samples in which its callee is innermost.
+    Neighbours(&'a [u32], Side),
+}
+
+impl View {
+    pub fn function_keys(&self) -> Keys {
+        let count = self.profile.functions.len() as u32;
+        Keys::new(self.map_frames(|frame| frame.function), count)
+    }
+
+    /// The functions that have weight, in the order of their indices.
+    #[allow(dead_code)]
+    pub fn functions(&self) -> Vec<(u32, Totals)> {
+        self.by_key(&self.function_keys(), Counted::All)
+    }
+
+    /// The callers or callees of some functions, which are sorted.
+    #[allow(dead_code)]
+    pub fn neighbours(&self, functions: &[u32], side: Side) -> Vec<(u32, Totals)> {
+        self.by_key(&self.function_keys(), Counted::Neighbours(functions, side))
+    }
+
+    /// The totals of some sorted functions together.
+    pub fn totals_of(&self, functions: &[u32]) -> Totals {
+        let of_runs =
+            self.map_frames(|frame| functions.binary_search(&frame.function).is_err().into());
+        let sums = self.by_key(&Keys::new(of_runs, 2), Counted::All);
+        sums.first().filter(|(key, _)| *key == 0).map(|(_, totals)| *totals).unwrap_or_default()
+    }
+
+    /// The locations that have weight, whether or not their frames are shown.
+    #[allow(dead_code)]
+    pub fn locations(&self) -> Vec<(u32, Totals)> {
+        let profile = &*self.profile;
+        let add = |tally: &mut Tally, stack: &ViewStack| {
+            let locations = profile.locations_of(&profile.stacks[stack.number as usize]);
+            (0..).zip(locations).for_each(|(height, &key)| tally.add(key, height, stack.cost));
+        };
+        let sums = self.sum(profile.locations.len(), |_| 0, add);
+        sums.into_iter().map(|(_, location, totals)| (location, totals)).collect()
+    }
+
+    fn by_key(&self, keys: &Keys, counted: Counted<'_>) -> Vec<(u32, Totals)> {
+        let sums = self.tally(keys, counted, |_| 0).into_iter();
+        sums.filter(|(_, key, _)| *key != keys.no_frame)
+            .map(|(_, key, totals)| (key, totals))
+            .collect()
+    }
+
+    /// The totals of each key in each group of stacks, sorted by group and key.
+    pub fn tally(
+        &self,
+        keys: &Keys,
+        counted: Counted<'_>,
+        group_of: impl Fn(&ViewStack) -> u32 + Sync,
+    ) -> Vec<(u32, u32, Totals)> {
+        let key_count = keys.count as usize;
+        let Counted::Neighbours(functions, side) = counted else {
+            return self.sum(key_count, group_of, |tally, stack| {
+                let mut height = 0;
+                for &run in self.runs_of(stack) {
+                    for &key in keys.of_runs.of(run) {
+                        tally.add(key, height, stack.cost);
+                        height += 1;
+                    }
+                }
+                if height == 0 {
+                    tally.add(keys.no_frame, 0, stack.cost);
+                }
+            });
+        };
+        let is_chosen = self.map_frames(|frame| functions.binary_search(&frame.function).is_ok());
+        let has_chosen: Vec<_> = is_chosen.iter().map(|run| run.contains(&true)).collect();
+        self.sum(key_count, group_of, |tally, stack| {
+            let runs = self.runs_of(stack);
+            if !runs.iter().any(|&run| has_chosen[run as usize]) {
+                return;
+            }
+            let mut frames =
+                runs.iter().flat_map(|&run| keys.of_runs.of(run).iter().zip(is_chosen.of(run)));
+            let Some(mut callee) = frames.next() else { return };
+            for (height, caller) in (0..).zip(frames) {
+                if let (Side::Callers, (_, true), (&key, _))
+                | (Side::Callees, (&key, _), (_, true)) = (side, callee, caller)
+                {
+                    tally.add(key, height, stack.cost);
+                }
+                callee = caller;
+            }
+        })
+    }
+
+    /// Sums on every core. `add` adds a stack's frames to a tally.
+    fn sum(
+        &self,
+        key_count: usize,
+        group_of: impl Fn(&ViewStack) -> u32 + Sync,
+        add: impl Fn(&mut Tally, &ViewStack) + Sync,
+    ) -> Vec<(u32, u32, Totals)> {
+        let mut order: Vec<_> = self.stacks.iter().map(&group_of).zip(0u32..).collect();
+        order.sort_unstable();
+        let sum_share = |share: &[(u32, u32)]| {
+            let (mut tally, mut sums) = (Tally::new(key_count), Vec::new());
+            for group in share.chunk_by(|a, b| a.0 == b.0) {
+                for &(_, index) in group {
+                    tally.stack_number += 1;
+                    add(&mut tally, &self.stacks[index as usize]);
+                }
+                sums.extend(tally.take().map(|(key, totals)| (group[0].0, key, totals)));
+            }
+            sums
+        };
+        let shares: Vec<_> = order.par_chunks(share_of(order.len())).map(sum_share).collect();
+        let mut sums = shares.concat();
+        sums.sort_by_key(|&(group, key, _)| (group, key));
+        sums.dedup_by(|(group, key, more), (first_group, first_key, totals)| {
+            let is_same = (group, key) == (first_group, first_key);
+            if is_same {
+                totals.own += more.own;
+                totals.total += more.total;
+                totals.height = totals.height.min(more.height);
+            }
+            is_same
+        });
+        sums
+    }
+}
+
+struct Tally {
+    /// By key, with the number of the last stack that had the key.
+    totals: Vec<(Totals, u32)>,
+    seen: Vec<u32>,
+    stack_number: u32,
+}
+
+impl Tally {
+    fn new(key_count: usize) -> Self {
+        Self { totals: vec![Default::default(); key_count], seen: Vec::new(), stack_number: 0 }
+    }
+
+    /// Call it for a stack's frames from the innermost, whose height is 0.
+    #[inline]
+    fn add(&mut self, key: u32, height: u32, cost: Cost) {
+        let (totals, last_stack) = &mut self.totals[key as usize];
+        if *last_stack == self.stack_number {
+            return;
+        }
+        if std::mem::replace(last_stack, self.stack_number) == 0 {
+            self.seen.push(key);
+            totals.height = height;
+        }
+        totals.height = totals.height.min(height);
+        totals.total += cost;
+        if height == 0 {
+            totals.own += cost;
+        }
+    }
+
+    /// The keys that were seen, in order. It leaves the tally empty.
+    fn take(&mut self) -> impl Iterator<Item = (u32, Totals)> {
+        self.seen.sort_unstable();
+        self.seen.drain(..).map(|key| (key, std::mem::take(&mut self.totals[key as usize]).0))
+    }
+}

@@ -1,0 +1,290 @@
+//! A call tree, top-down or bottom-up.
+//!
+//! A large profile's whole tree has millions of nodes, of which a few hundred are ever shown. So a
+//! node only holds the stacks that pass through it, and is split when its children are asked for.
+
+use super::{Cost, FrameKind, Lists, View, ViewStack};
+use crate::unwind::Stop;
+use foldhash::HashMap;
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub type NodeId = usize;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Direction {
+    /// From the outermost callers to their callees.
+    #[default]
+    TopDown,
+    /// From the sampled functions to their callers.
+    BottomUp,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TreeOptions {
+    pub direction: Direction,
+    /// If there are any, the tree starts at the first frame of one of these sorted functions.
+    pub root: Vec<u32>,
+    /// Whether the name of a stack's thread counts as its outermost frame.
+    pub by_comm: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Label {
+    All,
+    /// The first thread that has the name.
+    Comm(u32),
+    /// Stands for the callers that a stack lacks.
+    Incomplete(Stop),
+    Function(u32),
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub label: Label,
+    /// Of a function's frames. Inlined only if all of them are.
+    pub kind: FrameKind,
+    pub total: Cost,
+    /// Of the stacks that go no further.
+    pub own: Cost,
+    /// The root is its own parent.
+    pub parent: NodeId,
+    /// The root's is 0.
+    pub depth: u32,
+    cursors: Range<usize>,
+    children: Option<Range<NodeId>>,
+}
+
+/// How far [`Tree::grow`] goes.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub least_weight: u64,
+    pub max_nodes: usize,
+    pub max_depth: u32,
+    /// Whether the root's children are taken whatever they weigh.
+    pub keeps_first_level: bool,
+}
+
+/// The nodes that [`Tree::grow`] took.
+pub struct Subtree {
+    children: HashMap<NodeId, Vec<NodeId>>,
+    pub depth: u32,
+    /// Whether it has all those that weigh enough.
+    pub is_whole: bool,
+}
+
+impl Subtree {
+    /// Heaviest first.
+    pub fn children_of(&self, node: NodeId) -> &[NodeId] {
+        self.children.get(&node).map_or(&[], Vec::as_slice)
+    }
+}
+
+pub struct Tree {
+    pub view: Arc<View>,
+    steps: Steps,
+    nodes: Vec<Node>,
+    /// One for each stack. Those of a node lie together.
+    cursors: Vec<Cursor>,
+}
+
+/// A place in a stack, just past the frame `next`.
+#[derive(Clone, Copy)]
+struct Cursor {
+    stack: u32,
+    next: Step,
+    /// How many of the stack's runs have been passed. Its stop and its comm count as a run each.
+    runs: u32,
+    /// How many frames of the current run.
+    frames: u32,
+}
+
+/// A frame of a stack: an index into [`Steps::labels`], and its kind.
+#[derive(Clone, Copy)]
+struct Step {
+    label: u32,
+    kind: FrameKind,
+}
+
+const END: u32 = u32::MAX;
+
+/// What the frames of stacks are called, with each run in the order of the tree.
+struct Steps {
+    direction: Direction,
+    /// The functions come first, so that their indices are the profile's.
+    labels: Vec<Label>,
+    of_runs: Lists<Step>,
+    /// Empty unless threads have nodes.
+    of_threads: Vec<u32>,
+    first_stop: usize,
+}
+
+impl Steps {
+    fn new(view: &View, options: &TreeOptions) -> Self {
+        let profile = &*view.profile;
+        let mut labels: Vec<_> = (0..profile.functions.len() as u32).map(Label::Function).collect();
+        let (mut comms, mut of_threads) = (HashMap::default(), Vec::new());
+        for (index, thread) in (0..).zip(&profile.threads).filter(|_| options.by_comm) {
+            of_threads.push(*comms.entry(&thread.comm).or_insert_with(|| {
+                labels.push(Label::Comm(index));
+                labels.len() as u32 - 1
+            }));
+        }
+        let first_stop = labels.len();
+        labels.extend(view.incomplete_stops().into_iter().map(Label::Incomplete));
+        let of_runs = view.map_frames(|frame| Step { label: frame.function, kind: frame.kind });
+        Self { direction: options.direction, labels, of_runs, of_threads, first_stop }
+    }
+
+    #[inline]
+    fn advance(&self, view: &View, stack: &ViewStack, cursor: &mut Cursor) {
+        let (runs, is_top_down) = (view.runs_of(stack), self.direction == Direction::TopDown);
+        let nth = |count: usize, passed: u32| match is_top_down {
+            true => count - 1 - passed as usize,
+            false => passed as usize,
+        };
+        while (cursor.runs as usize) < runs.len() + 2 {
+            let position = nth(runs.len() + 2, cursor.runs);
+            let label = match runs.get(position) {
+                Some(&run) => {
+                    let steps = self.of_runs.of(run);
+                    if (cursor.frames as usize) < steps.len() {
+                        cursor.next = steps[nth(steps.len(), cursor.frames)];
+                        cursor.frames += 1;
+                        return;
+                    }
+                    None
+                }
+                None if position == runs.len() => self.label_of_stop(stack.stop),
+                None => self.of_threads.get(stack.thread as usize).copied(),
+            };
+            (cursor.runs, cursor.frames) = (cursor.runs + 1, 0);
+            if let Some(label) = label {
+                cursor.next = Step { label, kind: FrameKind::Native };
+                return;
+            }
+        }
+        cursor.next.label = END;
+    }
+
+    fn label_of_stop(&self, stop: Stop) -> Option<u32> {
+        let is_same = |label: &Label| matches!(label, Label::Incomplete(other) if other.name() == stop.name());
+        let stops = stop.is_incomplete().then(|| &self.labels[self.first_stop..])?;
+        Some((self.first_stop + stops.iter().position(is_same)?) as u32)
+    }
+}
+
+impl std::ops::Index<NodeId> for Tree {
+    type Output = Node;
+
+    fn index(&self, node: NodeId) -> &Node {
+        &self.nodes[node]
+    }
+}
+
+impl Tree {
+    pub const ROOT: NodeId = 0;
+
+    pub fn new(view: Arc<View>, options: &TreeOptions) -> Self {
+        let steps = Steps::new(&view, options);
+        let mut is_root = vec![options.root.is_empty(); steps.labels.len()];
+        options.root.iter().for_each(|&function| is_root[function as usize] = true);
+        let (mut cursors, mut total, mut own) = (Vec::new(), Cost::default(), Cost::default());
+        cursors.reserve(view.stacks.len());
+        for (index, stack) in (0..).zip(&view.stacks) {
+            let next = Step { label: END, kind: FrameKind::Native };
+            let mut cursor = Cursor { stack: index, next, runs: 0, frames: 0 };
+            steps.advance(&view, stack, &mut cursor);
+            while is_root.get(cursor.next.label as usize) == Some(&false) {
+                steps.advance(&view, stack, &mut cursor);
+            }
+            match cursor.next.label {
+                END if !options.root.is_empty() => continue,
+                END => own += stack.cost,
+                _ => cursors.push(cursor),
+            }
+            total += stack.cost;
+        }
+        let root = Node {
+            label: Label::All,
+            kind: FrameKind::Native,
+            total,
+            own,
+            parent: Self::ROOT,
+            depth: 0,
+            cursors: 0..cursors.len(),
+            children: None,
+        };
+        Self { view, steps, nodes: vec![root], cursors }
+    }
+
+    /// Heaviest first.
+    pub fn children(&mut self, parent: NodeId) -> Range<NodeId> {
+        let Self { view, steps, nodes, cursors } = self;
+        if let Some(children) = &nodes[parent].children {
+            return children.clone();
+        }
+        let (first, depth, range) =
+            (nodes.len(), nodes[parent].depth + 1, nodes[parent].cursors.clone());
+        let (mut start, cursors) = (range.start, &mut cursors[range]);
+        // A stable sort is quick on few distinct keys, and keeps the stacks in the order of memory.
+        cursors.sort_by_key(|cursor| cursor.next.label);
+        for group in cursors.chunk_by_mut(|a, b| a.next.label == b.next.label) {
+            let Step { label, mut kind } = group[0].next;
+            let Some(&label) = steps.labels.get(label as usize) else { break };
+            let (mut total, mut own) = (Cost::default(), Cost::default());
+            for cursor in group.iter_mut() {
+                let stack = &view.stacks[cursor.stack as usize];
+                kind = kind.min(cursor.next.kind);
+                steps.advance(view, stack, cursor);
+                total += stack.cost;
+                if cursor.next.label == END {
+                    own += stack.cost;
+                }
+            }
+            let cursors = start..start + group.len();
+            start = cursors.end;
+            nodes.push(Node { label, kind, total, own, parent, depth, cursors, children: None });
+        }
+        nodes[first..].sort_by_key(|node| Reverse(node.total.weight));
+        nodes[parent].children = Some(first..nodes.len());
+        first..nodes.len()
+    }
+
+    /// The heaviest nodes that the limits allow.
+    pub fn grow(&mut self, limits: Limits) -> Subtree {
+        let mut taken = Subtree { children: HashMap::default(), depth: 0, is_whole: true };
+        let mut room = limits.max_nodes;
+        // Of nodes that weigh the same, the earlier is taken, so that a cut falls at an even depth.
+        let mut candidates = BinaryHeap::from([(u64::MAX, Reverse(Self::ROOT))]);
+        while let Some((_, Reverse(node))) = candidates.pop() {
+            let Node { parent, depth, .. } = self[node];
+            if room == 0 || depth > limits.max_depth {
+                taken.is_whole = false;
+                continue;
+            }
+            (room, taken.depth) = (room - 1, depth.max(taken.depth));
+            taken.children.entry(parent).or_default().extend((node != Self::ROOT).then_some(node));
+            let children =
+                self.children(node).map(|child| (self[child].total.weight, Reverse(child)));
+            let least_weight =
+                if depth == 0 && limits.keeps_first_level { 0 } else { limits.least_weight };
+            candidates.extend(children.take_while(|(weight, _)| *weight >= least_weight));
+        }
+        taken
+    }
+
+    pub fn name(&self, node: NodeId) -> Cow<'_, str> {
+        let profile = &*self.view.profile;
+        match self[node].label {
+            Label::All => "all".into(),
+            Label::Comm(thread) => Cow::from(&*profile.threads[thread as usize].comm),
+            Label::Incomplete(stop) => stop.marker().unwrap_or_default().into(),
+            Label::Function(function) => profile.functions[function as usize].label(),
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! The part of a profile that a query selects. Making one reads nothing again.
+
+use super::filter::Marks;
+use super::stacks::Span;
+use super::{Cost, Frame, FrameFilter, FrameKind, Lists, Measure, Profile, percent};
+use crate::unwind::Stop;
+use rayon::prelude::*;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Fewer stacks than this are not worth another thread.
+const SMALLEST_SHARE: usize = 4096;
+
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    /// `None` is the profile's default.
+    pub measure: Option<Measure>,
+    /// Indices into the profile's threads.
+    pub threads: Option<Vec<u32>>,
+    /// In nanoseconds. The profile must have its timeline.
+    pub times: Option<Range<u64>>,
+    pub filter: FrameFilter,
+}
+
+/// A stack here is a sequence of *runs*, innermost first. A run is a list of frames. The first runs
+/// are the profile's locations, without their hidden frames. Where recursion is collapsed, which
+/// can split a location, a run for each single frame follows.
+pub struct View {
+    pub profile: Arc<Profile>,
+    pub measure: Measure,
+    pub stacks: Vec<ViewStack>,
+    pub total: Cost,
+    /// The total before the frame filter.
+    pub unfiltered: Cost,
+    /// Each run's frames, innermost first.
+    pub runs: Lists<u32>,
+    pub hides_frames: bool,
+    query: Query,
+    /// The sequences that differ from the profile's.
+    rewritten: Vec<Vec<u32>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct ViewStack {
+    /// Its index in the profile.
+    pub number: u32,
+    pub thread: u32,
+    pub metric: u16,
+    pub stop: Stop,
+    pub cost: Cost,
+    is_rewritten: bool,
+    runs: Span,
+}
+
+impl View {
+    pub fn new(profile: &Arc<Profile>, query: &Query) -> Self {
+        let Query { filter, .. } = query;
+        let measure = query.measure.clone().unwrap_or_else(|| profile.default_measure());
+        let marks = filter.mark_frames(profile);
+        let mut runs = Lists::default();
+        for location in &profile.locations {
+            let first = filter.charges_inlined_to.as_ref().and_then(|own| {
+                let is_own = |frame: &Frame| {
+                    frame.line.as_ref().is_some_and(|line| own.has_file(&line.file))
+                };
+                profile.frames_at(location).iter().position(is_own)
+            });
+            let frames = location.frames.clone().skip(first.unwrap_or(0));
+            runs.push(frames.filter(|&frame| filter.shows(marks[frame as usize])));
+        }
+        if filter.collapses_recursion {
+            (0..profile.frames.len() as u32).for_each(|frame| runs.push([frame]));
+        }
+        let selector = Selector::new(profile, query, &measure, &marks, &runs);
+        let share = share_of(profile.stacks.len());
+        let shares: Vec<_> = (0..profile.stacks.len().div_ceil(share))
+            .into_par_iter()
+            .map(|part| {
+                selector.select(part, part * share..profile.stacks.len().min((part + 1) * share))
+            })
+            .collect();
+        let (mut stacks, mut rewritten, mut unfiltered) = (Vec::new(), Vec::new(), Cost::default());
+        for mut selected in shares {
+            match stacks.is_empty() {
+                true => stacks = selected.stacks,
+                false => stacks.append(&mut selected.stacks),
+            }
+            rewritten.push(selected.rewritten);
+            unfiltered += selected.unfiltered;
+        }
+        let total = stacks.iter().map(|stack| stack.cost).sum();
+        let (profile, hides_frames) = (profile.clone(), filter.hides_frames());
+        Self {
+            profile,
+            measure,
+            stacks,
+            total,
+            unfiltered,
+            runs,
+            hides_frames,
+            query: query.clone(),
+            rewritten,
+        }
+    }
+
+    /// `None` if that would change nothing.
+    pub fn with_recursion_collapsed(&self) -> Option<Self> {
+        let mut query = self.query.clone();
+        if std::mem::replace(&mut query.filter.collapses_recursion, true) {
+            return None;
+        }
+        let collapsed = Self::new(&self.profile, &query);
+        (collapsed.rewritten != self.rewritten).then_some(collapsed)
+    }
+
+    /// Innermost first. Some runs may be empty.
+    #[inline]
+    pub fn runs_of(&self, stack: &ViewStack) -> &[u32] {
+        stack.runs.of(if stack.is_rewritten { &self.rewritten } else { &self.profile.parts })
+    }
+
+    /// An item for each frame of each run.
+    pub fn map_frames<'a, T>(&'a self, mut item: impl FnMut(&'a Frame) -> T) -> Lists<T> {
+        self.runs.map(|&frame| item(&self.profile.frames[frame as usize]))
+    }
+
+    /// The stacks, in a share for each thread.
+    pub fn par_shares(&self) -> impl IndexedParallelIterator<Item = &[ViewStack]> {
+        self.stacks.par_chunks(share_of(self.stacks.len()))
+    }
+
+    pub fn has_callers(&self) -> bool {
+        self.stacks.iter().any(|stack| self.runs_of(stack).len() > 1)
+    }
+
+    /// The reasons why its stacks lack callers, sorted.
+    pub fn incomplete_stops(&self) -> Vec<Stop> {
+        let stops = self.stacks.iter().map(|stack| stack.stop).filter(|stop| stop.is_incomplete());
+        let mut stops = Vec::from_iter(stops.collect::<foldhash::HashSet<_>>());
+        stops.sort_unstable();
+        stops
+    }
+
+    /// What stands in for the function of a stack that has no frame to show.
+    pub fn no_frame_name(&self) -> &'static str {
+        if self.hides_frames { "[hidden]" } else { "[unknown]" }
+    }
+
+    /// `cpu-clock: 1.250 s in 5000 samples`.
+    pub fn describe(&self) -> String {
+        let (Cost { weight, samples }, Measure { name, unit, .. }) = (self.total, &self.measure);
+        let text = match samples {
+            0 => return "no samples".into(),
+            1 => format!("{name}: {} in 1 sample", unit.amount(weight)),
+            _ => format!("{name}: {} in {samples} samples", unit.amount(weight)),
+        };
+        match self.total == self.unfiltered {
+            true => text,
+            false => format!("{text} ({:.1}% of all)", percent(weight, self.unfiltered.weight)),
+        }
+    }
+}
+
+pub(super) fn share_of(stack_count: usize) -> usize {
+    stack_count.div_ceil(rayon::current_num_threads()).max(SMALLEST_SHARE)
+}
+
+/// A query, as tables that a stack is looked up in.
+struct Selector<'a> {
+    profile: &'a Profile,
+    filter: &'a FrameFilter,
+    has_metric: Vec<bool>,
+    has_thread: Vec<bool>,
+    /// By stack, if only some times are wanted.
+    costs: Option<Vec<Cost>>,
+    /// By location.
+    marks: Vec<Marks>,
+    /// By location, if an interpreter's frames are to be left out.
+    is_interpreter: Option<Vec<bool>>,
+    /// Each run's frames with their functions, if recursion is to be collapsed.
+    functions: Option<Lists<(u32, u32)>>,
+}
+
+#[derive(Default)]
+struct Selected {
+    stacks: Vec<ViewStack>,
+    rewritten: Vec<u32>,
+    unfiltered: Cost,
+}
+
+impl<'a> Selector<'a> {
+    fn new(
+        profile: &'a Profile,
+        Query { threads, times, filter, .. }: &'a Query,
+        measure: &Measure,
+        frame_marks: &[Marks],
+        runs: &Lists<u32>,
+    ) -> Self {
+        let mut has_thread = vec![threads.is_none(); profile.threads.len()];
+        threads.iter().flatten().for_each(|&thread| has_thread[thread as usize] = true);
+        let locations = || profile.locations.iter();
+        let marks: Vec<Marks> = locations()
+            .map(|location| {
+                location.frames.clone().map(|frame| frame_marks[frame as usize]).collect()
+            })
+            .collect();
+        let hides_interpreter =
+            !filter.shows_interpreter && marks.iter().any(|marks| marks.has(Marks::INTERPRETED));
+        let is_interpreter =
+            |location| profile.frames_at(location)[0].kind == FrameKind::Interpreter;
+        let with_function = |&frame: &u32| (frame, profile.frames[frame as usize].function);
+        Self {
+            profile,
+            filter,
+            has_metric: (0..)
+                .zip(&profile.metrics)
+                .map(|(index, _)| measure.metrics.contains(&index))
+                .collect(),
+            has_thread,
+            costs: times.as_ref().map(|times| profile.costs_during(times)),
+            marks,
+            is_interpreter: hides_interpreter.then(|| locations().map(is_interpreter).collect()),
+            functions: filter.collapses_recursion.then(|| runs.map(with_function)),
+        }
+    }
+
+    fn select(&self, part: usize, numbers: Range<usize>) -> Selected {
+        let Self { profile, filter, .. } = self;
+        let mut selected = Selected::default();
+        // The first share's list takes in the others.
+        selected.stacks.reserve(if part == 0 { profile.stacks.len() } else { numbers.len() });
+        let (mut kept, mut cycles) = (Vec::new(), CycleRemover::default());
+        let looks_at_callers = filter.looks_at_callers() || self.is_interpreter.is_some();
+        for (number, stack) in numbers.clone().zip(&profile.stacks[numbers]) {
+            let cost = self.costs.as_ref().map_or(stack.cost, |costs| costs[number]);
+            let is_wanted = self.has_metric[usize::from(stack.metric)]
+                && self.has_thread[stack.thread as usize];
+            if !is_wanted || cost.samples == 0 {
+                continue;
+            }
+            selected.unfiltered += cost;
+            let locations = profile.locations_of(stack);
+            let marks = || locations.iter().map(|&location| self.marks[location as usize]);
+            let all = if looks_at_callers { marks().collect() } else { Marks::default() };
+            if !filter.admits(marks().next().unwrap_or_default(), all) {
+                continue;
+            }
+            let mut runs = locations;
+            if let Some(is_interpreter) = &self.is_interpreter
+                && all.has(Marks::INTERPRETED)
+            {
+                kept.clear();
+                kept.extend(runs.iter().filter(|&&location| !is_interpreter[location as usize]));
+                runs = &kept;
+            }
+            if let Some(functions) = &self.functions {
+                runs = cycles.remove(profile, runs, functions).unwrap_or(runs);
+            }
+            let (is_rewritten, start) = (!std::ptr::eq(runs, locations), selected.rewritten.len());
+            selected.rewritten.extend(if is_rewritten { runs } else { &[] });
+            selected.stacks.push(ViewStack {
+                number: number as u32,
+                thread: stack.thread,
+                metric: stack.metric,
+                stop: stack.stop,
+                cost,
+                is_rewritten,
+                runs: match is_rewritten {
+                    true => Span::new(part, start..selected.rewritten.len()),
+                    false => stack.locations,
+                },
+            });
+        }
+        selected
+    }
+}
+
+/// Collapses recursion, direct or not. Each call that remains is one that was made.
+#[derive(Default)]
+struct CycleRemover {
+    /// Frames with their functions, outermost first.
+    path: Vec<(u32, u32)>,
+    /// Where each function was last put in a path.
+    positions: Vec<u32>,
+    runs: Vec<u32>,
+}
+
+impl CycleRemover {
+    /// `None` if the stack has no recursion.
+    fn remove(
+        &mut self,
+        profile: &Profile,
+        runs: &[u32],
+        frames: &Lists<(u32, u32)>,
+    ) -> Option<&[u32]> {
+        self.positions.resize(profile.functions.len(), 0);
+        self.path.clear();
+        let mut is_recursive = false;
+        for &(frame, function) in runs.iter().rev().flat_map(|&run| frames.of(run).iter().rev()) {
+            let position = &mut self.positions[function as usize];
+            if self.path.get(*position as usize).is_some_and(|&(_, other)| other == function) {
+                self.path.truncate(*position as usize);
+                is_recursive = true;
+            }
+            *position = self.path.len() as u32;
+            self.path.push((frame, function));
+        }
+        is_recursive.then(|| {
+            let first_single = profile.locations.len() as u32;
+            self.runs.clear();
+            self.runs.extend(self.path.iter().rev().map(|(frame, _)| first_single + frame));
+            &self.runs[..]
+        })
+    }
+}
