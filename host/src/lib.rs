@@ -17,8 +17,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 #![deny(missing_docs)]
-// The engine has parts that only the commands use.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+// The engine has parts that only the commands and the recorder use.
+#![cfg_attr(not(feature = "recorder"), allow(dead_code, unused_imports))]
 
 mod address;
 mod build_id;

@@ -15,6 +15,8 @@ mod output;
 mod plugin_trial;
 mod plugins;
 mod progress;
+#[cfg(feature = "recorder")]
+mod record;
 mod replace;
 mod report;
 mod script;
@@ -48,6 +50,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Record a command, running processes or the whole system, with whole stacks
+    ///
+    /// Samples are unwound as they come, so the file is a small perf.data that holds no stack memory.
+    /// The command keeps its terminal, and its exit status is ours. Ctrl-C ends the recording.
+    #[cfg(feature = "recorder")]
+    Record(record::RecordArgs),
     /// Print samples and their stacks, as `perf script` does
     Script(script::ScriptArgs),
     /// Print the stack of every thread of a core file or a live process
@@ -89,6 +97,11 @@ pub fn main() -> ExitCode {
     fatal::install();
     xunwind_plugin_api::boundary::quiet_panics();
     let result = match Cli::parse().command {
+        #[cfg(feature = "recorder")]
+        Command::Record(args) => match record::run(&args) {
+            Ok(status) => return status,
+            Err(error) => Err(error),
+        },
         Command::Script(args) => script::run(&args),
         Command::Stack(args) => stack::run(&args),
         Command::Fold(args) => fold::run(&args),

@@ -100,6 +100,10 @@ impl Live {
         &self.engine
     }
 
+    pub fn processes(&self) -> &Processes {
+        &self.processes
+    }
+
     /// The stack of the last sample.
     pub fn stack(&self) -> &CallStack {
         &self.walker.stack

@@ -92,6 +92,11 @@ impl Images {
         module.build_id().or_else(|| self.binary(module).ok()?.file.build_id.as_ref())
     }
 
+    /// Whether the module has been given its binary, or that has been looked for.
+    pub fn is_open(&self, module: &Module) -> bool {
+        self.binaries.peek(module.id).is_some()
+    }
+
     /// Gives a module its binary, before any search for it.
     pub fn provide(&self, module: &Module, file: Result<Arc<ElfFile>, Missing>) {
         self.binaries.get(module.id, || self.adopt(module, file?));

@@ -9,12 +9,13 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 pub fn is_running(kernel: &BuildId) -> bool {
-    let running = || {
-        let notes = fs::read("/sys/kernel/notes").ok()?;
-        let endian = Endianness::default();
-        build_id_in(NoteIterator::<elf::FileHeader32<_>>::new(endian, 4, &notes).ok()?, endian)
-    };
-    running().is_some_and(|running| running.matches(kernel))
+    kernel_build_id().is_some_and(|running| running.matches(kernel))
+}
+
+pub fn kernel_build_id() -> Option<BuildId> {
+    let notes = fs::read("/sys/kernel/notes").ok()?;
+    let endian = Endianness::default();
+    build_id_in(NoteIterator::<elf::FileHeader32<_>>::new(endian, 4, &notes).ok()?, endian)
 }
 
 /// Its `uname -r`.

@@ -10,6 +10,8 @@ pub mod fold;
 pub mod inject;
 mod perf_data;
 pub mod pprof;
+#[cfg(feature = "recorder")]
+pub mod record;
 pub mod report;
 pub mod script;
 pub mod shorten;

@@ -104,7 +104,6 @@ pub fn jit_function(name: &str) -> Option<(&'static JitRuntime, JitFunction<'_>)
 }
 
 /// The variables that make every known runtime describe its code. `current` reads the environment.
-#[allow(dead_code)]
 pub fn jit_environment(
     current: impl Fn(&str) -> Option<OsString>,
 ) -> Vec<(&'static str, OsString)> {

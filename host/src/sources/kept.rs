@@ -23,8 +23,8 @@ pub struct KeptFiles {
     pub recording: PathBuf,
     /// By name, which is a recorded path without its first slash.
     pieces: BTreeMap<PathBuf, Vec<Piece>>,
-    /// What a running recorder has read so far.
-    growing: Mutex<BTreeMap<PathBuf, Bytes>>,
+    /// While the recorder runs, where the files lie that it is to keep.
+    redirections: Mutex<BTreeMap<PathBuf, PathBuf>>,
 }
 
 impl KeptFiles {
@@ -37,28 +37,26 @@ impl KeptFiles {
         files.flat_map(|(name, pieces)| pieces.iter().map(move |piece| (&**name, piece)))
     }
 
-    /// Gives a file new contents, or with `None` removes it.
-    pub fn set(&self, recorded: &Path, bytes: Option<Bytes>) {
-        let (mut growing, name) = (self.growing.lock(), relative(recorded));
-        match bytes {
-            Some(bytes) => growing.insert(name.into(), bytes),
-            None => growing.remove(name),
+    /// Says where a file lies, or with `None` that it is no longer followed.
+    pub fn redirect(&self, recorded: &Path, place: Option<PathBuf>) {
+        match place {
+            Some(place) => self.redirections.lock().insert(recorded.into(), place),
+            None => self.redirections.lock().remove(recorded),
         };
     }
 
     /// The path for [`Self::read`], if the file was kept.
     pub fn find(&self, recorded: &Path) -> Option<PathBuf> {
         let name = relative(recorded);
-        let is_kept = self.pieces.contains_key(name) || self.growing.lock().contains_key(name);
-        is_kept.then(|| self.recording.join(name))
+        let kept = self.pieces.contains_key(name).then(|| self.recording.join(name));
+        kept.or_else(|| {
+            self.redirections.lock().get(recorded).filter(|place| place.exists()).cloned()
+        })
     }
 
     /// A damaged piece ends the file.
     pub fn read(&self, path: &Path) -> Option<Bytes> {
-        let name = path.strip_prefix(&self.recording).ok()?;
-        let Some(pieces) = self.pieces.get(name) else {
-            return self.growing.lock().get(name).cloned();
-        };
+        let pieces = self.pieces.get(path.strip_prefix(&self.recording).ok()?)?;
         let (mut bytes, mut unpacker) = (Vec::new(), zstd::bulk::Decompressor::new().ok()?);
         for Piece { offset, packed } in pieces {
             if *offset <= MAX_FILE_SIZE.min(bytes.len() as u64)

@@ -8,11 +8,12 @@ pub mod core;
 mod description;
 pub mod filter;
 pub mod jitdump;
-#[allow(dead_code, reason = "its users are on their way")]
 pub mod kept;
 pub mod overview;
 pub mod perf;
 pub mod process;
+#[cfg(feature = "recorder")]
+pub mod recorder;
 mod region;
 mod sample;
 pub mod snapshot;

@@ -2,7 +2,7 @@
 
 use crate::core_file;
 use crate::sheet::VG;
-use xunwind_plugin_api::{Abi, Facts, InferredRegister, Leb128Opcode};
+use xunwind_plugin_api::{Abi, Facts, InferredRegister, Leb128Opcode, UserStackPointer};
 use xunwind_plugin_common::facts::usual;
 
 pub fn of(abi: &Abi) -> Facts {
@@ -12,6 +12,13 @@ pub fn of(abi: &Abi) -> Facts {
         inferred_registers: vec![vector_granules()].into(),
         core_layouts: core_file::layouts(abi).into(),
         goroutine_column: Some(28).into(),
+        // `sp` follows x0 to x30. A 32-bit task has its own in x13.
+        user_stack_pointer: Some(UserStackPointer {
+            offset: 31 * 8,
+            compat_offset: Some(13 * 8).into(),
+        })
+        .into(),
+        kernel_chain_is_reliable: true,
         ..usual()
     }
 }

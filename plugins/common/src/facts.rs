@@ -1,6 +1,6 @@
 //! The facts that most architectures share.
 
-use xunwind_plugin_api::Facts;
+use xunwind_plugin_api::{Abi, Facts, ROption, UserStackPointer};
 
 /// The [`Facts::recording_note`] of the architectures whose registers perf has lately learnt to name.
 pub const REGISTER_NAMES_NOTE: &str =
@@ -9,4 +9,10 @@ pub const REGISTER_NAMES_NOTE: &str =
 /// The facts of an architecture that has no delay slots, and whose exceptions are unwound by CFI.
 pub fn usual() -> Facts {
     Facts { delayed_branch_size: 0, resume_overwrites_saved_registers: false, ..Facts::default() }
+}
+
+/// The [`Facts::user_stack_pointer`] of a kernel whose `pt_regs` has it in the word with this index.
+pub fn stack_pointer_in_word(abi: &Abi, index: u16) -> ROption<UserStackPointer> {
+    let offset = index * u16::from(abi.register_size);
+    Some(UserStackPointer { offset, compat_offset: None.into() }).into()
 }

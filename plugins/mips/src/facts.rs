@@ -2,7 +2,7 @@
 
 use crate::core_file;
 use xunwind_plugin_api::{Abi, Facts};
-use xunwind_plugin_common::facts::{REGISTER_NAMES_NOTE, usual};
+use xunwind_plugin_common::facts::{REGISTER_NAMES_NOTE, stack_pointer_in_word, usual};
 
 pub fn of(abi: &Abi) -> Facts {
     Facts {
@@ -13,6 +13,11 @@ pub fn of(abi: &Abi) -> Facts {
         siginfo_code_is_first: true,
         debug_tags: core_file::DEBUG_TAGS.to_vec().into(),
         goroutine_column: Some(30).into(),
+        // r29; a 32-bit kernel has room for eight arguments first.
+        user_stack_pointer: stack_pointer_in_word(
+            abi,
+            if abi.register_size == 8 { 29 } else { 37 },
+        ),
         ..usual()
     }
 }

@@ -46,6 +46,10 @@ impl Container {
         Self { order, events: events.collect(), features }
     }
 
+    pub fn add_feature(&mut self, number: u64, payload: Vec<u8>) {
+        self.features.insert(number, payload);
+    }
+
     /// All that comes before the records.
     pub fn file_start(&self, data_size: u64) -> Vec<u8> {
         let (mut ids, mut attrs) = (Vec::new(), Vec::new());

@@ -27,19 +27,33 @@ pub mod field {
 
 /// Positions in the attr's word of flags.
 pub mod flag {
+    pub const DISABLED: u32 = 0;
     pub const INHERIT: u32 = 1;
+    pub const EXCLUDE_USER: u32 = 4;
+    pub const EXCLUDE_KERNEL: u32 = 5;
+    pub const EXCLUDE_HV: u32 = 6;
+    pub const MMAP: u32 = 8;
+    pub const COMM: u32 = 9;
     pub const FREQUENCY: u32 = 10;
+    pub const ENABLE_ON_EXEC: u32 = 12;
+    pub const TASK: u32 = 13;
+    pub const WATERMARK: u32 = 14;
     /// Two bits.
     pub const PRECISE_IP: u32 = 15;
     pub const SAMPLE_ID_ALL: u32 = 18;
     pub const EXCLUDE_CALLCHAIN_USER: u32 = 22;
+    pub const MMAP2: u32 = 23;
+    pub const COMM_EXEC: u32 = 24;
     pub const USE_CLOCKID: u32 = 25;
+    pub const CONTEXT_SWITCH: u32 = 26;
+    pub const KSYMBOL: u32 = 29;
+    pub const BUILD_ID: u32 = 34;
     pub const DEFER_CALLCHAIN: u32 = 38;
 }
 
-const TYPE_HARDWARE: u32 = 0;
-const TYPE_SOFTWARE: u32 = 1;
-const TYPE_TRACEPOINT: u32 = 2;
+pub const TYPE_HARDWARE: u32 = 0;
+pub const TYPE_SOFTWARE: u32 = 1;
+pub const TYPE_TRACEPOINT: u32 = 2;
 const TYPE_BREAKPOINT: u32 = 5;
 /// `task-clock`, which follows `cpu-clock` at the start of the software events.
 const LAST_CLOCK: u64 = 1;
@@ -184,18 +198,23 @@ impl Event {
 
     /// A name for an event that the recording does not name.
     pub fn generic_name(&self) -> String {
-        let names = match self.pmu {
-            TYPE_HARDWARE => {
-                "cycles instructions cache-references cache-misses branches branch-misses \
-                 bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles"
-            }
-            TYPE_SOFTWARE => {
-                "cpu-clock task-clock page-faults context-switches cpu-migrations minor-faults \
-                 major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches"
-            }
-            _ => "",
-        };
-        let known = usize::try_from(self.config).ok().and_then(|n| names.split_whitespace().nth(n));
+        let known = usize::try_from(self.config).ok().and_then(|n| generic_names(self.pmu).nth(n));
         known.map_or_else(|| format!("type{}/{:#x}", self.pmu, self.config), Into::into)
     }
+}
+
+/// The names of the events that every kernel has, in the order of their numbers.
+pub fn generic_names(pmu: u32) -> impl Iterator<Item = &'static str> {
+    let names = match pmu {
+        TYPE_HARDWARE => {
+            "cycles instructions cache-references cache-misses branches branch-misses \
+                 bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles"
+        }
+        TYPE_SOFTWARE => {
+            "cpu-clock task-clock page-faults context-switches cpu-migrations minor-faults \
+                 major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches"
+        }
+        _ => "",
+    };
+    names.split_whitespace()
 }

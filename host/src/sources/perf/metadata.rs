@@ -16,9 +16,13 @@ pub mod feature {
     pub const BUILD_ID: u64 = 2;
     pub const HOSTNAME: u64 = 3;
     pub const OSRELEASE: u64 = 4;
+    pub const VERSION: u64 = 5;
     pub const ARCH: u64 = 6;
+    pub const NRCPUS: u64 = 7;
+    pub const CMDLINE: u64 = 11;
     pub const EVENT_DESC: u64 = 12;
     pub const GROUP_DESC: u64 = 17;
+    pub const COMPRESSED: u64 = 27;
     pub const CLOCK_DATA: u64 = 29;
     pub const E_MACHINE: u64 = 33;
 }

@@ -1,11 +1,9 @@
 //! Reading perf.data: files, pipes and directories, in either byte order.
 
 mod batch;
-mod chain;
-#[allow(dead_code, reason = "its users are on their way")]
+pub mod chain;
 pub mod encode;
 pub mod event;
-#[allow(dead_code, reason = "its users are on their way")]
 pub mod extension;
 pub mod header;
 mod inflate;

@@ -15,10 +15,14 @@ pub mod kind {
     pub const LOST: u32 = 2;
     pub const COMM: u32 = 3;
     pub const EXIT: u32 = 4;
+    pub const THROTTLE: u32 = 5;
+    pub const UNTHROTTLE: u32 = 6;
     pub const FORK: u32 = 7;
     pub const SAMPLE: u32 = 9;
     pub const MMAP2: u32 = 10;
     pub const LOST_SAMPLES: u32 = 13;
+    pub const SWITCH: u32 = 14;
+    pub const SWITCH_CPU_WIDE: u32 = 15;
     pub const KSYMBOL: u32 = 17;
     pub const CALLCHAIN_DEFERRED: u32 = 22;
     /// From here up, records are perf's own and carry no time.
@@ -38,12 +42,12 @@ pub mod kind {
 }
 
 /// The meaning of this `misc` bit depends on the record: a data mapping, an exec, an old task.
-const MISC_VARIANT: u16 = 0x2000;
-const MISC_MMAP_BUILD_ID: u16 = 0x4000;
+pub const MISC_VARIANT: u16 = 0x2000;
+pub const MISC_MMAP_BUILD_ID: u16 = 0x4000;
 const MISC_BUILD_ID_SIZE: u16 = 0x8000;
 
 #[inline]
-fn mode_of(misc: u16) -> Mode {
+pub(super) fn mode_of(misc: u16) -> Mode {
     match misc & 7 {
         1 => Mode::Kernel,
         0 | 2 => Mode::User,

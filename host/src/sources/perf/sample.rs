@@ -1,7 +1,7 @@
 //! Sample records, read in place.
 
 use super::event::{Event, branch, field};
-use super::record::{HEADER_SIZE, Record};
+use super::record::{HEADER_SIZE, Record, mode_of};
 use crate::sources::{Mode, SlotRegisters};
 use crate::wire::{Cursor, Words};
 use std::ops::Range;
@@ -48,12 +48,22 @@ pub struct Sample<'a> {
 impl<'a> Sample<'a> {
     /// `None` if the record is shorter than its event says.
     pub fn parse(record: &'a Record, event: &Event, big_endian: bool) -> Option<Self> {
-        let body = &mut record.body(big_endian);
+        Self::parse_bytes(&record.bytes, record.misc, event, big_endian)
+    }
+
+    /// The same for a record that still lies in the kernel's ring.
+    pub fn parse_bytes(
+        bytes: &'a [u8],
+        misc: u16,
+        event: &Event,
+        big_endian: bool,
+    ) -> Option<Self> {
+        let body = &mut Cursor::new(bytes, big_endian).at(HEADER_SIZE);
         let word = |body: &mut Cursor<'a>, field| match event.has(field) {
             true => body.u64().map(Some),
             false => Some(None),
         };
-        let position = |body: &Cursor<'a>| (record.bytes.len() - body.rest.len()).max(HEADER_SIZE);
+        let position = |body: &Cursor<'a>| (bytes.len() - body.rest.len()).max(HEADER_SIZE);
 
         word(body, field::IDENTIFIER)?;
         let ip = word(body, field::IP)?;
@@ -98,8 +108,8 @@ impl<'a> Sample<'a> {
         let weight = word(body, field::WEIGHT | field::WEIGHT_STRUCT).flatten();
 
         let sample = Self {
-            mode: record.mode(),
-            misc: record.misc,
+            mode: mode_of(misc),
+            misc,
             ip,
             pid,
             tid,

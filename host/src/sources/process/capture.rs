@@ -115,15 +115,6 @@ impl Process {
         }
     }
 
-    /// The stack pointer and the program counter of a thread that sleeps in the kernel.
-    fn blocked_at(&self, tid: u32) -> Option<(u64, u64)> {
-        let line = String::from_utf8(self.thread_file(tid, "syscall").ok()?).ok()?;
-        let mut words = line.split_whitespace().rev();
-        let mut number = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
-        let pc = number()?;
-        Some((number()?, pc))
-    }
-
     fn own_pid(&self) -> Option<u32> {
         let status = self.thread_file(self.pid, "status").ok()?;
         status_field(&status, "NStgid")?.split_whitespace().last()?.parse().ok()

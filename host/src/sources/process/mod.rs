@@ -39,8 +39,7 @@ impl Process {
 
     /// The pid that it has in its own pid namespace.
     pub fn inner_pid(&self) -> Option<u32> {
-        let status = fs::read(self.folder.join("status")).ok()?;
-        status_field(&status, "NStgid")?.split_whitespace().last()?.parse().ok()
+        self.status("NStgid")?.split_whitespace().last()?.parse().ok()
     }
 
     pub fn start_time(&self) -> Option<SystemTime> {
@@ -65,6 +64,29 @@ impl Process {
         Some(name)
     }
 
+    /// The stack pointer and the program counter of a thread that is blocked. It is not disturbed.
+    pub fn blocked_at(&self, tid: u32) -> Option<(u64, u64)> {
+        let text = String::from_utf8(self.thread_file(tid, "syscall").ok()?).ok()?;
+        let mut words = text.split_whitespace().rev();
+        let mut address = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+        let (pc, sp) = (address()?, address()?);
+        (sp != 0).then_some((sp, pc))
+    }
+
+    /// Whether all its threads have exited.
+    pub fn has_ended(&self) -> bool {
+        self.status("State").is_none_or(|state| state.starts_with(['Z', 'X']))
+    }
+
+    /// The user who owns the files that it makes.
+    pub fn user(&self) -> Option<u32> {
+        self.status("Uid")?.split_whitespace().last()?.parse().ok()
+    }
+
+    fn status(&self, name: &str) -> Option<String> {
+        Some(status_field(&fs::read(self.folder.join("status")).ok()?, name)?.into())
+    }
+
     fn thread_file(&self, tid: u32, name: &str) -> io::Result<Vec<u8>> {
         fs::read(format!("/proc/{}/task/{tid}/{name}", self.pid))
     }
@@ -75,7 +97,6 @@ impl Process {
     }
 
     /// Its executable regions, those of the program first, as an exec would have mapped them.
-    #[allow(dead_code, reason = "only the recorder asks")]
     pub fn code_regions(&self) -> io::Result<Vec<Region>> {
         let (mut regions, program) = (self.regions()?, self.program_path());
         regions.retain(|region| region.is_executable);

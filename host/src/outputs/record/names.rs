@@ -1,0 +1,112 @@
+//! Keeping the name of each sampled function in the recording, in the form of `symbols::kept`.
+
+use super::cache::Cache;
+use super::file::GrowingFile;
+use crate::engine::{Engine, Live};
+use crate::processes::{Module, ModuleId, ModuleKind};
+use crate::runtimes::jit_runtime_in;
+use crate::symbols::kept;
+use crate::unwind::SiteId;
+use foldhash::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::path::PathBuf;
+
+#[derive(Default)]
+pub struct Names {
+    cache: Option<Cache>,
+    /// The runtimes with a JIT compiler that have had frames.
+    pub runtimes: BTreeSet<&'static str>,
+    /// The perf maps and jitdumps that frames need.
+    pub jit_logs: BTreeSet<PathBuf>,
+    lists: Vec<List>,
+    by_name: BTreeMap<PathBuf, usize>,
+    /// These three hold until the engine is renewed.
+    by_module: HashMap<ModuleId, Option<usize>>,
+    named_sites: usize,
+    renewals: u64,
+}
+
+#[derive(Default)]
+struct List {
+    /// By each listed function's start, its end.
+    functions: HashMap<u64, u64>,
+    unwritten: Vec<u8>,
+    written_size: u64,
+}
+
+impl Names {
+    pub fn new(cache: Option<Cache>) -> Self {
+        Self { cache, ..Self::default() }
+    }
+
+    /// Lists the functions of the sites that are new since the last call. `pid` has had a sample.
+    #[inline]
+    pub fn add_new_sites(&mut self, live: &Live, pid: u32) {
+        if std::mem::replace(&mut self.renewals, live.renewals()) != live.renewals() {
+            self.by_module.clear();
+            self.named_sites = 0;
+        }
+        let engine = live.engine();
+        for site in
+            std::mem::replace(&mut self.named_sites, engine.site_count())..engine.site_count()
+        {
+            self.add_site(engine, site as SiteId, pid);
+        }
+    }
+
+    fn add_site(&mut self, engine: &Engine, site: SiteId, pid: u32) -> Option<()> {
+        let module = engine.module_of(site);
+        if !self.by_module.contains_key(&module.id) {
+            let list = self.add_module(engine, module, pid);
+            self.by_module.insert(module.id, list);
+        }
+        let list = &mut self.lists[self.by_module[&module.id]?];
+        let found = engine.symbolize(site);
+        let (name, function_start) = (found.function.name?, found.function_start?);
+        let offset = (engine.offset_of(site) - engine.lookup_adjustment(site)).0;
+        let start = offset.wrapping_sub(found.address.wrapping_sub(function_start));
+        if list.functions.get(&start).is_some_and(|&end| offset < end) {
+            return None;
+        }
+        // Where no symbol gives a size, the function is known to reach as far as this site.
+        let symbol = engine.place(site).and_then(|(binary, _)| binary.symbols().at(found.address));
+        let function = symbol.filter(|symbol| !symbol.is_unsized).map(|symbol| symbol.function);
+        let size = function
+            .filter(|function| function.start == function_start)
+            .map(|function| function.end - function.start);
+        let size = size.unwrap_or(0).max(offset.wrapping_sub(start).saturating_add(1));
+        list.functions.insert(start, start.saturating_add(size));
+        writeln!(list.unwritten, "{start:x} {size:x} {name}").ok()
+    }
+
+    /// The index of the module's list, if it needs one.
+    fn add_module(&mut self, engine: &Engine, module: &Module, pid: u32) -> Option<usize> {
+        match module.kind {
+            ModuleKind::File | ModuleKind::Vdso { .. } => {
+                self.runtimes
+                    .extend(jit_runtime_in(module.short_name()).map(|runtime| runtime.name));
+                let file = &engine.images.binary(module).ok()?.file;
+                self.cache.as_mut().and_then(|cache| cache.add(file, pid));
+            }
+            ModuleKind::Kernel { .. } | ModuleKind::KernelModule { .. } => {}
+            _ => {
+                self.jit_logs.extend(module.is_jit.then(|| module.path.clone()));
+                return None;
+            }
+        }
+        Some(*self.by_name.entry(kept::file_name(module)).or_insert_with(|| {
+            self.lists.push(List::default());
+            self.lists.len() - 1
+        }))
+    }
+
+    pub fn write(&mut self, file: &mut GrowingFile) {
+        for (name, &index) in &self.by_name {
+            let list = &mut self.lists[index];
+            let lines = std::mem::take(&mut list.unwritten);
+            file.keep(name, list.written_size, &lines);
+            list.written_size += lines.len() as u64;
+        }
+    }
+}

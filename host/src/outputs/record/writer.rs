@@ -1,0 +1,219 @@
+//! The thread that takes each record in turn: it follows the processes, unwinds, and writes.
+
+use super::binaries::Binaries;
+use super::file::GrowingFile;
+use super::jit_logs::JitLogs;
+use super::names::Names;
+use super::outcome::Outcome;
+use super::samples;
+use crate::engine::Live;
+use crate::outputs::perf_data::ChainWriter;
+use crate::processes::jit_log_of;
+use crate::sources::perf::record::kind;
+use crate::sources::perf::sample::Sample;
+use crate::sources::process::Process;
+use crate::sources::recorder::synthesize::{self, Stamp};
+use crate::sources::recorder::{Captured, NATIVE, Round, Session};
+use crate::sources::{Change, Mode, RecordedChain};
+use foldhash::HashSet;
+use std::collections::VecDeque;
+use std::io;
+
+/// In nanoseconds: how much is lost at most if we are killed, beside what waits to be unwound.
+const FLUSH_INTERVAL: u64 = 250_000_000;
+/// Samples still come from a process after its exit, so it is remembered this long.
+const EXIT_DELAY: u64 = 500_000_000;
+
+pub struct Writer {
+    session: Session,
+    live: Live,
+    file: GrowingFile,
+    names: Names,
+    jit_logs: JitLogs,
+    binaries: Binaries,
+    chains: ChainWriter,
+    chain: RecordedChain,
+    /// Once mappings have been lost: the processes that have been read from `/proc` since.
+    reread: Option<HashSet<u32>>,
+    /// The processes whose main thread has exited, after the time of that.
+    exited: VecDeque<(u64, u32)>,
+    outcome: Outcome,
+}
+
+impl Writer {
+    pub fn new(session: Session, live: Live, file: GrowingFile, names: Names) -> Self {
+        Self {
+            jit_logs: JitLogs::new(live.engine().images.locator.attachments.kept.clone()),
+            outcome: Outcome::new(&session),
+            session,
+            live,
+            file,
+            names,
+            binaries: Binaries::default(),
+            chains: ChainWriter::new(NATIVE),
+            chain: RecordedChain::EMPTY,
+            reread: None,
+            exited: VecDeque::new(),
+        }
+    }
+
+    /// Returns when the recording has ended, or the file takes no more.
+    pub fn run(mut self) -> io::Result<Outcome> {
+        let (mut flushed, mut now) = (0, 0);
+        while let Some(round) = self.session.next() {
+            now = round.until;
+            self.take_round(round)?;
+            if now.saturating_sub(flushed) >= FLUSH_INTERVAL {
+                self.flush(now)?;
+                flushed = now;
+            }
+        }
+        self.flush(now)?;
+        self.outcome.size = self.file.size();
+        self.outcome.warnings = self.live.take_warnings();
+        if !self.jit_logs.has_kept_any {
+            self.outcome.silent_runtimes = self.names.runtimes.iter().copied().collect();
+        }
+        Ok(self.outcome)
+    }
+
+    fn take_round(&mut self, round: Round) -> io::Result<()> {
+        let stamp = Stamp::of_no_task(round.until);
+        for captured in round.records {
+            self.take(captured);
+            self.file.compress_if_due()?;
+        }
+        if round.lost_samples > 0 {
+            self.outcome.lost_samples += round.lost_samples;
+            self.take(stamp.lost_samples(round.lost_samples));
+        }
+        if round.lost_changes > 0 {
+            self.outcome.lost_changes += round.lost_changes;
+            self.take(stamp.lost_records(round.lost_changes));
+            self.reread = Some(HashSet::default());
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, mut captured: Captured) {
+        if captured.record.kind == kind::SAMPLE {
+            self.take_sample(&captured);
+            return;
+        }
+        let time = captured.time;
+        match captured.record.change(NATIVE.big_endian) {
+            Some(Change::Mmap(mmap)) => {
+                if mmap.mode == Mode::User {
+                    self.describe_if_new(mmap.pid, time);
+                    jit_log_of(&mmap).and_then(|log| self.jit_logs.follow(mmap.pid, log));
+                }
+                self.binaries.map(&mut captured.record, time, &mut self.live);
+            }
+            Some(change) => {
+                self.follow(&change, time);
+                self.live.apply(change, time);
+            }
+            None => {}
+        }
+        self.file.records.extend(&captured.record.bytes);
+    }
+
+    fn follow(&mut self, change: &Change<'_>, time: u64) {
+        let ended_stack = match *change {
+            Change::Fork { pid, parent_pid, .. } => {
+                self.describe_if_new(parent_pid, time);
+                if pid != parent_pid {
+                    self.binaries.parents.insert(pid, parent_pid);
+                    self.jit_logs.fork(parent_pid, pid);
+                }
+                None
+            }
+            Change::Comm { pid, tid, is_exec, .. } => {
+                if !is_exec {
+                    self.describe_if_new(pid, time);
+                }
+                is_exec.then_some(tid)
+            }
+            Change::Exit { tid } => {
+                if self.live.processes().space(tid).is_some() {
+                    // Java writes its perf map as it exits, and a container may go right after.
+                    self.write_jit_logs(Some(tid));
+                    self.exited.push_back((time, tid));
+                }
+                Some(tid)
+            }
+            _ => None,
+        };
+        if let (Some(tid), Ok(copier)) = (ended_stack, &mut self.session.copier) {
+            copier.forget(tid);
+        }
+    }
+
+    /// Reads a process from `/proc` if it has entered our target, or its mappings may have been lost.
+    #[inline]
+    fn describe_if_new(&mut self, pid: u32, time: u64) {
+        let has_entered =
+            || self.session.target.is_system_wide() && self.live.processes().space(pid).is_none();
+        if time != 0
+            && (self.reread.as_mut().is_some_and(|reread| reread.insert(pid)) || has_entered())
+            && let Ok(process) = Process::open(pid)
+        {
+            // With a time of 0, these do not come back here.
+            for captured in synthesize::process(&process, time - 1) {
+                self.take(Captured { time: 0, ..captured });
+            }
+        }
+    }
+
+    fn take_sample(&mut self, captured: &Captured) -> Option<()> {
+        let (record, event) = (&captured.record, usize::from(captured.record.event));
+        let fields =
+            Sample::parse(record, &self.session.metadata.events[event], NATIVE.big_endian)?;
+        self.describe_if_new(fields.pid, captured.time);
+        let Self { session, live, .. } = self;
+        samples::unwind(
+            live,
+            captured,
+            &fields,
+            (&session.metadata.events[event], &session.kernel),
+            &mut self.chain,
+        );
+        let stop = self.chains.write(
+            live.engine(),
+            (record, &fields),
+            live.stack(),
+            &mut self.file.records,
+        );
+        self.outcome.count(stop);
+        self.names.add_new_sites(live, fields.pid);
+        session.copier.as_mut().ok()?.learn(fields.tid, samples::walked(live.stack(), captured)?);
+        Some(())
+    }
+
+    /// Of a whole system's logs, only those that frames need are kept.
+    fn write_jit_logs(&mut self, only: Option<u32>) {
+        let (needed, takes_all) = (&self.names.jit_logs, !self.session.target.is_system_wide());
+        self.jit_logs.write(&mut self.file, |pid, log| {
+            only.is_none_or(|only| only == pid) && (takes_all || needed.contains(log))
+        });
+    }
+
+    fn flush(&mut self, now: u64) -> io::Result<()> {
+        self.names.write(&mut self.file);
+        self.write_jit_logs(None);
+        while let Some((_, pid)) = self.exited.pop_front_if(|(time, _)| *time + EXIT_DELAY < now) {
+            // Its other threads may run on.
+            if Process::open(pid).ok().is_none_or(|process| process.has_ended()) {
+                self.live.forget(pid);
+                self.jit_logs.forget(pid);
+                self.binaries.parents.remove(&pid);
+                self.reread.as_mut().map(|reread| reread.remove(&pid));
+            }
+        }
+        // A wait that has not ended counts up to the last record.
+        if self.session.has_wall_time() {
+            self.take(Stamp::of_no_task(now).lost_samples(0));
+        }
+        self.file.flush()
+    }
+}

@@ -1,0 +1,148 @@
+//! The few BPF instructions that our program needs.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+
+#[derive(Clone, Copy)]
+pub struct Register(pub u8);
+
+/// The second operand of an instruction.
+#[derive(Clone, Copy)]
+pub enum Operand {
+    Register(Register),
+    Immediate(i32),
+}
+
+impl From<Register> for Operand {
+    fn from(register: Register) -> Self {
+        Self::Register(register)
+    }
+}
+
+impl From<i32> for Operand {
+    fn from(value: i32) -> Self {
+        Self::Immediate(value)
+    }
+}
+
+/// Unsigned comparisons, with their opcodes.
+#[derive(Clone, Copy)]
+pub enum Test {
+    Equal = 0x15,
+    Above = 0x25,
+    AtLeast = 0x35,
+    NotEqual = 0x55,
+    Below = 0xa5,
+}
+
+/// The size of a load or a store, with its bits of the opcode.
+#[derive(Clone, Copy)]
+pub enum Width {
+    U32 = 0x00,
+    U64 = 0x18,
+}
+
+#[derive(Default)]
+pub struct Assembler {
+    code: Vec<[u8; 8]>,
+    labels: Vec<(&'static str, usize)>,
+    /// Each jump's target and place.
+    jumps: Vec<(&'static str, usize)>,
+}
+
+impl Assembler {
+    pub fn set(&mut self, target: Register, value: impl Into<Operand>) -> &mut Self {
+        self.with_operand(0xb7, target, value.into())
+    }
+
+    pub fn add(&mut self, target: Register, value: impl Into<Operand>) -> &mut Self {
+        self.with_operand(0x07, target, value.into())
+    }
+
+    pub fn and(&mut self, target: Register, value: impl Into<Operand>) -> &mut Self {
+        self.with_operand(0x57, target, value.into())
+    }
+
+    pub fn set_wide(&mut self, target: Register, value: u64) -> &mut Self {
+        self.emit(0x18, target.0, 0, 0, value as i32).emit(0, 0, 0, 0, (value >> 32) as i32)
+    }
+
+    pub fn set_map(&mut self, target: Register, map: &OwnedFd) -> &mut Self {
+        const PSEUDO_MAP_FD: u8 = 1;
+        self.emit(0x18, target.0, PSEUDO_MAP_FD, 0, map.as_raw_fd()).emit(0, 0, 0, 0, 0)
+    }
+
+    pub fn load(
+        &mut self,
+        width: Width,
+        target: Register,
+        base: Register,
+        offset: i16,
+    ) -> &mut Self {
+        self.emit(0x61 | width as u8, target.0, base.0, offset, 0)
+    }
+
+    pub fn store(
+        &mut self,
+        width: Width,
+        base: Register,
+        offset: i16,
+        value: Register,
+    ) -> &mut Self {
+        self.emit(0x63 | width as u8, base.0, value.0, offset, 0)
+    }
+
+    pub fn call(&mut self, helper: i32) -> &mut Self {
+        self.emit(0x85, 0, 0, 0, helper)
+    }
+
+    pub fn exit(&mut self) -> &mut Self {
+        self.emit(0x95, 0, 0, 0, 0)
+    }
+
+    pub fn label(&mut self, name: &'static str) -> &mut Self {
+        self.labels.push((name, self.code.len()));
+        self
+    }
+
+    pub fn jump(&mut self, label: &'static str) -> &mut Self {
+        self.jumps.push((label, self.code.len()));
+        self.emit(0x05, 0, 0, 0, 0)
+    }
+
+    pub fn jump_if(
+        &mut self,
+        left: Register,
+        test: Test,
+        right: impl Into<Operand>,
+        label: &'static str,
+    ) -> &mut Self {
+        self.jumps.push((label, self.code.len()));
+        self.with_operand(test as u8, left, right.into())
+    }
+
+    pub fn finish(mut self) -> Vec<[u8; 8]> {
+        for (label, place) in self.jumps {
+            let target =
+                self.labels.iter().find(|(name, _)| *name == label).expect("a known label");
+            let distance = target.1 as i16 - place as i16 - 1;
+            self.code[place][2..4].copy_from_slice(&distance.to_ne_bytes());
+        }
+        self.code
+    }
+
+    fn with_operand(&mut self, opcode: u8, target: Register, operand: Operand) -> &mut Self {
+        match operand {
+            Operand::Register(source) => self.emit(opcode | 0x08, target.0, source.0, 0, 0),
+            Operand::Immediate(value) => self.emit(opcode, target.0, 0, 0, value),
+        }
+    }
+
+    fn emit(&mut self, opcode: u8, target: u8, source: u8, offset: i16, value: i32) -> &mut Self {
+        // The two registers are bit fields.
+        let registers =
+            if cfg!(target_endian = "big") { target << 4 | source } else { source << 4 | target };
+        let ([a, b], [c, d, e, f]) = (offset.to_ne_bytes(), value.to_ne_bytes());
+        self.code.push([opcode, registers, a, b, c, d, e, f]);
+        self
+    }
+}

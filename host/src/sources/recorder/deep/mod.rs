@@ -1,0 +1,110 @@
+//! Stacks that are deeper than the kernel's dump, copied by BPF at the moment of the sample.
+
+mod assembler;
+mod bounds;
+mod program;
+
+pub use bounds::Walked;
+
+use super::attr::NATIVE;
+use super::kernel::Kernel;
+use super::sys::{self, BpfMap, EventFd};
+use crate::address::ProcessAddress;
+use crate::sources::Memory;
+use crate::sources::process::Process;
+use crate::unwind::Stop;
+use bounds::{Bounds, Learner};
+use bytes::Bytes;
+use foldhash::HashMap;
+use program::{Program, Registers, SCRATCH_SIZE};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+/// The most that is copied of a stack.
+pub const MAX_DEPTH: u64 = 4 << 20;
+/// The unit of copying. Every machine's pages are a multiple of it.
+pub const PAGE_SIZE: usize = 4096;
+/// Any further threads are copied as at their start.
+const MAX_THREADS: u32 = 16 << 10;
+
+pub struct Copier {
+    pub program: OwnedFd,
+    outputs: BpfMap<4>,
+    bounds: BpfMap<16>,
+    learners: HashMap<u32, Learner>,
+}
+
+impl Copier {
+    pub fn load(kernel: &Kernel) -> io::Result<Self> {
+        let stack_pointer = kernel.abi.facts.user_stack_pointer.into_option();
+        let stack_pointer = stack_pointer.ok_or(io::ErrorKind::Unsupported)?;
+        let outputs = BpfMap::new(BpfMap::<4>::PERF_EVENT_ARRAY, kernel.cpu_limit())?;
+        let bounds = BpfMap::new(BpfMap::<16>::HASH, MAX_THREADS)?;
+        let scratch = BpfMap::<SCRATCH_SIZE>::new(BpfMap::<SCRATCH_SIZE>::PERCPU_ARRAY, 1)?;
+        let load = |registers| {
+            let program = Program {
+                registers,
+                stack_pointer,
+                register_size: kernel.abi.sheet.register_size,
+                scratch: &scratch.0,
+                bounds: &bounds.0,
+                outputs: &outputs.0,
+            };
+            sys::load_bpf(&program.assemble())
+        };
+        let program = load(Registers::OfTask).or_else(|_| load(Registers::OfSample))?;
+        Ok(Self { program, outputs, bounds, learners: HashMap::default() })
+    }
+
+    /// Names the `bpf-output` event that takes a CPU's pages.
+    pub fn set_output(&self, cpu: u32, event: &EventFd) -> io::Result<()> {
+        self.outputs.set(cpu, Some(event.0.as_raw_fd().to_ne_bytes()))
+    }
+
+    /// Fits the copies of a thread's next samples to how its last one unwound.
+    pub fn learn(&mut self, tid: u32, walked: Walked) {
+        let learner = self.learners.entry(tid).or_default();
+        let before = learner.bounds;
+        learner.learn(walked, || {
+            let mut regions = Process::open(tid).ok()?.regions().ok()?.into_iter();
+            Some(regions.find(|region| region.range.contains(&walked.outermost_sp))?.range.end)
+        });
+        if learner.bounds != before {
+            let Bounds { top, depth } = learner.bounds;
+            _ = self.bounds.set(tid, NATIVE.words([top, depth]).try_into().ok());
+        }
+    }
+
+    /// The thread has exited, or has a new stack after an exec.
+    pub fn forget(&mut self, tid: u32) {
+        if self.learners.remove(&tid).is_some() {
+            _ = self.bounds.set(tid, None);
+        }
+    }
+}
+
+/// The pages that were copied for one sample.
+#[derive(Default)]
+pub struct Pages {
+    /// Each run of adjacent pages: its address, and its offset in `bytes`.
+    pub runs: Vec<(u64, usize)>,
+    pub bytes: Bytes,
+}
+
+impl Memory for Pages {
+    fn bytes_at(&self, address: ProcessAddress) -> &[u8] {
+        let next = self.runs.partition_point(|&(start, _)| start <= address.0);
+        let Some(&(start, offset)) = self.runs[..next].last() else { return &[] };
+        let end = self.runs.get(next).map_or(self.bytes.len(), |&(_, offset)| offset);
+        let distance = usize::try_from(address.0 - start).unwrap_or(usize::MAX);
+        self.bytes[offset..end].get(distance..).unwrap_or_default()
+    }
+
+    fn stop_at(&self, _: ProcessAddress) -> Stop {
+        Stop::DumpExhausted
+    }
+
+    fn is_whole_process(&self) -> bool {
+        false
+    }
+}

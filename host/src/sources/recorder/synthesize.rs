@@ -1,0 +1,171 @@
+//! The records that the kernel would have written, had we been there: of running processes, of the
+//! kernel itself, and of threads that wait.
+
+use super::attr::NATIVE;
+use super::round::Captured;
+use crate::build_id::BuildId;
+use crate::images::perf_map::split_hex;
+use crate::images::running;
+use crate::sources::Region;
+use crate::sources::perf::encode::padded_name;
+use crate::sources::perf::record::{HEADER_SIZE, MISC_MMAP_BUILD_ID, MISC_VARIANT, Record, kind};
+use crate::sources::perf::sample::NO_TASK;
+use crate::sources::process::Process;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+
+const MODE_KERNEL: u16 = 1;
+const MODE_USER: u16 = 2;
+/// Where an MMAP2 record has its file's build id, or else its device, inode and generation.
+const FILE_IDENTITY: usize = HEADER_SIZE + 32;
+
+/// Whom and when a record is about, and which of our events it counts as coming from.
+#[derive(Clone, Copy)]
+pub struct Stamp {
+    pub pid: u32,
+    pub tid: u32,
+    pub time: u64,
+    pub event: u16,
+}
+
+impl Stamp {
+    pub fn of_no_task(time: u64) -> Self {
+        Self { pid: NO_TASK, tid: NO_TASK, time, event: 0 }
+    }
+
+    fn ids(self) -> Vec<u8> {
+        [self.pid, self.tid].map(|id| NATIVE.u32(id)).concat()
+    }
+
+    fn id(self) -> u64 {
+        u64::from(self.event) + 1
+    }
+
+    fn record(self, kind: u32, misc: u16, body: &[&[u8]]) -> Captured {
+        let trailer = [self.ids(), NATIVE.words([self.time, 0, self.id()])].concat();
+        self.captured(kind, misc, &[&body.concat(), &trailer])
+    }
+
+    fn captured(self, kind: u32, misc: u16, parts: &[&[u8]]) -> Captured {
+        let bytes = NATIVE.record(kind, misc, parts).unwrap_or_default().into();
+        Captured::new(self.time, Record { bytes, kind, misc, event: self.event })
+    }
+
+    pub fn lost_samples(self, count: u64) -> Captured {
+        self.record(kind::LOST_SAMPLES, 0, &[&NATIVE.u64(count)])
+    }
+
+    pub fn lost_records(self, count: u64) -> Captured {
+        self.record(kind::LOST, 0, &[&NATIVE.words([self.id(), count])])
+    }
+
+    pub fn switch_out(self) -> Captured {
+        self.record(kind::SWITCH, MISC_VARIANT, &[])
+    }
+
+    /// A sample with a period of 1, and with no chain, registers or dump.
+    pub fn sample(self, ip: u64) -> Captured {
+        let parts =
+            [NATIVE.words([self.id(), ip]), self.ids(), NATIVE.words([self.time, 0, 1, 0, 0, 0])];
+        self.captured(kind::SAMPLE, MODE_USER, &[&parts.concat()])
+    }
+
+    fn mapping(self, mode: u16, region: &Region) -> Captured {
+        let place = NATIVE.words([region.range.start, region.size(), region.offset]);
+        let device = [region.device.0, region.device.1].map(|number| NATIVE.u32(number));
+        let inode = NATIVE.words([region.inode, 0]);
+        let protection =
+            libc::PROT_READ | libc::PROT_EXEC | (libc::PROT_WRITE * i32::from(region.is_writable));
+        let access = [protection, libc::MAP_PRIVATE].map(i32::to_ne_bytes);
+        let name = padded_name(if region.name.is_empty() { b"//anon" } else { &region.name });
+        self.record(
+            kind::MMAP2,
+            mode,
+            &[&self.ids(), &place, device.as_flattened(), &inode, access.as_flattened(), &name],
+        )
+    }
+}
+
+/// A running process's threads and code.
+pub fn process(process: &Process, time: u64) -> Vec<Captured> {
+    let stamp = |tid| Stamp { pid: process.pid, tid, time, event: 0 };
+    let named = |tid| {
+        let name = padded_name(&process.comm(tid)?);
+        Some(stamp(tid).record(kind::COMM, 0, &[&stamp(tid).ids(), &name]))
+    };
+    let threads = process.threads().unwrap_or_default().into_iter().filter_map(named);
+    let regions = process.code_regions().unwrap_or_default();
+    threads
+        .chain(regions.iter().map(|region| stamp(process.pid).mapping(MODE_USER, region)))
+        .collect()
+}
+
+/// The kernel's code, and then its modules'.
+pub fn kernel() -> Vec<Captured> {
+    let mapping = |name: String, range, offset, id: Option<BuildId>| {
+        let region = Region { range, offset, name: name.into(), ..Region::default() };
+        let mut captured = Stamp { tid: 0, ..Stamp::of_no_task(0) }.mapping(MODE_KERNEL, &region);
+        id.inspect(|id| set_build_id(&mut captured.record, id));
+        captured
+    };
+    // Finding the end would take reading all the symbols. An address of 0 says that they are hidden.
+    let (anchor, start) = text_start().unwrap_or(("_text", 0));
+    let text = mapping(
+        format!("[kernel.kallsyms]{anchor}"),
+        start..u64::MAX,
+        start,
+        running::kernel_build_id(),
+    );
+    let list = fs::read_to_string("/proc/modules").unwrap_or_default();
+    let modules = list.lines().filter_map(|line| {
+        let [name, size, _, _, _, start, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let start =
+            u64::from_str_radix(start.strip_prefix("0x")?, 16).ok().filter(|&start| start != 0)?;
+        Some((start, size.parse::<u64>().ok()?, name))
+    });
+    // A module's size takes in data that may lie elsewhere, so a later one must map over an earlier.
+    let mut modules: Vec<_> = modules.collect();
+    modules.sort_unstable();
+    let modules = modules.into_iter().map(|(start, size, name)| {
+        mapping(format!("[{name}]"), start..start.saturating_add(size), 0, None)
+    });
+    [text].into_iter().chain(modules).collect()
+}
+
+fn text_start() -> Option<(&'static str, u64)> {
+    let mut lines =
+        BufReader::new(File::open("/proc/kallsyms").ok()?).split(b'\n').map_while(Result::ok);
+    lines.find_map(|line| {
+        let (address, rest) = split_hex(&line)?;
+        let anchor =
+            ["_text", "_stext"].into_iter().find(|name| rest.get(2..) == Some(name.as_bytes()))?;
+        Some((anchor, address))
+    })
+}
+
+/// Has an MMAP2 record name its file by this id.
+pub fn set_build_id(record: &mut Record, id: &BuildId) {
+    let id = &id.as_bytes()[..id.as_bytes().len().min(20)];
+    let mut identity = [&[id.len() as u8, 0, 0, 0], id].concat();
+    identity.resize(24, 0);
+    record.misc |= MISC_MMAP_BUILD_ID;
+    patch(record, FILE_IDENTITY, &identity);
+}
+
+/// Has an MMAP2 record name a later file with the same inode.
+pub fn set_generation(record: &mut Record, generation: u64) {
+    patch(record, FILE_IDENTITY + 16, &NATIVE.u64(generation));
+}
+
+fn patch(record: &mut Record, offset: usize, field: &[u8]) {
+    let mut bytes = record.bytes.to_vec();
+    bytes[..HEADER_SIZE].copy_from_slice(&NATIVE.record_header(
+        record.kind,
+        record.misc,
+        record.bytes.len() as u16,
+    ));
+    bytes[offset..][..field.len()].copy_from_slice(field);
+    record.bytes = bytes.into();
+}
