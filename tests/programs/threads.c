@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
@@ -63,9 +64,9 @@ APART static void own_recurse(int depth)
     KEEP(room);
 }
 
-APART static void own_fill(char *start, int size)
+APART static void own_fill(char *start, int byte, int size)
 {
-    memset(start, 'A', size);
+    memset(start, byte, size);
     own_end();
     KEEP(0);
 }
@@ -73,8 +74,27 @@ APART static void own_fill(char *start, int size)
 APART static void own_smash(void)
 {
     char small[16];
-    own_fill(small, 160);
+    own_fill(small, 'A', 160);
     KEEP(small);
+}
+
+/* These overwrite their own return address: with zeros, and with one that is a little off. */
+APART static void own_zero(void)
+{
+    char small[16];
+    own_fill(small, 0, 160);
+    KEEP(small);
+}
+
+APART static void own_nudge(void)
+{
+    uintptr_t words[1], *volatile word = words;
+    words[0] = 0;
+    while (*word != (uintptr_t)__builtin_return_address(0))
+        word++;
+    *word -= 4;
+    own_end();
+    KEEP(words);
 }
 
 APART static void own_handler(int number)
@@ -138,6 +158,10 @@ APART static void *own_worker(void *unused)
         own_recurse(0);
     else if (!strcmp(mode, "smashed"))
         own_smash();
+    else if (!strcmp(mode, "zeroed"))
+        own_zero();
+    else if (!strcmp(mode, "nudged"))
+        own_nudge();
     else if (!strcmp(mode, "altstack"))
         own_raise();
     else if (!strcmp(mode, "coroutine"))

@@ -23,8 +23,12 @@ pub fn recognise(_: &Binary) -> Option<Box<dyn Runtime>> {
 }
 
 impl Runtime for Libc {
-    /// Their CFI counts from the old stack even after they have left it.
     fn boundary(&self, code: &NativeCode<'_>, _: Stage) -> Option<Boundary> {
+        // A stripped library may have neither a symbol nor CFI to show where that code starts.
+        if !code.rules_to_other_stack().is_empty() {
+            return Some(Boundary::InitialReturnAddress);
+        }
+        // Their CFI counts from the old stack even after they have left it.
         let name = code.name().strip_prefix(b"__").unwrap_or(code.name());
         let switches = CONTEXT_SWITCHES.iter().any(|switch| name.starts_with(switch.as_bytes()));
         (switches && code.has_switched_stacks()).then_some(Boundary::Stop(Stop::StackSwitched))

@@ -4,7 +4,8 @@ use crate::code::{Decoder, Flow};
 use crate::images::{Binary, PluginAbi};
 use std::cell::OnceCell;
 use xunwind_plugin_api::{
-    Abi, Column, Evidence, Function, Operation, RNone, RSome, Rule, Site, Value,
+    Abi, Code, Column, Evidence, Function, Operation, RNone, RSome, Rule, RuleQuery, Site, Stage,
+    Value,
 };
 
 /// A function that switches stacks is written in assembly, and does so within this many bytes.
@@ -39,9 +40,24 @@ impl<'a> NativeCode<'a> {
         self.function().map_or(&[], |function| function.name.as_slice())
     }
 
+    /// The plugin's rules that lead from here to another stack. It has some only in the code that a
+    /// coroutine returns to.
+    pub fn rules_to_other_stack(&self) -> Vec<Rule> {
+        let query = RuleQuery { site: self.site, stage: Stage::OTHER_STACK, code: Code::AT_HAND };
+        let ask = || self.abi.plugin.rules(&self.abi.sheet, &self.binary.image(), &query).ok();
+        (!self.site.interrupted).then(ask).flatten().unwrap_or_default()
+    }
+
     pub fn function_starting_here(&self) -> Option<Function<'a>> {
         let address = self.site.address;
         self.binary.function_at(address).filter(|function| function.start == address)
+    }
+
+    /// Whether the function has a return instruction.
+    pub fn can_return(&self) -> bool {
+        let Some(Function { start, end, .. }) = self.function() else { return false };
+        let code = start..end.min(start.saturating_add(MAX_SEARCHED_SIZE));
+        self.decoder().range(code).any(|decoded| decoded.flow == Flow::Return)
     }
 
     /// Whether a call to `callee` may have led to this frame's function, at once or by one tail call.

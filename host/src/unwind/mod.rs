@@ -32,6 +32,7 @@ mod memory;
 mod operand;
 mod origin;
 mod other_stack;
+mod overwritten;
 mod prefetch;
 mod recorded_chain;
 mod registers;

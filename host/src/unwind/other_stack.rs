@@ -7,7 +7,6 @@ use super::rule::UnwindRule;
 use super::site::SiteKind;
 use super::walk::Walk;
 use crate::runtimes::{NativeCode, ProcessView, SavedContext};
-use xunwind_plugin_api::{Code, RuleQuery, Stage};
 
 /// How many stacks one thread's frames may lie on.
 const MAX_STACKS: usize = 64;
@@ -59,11 +58,8 @@ impl Walk<'_> {
 
     /// Where `makecontext` keeps a coroutine's successor differs with the architecture.
     fn step_by_plugin(&mut self, code: &NativeCode<'_>, frame: Frame) -> Option<Frame> {
-        let (plugin, sheet) = (&self.abi.plugin, &self.abi.sheet);
-        (!code.site.interrupted).then_some(())?;
-        let query = RuleQuery { site: code.site, stage: Stage::OTHER_STACK, code: Code::AT_HAND };
-        plugin.rules(sheet, &code.binary.image(), &query).ok()?.iter().find_map(|rule| {
-            let rule = UnwindRule::from_rule(rule, sheet);
+        code.rules_to_other_stack().iter().find_map(|rule| {
+            let rule = UnwindRule::from_rule(rule, &self.abi.sheet);
             let candidate = self.candidate(&rule, frame).ok()?;
             Some(self.accept(candidate))
         })

@@ -4,6 +4,7 @@ use super::call_stack::{CallStack, Frame};
 use super::fast_rule::{FastRule, ReturnAddress, StackPointer};
 use super::memory::{StackMemory, Unavailable};
 use super::operand::{FrameState, Operand};
+use super::overwritten::has_zeroed_return_address;
 use super::rule::{RuleList, RuleListId, Saves, UnwindRule};
 use super::site::SiteKind;
 use super::site_cache::SiteFinder;
@@ -288,7 +289,10 @@ impl Walk<'_> {
         let is_in_register = matches!(rule.return_address, Some(Operand::Register { .. }));
         // Where assembly pushes without telling its CFI, a sample has any word in that place.
         let is_sampled = sites.get(frame.site).kind == SiteKind::Exact;
-        match is_assumed || !is_in_register && (is_sampled || sites.has_switched_stacks(frame.site))
+        let is_overwritten = || self.memory.is_whole() && has_zeroed_return_address(frame, sites);
+        match is_assumed
+            || !is_in_register
+                && (is_sampled || is_overwritten() || sites.has_switched_stacks(frame.site))
         {
             true => Rejection::IMPLAUSIBLE,
             false => Rejection::Final(Stop::Root),

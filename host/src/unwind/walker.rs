@@ -179,6 +179,9 @@ impl Walker {
             stack: &mut self.stack,
         };
         let stop = walk.run(pc, max_depth);
+        if walk.memory.is_whole() {
+            return Ok(super::overwritten::check(&mut walk.stack.frames, sites, stop));
+        }
         let (Stop::DumpExhausted | Stop::StackSwitched, Some(frame_pointer)) =
             (stop, frame_pointer)
         else {

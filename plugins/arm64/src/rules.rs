@@ -22,6 +22,6 @@ impl RuleSources for Arm64 {
     }
 
     fn to_other_stack(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
-        Vec::from_iter(crate::context::rule(abi, image, site))
+        crate::context::rules(abi, image, site)
     }
 }

@@ -78,13 +78,20 @@ fn the_text_leads_with_the_signal_and_folds_a_recursion() {
     assert!(threads(shop.xunwind("stack core")).0[0].frames.len() > 30_000);
 }
 
+/// Where calls push, a function's return address lies above its variables.
 #[test]
+#[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 fn an_overwritten_stack_ends_without_a_false_frame() {
     let shop = build("-fno-stack-protector -U_FORTIFY_SOURCE");
-    if crash(&shop, "threads smashed") {
+    for (mode, expected) in
+        [("smashed", "end fill smash"), ("zeroed", "end fill zero"), ("nudged", "end nudge")]
+    {
+        if !crash(&shop, &format!("threads {mode}")) {
+            return;
+        }
         let crashed = threads(shop.xunwind("stack core --no-inline")).0.swap_remove(0);
-        assert_eq!((&*crashed.own_functions(), crashed.frames.len()), ("end fill smash", 3));
-        assert_eq!(crashed.stop, "implausible-caller");
+        assert_eq!((&*crashed.own_functions(), &*crashed.stop), (expected, "implausible-caller"));
+        assert_eq!(crashed.frames.len(), expected.split(' ').count());
     }
 }
 
@@ -95,6 +102,8 @@ fn a_rebuilt_program_without_a_build_id_is_refused() {
         return;
     }
     assert_all_whole(&threads(shop.xunwind("stack core")).0, "inlined end worker");
+    fs::remove_file(shop.path("threads")).unwrap();
+    assert_holds(&threads(shop.xunwind("stack core")).1, &["threads: it was not found", "--symfs"]);
     shop.try_build("threads.c", "threads", "-pthread -O1 -Wl,--build-id=none").unwrap();
     let (found, warnings) = threads(shop.xunwind("stack core"));
     assert!(found.iter().all(|thread| thread.own_functions().is_empty()));

@@ -209,7 +209,7 @@ fn general_cure(stop: Stop) -> Option<&'static str> {
     Some(match stop {
         Stop::BinaryMissing | Stop::BuildIdDiffers => {
             "give the files to `--symfs` (at their recorded paths) or to `--binaries` (in any \
-             layout); or run `perf archive` on the recorded machine, and give its tarball to \
+             layout). For a recording, you can also run `perf archive` on its machine, and give its tarball to \
              `--buildid-dir`"
         }
         Stop::NotMapped => {
@@ -225,6 +225,10 @@ fn general_cure(stop: Stop) -> Option<&'static str> {
             "the kernel dumps one stack, and a signal handler, a coroutine or Go's runtime ran on a \
              stack of its own. `--call-graph fp` crosses over if the code keeps frame pointers, as \
              Go does"
+        }
+        Stop::MemoryMissing => {
+            "if the core is truncated, raise `ulimit -c` or systemd-coredump's limits. Otherwise \
+             `coredump_filter` or MADV_DONTDUMP left the stack out"
         }
         Stop::DepthLimit => "raise `--max-stack`",
         Stop::PluginMissing => "install the architecture's plugin (see `xunwind plugins list`)",

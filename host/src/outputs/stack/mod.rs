@@ -4,10 +4,12 @@ pub mod json;
 mod recursion;
 pub mod text;
 
+use crate::engine::Engine;
+use crate::images::Missing;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
 use crate::processes::Task;
 use crate::sources::snapshot::Snapshot;
-use crate::unwind::CallStack;
+use crate::unwind::{CallStack, Stop};
 use anyhow::Result;
 use foldhash::HashSet;
 use rayon::prelude::*;
@@ -22,18 +24,32 @@ pub struct Threads<'a> {
 impl<'a> Threads<'a> {
     pub fn unwind(analysis: &'a Analysis) -> Result<(Self, Summary)> {
         let snapshot = analysis.snapshot()?;
-        let (collectors, summary) = analysis.run(&mut std::io::sink(), Collector::default)?;
+        let (collectors, mut summary) = analysis.run(&mut std::io::sink(), Collector::default)?;
         let stacks: Vec<_> = collectors.into_iter().flat_map(|collector| collector.0).collect();
         // Most of the work is reading debug information, which can be shared out before printing.
         let frames = stacks.iter().flat_map(|(_, stack)| &stack.frames);
         let sites = Vec::from_iter(frames.map(|frame| frame.site).collect::<HashSet<_>>());
         sites.into_par_iter().for_each(|site| _ = analysis.engine.symbolize(site));
+        // Each stack says why it ends, so only what would cure that is worth a warning.
+        summary.tally.incomplete.clear();
+        stacks.iter().for_each(|(_, stack)| _ = warn_of_missing_binary(&analysis.engine, stack));
         Ok((Self { analysis, snapshot, stacks }, summary))
     }
 
     pub fn is_empty(&self) -> bool {
         self.stacks.is_empty()
     }
+}
+
+/// The engine warns only of the files that it has refused.
+fn warn_of_missing_binary(engine: &Engine, stack: &CallStack) -> Option<()> {
+    let module = engine.module_of(stack.frames.last()?.site);
+    let is_absent = matches!(engine.images.binary(module), Err(Missing::NotFound));
+    (stack.stop == Stop::BinaryMissing && is_absent).then(|| {
+        let id = module.build_id().map(|id| format!(" (build id {id})")).unwrap_or_default();
+        let cure = "give it to --symfs or --binaries, or try --debuginfod";
+        engine.warnings.add(format!("no binary for {}{id}: it was not found; {cure}", module.name));
+    })
 }
 
 #[derive(Default)]

@@ -62,6 +62,10 @@ impl CoreFile {
         let binaries = Binaries::new(&self.path, &images.locator, &notes, &memory, program)?;
         let code = code::find(&self.segments, &binaries, &layout.abi, &threads);
         let pid = notes.pid.unwrap_or(threads[0].tid);
+        let signal = signal.map(|signal| Signal {
+            sender: signal.sender.filter(|&sender| sender != pid),
+            ..signal
+        });
         let (comm, abi) = (notes.comm.into(), layout.abi);
         Ok(Snapshot { pid, own_pid: pid, comm, abi, code, memory, threads, signal, damage })
     }

@@ -38,7 +38,7 @@ pub struct Signal {
     /// What that says about a fault.
     pub cause: Option<&'static str>,
     pub fault_address: Option<u64>,
-    /// The process that sent it, if one did.
+    /// The other process that sent it, if one did.
     pub sender: Option<u32>,
 }
 
