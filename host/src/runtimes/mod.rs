@@ -43,6 +43,7 @@ const RECOGNISERS: &[Recogniser] = &[
     libc::recognise,
     boost::recognise,
     openssl::recognise,
+    v8::recognise,
     assembly::recognise,
 ];
 

@@ -1,13 +1,18 @@
-//! V8, in Node.js.
+//! V8, in Node.js: the names of its JIT code, and its builtins, which are in the binary but have no CFI.
 
 use super::jit::{JitFunction, JitRuntime, Variable};
+use super::native_code::{NativeCode, rule_at_entry};
+use super::runtime::Runtime;
+use crate::code::Flow;
+use crate::images::Binary;
+use xunwind_plugin_api::{Evidence, Operation, RSome, Rule, Stage};
 
 pub const V8: JitRuntime = JitRuntime {
     name: "Node.js",
     is_in: |file| matches!(file, "node" | "nodejs") || file.starts_with("libnode.so"),
     environment: &[Variable::Options(
         "NODE_OPTIONS",
-        "--perf-basic-prof --interpreted-frames-native-stack",
+        "--perf-prof --interpreted-frames-native-stack",
     )],
     function,
     ..JitRuntime::DEFAULT
@@ -41,4 +46,52 @@ fn function(name: &str) -> Option<JitFunction<'_>> {
         (function, _) => function.into(),
     };
     Some(JitFunction { name, file, line })
+}
+
+/// These are called from code that has no frame, and preserve all its registers.
+const WRITE_BARRIERS: [&str; 2] = ["RecordWrite", "EphemeronKeyBarrier"];
+
+/// These are called from C++, and save its registers, which only their instructions show.
+const ENTRIES: [&str; 3] = ["JSEntry", "JSConstructEntry", "JSRunMicrotasksEntry"];
+
+struct Builtins;
+
+/// Any binary may have V8 linked in.
+pub fn recognise(_: &Binary) -> Option<Box<dyn Runtime>> {
+    Some(Box::new(Builtins))
+}
+
+/// The stack pointer is no guide in builtins: their callees pop the arguments, and add to them.
+impl Runtime for Builtins {
+    fn rule(&self, code: &NativeCode<'_>, stage: Stage) -> Option<Rule> {
+        let name = builtin_name(code.name()).filter(|_| stage == Stage::WITHOUT_CFI)?;
+        let by_frame_pointer = code.abi.sheet.frame_pointer.as_ref().into_option();
+        if !code.site.interrupted {
+            let call = code.abi.plugin.call_before(&code.abi.sheet, &code.binary.image(), &code.site);
+            let callee = code.binary.function_at(call.ok()??.target.into_option()?)?;
+            let is_barrier = |callee: &str| WRITE_BARRIERS.iter().any(|barrier| callee.starts_with(barrier));
+            let has_frame = !is_barrier(builtin_name(callee.name.as_slice())?) && !ENTRIES.contains(&name);
+            return by_frame_pointer.filter(|_| has_frame).cloned();
+        }
+        if name == "BaselineLeaveFrame" {
+            let has_frame = !has_restored(code, by_frame_pointer?.cfa.base());
+            return by_frame_pointer.filter(|_| has_frame).cloned();
+        }
+        // Each of these ends by jumping to the function that is being called.
+        let is_tail_call = name.starts_with("CallFunction_")
+            && code.decoder().at(code.site.address)?.flow == Flow::IndirectJump;
+        is_tail_call.then(|| rule_at_entry(Evidence::STUB, &code.abi.sheet, 0))
+    }
+}
+
+fn builtin_name(symbol: &[u8]) -> Option<&str> {
+    str::from_utf8(symbol.strip_prefix(b"Builtins_")?).ok()
+}
+
+/// Whether a builtin that is entered with a frame, and ends by leaving it, has done so.
+fn has_restored(code: &NativeCode<'_>, frame_pointer: u16) -> bool {
+    let start = code.function().map_or(code.site.address, |function| function.start);
+    let restores =
+        |operation: &Operation| matches!(*operation, Operation::Load { to: RSome(to), .. } if to == frame_pointer);
+    code.decoder().range(start..code.site.address).any(|decoded| decoded.instruction.operations.iter().any(restores))
 }
