@@ -92,6 +92,9 @@ impl Locator {
     /// Kernel modules are installed compressed.
     pub fn open(&self, path: &Path) -> io::Result<ElfFile> {
         let bytes = self.read(path)?;
+        if let Some(precompiled) = super::ready_to_run::parse(&bytes, path) {
+            return Ok(precompiled.file);
+        }
         let is_module =
             path.file_stem().is_some_and(|stem| stem.as_encoded_bytes().ends_with(b".ko"));
         let is_packed = is_module && !bytes.starts_with(b"\x7fELF");

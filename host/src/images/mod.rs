@@ -19,6 +19,7 @@ mod machine;
 mod missing;
 mod paths;
 pub mod perf_map;
+mod ready_to_run;
 pub mod running;
 pub mod symtab;
 mod sysroot;
@@ -39,6 +40,7 @@ use crate::address::{ElfAddress, FileOffset};
 use crate::build_id::BuildId;
 use crate::memo::DenseMemo;
 use crate::processes::{Module, ModuleKind, ModuleList};
+use crate::sources::jitdump::JitDump;
 use elf::ElfFile;
 use list::SymbolList;
 use std::sync::{Arc, OnceLock};
@@ -181,6 +183,14 @@ impl Images {
     }
 
     fn adopt(&self, module: &Module, file: Arc<ElfFile>) -> Result<Binary, Missing> {
+        if let Some(precompiled) = ready_to_run::parse(&file.bytes, &file.path) {
+            let abi = self.machine.usual_abi(file.is_64).cloned();
+            let methods = JitDump::of_ranges(&file.path, &file.bytes, precompiled.methods);
+            let code = jit::JitCode::new(methods.into(), file.pointer_size());
+            let mut binary = Binary::new(file, &module.path, abi, self.locator.clone());
+            binary.jit = Some(code);
+            return Ok(binary);
+        }
         if !self.machine.can_run(&file) {
             let cause = "it is for another architecture than the recording".into();
             return Err(Missing::Unusable { path: file.path.clone(), cause });

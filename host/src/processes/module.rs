@@ -12,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 
 const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
 const LOST_NAME: &str = "[lost mapping]";
+const PRECOMPILED_SUFFIX: &str = ".dll";
 const ANONYMOUS_PREFIXES: [&str; 8] =
     ["//anon", "/dev/zero", "/anon_hugepage", "[heap]", "[stack", "/SYSV", "[anon:", "/memfd:"];
 
@@ -124,6 +125,11 @@ impl Module {
     /// Whether it stands for a library that lost records may have replaced.
     pub fn is_lost(&self) -> bool {
         self.kind == ModuleKind::Unknown && self.name == LOST_NAME
+    }
+
+    /// Whether it is named as .NET's precompiled code is. Only its file shows whether it is that.
+    pub fn may_be_precompiled(&self) -> bool {
+        self.name.ends_with(PRECOMPILED_SUFFIX)
     }
 
     pub fn file_key(&self) -> FileKey {
@@ -323,11 +329,12 @@ fn is_jitdump(path: &[u8]) -> bool {
     rest.is_some_and(|rest| rest[0].is_ascii_digit())
 }
 
-/// `perf inject --jit` makes a file of each function.
+/// `perf inject --jit` makes a file of each function, and .NET maps code that it compiled earlier.
 fn is_jit(kind: &ModuleKind, path: &[u8]) -> bool {
     use ModuleKind::{Anonymous, JitDump, SymbolFile};
     matches!(kind, Anonymous { .. } | JitDump { .. } | SymbolFile)
         || (file_name(path).starts_with(b"jitted-") && path.ends_with(b".so"))
+        || path.ends_with(PRECOMPILED_SUFFIX.as_bytes())
 }
 
 fn file_name(path: &[u8]) -> &[u8] {

@@ -5,14 +5,18 @@ use super::jit::{JitFunction, JitRuntime, Variable};
 pub const DOTNET: JitRuntime = JitRuntime {
     name: ".NET",
     is_in: |file| file == "libcoreclr.so",
-    environment: &[Variable::Switch("DOTNET_PerfMapEnabled", "3")],
+    environment: &[Variable::Switch("DOTNET_PerfMapEnabled", "1")],
     function,
+    is_stub: |name| name.starts_with(b"stub ") || name.starts_with(b"stub<"),
+    // RyuJIT sets none in a method that has at most three blocks and two calls.
+    frameless_size: 128,
     ..JitRuntime::DEFAULT
 };
 
 /// `instance void [Assembly] Namespace.Class::Method(int32)[OptimizedTier1]`
 fn function(name: &str) -> Option<JitFunction<'_>> {
     let (signature, _) = name.split_at(name.rfind(')')? + 1);
-    let (_, method) = signature.split_at(signature[..signature.find("::")?].rfind("] ")? + 2);
+    let (before, _) = signature.split_once("::")?;
+    let (_, method) = signature.split_at(before.rfind("] ")? + 2);
     Some(JitFunction::named(method))
 }

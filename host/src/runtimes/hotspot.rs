@@ -12,6 +12,7 @@ pub const HOTSPOT: JitRuntime = JitRuntime {
     )],
     function,
     may_omit_frame_pointer: Some(may_omit_frame_pointer),
+    is_stub: |name| matches!(name, b"vtable chunks" | b"InlineCacheBuffer"),
     ..JitRuntime::DEFAULT
 };
 

@@ -30,6 +30,10 @@ pub struct JitRuntime {
     /// For a runtime that keeps frame pointers only when told to: whether the code of this name may
     /// have none.
     pub may_omit_frame_pointer: Option<fn(&[u8]) -> bool>,
+    /// Whether the code of this name only passes calls on, and so never has a frame.
+    pub is_stub: fn(&[u8]) -> bool,
+    /// Functions shorter than this may make calls without setting a frame pointer.
+    pub frameless_size: u64,
     /// Whether its code runs on stacks of its own, apart from the thread's.
     pub has_own_stacks: bool,
     /// Whether the native frames between its functions' are those of an interpreter at work.
@@ -43,6 +47,8 @@ impl JitRuntime {
         environment: &[],
         function: |_| None,
         may_omit_frame_pointer: None,
+        is_stub: |_| false,
+        frameless_size: 0,
         has_own_stacks: false,
         is_interpreter: false,
     };

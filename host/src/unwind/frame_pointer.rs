@@ -8,7 +8,6 @@ use super::operand::{FrameState, Operand};
 use super::rule::UnwindRule;
 use super::site::{Site, SiteKind};
 use super::site_cache::SiteFinder;
-use crate::images::Images;
 use crate::runtimes::jit::{self, JitRuntime};
 use xunwind_plugin_api::{Abi, Column};
 
@@ -51,7 +50,11 @@ pub enum LinkVerdict {
 }
 
 /// Judges `found`, which `rule` gave for a sample at `sampled` by assuming that it has no frame.
-pub fn judge_link(sampled: &Site, found: &Site, rule: &UnwindRule, images: &Images) -> LinkVerdict {
+pub fn judge_link(sampled: &Site, found: &Site, rule: &UnwindRule, finder: &SiteFinder<'_>) -> LinkVerdict {
+    if is_stub(sampled, finder) {
+        return LinkVerdict::Caller;
+    }
+    let images = finder.sites.images;
     let start_of = |site: &Site| site.function_bounds(images).map(|bounds| bounds.start);
     let (start, is_in_register) = (start_of(sampled), rule.returns_by_link_register());
     let is_in_same_function = sampled.module.id == found.module.id
@@ -76,11 +79,18 @@ pub fn may_skip_caller(
     finder: &mut SiteFinder<'_>,
 ) -> Option<bool> {
     let (sites, images, is_jit) = (finder.sites, finder.sites.images, site.module.is_jit);
+    if site.kind == SiteKind::Exact && is_stub(site, finder) {
+        return Some(true);
+    }
     let is_in_prologue = || {
         let bounds = site.function_bounds(images);
         bounds.is_some_and(|bounds| site.offset - bounds.start < jit::PROLOGUE_SIZE)
     };
-    let may_lack_frame = site.kind == SiteKind::Exact
+    let is_short = |runtime: &JitRuntime| {
+        let size = || site.function_bounds(images).map(|bounds| bounds.end - bounds.start);
+        runtime.frameless_size > 0 && size().is_some_and(|size| size < runtime.frameless_size)
+    };
+    let may_lack_frame = is_jit && finder.has_jit_runtime(is_short) || site.kind == SiteKind::Exact
         && match is_jit {
             // A guard has shown that the frame is the function's own.
             true => rule.guards.is_empty() && is_in_prologue(),
@@ -113,6 +123,11 @@ pub fn may_skip_caller(
                     && sites.is_return_target(found.site) == Ok(true)
             })
     }))
+}
+
+fn is_stub(site: &Site, finder: &SiteFinder<'_>) -> bool {
+    let name = site.jit_name(finder.sites.images).filter(|_| site.module.is_jit);
+    name.is_some_and(|name| finder.has_jit_runtime(|runtime| (runtime.is_stub)(name)))
 }
 
 /// Whether the JIT compiler of this process may have made the code at `site` without a frame pointer.

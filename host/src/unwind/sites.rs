@@ -127,6 +127,9 @@ impl<'a> Sites<'a> {
         let Some(abi) = abi else { return RuleListId::EMPTY };
         let (images, big_endian) = (self.images, self.table.big_endian);
         let (code, runtimes) = (site.code(images), self.runtimes(&site.module));
+        if code.is_none() && site.module.may_be_precompiled() {
+            return RuleListId::EMPTY;
+        }
         let question = Question { site, abi, code, runtimes, images, big_endian, stage };
         self.table.intern_list(rule_sources::rules(&question))
     }

@@ -128,9 +128,7 @@ impl Candidate<'_> {
                 match frame_pointer::judge_link(
                     site,
                     sites.get(self.caller.site),
-                    rule,
-                    sites.images,
-                ) {
+                    rule, finder) {
                     LinkVerdict::Caller => Ok(()),
                     LinkVerdict::Stale => Err(Rejection::IMPLAUSIBLE),
                     LinkVerdict::Doubtful => Err(Rejection::Final(Stop::NoUnwindInfo)),
