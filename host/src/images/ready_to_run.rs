@@ -4,8 +4,8 @@
 use super::elf::{ElfFile, Segment};
 use crate::wire::Cursor;
 use bytes::Bytes;
-use object::{LittleEndian, elf, pe};
 use object::read::pe::{ImageNtHeaders, PeFile};
+use object::{LittleEndian, elf, pe};
 use std::ops::Range;
 use std::path::Path;
 
@@ -18,16 +18,21 @@ pub struct ReadyToRun {
 
 /// `None` for any other file, such as a DLL of Windows under Wine.
 pub fn parse(bytes: &Bytes, path: &Path) -> Option<ReadyToRun> {
-    parse_class::<pe::ImageNtHeaders64>(bytes, path).or_else(|| parse_class::<pe::ImageNtHeaders32>(bytes, path))
+    parse_class::<pe::ImageNtHeaders64>(bytes, path)
+        .or_else(|| parse_class::<pe::ImageNtHeaders32>(bytes, path))
 }
 
 fn parse_class<Headers: ImageNtHeaders>(bytes: &Bytes, path: &Path) -> Option<ReadyToRun> {
     let image = PeFile::<Headers>::parse(&bytes[..]).ok()?;
     image.data_directory(pe::IMAGE_DIRECTORY_ENTRY_COM_DESCRIPTOR)?;
     let sections = image.section_table();
-    let table = image.data_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION)?.data(&bytes[..], &sections).ok()?;
+    let table = image
+        .data_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION)?
+        .data(&bytes[..], &sections)
+        .ok()?;
     let places = method_starts(table)?.into_iter().map(|start| sections.pe_file_range_at(start));
-    let places: Vec<_> = places.flatten().map(|(offset, rest)| (u64::from(offset), u64::from(rest))).collect();
+    let places: Vec<_> =
+        places.flatten().map(|(offset, rest)| (u64::from(offset), u64::from(rest))).collect();
     let methods = places.iter().enumerate().map(|(index, &(start, rest))| {
         let next = places.get(index + 1).map_or(u64::MAX, |&(next, _)| next);
         start..next.min(start + rest).min(bytes.len() as u64)
@@ -45,7 +50,8 @@ fn parse_class<Headers: ImageNtHeaders>(bytes: &Bytes, path: &Path) -> Option<Re
         }
     });
     let (is_64, segments) = (image.nt_headers().is_type_64(), segments.collect());
-    let file = ElfFile { path: path.into(), bytes: bytes.clone(), is_64, segments, ..ElfFile::default() };
+    let file =
+        ElfFile { path: path.into(), bytes: bytes.clone(), is_64, segments, ..ElfFile::default() };
     Some(ReadyToRun { file, methods: methods.filter(|method| !method.is_empty()).collect() })
 }
 

@@ -111,3 +111,71 @@ pub fn jit_environment(
     let variables = JIT_RUNTIMES.iter().flat_map(|runtime| runtime.environment);
     variables.map(|variable| variable.setting(&current)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jit_function_is_the_same_at_every_tier() {
+        let read = |name| {
+            let (runtime, JitFunction { name, file, line }) = jit_function(name)?;
+            Some(format!(
+                "{} | {name} | {} | {}",
+                runtime.name,
+                file.unwrap_or(""),
+                line.unwrap_or(0)
+            ))
+        };
+        for (names, function) in [
+            (
+                &[
+                    "JS:*add /a b/c.js:3:14",
+                    "JS:~add /a b/c.js:3:14",
+                    "LazyCompile:^add file:///a b/c.js:3",
+                ][..],
+                "Node.js | add | /a b/c.js | 3",
+            ),
+            (
+                &["JS:+get size node:internal/util:20:5"],
+                "Node.js | get size | node:internal/util | 20",
+            ),
+            (&["JS:~ /c.js:9:1"], "Node.js | (anonymous:9) | /c.js | 9"),
+            (&["py::Parser.feed:/lib/html.py"], "CPython | Parser.feed | /lib/html.py | 0"),
+            (
+                &["void java.util.HashMap.put(int, long)"],
+                "Java | java.util.HashMap.put(int, long) |  | 0",
+            ),
+            (
+                &[
+                    "int32 [app] App.Tree::Depth(int32)[QuickJitted]",
+                    "int32 [app] App.Tree::Depth(int32)[OptimizedTier1]",
+                ],
+                ".NET | App.Tree::Depth(int32) |  | 0",
+            ),
+        ] {
+            names.iter().for_each(|name| assert_eq!(read(name).as_deref(), Some(function)));
+        }
+        for other in
+            ["Interpreter", "StubRoutines (1)", "Builtin:ArrayMap", "ns::f(int)", "$lists:map/2"]
+        {
+            assert_eq!(read(other), None);
+        }
+    }
+
+    #[test]
+    fn the_users_own_settings_are_kept() {
+        let current = |name: &str| match name {
+            "NODE_OPTIONS" => Some("--trace-warnings".into()),
+            "DOTNET_PerfMapEnabled" => Some("3".into()),
+            _ => None,
+        };
+        let environment: foldhash::HashMap<_, _> = jit_environment(current).into_iter().collect();
+        let node = environment["NODE_OPTIONS"].to_str().unwrap();
+        assert!(node.starts_with("--perf-prof ") && node.ends_with(" --trace-warnings"));
+        assert_eq!(
+            [&environment["DOTNET_PerfMapEnabled"], &environment["PYTHONPERFSUPPORT"]],
+            ["3", "1"]
+        );
+    }
+}

@@ -67,10 +67,13 @@ impl Runtime for Builtins {
         let name = builtin_name(code.name()).filter(|_| stage == Stage::WITHOUT_CFI)?;
         let by_frame_pointer = code.abi.sheet.frame_pointer.as_ref().into_option();
         if !code.site.interrupted {
-            let call = code.abi.plugin.call_before(&code.abi.sheet, &code.binary.image(), &code.site);
+            let call =
+                code.abi.plugin.call_before(&code.abi.sheet, &code.binary.image(), &code.site);
             let callee = code.binary.function_at(call.ok()??.target.into_option()?)?;
-            let is_barrier = |callee: &str| WRITE_BARRIERS.iter().any(|barrier| callee.starts_with(barrier));
-            let has_frame = !is_barrier(builtin_name(callee.name.as_slice())?) && !ENTRIES.contains(&name);
+            let is_barrier =
+                |callee: &str| WRITE_BARRIERS.iter().any(|barrier| callee.starts_with(barrier));
+            let has_frame =
+                !is_barrier(builtin_name(callee.name.as_slice())?) && !ENTRIES.contains(&name);
             return by_frame_pointer.filter(|_| has_frame).cloned();
         }
         if name == "BaselineLeaveFrame" {
@@ -91,7 +94,8 @@ fn builtin_name(symbol: &[u8]) -> Option<&str> {
 /// Whether a builtin that is entered with a frame, and ends by leaving it, has done so.
 fn has_restored(code: &NativeCode<'_>, frame_pointer: u16) -> bool {
     let start = code.function().map_or(code.site.address, |function| function.start);
-    let restores =
-        |operation: &Operation| matches!(*operation, Operation::Load { to: RSome(to), .. } if to == frame_pointer);
-    code.decoder().range(start..code.site.address).any(|decoded| decoded.instruction.operations.iter().any(restores))
+    let restores = |operation: &Operation| matches!(*operation, Operation::Load { to: RSome(to), .. } if to == frame_pointer);
+    code.decoder()
+        .range(start..code.site.address)
+        .any(|decoded| decoded.instruction.operations.iter().any(restores))
 }

@@ -71,11 +71,20 @@ impl JitDump {
     /// Unnamed functions that lie in a file, each at its offset there.
     pub fn of_ranges(path: &Path, bytes: &Bytes, ranges: Vec<Range<u64>>) -> Self {
         let function = |Range { start, end }| {
-            let (code, (name, eh_frame, lines)) = (bytes.slice(start as usize..end as usize), Default::default());
+            let (code, (name, eh_frame, lines)) =
+                (bytes.slice(start as usize..end as usize), Default::default());
             JitFunction { start, name, code, eh_frame, first_address: start, lines }
         };
         let (functions, placements) = (ranges.into_iter().map(function).collect(), Vec::new());
-        Self { path: path.into(), big_endian: false, machine: 0, is_monotonic: true, functions, placements, line_shift: 0 }
+        Self {
+            path: path.into(),
+            big_endian: false,
+            machine: 0,
+            is_monotonic: true,
+            functions,
+            placements,
+            line_shift: 0,
+        }
     }
 
     /// The records up to the first that is not whole are used: the writer may still be running.

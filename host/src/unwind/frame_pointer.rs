@@ -50,7 +50,12 @@ pub enum LinkVerdict {
 }
 
 /// Judges `found`, which `rule` gave for a sample at `sampled` by assuming that it has no frame.
-pub fn judge_link(sampled: &Site, found: &Site, rule: &UnwindRule, finder: &SiteFinder<'_>) -> LinkVerdict {
+pub fn judge_link(
+    sampled: &Site,
+    found: &Site,
+    rule: &UnwindRule,
+    finder: &SiteFinder<'_>,
+) -> LinkVerdict {
     if is_stub(sampled, finder) {
         return LinkVerdict::Caller;
     }
@@ -90,13 +95,14 @@ pub fn may_skip_caller(
         let size = || site.function_bounds(images).map(|bounds| bounds.end - bounds.start);
         runtime.frameless_size > 0 && size().is_some_and(|size| size < runtime.frameless_size)
     };
-    let may_lack_frame = is_jit && finder.has_jit_runtime(is_short) || site.kind == SiteKind::Exact
-        && match is_jit {
-            // A guard has shown that the frame is the function's own.
-            true => rule.guards.is_empty() && is_in_prologue(),
-            // In a missing vdso, a function without a frame may be anywhere.
-            false => site.code(images).is_none(),
-        };
+    let may_lack_frame = is_jit && finder.has_jit_runtime(is_short)
+        || site.kind == SiteKind::Exact
+            && match is_jit {
+                // A guard has shown that the frame is the function's own.
+                true => rule.guards.is_empty() && is_in_prologue(),
+                // In a missing vdso, a function without a frame may be anywhere.
+                false => site.code(images).is_none(),
+            };
     let may_keep_none = may_omit_frame_pointer(site, finder);
     if !may_lack_frame && !may_keep_none {
         return None;

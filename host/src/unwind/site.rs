@@ -8,7 +8,7 @@ use crate::processes::{Module, ModuleKind};
 use crate::runtimes::NativeCode;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-use xunwind_plugin_api::{self as api, CallSite};
+use xunwind_plugin_api::{self as api, CallSite, RNone};
 
 /// Sites are numbered from 0 as threads come upon them, so the numbers differ between runs.
 pub type SiteId = u32;
@@ -68,9 +68,18 @@ impl Site {
             Some(NativeCode { binary, abi, site, .. }) => {
                 abi.plugin.call_before(&abi.sheet, &binary.image(), &site)
             }
-            None => Ok(None),
+            None => Ok(self
+                .starts_listed_function(images)
+                .then_some(CallSite { is_call: false, target: RNone })),
         });
         call.as_ref().copied().map_err(|_| Stop::PluginFailed)
+    }
+
+    /// A perf map has no code to show a call, but none precedes a function's first instruction.
+    fn starts_listed_function(&self, images: &Images) -> bool {
+        let here =
+            images.perf_map(&self.module).map(|map| map.at(self.offset.0)).unwrap_or_default();
+        !here.is_empty() && here.iter().all(|(_, bounds)| bounds.start == self.offset.0)
     }
 
     pub fn follows_no_call(&self, images: &Images) -> bool {

@@ -125,10 +125,7 @@ impl Candidate<'_> {
         let site = sites.get(self.frame.site);
         match rule.origin {
             Origin::LinkRegister if site.module.is_jit => {
-                match frame_pointer::judge_link(
-                    site,
-                    sites.get(self.caller.site),
-                    rule, finder) {
+                match frame_pointer::judge_link(site, sites.get(self.caller.site), rule, finder) {
                     LinkVerdict::Caller => Ok(()),
                     LinkVerdict::Stale => Err(Rejection::IMPLAUSIBLE),
                     LinkVerdict::Doubtful => Err(Rejection::Final(Stop::NoUnwindInfo)),

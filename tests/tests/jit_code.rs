@@ -242,3 +242,81 @@ fn a_frame_that_a_callee_has_built_is_not_left_twice() {
     let stack = unwound(recording, 1, &words, ("jit-100.dump", &dump.0.bytes));
     assert_eq!(stack, "leaf < middle < top");
 }
+
+/// A process of CoreCLR, with a sample in `leaf`, whose frame pointer is `top`'s.
+fn in_dotnet(leaf: &str, words: &[u64]) -> String {
+    let mut process = x86_process();
+    process.mmap2(&Mapping::code(PID, 0x1000, 4096, "/dotnet/libcoreclr.so"));
+    let map = format!("70000000 100 outer\n70000100 100 top\n{leaf}\n");
+    unwound(process, 3, words, ("perf-100.map", map.as_bytes()))
+}
+
+#[test]
+fn dotnets_stubs_and_short_methods_do_not_skip_their_callers() {
+    let (top, outer) = (HEAP + 0x120, HEAP + 0x20);
+    assert_eq!(
+        in_dotnet("70000200 1000 stub Precode", &[top, 1, 2, 0, outer]),
+        "stub Precode < top < outer"
+    );
+    assert_eq!(in_dotnet("70000200 1000 stub Lookup", &[1, top, 2, 0, outer]), "stub Lookup");
+    assert_eq!(in_dotnet("70000230 70 short", &[1, top, 2, 0, outer]), "short");
+    // The address of a function, as a register may hold, is no return address.
+    assert_eq!(in_dotnet("70000230 70 short", &[1, HEAP + 0x100, 2, 0, outer]), "short < outer");
+}
+
+#[test]
+fn dotnets_precompiled_code_is_unwound_by_its_instructions() {
+    // A PE file whose one section is at 0x200, in the file and in memory. It has two methods.
+    let mut file = vec![0; 0x400];
+    let mut put = |offset: usize, words: &[u32]| {
+        let bytes: Vec<_> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        file[offset..][..bytes.len()].copy_from_slice(&bytes);
+    };
+    put(0, &[0x5a4d]);
+    put(60, &[64, 0x4550, 0xfd1d | 1 << 16, 0, 0, 0, 240, 0x20b]);
+    put(88 + 108, &[16]);
+    put(88 + 112 + 3 * 8, &[0x300, 24]);
+    put(88 + 240, &[0, 0, 0x200, 0x200, 0x200, 0x200, 0, 0, 0, 0x6000_0020]);
+    put(0x300, &[0x200, 0x210, 0x340, 0x278, 0x290, 0x348]);
+    let of_windows = file.clone();
+    file[88 + 112 + 14 * 8..][..8].copy_from_slice(&[0x80, 3, 0, 0, 72, 0, 0, 0]);
+    // `push %rbx`, `nop`s, `pop %rbx; ret`: it keeps no frame pointer.
+    file[0x278..0x286].copy_from_slice(b"\x53\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90\x5b\xc3");
+    let stack = |file: &[u8]| {
+        let mut process = x86_process();
+        process.mmap2(&Mapping::code(PID, HEAP, 4096, "/app.dll"));
+        let words = [7, HEAP + 0x1010, 0, HEAP + 0x1020, 0, 0];
+        unwound(process, 2, &words, ("app.dll", file)).split(" < ").count()
+    };
+    assert_eq!([stack(&file), stack(&of_windows)], [3, 1]);
+}
+
+#[test]
+fn erlang_code_ends_where_its_process_has_its_own_stack() {
+    let mut process = x86_process();
+    process.mmap2(&Mapping::code(PID, 0x1000, 4096, "/erts/beam.smp"));
+    let (machine, mut registers, pc) = (Machine::named("x86_64"), vec![0; 24], HEAP + 0x280);
+    (registers[machine.sp_slot], registers[machine.pc_slot]) = (STACK, pc);
+    process.sample(&Sample { abi: 2, registers, stack: vec![0; 64], ..Sample::new(PID, 9, pc) });
+    let shop = Workshop::default();
+    shop.write("perf.data", process.to_file());
+    assert!(
+        shop.xunwind("fold --symfs .")
+            .succeeds()
+            .stdout
+            .starts_with("vm;[incomplete: stack-switched];")
+    );
+}
+
+#[test]
+fn a_chain_that_the_kernel_has_cut_is_incomplete() {
+    for (depth, is_cut) in [(126, false), (127, true)] {
+        let mut recording = process(false, Event::frame_pointer());
+        recording
+            .sample(&Sample { callchain: vec![HEAP + 2; depth], ..Sample::new(PID, 1, HEAP + 2) });
+        let shop = Workshop::default();
+        shop.write("perf.data", recording.to_file());
+        let folded = shop.xunwind("fold --symfs .").succeeds().stdout;
+        assert_eq!(folded.starts_with("vm;[incomplete: chain-limit];"), is_cut, "{folded}");
+    }
+}
