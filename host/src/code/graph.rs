@@ -147,7 +147,10 @@ impl Graph {
             if last.flow == Flow::IndirectJump {
                 let next = count + hubs.len();
                 let hub = *hubs.entry(decoder.cfa(last.address)).or_insert(next);
-                self.blocks.resize_with(count + hubs.len(), Block::default);
+                // It stands after the last instruction, which keeps the blocks in order.
+                let end = self.instructions.len();
+                let empty = || Block { instructions: end..end, ..Block::default() };
+                self.blocks.resize_with(count + hubs.len(), empty);
                 self.blocks[n].successors.push(hub);
             }
         }

@@ -69,3 +69,19 @@ fn no_field_is_charged_where_paths_join() {
     assert_eq!(lines[0]["reason"], "previous instruction unknown");
     assert_eq!(lines[0]["samples"], joins.len());
 }
+
+#[test]
+fn a_timer_sample_may_stand_on_any_instruction_of_a_function_with_a_jump_table() {
+    let fixtures = Fixtures::unpack(&["types"]);
+    let build = Build::new(&fixtures, "types/x86_64-depot-clang-O2");
+    let bytes = std::fs::read(build.binary()).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let text = file.section_by_name(".text").unwrap();
+    let is_jump_through_register = |code: &[u8]| matches!(code, [0xff, 0xe0..=0xe7]);
+    assert!(text.data().unwrap().windows(2).any(is_jump_through_register));
+    let everywhere = timer_samples(&build, text.address()..text.address() + text.size());
+    let lines = json_lines(build.types(&everywhere));
+    let resolved = lines.iter().filter(|line| line["reason"].is_null());
+    let samples: u64 = resolved.map(|line| line["samples"].as_u64().unwrap()).sum();
+    assert!(samples as usize > build.keyed.len() / 2, "{samples} of {}", build.keyed.len());
+}
