@@ -45,6 +45,7 @@ mod processes;
 mod profile;
 mod runtimes;
 mod sources;
+mod stacks;
 mod symbols;
 mod text;
 #[cfg(feature = "cli")]

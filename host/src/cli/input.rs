@@ -20,6 +20,7 @@ use std::cell::Cell;
 use std::ffi::OsStr;
 use std::mem::ManuallyDrop;
 use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -113,10 +114,20 @@ struct FilterArgs {
     /// Only these threads
     #[arg(long, value_name = "TID,...", value_delimiter = ',')]
     tid: Vec<u32>,
+    /// Only samples on these CPUs, such as 0,2-3
+    #[arg(short = 'C', long, value_name = "CPU,...", value_delimiter = ',', value_parser = parse_cpus)]
+    cpu: Vec<RangeInclusive<u32>>,
     /// Only between these times, in seconds as `script` prints them; either may be left out. Or a
     /// share of the recording: 20%-50%, or 10%/2 for the second tenth
     #[arg(long, value_name = "START,STOP", value_parser = Times::parse)]
     time: Vec<Times>,
+}
+
+fn parse_cpus(text: &str) -> Result<RangeInclusive<u32>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = first.trim().parse()?..=last.trim().parse()?;
+    ensure!(!range.is_empty(), "it stops before it starts");
+    Ok(range)
 }
 
 impl SearchArgs {
@@ -201,7 +212,7 @@ impl ReadingArgs {
             .with_context(|| {
                 format!("cannot start {jobs} threads: raise `ulimit -u`, or lower -j")
             })?;
-        let FilterArgs { event, comms, pid, tid, time } = self.filter.clone();
+        let FilterArgs { event, comms, pid, tid, cpu, time } = self.filter.clone();
         let settings = Settings {
             paths: self.search.paths()?,
             arch: self.arch.clone(),
@@ -213,7 +224,14 @@ impl ReadingArgs {
                 detail,
             },
             max_depth: self.max_stack.map(NonZeroUsize::get),
-            filter: Filter { events: event, comms, pids: pid, tids: tid, times: Vec::new() },
+            filter: Filter {
+                events: event,
+                comms,
+                pids: pid,
+                tids: tid,
+                cpus: cpu,
+                times: Vec::new(),
+            },
         };
         let (plugins, finished) = (self.search.plugins()?, ManuallyDrop::default());
         Ok(Reader { plugins, settings, times: time, shows_progress: true, finished })

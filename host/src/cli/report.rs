@@ -11,6 +11,7 @@ use crate::profile::{Direction, Keep, TreeOptions};
 use crate::symbols::dwarf::Detail;
 use anyhow::{Result, bail};
 use clap::Args;
+use std::io::Write;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,6 +45,9 @@ pub struct ReportArgs {
     /// Accepted as in perf, and without effect
     #[arg(long, hide = true)]
     stdio: bool,
+    /// Start the text with what the recording says about its machine and its making
+    #[arg(long)]
+    header: bool,
     /// Show what calls this function
     #[arg(long, value_name = "FUNCTION")]
     callers: Option<String>,
@@ -167,6 +171,10 @@ pub fn run(args: &ReportArgs) -> Result<()> {
         };
         Report::of_trees(&view, trees.into_iter().map(grow).collect::<Result<_>>()?)
     };
+    if args.header && format == Format::Text {
+        let mut lines = profile.recordings.iter().flat_map(|recording| &recording.header);
+        lines.try_for_each(|line| writeln!(output.writer, "{line}"))?;
+    }
     match format {
         Format::Text => report.write_text(args.table.look(&output), &mut output.writer)?,
         Format::Json => write_json(&report, &mut output)?,

@@ -2,6 +2,7 @@
 
 use super::input::InputArgs;
 use super::output::OutputArgs;
+use super::view_args::StackFilterArgs;
 use crate::outputs::script::json::Framing;
 use crate::outputs::script::{Field, Options, Selection, json, text};
 use crate::symbols::dwarf::Detail;
@@ -26,6 +27,9 @@ pub struct ScriptArgs {
     /// json is one array, and jsonl an object on each line [default: as the ending of -o says, else text]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
+    /// Start the text with what the recording says about its machine and its making
+    #[arg(long)]
+    header: bool,
     /// Print times with nine decimals
     #[arg(long)]
     ns: bool,
@@ -36,6 +40,8 @@ pub struct ScriptArgs {
     output: OutputArgs,
     #[command(flatten)]
     input: InputArgs,
+    #[command(flatten)]
+    filter: StackFilterArgs,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -56,8 +62,10 @@ pub fn run(args: &ScriptArgs) -> Result<()> {
     {
         fields = fields.with(Field::Ip);
     }
-    let options = Options { fields, nanoseconds: args.ns, full_source_path: args.full_source_path };
-    let detail = if fields.names(Field::Srcline) { Detail::Lines } else { Detail::Functions };
+    let (filter, full_source_path) = (args.filter.filter(), args.full_source_path);
+    let needs_lines = fields.names(Field::Srcline) || filter.needs_lines();
+    let options = Options { fields, nanoseconds: args.ns, full_source_path, filter };
+    let detail = if needs_lines { Detail::Lines } else { Detail::Functions };
     let mut reader = args.input.reading.reader(detail)?;
     let mut output = args.output.open(&args.input.files())?;
     reader.shows_progress = output.is_file();
@@ -65,6 +73,13 @@ pub fn run(args: &ScriptArgs) -> Result<()> {
     let write_all = |out: &mut (dyn Write + Send)| {
         args.input.paths().into_iter().try_for_each(|path| {
             reader.analyse(path, |analysis| {
+                if args.header && format == Format::Text {
+                    analysis
+                        .perf_metadata()?
+                        .header()
+                        .iter()
+                        .try_for_each(|line| writeln!(out, "{line}"))?;
+                }
                 let summary = match format {
                     Format::Text => text::write(analysis, &options, out),
                     Format::Json => json::write(analysis, &options, Framing::Array, out),

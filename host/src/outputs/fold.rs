@@ -1,6 +1,6 @@
 //! Folded stacks: `comm;root;...;leaf WEIGHT`.
 
-use crate::profile::{Cost, IndexSet, StackTable, View, ViewStack};
+use crate::profile::{Cost, FrameKind, IndexSet, StackTable, View, ViewStack};
 use rayon::prelude::*;
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -10,7 +10,13 @@ const NO_MARKER: u32 = u32::MAX;
 
 pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
     let (profile, stops) = (&*view.profile, view.incomplete_stops());
-    let names = profile.functions.iter().map(|function| word(&function.name));
+    let names = profile.functions.iter().map(|function| match function.kind {
+        // Names such as `<module>` and `run` say little without their files.
+        FrameKind::Jit | FrameKind::Interpreted if function.file.is_some() => {
+            word(&function.label()).into_owned().into()
+        }
+        _ => word(&function.name),
+    });
     let comms = profile.threads.iter().map(|thread| comm_word(&thread.comm));
     let markers = stops.iter().filter_map(|stop| stop.marker()).map(Cow::from);
     // Words are numbered in their order, so that sequences of numbers sort as the text does.

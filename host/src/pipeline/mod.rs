@@ -39,7 +39,7 @@ pub struct Analysis {
     pub source: Source,
     /// Is told how many bytes of the input have been read.
     pub on_progress: Box<dyn Fn(u64) + Send + Sync>,
-    filter: Filter,
+    pub filter: Filter,
 }
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each input")]

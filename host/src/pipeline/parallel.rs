@@ -35,6 +35,9 @@ impl Analysis {
         new_visitor: impl Fn() -> V + Sync,
     ) -> io::Result<(Vec<V>, Summary)> {
         recording.sequencer.lock().keeps_other_records = V::NEEDS_OTHER_RECORDS;
+        if V::NEEDS_SWITCHES {
+            recording.sequencer.lock().keep_switches();
+        }
         let (writer, batches_dealt) = (OrderedWriter::new(out), Mutex::new(0));
         let modules_prepared = Mutex::new(0);
         let results = rayon::broadcast(|_| {

@@ -97,6 +97,7 @@ impl RecordingSource {
         tally.malformed_samples +=
             sequencer.malformed_samples + sequencer.records.unclaimed_samples();
         let (census, lost) = (std::mem::take(&mut sequencer.census), sequencer.processes.lost);
-        Summary { tally, lost, census, damage: sequencer.records.damage() }
+        let switches = sequencer.take_switches();
+        Summary { tally, lost, census, switches, damage: sequencer.records.damage() }
     }
 }

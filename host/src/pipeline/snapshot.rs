@@ -88,6 +88,7 @@ impl Analysis {
                 name: EVENT.into(),
                 call_graph: Some(CallGraph::Unwound),
                 is_precise: true,
+                is_context_switch: false,
             }],
             uname: None,
             engine,
@@ -213,6 +214,7 @@ impl SnapshotSource {
         let mut census = Census::default();
         self.tasks.iter().for_each(|task| census.note_task(task));
         census.event_samples = vec![self.tasks.len() as u64];
-        Summary { tally, lost: Default::default(), census, damage: self.snapshot.damage.clone() }
+        let (lost, switches) = Default::default();
+        Summary { tally, lost, census, switches, damage: self.snapshot.damage.clone() }
     }
 }

@@ -4,6 +4,7 @@ use super::worker::Tally;
 use crate::processes::Lost;
 use crate::sources::EventInfo;
 use crate::sources::filter::{Census, Filter};
+use crate::sources::switches::Switches;
 use std::collections::BTreeMap;
 
 #[derive(Debug)]
@@ -11,6 +12,8 @@ pub struct Summary {
     pub tally: Tally,
     pub lost: Lost,
     pub census: Census,
+    /// If the visitor asked for them, and the input has an event for context switches.
+    pub switches: Option<Switches>,
     /// What was wrong with the file.
     pub damage: Option<String>,
 }
@@ -41,7 +44,7 @@ impl Summary {
 
     /// What was wrong with the input called `name`, or with the filter for it.
     pub fn input_warnings(&self, name: &str, events: &[EventInfo], filter: &Filter) -> Vec<String> {
-        let Self { tally, lost, census, damage } = self;
+        let Self { tally, lost, census, damage, .. } = self;
         let mut lines: Vec<_> = damage.iter().map(|damage| format!("{name} is {damage}")).collect();
         if tally.malformed_samples > 0 {
             lines.push(format!("{name}: {} damaged samples were skipped", tally.malformed_samples));

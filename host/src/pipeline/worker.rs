@@ -14,6 +14,9 @@ pub trait Visitor {
     const NEEDS_STACKS: bool = true;
     /// Whether [`Self::change`] and [`Self::perf_record`] are called.
     const NEEDS_OTHER_RECORDS: bool = false;
+    /// Whether the summary is to tell when threads were switched. Samples of context switches then
+    /// pass the filter on time, since a wait may begin before the times that it reaches into.
+    const NEEDS_SWITCHES: bool = false;
     /// Whether symbols will be asked for afterwards.
     const NEEDS_SYMBOLS: bool = false;
 

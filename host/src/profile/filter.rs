@@ -103,6 +103,10 @@ impl FrameFilter {
         !self.hide.is_empty() || !self.show.is_empty() || self.own_code.is_some()
     }
 
+    pub fn drops_stacks(&self) -> bool {
+        self.looks_at_callers() || !self.dsos.is_empty() || !self.symbols.is_empty()
+    }
+
     /// Whether [`Self::admits`] looks at more than the sampled instruction.
     pub fn looks_at_callers(&self) -> bool {
         !self.focus.is_empty() || !self.ignore.is_empty()

@@ -11,7 +11,6 @@ pub struct Metric {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code)]
 pub enum MetricKind {
     /// Occurrences of the event.
     Count,

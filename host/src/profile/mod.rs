@@ -20,7 +20,7 @@ mod tree;
 mod view;
 
 pub use build::{Keep, ProfileBuilder};
-pub use filter::{FrameFilter, Pattern};
+pub use filter::{FrameFilter, Marks, Pattern};
 pub use lists::Lists;
 pub use metric::{Measure, Metric, MetricKind, TimeSpent, Unit, counts_same, percent};
 pub use own_code::OwnCode;
@@ -65,6 +65,8 @@ pub struct Profile {
 #[derive(Clone)]
 pub struct Source {
     pub name: String,
+    /// What it says about its machine and its making, as `--header` prints it.
+    pub header: Vec<String>,
     /// Those that it has samples of.
     pub metrics: Vec<u16>,
     /// By pid, each process's command line where the recording tells it, or else its last name.
@@ -80,7 +82,7 @@ pub struct Thread {
     pub comm: Arc<str>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Module {
     /// Its path as recorded.
     pub name: Arc<str>,
@@ -92,6 +94,8 @@ pub struct Module {
     #[allow(dead_code)]
     pub recording: u32,
     pub source: Arc<processes::Module>,
+    /// Its `.rodata`, if its file was found.
+    constants: bytes::Bytes,
 }
 
 /// What users take for one function, in however many processes, builds and compiled forms.

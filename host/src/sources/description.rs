@@ -24,6 +24,8 @@ pub struct EventInfo {
     /// Whether a sample's address is that of the instruction which caused it. Otherwise an interrupt
     /// came later, and stopped before that address.
     pub is_precise: bool,
+    /// Whether it is a thread's leaving the CPU.
+    pub is_context_switch: bool,
 }
 
 /// What samples hold of their callers.

@@ -1,6 +1,8 @@
 //! Choosing samples.
 
+use super::Change;
 use crate::processes::Task;
+use crate::text::printable;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -16,6 +18,7 @@ pub struct Filter {
     pub comms: Vec<String>,
     pub pids: Vec<u32>,
     pub tids: Vec<u32>,
+    pub cpus: Vec<RangeInclusive<u32>>,
     /// In nanoseconds.
     pub times: Vec<RangeInclusive<u64>>,
 }
@@ -38,6 +41,10 @@ impl Filter {
             && admits(&self.tids, |&tid| tid == task.tid)
     }
 
+    pub fn admits_cpu(&self, cpu: Option<u32>) -> bool {
+        admits(&self.cpus, |range| cpu.is_some_and(|cpu| range.contains(&cpu)))
+    }
+
     #[inline]
     pub fn admits_time(&self, time: u64) -> bool {
         admits(&self.times, |range| range.contains(&time))
@@ -53,6 +60,12 @@ pub struct Census {
     comms: BTreeSet<Arc<str>>,
     pids: BTreeSet<i32>,
     tids: BTreeSet<i32>,
+    /// Only if there is a filter on them.
+    cpus: BTreeSet<u32>,
+    /// The last name that each process gave its main thread.
+    pub process_names: foldhash::HashMap<u32, Arc<str>>,
+    /// The first process to start a program. That is the recorder's command, if it had one.
+    pub first_to_exec: Option<u32>,
 }
 
 impl Census {
@@ -65,6 +78,19 @@ impl Census {
         }
         if self.comms.len() <= LISTED && !self.comms.contains(&task.comm) {
             self.comms.insert(task.comm.clone());
+        }
+    }
+
+    pub fn note_cpu(&mut self, cpu: Option<u32>) {
+        self.cpus.extend(cpu.filter(|_| self.cpus.len() <= LISTED));
+    }
+
+    pub fn note_change(&mut self, change: &Change<'_>) {
+        if let Change::Comm { pid, tid, name, is_exec } = *change
+            && pid == tid
+        {
+            self.process_names.insert(pid, printable(name).into());
+            self.first_to_exec = self.first_to_exec.or(is_exec.then_some(pid));
         }
     }
 
@@ -82,11 +108,16 @@ impl Census {
             |time: &u64| format!("{}.{:06}", time / 1_000_000_000, time % 1_000_000_000 / 1000);
         let times =
             self.times.iter().map(|it| format!("{} to {}", seconds(it.start()), seconds(it.end())));
+        let cpus = match self.cpus.is_empty() {
+            true => "it does not say on which CPU: `perf record --sample-cpu` adds that".into(),
+            false => list("CPUs", self.cpus.iter()),
+        };
         let parts = [
             (filter.events.len(), list("events", sampled.map(|(name, _)| name))),
             (filter.comms.len(), list("comms", self.comms.iter())),
             (filter.pids.len(), list("pids", self.pids.iter())),
             (filter.tids.len(), list("tids", self.tids.iter())),
+            (filter.cpus.len(), cpus),
             (filter.times.len(), list("times", times)),
         ];
         let given = parts.into_iter().filter(|(count, _)| *count > 0).map(|(_, text)| text);

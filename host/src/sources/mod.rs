@@ -17,6 +17,7 @@ pub mod recorder;
 mod region;
 mod sample;
 pub mod snapshot;
+pub mod switches;
 
 pub use attachments::Attachments;
 pub use change::{Change, DeclaredBuildId, Mmap};

@@ -1,7 +1,9 @@
 //! The filters on frames and stacks.
 
 use crate::exports::{Pprof, firefox_folded, parse_folded};
-use crate::{Saved, Scene, lines};
+use crate::{Saved, Scene, items, lines};
+use xunwind_tests::perf_data::field;
+use xunwind_tests::{Event, Sample};
 
 fn scene() -> Saved {
     let mut scene = Scene::new();
@@ -29,6 +31,18 @@ fn every_view_has_the_same_filters() {
         let weight: u64 = expected.values().sum();
         assert_eq!(saved.json(&with("report --format json"))["weight"], weight);
         assert_eq!(saved.json(&with("diff perf.data --format json"))["weight"]["old"], weight);
+        if !flags.contains("recursion") {
+            let samples = saved.json(&with("script --format json"));
+            let stacks = items(&samples).map(|sample| {
+                let names =
+                    lines(&sample["frames"], &["sym"]).into_iter().rev().collect::<Vec<_>>();
+                format!("app;{} {}\n", names.join(";"), sample["period"])
+            });
+            assert_eq!(parse_folded(&stacks.collect::<String>()), expected);
+            let printed = saved.call(&with("script")).succeeds().samples();
+            let frames = items(&samples).map(|sample| lines(&sample["frames"], &["sym"]));
+            assert!(frames.eq(printed.iter().map(|sample| sample.functions())), "{flags}");
+        }
         assert!(saved.text(&with("flamegraph")).contains(&format!("total_samples=\"{weight}\"")));
     }
 }
@@ -72,4 +86,17 @@ fn a_recording_needs_no_flag_and_perfs_force_is_accepted() {
     std::fs::rename(saved.path("perf.data"), saved.path("a.data")).unwrap();
     assert_eq!(saved.text("fold -f a.data a.data"), saved.text("fold -i a.data -i a.data"));
     assert_eq!(saved.json("report a.data --format json")["weight"], 4321);
+}
+
+#[test]
+fn cpus_are_chosen_where_they_were_recorded() {
+    let mut scene = Scene::of(Event::frame_pointer().sampling(field::CPU));
+    for cpu in 0..4 {
+        let sample = Sample { cpu, ..scene.next("a", 10u64.pow(cpu)) };
+        scene.recording.sample(&sample);
+    }
+    let saved = scene.save();
+    assert_eq!(saved.text("fold -C 0,2-3"), "app;a 1101\n");
+    assert!(saved.call("script --cpu 7").succeeds().stderr.contains("its CPUs: 0, 1, 2, 3"));
+    assert!(self::scene().call("fold --cpu 0").succeeds().stderr.contains("--sample-cpu"));
 }

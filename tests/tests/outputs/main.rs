@@ -5,9 +5,11 @@ mod every_output;
 mod exports;
 mod filters;
 mod inject;
+mod languages;
 mod report;
 mod script;
 mod trees;
+mod wall_time;
 
 use serde_json::Value;
 use std::fs;

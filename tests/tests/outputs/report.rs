@@ -1,5 +1,5 @@
 use crate::{Saved, Scene, items, lines};
-use xunwind_tests::Event;
+use xunwind_tests::{Event, Sample};
 
 fn recursive() -> Saved {
     let mut scene = Scene::new();
@@ -79,4 +79,56 @@ fn colour_is_for_those_who_want_it() {
 fn a_recording_without_stacks_gives_a_flat_report() {
     let saved = Scene::of(Event::default()).add(1, "main;a", 1).add(1, "main;b", 2).save();
     assert_eq!(lines(&saved.json("report --format json")["rows"], &WEIGHTS), ["b 2 2", "a 1 1"]);
+}
+
+#[test]
+fn a_process_has_one_row_with_its_command_line_and_the_header_has_the_recorders() {
+    const CMDLINE: u32 = 11;
+    let mut scene = Scene::new();
+    let mut arguments = scene.recording.bytes();
+    arguments.u32(7);
+    "perf record -o server -g ./server --port=80"
+        .split(' ')
+        .for_each(|word| _ = arguments.string(word));
+    scene
+        .recording
+        .feature(CMDLINE, &arguments.bytes)
+        .exec(1, "server")
+        .fork(1, 5, 5)
+        .exec(5, "cc");
+    let child = Sample { pid: 5, tid: 5, ..scene.next("b", 7) };
+    scene.add(1, "a", 10).add(2, "a", 20).recording.sample(&child);
+    let saved = scene.save();
+    let rows = &saved.json("report --sort process --format json")["rows"];
+    assert_eq!(lines(rows, &["pid", "command", "self"]), ["1 ./server --port=80 30", "5 cc 7"]);
+    for command in ["report --header", "script --header"] {
+        let text = saved.text(command);
+        assert!(
+            text.starts_with("# hostname : fixture\n")
+                && text.contains("# cmdline : perf record -o"),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn cut_stacks_and_missing_symbols_are_pointed_out() {
+    let (saved, _) = Saved::of_program("x86_64");
+    let outcome = saved.call("report").succeeds();
+    assert!(
+        outcome.stdout.contains("totals are lower bounds")
+            && !outcome.stderr.contains("--binaries")
+    );
+    assert!(!recursive().text("report").contains("lower bounds"));
+    let program = saved.binaries.as_ref().unwrap().sysroot().join("x86_64/O2/walk");
+    assert!(
+        std::process::Command::new("objcopy")
+            .args(["-I", "elf64-little", "--strip-all"])
+            .arg(program)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let said = saved.call("report").succeeds().stderr;
+    assert!(said.contains("O2/walk that has no names") && said.contains("--binaries"), "{said}");
 }

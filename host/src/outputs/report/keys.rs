@@ -110,7 +110,10 @@ impl Grouping {
                     self.shows_functions().then_some(frame.function),
                     self.shows_modules().then_some(label_of_module[module as usize]),
                     source.map(|source| &*source.file),
-                    source.filter(|_| self.has(SortKey::Line)).map(|source| source.line),
+                    source
+                        .filter(|_| self.has(SortKey::Line))
+                        .map(|source| source.line)
+                        .filter(|&line| line > 0),
                 );
                 distinct.insert_full(key).0 as u32
             };

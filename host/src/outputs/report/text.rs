@@ -88,7 +88,8 @@ impl Report<'_> {
             (
                 grouping.has(SortKey::Line),
                 ("Line", |row, files| {
-                    Some(format!("{}:{}", files.of(row.place.file?), row.place.line?))
+                    let file = files.of(row.place.file?);
+                    Some(row.place.line.map_or(file.into(), |line| format!("{file}:{line}")))
                 }),
             ),
             (grouping.shows_functions(), function),

@@ -1,5 +1,6 @@
 //! Samples as JSON: one object on each line.
 
+use super::filter::{SiteFilter, shown_scopes};
 use super::{Field, Fields, Options, Plan};
 use crate::memo::DenseMemo;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
@@ -29,7 +30,8 @@ pub fn write(
         Framing::Lines => ("", "\n"),
         Framing::Array => (",\n", ""),
     };
-    let stacks = &StackPrinter::new(analysis);
+    let filter = SiteFilter::new(&analysis.engine, &options.filter);
+    let stacks = &StackPrinter { filter, ..StackPrinter::new(analysis) };
     let printer = || Printer { analysis, plans, before, after, stacks };
     Ok(analysis.run(out, printer)?.1)
 }
@@ -79,13 +81,14 @@ struct Printer<'a> {
 /// Writes the members that describe a stack.
 pub struct StackPrinter<'a> {
     analysis: &'a Analysis,
+    filter: Option<SiteFilter<'a>>,
     /// By site.
     rendered: DenseMemo<Rendered>,
 }
 
 impl<'a> StackPrinter<'a> {
     pub fn new(analysis: &'a Analysis) -> Self {
-        Self { analysis, rendered: DenseMemo::default() }
+        Self { analysis, filter: None, rendered: DenseMemo::default() }
     }
 
     #[inline]
@@ -95,7 +98,10 @@ impl<'a> StackPrinter<'a> {
         out.extend(b"\"frames\":[");
         for frame in &stack.frames {
             let Rendered { step_back, frames } =
-                self.rendered.get(frame.site, || render(self.analysis, fields, frame.site));
+                self.rendered.get(frame.site, || render(self, fields, frame.site));
+            if frames.is_empty() {
+                continue;
+            }
             let start = out.len();
             out.push(b'{');
             member(out, "ip", Some(Hex((frame.address - *step_back).0)));
@@ -121,6 +127,9 @@ struct Rendered {
 impl Visitor for Printer<'_> {
     fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
         let Unwound { sample, task, stack, perf } = unwound;
+        if self.stacks.filter.as_ref().is_some_and(|filter| !filter.admits(stack)) {
+            return;
+        }
         let event = &self.analysis.events[usize::from(sample.event)];
         let Plan { fields, tracepoint } = &self.plans[usize::from(unwound.sample.event)];
         let has = |field| fields.has(field);
@@ -160,7 +169,11 @@ impl Visitor for Printer<'_> {
 }
 
 #[cold]
-fn render(analysis: &Analysis, fields: Fields, site: SiteId) -> Rendered {
+fn render(
+    StackPrinter { analysis, filter, .. }: &StackPrinter<'_>,
+    fields: Fields,
+    site: SiteId,
+) -> Rendered {
     let (module, symbolized) = (analysis.engine.module_of(site), analysis.engine.symbolize(site));
     let start = symbolized.function_start;
     let offset = start.map(|_| super::shown_offset(analysis, site, symbolized.address, start));
@@ -177,10 +190,10 @@ fn render(analysis: &Analysis, fields: Fields, site: SiteId) -> Rendered {
         close(&mut out, b"},");
         out
     };
-    let inlined = symbolized.inlined.iter().map(|scope| frame(scope, true));
+    let scopes = shown_scopes(filter.as_ref(), site, &symbolized);
     Rendered {
         step_back: analysis.engine.shown_adjustment(site),
-        frames: inlined.chain([frame(&symbolized.function, false)]).collect(),
+        frames: scopes.map(|(scope, is_inlined)| frame(scope, is_inlined)).collect(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Every sample with its stack, as text or as JSON.
 
 mod fields;
+mod filter;
 pub mod json;
 pub mod text;
 
@@ -19,6 +20,7 @@ pub struct Options {
     pub nanoseconds: bool,
     /// Whether the text's source files have their folders.
     pub full_source_path: bool,
+    pub filter: crate::profile::FrameFilter,
 }
 
 /// What is printed for the samples of one event.

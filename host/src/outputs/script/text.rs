@@ -1,5 +1,6 @@
 //! The text layout of `perf script`.
 
+use super::filter::{SiteFilter, shown_scopes};
 use super::{Field, Fields, Options, Plan};
 use crate::memo::DenseMemo;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
@@ -23,9 +24,11 @@ pub fn write(
         plans,
         event_width,
         frame_fields,
+        filter: SiteFilter::new(&analysis.engine, &options.filter),
         rendered: DenseMemo::default(),
     };
-    Ok(match layout.plans.iter().any(|plan| plan.fields.has(Field::Ip)) {
+    let shows_frames = layout.plans.iter().any(|plan| plan.fields.has(Field::Ip));
+    Ok(match shows_frames || layout.filter.is_some() {
         true => analysis.run(out, || Printer::<true> { layout })?.1,
         false => analysis.run(out, || Printer::<false> { layout })?.1,
     })
@@ -49,11 +52,12 @@ struct Layout<'a> {
     event_width: usize,
     /// Frames look the same whatever their event.
     frame_fields: Fields,
+    filter: Option<SiteFilter<'a>>,
     /// By site.
     rendered: DenseMemo<Rendered>,
 }
 
-struct Printer<'a, const SHOWS_FRAMES: bool> {
+struct Printer<'a, const UNWINDS: bool> {
     layout: &'a Layout<'a>,
 }
 
@@ -65,10 +69,13 @@ struct Rendered {
     lines: Box<[Box<str>]>,
 }
 
-impl<const SHOWS_FRAMES: bool> Visitor for Printer<'_, SHOWS_FRAMES> {
-    const NEEDS_STACKS: bool = SHOWS_FRAMES;
+impl<const UNWINDS: bool> Visitor for Printer<'_, UNWINDS> {
+    const NEEDS_STACKS: bool = UNWINDS;
 
     fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
+        if self.layout.filter.as_ref().is_some_and(|filter| !filter.admits(unwound.stack)) {
+            return;
+        }
         let plan = &self.layout.plans[usize::from(unwound.sample.event)];
         self.layout.heading(plan, unwound, out);
         if plan.fields.has(Field::Ip) {
@@ -87,7 +94,7 @@ impl<const SHOWS_FRAMES: bool> Visitor for Printer<'_, SHOWS_FRAMES> {
     }
 }
 
-impl<const SHOWS_FRAMES: bool> Printer<'_, SHOWS_FRAMES> {
+impl<const UNWINDS: bool> Printer<'_, UNWINDS> {
     #[inline]
     fn stack(&self, frames: &[Frame], out: &mut Vec<u8>) {
         out.push(b'\n');
@@ -198,10 +205,10 @@ impl Layout<'_> {
             };
             (text + if is_inlined { " (inlined)\n" } else { "\n" }).into()
         };
-        let inlined = symbolized.inlined.iter().map(|scope| line(scope, true));
+        let scopes = shown_scopes(self.filter.as_ref(), site, &symbolized);
         Rendered {
             step_back: analysis.engine.shown_adjustment(site),
-            lines: inlined.chain([line(&symbolized.function, false)]).collect(),
+            lines: scopes.map(|(scope, is_inlined)| line(scope, is_inlined)).collect(),
         }
     }
 }

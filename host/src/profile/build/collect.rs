@@ -1,6 +1,5 @@
 //! One thread's share of a profile, in terms of sites.
 
-use super::Keep;
 use crate::pipeline::{Unwound, Visitor};
 use crate::profile::{Cost, IndexSet, StackTable, TimedSample};
 use crate::unwind::Stop;
@@ -30,31 +29,28 @@ impl indexmap::Equivalent<Label> for LabelRef<'_> {
     }
 }
 
-pub struct Collector {
+pub struct Collector<'a> {
     pub labels: IndexSet<Label>,
     /// The index of a label, then the sites, innermost first.
     pub stacks: StackTable,
-    /// Every sample, if that is wanted, with the number of its stack here.
-    pub timeline: Option<Vec<TimedSample>>,
-    /// The batch's samples so far: each one's time, period and place in `sequences`.
-    pending: Vec<(u64, u64, Range<usize>)>,
+    /// With the numbers of their stacks here.
+    pub timeline: Vec<TimedSample>,
+    /// By event, whether its samples go into the timeline.
+    is_timed: &'a [bool],
+    /// The batch's samples so far: each one's time if that is kept, its period and place in `sequences`.
+    pending: Vec<(Option<u64>, u64, Range<usize>)>,
     sequences: Vec<u32>,
 }
 
-impl Collector {
-    pub fn new(keep: Keep) -> Self {
-        let (labels, stacks, pending, sequences) = Default::default();
-        Self {
-            labels,
-            stacks,
-            timeline: (keep == Keep::Timeline).then(Vec::new),
-            pending,
-            sequences,
-        }
+impl<'a> Collector<'a> {
+    pub fn new(is_timed: &'a [bool]) -> Self {
+        let (labels, stacks, timeline, pending, sequences) = Default::default();
+        Self { labels, stacks, timeline, is_timed, pending, sequences }
     }
 }
 
-impl Visitor for Collector {
+impl Visitor for Collector<'_> {
+    const NEEDS_SWITCHES: bool = true;
     const NEEDS_SYMBOLS: bool = true;
 
     #[inline]
@@ -68,7 +64,8 @@ impl Visitor for Collector {
         let start = self.sequences.len();
         self.sequences.push(label as u32);
         self.sequences.extend(stack.frames.iter().map(|frame| frame.site));
-        self.pending.push((sample.time.unwrap_or(0), sample.period, start..self.sequences.len()));
+        let time = self.is_timed[usize::from(event)].then(|| sample.time.unwrap_or(0));
+        self.pending.push((time, sample.period, start..self.sequences.len()));
     }
 
     /// The table is larger than the cache, so a batch's lookups are made together and their misses overlap.
@@ -79,9 +76,11 @@ impl Visitor for Collector {
         for (time, period, place) in self.pending.drain(..) {
             let number =
                 self.stacks.add(&self.sequences[place], Cost { weight: period, samples: 1 });
-            if let Some(timeline) = &mut self.timeline {
-                timeline.push(TimedSample { time, stack: number, weight: period });
-            }
+            self.timeline.extend(time.map(|time| TimedSample {
+                time,
+                stack: number,
+                weight: period,
+            }));
         }
         self.sequences.clear();
     }

@@ -15,6 +15,8 @@ pub struct Instance {
     pub module: u32,
     /// Where it was declared, if it may have namesakes.
     pub file: Option<Arc<str>>,
+    /// The line there, if one file may have several functions of its name; else 0.
+    pub line: u32,
     pub kind: FrameKind,
 }
 
@@ -36,21 +38,24 @@ impl Functions {
             by_name.entry((&**name, &*modules[*module as usize].label)).or_default().push(number);
         }
         let (mut functions, mut by_instance) = (Vec::new(), vec![0; self.instances.len()]);
-        let mut by_file = HashMap::default();
+        let mut by_place = HashMap::default();
         for numbers in by_name.into_values() {
             let instances = || numbers.iter().map(|&number| &self.instances[number]);
-            let files = (numbers.len() > 1 && has_namesakes(instances())).then(|| {
-                PathEnds::new(instances().filter_map(|instance| instance.file.as_deref()))
-            });
-            by_file.clear();
-            for (&number, Instance { name, module, file, kind }) in numbers.iter().zip(instances())
-            {
-                let file = files.as_ref().zip(file.as_deref()).map(|(files, file)| files.of(file));
-                by_instance[number] = *by_file.entry(file).or_insert_with(|| {
-                    let (name, file) = (name.clone(), file.map(Into::into));
-                    functions.push(Function { name, module: *module, file, kind: *kind });
-                    functions.len() as u32 - 1
-                });
+            let places = match numbers.len() > 1 && has_namesakes(instances()) {
+                true => short_places(instances()),
+                false => Vec::new(),
+            };
+            let mut places = places.into_iter();
+            // Clearing a map takes as long as it has ever been large.
+            by_place.clear();
+            by_place.shrink_to(8);
+            for (&number, Instance { name, module, kind, .. }) in numbers.iter().zip(instances()) {
+                by_instance[number] =
+                    *by_place.entry(places.next().flatten()).or_insert_with_key(|file| {
+                        let (name, file) = (name.clone(), file.clone());
+                        functions.push(Function { name, module: *module, file, kind: *kind });
+                        functions.len() as u32 - 1
+                    });
             }
         }
         (functions, by_instance)
@@ -58,11 +63,31 @@ impl Functions {
 }
 
 /// Two builds may have one file under different paths, so native code is compared within a module.
-fn has_namesakes<'a>(instances: impl Iterator<Item = &'a Instance>) -> bool {
-    let mut first_files = HashMap::default();
-    instances.into_iter().any(|Instance { module, file, kind, .. }| {
+fn has_namesakes<'a>(mut instances: impl Iterator<Item = &'a Instance>) -> bool {
+    let mut first_places = HashMap::default();
+    instances.any(|Instance { module, file, line, kind, .. }| {
         let is_native = !matches!(kind, FrameKind::Jit | FrameKind::Interpreted);
         let Some(file) = file else { return false };
-        *first_files.entry(is_native.then_some(*module)).or_insert(file) != file
+        *first_places.entry(is_native.then_some(*module)).or_insert((file, line)) != (file, line)
     })
+}
+
+/// As much of each one's path as tells it from the others, and its line if that is needed too.
+fn short_places<'a>(
+    instances: impl Iterator<Item = &'a Instance> + Clone,
+) -> Vec<Option<Arc<str>>> {
+    let files = PathEnds::new(instances.clone().filter_map(|instance| instance.file.as_deref()));
+    let mut only_lines = HashMap::default();
+    for Instance { file, line, .. } in instances.clone() {
+        let only = only_lines.entry(file).or_insert(Some(line));
+        *only = only.filter(|only| *only == line);
+    }
+    let place = |instance: &Instance| {
+        let file = files.of(instance.file.as_deref()?);
+        Some(match only_lines[&instance.file] {
+            Some(_) => file.into(),
+            None => format!("{file}:{}", instance.line).into(),
+        })
+    };
+    instances.map(place).collect()
 }

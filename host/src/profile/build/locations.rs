@@ -1,10 +1,12 @@
 //! From the sites that stacks pass through to a profile's modules, locations and frames.
 
 use super::functions::{Functions, Instance};
+use super::jit;
 use crate::build_id::BuildId;
 use crate::pipeline::Analysis;
 use crate::processes::{self, ModuleKind};
 use crate::profile::{Frame, FrameKind, IndexMap, Location, Module, Profile};
+use crate::runtimes::jit_runtime_in;
 use crate::symbols::Symbolized;
 use crate::text::ShortNames;
 use crate::unwind::SiteId;
@@ -44,10 +46,16 @@ impl Locations {
             let source = module_of(&ids[0]);
             let build_id =
                 source.build_id().or_else(|| images.binary(source).ok()?.file.build_id.as_ref());
-            let (name, label) = (source.name.as_str().into(), labels.of(&source.name).into());
-            let entry = self.modules.entry((name, label, build_id.cloned()));
+            let label = if source.is_jit { jit::MODULE_LABEL } else { labels.of(&source.name) };
+            let entry =
+                self.modules.entry((source.name.as_str().into(), label.into(), build_id.cloned()));
             let (module, (name, label, build_id)) = (entry.index() as u32, entry.key().clone());
-            entry.or_insert(Module { name, label, build_id, recording, source: source.clone() });
+            entry.or_insert_with(|| {
+                let section =
+                    images.binary(source).ok().and_then(|binary| binary.file.section(".rodata"));
+                let constants = section.map(|section| section.bytes().clone()).unwrap_or_default();
+                Module { name, label, build_id, recording, source: source.clone(), constants }
+            });
             for (&id, symbolized) in ids.iter().zip(symbolized) {
                 locations[id as usize] = self.add_location(source, module, symbolized);
             }
@@ -61,13 +69,19 @@ impl Locations {
         let entry = self.locations.entry((module, address));
         let location = entry.index() as u32;
         entry.or_insert_with(|| {
+            let (kind, definition) = match kind {
+                FrameKind::Jit => jit::rename(&mut function),
+                _ => (kind, None),
+            };
             function.name.get_or_insert_with(|| stand_in_name(source, function_start));
             let inlined_kind = if kind == FrameKind::Native { FrameKind::Inlined } else { kind };
             let inlined = inlined.into_iter().map(|scope| (scope, inlined_kind));
             let first = self.frames.len() as u32;
             for (scope, frame_kind) in inlined.chain([(function, kind)]) {
                 let name = scope.name.unwrap_or_else(|| "[unknown]".into());
-                let function = self.functions.add(Instance { name, module, file: None, kind });
+                let line = definition.as_ref().map_or(0, |definition| definition.line);
+                let file = definition.as_ref().map(|definition| definition.file.clone());
+                let function = self.functions.add(Instance { name, module, file, line, kind });
                 self.frames.push(Frame { function, location, kind: frame_kind, line: scope.line });
             }
             Location { module, address, function_start, frames: first..self.frames.len() as u32 }
@@ -91,6 +105,9 @@ fn kind_of(module: &processes::Module) -> FrameKind {
         _ if module.is_kernel() => FrameKind::Kernel,
         ModuleKind::Bytecode => FrameKind::Interpreted,
         _ if module.is_jit => FrameKind::Jit,
+        _ if jit_runtime_in(module.short_name()).is_some_and(|runtime| runtime.is_interpreter) => {
+            FrameKind::Interpreter
+        }
         _ => FrameKind::Native,
     }
 }

@@ -2,14 +2,16 @@
 
 mod collect;
 mod functions;
+mod jit;
 mod locations;
+mod metrics;
+mod wall_time;
 
 use super::stacks::Span;
-use super::{
-    Cost, IndexSet, Metric, MetricKind, Profile, Source, Stack, StackTable, Thread, TimedSample,
-    counts_same,
-};
+use super::{Cost, IndexSet, Metric, Profile, Source, Stack, StackTable, Thread, TimedSample};
 use crate::pipeline::{Analysis, Summary};
+use crate::sources::EventInfo;
+use crate::stacks::waits::Waits;
 use crate::unwind::SiteId;
 use anyhow::Result;
 use collect::Collector;
@@ -50,66 +52,44 @@ impl ProfileBuilder {
 
     /// Reads a recording and merges it in.
     pub fn add(&mut self, analysis: &Analysis) -> Result<Summary> {
-        let (mut collectors, summary) =
-            analysis.run(&mut std::io::sink(), || Collector::new(self.keep))?;
-        let recording = self.recordings.len() as u32;
-        let metrics = self.add_metrics(analysis, &collectors);
+        let is_timed = |event: &EventInfo| self.keep == Keep::Timeline || event.is_context_switch;
+        let is_timed: Vec<_> = analysis.events.iter().map(is_timed).collect();
+        let (mut collectors, mut summary) =
+            analysis.run(&mut std::io::sink(), || Collector::new(&is_timed))?;
+        let waits = summary.switches.take().and_then(Waits::new);
+        let metrics = metrics::assign(
+            &mut self.metrics,
+            analysis,
+            &sampled_events(&collectors),
+            waits.as_ref(),
+        );
+        let (recording, first_sample) = (self.recordings.len() as u32, self.timeline.len());
+        self.recordings.push(describe(analysis, &mut summary, metrics.all));
+
         let locations = self.locations.add(analysis, recording, used_sites(analysis, &collectors));
         self.stacks.reserve(collectors.iter().map(|part| part.stacks.iter().len()).sum());
         let located: Vec<_> = (collectors.par_iter_mut())
             .map(|collector| locate_frames(std::mem::take(&mut collector.stacks), &locations))
             .collect();
         for (collector, located) in collectors.into_iter().zip(located) {
-            self.add_stacks(recording, collector, &metrics, located);
+            self.add_stacks(recording, collector, &metrics.by_event, located);
+        }
+        if let Some((waits, [waiting, preempted])) = waits.zip(metrics.of_waits) {
+            let is_switch =
+                |sample: &mut TimedSample| self.stacks[sample.stack as usize].metric == waiting;
+            let samples = self.timeline.extract_if(first_sample.., is_switch).collect();
+            self.weigh_waits(analysis, waits, preempted, samples);
+        }
+        if self.keep == Keep::Totals {
+            self.timeline = Vec::new();
         }
         Ok(summary)
-    }
-
-    /// Lists the recording, and returns the metric of each event that has samples.
-    fn add_metrics(&mut self, analysis: &Analysis, collectors: &[Collector]) -> Vec<u16> {
-        let events = &analysis.events;
-        let labels = collectors.iter().flat_map(|collector| &collector.labels);
-        let mut sampled: Vec<_> = labels.map(|label| usize::from(label.event)).collect();
-        sampled.sort_unstable();
-        sampled.dedup();
-        let names: Vec<_> = sampled.iter().map(|&event| events[event].name.as_str()).collect();
-        let mut source = Source {
-            name: analysis.name.clone(),
-            metrics: Vec::new(),
-            commands: Default::default(),
-        };
-        let mut by_event = vec![0; events.len()];
-        for (&event, &name) in sampled.iter().zip(&names) {
-            // Within one recording, two events are never one metric.
-            let free = || {
-                let all = (0..).zip(&self.metrics);
-                all.filter(|(index, _)| !source.metrics.contains(index))
-            };
-            let is_alike = |other: &str| counts_same(other, name) && !names.contains(&other);
-            let known = (free().find(|(_, metric)| metric.event == name))
-                .or_else(|| free().find(|(_, metric)| is_alike(&metric.event)));
-            if let Some((_, Metric { event, .. })) = known.filter(|(_, known)| known.event != name)
-            {
-                let recording = &source.name;
-                analysis
-                    .engine
-                    .warnings
-                    .add(format!("the {name} of {recording} is counted as {event}"));
-            }
-            by_event[event] = known.map(|(index, _)| index).unwrap_or_else(|| {
-                self.metrics.push(Metric { event: name.into(), kind: MetricKind::of_event(name) });
-                self.metrics.len() as u16 - 1
-            });
-            source.metrics.push(by_event[event]);
-        }
-        self.recordings.push(source);
-        by_event
     }
 
     fn add_stacks(
         &mut self,
         recording: u32,
-        collector: Collector,
+        collector: Collector<'_>,
         metrics: &[u16],
         (ids, places): Located,
     ) {
@@ -127,7 +107,7 @@ impl ProfileBuilder {
             Stack { thread, metric, stop, cost, locations }
         }));
         self.parts.push(ids);
-        let mut timeline = collector.timeline.unwrap_or_default();
+        let mut timeline = collector.timeline;
         timeline.iter_mut().for_each(|sample| sample.stack += first);
         match self.timeline.is_empty() {
             true => self.timeline = timeline,
@@ -152,6 +132,25 @@ impl ProfileBuilder {
     }
 }
 
+fn describe(analysis: &Analysis, summary: &mut Summary, metrics: Vec<u16>) -> Source {
+    let (metadata, census) = (analysis.perf_metadata().ok(), &mut summary.census);
+    let mut commands = std::mem::take(&mut census.process_names);
+    if let Some(name) = census.first_to_exec.and_then(|pid| commands.get_mut(&pid))
+        && let Some(line) = metadata.and_then(|metadata| metadata.command_line_of(name))
+    {
+        *name = line.into();
+    }
+    let header = metadata.map(|metadata| metadata.header()).unwrap_or_default();
+    Source { name: analysis.name.clone(), header, metrics, commands }
+}
+
+/// Sorted.
+fn sampled_events(collectors: &[Collector<'_>]) -> Vec<usize> {
+    let labels = collectors.iter().flat_map(|collector| &collector.labels);
+    let events: std::collections::BTreeSet<_> = labels.map(|label| label.event.into()).collect();
+    events.into_iter().collect()
+}
+
 /// Puts locations in the place of sites.
 fn locate_frames(stacks: StackTable, locations: &[u32]) -> Located {
     let (mut ids, places) = stacks.into_parts();
@@ -161,9 +160,9 @@ fn locate_frames(stacks: StackTable, locations: &[u32]) -> Located {
     (ids, places)
 }
 
-fn used_sites(analysis: &Analysis, collectors: &[Collector]) -> Vec<SiteId> {
+fn used_sites(analysis: &Analysis, collectors: &[Collector<'_>]) -> Vec<SiteId> {
     let count = analysis.engine.site_count();
-    let mark = |collector: &Collector| {
+    let mark = |collector: &Collector<'_>| {
         let mut is_used = vec![false; count];
         for (ids, _) in collector.stacks.iter() {
             ids[1..].iter().for_each(|&site| is_used[site as usize] = true);

@@ -182,7 +182,14 @@ impl Event {
         } else {
             self.has_stacks().then_some(CallGraph::FramePointers)
         };
-        EventInfo { name: self.name.clone(), call_graph, is_precise: self.is_precise() }
+        let (is_precise, is_context_switch) = (self.is_precise(), self.is_context_switch());
+        EventInfo { name: self.name.clone(), call_graph, is_precise, is_context_switch }
+    }
+
+    pub fn is_context_switch(&self) -> bool {
+        const CONTEXT_SWITCHES: u64 = 3;
+        (self.pmu, self.config) == (TYPE_SOFTWARE, CONTEXT_SWITCHES)
+            || self.is_tracepoint() && self.name.starts_with("sched:sched_switch")
     }
 
     /// The weight of a sample that carries no period.

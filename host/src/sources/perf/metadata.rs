@@ -173,7 +173,7 @@ impl Metadata {
     }
 }
 
-fn sized_string<'a>(payload: &mut Cursor<'a>) -> Option<&'a [u8]> {
+pub(super) fn sized_string<'a>(payload: &mut Cursor<'a>) -> Option<&'a [u8]> {
     let size = payload.u32()?;
     payload.bytes(size.into()).map(until_nul)
 }

@@ -2,6 +2,7 @@
 
 mod batch;
 pub mod chain;
+mod command_line;
 pub mod encode;
 pub mod event;
 pub mod extension;
@@ -18,6 +19,7 @@ mod sequencer;
 pub mod simpleperf;
 mod source;
 mod stream;
+mod switches;
 
 use super::archive::Archive;
 use super::{Attachments, Description, KeptFiles};

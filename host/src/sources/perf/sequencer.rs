@@ -8,8 +8,9 @@ use super::record::{Record, kind};
 use super::sample::Sample;
 use crate::images::Locator;
 use crate::processes::{Processes, Task, jit_log_of};
-use crate::sources::Change;
 use crate::sources::filter::{Census, Filter};
+use crate::sources::switches::Switches;
+use crate::sources::{Change, FIRST_FAKE_TIME};
 use foldhash::HashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -32,6 +33,7 @@ pub struct Sequencer {
     /// Samples that are shorter than their event says.
     pub malformed_samples: u64,
     pub keeps_other_records: bool,
+    switches: Option<Switches>,
     metadata: Arc<Metadata>,
     locator: Arc<Locator>,
     filter: Filter,
@@ -61,6 +63,7 @@ impl Sequencer {
             census,
             malformed_samples: 0,
             keeps_other_records: false,
+            switches: None,
             admitted_events: metadata
                 .events
                 .iter()
@@ -75,6 +78,18 @@ impl Sequencer {
             batch: Batch::default(),
             batch_tasks: HashMap::default(),
         }
+    }
+
+    /// Has the switch records noted, if there are samples for them to weigh.
+    pub fn keep_switches(&mut self) {
+        let events = || self.metadata.events.iter();
+        let were_requested = events().any(|event| event.has_flag(flag::CONTEXT_SWITCH));
+        let switches = Switches { were_requested, ..Switches::default() };
+        self.switches = events().any(Event::is_context_switch).then_some(switches);
+    }
+
+    pub fn take_switches(&mut self) -> Option<Switches> {
+        self.switches.take()
     }
 
     /// Refills `batch`. False at the recording's end.
@@ -94,6 +109,11 @@ impl Sequencer {
                 self.processes.catch_up(stamp.time);
                 self.batch_tasks.clear();
             }
+            if let Some(switches) = self.switches.as_mut().filter(|_| stamp.time < FIRST_FAKE_TIME)
+            {
+                switches.end = switches.end.max(stamp.time);
+                switches.list.extend(super::switches::read(&record, stamp.time, &metadata));
+            }
             if record.kind != kind::SAMPLE {
                 self.take_other(record, stamp.time, &metadata);
             } else if self.take_sample(record, stamp, &metadata).is_none() {
@@ -110,6 +130,7 @@ impl Sequencer {
             self.take_deferred_chain(&record, metadata.big_endian);
         } else if let Some(change) = record.change(metadata.big_endian) {
             self.await_jit_log(&change);
+            self.census.note_change(&change);
             if let Change::LostRecords(_) = change {
                 self.announce_next_mappings(time, metadata.big_endian);
             }
@@ -149,7 +170,9 @@ impl Sequencer {
     fn take_sample(&mut self, record: Record, stamp: Stamp, metadata: &Metadata) -> Option<()> {
         let Stamp { time, pid, tid } = stamp;
         let event = &metadata.events[usize::from(record.event)];
-        if event.has(field::READ) || event.is_off_cpu || event.has_flag(flag::DEFER_CALLCHAIN) {
+        let needs_parsing =
+            event.has(field::READ) || event.is_off_cpu || !self.filter.cpus.is_empty();
+        if needs_parsing || event.has_flag(flag::DEFER_CALLCHAIN) {
             return self.take_unusual_sample(&record, time, event, metadata.big_endian);
         }
 
@@ -172,9 +195,13 @@ impl Sequencer {
         big_endian: bool,
     ) -> Option<()> {
         let sample = Sample::parse(record, event, big_endian)?;
+        self.census.note_cpu(sample.cpu);
         for member in self.members(&sample, event) {
             let event = member.map_or(record.event, |(event, _)| event);
             let Some(task) = self.admit(event, time, sample.pid, sample.tid) else { continue };
+            if !self.filter.admits_cpu(sample.cpu) {
+                continue;
+            }
             let queued = QueuedSample { record: record.clone(), task, member, deferred: None };
             match sample.deferred_cookie() {
                 Some(cookie) => self.defer(queued, cookie),
@@ -212,7 +239,12 @@ impl Sequencer {
                 self.batch.tasks.len() as u32 - 1
             })
         });
-        place.filter(|_| self.admitted_events[usize::from(event)] && self.filter.admits_time(time))
+        let starts_wait = || {
+            self.switches.as_ref().is_some_and(|switches| switches.were_requested)
+                && self.metadata.events[usize::from(event)].is_context_switch()
+        };
+        let is_in_time = self.filter.admits_time(time) || starts_wait();
+        place.filter(|_| self.admitted_events[usize::from(event)] && is_in_time)
     }
 
     fn defer(&mut self, sample: QueuedSample, cookie: u64) {

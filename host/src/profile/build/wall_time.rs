@@ -1,0 +1,75 @@
+//! Giving the samples of context switches the weight of the time that their threads were away.
+
+use super::ProfileBuilder;
+use crate::pipeline::Analysis;
+use crate::profile::{Cost, Stack, TimedSample};
+use crate::stacks::waits::{Wait, Waits};
+use std::ops::{Range, RangeInclusive};
+
+impl ProfileBuilder {
+    /// The stacks of `samples` count as waiting. They get new costs, and where it is needed a copy
+    /// under the metric `preempted`.
+    pub(super) fn weigh_waits(
+        &mut self,
+        analysis: &Analysis,
+        mut waits: Waits,
+        preempted: u16,
+        mut samples: Vec<TimedSample>,
+    ) {
+        samples.sort_unstable_by_key(|sample| sample.time);
+        samples.iter().for_each(|sample| self.stacks[sample.stack as usize].cost = Cost::default());
+        let (wanted_times, mut copies) =
+            (merged(&analysis.filter.times), foldhash::HashMap::default());
+        for &TimedSample { time, mut stack, .. } in &samples {
+            let original = self.stacks[stack as usize];
+            let tid = self.threads[original.thread as usize].tid;
+            let Some(Wait { times, is_preempted }) = waits.take(tid, time) else { continue };
+            if is_preempted {
+                stack = *copies.entry(stack).or_insert_with(|| {
+                    self.stacks.push(Stack {
+                        metric: preempted,
+                        cost: Cost::default(),
+                        ..original
+                    });
+                    self.stacks.len() as u32 - 1
+                });
+            }
+            for wanted in &wanted_times {
+                let part = times.start.max(wanted.start)..times.end.min(wanted.end);
+                if !part.is_empty() {
+                    let weight = part.end - part.start;
+                    self.stacks[stack as usize].cost += Cost { weight, samples: 1 };
+                    let timed = TimedSample { time: part.start, stack, weight };
+                    self.timeline.extend((self.keep == super::Keep::Timeline).then_some(timed));
+                }
+            }
+        }
+
+        let (name, warnings) = (&analysis.name, &analysis.engine.warnings);
+        if samples.iter().any(|sample| sample.weight > 1) {
+            warnings.add(format!(
+                "{name} has samples of only some context switches, so time off the CPU is missing: \
+                 record them as `-e context-switches/period=1/`"
+            ));
+        }
+        if let count @ 1.. = waits.unmatched {
+            warnings.add(format!(
+                "{name}: {count} waits are left out, as their switch records were lost"
+            ));
+        }
+    }
+}
+
+/// The times that a filter admits, as ranges that do not overlap.
+fn merged(times: &[RangeInclusive<u64>]) -> Vec<Range<u64>> {
+    let mut ranges: Vec<_> =
+        times.iter().map(|range| *range.start()..range.end().saturating_add(1)).collect();
+    ranges.extend(times.is_empty().then_some(0..u64::MAX));
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, kept| {
+        let overlaps = next.start <= kept.end;
+        kept.end = if overlaps { kept.end.max(next.end) } else { kept.end };
+        overlaps
+    });
+    ranges
+}

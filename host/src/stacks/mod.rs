@@ -1,0 +1,3 @@
+//! Passes over unwound stacks.
+
+pub mod waits;
