@@ -4,7 +4,7 @@ use super::functions::{Functions, Instance};
 use super::jit;
 use crate::build_id::BuildId;
 use crate::pipeline::Analysis;
-use crate::processes::{self, ModuleKind};
+use crate::processes::{self, ModuleId, ModuleKind};
 use crate::profile::{Frame, FrameKind, IndexMap, Location, Module, Profile};
 use crate::runtimes::jit_runtime_in;
 use crate::symbols::Symbolized;
@@ -13,8 +13,17 @@ use crate::unwind::SiteId;
 use rayon::prelude::*;
 use std::sync::Arc;
 
-/// A module's path, label and build id.
-type ModuleKey = (Arc<str>, Arc<str>, Option<BuildId>);
+/// Equal for modules in which an address is sure to mean the same.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum ModuleKey {
+    Build {
+        name: Arc<str>,
+        label: Arc<str>,
+        build_id: BuildId,
+    },
+    /// A file without a build id may have been replaced, and a kernel moves with each boot.
+    InRecording(u32, ModuleId),
+}
 
 #[derive(Clone, Default)]
 pub struct Locations {
@@ -47,9 +56,16 @@ impl Locations {
             let build_id =
                 source.build_id().or_else(|| images.binary(source).ok()?.file.build_id.as_ref());
             let label = if source.is_jit { jit::MODULE_LABEL } else { labels.of(&source.name) };
-            let entry =
-                self.modules.entry((source.name.as_str().into(), label.into(), build_id.cloned()));
-            let (module, (name, label, build_id)) = (entry.index() as u32, entry.key().clone());
+            let (name, label): (Arc<str>, Arc<str>) = (source.name.as_str().into(), label.into());
+            let entry = self.modules.entry(match build_id.filter(|_| !source.is_kernel()) {
+                Some(id) => ModuleKey::Build {
+                    name: name.clone(),
+                    label: label.clone(),
+                    build_id: id.clone(),
+                },
+                None => ModuleKey::InRecording(recording, source.id),
+            });
+            let (module, build_id) = (entry.index() as u32, build_id.cloned());
             entry.or_insert_with(|| {
                 let section =
                     images.binary(source).ok().and_then(|binary| binary.file.section(".rodata"));
