@@ -1,6 +1,7 @@
 //! Right call stacks from perf recordings of any architecture.
 //!
 //! - [`Recording`] iterates over a recording's samples, each with its symbolized stack.
+//! - [`Core`] has the signal and every thread's stack of a core file.
 //! - [`Unwinder`] unwinds one thread from its registers, its memory and the process's mappings, to
 //!   names or to addresses alone.
 //! - [`Symbolizer`] names addresses that were found elsewhere.
@@ -55,9 +56,10 @@ mod warnings;
 mod wire;
 
 pub use library::{
-    Addresses, Error, ErrorKind, Frame, Location, Mapping, Options, RawFrame, Recording,
+    Addresses, Core, Error, ErrorKind, Frame, Location, Mapping, Options, RawFrame, Recording,
     RegisterSet, Registers, Sample, Stack, Symbolizer, Symbols, ThreadState, Unwinder, UserState,
 };
+pub use sources::snapshot::Signal;
 pub use symbols::{Scope, SourceLine};
 pub use unwind::{Origin, Stop};
 

@@ -2,6 +2,7 @@
 
 mod addresses;
 pub mod cfa;
+mod core;
 mod error;
 mod options;
 mod recording;
@@ -11,6 +12,7 @@ mod thread;
 mod unwinder;
 
 pub use addresses::{Addresses, RawFrame};
+pub use core::Core;
 pub use error::{Error, ErrorKind};
 pub use options::Options;
 pub use recording::{Recording, Sample};

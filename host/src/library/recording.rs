@@ -58,10 +58,14 @@ impl Recording {
             let analysis = Analysis::new(recording, options.plugins()?, &options.settings);
             analysis.map_err(|cause| ErrorKind::InvalidInput.of(cause))?
         };
+        Ok(Self::of(analysis, warning))
+    }
+
+    pub(super) fn of(analysis: Analysis, warning: Option<String>) -> Self {
         warning.inspect(|warning| analysis.engine.warnings.add(warning));
         let event_names = analysis.events.iter().map(|event| event.name.as_str().into()).collect();
         let (worker, locations, batch, ready) = Default::default();
-        Ok(Self { analysis, event_names, worker, locations, batch, ready })
+        Self { analysis, event_names, worker, locations, batch, ready }
     }
 
     /// The warnings that the command line would print for the samples that were read.

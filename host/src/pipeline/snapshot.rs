@@ -46,7 +46,7 @@ impl Analysis {
         let open = || -> Result<_> {
             let (core, mut processes) = (CoreFile::open(path)?, Processes::default());
             let settings = &for_whole_stacks(settings);
-            let engine = Engine::new(core.elf().description(), &mut processes, plugins, settings)?;
+            let engine = Engine::new(core.description(), &mut processes, plugins, settings)?;
             let snapshot = core.snapshot(&engine.images, settings.program.as_deref())?;
             let source = SnapshotSource::new(snapshot, &engine, &mut processes, &settings.filter);
             Ok(Self::of_snapshot(name.to_string(), engine, source))
@@ -66,8 +66,8 @@ impl Analysis {
             // A container's debug files may be inside it or outside.
             let roots = process.own_root().map(|root| [root, "/".into()]);
             settings.paths.symfs.extend(roots.into_iter().flatten().map(Sysroot::new));
-            let engine =
-                Engine::new(process.elf()?.description(), &mut processes, plugins, &settings)?;
+            let description = process.description()?;
+            let engine = Engine::new(description, &mut processes, plugins, &settings)?;
             let source = capture(&process, &engine, &mut processes, &settings.filter)?;
             for thread in source.snapshot.threads.iter().filter(|thread| !thread.was_stopped) {
                 engine.warnings.add(format!(
@@ -154,7 +154,7 @@ impl SnapshotSource {
         processes: &mut Processes,
         filter: &Filter,
     ) -> Self {
-        let pid = snapshot.own_pid;
+        let pid = snapshot.pid;
         processes.forget(pid);
         for code in &snapshot.code {
             processes.apply(Change::Mmap(code.region.mmap(pid, code.build_id.clone())), 0);
@@ -168,7 +168,6 @@ impl SnapshotSource {
         processes.catch_up(u64::MAX);
         let process = processes.task(pid, pid);
         let task = |thread: &Thread| Task {
-            pid: snapshot.pid,
             tid: thread.tid,
             comm: printable(thread.comm.as_ref().unwrap_or(&snapshot.comm)).into(),
             ..process.clone()

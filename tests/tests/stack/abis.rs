@@ -107,6 +107,18 @@ fn other_commands_take_a_thread_as_a_sample() {
 }
 
 #[test]
+fn the_library_gives_the_signal_with_the_threads() {
+    let case = Case::new("mips");
+    let options = Options::default().symfs(case.fixtures.sysroot());
+    let core = xunwind::Core::open(case.save(&case.core.to_file()), &options).unwrap();
+    let signal = core.signal.unwrap();
+    assert_eq!((&*signal.name, signal.tid, signal.fault_address), ("SIGSEGV", PID, Some(0x1234)));
+    assert_eq!((core.threads[0].stack.frames.len(), core.warnings.len()), (case.truth.len(), 0));
+    let error = xunwind::Core::open(case.save(b"text"), &options).unwrap_err();
+    assert_eq!(error.kind(), xunwind::ErrorKind::InvalidData);
+}
+
+#[test]
 fn a_core_without_paths_takes_its_program_from_exe() {
     let mut case = Case::new("sparc32");
     case.core.notes.retain(|(kind, _)| *kind != NT_FILE);

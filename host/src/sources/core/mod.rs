@@ -9,6 +9,7 @@ mod segments;
 
 pub use file::is_core;
 
+use super::Description;
 use super::snapshot::{ElfIdentity, RegisterLayout, SavedMemory, Signal, Snapshot, Thread};
 use crate::images::Images;
 use anyhow::{Result, bail};
@@ -35,7 +36,14 @@ impl CoreFile {
         Ok(Self { path: path.into(), size: bytes.len() as u64, segments: Segments::parse(&bytes)? })
     }
 
-    pub fn elf(&self) -> ElfIdentity {
+    pub fn description(&self) -> Description {
+        let mut description = self.elf().description();
+        // A JIT compiler's log may have been put beside it.
+        description.attachments.folder = self.path.parent().map(Path::to_owned);
+        description
+    }
+
+    fn elf(&self) -> ElfIdentity {
         self.segments.elf
     }
 
@@ -67,7 +75,7 @@ impl CoreFile {
             ..signal
         });
         let (comm, abi) = (notes.comm.into(), layout.abi);
-        Ok(Snapshot { pid, own_pid: pid, comm, abi, code, memory, threads, signal, damage })
+        Ok(Snapshot { pid, comm, abi, code, memory, threads, signal, damage })
     }
 
     fn thread(&self, notes: &ThreadNotes<'_>, layout: &RegisterLayout) -> Thread {

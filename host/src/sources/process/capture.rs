@@ -1,13 +1,13 @@
 //! Taking a snapshot of a live process. It is stopped only while registers and memory are copied.
 
 use super::ptrace::{self, State, Tracees};
-use super::{Process, ProcessMemory, refusal, status_field};
+use super::{Process, ProcessMemory, refusal};
 use crate::images::elf::ElfFile;
 use crate::images::{Images, Locator};
-use crate::sources::Region;
 use crate::sources::snapshot::{
     ElfIdentity, MappedCode, RegisterLayout, SavedMemory, Snapshot, Thread, search,
 };
+use crate::sources::{Description, Region};
 use crate::text::path_from;
 use anyhow::{Result, anyhow, bail, ensure};
 use bytes::Bytes;
@@ -40,8 +40,15 @@ impl Wanted {
 }
 
 impl Process {
+    pub fn description(&self) -> Result<Description> {
+        let (mut description, machine) = (self.elf()?.description(), rustix::system::uname());
+        description.attachments.host = Some(machine.nodename().to_string_lossy().into());
+        description.attachments.kernel_release = Some(machine.release().to_string_lossy().into());
+        Ok(description)
+    }
+
     /// What the program's header says. This is also where a refusal first shows.
-    pub fn elf(&self) -> Result<ElfIdentity> {
+    fn elf(&self) -> Result<ElfIdentity> {
         let program = self.folder.join("exe");
         match ElfFile::open(&program) {
             Ok(file) => Ok(ElfIdentity::of(&file)),
@@ -83,7 +90,6 @@ impl Process {
             SavedMemory::new(pieces, writable.map(|region| region.range.clone()).collect());
         Ok(Snapshot {
             pid: self.pid,
-            own_pid: self.own_pid().unwrap_or(self.pid),
             comm: self.comm(self.pid).unwrap_or_default(),
             code: self.mapped_code(&regions, &threads, &source, &images.locator),
             abi: layout.abi,
@@ -113,11 +119,6 @@ impl Process {
                 layout.unstopped_thread(tid, pc, sp)
             }
         }
-    }
-
-    fn own_pid(&self) -> Option<u32> {
-        let status = self.thread_file(self.pid, "status").ok()?;
-        status_field(&status, "NStgid")?.split_whitespace().last()?.parse().ok()
     }
 
     fn mapped_code(

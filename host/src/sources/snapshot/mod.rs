@@ -18,8 +18,6 @@ use std::sync::Arc;
 
 pub struct Snapshot {
     pub pid: u32,
-    /// The id that it has in its own namespace, after which a JIT compiler names its files.
-    pub own_pid: u32,
     pub comm: Vec<u8>,
     pub abi: Arc<PluginAbi>,
     /// The program's comes first.

@@ -27,23 +27,28 @@ const SI_TKILL: i32 = -6;
 /// The kernel sent it, and gives no address.
 const SI_KERNEL: i32 = 0x80;
 
+/// The signal that a core was dumped for. It displays as `xunwind stack` prints it.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Signal {
     /// The thread that took it.
     pub tid: u32,
+    /// As the process's architecture numbers it.
     pub number: u16,
+    /// Such as `SIGSEGV`.
     pub name: String,
     /// `si_code`, if the core has a `siginfo`.
     pub code: Option<i32>,
     /// What that says about a fault.
     pub cause: Option<&'static str>,
+    /// The address that could not be accessed, or that of the faulting instruction.
     pub fault_address: Option<u64>,
     /// The other process that sent it, if one did.
     pub sender: Option<u32>,
 }
 
 impl Signal {
-    pub fn new(tid: u32, number: u16, facts: &Facts) -> Self {
+    pub(crate) fn new(tid: u32, number: u16, facts: &Facts) -> Self {
         let index = usize::from(number).wrapping_sub(1);
         let name = match facts.signal_names.is_empty() {
             true => GENERIC_NAMES.split_whitespace().nth(index),
@@ -54,7 +59,12 @@ impl Signal {
     }
 
     /// Adds what a `siginfo` says, if it is this signal's.
-    pub fn add_details(&mut self, siginfo: &[u8], elf: ElfIdentity, facts: &Facts) -> Option<()> {
+    pub(crate) fn add_details(
+        &mut self,
+        siginfo: &[u8],
+        elf: ElfIdentity,
+        facts: &Facts,
+    ) -> Option<()> {
         let siginfo = elf.cursor(siginfo);
         (siginfo.at(0).u32()? == u32::from(self.number)).then_some(())?;
         let code = siginfo.at(if facts.siginfo_code_is_first { 4 } else { 8 }).u32()? as i32;
