@@ -115,7 +115,7 @@ impl CallFrames {
         let is_demangled_name = |raw: &[u8]| {
             let demangled = demangle(raw);
             demangled.strip_prefix(name).is_some_and(|rest| {
-                rest.is_empty() || rest.starts_with(['(', '@']) && !rest.contains(" [clone ")
+                rest.is_empty() || rest.starts_with('(') && !rest.contains(" (.")
             })
         };
         let mut starts: Vec<_> = symbols.starts_of(|raw| raw == name.as_bytes()).collect();

@@ -18,7 +18,7 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     if name.starts_with("_Z") {
         return format!("{}…", start_of(name, room)).into();
     }
-    let name = name.split(" [clone .").next().unwrap_or(name);
+    let name = name.split(" (.").next().unwrap_or(name);
     let name = name.split(".llvm.").next().unwrap_or(name);
     let mut outlines = (0..=DEEPEST_KEPT).rev().map(|depth| outline(name, depth));
     if let Some(shorter) = outlines.find(|shorter| shorter.width() <= width) {
@@ -132,7 +132,7 @@ mod tests {
             (CPP, 40, "std::map<…>::operator<<(…) const"),
             (CPP, 20, "std::map::operator<<"),
             (CPP, 16, "…map::operator<<"),
-            ("app::run(int) [clone .llvm.12474400610517637329]", 16, "app::run(int)"),
+            ("app::run(int) (.llvm.12474400610517637329)", 16, "app::run(int)"),
             ("app::tokenize_everything::{{closure}}", 12, "tokenize_ev…"),
             ("/home/me/project/src/net/mod.rs:12", 16, "…c/net/mod.rs:12"),
             (RUST, 30, "<Vec<T, A> as Drop>::drop"),

@@ -93,7 +93,7 @@ fn endings(path: &str) -> impl Iterator<Item = &str> {
 
 /// The name without template arguments, parameters and what follows them: `ns::Class::method`.
 pub fn bare(name: &str) -> String {
-    let outline = outline(name, 0).replace("<…>", "");
+    let outline = outline(name.split(" (.").next().unwrap_or(name), 0).replace("<…>", "");
     let end = outline.rfind("(…)").max(outline.rfind("()")).unwrap_or(outline.len());
     outline[..end].into()
 }
@@ -175,7 +175,7 @@ mod tests {
             bare("std::map<int, std::vector<int> >::operator<<(int) const"),
             "std::map::operator<<"
         );
-        assert_eq!(bare("Task::operator()(int) [clone .cold]"), "Task::operator()");
+        assert_eq!(bare("Task::operator()(int) (.cold)"), "Task::operator()");
         assert_eq!(bare("main"), "main");
     }
 }

@@ -55,8 +55,7 @@ mod tests {
 
     #[test]
     fn a_name_may_be_given_short() {
-        for name in
-            ["push", "push.part.0", "a::Stack<b::C>::push(int) const", "a::push<T> [clone .cold]"]
+        for name in ["push", "push.part.0", "a::Stack<b::C>::push(int) const", "a::push<T> (.cold)"]
         {
             assert!(is_called(name, "push") && is_called(name, name), "{name}");
         }

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 /// What compilers append to the copies and pieces that they make of a function.
 const CLONE_SUFFIXES: [&str; 9] = [
-    " [clone .",
+    " (.",
     ".constprop",
     ".isra",
     ".part",
@@ -75,7 +75,7 @@ impl<'a> Matcher<'a> {
 /// The function that a clone was made from.
 fn original(name: &str) -> &str {
     let is_clone = |dot: usize| {
-        let start = if name[..dot].ends_with(" [clone ") { dot - " [clone ".len() } else { dot };
+        let start = if name[..dot].ends_with(" (") { dot - " (".len() } else { dot };
         let rest = CLONE_SUFFIXES.iter().find_map(|suffix| name[start..].strip_prefix(suffix))?;
         (start < dot || rest.is_empty() || rest.starts_with('.')).then_some(start)
     };
@@ -89,7 +89,7 @@ mod tests {
         for (name, original) in [
             ("scan.constprop.0.isra.0", "scan"),
             ("scan.cold", "scan"),
-            ("ast::make(int) [clone .part.0] [clone .cold]", "ast::make(int)"),
+            ("ast::make(int) (.part.0.cold)", "ast::make(int)"),
             ("main.partition", "main.partition"),
         ] {
             assert_eq!(super::original(name), original);

@@ -1,0 +1,49 @@
+//! C++, Rust, D and OCaml names as their authors wrote them.
+
+mod dlang;
+mod input;
+mod itanium;
+mod ocaml;
+#[cfg(test)]
+mod tests;
+
+use crate::text::printable;
+use std::fmt::{self, Write};
+
+/// A mangled name can stand for one that is exponentially longer. Past this it stays mangled.
+const MAX_NAME_SIZE: usize = 64 << 10;
+/// So does one that nests deeper than this.
+const MAX_DEPTH: usize = 384;
+
+pub fn demangle(symbol: &[u8]) -> String {
+    // `@plt` is no part of the mangled name.
+    let (name, suffix) = symbol.split_at(memchr::memchr(b'@', symbol).unwrap_or(symbol.len()));
+    let name = str::from_utf8(name).ok().filter(|name| name.len() <= MAX_NAME_SIZE);
+    let schemes = [rust, itanium::demangle, dlang::demangle, ocaml::demangle];
+    match name.and_then(|name| schemes.iter().find_map(|scheme| scheme(name))) {
+        Some(text) => printable(&[text.as_bytes(), suffix].concat()).into_owned(),
+        None => printable(symbol).into_owned(),
+    }
+}
+
+fn rust(name: &str) -> Option<String> {
+    // The older scheme is valid C++ too. Its hash tells the two apart.
+    let ends_in_hash = |(_, rest): (&str, &str)| rest.as_bytes().get(16) == Some(&b'E');
+    let is_legacy = name.starts_with("_ZN") && name.rsplit_once("17h").is_some_and(ends_in_hash);
+    if !is_legacy && !name.starts_with("_R") {
+        return None;
+    }
+    let mut text = Bounded::default();
+    write!(text, "{:#}", rustc_demangle::try_demangle(name).ok()?).ok()?;
+    Some(text.0)
+}
+
+#[derive(Default)]
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > MAX_NAME_SIZE { Err(fmt::Error) } else { Ok(()) }
+    }
+}
