@@ -26,12 +26,17 @@ fn unwinder_of(trace: &Trace, fixtures: &Fixtures) -> Unwinder {
 }
 
 /// The oracle has callers at their return address minus 1, except around a signal frame.
+/// The frames that are on the stack.
+fn physical(stack: &Stack) -> impl Iterator<Item = &xunwind::Frame> {
+    stack.frames.iter().filter(|frame| frame.origin != xunwind::Origin::TailCall)
+}
+
 fn agrees(stack: &Stack, truth: &[u64]) -> bool {
     let is_near =
         |(frame, true_address): (&xunwind::Frame, &u64)| frame.address - true_address <= 1;
     stack.stop == Stop::Root
-        && stack.frames.len() == truth.len()
-        && stack.frames.iter().zip(truth).all(is_near)
+        && physical(stack).count() == truth.len()
+        && physical(stack).zip(truth).all(is_near)
 }
 
 #[test]
@@ -112,8 +117,8 @@ fn addresses_alone_cost_no_allocation_and_can_be_named_later() {
             || assert_eq!(unwinder.unwind_addresses(thread.stack(&step.stack)).stop(), Stop::Root);
         assert_eq!(allocation_counter::measure(unwind).count_total, 0);
         let raw = unwinder.unwind_addresses(thread.stack(&step.stack));
-        assert_eq!(raw.frames().len(), named.frames.len());
-        for (raw, frame) in raw.frames().zip(&named.frames) {
+        assert_eq!(raw.frames().len(), physical(&named).count());
+        for (raw, frame) in raw.frames().zip(physical(&named)) {
             assert_eq!(
                 (raw.address(), Some(raw.stack_pointer())),
                 (frame.address, frame.stack_pointer)

@@ -37,7 +37,7 @@ fn inlined_functions_without_linkage_names_are_summed_under_their_scopes() {
     let Some(shop) = recorded("scopes.cpp", &["probe_scopes"]) else { return };
     let folded = shop.xunwind("fold").succeeds().stdout;
     let frames =
-        ";probe_scopes;probe_scopes::{lambda#2}::operator();(anonymous namespace)::Runner::run;";
+        ";probe_scopes;probe_scopes::'lambda0'::operator();(anonymous namespace)::Runner::run;";
     assert!(folded.contains(frames), "{folded}");
     assert!(shop.xunwind("script").succeeds().stdout.contains(" run+0x"));
 }

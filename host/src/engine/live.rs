@@ -181,6 +181,11 @@ impl Live {
         self.stack()
     }
 
+    /// See [`Engine::restore_tail_calls`].
+    pub fn restore_tail_calls(&mut self) {
+        self.engine.restore_tail_calls(&mut self.walker);
+    }
+
     /// How a process's registers are read. `None` without a plugin for it.
     pub fn slot_map(&mut self, pid: u32, registers: &UserRegisters<'_>) -> Option<&SlotMap> {
         let task = task_of(&mut self.last_task, &self.processes, pid);

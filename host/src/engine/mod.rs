@@ -12,6 +12,7 @@ use crate::images::{Binary, Images, LocatedFiles, Locator, Machine, Missing};
 use crate::plugins::Plugins;
 use crate::processes::{Module, Processes, Task};
 use crate::sources::{Description, Sample};
+use crate::stacks::tail_calls::TailCalls;
 use crate::symbols::{Symbolized, Symbolizer};
 use crate::unwind::{CallStack, SiteId, SiteKind, SiteTable, Sites, Walker};
 use crate::warnings::Warnings;
@@ -69,6 +70,27 @@ impl Engine {
         walker.unwind(self.sites(), task, sample, self.max_depth)
     }
 
+    /// Adds to the walker's last stack what DWARF's call sites prove. That comes and goes with
+    /// inlined frames, which need the same debug information.
+    #[inline]
+    pub fn restore_tail_calls<'a>(&self, walker: &'a mut Walker) -> &'a CallStack {
+        if self.symbolizer.options.inline {
+            let pass = TailCalls { sites: self.sites(), symbolizer: &self.symbolizer };
+            pass.restore(&mut walker.stack, &mut walker.tail_calls);
+            walker.stack.limit_to(self.max_depth);
+        }
+        &walker.stack
+    }
+
+    /// Which of the functions that are folded at a site it stands for, if that is known.
+    pub fn folded_index(&self, site: SiteId) -> Option<u16> {
+        self.sites.get(site).folded_index
+    }
+
+    pub fn is_tail_call(&self, site: SiteId) -> bool {
+        self.sites.get(site).kind == SiteKind::TailCall
+    }
+
     #[inline]
     fn sites(&self) -> Sites<'_> {
         Sites { table: &self.sites, images: &self.images }
@@ -101,7 +123,7 @@ impl Engine {
     /// Orders sites by what the input alone says. Their ids depend on the threads' timing.
     pub fn sort_key(&self, site: SiteId) -> impl Ord + use<> {
         let site = self.sites.get(site);
-        (site.module.id, site.offset, site.kind)
+        (site.module.id, site.offset, site.kind, site.folded_index)
     }
 
     /// How far before a site its function and line are looked up: 1 for a return address, else 0.
@@ -126,7 +148,12 @@ impl Engine {
     /// What is at a site: for a caller, at its call.
     pub fn symbolize(&self, site: SiteId) -> Symbolized {
         let offset = self.offset_of(site) - self.lookup_adjustment(site);
-        self.symbolizer.resolve(&self.images, self.module_of(site), offset)
+        let (module, folded_index) = (self.module_of(site), self.folded_index(site));
+        let called = folded_index.and_then(|index| {
+            let (binary, address) = self.images.place(module, offset)?;
+            self.symbolizer.resolve_folded(module, binary, address.0, index.into())
+        });
+        called.unwrap_or_else(|| self.symbolizer.resolve(&self.images, module, offset))
     }
 
     /// The modules that have frames, in the order in which they got their first.

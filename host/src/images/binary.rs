@@ -24,7 +24,7 @@ pub struct Binary {
     pub locator: Arc<Locator>,
     /// For a jitdump, what stands in for the file's segments and sections.
     pub jit: Option<JitCode>,
-    companions: OnceLock<Vec<Arc<ElfFile>>>,
+    debug_files: OnceLock<Vec<Arc<ElfFile>>>,
     symbols: OnceLock<SymbolTable>,
     stubs: OnceLock<Vec<Stub>>,
     eh_frame: OnceLock<Option<FrameSection>>,
@@ -44,7 +44,7 @@ impl Binary {
             abi,
             locator,
             jit: None,
-            companions: OnceLock::new(),
+            debug_files: OnceLock::new(),
             symbols: OnceLock::new(),
             stubs: OnceLock::new(),
             eh_frame: OnceLock::new(),
@@ -57,17 +57,17 @@ impl Binary {
         if self.file.section(section).is_some() {
             return Some(&self.file);
         }
-        self.companions().iter().find(|file| file.section(section).is_some())
+        self.debug_files().iter().find(|file| file.section(section).is_some())
     }
 
-    fn companions(&self) -> &[Arc<ElfFile>] {
-        self.companions.get_or_init(|| self.locator.debug_files(&self.file, &self.recorded_path))
+    fn debug_files(&self) -> &[Arc<ElfFile>] {
+        self.debug_files.get_or_init(|| self.locator.debug_files(&self.file, &self.recorded_path))
     }
 
     /// `strip -x` leaves some symbols, so the fullest table is taken. `.gnu_debugdata` has only what
     /// `.dynsym` lacks.
     fn symbol_sources(&self) -> Vec<SymbolSource> {
-        let files = self.companions().iter().chain([&self.file]);
+        let files = self.debug_files().iter().chain([&self.file]);
         let fullest = files.max_by_key(|file| file.section(".symtab").map(|table| table.size));
         let full = fullest.and_then(|file| SymbolSource::new(file, elf::SHT_SYMTAB));
         let is_partial = full.is_none() || self.file.section(".gnu_debugdata").is_some();
@@ -148,9 +148,8 @@ impl Binary {
             SectionKind::EhFrame => (section.kind.name(), &self.file),
             kind => (kind.name(), self.file_with(kind.name()).unwrap_or(&self.file)),
         });
-        let generated =
-            self.jit.iter().filter(|jit| jit.has_cfi()).map(|_| ("jitdump", &self.file));
-        sections.chain(generated).map(|(name, file)| (name, &*file.path)).collect()
+        let jit = self.jit.iter().filter(|jit| jit.has_cfi()).map(|_| ("jitdump", &self.file));
+        sections.chain(jit).map(|(name, file)| (name, &*file.path)).collect()
     }
 
     /// The address of the code at the entry point.

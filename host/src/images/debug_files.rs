@@ -4,7 +4,7 @@ use super::Locator;
 use super::elf::ElfFile;
 use crate::build_id::BuildId;
 use crate::packed;
-use crate::text::path_from;
+use crate::text::{path_from, printable_path};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -58,15 +58,27 @@ impl Locator {
 
     /// The file into which dwz moved what `debug_file` shares with others.
     pub fn supplement(&self, debug_file: &ElfFile) -> Option<ElfFile> {
-        let mut link = debug_file.cursor(debug_file.section(".gnu_debugaltlink")?.bytes());
-        let (name, id) = (path_from(link.c_string()), BuildId::new(link.rest)?);
+        let (name, id) = supplement_link(debug_file)?;
         let named = match name.has_root() {
             true => self.local_path(&name),
-            false => debug_file.path.canonicalize().ok().map(|path| path.with_file_name(name)),
+            false => debug_file.path.canonicalize().ok().map(|path| path.with_file_name(&name)),
         };
-        let mut files = named.into_iter().chain(self.by_build_id(&id)).map(|path| self.open(&path));
-        let found = files.find_map(|file| file.ok().filter(|file| file.is_build(&id)));
-        found.or_else(|| self.fetch(&id, "debuginfo"))
+        let beside = name.file_name().map(|name| debug_file.path.with_file_name(name));
+        let paths = [named, beside].into_iter().flatten().chain(self.by_build_id(&id));
+        let paths = paths.chain(self.index().named(name.file_name()));
+        // DWARF 5's supplement states the checksum in a link of its own, which names no file.
+        let is_it = |file: &ElfFile| {
+            file.is_build(&id) || supplement_link(file) == Some((PathBuf::new(), id.clone()))
+        };
+        let found = paths.filter_map(|path| self.open(&path).ok()).find(is_it);
+        found.or_else(|| self.fetch(&id, "debuginfo")).or_else(|| {
+            self.warnings.add(format!(
+                "{} lacks names and types without {}: give its folder to --binaries",
+                printable_path(&debug_file.path),
+                printable_path(&name)
+            ));
+            None
+        })
     }
 
     /// Where a `.dwo` or `.dwp` file may be: at its recorded path, or beside the binary.
@@ -76,6 +88,18 @@ impl Locator {
         let paths = self.local_path(recorded).into_iter().chain([recorded.into()]).chain(beside);
         paths.chain(self.index().named(recorded.file_name())).collect()
     }
+}
+
+/// The path and the id that `.gnu_debugaltlink` or `.debug_sup` states.
+fn supplement_link(file: &ElfFile) -> Option<(PathBuf, BuildId)> {
+    if let Some(section) = file.section(".gnu_debugaltlink") {
+        let mut link = file.cursor(section.bytes());
+        return Some((path_from(link.c_string()), BuildId::new(link.rest)?));
+    }
+    // A version and a flag come first.
+    let mut link = file.cursor(file.section(".debug_sup")?.bytes()).at(3);
+    let (name, size) = (path_from(link.c_string()), link.uleb()?);
+    Some((name, BuildId::new(link.bytes(size)?)?))
 }
 
 /// Fedora and Android pack the symbols that `.dynsym` lacks into the binary, and at times its CFI.

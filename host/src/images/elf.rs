@@ -161,6 +161,14 @@ impl ElfFile {
         Some(segment.address.wrapping_add(offset - segment.file.start))
     }
 
+    /// The inverse of [`Self::address_of`].
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.loaded().find_map(|segment| {
+            let offset = segment.file.start.checked_add(address.checked_sub(segment.address)?)?;
+            offset.checked_add(self.mapped_from).filter(|_| segment.file.contains(&offset))
+        })
+    }
+
     /// The bytes from `address` to the end of its segment.
     pub fn bytes_at(&self, address: u64) -> &[u8] {
         let bytes = self.loaded().find_map(|segment| {
@@ -169,6 +177,11 @@ impl ElfFile {
             (start < end).then(|| &self.bytes[start as usize..end as usize])
         });
         bytes.unwrap_or_default()
+    }
+
+    pub fn is_code_at(&self, address: u64) -> bool {
+        let holds = |segment: &Segment| address.wrapping_sub(segment.address) < segment.memory_size;
+        self.loaded().any(|segment| segment.is_code && holds(segment))
     }
 
     /// Whether it holds its code. A separate debug file does not.

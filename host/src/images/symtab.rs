@@ -1,37 +1,44 @@
 //! A binary's functions, by address, from its symbol tables.
 
 use super::elf::ElfFile;
-use super::tables::ElfSymbol;
+use super::pclntab::{GoFunction, Pclntab};
+use super::symbols::{ElfSymbol, Symbols};
 use object::elf;
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::hash::BuildHasher;
+use std::sync::{Arc, OnceLock};
 use xunwind_plugin_api::{Abi, Function, RawSymbol};
 
 /// How far back a function is sought that holds smaller ones, as assembly with several entries does.
 const NESTING_REACH: usize = 8;
 
+self_cell::self_cell! {
+    struct Cell {
+        owner: Arc<ElfFile>,
+        #[covariant]
+        dependent: Symbols,
+    }
+}
+
 /// A symbol table, and the file whose sections it refers to.
 pub struct SymbolSource {
-    pub file: Arc<ElfFile>,
-    section: usize,
+    cell: Cell,
+    is_dynamic: bool,
 }
 
 impl SymbolSource {
     /// The file's table of type `SHT_SYMTAB` or `SHT_DYNSYM`.
     pub fn new(file: &Arc<ElfFile>, kind: elf::SectionType) -> Option<Self> {
-        let section = file
-            .sections
-            .iter()
-            .position(|section| section.kind == kind && !section.bytes().is_empty())?;
-        Some(Self { file: file.clone(), section })
+        let cell = Cell::try_new(file.clone(), |file| file.symbols(kind).ok_or(())).ok()?;
+        Some(Self { cell, is_dynamic: kind == elf::SHT_DYNSYM })
+    }
+
+    pub fn file(&self) -> &ElfFile {
+        self.cell.borrow_owner()
     }
 
     pub fn section_name(&self) -> &str {
-        &self.file.sections[self.section].name
-    }
-
-    fn is_dynamic(&self) -> bool {
-        self.file.sections[self.section].kind == elf::SHT_DYNSYM
+        if self.is_dynamic { ".dynsym" } else { ".symtab" }
     }
 }
 
@@ -54,10 +61,16 @@ impl Entry {
 
 pub struct SymbolTable {
     pub sources: Vec<SymbolSource>,
+    /// It goes before the other tables, so that a Go program has the same names once it is stripped.
+    pub go: Option<Pclntab>,
     functions: Vec<Entry>,
-    /// The names that `functions` leaves out.
+    /// By address: all the names of a function that has several, and labels inside functions.
     aliases: Vec<Entry>,
     markers: Vec<Entry>,
+    /// The source and the index of each `STT_FILE` symbol, which its file's local symbols follow.
+    files: Vec<(u8, u32)>,
+    /// The functions and their aliases, by the hash of their names.
+    by_name: OnceLock<Vec<(u64, Entry)>>,
 }
 
 pub struct FoundSymbol<'a> {
@@ -69,8 +82,9 @@ pub struct FoundSymbol<'a> {
 impl SymbolTable {
     /// `code` is the binary itself: a debug file lacks the bytes of function descriptors.
     pub fn new(sources: Vec<SymbolSource>, code: &ElfFile, abi: &Abi) -> Self {
-        let (functions, aliases, markers) = Default::default();
-        let mut table = Self { sources, functions, aliases, markers };
+        let (functions, aliases, markers, files, by_name) = Default::default();
+        let go = Pclntab::find(code);
+        let mut table = Self { sources, go, functions, aliases, markers, files, by_name };
         for source in 0..table.sources.len() {
             table.read(source, code, abi);
         }
@@ -80,34 +94,40 @@ impl SymbolTable {
         table
     }
 
-    fn read(&mut self, source_index: usize, code: &ElfFile, abi: &Abi) -> Option<()> {
+    fn read(&mut self, source_index: usize, code: &ElfFile, abi: &Abi) {
         let source = &self.sources[source_index];
-        let file = &source.file;
+        let file = source.file();
         let descriptors = abi.descriptor_section.as_ref().into_option().map(|name| name.as_str());
-        for (symbol, index) in file.symbols_in(&file.sections[source.section])?.iter().zip(0..) {
+        for (symbol, index) in source.cell.borrow_dependent().iter().zip(0..) {
             let is_function = matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);
-            let Some(section) = file.sections.get(symbol.section).filter(|_| symbol.section != 0)
-            else {
-                continue;
+            if symbol.kind == elf::STT_FILE {
+                self.files.push((source_index as u8, index));
+            }
+            let (section, mut start) = (file.sections.get(symbol.section), symbol.value);
+            let is_code = match section {
+                _ if symbol.section == 0 => continue,
+                Some(section) => section.is_code,
+                // Without sections, a label cannot be told from data in the same segment.
+                None if file.sections.is_empty() && is_function => file.is_code_at(start),
+                None => continue,
             };
-            let mut start = symbol.value;
-            if is_function && descriptors == Some(&section.name) {
+            let is_descriptor = |name| section.map_or(!is_code, |section| section.name == name);
+            if is_function && descriptors.is_some_and(is_descriptor) {
                 let Some(address) = code.cursor(code.bytes_at(start)).uint(code.pointer_size())
                 else {
                     continue;
                 };
                 start = address;
-            } else if !section.is_code || !(is_function || symbol.kind == elf::STT_NOTYPE) {
+            } else if !is_code || !(is_function || symbol.kind == elf::STT_NOTYPE) {
                 continue;
             }
             let mode_bit = abi.symbols_have_mode_bit && is_function && start & 1 != 0;
             let start = start - u64::from(mode_bit);
             let is_unsized = symbol.size == 0;
             // A stripped file lacks the local functions that would end an unsized symbol.
-            let size = match (is_unsized, source.is_dynamic()) {
-                (false, _) => symbol.size,
-                (true, true) => 1,
-                (true, false) => section.address.saturating_add(section.size).saturating_sub(start),
+            let size = match section.filter(|_| is_unsized && !source.is_dynamic) {
+                Some(section) => section.address.saturating_add(section.size).saturating_sub(start),
+                None => symbol.size.max(1),
             };
             let size = size.try_into().unwrap_or(u32::MAX);
             let entry =
@@ -120,7 +140,6 @@ impl SymbolTable {
                 self.functions.push(entry);
             }
         }
-        Some(())
     }
 
     /// Keeps one name for each address, drops labels inside functions, and ends unsized symbols.
@@ -150,7 +169,8 @@ impl SymbolTable {
         self.functions = kept;
     }
 
-    /// Among aliases the public one wins, by the same signs that perf goes by.
+    /// Among aliases, the name that programs call wins. Exported names come first, and their order in
+    /// the table counts for nothing, so a debug file does not change the choice.
     fn rank(&self, entry: &Entry) -> Option<impl Ord> {
         let symbol = self.symbol(entry)?;
         let name = symbol.name();
@@ -158,17 +178,16 @@ impl SymbolTable {
         Some((
             !entry.is_unsized,
             symbol.kind != elf::STT_NOTYPE,
-            symbol.binding != elf::STB_WEAK,
-            symbol.binding == elf::STB_GLOBAL,
+            symbol.binding != elf::STB_LOCAL,
+            !symbol.is_compatibility_symbol(),
             Reverse(underscores),
-            name.len(),
-            Reverse((entry.source, entry.index)),
+            symbol.binding != elf::STB_WEAK,
+            Reverse((name.len(), name)),
         ))
     }
 
     fn symbol(&self, entry: &Entry) -> Option<ElfSymbol<'_>> {
-        let SymbolSource { file, section } = &self.sources[usize::from(entry.source)];
-        file.symbols_in(&file.sections[*section])?.get(entry.index as usize)
+        self.sources[usize::from(entry.source)].cell.borrow_dependent().get(entry.index as usize)
     }
 
     fn found(&self, entry: &Entry) -> Option<FoundSymbol<'_>> {
@@ -183,21 +202,68 @@ impl SymbolTable {
         Some(FoundSymbol { function, is_unsized: entry.is_unsized })
     }
 
-    pub fn at(&self, address: u64) -> Option<FoundSymbol<'_>> {
+    fn entry_at(&self, address: u64) -> Option<&Entry> {
         let mut nearest = up_to(&self.functions, address).iter().rev().take(NESTING_REACH);
-        self.found(nearest.find(|entry| address < entry.end())?)
+        nearest.find(|entry| address < entry.end())
+    }
+
+    pub fn go_function_at(&self, address: u64) -> Option<GoFunction<'_>> {
+        self.go.as_ref()?.function_at(address)
+    }
+
+    pub fn at(&self, address: u64) -> Option<FoundSymbol<'_>> {
+        match self.go_function_at(address) {
+            Some(go) => Some(FoundSymbol { function: go.function(), is_unsized: false }),
+            None => self.found(self.entry_at(address)?),
+        }
     }
 
     pub fn before(&self, address: u64) -> Option<Function<'_>> {
-        Some(self.found(up_to(&self.functions, address).last()?)?.function)
+        let listed = || Some(self.found(up_to(&self.functions, address).last()?)?.function);
+        self.go_function_at(address).map(|go| go.function()).or_else(listed)
+    }
+
+    /// All the symbols of the function at `start`, if it has several.
+    pub fn aliases(&self, start: u64) -> impl Iterator<Item = ElfSymbol<'_>> {
+        let from = &self.aliases[self.aliases.partition_point(|entry| entry.start < start)..];
+        let entries = from.iter().take_while(move |entry| entry.start == start);
+        entries.filter_map(|entry| self.symbol(entry))
+    }
+
+    /// The name of the source file whose static function holds `address`.
+    pub fn file_of_local(&self, address: u64) -> Option<&[u8]> {
+        let entry = self.entry_at(address)?;
+        (self.symbol(entry)?.binding == elf::STB_LOCAL).then_some(())?;
+        let before = self.files.partition_point(|&file| file < (entry.source, entry.index));
+        let &(source, index) = self.files[..before].last().filter(|file| file.0 == entry.source)?;
+        Some(self.symbol(&Entry { source, index, ..*entry })?.name())
+            .filter(|name| !name.is_empty())
+    }
+
+    /// The start and the symbol of each function of this name.
+    pub fn named(&self, name: &[u8]) -> impl Iterator<Item = (u64, ElfSymbol<'_>)> {
+        let hash = |name: &[u8]| foldhash::fast::FixedState::default().hash_one(name);
+        let all = self.by_name.get_or_init(|| {
+            let hashed = |entry: &Entry| Some((hash(self.symbol(entry)?.name()), *entry));
+            let mut all: Vec<_> =
+                self.functions.iter().chain(&self.aliases).filter_map(hashed).collect();
+            all.sort_unstable_by_key(|&(hash, entry)| (hash, entry.start));
+            all.dedup_by_key(|&mut (hash, entry)| (hash, entry.start));
+            all
+        });
+        let wanted = hash(name);
+        let from = &all[all.partition_point(|&(hash, _)| hash < wanted)..];
+        let entries = from.iter().take_while(move |&&(hash, _)| hash == wanted);
+        let symbols = entries.filter_map(|(_, entry)| Some((entry.start, self.symbol(entry)?)));
+        symbols.filter(move |(_, symbol)| symbol.name() == name)
     }
 
     /// The starts of the functions that have a matching name.
     pub fn starts_of(&self, matches: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = u64> {
         let entries = self.functions.iter().chain(&self.aliases);
-        let named = entries
-            .filter(move |entry| self.symbol(entry).is_some_and(|symbol| matches(symbol.name())));
-        named.map(|entry| entry.start)
+        let listed = entries.filter_map(|entry| Some((entry.start, self.symbol(entry)?.name())));
+        let go = self.go.iter().flat_map(Pclntab::functions).map(|go| (go.start, go.name()));
+        listed.chain(go).filter(move |(_, name)| matches(name)).map(|(start, _)| start)
     }
 
     pub fn marker_before(&self, address: u64) -> Option<RawSymbol<'_>> {

@@ -1,85 +1,16 @@
-//! An ELF file's symbol, relocation and dynamic tables, whatever its class.
+//! An ELF file's relocation and dynamic tables, whatever its class.
 
-use super::elf::{ElfFile, Section};
-use crate::wire::until_nul;
-use object::read::elf::{FileHeader, Rela, Sym};
+use super::elf::ElfFile;
+use object::read::elf::{FileHeader, Rela};
 use object::{Endianness, elf};
 use xunwind_plugin_api::Relocation;
 
 type Elf32 = elf::FileHeader32<Endianness>;
 type Elf64 = elf::FileHeader64<Endianness>;
 
-#[derive(Clone, Copy)]
-pub struct ElfSymbol<'a> {
-    pub value: u64,
-    pub size: u64,
-    pub kind: elf::SymbolType,
-    pub binding: elf::SymbolBind,
-    pub other: u8,
-    /// The index of its section; 0 if it is undefined.
-    pub section: usize,
-    /// Its name and all that follows it in the string table.
-    name_onwards: &'a [u8],
-}
-
-impl<'a> ElfSymbol<'a> {
-    pub fn name(&self) -> &'a [u8] {
-        until_nul(self.name_onwards)
-    }
-
-    pub fn name_starts_with(&self, prefix: &str) -> bool {
-        self.name_onwards.starts_with(prefix.as_bytes())
-    }
-}
-
-/// `.symtab` or `.dynsym`.
-#[derive(Clone, Copy)]
-pub struct Symbols<'a> {
-    file: &'a ElfFile,
-    entries: &'a [u8],
-    strings: &'a [u8],
-}
-
-impl<'a> Symbols<'a> {
-    #[inline]
-    pub fn get(&self, index: usize) -> Option<ElfSymbol<'a>> {
-        if self.file.is_64 { self.read::<Elf64>(index) } else { self.read::<Elf32>(index) }
-    }
-
-    pub fn iter(self) -> impl Iterator<Item = ElfSymbol<'a>> {
-        (0..).map_while(move |index| self.get(index))
-    }
-
-    #[inline]
-    fn read<Elf: FileHeader<Endian = Endianness>>(&self, index: usize) -> Option<ElfSymbol<'a>> {
-        let entry = self.entries.get(index.checked_mul(size_of::<Elf::Sym>())?..)?;
-        let (symbol, _) = object::from_bytes::<Elf::Sym>(entry).ok()?;
-        let endian = self.file.endian();
-        Some(ElfSymbol {
-            value: symbol.st_value(endian).into(),
-            size: symbol.st_size(endian).into(),
-            kind: symbol.st_type(),
-            binding: symbol.st_bind(),
-            other: symbol.st_other().0,
-            section: symbol.st_shndx(endian).0.into(),
-            name_onwards: self.strings.get(symbol.st_name(endian) as usize..).unwrap_or_default(),
-        })
-    }
-}
-
 impl ElfFile {
-    fn endian(&self) -> Endianness {
+    pub fn endian(&self) -> Endianness {
         if self.big_endian { Endianness::Big } else { Endianness::Little }
-    }
-
-    /// The table of type `SHT_SYMTAB` or `SHT_DYNSYM`.
-    pub fn symbols(&self, kind: elf::SectionType) -> Option<Symbols<'_>> {
-        self.symbols_in(self.sections.iter().find(|section| section.kind == kind)?)
-    }
-
-    pub fn symbols_in<'a>(&'a self, section: &'a Section) -> Option<Symbols<'a>> {
-        let strings = self.sections.get(section.link)?.bytes();
-        Some(Symbols { file: self, entries: section.bytes(), strings })
     }
 
     pub fn dynamic_value(&self, tag: u64) -> Option<u64> {

@@ -18,7 +18,7 @@ pub struct Stack {
     pub stop: Stop,
 }
 
-/// One real frame. The functions that were inlined into it are in its location.
+/// One real frame, or a function that left by a tail call. The functions that were inlined into it are in its location.
 ///
 /// Frames that differ only in their stack pointers are equal, so that stacks can be counted.
 #[derive(Clone, Debug, Eq)]

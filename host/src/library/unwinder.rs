@@ -141,6 +141,7 @@ impl Unwinder {
     /// The same for registers by DWARF number, or memory that is read on demand.
     pub fn unwind_thread(&mut self, thread: &ThreadState<'_>) -> Stack {
         self.live.unwind(thread.pid, &thread.sample());
+        self.live.restore_tail_calls();
         if self.locations.0 != self.live.renewals() {
             self.locations = (self.live.renewals(), Locations::default());
         }

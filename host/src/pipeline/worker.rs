@@ -68,7 +68,8 @@ pub struct Worker {
 impl Worker {
     #[inline]
     pub fn unwind(&mut self, engine: &Engine, task: &Task, sample: &Sample<'_>) -> &CallStack {
-        let stack = engine.unwind(&mut self.walker, task, sample);
+        engine.unwind(&mut self.walker, task, sample);
+        let stack = engine.restore_tail_calls(&mut self.walker);
         self.tally.samples += 1;
         if stack.stop.is_incomplete() {
             *self.tally.incomplete.entry(stack.stop).or_default() += 1;

@@ -1,19 +1,33 @@
 //! Go, whose goroutines each have a stack, and whose runtime moves between those and its own.
+//!
+//! Its own table gives each function's frame size, so a stripped program unwinds like any other.
 
-use super::native_code::NativeCode;
+use super::native_code::{NativeCode, calls_push, rule_at_entry};
 use super::runtime::{Boundary, ProcessView, Runtime, SavedContext};
 use crate::images::Binary;
+use crate::images::pclntab::GoFunction;
 use crate::unwind::Stop;
-use xunwind_plugin_api::Stage;
+use xunwind_plugin_api::{Evidence, RSome, Rule, Stage, Value};
 
 /// The outermost functions of a goroutine, and of Go's first thread.
 const ROOTS: [&str; 2] = ["runtime.goexit", "runtime.rt0_go"];
 
-/// How the names of the functions that may switch stacks start.
+/// These make their calls on an empty stack, and the callee never returns: a new thread's first
+/// function, and the scheduler once a goroutine has left the thread.
+const STARTS_STACK: [&str; 2] = ["runtime.clone", "runtime.mcall"];
+
+/// A signal handler makes it look as if the interrupted instruction had called these.
+const INJECTED: [&str; 3] = ["runtime.asyncPreempt", "runtime.sigpanic", "runtime.debugCallV2"];
+
+/// The table does not say where these save the registers that their callers expect back.
+const CALLED_FROM_C: [&str; 3] = ["crosscall2", "runtime.mstart", "runtime.sigtramp"];
+
+/// Without the table's flags, how the names of the functions that may switch stacks start.
 const STACK_SWITCHERS: [&str; 3] = ["runtime.", "time.now", "gogo"];
 
 struct Go;
 
+/// Before 1.18 there is no table that we read, and only the functions' names give Go away.
 pub fn recognise(_: &Binary) -> Option<Box<dyn Runtime>> {
     Some(Box::new(Go))
 }
@@ -28,12 +42,59 @@ impl Runtime for Go {
     }
 
     fn boundary(&self, code: &NativeCode<'_>, _: Stage) -> Option<Boundary> {
-        let name = code.name().strip_suffix(b".abi0").unwrap_or(code.name());
-        if ROOTS.iter().any(|root| name == root.as_bytes()) {
+        let is_caller = !code.site.interrupted;
+        if is_among(code, &ROOTS) {
             return Some(Boundary::InitialReturnAddress);
         }
-        // Their CFI counts from the old stack even after they have left it.
-        let may_switch = STACK_SWITCHERS.iter().any(|start| name.starts_with(start.as_bytes()));
-        (may_switch && code.has_switched_stacks()).then_some(Boundary::Stop(Stop::StackSwitched))
+        let Some(function) = function(code) else {
+            let may_switch =
+                STACK_SWITCHERS.iter().any(|start| code.name().starts_with(start.as_bytes()));
+            let has_switched = may_switch && code.has_switched_stacks();
+            return has_switched.then_some(Boundary::Stop(Stop::StackSwitched));
+        };
+        if is_among(code, &STARTS_STACK) && (is_caller || code.has_switched_stacks()) {
+            return Some(Boundary::Root);
+        }
+        // A new thread has its parent's link register at first, and an injected call moves the
+        // stack pointer by an amount that the table does not state.
+        let is_unknown = is_among(code, &INJECTED) || is_among(code, &["runtime.clone"]);
+        if is_unknown && !calls_push(&code.abi.sheet) {
+            return Some(Boundary::Stop(Stop::NoUnwindInfo));
+        }
+        function.writes_sp().then_some(Boundary::Stop(Stop::StackSwitched))
     }
+
+    fn rule(&self, code: &NativeCode<'_>, _: Stage) -> Option<Rule> {
+        let (sheet, size) = (&code.abi.sheet, i64::from(frame_size(code)?));
+        let is_injected = is_among(code, &INJECTED);
+        let evidence = if is_injected { Evidence::SIGNAL_FRAME } else { Evidence::UNWIND_TABLE };
+        let mut rule = rule_at_entry(evidence, sheet, size);
+        rule.keeps_others = !is_among(code, &CALLED_FROM_C);
+        if size > 0 && !calls_push(sheet) {
+            // The link register is saved at the bottom of the frame.
+            rule.return_address = RSome(Value::at_cfa(sheet.sp_from_cfa - size));
+        }
+        Some(rule)
+    }
+
+    /// A function without a frame leaves the frame pointer as its caller had it.
+    fn keeps_frame_pointer(&self, code: &NativeCode<'_>) -> bool {
+        frame_size(code).is_some_and(|size| size > 0) && !is_among(code, &STARTS_STACK)
+    }
+}
+
+fn is_among(code: &NativeCode<'_>, names: &[&str]) -> bool {
+    let own = code.name().strip_suffix(b".abi0").unwrap_or(code.name());
+    names.iter().any(|name| own == name.as_bytes())
+}
+
+/// `None` for the signal trampoline too, which the plugin knows. A handler returns to its start.
+fn function<'a>(code: &NativeCode<'a>) -> Option<GoFunction<'a>> {
+    let function = code.binary.symbols().go_function_at(code.site.address)?;
+    let is_trampoline = function.name().starts_with(b"runtime.sigreturn");
+    (!is_trampoline && function.start <= code.site.inside()).then_some(function)
+}
+
+fn frame_size(code: &NativeCode<'_>) -> Option<u32> {
+    function(code)?.frame_size(code.site.address)
 }

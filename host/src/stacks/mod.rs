@@ -1,3 +1,4 @@
 //! Passes over unwound stacks.
 
+pub mod tail_calls;
 pub mod waits;

@@ -1,8 +1,10 @@
 //! From an address in a module to its function, its inlined frames and its source line.
 
+mod binary;
 mod demangle;
 pub mod dwarf;
 mod embedded;
+mod folded;
 mod kallsyms;
 pub mod kept;
 mod kernel;
@@ -19,10 +21,9 @@ use crate::processes::{Module, ModuleId, ModuleKind};
 use crate::sources::Attachments;
 use crate::text::printable;
 use crate::warnings::Warnings;
-use dwarf::{DebugInfo, Detail, InlinedCall, Qualifier, UnitId};
+use dwarf::{DebugInfo, Detail, EntryId};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use xunwind_plugin_api::Function;
 
 /// A line of source code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -35,13 +36,15 @@ pub struct SourceLine {
 }
 
 /// One of the functions that are running at an address, and where in it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Scope {
     /// Its name, if a symbol or the debug information gives one.
     pub name: Option<Arc<str>>,
     /// The line that it is at, if lines were asked for.
     pub line: Option<SourceLine>,
+    /// For a function with internal linkage, the file that tells it from others of its name.
+    pub(crate) declared_in: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug)]
@@ -60,7 +63,8 @@ pub struct Symbolized {
 pub struct SymbolOptions {
     pub inline: bool,
     pub demangle: bool,
-    /// Whether inlined functions without a linkage name get their scopes, which perf leaves out.
+    /// Whether functions get what tells them from namesakes, which perf leaves out: the scopes of an
+    /// inlined one without a linkage name, and the file of a static one.
     pub qualify: bool,
     /// How much of the debug information is opened.
     pub detail: Detail,
@@ -74,13 +78,16 @@ pub struct Symbolizer {
     lists: DenseMemo<Option<SymbolList>>,
     /// By where the raw name lies. Binaries and lists stay in memory as long as this does.
     names: Memo<(usize, usize), Arc<str>>,
-    qualified_names: Memo<(ModuleId, UnitId, gimli::UnitOffset), Arc<str>>,
+    /// The functions that DWARF describes, without lines.
+    scopes: Memo<(ModuleId, EntryId), Scope>,
+    /// By their start, the names of the functions that share their code.
+    folded_names: Memo<(ModuleId, u64), Option<Arc<str>>>,
 }
 
 impl Symbolizer {
     pub fn new(options: SymbolOptions, warnings: Arc<Warnings>) -> Self {
-        let (debug_info, kernel, lists, names, qualified_names) = Default::default();
-        Self { options, warnings, debug_info, kernel, lists, names, qualified_names }
+        let (debug_info, kernel, lists, names, scopes, folded_names) = Default::default();
+        Self { options, warnings, debug_info, kernel, lists, names, scopes, folded_names }
     }
 
     /// For a caller, `offset` must already point into the call.
@@ -91,7 +98,7 @@ impl Symbolizer {
             None => Symbolized {
                 address: offset,
                 function_start: None,
-                function: Scope { name: None, line: None },
+                function: Scope::default(),
                 inlined: Vec::new(),
             },
         };
@@ -148,94 +155,13 @@ impl Symbolizer {
         images.perf_map(module).or_else(other)
     }
 
-    /// The same for an address that the module's binary states.
-    pub fn resolve_in<'a>(&self, module: &Module, binary: &'a Binary, address: u64) -> Symbolized {
-        let named = |function: Function<'a>| (function.name.as_slice(), function.start);
-        let function = match binary.symbols().at(address).filter(|symbol| !symbol.is_unsized) {
-            Some(symbol) => Some(named(symbol.function)),
-            // An unsized symbol, such as `_init`, may seem to reach over the stubs that follow it.
-            None => (binary.stub_at(address).map(|stub| (stub.name.as_bytes(), stub.start)))
-                .or_else(|| binary.function_at(address).map(named)),
-        };
-        let name = function.filter(|(name, _)| !name.is_empty()).map(|(name, _)| self.name(name));
-        let mut symbolized = Symbolized {
-            address,
-            function_start: function.map(|(_, start)| start),
-            function: Scope { name, line: None },
-            inlined: Vec::new(),
-        };
-        if let Some(debug_info) = self.wanted_debug_info(module, binary) {
-            debug_info.with_index(|index| self.add_scopes(module, index, &mut symbolized));
-        } else if let Some(jit) =
-            binary.jit.as_ref().filter(|_| self.options.detail >= Detail::Lines)
-        {
-            let line = |(file, line)| SourceLine { file: printable(file).into(), line };
-            symbolized.function.line = jit.dump.line_at(address).map(line);
-        }
-        symbolized
-    }
-
-    fn add_scopes(
-        &self,
-        module: &Module,
-        index: &dwarf::Index<'_>,
-        symbolized: &mut Symbolized,
-    ) -> Option<()> {
-        let address = symbolized.address;
-        let wants_lines = self.options.detail >= Detail::Lines;
-        let Some((unit, function)) = index.function_at(address) else {
-            // An assembler may describe lines, but no functions.
-            let mut units = wants_lines.then(|| index.units_at(address))?;
-            symbolized.function.line = units.find_map(|unit| index.lines(unit)?.at(address));
-            return None;
-        };
-        let lines = wants_lines.then(|| index.lines(unit)).flatten();
-        let mut line = lines.and_then(|lines| lines.at(address));
-        for call in index.inlined_at(unit, function, address).into_iter().rev() {
-            if self.options.inline {
-                symbolized
-                    .inlined
-                    .push(Scope { name: self.inlined_name(module, index, &call), line });
-            }
-            line = lines.and_then(|lines| lines.source_line(call.file, call.line));
-        }
-        symbolized.function.line = line;
-        if symbolized.function.name.is_none() && symbolized.function_start.is_some() {
-            symbolized.function.name = index.name_of(unit, function).map(|name| self.name(name));
-        }
-        Some(())
-    }
-
-    fn inlined_name(
-        &self,
-        module: &Module,
-        index: &dwarf::Index<'_>,
-        call: &InlinedCall<'_>,
-    ) -> Option<Arc<str>> {
-        let (name, SymbolOptions { demangle, qualify, .. }) = (call.name?, self.options);
-        let Some((unit, entry)) = call.unqualified.filter(|_| demangle && qualify) else {
-            return Some(self.name(name));
-        };
-        let spell = || {
-            let parts = index.qualifiers((unit, entry)).into_iter().rev().map(|part| match part {
-                Qualifier::Name(name) => self.name(name),
-                Qualifier::AnonymousNamespace => "(anonymous namespace)".into(),
-                Qualifier::Unnamed(rank) if name.starts_with(b"operator()") => {
-                    format!("{{lambda#{rank}}}").into()
-                }
-                Qualifier::Unnamed(rank) => format!("{{unnamed type#{rank}}}").into(),
-            });
-            parts.chain([self.name(name)]).collect::<Vec<_>>().join("::").into()
-        };
-        Some(self.qualified_names.get((module.id, unit, entry), spell).clone())
-    }
-
     /// Does the slow part of a module's first lookup, so that several can be opened at once.
     pub fn prepare(&self, images: &Images, module: &Module) {
         match images.binary(module) {
             Ok(binary) => {
-                self.wanted_debug_info(module, binary);
-                binary.symbols();
+                if binary.symbols().go.is_none() {
+                    self.wanted_debug_info(module, binary);
+                }
             }
             Err(_) if needs_kallsyms(images, module) => _ = self.kernel(images),
             Err(_) => {}
@@ -247,7 +173,9 @@ impl Symbolizer {
         let mut sources = Vec::new();
         if let Ok(binary) = images.binary(module) {
             let tables = binary.symbols().sources.iter();
-            sources.extend(tables.map(|table| (table.section_name(), &*table.file.path)));
+            sources.extend(tables.map(|table| (table.section_name(), &*table.file().path)));
+            sources
+                .extend(binary.symbols().go.as_ref().map(|_| (".gopclntab", &*binary.file.path)));
             sources.extend(binary.jit.as_ref().map(|_| ("jitdump", &*binary.file.path)));
         }
         let kallsyms = self.kernel.get().and_then(Option::as_ref).filter(|_| module.is_kernel());

@@ -2,7 +2,7 @@
 
 use super::dwarf::Space;
 use crate::images::Binary;
-use crate::images::tables::ElfSymbol;
+use crate::images::ElfSymbol;
 use foldhash::HashMap;
 use object::elf;
 use std::ops::Range;

@@ -23,6 +23,15 @@ impl Default for CallStack {
 }
 
 impl CallStack {
+    #[inline]
+    pub fn limit_to(&mut self, max_depth: usize) {
+        if self.frames.len() > max_depth {
+            self.frames.truncate(max_depth);
+            self.kernel_depth = self.kernel_depth.min(max_depth);
+            self.stop = Stop::DepthLimit;
+        }
+    }
+
     pub fn user_frames(&self) -> &[Frame] {
         &self.frames[self.kernel_depth..]
     }
@@ -39,4 +48,11 @@ pub struct Frame {
     pub origin: Origin,
     /// The site's rules, to spare the walk a visit to it.
     pub(super) rules: RuleListId,
+}
+
+impl Frame {
+    /// A function that this frame's call went through, and that has left the stack.
+    pub fn tail_call(&self, address: ProcessAddress, site: SiteId) -> Self {
+        Self { address, sp: self.sp, site, origin: Origin::TailCall, rules: RuleListId::EMPTY }
+    }
 }

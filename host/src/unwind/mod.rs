@@ -53,7 +53,7 @@ pub use call_stack::{CallStack, Frame};
 pub use fuzzing::exercise_row;
 pub use origin::Origin;
 pub use registers::{SlotMap, abi_by_binaries};
-pub use site::{SiteId, SiteKind};
+pub use site::{SiteId, SiteKind, SitePlace};
 pub use sites::{SiteTable, Sites};
 pub use stop::Stop;
 pub use walker::Walker;

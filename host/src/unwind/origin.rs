@@ -28,6 +28,8 @@ pub enum Origin {
     LinkRegister,
     /// From the registers that a runtime saved when it went on to another stack, as for a coroutine.
     SavedContext,
+    /// It left by a tail call, which the debug information's call sites prove.
+    TailCall,
     /// By a plugin, in a way that this version has no name for.
     Plugin,
 }
@@ -47,6 +49,7 @@ impl Origin {
             Self::FramePointer => "frame-pointer",
             Self::LinkRegister => "link-register",
             Self::SavedContext => "saved-context",
+            Self::TailCall => "tail-call",
             Self::Plugin => "plugin",
         }
     }

@@ -21,6 +21,8 @@ pub enum SiteKind {
     Return,
     /// An entry of a recorded chain: a return address, unless some tool has adjusted it.
     Recorded,
+    /// Just past the jump by which a function has left the stack.
+    TailCall,
 }
 
 pub struct Site {
@@ -31,6 +33,8 @@ pub struct Site {
     pub(super) mode_bit: bool,
     /// That of the task. `None` for code that is not unwound, such as the kernel's.
     pub abi: Option<Arc<PluginAbi>>,
+    /// Of the functions that are folded here, the index of the one that was called, if that is known.
+    pub folded_index: Option<u16>,
     call: OnceLock<Result<Option<CallSite>, HookPanic>>,
 }
 
@@ -45,7 +49,11 @@ pub struct SitePlace {
 impl Site {
     pub fn new(module: Arc<Module>, place: SitePlace, abi: Option<Arc<PluginAbi>>) -> Self {
         let SitePlace { offset, kind, mode_bit } = place;
-        Self { module, offset, kind, mode_bit, abi, call: OnceLock::new() }
+        Self { module, offset, kind, mode_bit, abi, folded_index: None, call: OnceLock::new() }
+    }
+
+    pub fn place(&self) -> SitePlace {
+        SitePlace { offset: self.offset, kind: self.kind, mode_bit: self.mode_bit }
     }
 
     /// The site's code, if its binary is at hand. A binary of another ABI than the task's was only

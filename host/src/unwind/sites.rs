@@ -17,6 +17,9 @@ use xunwind_plugin_api::{Function, Stage};
 /// The offset, then the module, the ABI and the kind of site in one word.
 pub type SiteKey = (FileOffset, u64);
 
+/// As many as the unused bits of that word can number.
+const MAX_FOLDED: u16 = (1 << 13) - 1;
+
 pub fn key_of(module: &Module, place: SitePlace, abi: Option<&Arc<PluginAbi>>) -> SiteKey {
     let (module, abi) = (u64::from(module.id), u64::from(abi.map_or(0, |abi| abi.id)));
     (place.offset, module << 32 | abi << 16 | (place.kind as u64) << 1 | u64::from(place.mode_bit))
@@ -68,12 +71,32 @@ impl SiteTable {
         place: SitePlace,
         abi: Option<&Arc<PluginAbi>>,
     ) -> SiteId {
+        self.insert(module, place, abi, None)
+    }
+
+    /// The site that stands for `id` in one of the functions that are folded there.
+    pub fn intern_folded(&self, id: SiteId, folded_index: usize) -> Option<SiteId> {
+        let (site, index) = (self.get(id), u16::try_from(folded_index).ok()?);
+        (index < MAX_FOLDED)
+            .then(|| self.insert(&site.module, site.place(), site.abi.as_ref(), Some(index)))
+    }
+
+    fn insert(
+        &self,
+        module: &Arc<Module>,
+        place: SitePlace,
+        abi: Option<&Arc<PluginAbi>>,
+        folded_index: Option<u16>,
+    ) -> SiteId {
+        let (offset, rest) = key_of(module, place, abi);
+        let key = (offset, rest | folded_index.map_or(0, |index| u64::from(index + 1) << 3));
         let (ids, modules) = &mut *self.ids.lock();
-        *ids.entry(key_of(module, place, abi)).or_insert_with(|| {
+        *ids.entry(key).or_insert_with(|| {
             if modules.insert(module.id) {
                 self.modules.push(module.clone());
             }
-            let site = Site::new(module.clone(), place, abi.cloned());
+            let mut site = Site::new(module.clone(), place, abi.cloned());
+            site.folded_index = folded_index;
             let (primary, fallback, has_switched_stacks) = Default::default();
             self.entries.push(Entry { site, primary, fallback, has_switched_stacks }) as SiteId
         })
@@ -199,7 +222,7 @@ impl<'a> Sites<'a> {
         };
         let return_offset = site.abi.as_ref().map_or(0, |abi| abi.sheet.return_offset);
         match site.kind {
-            SiteKind::Exact => false,
+            SiteKind::Exact | SiteKind::TailCall => false,
             SiteKind::Return => self.contradicts_binary(id),
             SiteKind::Recorded => {
                 [0, 1, return_offset].into_iter().all(|by| self.contradicts_binary(moved(by)))
@@ -213,6 +236,7 @@ impl<'a> Sites<'a> {
         let site = self.get(id);
         u64::from(match site.kind {
             SiteKind::Exact => false,
+            SiteKind::TailCall => true,
             SiteKind::Return => {
                 let is_ordinary = |rule: &UnwindRule| !rule.is_root() && !rule.is_signal_frame();
                 let first = self.first_rule(id);

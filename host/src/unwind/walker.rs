@@ -14,6 +14,7 @@ use crate::address::ProcessAddress;
 use crate::images::Images;
 use crate::processes::{AddressSpace, Task};
 use crate::sources::{ChainKind, Mode, Sample, SlotRegisters, UserMemory, UserRegisters};
+use crate::stacks::tail_calls::TailCallCache;
 use xunwind_plugin_api::Seed;
 
 /// One thread's caches and scratch space.
@@ -21,6 +22,7 @@ use xunwind_plugin_api::Seed;
 pub struct Walker {
     /// That of the last sample.
     pub stack: CallStack,
+    pub tail_calls: TailCallCache,
     cache: SiteCache,
     slot_maps: SlotMaps,
     prefetch_hints: PrefetchHints,
@@ -62,11 +64,7 @@ impl Walker {
         if self.stack.user_frames().is_empty() {
             self.push_user_chain(sites, &task.space, sample);
         }
-        if self.stack.frames.len() > max_depth {
-            self.stack.frames.truncate(max_depth);
-            self.stack.kernel_depth = self.stack.kernel_depth.min(max_depth);
-            self.stack.stop = Stop::DepthLimit;
-        }
+        self.stack.limit_to(max_depth);
         &self.stack
     }
 

@@ -3,6 +3,7 @@
 use super::functions::{Functions, Instance};
 use super::jit;
 use crate::build_id::BuildId;
+use crate::engine::Engine;
 use crate::pipeline::Analysis;
 use crate::processes::{self, ModuleId, ModuleKind};
 use crate::profile::{Frame, FrameKind, IndexMap, Location, Module, Profile};
@@ -29,8 +30,8 @@ enum ModuleKey {
 pub struct Locations {
     modules: IndexMap<ModuleKey, Module>,
     functions: Functions,
-    /// By module and address.
-    locations: IndexMap<(u32, u64), Location>,
+    /// By module and address, whether it is a tail call, and which folded function it is in.
+    locations: IndexMap<(u32, u64, bool, Option<u16>), Location>,
     /// With an instance in place of each function.
     frames: Vec<Frame>,
 }
@@ -73,16 +74,18 @@ impl Locations {
                 Module { name, label, build_id, recording, source: source.clone(), constants }
             });
             for (&id, symbolized) in ids.iter().zip(symbolized) {
-                locations[id as usize] = self.add_location(source, module, symbolized);
+                locations[id as usize] = self.add_location(engine, id, module, symbolized);
             }
         }
         locations
     }
 
-    fn add_location(&mut self, source: &processes::Module, module: u32, site: Symbolized) -> u32 {
+    fn add_location(&mut self, engine: &Engine, id: SiteId, module: u32, site: Symbolized) -> u32 {
+        let source = engine.module_of(id);
         let kind = kind_of(source);
+        let is_tail_call = engine.is_tail_call(id);
         let Symbolized { address, function_start, mut function, inlined } = site;
-        let entry = self.locations.entry((module, address));
+        let entry = self.locations.entry((module, address, is_tail_call, engine.folded_index(id)));
         let location = entry.index() as u32;
         entry.or_insert_with(|| {
             let (kind, definition) = match kind {
@@ -91,12 +94,14 @@ impl Locations {
             };
             function.name.get_or_insert_with(|| stand_in_name(source, function_start));
             let inlined_kind = if kind == FrameKind::Native { FrameKind::Inlined } else { kind };
+            let own_kind = if is_tail_call { FrameKind::TailCall } else { kind };
             let inlined = inlined.into_iter().map(|scope| (scope, inlined_kind));
             let first = self.frames.len() as u32;
-            for (scope, frame_kind) in inlined.chain([(function, kind)]) {
+            for (scope, frame_kind) in inlined.chain([(function, own_kind)]) {
                 let name = scope.name.unwrap_or_else(|| "[unknown]".into());
                 let line = definition.as_ref().map_or(0, |definition| definition.line);
                 let file = definition.as_ref().map(|definition| definition.file.clone());
+                let file = file.or(scope.declared_in);
                 let function = self.functions.add(Instance { name, module, file, line, kind });
                 self.frames.push(Frame { function, location, kind: frame_kind, line: scope.line });
             }

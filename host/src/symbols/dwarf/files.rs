@@ -41,27 +41,22 @@ pub struct Files {
 }
 
 impl Files {
-    /// A section that is absent or not needed is empty.
-    pub(super) fn section<'a>(
-        &self,
-        file: &'a ElfFile,
-        id: SectionId,
-        kind: DwarfFileType,
-    ) -> Result<Reader<'a>, Infallible> {
-        let name = if kind == DwarfFileType::Dwo { id.dwo_name() } else { Some(id.name()) };
-        let section = name.filter(|_| self.detail.needs(id)).and_then(|name| file.section(name));
-        Ok(Reader::new(
-            section.map_or(&[], |section| section.bytes()),
-            gimli_endian(file.big_endian),
-        ))
-    }
-
+    /// The sections that are not needed are left empty.
     pub(super) fn load<'a>(
         &self,
         file: &'a ElfFile,
         kind: DwarfFileType,
     ) -> gimli::Dwarf<Reader<'a>> {
-        let Ok(dwarf) = gimli::Dwarf::load(|id| self.section(file, id, kind));
+        let Ok(dwarf) = gimli::Dwarf::load(|id| {
+            let name = if kind == DwarfFileType::Dwo { id.dwo_name() } else { Some(id.name()) };
+            Ok::<_, Infallible>(section(file, name.filter(|_| self.detail.needs(id))))
+        });
         dwarf
     }
+}
+
+/// Empty if the file lacks it.
+pub fn section<'a>(file: &'a ElfFile, name: Option<&str>) -> Reader<'a> {
+    let section = name.and_then(|name| file.section(name));
+    Reader::new(section.map_or(&[], |section| section.bytes()), gimli_endian(file.big_endian))
 }

@@ -1,16 +1,19 @@
-//! A unit's line table.
+//! A unit's line table, and the files that it lists.
 
+use super::files::section;
 use super::{Index, Reader, UnitId};
 use crate::symbols::SourceLine;
 use crate::text::printable;
-use gimli::{FileEntry, LineProgramHeader, UnitRef};
-use std::sync::Arc;
+use gimli::{DebugLine, FileEntry, IncompleteLineProgram, LineProgramHeader, SectionId, UnitRef};
+use std::sync::{Arc, OnceLock};
 
-pub struct LineTable {
-    /// By address. Line 0 is code without a line, or the end of a sequence.
-    rows: Vec<Row>,
-    files: Vec<Option<Arc<str>>>,
+pub struct FileNames<'a> {
+    program: IncompleteLineProgram<Reader<'a>>,
+    paths: Vec<OnceLock<Option<Arc<str>>>>,
 }
+
+/// By address. Line 0 is code without a line, or the end of a sequence.
+pub struct LineTable(Vec<Row>);
 
 #[derive(Clone, Copy)]
 struct Row {
@@ -19,31 +22,49 @@ struct Row {
     line: u32,
 }
 
-impl LineTable {
-    pub fn at(&self, address: u64) -> Option<SourceLine> {
-        let row = self.rows[..self.rows.partition_point(|row| row.address <= address)].last()?;
-        self.source_line(row.file.into(), row.line.into())
+impl<'a> Index<'a> {
+    pub fn line_at(&self, id: UnitId, address: u64) -> Option<SourceLine> {
+        let read = || Some(read_table(self.file_names(id)?.program.clone()));
+        let LineTable(rows) = self.opened(id)?.lines.get_or_init(read).as_ref()?;
+        let row = rows[..rows.partition_point(|row| row.address <= address)].last()?;
+        self.source_line(id, row.file.into(), row.line.into())
     }
 
-    pub fn source_line(&self, file: u64, line: u64) -> Option<SourceLine> {
-        let file = self.files.get(usize::try_from(file).ok()?)?.clone()?;
-        Some(SourceLine { file, line: line.try_into().ok().filter(|&line| line != 0)? })
+    pub fn source_line(&self, id: UnitId, file: u64, line: u64) -> Option<SourceLine> {
+        let line = line.try_into().ok().filter(|&line| line != 0)?;
+        Some(SourceLine { file: self.path(id, file)?.clone(), line })
     }
-}
 
-impl Index<'_> {
-    /// Needs [`super::Detail::Lines`].
-    pub fn lines(&self, id: UnitId) -> Option<&LineTable> {
+    /// The path of the file that a unit calls by this number.
+    pub fn path(&self, id: UnitId, file: u64) -> Option<&Arc<str>> {
+        let FileNames { program, paths } = self.file_names(id)?;
+        let join = || {
+            let unit = UnitRef::new(self.file_of(id), &self.opened(id)?.unit);
+            path_of(unit, program.header(), program.header().file(file)?)
+        };
+        paths.get(usize::try_from(file).ok()?)?.get_or_init(join).as_ref()
+    }
+
+    fn file_names(&self, id: UnitId) -> Option<&FileNames<'a>> {
         let opened = self.opened(id)?;
-        let read = || read_table(UnitRef::new(&self.dwarf, &opened.unit), opened.line_program?);
-        opened.lines.get_or_init(read).as_ref()
+        let read = || {
+            let (files, unit) = (self.files, &opened.unit);
+            let supplement =
+                files.supplement.as_ref().filter(|_| self.supplement.contains(&id.slot()));
+            let lines =
+                section(supplement.unwrap_or(&files.debug), Some(SectionId::DebugLine.name()));
+            let (lines, size) = (DebugLine::from(lines), unit.header.address_size());
+            let program =
+                lines.program(opened.line_program?, size, unit.comp_dir, unit.name).ok()?;
+            let paths = vec![OnceLock::new(); program.header().file_names().len() + 1];
+            Some(FileNames { program, paths })
+        };
+        opened.file_names.get_or_init(read).as_ref()
     }
 }
 
-fn read_table(unit: UnitRef<'_, Reader<'_>>, offset: gimli::DebugLineOffset) -> Option<LineTable> {
-    let lines = unit.dwarf.debug_line;
-    let mut program =
-        lines.program(offset, unit.address_size(), unit.comp_dir, unit.name).ok()?.rows();
+fn read_table(program: IncompleteLineProgram<Reader<'_>>) -> LineTable {
+    let mut program = program.rows();
     let (mut sequences, mut sequence) = (Vec::new(), Vec::<Row>::new());
     while let Ok(Some((_, row))) = program.next_row() {
         let line = row.line().filter(|_| !row.end_sequence()).map_or(0, |line| line.get() as u32);
@@ -63,10 +84,7 @@ fn read_table(unit: UnitRef<'_, Reader<'_>>, offset: gimli::DebugLineOffset) -> 
             rows.extend(sequence);
         }
     }
-    let header = program.header();
-    let indices = 0..=header.file_names().len() as u64;
-    let files = indices.map(|index| path_of(unit, header, header.file(index)?));
-    Some(LineTable { rows, files: files.collect() })
+    LineTable(rows)
 }
 
 fn path_of<'a>(

@@ -3,9 +3,13 @@
 //! All threads share one index, and the line tables stay closed unless lines are wanted. The
 //! `addr2line` crate offers neither, so the lookups are built here on gimli.
 
+mod call_sites;
 mod debug_info;
+mod entries;
 mod files;
 mod functions;
+mod identity;
+mod inlined;
 mod lines;
 mod qualifiers;
 mod ranges;
@@ -13,16 +17,17 @@ mod scopes;
 mod split;
 mod unit;
 
+pub use call_sites::{CallSite, Definition};
 pub use debug_info::DebugInfo;
 pub use files::Detail;
-pub use functions::InlinedCall;
+pub use identity::Identity;
 pub use qualifiers::Qualifier;
 
 use files::Files;
 use foldhash::HashMap;
 use functions::Functions;
 use gimli::{AttributeValue, Dwarf, DwarfFileType, Unit, UnitHeader, UnitOffset, UnitRef};
-use lines::LineTable;
+use lines::{FileNames, LineTable};
 use ranges::RangeMap;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -37,6 +42,9 @@ pub struct UnitId {
     /// From 1, a type unit in the split file that the slot's unit stands for.
     part: u32,
 }
+
+/// A debugging information entry.
+pub type EntryId = (UnitId, UnitOffset);
 
 impl UnitId {
     fn at(slot: usize) -> Self {
@@ -76,6 +84,7 @@ struct Opened<'a> {
     line_program: Option<gimli::DebugLineOffset>,
     split: OnceLock<Option<Box<split::SplitUnit<'a>>>>,
     functions: OnceLock<Functions>,
+    file_names: OnceLock<Option<FileNames<'a>>>,
     lines: OnceLock<Option<LineTable>>,
 }
 
@@ -139,8 +148,8 @@ impl<'a> Index<'a> {
         let slot = &self.slots[id.slot()];
         let open = || {
             let (unit, line_program) = open_unit(self.file_of(id), slot.header)?;
-            let (split, functions, lines) = Default::default();
-            Some(Box::new(Opened { unit, line_program, split, functions, lines }))
+            let (split, functions, file_names, lines) = Default::default();
+            Some(Box::new(Opened { unit, line_program, split, functions, file_names, lines }))
         };
         slot.opened.get_or_init(open).as_deref()
     }

@@ -25,9 +25,13 @@ impl<T: Copy + Ord> RangeMap<T> {
 
     /// The values whose ranges hold `address`: the latest start first, then the least value.
     pub fn at(&self, address: u64) -> impl Iterator<Item = T> {
+        self.ranges_at(address).map(|(_, value)| value)
+    }
+
+    pub fn ranges_at(&self, address: u64) -> impl Iterator<Item = (Range, T)> {
         let before =
             &self.entries[..self.entries.partition_point(|entry| entry.0.begin <= address)];
         let near = before.iter().rev().take_while(move |entry| entry.1 > address).take(MAX_OVERLAP);
-        near.filter(move |entry| entry.0.end > address).map(|entry| entry.2)
+        near.filter(move |entry| entry.0.end > address).map(|entry| (entry.0, entry.2))
     }
 }

@@ -1,5 +1,6 @@
 //! Split DWARF: the `.dwp` or `.dwo` file that holds what a skeleton unit stands for.
 
+use super::files::section;
 use super::unit::{open_unit, signed_type};
 use super::{Index, Reader};
 use crate::images::elf::ElfFile;
@@ -7,8 +8,8 @@ use crate::text::{path_from, printable_path};
 use crate::wire::gimli_endian;
 use foldhash::HashMap;
 use gimli::{
-    DebugInfo, DebugTypeSignature, DebugTypes, Dwarf, DwarfFileType, DwarfPackage, DwoId, Unit,
-    UnitHeader, UnitOffset, UnitRef,
+    DebugInfo, DebugTypeSignature, DebugTypes, Dwarf, DwarfFileType, DwarfPackage, DwoId,
+    SectionId, Unit, UnitHeader, UnitOffset, UnitRef,
 };
 use std::path::Path;
 use std::sync::OnceLock;
@@ -130,10 +131,9 @@ fn package<'a, 'b>(index: &'b Index<'a>) -> Option<&'b Package<'a>> {
     let open = || {
         let file =
             files_at(index, &index.files.recorded_path.with_added_extension("dwp")).next()?;
-        let empty = Reader::new(&[], gimli_endian(file.big_endian));
-        let section =
-            |id| index.files.section(file, id, DwarfFileType::Dwo).map_err(|never| match never {});
-        let sections = DwarfPackage::load::<_, gimli::Error>(section, empty).ok()?;
+        // A unit's share is cut out of every section, so none may be left out.
+        let load = |id: SectionId| Ok::<_, gimli::Error>(section(file, id.dwo_name()));
+        let sections = DwarfPackage::load(load, section(file, None)).ok()?;
         // An index without columns takes no room for its rows, however many it claims.
         let count = (sections.tu_index.unit_count() as usize).min(file.bytes.len() / 8);
         Some(Package { sections, type_units: (0..count).map(|_| Lazy::new()).collect() })

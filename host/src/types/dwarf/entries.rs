@@ -43,7 +43,7 @@ impl<'a> Entries<'a> {
 
     /// The subprogram at an address.
     pub fn function_at(self, address: u64) -> Option<Die> {
-        self.0.function_at(address).map(|(unit, offset)| Die { unit, offset })
+        self.0.functions_at(address, None).next().map(|(unit, offset)| Die { unit, offset })
     }
 
     /// The entry itself, or the one that it is an instance or the definition of, that has an attribute.

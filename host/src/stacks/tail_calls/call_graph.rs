@@ -1,0 +1,210 @@
+//! Finding the tail calls that must lie between a call and the function that is running.
+
+use crate::code::{Decoder, Flow};
+use crate::images::Binary;
+use crate::processes::Module;
+use crate::symbols::Symbolizer;
+use crate::symbols::dwarf::{CallSite, Definition, EntryId, Index};
+use object::elf;
+
+/// An interpreter's handlers all reach each other by tail calls, and then no path is certain.
+const MAX_FUNCTIONS: usize = 128;
+
+/// An address as a module's binary states it.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub module: &'a Module,
+    pub binary: &'a Binary,
+    pub address: u64,
+}
+
+impl PartialEq for Place<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        (self.module.id, self.address) == (other.module.id, other.address)
+    }
+}
+
+impl Place<'_> {
+    pub fn at(self, address: u64) -> Self {
+        Self { address, ..self }
+    }
+
+    /// The start of the function that holds this.
+    pub fn function(self) -> Option<Self> {
+        Some(self.at(self.binary.function_at(self.address)?.start))
+    }
+
+    /// The function that a name stands for here, if it is not chosen at run time.
+    fn function_named(self, name: &[u8], may_be_local: impl Fn(Self) -> bool) -> Option<Self> {
+        let symbols = self.binary.symbols().named(name);
+        let (local, global): (Vec<_>, _) = symbols
+            .filter(|(_, symbol)| !symbol.is_compatibility_symbol())
+            .partition(|(_, symbol)| symbol.binding == elf::STB_LOCAL);
+        let local = local.into_iter().filter(|&(start, _)| may_be_local(self.at(start)));
+        let found = if global.is_empty() { local.collect() } else { global };
+        let [(start, symbol)] = found[..] else { return None };
+        (symbol.kind != elf::STT_GNU_IFUNC).then_some(self.at(start))
+    }
+}
+
+/// A call that DWARF describes.
+#[derive(Clone, Copy)]
+struct Edge<'a> {
+    /// The return address.
+    from: Place<'a>,
+    /// The start of the function that it calls.
+    to: Place<'a>,
+    /// If that is the callee, which of the functions that are folded there.
+    folded_index: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Path<'a> {
+    /// Just past each jump, outermost first.
+    pub tail_calls: Vec<Place<'a>>,
+    pub folded_index: Option<usize>,
+}
+
+pub struct CallGraph<'a> {
+    pub symbolizer: &'a Symbolizer,
+    /// The start of the function that is running.
+    pub callee: Place<'a>,
+}
+
+impl<'a> CallGraph<'a> {
+    /// Whether a call to `target` goes straight to the callee, and that has one name.
+    pub fn is_callee_and_not_folded(&self, target: Place<'_>) -> bool {
+        let Place { binary, address, .. } = self.callee;
+        let is_its_stub = || {
+            let name = target.binary.stub_at(target.address)?.name.strip_suffix("@plt")?.as_bytes();
+            let mut aliases = binary.symbols().aliases(address);
+            let own = binary.function_at(address)?.name;
+            Some(own.as_slice() == name || aliases.any(|alias| alias.name() == name))
+        };
+        let is_callee = target == self.callee
+            || target.function() == Some(self.callee)
+            || is_its_stub() == Some(true);
+        is_callee && !self.is_folded(self.callee)
+    }
+
+    /// `None` if no direct call is described there.
+    pub fn path_from(&self, return_address: Place<'a>) -> Option<Path<'a>> {
+        let inside = return_address.at(return_address.address.checked_sub(1)?);
+        self.in_function(inside, |index, function| {
+            let call = index.call_sites(function)?.returning_to(return_address.address)?;
+            let name = index.identify(call.callee?).name;
+            Some(match self.edge(inside, index, call) {
+                Some(first) => self.follow(first).unwrap_or_default(),
+                // A name is enough to choose among folded functions.
+                None => Path { folded_index: self.folded_index(inside, name), ..Path::default() },
+            })
+        })
+    }
+
+    /// Takes the tail calls after `first` for as long as only one can lead to the callee.
+    fn follow(&self, first: Edge<'a>) -> Option<Path<'a>> {
+        let entry = self.callee_entry();
+        let mut functions: Vec<(Place<'a>, Vec<Edge<'a>>)> = Vec::new();
+        let mut pending = vec![first.to];
+        while let Some(function) = pending.pop() {
+            if function != entry && functions.iter().all(|(known, _)| *known != function) {
+                let edges =
+                    self.tail_calls(function).filter(|_| functions.len() < MAX_FUNCTIONS)?;
+                pending.extend(edges.iter().map(|edge| edge.to));
+                functions.push((function, edges));
+            }
+        }
+        let mut reaching = vec![entry];
+        let mut searched = 0;
+        while let Some(&target) = reaching.get(searched) {
+            for (function, edges) in &functions {
+                if edges.iter().any(|edge| edge.to == target) && !reaching.contains(function) {
+                    reaching.push(*function);
+                }
+            }
+            searched += 1;
+        }
+        let (mut path, mut last) = (Path::default(), first);
+        while let Some((_, edges)) = functions.iter().find(|(function, _)| *function == last.to) {
+            let mut onward = edges.iter().filter(|edge| reaching.contains(&edge.to));
+            let (Some(only), None) = (onward.next(), onward.next()) else { return Some(path) };
+            path.tail_calls.push(only.from);
+            last = *only;
+        }
+        Some(Path { folded_index: last.folded_index, ..path })
+    }
+
+    /// The callee's entry point, which is elsewhere if its symbol is that of a cold part.
+    fn callee_entry(&self) -> Place<'a> {
+        let Place { binary, address, .. } = self.callee;
+        let is_cold = |name: &[u8]| memchr::memmem::find(name, b".cold").is_some();
+        let entry = || {
+            binary.function_at(address).filter(|function| is_cold(&function.name))?;
+            match self.in_function(self.callee, |index, function| index.definition(function))? {
+                Definition::At(entry) => self.callee.at(entry).function(),
+                _ => None,
+            }
+        };
+        entry().unwrap_or(self.callee)
+    }
+
+    /// `None` unless every one of a function's tail calls is known, and where it leads.
+    fn tail_calls(&self, start: Place<'a>) -> Option<Vec<Edge<'a>>> {
+        self.in_function(start, |index, function| {
+            let sites = index.call_sites(function).filter(|sites| sites.has_all_tail_calls)?;
+            if index.may_omit_indirect_calls(function) && may_jump_indirectly(start) != Some(false)
+            {
+                return None;
+            }
+            sites.tail_calls.iter().map(|&call| self.edge(start, index, call)).collect()
+        })
+    }
+
+    fn edge(&self, caller: Place<'a>, index: &Index<'_>, call: CallSite) -> Option<Edge<'a>> {
+        let identity = index.identify(call.callee?);
+        let to = match index.definition(call.callee?)? {
+            Definition::At(entry) => caller.at(entry).function()?,
+            Definition::Elsewhere => {
+                // The linker makes a hidden function local, but another unit's static one is not meant.
+                let is_meant = |start| {
+                    let is_external =
+                        |index: &Index<'_>, function| Some(index.identify(function).is_external);
+                    !identity.is_external || self.in_function(start, is_external) != Some(false)
+                };
+                let own = caller.function_named(identity.name?, is_meant);
+                own.or_else(|| self.callee.function_named(identity.name?, |_| false))?
+            }
+            Definition::Unknown => return None,
+        };
+        let name = identity.name.filter(|_| to == self.callee);
+        let from = caller.at(call.return_address);
+        Some(Edge { from, to, folded_index: self.folded_index(caller, name) })
+    }
+
+    /// A folded caller's call sites are those of just one of its functions, so they prove no name.
+    fn folded_index(&self, caller: Place<'_>, name: Option<&[u8]>) -> Option<usize> {
+        let name = name.filter(|_| self.is_folded(self.callee))?;
+        caller.function().filter(|&caller| !self.is_folded(caller))?;
+        self.symbolizer.folded_index(self.callee.binary, self.callee.address, name)
+    }
+
+    fn is_folded(&self, start: Place<'_>) -> bool {
+        self.symbolizer.folded_name(start.module, start.binary, start.address).is_some()
+    }
+
+    fn in_function<T>(
+        &self,
+        Place { module, binary, address }: Place<'_>,
+        read: impl FnOnce(&Index<'_>, EntryId) -> Option<T>,
+    ) -> Option<T> {
+        self.symbolizer.debug_info(module, binary)?.with_index(|index| {
+            read(index, index.functions_at(address, binary.function_at(address)).next()?)
+        })
+    }
+}
+
+fn may_jump_indirectly(start: Place<'_>) -> Option<bool> {
+    let function = start.binary.function_at(start.address)?;
+    let mut code = Decoder::of(start.binary)?.range(function.start..function.end);
+    Some(code.any(|decoded| decoded.flow == Flow::IndirectJump))
+}

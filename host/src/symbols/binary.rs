@@ -1,0 +1,166 @@
+//! What a binary's symbols and debug information say about an address.
+
+use super::dwarf::{Detail, EntryId, Identity, Index, Qualifier};
+use super::{Scope, SourceLine, Symbolized, Symbolizer};
+use crate::images::Binary;
+use crate::images::pclntab::{GoFunction, GoScope};
+use crate::processes::Module;
+use crate::text::printable;
+use std::sync::Arc;
+use xunwind_plugin_api::Function;
+
+impl Symbolizer {
+    /// Resolves an address that the module's binary states.
+    pub fn resolve_in(&self, module: &Module, binary: &Binary, address: u64) -> Symbolized {
+        self.resolve_as(module, binary, address, None)
+    }
+
+    /// `called` is the symbol of the one that was called, of the functions folded there.
+    pub(super) fn resolve_as(
+        &self,
+        module: &Module,
+        binary: &Binary,
+        address: u64,
+        called: Option<&[u8]>,
+    ) -> Symbolized {
+        if let Some(function) = binary.symbols().go_function_at(address) {
+            return self.resolve_go(&function, address);
+        }
+        let symbol = function_or_stub(binary, address);
+        let folded = symbol.and_then(|symbol| self.folded_name(module, binary, symbol.start));
+        let own = symbol.map(|symbol| symbol.name.as_slice()).filter(|name| !name.is_empty());
+        let name = match (called, folded) {
+            (None, Some(names)) => Some(names.clone()),
+            _ => called.or(own).map(|name| self.name(name)),
+        };
+        let is_one_function = self.options.qualify && folded.is_none();
+        let file = is_one_function.then(|| binary.symbols().file_of_local(address)).flatten();
+        let declared_in = file.map(|file| self.name(file));
+        let mut symbolized = Symbolized {
+            address,
+            function_start: symbol.map(|symbol| symbol.start),
+            function: Scope { name, line: None, declared_in },
+            inlined: Vec::new(),
+        };
+        if let Some(debug_info) = self.wanted_debug_info(module, binary) {
+            debug_info.with_index(|index| {
+                let is_called = |&entry: &EntryId| {
+                    called.is_none_or(|called| index.identify(entry).has_symbol(called))
+                };
+                match index.functions_at(address, symbol).find(is_called) {
+                    Some(function) => self.add_scopes(module, index, function, &mut symbolized),
+                    // An assembler may describe lines, but no functions.
+                    None if self.wants_lines() && called.is_none() => {
+                        symbolized.function.line =
+                            index.units_at(address).find_map(|unit| index.line_at(unit, address));
+                    }
+                    None => {}
+                }
+            });
+        } else if let Some(jit) = binary.jit.as_ref().filter(|_| self.wants_lines()) {
+            let line = |(file, line)| SourceLine { file: printable(file).into(), line };
+            symbolized.function.line = jit.dump.line_at(address).map(line);
+        }
+        symbolized
+    }
+
+    fn wants_lines(&self) -> bool {
+        self.options.detail >= Detail::Lines
+    }
+
+    fn resolve_go(&self, function: &GoFunction<'_>, address: u64) -> Symbolized {
+        let scope = |GoScope { name, address }| {
+            let line = self.wants_lines().then(|| function.line(address)).flatten();
+            let line = line.map(|(file, line)| SourceLine { file: self.name(file), line });
+            Scope { name: Some(self.name(name)), line, declared_in: None }
+        };
+        let mut scopes = function.scopes(address);
+        let outermost = scopes.pop().map(scope).unwrap_or_default();
+        let inlined = scopes.into_iter().filter(|_| self.options.inline).map(scope).collect();
+        Symbolized { address, function_start: Some(function.start), function: outermost, inlined }
+    }
+
+    fn add_scopes(
+        &self,
+        module: &Module,
+        index: &Index<'_>,
+        function: EntryId,
+        symbolized: &mut Symbolized,
+    ) {
+        let (address, unit) = (symbolized.address, Some(function.0).filter(|_| self.wants_lines()));
+        let mut line = unit.and_then(|unit| index.line_at(unit, address));
+        for call in index.inlined_at(function, address).into_iter().rev() {
+            if self.options.inline {
+                let callee = call.callee.map(|callee| self.scope(module, index, callee).clone());
+                symbolized.inlined.push(Scope { line, ..callee.unwrap_or_default() });
+            }
+            line = unit.and_then(|unit| index.source_line(unit, call.site.file, call.site.line));
+        }
+        let own = &mut symbolized.function;
+        own.line = line;
+        if own.name.is_none() && symbolized.function_start.is_some() {
+            *own = Scope { line: own.line.take(), ..self.scope(module, index, function).clone() };
+        } else if own.declared_in.is_some() {
+            // The symbol table names the unit, where the function may be a header's.
+            own.declared_in = self.declared_in(index, &index.identify(function));
+        }
+    }
+
+    fn scope(&self, module: &Module, index: &Index<'_>, function: EntryId) -> &Scope {
+        self.scopes.get((module.id, function), || {
+            let identity = index.identify(function);
+            let declaration =
+                identity.unqualified.filter(|_| self.options.demangle && self.options.qualify);
+            let name = identity.name.map(|name| match declaration {
+                Some(declaration) => self.qualified_name(index, declaration, name),
+                None => self.name(name),
+            });
+            Scope { name, line: None, declared_in: self.declared_in(index, &identity) }
+        })
+    }
+
+    fn declared_in(&self, index: &Index<'_>, identity: &Identity<'_>) -> Option<Arc<str>> {
+        let (unit, file) =
+            identity.file.filter(|_| self.options.qualify && !identity.is_external)?;
+        index.path(unit, file).map(without_dots)
+    }
+
+    /// Spells the scopes as a demangled name has them.
+    fn qualified_name(&self, index: &Index<'_>, declaration: EntryId, name: &[u8]) -> Arc<str> {
+        let parts = index.qualifiers(declaration).into_iter().rev().map(|part| match part {
+            Qualifier::Name(name) => self.name(name),
+            Qualifier::AnonymousNamespace => "(anonymous namespace)".into(),
+            Qualifier::Unnamed(rank) => {
+                let kind = if name.starts_with(b"operator()") { "lambda" } else { "unnamed" };
+                let number = rank.checked_sub(2).map(|number| number.to_string());
+                format!("'{kind}{}'", number.unwrap_or_default()).into()
+            }
+        });
+        parts.chain([self.name(name)]).collect::<Vec<_>>().join("::").into()
+    }
+}
+
+fn function_or_stub(binary: &Binary, address: u64) -> Option<Function<'_>> {
+    let sized = binary.symbols().at(address).filter(|symbol| !symbol.is_unsized);
+    // An unsized symbol, such as `_init`, may seem to reach over the stubs that follow it.
+    let stub = || {
+        let stub = binary.stub_at(address)?;
+        let name = stub.name.as_bytes().into();
+        Some(Function { start: stub.start, end: stub.end, name, mode_bit: false, other: 0 })
+    };
+    sized.map(|symbol| symbol.function).or_else(stub).or_else(|| binary.function_at(address))
+}
+
+/// Units in different folders reach one header by different relative paths.
+fn without_dots(path: &Arc<str>) -> Arc<str> {
+    if !path.contains("./") {
+        return path.clone();
+    }
+    let mut parts = Vec::new();
+    for part in path.split('/').filter(|&part| part != ".") {
+        if part != ".." || parts.pop_if(|last| !["", ".."].contains(last)).is_none() {
+            parts.push(part);
+        }
+    }
+    parts.join("/").into()
+}

@@ -1,0 +1,83 @@
+//! Functions whose identical code a linker or a compiler has folded into one copy.
+//!
+//! Nothing marks them: they are several symbols at one address, just as aliases are. So aliases are
+//! told by the forms that libraries give them.
+
+use super::demangle::demangle;
+use super::{Symbolized, Symbolizer};
+use crate::images::{Binary, ElfSymbol};
+use crate::processes::Module;
+use object::elf;
+use std::sync::Arc;
+
+/// How many of the names are shown.
+const MAX_NAMES: usize = 4;
+
+/// The symbols at `start` that may each have been a function of their own, in a fixed order.
+fn candidates(binary: &Binary, start: u64) -> Vec<&[u8]> {
+    let symbols = binary.symbols().aliases(start).filter(|symbol| !is_alias(symbol));
+    let mut names: Vec<_> = symbols.map(|symbol| symbol.name()).collect();
+    names.sort_unstable();
+    // Compilers add aliases such as `f.localalias`.
+    names.dedup_by_key(|name| name.split(|&byte| byte == b'.').next());
+    names
+}
+
+/// Every inline C++ function is weak, so among mangled names that is no sign.
+fn is_alias(symbol: &ElfSymbol<'_>) -> bool {
+    let is_mangled = symbol.name_starts_with("_Z") || symbol.name_starts_with("_R");
+    let is_reserved = symbol.name_starts_with("_") || symbol.name_starts_with(".");
+    symbol.kind != elf::STT_FUNC
+        || symbol.size == 0
+        || symbol.is_compatibility_symbol()
+        || !is_mangled && (is_reserved || symbol.binding == elf::STB_WEAK)
+}
+
+impl Symbolizer {
+    /// Which of the functions that are folded at `start` has this linkage name.
+    pub fn folded_index(&self, binary: &Binary, start: u64, name: &[u8]) -> Option<usize> {
+        let names = candidates(binary, start);
+        // GCC declares a constructor by a name that stands for all its variants.
+        let as_text = || {
+            let text = demangle(name);
+            names.iter().position(|name| demangle(name) == text)
+        };
+        names.iter().position(|&own| own == name).or_else(as_text)
+    }
+
+    /// Resolves an address as part of that function.
+    pub fn resolve_folded(
+        &self,
+        module: &Module,
+        binary: &Binary,
+        address: u64,
+        index: usize,
+    ) -> Option<Symbolized> {
+        let called = *candidates(binary, binary.function_at(address)?.start).get(index)?;
+        Some(self.resolve_as(module, binary, address, Some(called)))
+    }
+
+    /// `a | b`, if several functions share the code at `start`.
+    pub fn folded_name(&self, module: &Module, binary: &Binary, start: u64) -> Option<&Arc<str>> {
+        binary.symbols().aliases(start).next()?;
+        let join = || {
+            // The variants of a constructor or a destructor are one function.
+            let (mut distinct, mut shown) = (Vec::new(), Vec::new());
+            let names = Some(candidates(binary, start)).filter(|names| names.len() > 1)?;
+            for name in names {
+                let text = demangle(name);
+                if distinct.contains(&text) {
+                    continue;
+                }
+                if shown.len() == MAX_NAMES {
+                    shown.push("...".into());
+                    break;
+                }
+                distinct.push(text);
+                shown.push(self.name(name));
+            }
+            (shown.len() > 1).then(|| shown.join(" | ").into())
+        };
+        self.folded_names.get((module.id, start), join).as_ref()
+    }
+}
