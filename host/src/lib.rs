@@ -18,8 +18,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 #![deny(missing_docs)]
-// The engine has parts that only the commands and the recorder use.
-#![cfg_attr(not(feature = "recorder"), allow(dead_code, unused_imports))]
+// The engine has parts that only the commands, the recorder and the viewer use.
+#![cfg_attr(not(all(feature = "recorder", feature = "viewer")), allow(dead_code, unused_imports))]
 
 mod address;
 mod build_id;
@@ -52,6 +52,8 @@ mod text;
 #[cfg(feature = "cli")]
 mod types;
 mod unwind;
+#[cfg(feature = "viewer")]
+mod viewer;
 mod warnings;
 mod wire;
 

@@ -10,6 +10,7 @@ pub mod probe;
 pub mod product;
 mod score;
 mod skip;
+mod terminal;
 pub mod trace;
 
 pub use fixtures::Fixtures;
@@ -18,4 +19,5 @@ pub use perf_data::{Event, Mapping, PerfData, Sample};
 pub use product::{Outcome, Run, xunwind};
 pub use score::Score;
 pub use skip::{has_programs, skip};
+pub use terminal::Terminal;
 pub use trace::{Step, Trace};

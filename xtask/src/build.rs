@@ -16,8 +16,12 @@ pub struct BuildOptions {
     /// The folder, under the prefix, that gets xunwind/ with the plugins
     #[arg(long, env = "LIBDIR", value_name = "DIR", default_value = "lib")]
     libdir: PathBuf,
-    /// The host's Cargo features, with commas between
-    #[arg(long, value_name = "NAMES", default_value = "debuginfod,flamegraph")]
+    /// The Cargo features of the host and the plugins, with commas between
+    #[arg(
+        long,
+        value_name = "NAMES",
+        default_value = "debuginfod,disassembly,flamegraph,recorder,viewer"
+    )]
     features: String,
     /// Build for another host
     #[arg(long, value_name = "TRIPLE")]
@@ -113,7 +117,7 @@ fn cargo_build(
     cargo.arg("--package=xunwind");
     cargo.args(plugins.iter().map(|plugin| format!("--package=xunwind-arch-{}", plugin.name)));
     cargo.arg("--features=xunwind/cli");
-    cargo.args(words(&options.features).map(|feature| format!("--features=xunwind/{feature}")));
+    cargo.args(words(&options.features).map(|feature| format!("--features={feature}")));
     output_of(&mut cargo)?;
     let profile = if options.profile == "dev" { "debug" } else { &options.profile };
     Ok(folder.join(target.unwrap_or("")).join(profile))

@@ -3,7 +3,7 @@
 use super::progress::Progress;
 use super::times::Times;
 use super::warn;
-use crate::engine::Settings;
+use crate::engine::{Engine, Settings};
 use crate::images::{Layout, SearchPaths, Sysroot};
 use crate::limits;
 use crate::pipeline::{Analysis, Summary, THREAD_STACK_SIZE};
@@ -249,6 +249,30 @@ pub struct Reader {
     finished: ManuallyDrop<Cell<Option<Analysis>>>,
 }
 
+pub struct ProfileWithEngines {
+    pub profile: Arc<Profile>,
+    /// One for each recording.
+    pub engines: Vec<Engine>,
+    pub warnings: Vec<String>,
+}
+
+impl ProfileWithEngines {
+    pub fn of(
+        opened: impl IntoIterator<Item = Result<(Analysis, Option<Progress>)>>,
+        keep: Keep,
+    ) -> Result<Self> {
+        let (mut builder, mut engines, mut warnings) =
+            (ProfileBuilder::new(keep), Vec::new(), Vec::new());
+        for opened in opened {
+            let (analysis, _progress) = opened?;
+            let summary = builder.add(&analysis)?;
+            warnings.extend(analysis.warnings(&summary));
+            engines.push(analysis.engine);
+        }
+        Ok(Self { profile: builder.finish().into(), engines, warnings })
+    }
+}
+
 impl Reader {
     /// Uses this library's plugin in place of any registered one.
     pub fn prefer(&mut self, library: &Path) -> Result<()> {
@@ -262,8 +286,17 @@ impl Reader {
         work: impl FnOnce(&Analysis) -> Result<(T, Summary)>,
     ) -> Result<T> {
         self.finished.take();
+        let (analysis, progress) = self.open(path)?;
+        self.run(analysis, |analysis| {
+            let _cleared_before_the_warnings = progress;
+            work(analysis)
+        })
+    }
+
+    /// The progress bar follows the reading until it is dropped.
+    pub fn open(&self, path: &Path) -> Result<(Analysis, Option<Progress>)> {
         if is_core(path) {
-            return self.run(Analysis::of_core(path, self.plugins.clone(), &self.settings)?, work);
+            return Ok((Analysis::of_core(path, self.plugins.clone(), &self.settings)?, None));
         }
         let mut settings = self.settings.clone();
         for times in &self.times {
@@ -273,10 +306,20 @@ impl Reader {
         let size = recording.size;
         let mut analysis = Analysis::new(recording, self.plugins.clone(), &settings)?;
         let progress = self.shows_progress.then(|| Progress::follow(&mut analysis, size));
-        self.run(analysis, |analysis| {
-            let _cleared_before_the_warnings = progress;
-            work(analysis)
-        })
+        Ok((analysis, progress))
+    }
+
+    /// A reader for use behind the viewer's screen.
+    #[cfg(feature = "viewer")]
+    pub fn without_progress(&self) -> Self {
+        let Self { plugins, settings, times, .. } = self;
+        let (plugins, settings, times) = (plugins.clone(), settings.clone(), times.clone());
+        Self { plugins, settings, times, shows_progress: false, finished: ManuallyDrop::default() }
+    }
+
+    /// One profile of all the recordings, whose binaries stay open. It prints no warning.
+    pub fn profile_with_engines(&self, paths: &[&Path], keep: Keep) -> Result<ProfileWithEngines> {
+        ProfileWithEngines::of(paths.iter().map(|path| self.open(path)), keep)
     }
 
     /// The same for an input that is open already.

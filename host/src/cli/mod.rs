@@ -1,5 +1,6 @@
 //! The command line.
 
+mod annotate;
 mod cfa;
 mod diff;
 mod doctor;
@@ -24,6 +25,8 @@ mod stack;
 mod table;
 mod times;
 mod types;
+#[cfg(feature = "viewer")]
+mod view;
 mod view_args;
 
 pub use fatal::fit_allocator_to_limits;
@@ -67,6 +70,11 @@ enum Command {
     Fold(fold::FoldArgs),
     /// Print the hottest functions, modules, lines or threads
     Report(report::ReportArgs),
+    /// Print a function's source and instructions, with their weights
+    Annotate(annotate::AnnotateArgs),
+    /// Explore a profile in the terminal, recorded or live
+    #[cfg(feature = "viewer")]
+    View(view::ViewerArgs),
     /// Draw an interactive flame graph, as SVG
     #[cfg(feature = "flamegraph")]
     Flamegraph(flamegraph::FlamegraphArgs),
@@ -106,6 +114,9 @@ pub fn main() -> ExitCode {
         Command::Stack(args) => stack::run(&args),
         Command::Fold(args) => fold::run(&args),
         Command::Report(args) => report::run(&args),
+        Command::Annotate(args) => annotate::run(&args),
+        #[cfg(feature = "viewer")]
+        Command::View(args) => view::run(&args),
         #[cfg(feature = "flamegraph")]
         Command::Flamegraph(args) => flamegraph::run(&args),
         Command::Diff(args) => diff::run(&args),

@@ -151,7 +151,7 @@ fn catch_signals(stop: &Arc<AtomicBool>) -> Result<()> {
     Ok(())
 }
 
-fn parse_frequency(text: &str) -> Result<u64> {
+pub fn parse_frequency(text: &str) -> Result<u64> {
     let frequency =
         if text.eq_ignore_ascii_case("max") { Some(u64::MAX) } else { text.trim().parse().ok() };
     frequency.filter(|&frequency| frequency > 0).context("expected a number above 0, or max")

@@ -14,6 +14,12 @@ pub struct TableArgs {
     /// Show this many rows; 0 is all [default: 30, but all in JSON]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
+    #[command(flatten)]
+    look: LookArgs,
+}
+
+#[derive(Args)]
+pub struct LookArgs {
     /// Shorten names to fit this many columns; 0 leaves them whole [default: the terminal's, or 132]
     #[arg(long, value_name = "N")]
     columns: Option<usize>,
@@ -32,6 +38,12 @@ impl TableArgs {
         self.limit.map(|_| self.max_rows(false))
     }
 
+    pub fn look(&self, output: &Output) -> Look {
+        self.look.look(output)
+    }
+}
+
+impl LookArgs {
     pub fn look(&self, output: &Output) -> Look {
         let file = &output.writer.get_ref().file;
         let of_terminal = || terminal_size::terminal_size_of(file).map(|(width, _)| width.0.into());

@@ -96,17 +96,22 @@ impl<'a> Diff<'a> {
     }
 
     fn cell(&self, change: Change) -> Cell {
-        let amount = self.unit.amount(change.old.abs_diff(change.new));
-        let (text, colour) = match change.change {
-            0 => return (amount, Style::new()),
-            1.. => (format!("+{amount}"), AnsiColor::Red),
-            _ => (format!("-{amount}"), AnsiColor::Green),
+        let text = signed_amount(self.unit, change);
+        let colour = match change.change {
+            0 => return (text, Style::new()),
+            1.. => AnsiColor::Red,
+            _ => AnsiColor::Green,
         };
         (text, if change.is_noise() { Style::new().dimmed() } else { colour.on_default() })
     }
 }
 
-fn relative(change: Change) -> String {
+pub fn signed_amount(unit: Unit, change: Change) -> String {
+    let sign = ["-", "", "+"][(change.change.signum() + 1) as usize];
+    format!("{sign}{}", unit.amount(change.old.abs_diff(change.new)))
+}
+
+pub fn relative(change: Change) -> String {
     match (change.old, change.new) {
         (0, 1..) => "new".into(),
         (1.., 0) => "gone".into(),

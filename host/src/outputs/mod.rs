@@ -1,5 +1,6 @@
 //! The views of a recording. Each is a small module over the samples or over the profile.
 
+pub mod annotate;
 pub mod cfa;
 pub mod diff;
 pub mod doctor;

@@ -33,8 +33,19 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     }
 }
 
+/// The start of a text, and `…` if that is not all of it.
+pub fn clip(text: &str, width: usize) -> Cow<'_, str> {
+    match width {
+        _ if text.width() <= width => text.into(),
+        0 => "".into(),
+        _ => format!("{}…", start_of(text, width - 1)).into(),
+    }
+}
+
 /// The last part of a qualified name or a path. For a closure, that takes in the function around it.
-fn own_name(name: &str) -> &str {
+pub fn own_name(name: &str) -> &str {
+    // A symbol's version has dots of its own.
+    let name = name.split("@@").next().unwrap_or(name);
     let is_anonymous = |part: &str| part.starts_with('{') || part.starts_with("operator()");
     let starts = name.rmatch_indices("::").map(|(colons, _)| colons + 2);
     let mut parts = starts.map(|start| &name[start..]);
@@ -50,7 +61,7 @@ fn start_of(text: &str, width: usize) -> &str {
     &text[..fitting_bytes(text.chars(), width)]
 }
 
-fn end_of(text: &str, width: usize) -> &str {
+pub fn end_of(text: &str, width: usize) -> &str {
     &text[text.len() - fitting_bytes(text.chars().rev(), width)..]
 }
 

@@ -166,7 +166,6 @@ impl Plugin {
 
     /// The text of the instruction at `address`, if the plugin has a disassembler that knows it.
     /// Its length is never 0.
-    #[allow(dead_code, reason = "not every build shows instructions")]
     pub fn disassemble(
         &self,
         abi: &Abi,

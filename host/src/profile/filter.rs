@@ -9,6 +9,12 @@ use rayon::prelude::*;
 #[derive(Clone, Debug)]
 pub struct Pattern(regex::Regex);
 
+impl std::fmt::Display for Pattern {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
 impl Pattern {
     pub fn new(text: &str) -> Result<Self, regex::Error> {
         regex::Regex::new(text).map(Self)

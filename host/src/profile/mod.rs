@@ -6,6 +6,7 @@
 //! The order of a profile's stacks depends on the timing of threads. No result does.
 
 mod build;
+mod calls;
 pub mod diff;
 mod filter;
 mod lists;
@@ -26,7 +27,7 @@ pub use metric::{Measure, Metric, MetricKind, TimeSpent, Unit, counts_same, perc
 pub use own_code::OwnCode;
 pub use stacks::{Cost, StackTable};
 pub use tally::{Counted, Keys, Side, Totals};
-pub use timeline::{TimedSample, Track};
+pub use timeline::{Activity, TimedSample, Track};
 pub use tree::{Direction, Label, Limits, NodeId, Subtree, Tree, TreeOptions};
 pub use view::{Query, View, ViewStack};
 
@@ -91,7 +92,6 @@ pub struct Module {
     pub label: Arc<str>,
     pub build_id: Option<BuildId>,
     /// The first recording that has it, and what that recording's engine knows it as.
-    #[allow(dead_code)]
     pub recording: u32,
     pub source: Arc<processes::Module>,
     /// Its `.rodata`, if its file was found.
@@ -125,7 +125,6 @@ pub struct Location {
     /// As the binary states it, or else the offset in the module. For a caller, inside the call.
     pub address: u64,
     /// The start of the real function, in the same terms.
-    #[allow(dead_code)]
     pub function_start: Option<u64>,
     /// Innermost first. The last is the real function's, and the others were inlined into it.
     pub frames: Range<u32>,

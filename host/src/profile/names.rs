@@ -95,6 +95,10 @@ fn endings(path: &str) -> impl Iterator<Item = &str> {
 pub fn bare(name: &str) -> String {
     let outline = outline(name.split(" (.").next().unwrap_or(name), 0).replace("<…>", "");
     let end = outline.rfind("(…)").max(outline.rfind("()")).unwrap_or(outline.len());
+    // An inlined call operator may be named without its parameters.
+    if outline[..end].ends_with("operator") && outline[end..].starts_with("()") {
+        return outline[..end + 2].into();
+    }
     outline[..end].into()
 }
 

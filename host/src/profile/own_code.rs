@@ -84,6 +84,16 @@ impl OwnCode {
         }
     }
 
+    /// By function, whether any of its frames is the user's own.
+    pub fn functions(&self, profile: &Profile) -> Vec<bool> {
+        let (mut is_own, mut judge) = (vec![false; profile.functions.len()], self.judge(profile));
+        for frame in &profile.frames {
+            let function = &mut is_own[frame.function as usize];
+            *function = *function || judge(frame);
+        }
+        is_own
+    }
+
     /// Returns a test for the profile's frames. A frame without a source line is judged by its names.
     pub(super) fn judge<'a>(&'a self, profile: &'a Profile) -> impl FnMut(&'a Frame) -> bool {
         let (mut files, mut names, mut crates) =

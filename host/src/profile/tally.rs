@@ -51,13 +51,11 @@ impl View {
     }
 
     /// The functions that have weight, in the order of their indices.
-    #[allow(dead_code)]
     pub fn functions(&self) -> Vec<(u32, Totals)> {
         self.by_key(&self.function_keys(), Counted::All)
     }
 
     /// The callers or callees of some functions, which are sorted.
-    #[allow(dead_code)]
     pub fn neighbours(&self, functions: &[u32], side: Side) -> Vec<(u32, Totals)> {
         self.by_key(&self.function_keys(), Counted::Neighbours(functions, side))
     }
@@ -71,7 +69,6 @@ impl View {
     }
 
     /// The locations that have weight, whether or not their frames are shown.
-    #[allow(dead_code)]
     pub fn locations(&self) -> Vec<(u32, Totals)> {
         let profile = &*self.profile;
         let add = |tally: &mut Tally, stack: &ViewStack| {

@@ -23,7 +23,6 @@ pub struct Track {
 
 /// What a thread did during a stretch of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[allow(dead_code)]
 pub struct Activity {
     /// The weight of the profile's first event that is sampled on the CPU.
     pub running: u64,
@@ -80,7 +79,6 @@ impl Profile {
     }
 
     /// From the first sample to the end of the last.
-    #[allow(dead_code)]
     pub fn time_span(&self) -> Range<u64> {
         let end = self.timeline.iter().map(|sample| self.end_of(sample)).max();
         self.timeline.first().map_or(0, |sample| sample.time)..end.unwrap_or(0)
@@ -123,7 +121,6 @@ impl Profile {
 
 impl Track {
     /// Divides `times` into `columns` equal stretches.
-    #[allow(dead_code)]
     pub fn activity(&self, profile: &Profile, times: Range<u64>, columns: usize) -> Vec<Activity> {
         let mut cells = vec![Activity::default(); columns];
         let width = times.end.saturating_sub(times.start).div_ceil(columns.max(1) as u64).max(1);

@@ -5,22 +5,17 @@ use super::dwarf::Entries;
 use super::namer::Namer;
 use super::{Place, Selection, tracker};
 use crate::code::Decoder;
-use crate::engine::Engine;
-use crate::processes::Module;
+use crate::symbols::dwarf::DebugInfo;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// What the instructions at these addresses of a module's binary load or store, where that is known.
-/// The engine must have been opened with `Detail::Variables`.
-#[allow(dead_code)]
+/// What the instructions at these addresses of a binary load or store, where that is known. Its
+/// debug information must have been opened with `Detail::Variables`.
 pub fn accessed_fields(
-    engine: &Engine,
-    module: &Module,
+    decoder: Decoder<'_>,
+    debug_info: &DebugInfo,
     addresses: &BTreeSet<u64>,
 ) -> BTreeMap<u64, Place> {
-    let opened = engine.images.binary(module).ok().and_then(|binary| {
-        Some((Decoder::of(binary)?, engine.symbolizer.debug_info(module, binary)?.new_index()))
-    });
-    let Some((decoder, index)) = opened else { return BTreeMap::new() };
+    let index = debug_info.new_index();
     let (typed, everything) = (TypedBinary::new(decoder, Entries(&index)), Selection::default());
     let namer = Namer::new(&typed.types, &everything);
     let functions: BTreeSet<_> =

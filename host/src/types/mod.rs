@@ -16,7 +16,6 @@ mod skid;
 mod tracker;
 
 pub use dwarf::{LayoutMember, TypeLayout};
-#[allow(unused_imports)]
 pub use fields::accessed_fields;
 pub use selection::Selection;
 pub use skid::Charge;

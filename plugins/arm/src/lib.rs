@@ -3,6 +3,8 @@
 mod context;
 mod core_file;
 mod decode;
+#[cfg(feature = "disassembly")]
+mod disassembly;
 mod exidx;
 mod facts;
 mod inline_data;
@@ -47,6 +49,15 @@ impl Architecture for Arm {
 
     fn decode(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
         Mode::at(image, address)?.set().program(abi, image).decode(address)
+    }
+
+    #[cfg(feature = "disassembly")]
+    fn disassemble(
+        abi: &Abi,
+        image: &Image<'_>,
+        address: u64,
+    ) -> Option<xunwind_plugin_api::Disassembly> {
+        disassembly::at(abi, image, address)
     }
 }
 

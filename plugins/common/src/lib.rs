@@ -10,6 +10,8 @@ mod analysis;
 pub mod bits;
 mod build;
 pub mod context;
+#[cfg(feature = "disassembly")]
+mod disassembly;
 pub mod facts;
 pub mod link;
 mod plt;
@@ -20,6 +22,8 @@ pub mod testing;
 pub mod trampoline;
 
 pub use build::Build;
+#[cfg(feature = "disassembly")]
+pub use disassembly::Disassembler;
 pub use plt::{plt_in_order, plt_stub};
 pub use program::{InstructionSet, Program};
 pub use rule_sources::RuleSources;

@@ -25,9 +25,12 @@ pub fn instruction(image: &Image<'_>, address: u64) -> Option<Instruction> {
     let (rs, rt, rd, immediate) =
         (register(21), register(16), register(11), signed_field(bits, 15, 0));
     let word = Word { bits, address, rs, rt, rd, immediate };
-    let is_release_6 = matches!(image.flags() >> 28, 9 | 10);
-    let changed = if is_release_6 { word.release_6() } else { None };
+    let changed = if is_release_6(image) { word.release_6() } else { None };
     Some(changed.unwrap_or_else(|| word.classic()).with_zero_register(ZERO))
+}
+
+pub fn is_release_6(image: &Image<'_>) -> bool {
+    matches!(image.flags() >> 28, 9 | 10)
 }
 
 fn code() -> Instruction {

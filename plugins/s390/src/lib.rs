@@ -3,6 +3,8 @@
 mod context;
 mod core_file;
 mod decode;
+#[cfg(feature = "disassembly")]
+mod disassembly;
 mod facts;
 mod rules;
 mod sheet;
@@ -57,6 +59,15 @@ impl Architecture for S390 {
 
     fn decode(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
         decode::at(abi, image, address)
+    }
+
+    #[cfg(feature = "disassembly")]
+    fn disassemble(
+        abi: &Abi,
+        image: &Image<'_>,
+        address: u64,
+    ) -> Option<xunwind_plugin_api::Disassembly> {
+        disassembly::at(abi, image, address)
     }
 }
 

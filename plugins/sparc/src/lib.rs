@@ -2,6 +2,8 @@
 
 mod core_file;
 mod decode;
+#[cfg(feature = "disassembly")]
+mod disassembly;
 mod facts;
 mod rules;
 mod sheet;
@@ -50,6 +52,15 @@ impl Architecture for Sparc {
 
     fn decode(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
         decode::instruction(abi, image, address)
+    }
+
+    #[cfg(feature = "disassembly")]
+    fn disassemble(
+        abi: &Abi,
+        image: &Image<'_>,
+        address: u64,
+    ) -> Option<xunwind_plugin_api::Disassembly> {
+        disassembly::at(abi, image, address)
     }
 }
 

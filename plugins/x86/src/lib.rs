@@ -3,6 +3,8 @@
 mod context;
 mod core_file;
 mod decode;
+#[cfg(feature = "disassembly")]
+mod disassembly;
 mod epilogue;
 mod facts;
 mod rules;
@@ -65,6 +67,15 @@ impl Architecture for X86 {
 
     fn decode(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
         decode::instruction(Mode::of(abi), image, address)
+    }
+
+    #[cfg(feature = "disassembly")]
+    fn disassemble(
+        abi: &Abi,
+        image: &Image<'_>,
+        address: u64,
+    ) -> Option<xunwind_plugin_api::Disassembly> {
+        disassembly::at(abi, image, address)
     }
 }
 

@@ -89,13 +89,11 @@ impl Recorder {
         Ok(recorder)
     }
 
-    #[allow(dead_code, reason = "for the viewer")]
     pub fn has_ended(&self) -> bool {
         self.writer.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
     /// The file is whole for as long as this is held, which should be briefly.
-    #[allow(dead_code, reason = "for the viewer")]
     pub fn pause_writes(&self) -> MutexGuard<'_, ()> {
         self.file_lock.lock()
     }

@@ -37,7 +37,7 @@ pub struct Comparison {
 }
 
 /// Its JSON form is documented, and must stay.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Row {
     pub function: String,
     pub module: String,
@@ -58,8 +58,9 @@ pub struct Row {
     score: f64,
     #[serde(skip)]
     height: u32,
+    /// No other row has it.
     #[serde(skip)]
-    key: u32,
+    pub key: u32,
 }
 
 impl Comparison {

@@ -45,6 +45,14 @@ impl<'a> Index<'a> {
         paths.get(usize::try_from(file).ok()?)?.get_or_init(join).as_ref()
     }
 
+    /// The checksum of a unit's file, where DWARF 5 states one.
+    pub fn md5_of(&self, id: UnitId, path: &str) -> Option<[u8; 16]> {
+        let header = self.file_names(id)?.program.header();
+        let is_wanted = |&file: &u64| self.path(id, file).is_some_and(|own| **own == *path);
+        let mut files = (0..header.file_names().len() as u64).filter(|_| header.file_has_md5());
+        Some(*header.file(files.find(is_wanted)?)?.md5()).filter(|md5| *md5 != [0; 16])
+    }
+
     fn file_names(&self, id: UnitId) -> Option<&FileNames<'a>> {
         let opened = self.opened(id)?;
         let read = || {

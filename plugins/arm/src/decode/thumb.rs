@@ -27,7 +27,7 @@ pub fn instruction(image: &Image<'_>, address: u64) -> Option<Instruction> {
         // Only `add` and `mov` read the pc without rounding it down.
         resolve_pc(narrow(first.into(), pc), if first >> 10 == 0x11 { pc } else { pc & !3 })
     };
-    let is_conditional = !code.operations.is_empty() && is_in_it_block(image, address);
+    let is_conditional = !code.operations.is_empty() && it_before(image, address).is_some();
     Some(code.conditional(is_conditional))
 }
 
@@ -38,8 +38,9 @@ pub fn starts_instruction(image: &Image<'_>, address: u64) -> bool {
     before.take_while(|&(_, half)| is_wide(half as u16)).count() % 2 == 0
 }
 
-fn is_in_it_block(image: &Image<'_>, address: u64) -> bool {
-    let covers = |(start, half): (u64, u32)| {
+/// The `it` instruction whose block holds `address`.
+pub fn it_before(image: &Image<'_>, address: u64) -> Option<u64> {
+    let covers = |&(start, half): &(u64, u32)| {
         let next = |at: &u64| at.checked_add(if is_wide(half_at(image, *at)?) { 4 } else { 2 });
         let mut block =
             std::iter::successors(Some(start + 2), next).take(4 - half.trailing_zeros() as usize);
@@ -47,7 +48,8 @@ fn is_in_it_block(image: &Image<'_>, address: u64) -> bool {
     };
     units_before::<2>(image, address, 14)
         .filter(|(_, half)| half >> 8 == 0xbf && half & 0xf != 0)
-        .any(covers)
+        .find(covers)
+        .map(|(start, _)| start)
 }
 
 fn narrow(half: u32, pc: u64) -> Instruction {

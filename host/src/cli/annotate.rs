@@ -1,0 +1,131 @@
+//! `xunwind annotate`.
+
+use super::input::InputArgs;
+use super::output::OutputArgs;
+use super::table::{LookArgs, write_json};
+use super::view_args::ViewArgs;
+use super::warn;
+use crate::outputs::annotate::rows::{Layout, PercentType};
+use crate::outputs::annotate::{self, Annotator, TextOptions};
+use crate::outputs::shorten::shorten;
+use crate::outputs::table::Format;
+use crate::profile::{Keep, View};
+use crate::symbols::dwarf::Detail;
+use crate::text::printable_path;
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use std::cmp::Reverse;
+use std::path::PathBuf;
+
+const EXAMPLES: &str = "\
+Examples:
+  xunwind annotate                            # the hottest function
+  xunwind annotate parse_line --layout source
+  xunwind annotate main arm64.data --symfs sysroot --source-path ~/src/app
+  xunwind annotate clear_page --vmlinux vmlinux";
+
+const USUAL_LISTINGS: usize = 5;
+const OTHER_MATCHES_NAMED: usize = 4;
+
+/// Each row has the weight of the samples that landed there, and that of the calls made from
+/// there. Unless the event is precise, a sample lands after the instruction that took the time.
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct AnnotateArgs {
+    /// A function's name or a part of it; of several, the hottest is shown [default: any]
+    function: Option<String>,
+    /// The same, as perf spells it
+    #[arg(short, long, value_name = "FUNCTION", conflicts_with = "function")]
+    symbol: Option<String>,
+    /// What is listed
+    #[arg(long, default_value = "mixed", ignore_case = true)]
+    layout: Layout,
+    /// What the percentages are of
+    #[arg(long, value_name = "TYPE", default_value = "local", ignore_case = true)]
+    percent_type: PercentType,
+    /// Also list the stretches without samples, and every copy of an inlined function
+    #[arg(long)]
+    all: bool,
+    /// Accepted as in perf, and without effect
+    #[arg(long, hide = true, alias = "stdio2")]
+    stdio: bool,
+    /// [default: as the ending of -o says, else text]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    #[command(flatten)]
+    look: LookArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    sources: SourceArgs,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    view: ViewArgs,
+}
+
+#[derive(Args)]
+pub struct SourceArgs {
+    /// Look for source files under this folder, by the ends of their paths; may be repeated
+    #[arg(long, value_name = "DIR")]
+    source_path: Vec<PathBuf>,
+}
+
+impl SourceArgs {
+    pub fn folders(&self) -> Result<Vec<PathBuf>> {
+        for folder in &self.source_path {
+            ensure!(folder.is_dir(), "--source-path: {} is not a folder", printable_path(folder));
+        }
+        Ok(self.source_path.clone())
+    }
+}
+
+pub fn run(args: &AnnotateArgs) -> Result<()> {
+    let (format, folders) = (args.output.format(args.format), args.sources.folders()?);
+    let reader = args.input.reading.reader(Detail::Lines)?;
+    let mut output = args.output.open(&args.input.files())?;
+    let read = reader.profile_with_engines(&args.input.paths(), Keep::Totals)?;
+    read.warnings.iter().for_each(|warning| warn(warning));
+    let view = args.view.of(&read.profile)?;
+    let function = choose(&view, args.function.as_ref().or(args.symbol.as_ref()))?;
+
+    let max_listings = if args.all || format == Format::Json { usize::MAX } else { USUAL_LISTINGS };
+    // Freeing the engines would take a while.
+    let annotator = std::mem::ManuallyDrop::new(Annotator::new(read.engines, folders));
+    let annotation = annotator.annotate(&view, function, max_listings);
+    match format {
+        Format::Json => write_json(&annotation, &mut output)?,
+        Format::Text => {
+            let (layout, percent_type, look) =
+                (args.layout, args.percent_type, args.look.look(&output));
+            let options = TextOptions { layout, percent_type, is_whole: args.all, look };
+            annotate::write_text(&annotation, &options, &mut output.writer)?;
+        }
+    }
+    output.finish()?;
+    annotation.notes.iter().for_each(|note| warn(note));
+    Ok(())
+}
+
+/// Without a name, the function with the most self weight; with one, the match with the most in all.
+fn choose(view: &View, name: Option<&String>) -> Result<u32> {
+    let Some(name) = name else {
+        return view.hottest_real_function().context("there are no samples to annotate");
+    };
+    let (profile, mut functions) = (&view.profile, view.functions());
+    let matches = profile.find_functions(name)?;
+    functions.retain(|(function, _)| matches.binary_search(function).is_ok());
+    functions.sort_by_key(|(_, totals)| Reverse(totals.total.weight));
+    let ((chosen, _), others) =
+        functions.split_first().with_context(|| format!("{name} has no samples to show"))?;
+    if !others.is_empty() {
+        let describe = |(function, _): &(u32, _)| {
+            let function = &profile.functions[*function as usize];
+            format!("{} in {}", shorten(&function.label(), 80), profile.module_of(function).label)
+        };
+        let named: Vec<_> = others.iter().take(OTHER_MATCHES_NAMED).map(describe).collect();
+        let more = if others.len() > named.len() { "; …" } else { "" };
+        warn(&format!("showing the hottest match; {name} also matches {}{more}", named.join("; ")));
+    }
+    Ok(*chosen)
+}

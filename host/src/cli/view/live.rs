@@ -1,0 +1,174 @@
+//! Viewing a recording while it is being made, as `perf top` does.
+
+use super::{ViewerArgs, background_threads, diagnose_later, subject_of};
+use crate::cli::input::{ProfileWithEngines, Reader};
+use crate::cli::record::parse_frequency;
+use crate::cli::warn;
+use crate::outputs::record::{Options, Recorder};
+use crate::profile::{Keep, ProfileBuilder};
+use crate::sources::recorder::{Rate, Sampling, Target};
+use crate::text::printable;
+use crate::viewer::{self, Selection, Session, Subject};
+use anyhow::Result;
+use clap::{ArgGroup, Args};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::{Duration, Instant};
+
+const FIRST_UPDATE: Duration = Duration::from_millis(300);
+const UPDATE_INTERVAL: Duration = Duration::from_secs(1);
+/// The pause after a reading is at least this many times as long, so that the viewer takes little
+/// time from what it watches, however large the recording grows.
+const PAUSE_FACTOR: u32 = 5;
+
+#[derive(Args)]
+#[command(next_help_heading = "Live")]
+#[command(group(ArgGroup::new("live").args(["processes", "all_cpus", "command"]).multiple(true).conflicts_with_all(["diff", "recordings", "inputs"])))]
+pub struct LiveArgs {
+    /// Watch these running processes
+    #[arg(short = 'p', value_name = "PID,...", value_delimiter = ',')]
+    processes: Vec<u32>,
+    /// Watch the whole system
+    #[arg(short, long, conflicts_with = "processes")]
+    all_cpus: bool,
+    /// Take this many samples a second [default: 999]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = parse_frequency, requires = "live")]
+    freq: Option<u64>,
+    /// Also show the time that threads spend off the CPU
+    #[arg(long, requires = "live")]
+    wall: bool,
+    /// Have the command's CPython, Node.js, Java and .NET name their own functions
+    #[arg(long, requires = "command")]
+    jit: bool,
+    /// Keep the recording in this file
+    #[arg(short, long, value_name = "FILE", requires = "live")]
+    output: Option<PathBuf>,
+    /// Run this and watch it. What it prints is shown when the viewer closes, which also ends it
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+impl LiveArgs {
+    pub fn is_asked_for(&self) -> bool {
+        self.all_cpus || !self.processes.is_empty() || !self.command.is_empty()
+    }
+
+    fn target(&self) -> (Target, String) {
+        let words = |words: Vec<String>| printable(words.join(" ").as_bytes()).into_owned();
+        match &self.processes[..] {
+            _ if self.all_cpus => (Target::AllCpus, "the whole system".into()),
+            [] => (
+                Target::Command,
+                words(self.command.iter().map(|word| word.display().to_string()).collect()),
+            ),
+            pids => (
+                Target::Processes(pids.into()),
+                format!("pid {}", words(pids.iter().map(u32::to_string).collect())),
+            ),
+        }
+    }
+
+    /// The screen and the keyboard are the viewer's, so the command prints to files.
+    fn command(&self, [output, errors]: &[PathBuf; 2]) -> io::Result<Option<Command>> {
+        let Some((program, arguments)) = self.command.split_first() else { return Ok(None) };
+        let mut command = Command::new(program);
+        command
+            .args(arguments)
+            .stdin(Stdio::null())
+            .stdout(File::create(output)?)
+            .stderr(File::create(errors)?);
+        Ok(Some(command))
+    }
+}
+
+/// Returns the signal that ended the viewer.
+pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Result<Option<i32>> {
+    let live = &args.live;
+    let scratch = tempfile::Builder::new().prefix("xunwind-").tempdir()?;
+    let logs = ["output", "errors"].map(|name| scratch.path().join(name));
+    let path = live.output.clone().unwrap_or_else(|| scratch.path().join("perf.data"));
+    let sampling = Sampling {
+        events: std::mem::take(&mut reader.settings.filter.events),
+        rate: live.freq.map(Rate::Frequency),
+        has_wall_time: live.wall,
+        ..Sampling::default()
+    };
+    let ((target, name), stop) = (live.target(), Arc::<AtomicBool>::default());
+    let options = Options {
+        target,
+        command: live.command(&logs)?,
+        sampling,
+        path: path.clone(),
+        enables_jit: live.jit,
+        caches_binaries: live.output.is_some(),
+        stop: stop.clone(),
+    };
+    let mut recorder = Recorder::start(options, reader.plugins.clone())?;
+
+    let feed =
+        Feed { recorder: &recorder, reader: reader.without_progress(), path: &path, name, folders };
+    let subject = feed.read()?;
+    let selection = Selection::new(args.view.query(&subject.profile)?, args.view.own_code());
+    let viewed = std::thread::scope(|scope| {
+        let ((sender, updates), (_is_open, closed)) = (mpsc::sync_channel(0), mpsc::channel());
+        scope.spawn(move || feed.run(&sender, &closed));
+        viewer::run(Session { subject, baseline: None, selection, updates: Some(updates) })
+    });
+
+    stop.store(true, Ordering::Relaxed);
+    let outcome = recorder.finish();
+    recorder.wait_for_command()?;
+    if !live.command.is_empty() {
+        // The terminal may have gone, which is no reason to hide why the viewer ended.
+        let _ = io::copy(&mut File::open(&logs[0])?, &mut io::stdout());
+        let _ = io::copy(&mut File::open(&logs[1])?, &mut io::stderr());
+    }
+    outcome?.warnings().iter().for_each(|warning| warn(warning));
+    viewed
+}
+
+/// Reads the growing recording again and again.
+struct Feed<'a> {
+    recorder: &'a Recorder,
+    reader: Reader,
+    path: &'a Path,
+    name: String,
+    folders: &'a [PathBuf],
+}
+
+impl Feed<'_> {
+    fn run(self, updates: &SyncSender<Result<Subject>>, closed: &Receiver<()>) {
+        let mut pause = FIRST_UPDATE;
+        while closed.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            let (is_last, start) = (self.recorder.has_ended(), Instant::now());
+            let subject = self.read();
+            pause = UPDATE_INTERVAL.max(start.elapsed() * PAUSE_FACTOR);
+            if updates.send(subject).is_err() || is_last {
+                return;
+            }
+        }
+    }
+
+    fn read(&self) -> Result<Subject> {
+        let whole_file = self.recorder.pause_writes();
+        let (analysis, _) = self.reader.open(self.path)?;
+        drop(whole_file);
+        let (profile, mut summary) = background_threads()?.install(|| {
+            let mut builder = ProfileBuilder::new(Keep::Timeline);
+            builder.add(&analysis).map(|summary| (builder.finish().into(), summary))
+        })?;
+        // That the file grew while it was being read is no damage.
+        summary.damage = None;
+        let warnings = analysis.warnings(&summary);
+        let read = ProfileWithEngines { profile, engines: vec![analysis.engine], warnings };
+        let diagnose =
+            self.recorder.has_ended().then(|| diagnose_later(&self.reader, &[self.path]));
+        Ok(Subject { name: self.name.clone(), diagnose, ..subject_of(read, self.folders) })
+    }
+}

@@ -1,0 +1,127 @@
+//! `xunwind view`.
+
+#[cfg(feature = "recorder")]
+mod live;
+
+use super::annotate::SourceArgs;
+use super::diff::check_alike;
+use super::input::{InputArgs, ProfileWithEngines, Reader};
+use super::view_args::ViewArgs;
+use crate::outputs::annotate::Annotator;
+use crate::outputs::doctor;
+use crate::pipeline::THREAD_STACK_SIZE;
+use crate::profile::Keep;
+use crate::symbols::dwarf::Detail;
+use crate::viewer::{self, Diagnose, Selection, Session, Subject};
+use anyhow::{Context, Result};
+use clap::Args;
+use parking_lot::Mutex;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const EXAMPLES: &str = "\
+Examples:
+  xunwind view                                # perf.data
+  xunwind view --diff before.data after.data
+  xunwind view -- ./app --its-flag            # live
+  xunwind view -p 1234 --wall -o perf.data";
+
+/// It has a flame graph, the hottest functions with their callers and callees, call trees, source
+/// and instructions, a timeline of threads, and doctor's findings. ? lists the keys.
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct ViewerArgs {
+    /// Show what changed since this recording
+    #[arg(long, value_name = "OLD")]
+    diff: Option<PathBuf>,
+    /// What --symfs is for the old recording [default: the same]
+    #[arg(long, value_name = "DIR", requires = "diff")]
+    old_symfs: Option<PathBuf>,
+    #[command(flatten)]
+    sources: SourceArgs,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    view: ViewArgs,
+    #[cfg(feature = "recorder")]
+    #[command(flatten)]
+    live: live::LiveArgs,
+}
+
+pub fn run(args: &ViewerArgs) -> Result<()> {
+    viewer::check_terminal()?;
+    let (reader, folders) = (args.input.reading.reader(Detail::Lines)?, args.sources.folders()?);
+    let signal = match args {
+        #[cfg(feature = "recorder")]
+        ViewerArgs { live, .. } if live.is_asked_for() => live::view(args, reader, &folders)?,
+        _ => view_recordings(args, reader, &folders)?,
+    };
+    match signal {
+        Some(signal) => Ok(viewer::die_of(signal)?),
+        None => Ok(()),
+    }
+}
+
+/// Returns the signal that ended the viewer.
+fn view_recordings(
+    args: &ViewerArgs,
+    mut reader: Reader,
+    folders: &[PathBuf],
+) -> Result<Option<i32>> {
+    let paths = args.input.paths();
+    let subject = read(&reader, &paths, folders)?;
+    let query = args.view.query(&subject.profile)?;
+    let mut baseline = None;
+    if let Some(old_path) = &args.diff {
+        if let Some(folder) = &args.old_symfs {
+            reader.settings.paths =
+                args.input.reading.paths_under(folder).context("--old-symfs")?;
+        }
+        let old = read(&reader, &[old_path], folders)?;
+        check_alike(
+            [&args.view.of(&old.profile)?, &args.view.of(&subject.profile)?],
+            [old_path, paths[0]],
+        )?;
+        baseline = Some(old);
+    }
+    let selection = Selection::new(query, args.view.own_code());
+    viewer::run(Session { subject, baseline, selection, updates: None })
+}
+
+fn read(reader: &Reader, paths: &[&Path], folders: &[PathBuf]) -> Result<Subject> {
+    let read = reader.profile_with_engines(paths, Keep::Timeline)?;
+    let can_be_read_again =
+        |path: &&Path| *path != Path::new("-") && (path.is_file() || path.is_dir());
+    let diagnose = paths.iter().all(can_be_read_again).then(|| diagnose_later(reader, paths));
+    Ok(Subject { diagnose, ..subject_of(read, folders) })
+}
+
+fn subject_of(read: ProfileWithEngines, folders: &[PathBuf]) -> Subject {
+    let ProfileWithEngines { profile, engines, warnings } = read;
+    let names: Vec<_> =
+        profile.recordings.iter().map(|recording| recording.name.as_str()).collect();
+    let annotator = Annotator::new(engines, folders.into());
+    Subject { name: names.join(", "), profile, annotator, warnings, diagnose: None }
+}
+
+fn diagnose_later(reader: &Reader, paths: &[&Path]) -> Diagnose {
+    let mut reader = reader.without_progress();
+    (reader.settings.symbols.inline, reader.settings.symbols.detail) = (false, Detail::Functions);
+    let (reader, paths) = (Mutex::new(reader), Vec::from_iter(paths.iter().map(PathBuf::from)));
+    Arc::new(move || {
+        let mut text = Vec::new();
+        for path in &paths {
+            let (analysis, _) = reader.lock().open(path)?;
+            let (diagnosis, _) = background_threads()?.install(|| doctor::diagnose(&analysis))?;
+            doctor::write_text(&diagnosis, &mut text)?;
+            text.push(b'\n');
+        }
+        Ok(String::from_utf8(text)?)
+    })
+}
+
+/// The queries behind each key run on the global pool, and must not queue behind a whole reading.
+fn background_threads() -> Result<rayon::ThreadPool> {
+    let builder = rayon::ThreadPoolBuilder::new().stack_size(THREAD_STACK_SIZE);
+    Ok(builder.num_threads(rayon::current_num_threads().div_ceil(2)).build()?)
+}

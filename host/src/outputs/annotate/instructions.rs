@@ -1,0 +1,81 @@
+//! Reading a function's instructions through its plugin.
+
+use super::{Branch, BranchKind, Instruction, operations};
+use crate::code::{Decoder, Flow};
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+/// Bytes that are no instruction are shown in rows of this many.
+const BYTES_IN_ROW: usize = 4;
+
+/// `starts` are known to be the addresses of instructions. They put the reading back in step after
+/// data that passed for code.
+pub fn in_range(
+    decoder: Decoder<'_>,
+    range: Range<u64>,
+    starts: &BTreeSet<u64>,
+) -> Vec<Instruction> {
+    let (mut code, mut address) = (Vec::<Instruction>::new(), range.start);
+    while address < range.end {
+        let limit = starts.range(address + 1..).next().map_or(u64::MAX, |&start| start);
+        if let Some(instruction) = at(decoder, address).filter(|found| found.end() <= limit) {
+            address = instruction.end();
+            code.push(instruction);
+            continue;
+        }
+        let Some(byte) = hexadecimal(decoder, address, 1) else { break };
+        let has_room = |last: &&mut Instruction| {
+            last.text.is_none() && last.operations.is_none() && last.bytes.len() < 2 * BYTES_IN_ROW
+        };
+        match code.last_mut().filter(has_room).filter(|_| !starts.contains(&address)) {
+            Some(last) => last.bytes += &byte,
+            None => code.push(Instruction { address, bytes: byte, ..Instruction::default() }),
+        }
+        address += 1;
+    }
+    let branches = code.iter().filter_map(|instruction| instruction.branch.as_ref());
+    let jumps = branches.filter(|branch| branch.kind == BranchKind::Jump);
+    let targets: BTreeSet<_> = jumps.filter_map(|jump| jump.target).collect();
+    for instruction in &mut code {
+        instruction.is_jump_target = targets.contains(&instruction.address);
+    }
+    code
+}
+
+/// `None` if neither the disassembler nor the decoder knows it.
+pub fn at(decoder: Decoder<'_>, address: u64) -> Option<Instruction> {
+    let Decoder { binary, abi } = decoder;
+    let decoded = decoder.at(address);
+    let disassembly = abi.plugin.disassemble(&abi.sheet, &binary.image(), address).ok().flatten();
+    // The decoder goes first: it knows the lengths of instructions that the disassembler lacks.
+    let length = (decoded.as_ref().map(|decoded| decoded.instruction.length))
+        .or(disassembly.as_ref().map(|disassembly| disassembly.length))?;
+    let text = disassembly.filter(|disassembly| disassembly.length == length);
+    let text =
+        text.map(|disassembly| crate::text::printable(disassembly.text.as_bytes()).into_owned());
+    let branch = decoded.as_ref().and_then(|decoded| {
+        let kind = match decoded.flow {
+            Flow::Call(_) => BranchKind::Call,
+            Flow::Jump(_) | Flow::IndirectJump => BranchKind::Jump,
+            Flow::Return => BranchKind::Return,
+            Flow::Next | Flow::Stop => return None,
+        };
+        Some(Branch { kind, target: decoded.flow.target(), functions: Vec::new() })
+    });
+    Some(Instruction {
+        address,
+        bytes: hexadecimal(decoder, address, length.into())?,
+        has_delay_slot: decoded.as_ref().is_some_and(|decoded| decoded.instruction.has_delay_slot),
+        operations: (decoded.filter(|_| text.is_none()))
+            .map(|decoded| operations::describe(&decoded, &abi.sheet)),
+        text,
+        branch,
+        ..Instruction::default()
+    })
+}
+
+fn hexadecimal(decoder: Decoder<'_>, address: u64, length: usize) -> Option<String> {
+    let image = decoder.binary.image();
+    let bytes = image.bytes_at(address).as_slice().get(..length)?;
+    Some(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+}

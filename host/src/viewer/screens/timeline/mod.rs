@@ -1,0 +1,163 @@
+//! What each thread did when, on the CPU and off it. A thread or a range of time can be selected.
+
+mod draw;
+
+use super::{Hint, Reply, Screen};
+use crate::profile::{Activity, Profile, Thread, Totals, Track, Unit};
+use crate::viewer::context::Context;
+use crate::viewer::keys::Action;
+use crate::viewer::selection::Selection;
+use crate::viewer::widgets::{Cursor, function_status};
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Position, Rect};
+use ratatui::text::Line;
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct Timeline {
+    profile: Option<Arc<Profile>>,
+    tracks: Vec<Track>,
+    /// From the first sample to the last.
+    span: Range<u64>,
+    /// The times that are drawn, if not all are.
+    zoom: Option<Range<u64>>,
+    /// The sum of all threads in each column, and the times that it is for.
+    overview: (Range<u64>, Vec<Activity>),
+    hottest: Vec<(u32, Totals)>,
+    cursor: Cursor,
+    /// Where the columns of time were drawn, over the whole height.
+    strip: Rect,
+    column: u16,
+    /// The column at which a range is being begun.
+    mark: Option<u16>,
+    /// The column at which the mouse button went down.
+    pressed: Option<u16>,
+}
+
+impl Timeline {
+    fn times(&self) -> Range<u64> {
+        self.zoom.clone().unwrap_or(self.span.clone())
+    }
+
+    /// In nanoseconds, as [`Track::activity`] divides the times.
+    fn column_length(&self) -> u64 {
+        let times = self.times();
+        times.end.saturating_sub(times.start).div_ceil(self.strip.width.max(1).into()).max(1)
+    }
+
+    fn time_at(&self, column: u16) -> u64 {
+        self.times().start.saturating_add(u64::from(column).saturating_mul(self.column_length()))
+    }
+
+    fn marked_times(&self) -> Option<Range<u64>> {
+        let mark = self.mark?;
+        Some(self.time_at(mark.min(self.column))..self.time_at(mark.max(self.column) + 1))
+    }
+
+    /// Under its last name.
+    fn thread<'a>(&self, track: usize, context: &'a Context) -> Option<&'a Thread> {
+        Some(&context.profile().threads[self.tracks.get(track)?.threads.end as usize - 1])
+    }
+
+    fn column_at(&self, place: Position) -> u16 {
+        place.x.saturating_sub(self.strip.x).min(self.strip.width.saturating_sub(1))
+    }
+
+    fn select_marked(&mut self, context: &Context) -> Reply {
+        let times = self.marked_times();
+        self.mark = None;
+        Reply::Select(Box::new(Selection { times, ..context.selection.clone() }))
+    }
+
+    fn toggle_thread(&self, context: &Context) -> Reply {
+        let selection = &context.selection;
+        let is_new = |thread: &&Thread| selection.thread.is_none() || !selection.has_thread(thread);
+        let thread = self.thread(self.cursor.index, context).filter(is_new).cloned();
+        Reply::Select(Box::new(Selection { thread, ..selection.clone() }))
+    }
+}
+
+impl Screen for Timeline {
+    fn title(&self) -> &'static str {
+        "Timeline"
+    }
+
+    fn hints(&self, context: &Context) -> Vec<Hint> {
+        if self.mark.is_some() {
+            return vec![("←→", "extend the range"), ("Enter", "select it"), ("Esc", "cancel")];
+        }
+        let mut hints =
+            vec![("Enter", "this thread"), ("v", "start a range"), ("←→", "move in time")];
+        match (&self.zoom, &context.selection.times) {
+            (Some(_), _) => hints.push(("Esc", "zoom out")),
+            (None, Some(_)) => hints.push(("+", "zoom in")),
+            (None, None) => {}
+        }
+        hints
+    }
+
+    fn refresh(&mut self, context: &Context) {
+        let profile = &context.subject.profile;
+        if !self.profile.as_ref().is_some_and(|known| Arc::ptr_eq(known, profile)) {
+            (self.tracks, self.span) = (profile.tracks(), profile.time_span());
+            (self.profile, self.overview) = (Some(profile.clone()), Default::default());
+        }
+        self.hottest = context.view.functions();
+        self.hottest.sort_by_key(|(_, totals)| Reverse((totals.own.weight, totals.total.weight)));
+    }
+
+    fn act(&mut self, action: Action, context: &Context) -> Reply {
+        let last = self.strip.width.saturating_sub(1);
+        if let Action::Click(place) = action
+            && self.strip.contains(place)
+        {
+            (self.column, self.mark) = (self.column_at(place), None);
+            self.pressed = Some(self.column);
+            self.cursor.follow(action, self.tracks.len());
+            return Reply::Done;
+        }
+        let Some(action) = self.cursor.follow(action, self.tracks.len()) else {
+            return Reply::Done;
+        };
+        match action {
+            Action::Left => self.column = self.column.saturating_sub(1),
+            Action::Right => self.column = (self.column + 1).min(last),
+            Action::Drag(place) if self.pressed.is_some() => {
+                (self.mark, self.column) = (self.pressed, self.column_at(place));
+            }
+            Action::Release if self.pressed.take().is_some() && self.mark.is_some() => {
+                return self.select_marked(context);
+            }
+            Action::Mark | Action::Open if self.mark.is_some() => {
+                return self.select_marked(context);
+            }
+            Action::Mark => self.mark = Some(self.column),
+            Action::Back if self.mark.is_some() => self.mark = None,
+            Action::Back if self.zoom.is_some() => self.zoom = None,
+            Action::Toggle if self.zoom == context.selection.times => self.zoom = None,
+            Action::Toggle => self.zoom.clone_from(&context.selection.times),
+            Action::Open | Action::Thread => return self.toggle_thread(context),
+            other => return Reply::Pass(other),
+        }
+        Reply::Done
+    }
+
+    fn draw(&mut self, area: Rect, buffer: &mut Buffer, context: &Context) {
+        self.draw_all(area, buffer, context);
+    }
+
+    fn status(&self, width: u16, context: &Context) -> Line<'static> {
+        let Some(Thread { comm, pid, tid, .. }) = self.thread(self.cursor.index, context) else {
+            return Line::default();
+        };
+        let since_start =
+            |time: u64| Unit::Nanoseconds.amount(time.saturating_sub(self.span.start));
+        let time = match self.marked_times() {
+            Some(times) => format!("{} to {}", since_start(times.start), since_start(times.end)),
+            None => format!("at {}", since_start(self.time_at(self.column))),
+        };
+        function_status(comm, format!("pid {pid} · tid {tid} · {time}"), width, context)
+    }
+}

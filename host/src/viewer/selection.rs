@@ -1,0 +1,97 @@
+//! The event, threads, times and filters that the user has chosen.
+
+use super::keys::PatternFilter;
+use crate::profile::{
+    FrameFilter, Measure, OwnCode, Pattern, Profile, Query, Thread, Unit, counts_same,
+};
+use std::ops::Range;
+
+/// Unlike a query, it holds no index into a profile, so it outlasts the updates of a live one.
+#[derive(Clone, Default)]
+pub struct Selection {
+    /// The name of a measure.
+    pub event: Option<String>,
+    /// Under any of its names.
+    pub thread: Option<Thread>,
+    pub times: Option<Range<u64>>,
+    pub filter: FrameFilter,
+    /// What counts as the user's own code, whether or not the filter leaves out the rest.
+    pub own_code: OwnCode,
+}
+
+impl Selection {
+    /// What the flags ask for.
+    pub fn new(query: Query, own_code: OwnCode) -> Self {
+        let event = query.measure.map(|measure| measure.name);
+        Self { event, filter: query.filter, own_code, ..Self::default() }
+    }
+
+    pub fn query(&self, profile: &Profile) -> Query {
+        let threads = (0..).zip(&profile.threads).filter(|(_, thread)| self.has_thread(thread));
+        Query {
+            measure: self.event.as_ref().map(|event| measure_named(profile, event)),
+            threads: self.thread.is_some().then(|| threads.map(|(index, _)| index).collect()),
+            times: self.times.clone(),
+            filter: self.filter.clone(),
+        }
+    }
+
+    pub fn has_thread(&self, thread: &Thread) -> bool {
+        let id = |thread: &Thread| (thread.recording, thread.pid, thread.tid);
+        self.thread.as_ref().is_none_or(|chosen| id(chosen) == id(thread))
+    }
+
+    pub fn patterns(&mut self, kind: PatternFilter) -> &mut Vec<Pattern> {
+        match kind {
+            PatternFilter::Focus => &mut self.filter.focus,
+            PatternFilter::Ignore => &mut self.filter.ignore,
+            PatternFilter::Hide => &mut self.filter.hide,
+            PatternFilter::Show => &mut self.filter.show,
+        }
+    }
+
+    /// The same event, with nothing left out.
+    pub fn without_filters(&self) -> Self {
+        let shows_interpreter = self.filter.shows_interpreter;
+        let filter = FrameFilter { shows_interpreter, ..FrameFilter::default() };
+        Self { thread: None, times: None, filter, ..self.clone() }
+    }
+
+    /// A few words for each filter.
+    pub fn describe(&self, profile: &Profile) -> Vec<String> {
+        let FrameFilter { focus, ignore, hide, show, dsos, symbols, own_code, .. } = &self.filter;
+        let mut words = Vec::new();
+        words.extend(
+            self.thread.as_ref().map(|thread| format!("thread {} {}", thread.comm, thread.tid)),
+        );
+        words.extend(self.times.as_ref().map(|times| {
+            let start = profile.timeline.first().map_or(0, |sample| sample.time);
+            let since_start = |time: u64| Unit::Nanoseconds.amount(time.saturating_sub(start));
+            format!("{} to {}", since_start(times.start), since_start(times.end))
+        }));
+        for (name, patterns) in
+            [("focus", focus), ("ignore", ignore), ("hide", hide), ("show", show)]
+        {
+            words.extend(patterns.iter().map(|pattern| format!("{name} {pattern}")));
+        }
+        words.extend(dsos.iter().map(|module| format!("module {module}")));
+        words.extend(symbols.iter().map(|symbol| format!("symbol {symbol}")));
+        words.extend(own_code.as_ref().map(|own| match own {
+            OwnCode::Matching(parts) => format!("own code {}", parts.join(" ")),
+            _ => "own code".into(),
+        }));
+        words.extend(self.filter.collapses_recursion.then(|| "no recursion".into()));
+        words.iter().map(|text| crate::text::printable(text.as_bytes()).into()).collect()
+    }
+}
+
+/// One without samples, if the profile has no such event.
+fn measure_named(profile: &Profile, name: &str) -> Measure {
+    let measures = profile.measures();
+    let exact = measures.iter().find(|measure| measure.name == name);
+    let alike = || measures.iter().find(|measure| counts_same(&measure.name, name));
+    exact
+        .or_else(alike)
+        .cloned()
+        .unwrap_or_else(|| Measure { name: name.into(), ..Measure::default() })
+}
