@@ -37,13 +37,13 @@ pub fn cfi(data: &[u8]) -> Option<()> {
 pub fn jitdump(data: &[u8]) -> Option<()> {
     let dump = JitDump::parse(&Bytes::copy_from_slice(data), Path::new("")).ok()?;
     dump.undisputed_placements();
-    for function in &dump.functions {
+    for function in dump.functions() {
         dump.line_at(function.start);
         dump.line_at(function.range().end - 1);
         let data =
-            Placed { address: function.eh_frame_address(), bytes: function.eh_frame.clone() };
+            Placed { address: function.eh_frame_address(), bytes: dump.shared(function.eh_frame) };
         let section = FrameSection::new(SectionKind::EhFrame, data, None, dump.big_endian, 8);
-        run_rows(&section, &ABIS[0], &function.code);
+        run_rows(&section, &ABIS[0], function.code);
     }
     Some(())
 }

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 /// A file up to this size is copied, which is faster, and spares one of a process's 65,530 mappings.
-const MAX_COPIED_SIZE: u64 = 64 << 10;
+pub const MAX_COPIED_SIZE: u64 = 64 << 10;
 
 /// Which files a run reads is known only at its end, and its output must replace none of them.
 static OPENED: Mutex<BTreeSet<(u64, u64)>> = Mutex::new(BTreeSet::new());
@@ -70,6 +70,12 @@ impl Window {
             .map_err(limits::check)?;
         limits::MAPPED_FILES.fetch_add(1, Ordering::Relaxed);
         Ok(Self(Arc::new(MappedPages(map))))
+    }
+
+    /// The whole of a regular file, however small.
+    pub fn of_file(path: &Path) -> io::Result<Self> {
+        let file = open_regular(path)?;
+        Self::map(&file, 0, file.metadata()?.len().try_into().map_err(io::Error::other)?)
     }
 
     pub fn bytes(&self) -> Bytes {

@@ -79,6 +79,25 @@ fn code_that_moves_or_is_replaced_is_named_by_the_time_of_each_sample() {
 }
 
 #[test]
+fn a_large_dump_keeps_its_names_and_moves_whatever_its_indices() {
+    let (mut dump, count) = (JitDump::new(false, X86_64, PID), 17_000);
+    let index = |number: u64| if number.is_multiple_of(2) { number + 5 } else { number << 20 };
+    for number in 0..count {
+        dump.load(number + 1, HEAP + 16 * number, index(number), &format!("f{number}"), &CODE);
+    }
+    let mut recording = process(false, Event::frame_pointer().monotonic());
+    announce(&mut recording);
+    for (number, time) in [0, 1, count - 2, count - 1].into_iter().zip(count + 1..) {
+        dump.moved(time, [HEAP + 16 * number, HEAP - 16], 16, index(number));
+        sample_at(&mut recording, time, HEAP - 16);
+    }
+    let shop = Workshop::default();
+    shop.write("perf.data", recording.to_file());
+    shop.write("jit-100.dump", &dump.0.bytes);
+    assert_eq!(names(&shop.xunwind("script").succeeds()), ["f0", "f1", "f16998", "f16999"]);
+}
+
+#[test]
 fn unwind_and_line_records_follow_their_code_when_it_moves() {
     const FRAME_OF_32: &[u8] = b"\x0e\x20";
     const NO_CALLER: &[u8] = b"\x07\x10";

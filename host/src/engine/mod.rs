@@ -44,12 +44,11 @@ impl Engine {
         let warnings = Arc::<Warnings>::default();
         let mut machine = Machine::undeclared(plugins, warnings.clone());
         machine.declare(&input, settings.arch.as_deref())?;
-        let Description { attachments, big_endian, has_monotonic_times, .. } = input;
+        let (attachments, big_endian) = (input.attachments.clone(), input.big_endian);
         processes.modules.embedded = attachments.embedded.clone();
         let locator = Locator::for_recording(settings.paths.clone(), attachments, warnings.clone());
         let locator = Arc::new(locator);
-        processes.files =
-            Some(Box::new(LocatedFiles { locator: locator.clone(), has_monotonic_times }));
+        processes.files = Some(Box::new(LocatedFiles::new(locator.clone(), &input)));
         Ok(Self {
             images: Images::new(machine, locator, processes.modules.list.clone()),
             symbolizer: Symbolizer::new(settings.symbols, warnings.clone()),

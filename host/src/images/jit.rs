@@ -10,17 +10,17 @@ pub struct JitCode {
     pub dump: Arc<JitDump>,
     pointer_size: u8,
     /// By function.
-    frames: DenseMemo<Box<FrameSection>>,
+    frames: Box<DenseMemo<Box<FrameSection>>>,
 }
 
 impl JitCode {
     pub fn new(dump: Arc<JitDump>, pointer_size: u8) -> Self {
-        Self { dump, pointer_size, frames: DenseMemo::default() }
+        Self { dump, pointer_size, frames: Box::default() }
     }
 
     pub fn function_before(&self, address: u64) -> Option<Function<'_>> {
-        let function = &self.dump.functions[self.dump.index_before(address)?];
-        let (range, name) = (function.range(), function.name[..].into());
+        let function = self.dump.function(self.dump.index_before(address)?);
+        let (range, name) = (function.range(), function.name.into());
         Some(Function { start: range.start, end: range.end, name, mode_bit: false, other: 0 })
     }
 
@@ -31,13 +31,15 @@ impl JitCode {
 
     pub fn fde_at(&self, address: u64) -> Result<Option<Fde<'_>>, Corrupt> {
         let Some(index) = self.dump.index_before(address) else { return Ok(None) };
-        let function = &self.dump.functions[index];
+        let function = self.dump.function(index);
         if function.eh_frame.is_empty() {
             return Ok(None);
         }
         let read = || {
-            let data =
-                Placed { address: function.eh_frame_address(), bytes: function.eh_frame.clone() };
+            let data = Placed {
+                address: function.eh_frame_address(),
+                bytes: self.dump.shared(function.eh_frame),
+            };
             let (kind, big_endian) = (SectionKind::EhFrame, self.dump.big_endian);
             FrameSection::new(kind, data, None, big_endian, self.pointer_size).into()
         };
@@ -45,6 +47,6 @@ impl JitCode {
     }
 
     pub fn has_cfi(&self) -> bool {
-        self.dump.functions.iter().any(|function| !function.eh_frame.is_empty())
+        self.dump.functions().any(|function| !function.eh_frame.is_empty())
     }
 }

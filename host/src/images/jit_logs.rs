@@ -3,6 +3,7 @@
 use super::list::SymbolList;
 use super::locate::Locator;
 use super::perf_map;
+use crate::mapped::MAX_COPIED_SIZE;
 use crate::processes::perf_map_name;
 use crate::sources::jitdump::JitDump;
 use crate::sources::process::Process;
@@ -136,7 +137,12 @@ impl Locator {
 
     pub(super) fn jitdump(&self, pid: u32, recorded: &Path) -> Option<JitDump> {
         let path = self.jit_files(Some(pid), recorded).next().context("it was not found");
-        let dump = path.and_then(|path| JitDump::parse(&self.read(&path)?, &path));
+        let dump = path.and_then(|path| {
+            match path.metadata().is_ok_and(|file| file.len() > MAX_COPIED_SIZE) {
+                true => JitDump::open(&path),
+                false => JitDump::parse(&self.read(&path)?, &path),
+            }
+        });
         let name = printable_path(recorded);
         dump.inspect_err(|error| self.warnings.add(format!("no JIT code from {name}: {error}")))
             .ok()

@@ -7,13 +7,15 @@ use super::index::FileIndex;
 use super::sysroot::Neighbours;
 use super::{Missing, SearchPaths, apk, identity};
 use crate::build_id::BuildId;
-use crate::mapped::map_file;
+use crate::mapped::{MAX_COPIED_SIZE, map_file};
 use crate::packed;
 use crate::processes::Module;
 use crate::sources::Attachments;
 use crate::text::printable_path;
 use crate::warnings::Warnings;
 use bytes::Bytes;
+use foldhash::HashSet;
+use parking_lot::Mutex;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -24,6 +26,8 @@ pub struct Locator {
     pub caches: Caches,
     index: OnceLock<FileIndex>,
     neighbours: Neighbours,
+    /// The contents of the binaries that are held in memory, which equal files share.
+    small_files: Mutex<HashSet<Bytes>>,
     pub(super) foreign_maps: OnceLock<Vec<(u32, PathBuf)>>,
     #[cfg(feature = "debuginfod")]
     servers: Option<super::debuginfod::Servers>,
@@ -45,6 +49,7 @@ impl Locator {
             caches: Caches::new(&paths, attachments.archive.as_ref(), warnings.clone()),
             index: OnceLock::new(),
             neighbours: Neighbours::default(),
+            small_files: Mutex::default(),
             foreign_maps: OnceLock::new(),
             #[cfg(feature = "debuginfod")]
             servers: super::debuginfod::Servers::new(&paths.debuginfod, warnings.clone()),
@@ -91,7 +96,12 @@ impl Locator {
 
     /// Kernel modules are installed compressed.
     pub fn open(&self, path: &Path) -> io::Result<ElfFile> {
-        let bytes = self.read(path)?;
+        let mut bytes = self.read(path)?;
+        if bytes.len() as u64 <= MAX_COPIED_SIZE {
+            let mut known = self.small_files.lock();
+            bytes = known.get(&bytes).cloned().unwrap_or(bytes);
+            known.insert(bytes.clone());
+        }
         if let Some(precompiled) = super::ready_to_run::parse(&bytes, path) {
             return Ok(precompiled.file);
         }

@@ -3,7 +3,9 @@
 use super::elf::{ElfFile, Segment};
 use super::locate::Locator;
 use crate::address::FileOffset;
-use crate::processes::{Files, Module, perf_map_name};
+use crate::memo::Memo;
+use crate::processes::{Files, Module, ModuleId, perf_map_name};
+use crate::sources::Description;
 use crate::sources::jitdump::{JitDump, Placement};
 use crate::text::printable_path;
 use object::elf;
@@ -14,9 +16,20 @@ use std::sync::Arc;
 const LARGEST_PAGE_SIZE: u64 = 64 << 10;
 
 pub struct LocatedFiles {
-    pub locator: Arc<Locator>,
+    locator: Arc<Locator>,
     /// Whether the recording's times are `CLOCK_MONOTONIC`.
-    pub has_monotonic_times: bool,
+    has_monotonic_times: bool,
+    files: Memo<ModuleId, Option<ElfFile>>,
+}
+
+impl LocatedFiles {
+    pub fn new(locator: Arc<Locator>, input: &Description) -> Self {
+        Self { locator, has_monotonic_times: input.has_monotonic_times, files: Memo::default() }
+    }
+
+    fn file(&self, module: &Module) -> Option<&ElfFile> {
+        self.files.get(module.id, || self.locator.find(module).ok()).as_ref()
+    }
 }
 
 impl Files for LocatedFiles {
@@ -44,7 +57,7 @@ impl Files for LocatedFiles {
             let start = segment.file.start - segment.file.start % LARGEST_PAGE_SIZE;
             segment.is_code && (start..segment.file.end).contains(&offset.0)
         };
-        self.locator.find(module).is_ok_and(|file| file.loaded().any(holds))
+        self.file(module).is_some_and(|file| file.loaded().any(holds))
     }
 
     fn is_needed(&self, program: &Module, library: &Module) -> bool {
@@ -54,7 +67,7 @@ impl Files for LocatedFiles {
             let rest = library.short_name().as_bytes().strip_prefix(needed);
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"."))
         };
-        self.locator.find(program).is_ok_and(|file| needed_names(&file).into_iter().any(names_it))
+        self.file(program).is_some_and(|file| needed_names(file).into_iter().any(names_it))
     }
 }
 

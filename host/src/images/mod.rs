@@ -52,7 +52,7 @@ pub struct Images {
     pub machine: Machine,
     pub locator: Arc<Locator>,
     pub modules: ModuleList,
-    binaries: DenseMemo<Result<Binary, Missing>>,
+    binaries: DenseMemo<Result<Box<Binary>, Missing>>,
     perf_maps: DenseMemo<Option<Arc<SymbolList>>>,
     kernel_slide: OnceLock<Option<u64>>,
 }
@@ -72,7 +72,7 @@ impl Images {
     /// The module's binary, which is looked for on first use.
     #[inline]
     pub fn binary(&self, module: &Module) -> Result<&Binary, &Missing> {
-        self.binaries.get(module.id, || self.open(module)).as_ref()
+        self.binaries.get(module.id, || self.open(module).map(Box::new)).as_deref()
     }
 
     /// The functions that a JIT compiler has listed for the memory that it filled.
@@ -104,7 +104,7 @@ impl Images {
 
     /// Gives a module its binary, before any search for it.
     pub fn provide(&self, module: &Module, file: Result<Arc<ElfFile>, Missing>) {
-        self.binaries.get(module.id, || self.adopt(module, file?));
+        self.binaries.get(module.id, || self.adopt(module, file?).map(Box::new));
     }
 
     /// The binary that holds an offset in a module, and the address that it states for it.

@@ -34,6 +34,8 @@ impl Sysroot {
     /// Where a path of the recorded machine is in it.
     pub fn path_of(&self, recorded: &Path) -> Option<PathBuf> {
         match self.layout {
+            // The kernel follows links just as well there, in one call.
+            Layout::Hierarchy if self.folder == Path::new("/") => Some(self.folder.join(recorded)),
             Layout::Hierarchy => resolve(&self.folder, recorded),
             Layout::Flat => Some(self.folder.join(recorded.file_name()?)),
         }

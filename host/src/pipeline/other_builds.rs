@@ -15,6 +15,9 @@ use foldhash::{HashMap, HashSet};
 /// After this many samples, only those at new instructions and one in [`STRIDE`] are unwound.
 const ALL_UNWOUND: u64 = 16 << 10;
 const STRIDE: u64 = 16;
+/// The reading ends here, by when the files that matter have long shown what they are.
+const MAX_MODULES: usize = 4 << 10;
+const MAX_SITES: usize = 64 << 10;
 
 /// What the return addresses in one module say.
 #[derive(Default)]
@@ -40,11 +43,15 @@ impl Evidence {
 
 /// Reads the recording with an engine of its own, which takes each file that it finds on trust.
 pub fn find(engine: &Engine, mut sequencer: Sequencer, metadata: &Metadata) -> HashSet<FileKey> {
+    // JIT code says nothing about files, and takes long to analyse.
+    sequencer.processes.files = None;
     let mut tally = Tally::default();
     let (mut batch, mut chain, mut walker) =
         (Batch::default(), RecordedChain::default(), Walker::default());
     let (mut number, mut sampled) = (0, HashSet::default());
-    while sequencer.next_batch(&mut batch) {
+    let has_room =
+        || engine.images.modules.count() < MAX_MODULES && engine.site_count() < MAX_SITES;
+    while has_room() && sequencer.next_batch(&mut batch) {
         batch.for_each(metadata, |entry| {
             let Entry::Sample(parsed) = entry else { return };
             number += 1;

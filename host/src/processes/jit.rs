@@ -4,7 +4,7 @@ use super::files::Files;
 use super::module::Module;
 use super::tree::Mapping;
 use crate::address::{FileOffset, ProcessAddress};
-use crate::sources::jitdump::Placement;
+use crate::sources::jitdump::{Placement, RELEASE_INTERVAL};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -52,8 +52,13 @@ impl JitSchedule {
             self.waiting.first_entry().filter(|entry| entry.key().0 <= time)?.remove();
         let (pid, module) = (playback.pid, playback.module.clone());
         let Placement { address, function, .. } = playback.placements.pop()?;
+        let dump = module.jitdump.get()?;
+        if playback.placements.len() % RELEASE_INTERVAL == 0 {
+            dump.release_pages();
+            playback.placements.shrink_to_fit();
+        }
         self.wait(playback);
-        let function = module.jitdump.get()?.functions[function].range();
+        let function = dump.function(function).range();
         let range = ProcessAddress(address).span(function.end - function.start);
         Some((pid, Mapping { range, offset: FileOffset(function.start), module }))
     }

@@ -3,15 +3,16 @@
 mod files;
 mod jit;
 mod module;
+mod modules;
 mod process;
 mod space;
 mod tree;
 
 pub use files::Files;
 pub use module::{
-    FirstMapping, Module, ModuleId, ModuleKind, ModuleList, Modules, is_anonymous, is_file,
-    jit_log_of, perf_map_name,
+    FirstMapping, Module, ModuleId, ModuleKind, is_anonymous, is_file, jit_log_of, perf_map_name,
 };
+pub use modules::{ModuleList, Modules};
 pub use space::AddressSpace;
 pub use tree::Mapping;
 
@@ -236,7 +237,7 @@ impl Processes {
             }
             (Mode::Elsewhere, _) => return,
         };
-        let context = module::Context { time, start_time, program: space.program.as_deref() };
+        let context = modules::Context { time, start_time, program: space.program.as_deref() };
         let (module, offset) = self.modules.mapped_by(mmap, context);
         let (files, offset) = (self.files.as_deref(), FileOffset(offset));
         if let ModuleKind::JitDump { .. } = module.kind {

@@ -1,17 +1,14 @@
 //! The things that get mapped, each known once however many processes map it.
 
 use crate::build_id::BuildId;
+use crate::sources::Mmap;
 use crate::sources::jitdump::JitDump;
 use crate::sources::overview::FileKey;
-use crate::sources::perf::simpleperf::{Embedded, file_kind};
-use crate::sources::{DeclaredBuildId, Mmap, Mode};
-use crate::text::{path_from, printable};
-use foldhash::HashMap;
+use crate::text::path_from;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
-const LOST_NAME: &str = "[lost mapping]";
+pub(super) const LOST_NAME: &str = "[lost mapping]";
 const PRECOMPILED_SUFFIX: &str = ".dll";
 const ANONYMOUS_PREFIXES: [&str; 8] =
     ["//anon", "/dev/zero", "/anon_hugepage", "[heap]", "[stack", "/SYSV", "[anon:", "/memfd:"];
@@ -81,7 +78,18 @@ pub struct Module {
     /// reads those ids when the recording ends, from whatever is at the path by then.
     pub declarations: u32,
     /// A pipe may declare it after the mapping.
-    build_id: OnceLock<BuildId>,
+    pub(super) build_id: OnceLock<BuildId>,
+    pub(super) part: Part,
+}
+
+/// Tells apart what one path stands for: files that replaced each other, or the libraries in an APK.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Part {
+    pub inode: (u64, u64),
+    pub offset: u64,
+    pub version: u64,
+    /// Whether its build id came with its mapping.
+    pub has_own_id: bool,
 }
 
 /// How a module was first seen, which helps to tell its file from others when no build id does.
@@ -102,14 +110,6 @@ impl FirstMapping {
     pub fn is_as_loaded(&self) -> bool {
         self.time != 0
     }
-}
-
-/// When, and in what process, something is mapped.
-#[derive(Clone, Copy)]
-pub struct Context<'a> {
-    pub time: u64,
-    pub start_time: u64,
-    pub program: Option<&'a Module>,
 }
 
 impl Module {
@@ -142,166 +142,6 @@ impl Module {
     }
 }
 
-/// Every module so far, by id. It can be read while it grows.
-pub type ModuleList = Arc<boxcar::Vec<Arc<Module>>>;
-
-#[derive(Default)]
-pub struct Modules {
-    pub list: ModuleList,
-    pub embedded: Arc<Embedded>,
-    by_name: HashMap<Box<[u8]>, Named>,
-}
-
-#[derive(Default)]
-struct Named {
-    declared_id: Option<BuildId>,
-    declarations: u32,
-    /// Whether it was declared with several ids. Nothing then says which mapping has which.
-    is_disputed: bool,
-    modules: HashMap<(ModuleKind, Option<BuildId>, Part), Arc<Module>>,
-}
-
-/// Tells apart what one path stands for: files that replaced each other, or the libraries in an APK.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Part {
-    inode: (u64, u64),
-    offset: u64,
-    version: u64,
-}
-
-impl Modules {
-    pub fn declare(&mut self, declared: DeclaredBuildId<'_>) {
-        let named = self.by_name.entry(declared.path.into()).or_default();
-        let is_other = |id: &BuildId| !id.matches(&declared.build_id);
-        named.declarations = named.declarations.saturating_add(1);
-        named.is_disputed |=
-            declared.path.starts_with(b"/") && named.declared_id.as_ref().is_some_and(is_other);
-        if named.is_disputed {
-            named.declared_id = None;
-            return;
-        }
-        for module in named.modules.values() {
-            module.build_id.get_or_init(|| declared.build_id.clone());
-        }
-        named.declared_id = Some(declared.build_id);
-    }
-
-    /// Takes over the wanted ones of `old`, and returns each by its old id.
-    pub fn take_over(
-        &mut self,
-        old: Self,
-        is_wanted: impl Fn(ModuleId) -> bool,
-    ) -> HashMap<ModuleId, Arc<Module>> {
-        let mut renumbered = HashMap::default();
-        for (name, named) in old.by_name {
-            for (mut key, module) in
-                named.modules.into_iter().filter(|(_, module)| is_wanted(module.id))
-            {
-                // The parent's id is void.
-                if let ModuleKind::Anonymous { parent, .. } = &mut key.0 {
-                    *parent = None;
-                }
-                renumbered.insert(module.id, self.intern_part(&name, key, module.first_mapping));
-            }
-        }
-        renumbered
-    }
-
-    pub fn unknown(&mut self) -> Arc<Module> {
-        self.intern(b"[unknown]", ModuleKind::Unknown, None)
-    }
-
-    pub fn lost(&mut self) -> Arc<Module> {
-        self.intern(LOST_NAME.as_bytes(), ModuleKind::Unknown, None)
-    }
-
-    /// What a parent's anonymous code becomes in a child that writes a perf map of its own.
-    pub fn forked_jit_code(&mut self, pid: u32, start_time: u64, parent: &Module) -> Arc<Module> {
-        let kind = ModuleKind::Anonymous { pid, start_time, parent: Some(parent.id) };
-        self.intern(perf_map_name(pid).as_bytes(), kind, None)
-    }
-
-    /// The module that a record maps, and the offset in it at which the mapping starts.
-    pub fn mapped_by(&mut self, mmap: &Mmap<'_>, context: Context<'_>) -> (Arc<Module>, u64) {
-        let Context { time, start_time, program } = context;
-        let program = program.map(|program| program.id);
-        let Mmap { name, start, .. } = *mmap;
-        let map_name;
-        let (name, kind, offset) = if mmap.mode == Mode::Kernel {
-            match name.strip_prefix(KERNEL_NAME) {
-                Some(anchor) => {
-                    let anchor = printable(anchor).into_owned();
-                    (
-                        KERNEL_NAME,
-                        ModuleKind::Kernel { anchor, anchor_address: mmap.offset, size: mmap.size },
-                        start,
-                    )
-                }
-                None => (name, ModuleKind::KernelModule { start }, start),
-            }
-        } else if mmap.is_symbol_file || self.embedded.kind_of(name) == Some(file_kind::SYMBOL_MAP)
-        {
-            (name, ModuleKind::SymbolFile, start)
-        } else if self.embedded.is_bytecode(name) {
-            (name, ModuleKind::Bytecode, mmap.offset)
-        } else if is_jitdump(name) {
-            (name, ModuleKind::JitDump { pid: mmap.pid, program }, 0)
-        } else if is_anonymous(name) && mmap.build_id.is_none() {
-            map_name = perf_map_name(mmap.pid);
-            (
-                map_name.as_bytes(),
-                ModuleKind::Anonymous { pid: mmap.pid, start_time, parent: None },
-                start,
-            )
-        } else if name.starts_with(b"[vdso") {
-            let is_above_4_gib = start > u32::MAX.into();
-            (name, ModuleKind::Vdso { size: mmap.size, program, is_above_4_gib }, 0)
-        } else if name.starts_with(b"[") {
-            (name, ModuleKind::KernelPage, 0)
-        } else {
-            (name, ModuleKind::File, mmap.offset)
-        };
-        let (inode, generation) = mmap.inode;
-        let first = FirstMapping { offset, size: mmap.size, inode, generation, time };
-        let mut part = Part { version: mmap.version, ..Part::default() };
-        if kind == ModuleKind::File {
-            part.inode = mmap.inode;
-            part.offset = if name.ends_with(b".apk") { offset } else { 0 };
-        }
-        (self.intern_part(name, (kind, mmap.build_id.clone(), part), first), offset)
-    }
-
-    pub fn intern(&mut self, name: &[u8], kind: ModuleKind, id: Option<BuildId>) -> Arc<Module> {
-        self.intern_part(name, (kind, id, Part::default()), FirstMapping::default())
-    }
-
-    fn intern_part(
-        &mut self,
-        name: &[u8],
-        key: (ModuleKind, Option<BuildId>, Part),
-        first_mapping: FirstMapping,
-    ) -> Arc<Module> {
-        let named = self.by_name.entry(name.into()).or_default();
-        let module = named.modules.entry(key).or_insert_with_key(|(kind, id, _)| {
-            let build_id = id.as_ref().or(named.declared_id.as_ref());
-            let module = Arc::new(Module {
-                id: self.list.count() as ModuleId,
-                kind: kind.clone(),
-                name: printable(name).into_owned(),
-                path: path_from(name),
-                is_jit: is_jit(kind, name),
-                first_mapping,
-                jitdump: OnceLock::new(),
-                declarations: if id.is_some() { 0 } else { named.declarations },
-                build_id: build_id.cloned().map_or_else(OnceLock::new, OnceLock::from),
-            });
-            self.list.push(module.clone());
-            module
-        });
-        module.clone()
-    }
-}
-
 /// The file in which a JIT compiler would describe what a record maps.
 pub fn jit_log_of(mmap: &Mmap<'_>) -> Option<PathBuf> {
     match mmap.name {
@@ -324,13 +164,13 @@ pub fn is_anonymous(name: &[u8]) -> bool {
 }
 
 /// A JIT compiler maps its dump only to have the name recorded.
-fn is_jitdump(path: &[u8]) -> bool {
+pub(super) fn is_jitdump(path: &[u8]) -> bool {
     let rest = file_name(path).strip_prefix(b"jit-").filter(|rest| rest.ends_with(b".dump"));
     rest.is_some_and(|rest| rest[0].is_ascii_digit())
 }
 
 /// `perf inject --jit` makes a file of each function, and .NET maps code that it compiled earlier.
-fn is_jit(kind: &ModuleKind, path: &[u8]) -> bool {
+pub(super) fn is_jit(kind: &ModuleKind, path: &[u8]) -> bool {
     use ModuleKind::{Anonymous, JitDump, SymbolFile};
     matches!(kind, Anonymous { .. } | JitDump { .. } | SymbolFile)
         || (file_name(path).starts_with(b"jitted-") && path.ends_with(b".so"))

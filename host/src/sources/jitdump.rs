@@ -3,6 +3,7 @@
 //! The same address holds different code at different times. So each function is given a place of
 //! its own in one made-up address space, and the dump then serves as a binary does.
 
+use crate::mapped::Window;
 use crate::wire::Cursor;
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
@@ -16,36 +17,72 @@ const MOVE: u32 = 1;
 const LINES: u32 = 2;
 const UNWIND: u32 = 4;
 
+/// After this many functions have been read or put in place, the pages of the file are given back.
+pub const RELEASE_INTERVAL: usize = 16 << 10;
+
 /// Code keeps its alignment up to this.
 const ALIGNMENT: u64 = 64;
 /// V8 pads its header with this, and shifts its line tables past an ELF header that perf would add.
 const V8_PADDING: u32 = 0xdead_beef;
 const V8_LINE_SHIFT: u64 = 0x40;
 
-#[derive(Debug)]
+#[derive(Default)]
 pub struct JitDump {
     pub path: PathBuf,
     pub big_endian: bool,
     pub machine: u16,
     /// Whether its times are `CLOCK_MONOTONIC`, rather than a processor's counter.
     pub is_monotonic: bool,
-    /// By `start`.
-    pub functions: Vec<JitFunction>,
     /// In the dump's order.
     pub placements: Vec<Placement>,
+    bytes: Bytes,
+    /// The mapping that holds those bytes, if one does.
+    window: Option<Window>,
+    /// A copy, since all are read at the end, which would bring every page of the file back.
+    names: Vec<u8>,
+    /// Of each function, in the made-up address space. They are apart so that a search reads little.
+    starts: Vec<u64>,
+    entries: Vec<Entry>,
     line_shift: u64,
 }
 
-#[derive(Debug)]
-pub struct JitFunction {
-    /// In the made-up address space.
-    pub start: u64,
-    pub name: Bytes,
-    pub code: Bytes,
-    pub eh_frame: Bytes,
+/// Where a function's parts are in the file. A long run has millions of functions.
+#[derive(Default)]
+struct Entry {
     /// Where it was loaded, which its line table goes by.
     first_address: u64,
-    lines: Bytes,
+    /// Among the names.
+    name: Span,
+    code: Span,
+    eh_frame: Span,
+    lines: Span,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(Rust, packed(4))]
+struct Span {
+    start: usize,
+    size: u32,
+}
+
+impl Span {
+    fn of(part: &[u8], file: &[u8]) -> Self {
+        let start = part.first().and_then(|first| file.element_offset(first)).unwrap_or(0);
+        Self { start, size: part.len() as u32 }
+    }
+
+    fn range(self) -> Range<usize> {
+        self.start..self.start + self.size as usize
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct JitFunction<'a> {
+    /// In the made-up address space.
+    pub start: u64,
+    pub name: &'a [u8],
+    pub code: &'a [u8],
+    pub eh_frame: &'a [u8],
 }
 
 /// A function was loaded or moved.
@@ -56,7 +93,13 @@ pub struct Placement {
     pub function: usize,
 }
 
-impl JitFunction {
+impl std::fmt::Debug for JitDump {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path.fmt(out)
+    }
+}
+
+impl JitFunction<'_> {
     pub fn range(&self) -> Range<u64> {
         self.start..self.start + self.code.len() as u64
     }
@@ -70,25 +113,31 @@ impl JitFunction {
 impl JitDump {
     /// Unnamed functions that lie in a file, each at its offset there.
     pub fn of_ranges(path: &Path, bytes: &Bytes, ranges: Vec<Range<u64>>) -> Self {
-        let function = |Range { start, end }| {
-            let (code, (name, eh_frame, lines)) =
-                (bytes.slice(start as usize..end as usize), Default::default());
-            JitFunction { start, name, code, eh_frame, first_address: start, lines }
+        let entry = |&Range { start, end }: &Range<u64>| {
+            let code = Span::of(&bytes[start as usize..end as usize], bytes);
+            Entry { first_address: start, code, ..Entry::default() }
         };
-        let (functions, placements) = (ranges.into_iter().map(function).collect(), Vec::new());
         Self {
             path: path.into(),
-            big_endian: false,
-            machine: 0,
             is_monotonic: true,
-            functions,
-            placements,
-            line_shift: 0,
+            bytes: bytes.clone(),
+            starts: ranges.iter().map(|range| range.start).collect(),
+            entries: ranges.iter().map(entry).collect(),
+            ..Self::default()
         }
     }
 
-    /// The records up to the first that is not whole are used: the writer may still be running.
+    pub fn open(path: &Path) -> Result<Self> {
+        let window = Window::of_file(path)?;
+        Self::read(&window.bytes(), path, Some(window))
+    }
+
     pub fn parse(bytes: &Bytes, path: &Path) -> Result<Self> {
+        Self::read(bytes, path, None)
+    }
+
+    /// The records up to the first that is not whole are used: the writer may still be running.
+    fn read(bytes: &Bytes, path: &Path, window: Option<Window>) -> Result<Self> {
         let big_endian = match bytes.get(..4) {
             Some(b"JiTD") => true,
             Some(b"DTiJ") => false,
@@ -106,15 +155,22 @@ impl JitDump {
             big_endian,
             machine: machine as u16,
             is_monotonic: flags & 1 == 0,
-            functions: Vec::new(),
-            placements: Vec::new(),
+            bytes: bytes.clone(),
+            window,
             line_shift: if padding == V8_PADDING { V8_LINE_SHIFT } else { 0 },
+            ..Self::default()
         };
         let (mut rest, mut pending) = (file.at(header_size as usize), Pending::default());
         while let Some((kind, time, body)) = next_record(&mut rest) {
             dump.take(kind, time, body, bytes, &mut pending);
         }
+        dump.release_pages();
         Ok(dump)
+    }
+
+    /// A dump can have gigabytes, of which little is read twice. Call it now and then.
+    pub fn release_pages(&self) {
+        self.window.iter().for_each(Window::release_pages);
     }
 
     fn take<'a>(
@@ -127,29 +183,32 @@ impl JitDump {
     ) -> Option<()> {
         match kind {
             LOAD => {
-                let eh_frame = file.slice_ref(std::mem::take(&mut pending.eh_frame));
+                let eh_frame = Span::of(std::mem::take(&mut pending.eh_frame), file);
                 let [_thread, _vma, address, size, index] = words(&mut body)?;
-                let lines = file.slice_ref(pending.lines.remove(&address).unwrap_or_default());
-                let name = file.slice_ref(body.c_string());
-                let code = file.slice_ref(body.bytes(size)?);
-                let end = self.functions.last().map_or(0, |last| last.range().end);
-                let start = end.next_multiple_of(ALIGNMENT) + ALIGNMENT + address % ALIGNMENT;
-                let function = self.functions.len();
-                let first_address = address;
-                self.functions.push(JitFunction {
-                    start,
-                    name,
-                    code,
-                    eh_frame,
-                    first_address,
-                    lines,
-                });
+                let lines = Span::of(pending.lines.remove(&address).unwrap_or_default(), file);
+                let name = body.c_string();
+                let code = Span::of(body.bytes(size)?, file);
+                let start = self.names.len();
+                self.names.extend(name);
+                let name = Span { start, size: name.len() as u32 };
+                let function = self.entries.len();
+                let end = function.checked_sub(1).map_or(0, |last| self.function(last).range().end);
+                self.starts.push(end.next_multiple_of(ALIGNMENT) + ALIGNMENT + address % ALIGNMENT);
+                self.entries.push(Entry { first_address: address, name, code, eh_frame, lines });
                 self.placements.push(Placement { time, address, function });
-                pending.by_index.insert(index, function);
+                // Most runtimes count their functions, and then no table is needed.
+                if index != pending.first_index.get_or_insert(index).wrapping_add(function as u64) {
+                    pending.by_index.insert(index, function);
+                }
+                if function % RELEASE_INTERVAL == RELEASE_INTERVAL - 1 {
+                    self.release_pages();
+                }
             }
             MOVE => {
                 let [_thread, _vma, _old, address, _size, index] = words(&mut body)?;
-                let function = *pending.by_index.get(&index)?;
+                let by_count = usize::try_from(index.wrapping_sub(pending.first_index?)).ok();
+                let function = pending.by_index.get(&index).copied().or(by_count)?;
+                (function < self.entries.len()).then_some(())?;
                 self.placements.push(Placement { time, address, function });
             }
             LINES => _ = pending.lines.insert(body.u64()?, body.rest),
@@ -164,7 +223,7 @@ impl JitDump {
 
     /// Without a common clock, only code that had its addresses to itself is known, from the start.
     pub fn undisputed_placements(&self) -> Vec<Placement> {
-        let function = |placement: &Placement| &self.functions[placement.function];
+        let function = |placement: &Placement| self.function(placement.function);
         let end =
             |placed: &Placement| placed.address.saturating_add(function(placed).code.len() as u64);
         let mut all = self.placements.clone();
@@ -182,21 +241,39 @@ impl JitDump {
         alone.map(|(_, placement)| Placement { time: 0, ..*placement }).collect()
     }
 
-    /// The index of the last function that starts at or before `address`.
-    pub fn index_before(&self, address: u64) -> Option<usize> {
-        self.functions.partition_point(|function| function.start <= address).checked_sub(1)
+    /// Functions are numbered in the order of their starts.
+    #[inline]
+    pub fn function(&self, index: usize) -> JitFunction<'_> {
+        let Entry { name, code, eh_frame, .. } = self.entries[index];
+        let [code, eh_frame] = [code, eh_frame].map(|span| &self.bytes[span.range()]);
+        JitFunction { start: self.starts[index], name: &self.names[name.range()], code, eh_frame }
     }
 
-    pub fn function_at(&self, address: u64) -> Option<&JitFunction> {
-        Some(&self.functions[self.index_before(address)?])
+    pub fn functions(&self) -> impl Iterator<Item = JitFunction<'_>> {
+        (0..self.entries.len()).map(|index| self.function(index))
+    }
+
+    /// A part of a function, in a form that keeps the dump alive.
+    pub fn shared(&self, part: &[u8]) -> Bytes {
+        self.bytes.slice_ref(part)
+    }
+
+    /// The index of the last function that starts at or before `address`.
+    pub fn index_before(&self, address: u64) -> Option<usize> {
+        self.starts.partition_point(|&start| start <= address).checked_sub(1)
+    }
+
+    pub fn function_at(&self, address: u64) -> Option<JitFunction<'_>> {
+        Some(self.function(self.index_before(address)?))
             .filter(|function| function.range().contains(&address))
     }
 
     /// The source file and line.
     pub fn line_at(&self, address: u64) -> Option<(&[u8], u32)> {
         let function = self.function_at(address)?;
-        let first = function.first_address.wrapping_add(self.line_shift);
-        let mut table = Cursor::new(&function.lines, self.big_endian);
+        let entry = &self.entries[self.index_before(address)?];
+        let first = entry.first_address.wrapping_add(self.line_shift);
+        let mut table = Cursor::new(&self.bytes[entry.lines.range()], self.big_endian);
         let (mut file, mut best) = (&b""[..], None);
         for _ in 0..table.u64()? {
             let (offset, line, _column) =
@@ -220,7 +297,9 @@ struct Pending<'a> {
     eh_frame: &'a [u8],
     /// By the code's address.
     lines: HashMap<u64, &'a [u8]>,
+    /// The functions whose index is not their number plus `first_index`.
     by_index: HashMap<u64, usize>,
+    first_index: Option<u64>,
 }
 
 fn next_record<'a>(rest: &mut Cursor<'a>) -> Option<(u32, u64, Cursor<'a>)> {

@@ -1,6 +1,7 @@
 //! Reading all of an input, believing only the files that ran, and writing the result safely.
 #![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
+mod cures;
 mod debuginfod;
 mod identity;
 mod lost_data;

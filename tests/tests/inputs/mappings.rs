@@ -76,3 +76,25 @@ fn text_keeps_its_names_on_anonymous_pages_unless_it_may_have_been_unloaded() {
         assert_eq!(leaves(&shop, "").0, ["main", "needed", "[unknown]"], "{way}");
     }
 }
+
+#[test]
+fn many_mappings_and_forks_of_them_stay_apart() {
+    let (shop, mut recording) = (Workshop::default(), empty());
+    let start = |number: u32| START + 0x2000 * u64::from(number * 7919 % 3000);
+    let path = |number: u32| format!("/gone/{number}");
+    for number in 0..3000 {
+        recording.mmap2(&Mapping::code(PID, start(number), 0x1000, path(number)));
+    }
+    let mut expected = Vec::new();
+    for (number, time) in (0..3000).zip(1..) {
+        let child = PID + 1 + number;
+        recording.at(time).fork(PID, child, child);
+        recording.mmap2(&Mapping::code(child, start(number), 0x1000, "/gone/own"));
+        recording.sample(&chain(child, time, &[start(number), start(number + 1) + 1]));
+        expected.push(["/gone/own".into(), path((number + 1) % 3000)]);
+    }
+    shop.write("perf.data", recording.to_file());
+    let samples = shop.xunwind("script").succeeds().samples().into_iter();
+    let found = samples.map(|sample| [0, 1].map(|index| sample.frames[index].module.clone()));
+    assert!(found.eq(expected));
+}

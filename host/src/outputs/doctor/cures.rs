@@ -1,11 +1,12 @@
 //! Each reason for incomplete stacks, with the modules concerned and what to do.
 
+use super::advice;
 use super::depths::{Depths, LARGEST_DUMP};
 use super::survey::{Ending, Survey};
 use super::{Culprit, Reason};
-use crate::images::{Images, Missing, register_name};
+use crate::images::register_name;
 use crate::pipeline::Analysis;
-use crate::processes::{Module, ModuleKind};
+use crate::processes::Module;
 use crate::unwind::Stop;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -61,15 +62,30 @@ fn reason(survey: &Survey<'_>, endings: &[(Ending, u64)]) -> Reason {
         }
         _ => {
             let mut seen = BTreeSet::new();
-            let cures = groups.iter().filter_map(|group| cure_in(images, stop, group.module));
-            let lacks_arch = stop == Stop::BinaryMissing && images.machine.e_machine.is_none();
-            let arch =
-                lacks_arch.then_some("the recording does not name its architecture: give `--arch`");
-            let cures = cures.chain(arch.into_iter().chain(general_cure(stop)).map(String::from));
-            reason.cures = cures.filter(|cure| seen.insert(cure.clone())).collect();
+            let at_fault = modules_at_fault(survey.analysis, endings).into_iter();
+            let mut cures = Vec::from_iter(
+                at_fault.flat_map(|module| advice::for_stacks(images, stop, module)),
+            );
+            cures.extend(advice::in_general(images, stop).map(String::from));
+            cures.retain(|cure| seen.insert(cure.clone()));
+            reason.cures = cures;
         }
     }
     reason
+}
+
+/// The one with most stacks first.
+fn modules_at_fault<'a>(analysis: &'a Analysis, endings: &[(Ending, u64)]) -> Vec<&'a Module> {
+    let mut counts = BTreeMap::new();
+    for (ending, count) in endings {
+        if let Some(site) = ending.missing_vdso.or(ending.site) {
+            let module = &**analysis.engine.module_of(site);
+            counts.entry(module.id).or_insert((module, 0)).1 += count;
+        }
+    }
+    let mut counts = Vec::from_iter(counts.into_values());
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    counts.into_iter().map(|(module, _)| module).collect()
 }
 
 fn groups<'a>(analysis: &'a Analysis, endings: &[(Ending, u64)]) -> Vec<Group<'a>> {
@@ -123,6 +139,11 @@ fn cure_dumps(depths: &Depths, reason: &mut Reason) {
 fn cure_registers(analysis: &Analysis, endings: &[(Ending, u64)], reason: &mut Reason) {
     let (mut names, mut cures) = (BTreeSet::new(), BTreeSet::new());
     for (ending, _) in endings {
+        if let Some(site) = ending.missing_vdso {
+            let (images, vdso) = (&analysis.engine.images, analysis.engine.module_of(site));
+            cures.extend(advice::for_stacks(images, Stop::BinaryMissing, vdso));
+            continue;
+        }
         cures.insert(match missing_registers(analysis, ending) {
             Some(missing) if !missing.is_empty() => {
                 names.extend(missing);
@@ -175,64 +196,4 @@ fn missing_registers(analysis: &Analysis, ending: &Ending) -> Option<Vec<String>
     let is_wanted = |slot| has(kernel_layout.minimal_mask & !mask, slot) || needed == Some(slot);
     let wanted = kernel_layout.registers.iter().filter(|register| is_wanted(register.slot));
     Some(wanted.map(|register| register.name.to_string()).collect())
-}
-
-fn cure_in(images: &Images, stop: Stop, module: &Module) -> Option<String> {
-    let name = &module.name;
-    let id = module.build_id().map(|id| format!(" (build id {id})")).unwrap_or_default();
-    Some(match (stop, &module.kind) {
-        (Stop::BinaryMissing | Stop::BuildIdDiffers, ModuleKind::Vdso { .. }) => format!(
-            "for {name}{id}, copy ~/.debug from the recorded machine and give it to `--buildid-dir`"
-        ),
-        (Stop::BinaryMissing, ModuleKind::KernelPage) => {
-            format!("there is none for {name}: the kernel made this code, and perf keeps no copy")
-        }
-        (Stop::BinaryMissing | Stop::BuildIdDiffers, _) => match images.binary(module).err()? {
-            Missing::NotFound => format!("copy {name}{id} from the recorded machine"),
-            problem => format!("find the {name}{id} that was recorded: {problem}"),
-        },
-        (Stop::NoUnwindInfo | Stop::ImplausibleCaller, _) if module.is_jit => {
-            "have the JIT compiler write a jitdump, which holds its code, and keep frame pointers \
-             (in Java, -XX:+PreserveFramePointer)"
-                .into()
-        }
-        (Stop::NoUnwindInfo, _) => format!(
-            "supply the debug file of {name}{id}, or build it with -fasynchronous-unwind-tables; \
-             assembly needs .cfi directives"
-        ),
-        (Stop::CorruptUnwindInfo, _) => format!("copy {name}{id} again, or rebuild it"),
-        _ => return None,
-    })
-}
-
-fn general_cure(stop: Stop) -> Option<&'static str> {
-    Some(match stop {
-        Stop::BinaryMissing | Stop::BuildIdDiffers => {
-            "give the files to `--symfs` (at their recorded paths) or to `--binaries` (in any \
-             layout). For a recording, you can also run `perf archive` on its machine, and give its tarball to \
-             `--buildid-dir`"
-        }
-        Stop::NotMapped => {
-            "if records were lost, record with a larger `-m`. Otherwise the program was in an exec, \
-             or had jumped to a bad address"
-        }
-        Stop::ImplausibleCaller => {
-            "the unwind information is wrong there or reads below the stack pointer, which perf does \
-             not dump; or a file whose build id was not recorded is another build. `xunwind cfa \
-             BINARY FUNCTION` shows the rules"
-        }
-        Stop::StackSwitched => {
-            "the kernel dumps one stack, and a signal handler, a coroutine or Go's runtime ran on a \
-             stack of its own. `--call-graph fp` crosses over if the code keeps frame pointers, as \
-             Go does"
-        }
-        Stop::MemoryMissing => {
-            "if the core is truncated, raise `ulimit -c` or systemd-coredump's limits. Otherwise \
-             `coredump_filter` or MADV_DONTDUMP left the stack out"
-        }
-        Stop::DepthLimit => "raise `--max-stack`",
-        Stop::PluginMissing => "install the architecture's plugin (see `xunwind plugins list`)",
-        Stop::PluginFailed => "send the plugin's authors the message in the warning",
-        _ => return None,
-    })
 }

@@ -2,6 +2,7 @@
 //!
 //! The field names here are those of the JSON output, so they do not change.
 
+mod advice;
 mod cures;
 mod depths;
 mod modules;
@@ -92,7 +93,7 @@ pub struct ModuleFacts {
     pub cfi: Vec<Source>,
     pub symbols: Vec<Source>,
     /// How to get names for the frames that have none.
-    pub cure: Option<&'static str>,
+    pub cure: Option<String>,
     pub debug_info: Option<String>,
     /// How the callers of its frames were found.
     pub unwound_by: BTreeMap<&'static str, u64>,

@@ -1,5 +1,6 @@
 //! Where each module's binary, CFI and symbols came from.
 
+use super::advice;
 use super::survey::Survey;
 use super::{ModuleFacts, Source};
 use crate::images::{Binary, Proof};
@@ -32,8 +33,14 @@ pub fn facts(survey: &Survey<'_>) -> Vec<ModuleFacts> {
         let facts = all.entry(key).or_insert_with(|| describe(analysis, module));
         facts.frames += count;
         if !is_named {
+            if facts.unnamed_frames == 0 {
+                let runtime = match module.kind {
+                    ModuleKind::Anonymous { pid, .. } => survey.jit_runtimes.get(&pid).copied(),
+                    _ => None,
+                };
+                facts.cure = advice::for_names(&analysis.engine.images, module, runtime);
+            }
             facts.unnamed_frames += count;
-            facts.cure = cure_for_names(module, facts.binary.is_some());
         }
         if let Some(origin) = origin {
             *facts.unwound_by.entry(origin.name()).or_default() += count;
@@ -69,24 +76,11 @@ fn describe(analysis: &Analysis, module: &Module) -> ModuleFacts {
     }
 }
 
-fn cure_for_names(module: &Module, has_binary: bool) -> Option<&'static str> {
-    Some(match module.kind {
-        ModuleKind::Anonymous { .. } => {
-            "have the JIT compiler write this map or a jitdump, and keep it beside the recording"
-        }
-        ModuleKind::Kernel { .. } | ModuleKind::KernelModule { .. } => {
-            "give the recorded machine's /proc/kallsyms, copied as root, to `--kallsyms`"
-        }
-        ModuleKind::File if has_binary => {
-            "give its debug file to `--binaries`, or try `--debuginfod`"
-        }
-        ModuleKind::File => "give the recorded file to `--symfs` or `--binaries`",
-        _ => return None,
-    })
-}
-
 fn cfi_sources(binary: &Binary) -> Vec<Source> {
-    binary.cfi_sources().into_iter().map(|(kind, path)| source(kind, path)).collect()
+    let of_plugin = binary.abi.iter().flat_map(|abi| &abi.facts.unwind_sections);
+    let tables = of_plugin.filter(|name| binary.file.section(name).is_some());
+    let tables = tables.map(|name| (name.as_str(), &*binary.file.path));
+    binary.cfi_sources().into_iter().chain(tables).map(|(kind, path)| source(kind, path)).collect()
 }
 
 fn source(kind: &str, path: &Path) -> Source {

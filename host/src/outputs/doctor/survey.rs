@@ -2,9 +2,12 @@
 
 use super::depths::Depths;
 use crate::pipeline::{Analysis, Unwound, Visitor};
+use crate::processes::ModuleKind;
+use crate::runtimes::jit::JitRuntime;
 use crate::sources::{CallGraph, Change};
 use crate::unwind::{Origin, SiteId, Stop};
 use foldhash::HashMap;
+use std::collections::BTreeMap;
 use std::hash::Hash;
 
 /// How some incomplete stacks ended.
@@ -13,6 +16,8 @@ pub struct Ending {
     pub stop: Stop,
     /// The outermost frame, if one was unwound.
     pub site: Option<SiteId>,
+    /// A frame in a vdso that is not at hand. Leaving it is guesswork, which can fail frames later.
+    pub missing_vdso: Option<SiteId>,
     /// Whether the task was 64-bit, and the registers that were sampled.
     pub registers: Option<(bool, u64)>,
 }
@@ -24,12 +29,20 @@ pub struct Survey<'a> {
     /// By a frame's site and the way its caller was found.
     pub frames: HashMap<(SiteId, Option<Origin>), u64>,
     pub depths: Depths,
+    /// By process.
+    pub jit_runtimes: BTreeMap<u32, &'static JitRuntime>,
 }
 
 impl<'a> Survey<'a> {
     pub fn new(analysis: &'a Analysis) -> Self {
-        let (complete, endings, frames, depths) = Default::default();
-        Self { analysis, complete, endings, frames, depths }
+        let (complete, endings, frames, depths, jit_runtimes) = Default::default();
+        Self { analysis, complete, endings, frames, depths, jit_runtimes }
+    }
+
+    /// A process may run several programs, and the choice must not depend on the threads.
+    fn note_runtime(&mut self, pid: u32, runtime: &'static JitRuntime) {
+        let known = self.jit_runtimes.entry(pid).or_insert(runtime);
+        *known = std::cmp::min_by_key(*known, runtime, |runtime| runtime.name);
     }
 
     pub fn merge(mut self, other: Self) -> Self {
@@ -37,6 +50,7 @@ impl<'a> Survey<'a> {
         add_counts(&mut self.endings, other.endings);
         add_counts(&mut self.frames, other.frames);
         self.depths.merge(other.depths);
+        other.jit_runtimes.into_iter().for_each(|(pid, runtime)| self.note_runtime(pid, runtime));
         self
     }
 }
@@ -59,7 +73,21 @@ impl Visitor for Survey<'_> {
         if stack.stop.is_incomplete() {
             let site = stack.frames[stack.kernel_depth..].last().map(|frame| frame.site);
             let registers = sample.registers.map(|registers| (registers.is_64(), registers.mask()));
-            *self.endings.entry(Ending { stop: stack.stop, site, registers }).or_default() += 1;
+            let engine = &self.analysis.engine;
+            let missing_vdso = stack.user_frames().iter().map(|frame| frame.site).find(|&site| {
+                let module = engine.module_of(site);
+                matches!(module.kind, ModuleKind::Vdso { .. })
+                    && engine.images.binary(module).is_err()
+            });
+            let missing_vdso = missing_vdso.filter(|_| {
+                use Stop::{ImplausibleCaller, NoUnwindInfo, RegisterUnknown};
+                matches!(stack.stop, ImplausibleCaller | NoUnwindInfo | RegisterUnknown(_))
+            });
+            let ending = Ending { stop: stack.stop, site, missing_vdso, registers };
+            *self.endings.entry(ending).or_default() += 1;
+        }
+        if let Some(runtime) = unwound.task.space.jit_runtimes().last() {
+            self.note_runtime(unwound.task.pid, runtime);
         }
         let dump_size = match self.analysis.events[usize::from(sample.event)].call_graph {
             Some(CallGraph::Dwarf { dump_size }) => dump_size,

@@ -109,7 +109,7 @@ fn write_module(module: &ModuleFacts, out: &mut dyn Write) -> io::Result<()> {
             debug_info
                 .map(|file| if is_binary(file) { "in the binary".into() } else { file.clone() }),
         ),
-        ("for names", module.cure.map(String::from)),
+        ("for names", module.cure.clone()),
         ("unwound by", Some(ways.join(", ")).filter(|text| !text.is_empty())),
     ];
     let mut rows = rows.into_iter().filter_map(|(label, value)| Some((label, value?)));

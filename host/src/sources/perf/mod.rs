@@ -18,6 +18,7 @@ pub mod sample;
 mod sequencer;
 pub mod simpleperf;
 mod source;
+mod stamp;
 mod stream;
 mod switches;
 

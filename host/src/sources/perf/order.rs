@@ -1,12 +1,11 @@
 //! Putting records in time order. perf writes them one CPU's buffer at a time.
 
-use super::event::{Event, field, flag};
 use super::metadata::Metadata;
 use super::record::{Record, kind};
-use super::sample::{NO_TASK, Sample};
+use super::sample::NO_TASK;
+use super::stamp::{EventIndex, Stamp};
 use super::stream::Stream;
 use bytes::Bytes;
-use foldhash::HashMap;
 use std::cmp::Reverse;
 use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, VecDeque};
@@ -31,16 +30,6 @@ fn is_time(time: u64) -> bool {
     time != 0 && time != u64::MAX
 }
 
-/// What is read from a record when it is first seen, so that it need not be fetched again.
-#[derive(Clone, Copy)]
-pub struct Stamp {
-    /// 0 if it has none.
-    pub time: u64,
-    /// These are set for samples only.
-    pub pid: u32,
-    pub tid: u32,
-}
-
 struct Waiting {
     stamp: Stamp,
     owned_bytes: usize,
@@ -55,6 +44,8 @@ pub struct TimeOrder {
     waiting_owned_bytes: usize,
     ready: VecDeque<Waiting>,
     ready_bytes: usize,
+    /// How many records were read before their turn, for which none need be read later.
+    read_early: usize,
     limit: Backlog,
     latest_time: u64,
     latest_time_of_last_round: u64,
@@ -70,6 +61,7 @@ impl TimeOrder {
             waiting_owned_bytes: 0,
             ready: VecDeque::new(),
             ready_bytes: 0,
+            read_early: 0,
             latest_time: 0,
             latest_time_of_last_round: 0,
         }
@@ -79,7 +71,11 @@ impl TimeOrder {
     /// other thread waiting.
     #[inline]
     fn next(&mut self, index: &mut EventIndex) -> Option<(Record, Stamp)> {
-        while self.read_one(index) && self.ready.is_empty() {}
+        if self.read_early > 0 && !self.ready.is_empty() {
+            self.read_early -= 1;
+        } else {
+            while self.read_one(index) && self.ready.is_empty() {}
+        }
         if self.ready.is_empty() {
             self.release(<[Waiting]>::len);
         }
@@ -151,85 +147,6 @@ impl TimeOrder {
     }
 }
 
-/// Finds a record's event and time.
-struct EventIndex {
-    events: Vec<Event>,
-    by_id: HashMap<u64, u16>,
-    big_endian: bool,
-    unclaimed_samples: u64,
-}
-
-impl EventIndex {
-    /// Also sets the record's event. `None` drops the record.
-    #[inline]
-    fn stamp(&mut self, record: &mut Record) -> Option<Stamp> {
-        if record.kind == kind::SAMPLE {
-            let stamp = self.stamp_sample(record);
-            self.unclaimed_samples += u64::from(stamp.is_none());
-            return stamp;
-        }
-        Some(Stamp { time: self.time_of_other(record), pid: NO_TASK, tid: NO_TASK })
-    }
-
-    /// 0 for a record without a time.
-    fn time_if_valid(&self, mut record: Record) -> Option<u64> {
-        match record.kind {
-            kind::SAMPLE => {
-                let time = self.stamp_sample(&mut record)?.time;
-                Sample::parse(&record, &self.events[usize::from(record.event)], self.big_endian)?;
-                Some(time)
-            }
-            _ => Some(self.time_of_other(&mut record)),
-        }
-    }
-
-    fn time_of_other(&self, record: &mut Record) -> u64 {
-        let has_trailer =
-            record.kind < kind::HEADER_ATTR && self.events[0].has_flag(flag::SAMPLE_ID_ALL);
-        if has_trailer { self.stamp_from_trailer(record).unwrap_or(0) } else { 0 }
-    }
-
-    #[inline]
-    fn stamp_sample(&self, record: &mut Record) -> Option<Stamp> {
-        // perf sees to it that all events have their id in the same place.
-        let first = &self.events[0];
-        if self.events.len() > 1 && first.has(field::IDENTIFIER | field::ID) {
-            let before_id = field::IP | field::TID | field::TIME | field::ADDR;
-            let offset = if first.has(field::IDENTIFIER) { 0 } else { first.size_of(before_id) };
-            record.event = self.event_of(record.body(self.big_endian).at(offset).u64()?)?;
-        }
-        let event = &self.events[usize::from(record.event)];
-        let mut body =
-            record.body(self.big_endian).at(event.size_of(field::IDENTIFIER | field::IP));
-        let (pid, tid) =
-            if event.has(field::TID) { (body.u32()?, body.u32()?) } else { (NO_TASK, NO_TASK) };
-        Some(Stamp { time: if event.has(field::TIME) { body.u64()? } else { 0 }, pid, tid })
-    }
-
-    fn stamp_from_trailer(&self, record: &mut Record) -> Option<u64> {
-        let body = record.body(self.big_endian);
-        let from_end = |size: usize| body.at(body.rest.len().checked_sub(size)?).u64();
-        let from_id = field::ID | field::STREAM_ID | field::CPU | field::IDENTIFIER;
-        let first = &self.events[0];
-        let mut index = 0;
-        if self.events.len() > 1 && first.has(field::IDENTIFIER | field::ID) {
-            let size = if first.has(field::IDENTIFIER) { 8 } else { first.size_of(from_id) };
-            index = self.event_of(from_end(size)?)?;
-        }
-        let event = &self.events[usize::from(index)];
-        let time =
-            from_end(event.size_of(field::TIME | from_id)).filter(|_| event.has(field::TIME));
-        record.event = index;
-        time
-    }
-
-    /// The records that perf makes up have the id 0.
-    #[inline]
-    fn event_of(&self, id: u64) -> Option<u16> {
-        self.by_id.get(&id).copied().or((id == 0).then_some(0))
-    }
-}
-
 /// A recording's records in time order.
 pub struct Records {
     order: TimeOrder,
@@ -238,15 +155,7 @@ pub struct Records {
 
 impl Records {
     pub(super) fn new(order: TimeOrder, metadata: &Metadata) -> Self {
-        let events = metadata.events.clone();
-        let ids = events
-            .iter()
-            .zip(0..=u16::MAX)
-            .flat_map(|(event, index)| event.ids.iter().map(move |&id| (id, index)));
-        let by_id = ids.collect();
-        let index =
-            EventIndex { events, by_id, big_endian: metadata.big_endian, unclaimed_samples: 0 };
-        Self { order, index }
+        Self { order, index: EventIndex::new(metadata) }
     }
 
     pub(super) fn streams_mut(&mut self) -> &mut [Stream] {
@@ -264,6 +173,7 @@ impl Records {
                 order.release(<[Waiting]>::len);
                 break;
             }
+            order.read_early += 1;
         }
         let timed = order.ready.iter().rev().map(|waiting| (&waiting.record, waiting.stamp.time));
         timed.filter(|(_, due)| is_time(*due)).take_while(move |(_, due)| *due > time)

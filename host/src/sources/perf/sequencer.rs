@@ -3,9 +3,10 @@
 use super::batch::{Batch, Item, QueuedSample};
 use super::event::{Event, field, flag};
 use super::metadata::Metadata;
-use super::order::{Records, Stamp};
+use super::order::Records;
 use super::record::{Record, kind};
 use super::sample::Sample;
+use super::stamp::Stamp;
 use crate::images::Locator;
 use crate::processes::{Processes, Task, jit_log_of};
 use crate::sources::filter::{Census, Filter};

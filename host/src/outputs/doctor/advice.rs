@@ -1,0 +1,185 @@
+//! What to do about a module, in the light of what is already in use and of the flags that were given.
+
+use crate::images::{Binary, Images, Missing};
+use crate::processes::{Module, ModuleKind};
+use crate::runtimes::jit::JitRuntime;
+use crate::unwind::Stop;
+
+/// For the stacks that end in `module`, or have gone astray in it.
+pub fn for_stacks(images: &Images, stop: Stop, module: &Module) -> Vec<String> {
+    let (name, found) = (described(module), images.binary(module));
+    let is_rule_at_fault = matches!(stop, Stop::NoUnwindInfo | Stop::ImplausibleCaller);
+    let cure = match (&module.kind, found) {
+        _ if !is_about_module(stop) => return Vec::new(),
+        (ModuleKind::Vdso { .. }, Err(_)) => for_vdso(images, module),
+        (ModuleKind::KernelPage, _) => {
+            format!("there is none for {name}: the kernel made this code, and perf keeps no copy")
+        }
+        (ModuleKind::File, Err(problem)) => {
+            let first = match problem {
+                Missing::NotFound => format!("copy {name} from the recorded machine"),
+                problem => format!("find the {name} that was recorded: {problem}"),
+            };
+            return vec![first, where_files_go(images)];
+        }
+        _ if !is_rule_at_fault && stop != Stop::CorruptUnwindInfo => return Vec::new(),
+        (ModuleKind::JitDump { .. }, _) => {
+            "have the JIT compiler keep frame pointers (in Java, -XX:+PreserveFramePointer)".into()
+        }
+        _ if module.is_jit => {
+            "have the JIT compiler keep frame pointers and write a jitdump, which holds its code; \
+             `xunwind record --jit` asks the common runtimes for what they can do"
+                .into()
+        }
+        (_, Err(_)) => return Vec::new(),
+        _ if !is_rule_at_fault => format!("copy {name} again, or rebuild it"),
+        (_, Ok(binary)) if binary.file.section(".go.buildinfo").is_some() => {
+            "Go's runtime moves between stacks, and its assembly does not describe all its frames. \
+             Go keeps frame pointers, so record with `--call-graph fp`"
+                .into()
+        }
+        (_, Ok(binary)) if stop == Stop::NoUnwindInfo => format!(
+            "{}build {name} with -fasynchronous-unwind-tables; assembly needs .cfi directives",
+            if has_debug_info(binary) { "" } else { "supply its debug file, or " }
+        ),
+        (_, Ok(binary)) => format!(
+            "the unwind information of {name} is wrong there or reads below the stack pointer, which \
+             perf does not dump{}. `xunwind cfa BINARY FUNCTION` shows the rules",
+            match module.build_id().is_some() || images.is_unchanged_in_place(module, binary) {
+                true => "",
+                false => "; or the file is another build, since no build id was recorded",
+            }
+        ),
+    };
+    vec![cure]
+}
+
+fn is_about_module(stop: Stop) -> bool {
+    use Stop::{BinaryMissing, BuildIdDiffers, CorruptUnwindInfo, ImplausibleCaller, NoUnwindInfo};
+    matches!(
+        stop,
+        BinaryMissing | BuildIdDiffers | CorruptUnwindInfo | ImplausibleCaller | NoUnwindInfo
+    )
+}
+
+/// For the frames of `module` that have no name. `runtime` is its process's JIT compiler.
+pub fn for_names(images: &Images, module: &Module, runtime: Option<&JitRuntime>) -> Option<String> {
+    let paths = &images.locator.paths;
+    Some(match (&module.kind, images.binary(module)) {
+        (ModuleKind::Anonymous { .. }, _) if images.perf_map(module).is_some() => return None,
+        (ModuleKind::Anonymous { .. }, _) => match runtime {
+            Some(runtime) => for_runtime(runtime),
+            None => "have the JIT compiler write this map or a jitdump, and keep it beside the \
+                     recording"
+                .into(),
+        },
+        (ModuleKind::Kernel { .. } | ModuleKind::KernelModule { .. }, _) => match paths.kallsyms {
+            Some(_) => "the list that was given lacks these addresses: copy it again as root, in \
+                        the boot that recorded"
+                .into(),
+            None => {
+                "give the recorded machine's /proc/kallsyms, copied as root, to `--kallsyms`".into()
+            }
+        },
+        (ModuleKind::Vdso { .. }, Err(_)) => for_vdso(images, module),
+        (ModuleKind::File, Ok(binary)) if has_debug_info(binary) => return None,
+        (ModuleKind::File, Ok(_)) => {
+            let local = match paths.binaries.is_empty() {
+                true => "give its debug file to `--binaries`",
+                false => "add its debug file to the binaries that were given",
+            };
+            let remote = if paths.debuginfod.is_empty() { ", or try `--debuginfod`" } else { "" };
+            format!("{local}{remote}")
+        }
+        (ModuleKind::File, Err(_)) => where_files_go(images),
+        _ => return None,
+    })
+}
+
+fn for_runtime(runtime: &JitRuntime) -> String {
+    let settings = runtime.environment.iter().map(|variable| {
+        let (name, value) = variable.setting(|_| None);
+        format!("{name}='{}'", value.display())
+    });
+    format!(
+        "{} names its code only when asked: use `xunwind record --jit`, or set `{}`",
+        runtime.name,
+        Vec::from_iter(settings).join(" ")
+    )
+}
+
+fn for_vdso(images: &Images, module: &Module) -> String {
+    let name = described(module);
+    let is_compat = matches!(module.kind, ModuleKind::Vdso { is_above_4_gib: false, .. })
+        && images.machine.usual_abi(true).is_some();
+    match (images.locator.caches.are_chosen, is_compat) {
+        (false, _) => format!(
+            "for {name}, copy ~/.debug from the recorded machine and give it to `--buildid-dir`"
+        ),
+        (true, true) => format!(
+            "the cache has no {name} for this task: perf copies that of a 32-bit task only if \
+             `perf-read-vdso32` is installed"
+        ),
+        (true, false) => format!(
+            "the cache has no {name} that is known to be the recorded one: record into an empty \
+             cache, without `-N`, and copy that"
+        ),
+    }
+}
+
+fn where_files_go(images: &Images) -> String {
+    let paths = &images.locator.paths;
+    let given = [(!paths.symfs.is_empty(), "sysroot"), (!paths.binaries.is_empty(), "binaries")];
+    let given =
+        Vec::from_iter(given.into_iter().filter_map(|(is_given, name)| is_given.then_some(name)));
+    match (given.is_empty(), images.locator.caches.are_chosen) {
+        (false, _) => {
+            format!("add the recorded file to the {} that you gave", given.join(" or the "))
+        }
+        (true, is_cache_given) => {
+            let archive = ". For a recording, you can also run `perf archive` on its machine, and \
+                           give its tarball to `--buildid-dir`";
+            format!(
+                "give the files to `--symfs` (at their recorded paths) or to `--binaries` (in any \
+                 layout){}",
+                if is_cache_given { "" } else { archive }
+            )
+        }
+    }
+}
+
+/// For what no one module is to blame.
+pub fn in_general(images: &Images, stop: Stop) -> Option<&'static str> {
+    Some(match stop {
+        Stop::BinaryMissing if images.machine.e_machine.is_none() => {
+            "the recording does not name its architecture: give `--arch`"
+        }
+        Stop::NotMapped => {
+            "if records were lost, record with a larger `-m`. Otherwise the program was in an exec, \
+             or had jumped to a bad address"
+        }
+        Stop::StackSwitched => {
+            "the kernel dumps one stack, and a signal handler, a coroutine or a language's runtime ran \
+             on a stack of its own. `--call-graph fp` crosses over if the code keeps frame pointers, \
+             as Go does"
+        }
+        Stop::MemoryMissing => {
+            "if the core is truncated, raise `ulimit -c` or systemd-coredump's limits. Otherwise \
+             `coredump_filter` or MADV_DONTDUMP left the stack out"
+        }
+        Stop::DepthLimit => "raise `--max-stack`",
+        Stop::ChainLimit => "raise the sysctl `kernel.perf_event_max_stack`, and record again",
+        Stop::PluginMissing => "install the architecture's plugin (see `xunwind plugins list`)",
+        Stop::PluginFailed => "send the plugin's authors the message in the warning",
+        _ => return None,
+    })
+}
+
+fn has_debug_info(binary: &Binary) -> bool {
+    binary.file_with(".debug_info").is_some()
+}
+
+fn described(module: &Module) -> String {
+    let id = module.build_id().map(|id| format!(" (build id {id})")).unwrap_or_default();
+    format!("{}{id}", module.name)
+}

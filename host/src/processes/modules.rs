@@ -1,0 +1,202 @@
+//! The table of modules, in which each is entered once however many processes map it.
+
+use super::module::{
+    FirstMapping, LOST_NAME, Module, ModuleId, ModuleKind, Part, is_anonymous, is_jit, is_jitdump,
+    perf_map_name,
+};
+use crate::build_id::BuildId;
+use crate::sources::perf::simpleperf::{Embedded, file_kind};
+use crate::sources::{DeclaredBuildId, Mmap, Mode};
+use crate::text::{path_from, printable};
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use std::hash::BuildHasher;
+use std::sync::{Arc, OnceLock};
+
+const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
+
+/// Every module so far, by id. It can be read while it grows.
+pub type ModuleList = Arc<boxcar::Vec<Arc<Module>>>;
+
+/// When, and in what process, something is mapped.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub time: u64,
+    pub start_time: u64,
+    pub program: Option<&'a Module>,
+}
+
+#[derive(Default)]
+pub struct Modules {
+    pub list: ModuleList,
+    pub embedded: Arc<Embedded>,
+    /// The modules hold their own keys, since a recording may have very many.
+    by_key: HashTable<Arc<Module>>,
+    /// By their names, those for which a pipe may still declare a build id.
+    without_id: HashTable<Arc<Module>>,
+    hasher: RandomState,
+    declared: HashMap<Box<[u8]>, Declared>,
+}
+
+/// What tables of build ids say about a path.
+struct Declared {
+    /// `None` if they give several. Nothing then says which mapping has which.
+    build_id: Option<BuildId>,
+    count: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key<'a> {
+    name: &'a [u8],
+    kind: &'a ModuleKind,
+    own_id: Option<&'a BuildId>,
+    part: Part,
+}
+
+impl<'a> Key<'a> {
+    fn of(module: &'a Module) -> Self {
+        let own_id = module.build_id().filter(|_| module.part.has_own_id);
+        let name = module.path.as_os_str().as_encoded_bytes();
+        Self { name, kind: &module.kind, own_id, part: module.part }
+    }
+}
+
+impl Modules {
+    pub fn declare(&mut self, DeclaredBuildId { path, build_id }: DeclaredBuildId<'_>) {
+        let first = || Declared { build_id: Some(build_id.clone()), count: 0 };
+        let declared = self.declared.entry(path.into()).or_insert_with(first);
+        declared.count = declared.count.saturating_add(1);
+        let agrees = declared.build_id.as_ref().is_some_and(|id| id.matches(&build_id));
+        declared.build_id = (agrees || !path.starts_with(b"/")).then_some(build_id);
+        let (hash, is_named) =
+            (self.hasher.hash_one(path), |module: &Arc<Module>| Key::of(module).name == path);
+        while let Some(id) = &declared.build_id
+            && let Ok(entry) = self.without_id.find_entry(hash, is_named)
+        {
+            entry.remove().0.build_id.get_or_init(|| id.clone());
+        }
+    }
+
+    /// Takes over the wanted ones of `old`, and returns each by its old id.
+    pub fn take_over(
+        &mut self,
+        old: Self,
+        is_wanted: impl Fn(ModuleId) -> bool,
+    ) -> HashMap<ModuleId, Arc<Module>> {
+        let wanted = old.by_key.iter().filter(|module| is_wanted(module.id));
+        let renumber = |module: &Arc<Module>| {
+            let mut kind = module.kind.clone();
+            // The parent's id is void.
+            if let ModuleKind::Anonymous { parent, .. } = &mut kind {
+                *parent = None;
+            }
+            (
+                module.id,
+                self.intern_key(Key { kind: &kind, ..Key::of(module) }, module.first_mapping),
+            )
+        };
+        wanted.map(renumber).collect()
+    }
+
+    pub fn unknown(&mut self) -> Arc<Module> {
+        self.intern(b"[unknown]", ModuleKind::Unknown, None)
+    }
+
+    pub fn lost(&mut self) -> Arc<Module> {
+        self.intern(LOST_NAME.as_bytes(), ModuleKind::Unknown, None)
+    }
+
+    /// What a parent's anonymous code becomes in a child that writes a perf map of its own.
+    pub fn forked_jit_code(&mut self, pid: u32, start_time: u64, parent: &Module) -> Arc<Module> {
+        let kind = ModuleKind::Anonymous { pid, start_time, parent: Some(parent.id) };
+        self.intern(perf_map_name(pid).as_bytes(), kind, None)
+    }
+
+    /// The module that a record maps, and the offset in it at which the mapping starts.
+    pub fn mapped_by(&mut self, mmap: &Mmap<'_>, context: Context<'_>) -> (Arc<Module>, u64) {
+        let Context { time, start_time, program } = context;
+        let program = program.map(|program| program.id);
+        let Mmap { name, start, .. } = *mmap;
+        let map_name;
+        let (name, kind, offset) = if mmap.mode == Mode::Kernel {
+            match name.strip_prefix(KERNEL_NAME) {
+                Some(anchor) => {
+                    let anchor = printable(anchor).into_owned();
+                    (
+                        KERNEL_NAME,
+                        ModuleKind::Kernel { anchor, anchor_address: mmap.offset, size: mmap.size },
+                        start,
+                    )
+                }
+                None => (name, ModuleKind::KernelModule { start }, start),
+            }
+        } else if mmap.is_symbol_file || self.embedded.kind_of(name) == Some(file_kind::SYMBOL_MAP)
+        {
+            (name, ModuleKind::SymbolFile, start)
+        } else if self.embedded.is_bytecode(name) {
+            (name, ModuleKind::Bytecode, mmap.offset)
+        } else if is_jitdump(name) {
+            (name, ModuleKind::JitDump { pid: mmap.pid, program }, 0)
+        } else if is_anonymous(name) && mmap.build_id.is_none() {
+            map_name = perf_map_name(mmap.pid);
+            (
+                map_name.as_bytes(),
+                ModuleKind::Anonymous { pid: mmap.pid, start_time, parent: None },
+                start,
+            )
+        } else if name.starts_with(b"[vdso") {
+            let is_above_4_gib = start > u32::MAX.into();
+            (name, ModuleKind::Vdso { size: mmap.size, program, is_above_4_gib }, 0)
+        } else if name.starts_with(b"[") {
+            (name, ModuleKind::KernelPage, 0)
+        } else {
+            (name, ModuleKind::File, mmap.offset)
+        };
+        let (inode, generation) = mmap.inode;
+        let first = FirstMapping { offset, size: mmap.size, inode, generation, time };
+        let mut part = Part { version: mmap.version, ..Part::default() };
+        if kind == ModuleKind::File {
+            part.inode = mmap.inode;
+            part.offset = if name.ends_with(b".apk") { offset } else { 0 };
+        }
+        part.has_own_id = mmap.build_id.is_some();
+        let key = Key { name, kind: &kind, own_id: mmap.build_id.as_ref(), part };
+        (self.intern_key(key, first), offset)
+    }
+
+    pub fn intern(&mut self, name: &[u8], kind: ModuleKind, id: Option<BuildId>) -> Arc<Module> {
+        let part = Part { has_own_id: id.is_some(), ..Part::default() };
+        let key = Key { name, kind: &kind, own_id: id.as_ref(), part };
+        self.intern_key(key, FirstMapping::default())
+    }
+
+    fn intern_key(&mut self, key: Key<'_>, first_mapping: FirstMapping) -> Arc<Module> {
+        let (Key { name, kind, own_id, part }, hasher) = (key, &self.hasher);
+        let hash = hasher.hash_one(key);
+        if let Some(known) = self.by_key.find(hash, |module| Key::of(module) == key) {
+            return known.clone();
+        }
+        let declared = self.declared.get(name).filter(|_| own_id.is_none());
+        let build_id = own_id.or_else(|| declared?.build_id.as_ref());
+        let module = Arc::new(Module {
+            id: self.list.count() as ModuleId,
+            kind: kind.clone(),
+            name: printable(name).into_owned(),
+            path: path_from(name),
+            is_jit: is_jit(kind, name),
+            first_mapping,
+            jitdump: OnceLock::new(),
+            declarations: declared.map_or(0, |declared| declared.count),
+            build_id: build_id.cloned().map_or_else(OnceLock::new, OnceLock::from),
+            part,
+        });
+        self.list.push(module.clone());
+        self.by_key.insert_unique(hash, module.clone(), |other| hasher.hash_one(Key::of(other)));
+        if build_id.is_none() && !module.is_jit {
+            let rehash = |other: &Arc<Module>| hasher.hash_one(Key::of(other).name);
+            self.without_id.insert_unique(hasher.hash_one(name), module.clone(), rehash);
+        }
+        module
+    }
+}
