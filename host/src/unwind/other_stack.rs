@@ -17,22 +17,28 @@ impl Walk<'_> {
     pub(super) fn step_to_other_stack(&mut self, frame: Frame) -> Option<Frame> {
         let sites = self.finder.sites;
         let code = sites.get(frame.site).code(sites.images)?;
-        let crossings =
-            self.stack.frames.iter().filter(|frame| frame.origin == Origin::SavedContext);
-        (crossings.count() < MAX_STACKS).then_some(())?;
         self.restore_deferred(frame);
         let caller = match self.saved_context(&code, frame) {
             Some(context) => self.resume(context)?,
             None => self.step_by_plugin(&code, frame)?,
         };
-        // A context that leads to where the walk has been is stale: its stack has run since.
-        let is_between = |pair: &[Frame]| {
-            let is_one_stack =
-                !matches!(pair[1].origin, Origin::SavedContext | Origin::SignalFrame);
-            is_one_stack && (pair[0].sp..=pair[1].sp).contains(&caller.sp)
-        };
-        let is_stale = self.stack.frames.windows(2).any(is_between);
-        (!is_stale).then_some(Frame { origin: Origin::SavedContext, ..caller })
+        self.is_on_new_stack(caller).then_some(Frame { origin: Origin::SavedContext, ..caller })
+    }
+
+    /// A saved context or a signal frame that leads to where the walk has been is stale or damaged,
+    /// and would make it go round.
+    #[cold]
+    pub(super) fn is_on_new_stack(&self, caller: Frame) -> bool {
+        let frames = &self.stack.frames;
+        let may_cross =
+            |frame: &Frame| matches!(frame.origin, Origin::SavedContext | Origin::SignalFrame);
+        let crossings =
+            frames.windows(2).filter(|pair| may_cross(&pair[1]) && pair[1].sp <= pair[0].sp);
+        let spans =
+            |pair: &[Frame]| !may_cross(&pair[1]) && (pair[0].sp..pair[1].sp).contains(&caller.sp);
+        crossings.count() < MAX_STACKS
+            && !frames.windows(2).any(spans)
+            && !frames.iter().any(|frame| (frame.address, frame.sp) == (caller.address, caller.sp))
     }
 
     fn saved_context(&self, code: &NativeCode<'_>, frame: Frame) -> Option<SavedContext> {

@@ -61,6 +61,13 @@ impl Walk<'_> {
                 frame = caller;
             }
             match self.step(frame) {
+                Ok(caller)
+                    if caller.origin == Origin::SignalFrame
+                        && caller.sp <= frame.sp
+                        && !self.is_on_new_stack(caller) =>
+                {
+                    return Stop::ImplausibleCaller;
+                }
                 Ok(caller) => frame = caller,
                 Err(_)
                     if self.memory.is_whole()

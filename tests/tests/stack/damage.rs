@@ -109,3 +109,41 @@ fn damaged_cores_are_survived() {
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
+
+#[test]
+fn a_signal_frame_that_leads_to_itself_ends_the_stack() {
+    // The offsets of sp and pc in riscv64's signal frame.
+    const SAVED_SP: usize = 128 + 176 + 16;
+    const SAVED_PC: usize = 128 + 176;
+    let mut case = Case::new("riscv64");
+    let (page, far) = (0x7000_0000u64, 0x7100_0000u64);
+    // `li a7, 139; ecall`, in a page without a name as qemu-user has it.
+    let trampoline = [0x08b0_0893u32, 0x73].map(u32::to_le_bytes).concat();
+    let mut frame = vec![0; 1024];
+    frame[SAVED_SP..][..8].copy_from_slice(&far.to_le_bytes());
+    frame[SAVED_PC..][..8].copy_from_slice(&page.to_le_bytes());
+    let status = &mut case.core.notes[0].1;
+    status[112..120].copy_from_slice(&page.to_le_bytes());
+    status[128..136].copy_from_slice(&(far + 4096).to_le_bytes());
+    case.core.loads.push(Load { address: page, size: 4096, flags: 5, bytes: trampoline });
+    for address in [far, far + 4096] {
+        case.core.loads.push(Load { address, size: 1024, flags: 6, bytes: frame.clone() });
+    }
+    let found = threads(case.stack()).0.swap_remove(0);
+    assert_eq!((found.addresses(), &*found.stop), (vec![page; 2], "implausible-caller"));
+    assert_eq!(found.frames[0]["dso"], "[sigpage]");
+}
+
+#[test]
+fn a_core_of_many_gigabytes_is_not_read_through() {
+    let mut case = Case::new("s390x");
+    case.core.loads.push(Load { address: 1 << 45, size: 1 << 39, flags: 6, bytes: Vec::new() });
+    let mut file = case.core.to_file();
+    let last_size = 64 + 56 * case.core.loads.len() + 32;
+    file[last_size..][..8].copy_from_slice(&(1u64 << 39).to_be_bytes());
+    let run = case.stack_of(&file);
+    let sparse = std::fs::File::options().write(true).open(case.fixtures.sysroot().join("core"));
+    sparse.unwrap().set_len(file.len() as u64 + (1 << 39)).unwrap();
+    let (found, warnings) = threads(run);
+    assert_eq!((found[0].addresses(), &*warnings), (case.truth, ""));
+}

@@ -133,7 +133,9 @@ fn is_code(region: &Region, file: &ElfFile, page_size: u64) -> bool {
 fn has_signal_trampoline(page: &[u8], elf: ElfIdentity, abi: &PluginAbi) -> bool {
     let view = Page { bytes: page, big_endian: elf.big_endian };
     let image = Image::new(&view);
-    (0..page.len().min(SEARCHED_SIZE) as u64).any(|address| {
+    // Most of such a page is filled with one byte.
+    let starts = (0..).zip(page.windows(4).take(SEARCHED_SIZE));
+    starts.filter(|(_, bytes)| bytes[1..] != bytes[..3]).any(|(address, _)| {
         let site = Site { address, interrupted: false, mode_bit: false };
         let query = RuleQuery { site, stage: Stage::BEFORE_CFI, code: Code::AT_HAND };
         let rules = abi.plugin.rules(&abi.sheet, &image, &query).unwrap_or_default();
