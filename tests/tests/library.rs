@@ -25,12 +25,12 @@ fn unwinder_of(trace: &Trace, fixtures: &Fixtures) -> Unwinder {
     unwinder
 }
 
-/// The oracle has callers at their return address minus 1, except around a signal frame.
 /// The frames that are on the stack.
 fn physical(stack: &Stack) -> impl Iterator<Item = &xunwind::Frame> {
     stack.frames.iter().filter(|frame| frame.origin != xunwind::Origin::TailCall)
 }
 
+/// The oracle has callers at their return address minus 1, except around a signal frame.
 fn agrees(stack: &Stack, truth: &[u64]) -> bool {
     let is_near =
         |(frame, true_address): (&xunwind::Frame, &u64)| frame.address - true_address <= 1;

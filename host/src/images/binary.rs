@@ -149,7 +149,8 @@ impl Binary {
             kind => (kind.name(), self.file_with(kind.name()).unwrap_or(&self.file)),
         });
         let jit = self.jit.iter().filter(|jit| jit.has_cfi()).map(|_| ("jitdump", &self.file));
-        sections.chain(jit).map(|(name, file)| (name, &*file.path)).collect()
+        let go = self.symbols().go.iter().map(|_| (".gopclntab", &self.file));
+        go.chain(sections).chain(jit).map(|(name, file)| (name, &*file.path)).collect()
     }
 
     /// The address of the code at the entry point.

@@ -180,6 +180,8 @@ impl SymbolTable {
             symbol.kind != elf::STT_NOTYPE,
             symbol.binding != elf::STB_LOCAL,
             !symbol.is_compatibility_symbol(),
+            // glibc calls its own functions by these.
+            !name.starts_with(b"__GI_"),
             Reverse(underscores),
             symbol.binding != elf::STB_WEAK,
             Reverse((name.len(), name)),

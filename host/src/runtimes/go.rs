@@ -22,7 +22,7 @@ const INJECTED: [&str; 3] = ["runtime.asyncPreempt", "runtime.sigpanic", "runtim
 /// The table does not say where these save the registers that their callers expect back.
 const CALLED_FROM_C: [&str; 3] = ["crosscall2", "runtime.mstart", "runtime.sigtramp"];
 
-/// Without the table's flags, how the names of the functions that may switch stacks start.
+/// How the names of the runtime's functions that may switch stacks start.
 const STACK_SWITCHERS: [&str; 3] = ["runtime.", "time.now", "gogo"];
 
 struct Go;
@@ -46,9 +46,9 @@ impl Runtime for Go {
         if is_among(code, &ROOTS) {
             return Some(Boundary::InitialReturnAddress);
         }
+        let may_switch =
+            STACK_SWITCHERS.iter().any(|start| code.name().starts_with(start.as_bytes()));
         let Some(function) = function(code) else {
-            let may_switch =
-                STACK_SWITCHERS.iter().any(|start| code.name().starts_with(start.as_bytes()));
             let has_switched = may_switch && code.has_switched_stacks();
             return has_switched.then_some(Boundary::Stop(Stop::StackSwitched));
         };
@@ -61,7 +61,9 @@ impl Runtime for Go {
         if is_unknown && !calls_push(&code.abi.sheet) {
             return Some(Boundary::Stop(Stop::NoUnwindInfo));
         }
-        function.writes_sp().then_some(Boundary::Stop(Stop::StackSwitched))
+        // The runtime's own assembly can be read. Other assembly may realign its stack pointer.
+        let has_moved = || is_caller || !may_switch || code.has_switched_stacks();
+        (function.writes_sp() && has_moved()).then_some(Boundary::Stop(Stop::StackSwitched))
     }
 
     fn rule(&self, code: &NativeCode<'_>, _: Stage) -> Option<Rule> {

@@ -12,25 +12,43 @@ use std::sync::Arc;
 
 /// How many of the names are shown.
 const MAX_NAMES: usize = 4;
+/// No library gives a function more names than this.
+const MAX_ALIASES: usize = 32;
 
 /// The symbols at `start` that may each have been a function of their own, in a fixed order.
 fn candidates(binary: &Binary, start: u64) -> Vec<&[u8]> {
-    let symbols = binary.symbols().aliases(start).filter(|symbol| !is_alias(symbol));
-    let mut names: Vec<_> = symbols.map(|symbol| symbol.name()).collect();
+    let all: Vec<_> = binary.symbols().aliases(start).collect();
+    // A C library implements `f` as `__f`, and gives that all its other names.
+    let is_in_c_library = all.iter().any(|symbol| symbol.name_starts_with("__"));
+    let is_c_alias = |symbol: &ElfSymbol<'_>| {
+        is_in_c_library
+            || symbol.binding == elf::STB_WEAK
+            || symbol.name_starts_with(".")
+            || is_variant_for_wider_type(symbol.name(), &all)
+    };
+    let functions = all.iter().filter(|symbol| {
+        // Every inline C++ function is weak, so among mangled names that is no sign.
+        let is_mangled = symbol.name_starts_with("_Z") || symbol.name_starts_with("_R");
+        symbol.kind == elf::STT_FUNC
+            && symbol.size != 0
+            && !symbol.is_compatibility_symbol()
+            && (is_mangled || !is_c_alias(symbol))
+    });
+    let mut names: Vec<_> = functions.map(ElfSymbol::name).collect();
     names.sort_unstable();
     // Compilers add aliases such as `f.localalias`.
     names.dedup_by_key(|name| name.split(|&byte| byte == b'.').next());
     names
 }
 
-/// Every inline C++ function is weak, so among mangled names that is no sign.
-fn is_alias(symbol: &ElfSymbol<'_>) -> bool {
-    let is_mangled = symbol.name_starts_with("_Z") || symbol.name_starts_with("_R");
-    let is_reserved = symbol.name_starts_with("_") || symbol.name_starts_with(".");
-    symbol.kind != elf::STT_FUNC
-        || symbol.size == 0
-        || symbol.is_compatibility_symbol()
-        || !is_mangled && (is_reserved || symbol.binding == elf::STB_WEAK)
+/// Such as `glob64` beside `glob`, or `sinf32` beside `sinf`.
+fn is_variant_for_wider_type(name: &[u8], others: &[ElfSymbol<'_>]) -> bool {
+    let suffixes = ["64", "f32", "f32x", "f64", "f64x", "f128"];
+    suffixes.iter().filter_map(|suffix| name.strip_suffix(suffix.as_bytes())).any(|stem| {
+        let mut rests =
+            others.iter().take(MAX_ALIASES).filter_map(|other| other.name().strip_prefix(stem));
+        rests.any(|rest| matches!(rest, b"" | b"f" | b"l"))
+    })
 }
 
 impl Symbolizer {

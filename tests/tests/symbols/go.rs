@@ -1,12 +1,13 @@
 //! Go programs, whose own table names and unwinds them.
 
 use crate::DUMP_SIZE;
-use object::{Object, ObjectSymbol};
+use object::{Object, ObjectSegment};
 use std::process::Command;
-use xunwind::{Options, Symbolizer};
+use xunwind::{Mapping, Options, Registers, Stop, ThreadState, Unwinder};
 use xunwind_tests::has_programs;
 use xunwind_tests::probe::{Identity, Workshop};
 use xunwind_tests::product::workspace;
+use xunwind_tests::trace::hex_bytes;
 
 const SOURCE: &str = include_str!("../../programs/go/main.go");
 
@@ -48,27 +49,37 @@ fn a_stripped_program_has_the_same_whole_stacks() {
     }
 }
 
+/// mips has the other byte order, the other word size, and a link register.
 #[test]
-fn a_table_of_the_other_byte_order_and_word_size_gives_inlined_frames_and_lines() {
-    if !has_programs(&["go"]) {
+fn a_program_of_another_architecture_has_its_stack_with_inlined_frames_and_lines() {
+    if !has_programs(&["go", "qemu-mips"]) {
         return;
     }
     let shop = Workshop::default();
-    build(&shop, "mips", &["-ldflags=-w"]);
+    build(&shop, "mips", &["-ldflags=-s -w"]);
+    let printed = shop.run("qemu-mips ./probe");
+    let field = |name| printed.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    let words = field("registers ").split(' ').map(|word| u64::from_str_radix(word, 16).unwrap());
+    let [sp, pc] = words.filter(|&word| word != 0).collect::<Vec<_>>()[..] else { panic!() };
+    let mut registers = Registers::new(pc);
+    registers.set(29, sp);
+
     let bytes = shop.read("probe");
     let file = object::File::parse(&*bytes).unwrap();
-    let outer = file.symbols().find(|symbol| symbol.name() == Ok("main.outer")).unwrap();
-    build(&shop, "mips", &["-ldflags=-s -w"]);
+    let code = file.segments().next().unwrap();
+    let range = code.address()..code.address() + code.size();
+    let options = Options::default().built_in_plugins().source_lines(true);
+    let mut unwinder = Unwinder::new("mips", true, &options).unwrap();
+    unwinder.map(1, Mapping::new(range, code.file_range().0, shop.path("probe"))).unwrap();
+    let dump = hex_bytes(field("stack "));
+    let stack = unwinder.unwind_thread(&ThreadState::new(1, &registers).stack(&dump));
 
-    let symbolizer = Symbolizer::new(&Options::default().source_lines(true)).unwrap();
-    let symbols = symbolizer.open(shop.path("probe"), None).unwrap();
-    let mut code = (0..outer.size()).map(|offset| symbols.at_address(outer.address() + offset));
-    let call = code.find(|location| !location.inlined.is_empty()).unwrap();
-    let scopes = call.inlined.iter().chain([&call.function]).map(|scope| {
-        let line = scope.line.as_ref().unwrap();
-        assert!(line.file.ends_with("programs/go/main.go"));
-        (scope.name.as_deref().unwrap(), line.line)
-    });
-    let expected = [("main.inlined", line_in("inlined")), ("main.outer", line_in("outer"))];
-    assert_eq!(scopes.collect::<Vec<_>>(), expected);
+    let locations = stack.frames.iter().map(|frame| &frame.location);
+    let scopes: Vec<_> = locations.flat_map(|at| at.inlined.iter().chain([&at.function])).collect();
+    let names: Vec<_> = scopes.iter().map(|scope| scope.name.as_deref().unwrap()).collect();
+    let whole = "main.leaf main.inlined main.outer main.main runtime.main runtime.goexit";
+    assert_eq!((&*names.join(" "), stack.stop), (whole, Stop::Root));
+    let lines = [1, 2].map(|index| scopes[index].line.clone().unwrap());
+    assert!(lines.iter().all(|line| line.file.ends_with("programs/go/main.go")));
+    assert_eq!(lines.map(|line| line.line), [line_in("inlined"), line_in("outer")]);
 }

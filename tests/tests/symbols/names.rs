@@ -77,3 +77,13 @@ fn static_functions_of_one_name_have_a_row_for_each_file_that_declares_one() {
     shop.run("objcopy -R .debug_info lib.so");
     assert_eq!(rows(["inlined_twin", "called_twin", "in_header"]), [0, 2, 2]);
 }
+
+#[test]
+fn a_variant_for_a_wider_type_is_an_alias_and_no_folded_function() {
+    let shop = workshop_with("through.c");
+    let alias = r#"int probe_glob64(int (*)(void)) __attribute__((alias("probe_glob")));"#;
+    shop.write("both.c", [&shop.read("through.c"), alias.as_bytes()].concat());
+    shop.run(&format!("cc {LIBRARY} -DNAME=probe_glob both.c"));
+    record_through(&shop, &["probe_glob64"]);
+    assert_eq!(library_frames(&shop, "--no-inline"), ["glob"]);
+}

@@ -105,11 +105,17 @@ impl Index<'_> {
         let abbreviation = entries.read_abbreviation().ok()??;
         let has = |name| abbreviation.attributes().iter().any(|attribute| attribute.name() == name);
         let mut first = None;
-        CodeEntry::read(&mut entries, abbreviation)?
-            .for_each_range(unit, |range| _ = first.get_or_insert(range.begin));
+        let code = CodeEntry::read(&mut entries, abbreviation)?;
+        code.for_each_range(unit, |range| _ = first.get_or_insert(range.begin));
+        // Link-time optimisation refers to the declarations that it had at first.
+        let origin_is_declaration = || {
+            let (id, origin) = self.follow(id, code.origin?)?;
+            Some(self.unit(id)?.entry(origin).ok()?.attr(dw::DW_AT_declaration).is_some())
+        };
         Some(match first {
             Some(entry @ 2..) => Definition::At(entry),
             _ if has(dw::DW_AT_declaration) || has(dw::DW_AT_low_pc) => Definition::Elsewhere,
+            _ if origin_is_declaration() == Some(true) => Definition::Elsewhere,
             _ => Definition::Unknown,
         })
     }
