@@ -41,7 +41,7 @@ pub struct ViewArgs {
     /// Your own code is that in files whose paths contain this; may be repeated
     #[arg(long, value_name = "TEXT")]
     own: Vec<String>,
-    /// Show a function once in each stack, without the calls that led back to it
+    /// Leave out the repeats of recursive calls
     #[arg(long)]
     collapse_recursion: bool,
     /// Show an interpreter's own frames among its language's functions

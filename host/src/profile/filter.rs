@@ -50,7 +50,7 @@ pub struct FrameFilter {
     pub own_code: Option<OwnCode>,
     /// At an address that has some of this code, leaves out the other code that was inlined into it.
     pub charges_inlined_to: Option<OwnCode>,
-    /// Leaves out what lies between two frames of one function, and the outer one.
+    /// Leaves out the repeats of recursive calls.
     pub collapses_recursion: bool,
     /// Otherwise an interpreter's frames are left out of the stacks that have its language's.
     pub shows_interpreter: bool,

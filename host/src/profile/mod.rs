@@ -14,6 +14,7 @@ mod metric;
 pub mod names;
 mod order;
 mod own_code;
+mod recursion;
 mod stacks;
 mod tally;
 mod timeline;
@@ -142,7 +143,6 @@ pub struct Frame {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[allow(dead_code)]
 pub enum FrameKind {
     Native,
     Kernel,

@@ -1,6 +1,7 @@
 //! The part of a profile that a query selects. Making one reads nothing again.
 
 use super::filter::Marks;
+use super::recursion::Collapser;
 use super::stacks::Span;
 use super::{Cost, Frame, FrameFilter, FrameKind, Lists, Measure, Profile, percent};
 use crate::unwind::Stop;
@@ -229,7 +230,7 @@ impl<'a> Selector<'a> {
         let mut selected = Selected::default();
         // The first share's list takes in the others.
         selected.stacks.reserve(if part == 0 { profile.stacks.len() } else { numbers.len() });
-        let (mut kept, mut cycles) = (Vec::new(), CycleRemover::default());
+        let (mut kept, mut collapser) = (Vec::new(), Collapser::default());
         let looks_at_callers = filter.looks_at_callers() || self.is_interpreter.is_some();
         for (number, stack) in numbers.clone().zip(&profile.stacks[numbers]) {
             let cost = self.costs.as_ref().map_or(stack.cost, |costs| costs[number]);
@@ -254,7 +255,7 @@ impl<'a> Selector<'a> {
                 runs = &kept;
             }
             if let Some(functions) = &self.functions {
-                runs = cycles.remove(profile, runs, functions).unwrap_or(runs);
+                runs = collapser.collapse(profile, runs, functions).unwrap_or(runs);
             }
             let (is_rewritten, start) = (!std::ptr::eq(runs, locations), selected.rewritten.len());
             selected.rewritten.extend(if is_rewritten { runs } else { &[] });
@@ -272,44 +273,5 @@ impl<'a> Selector<'a> {
             });
         }
         selected
-    }
-}
-
-/// Collapses recursion, direct or not. Each call that remains is one that was made.
-#[derive(Default)]
-struct CycleRemover {
-    /// Frames with their functions, outermost first.
-    path: Vec<(u32, u32)>,
-    /// Where each function was last put in a path.
-    positions: Vec<u32>,
-    runs: Vec<u32>,
-}
-
-impl CycleRemover {
-    /// `None` if the stack has no recursion.
-    fn remove(
-        &mut self,
-        profile: &Profile,
-        runs: &[u32],
-        frames: &Lists<(u32, u32)>,
-    ) -> Option<&[u32]> {
-        self.positions.resize(profile.functions.len(), 0);
-        self.path.clear();
-        let mut is_recursive = false;
-        for &(frame, function) in runs.iter().rev().flat_map(|&run| frames.of(run).iter().rev()) {
-            let position = &mut self.positions[function as usize];
-            if self.path.get(*position as usize).is_some_and(|&(_, other)| other == function) {
-                self.path.truncate(*position as usize);
-                is_recursive = true;
-            }
-            *position = self.path.len() as u32;
-            self.path.push((frame, function));
-        }
-        is_recursive.then(|| {
-            let first_single = profile.locations.len() as u32;
-            self.runs.clear();
-            self.runs.extend(self.path.iter().rev().map(|(frame, _)| first_single + frame));
-            &self.runs[..]
-        })
     }
 }

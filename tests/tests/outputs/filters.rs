@@ -60,6 +60,12 @@ fn hidden_weight_goes_to_the_nearest_shown_caller_or_to_the_last_row() {
 }
 
 #[test]
+fn collapsing_recursion_loses_no_function() {
+    let saved = Scene::new().add(1, "main;fold;job;fold;eval;eval;fold;eval;fold;sin", 1).save();
+    assert_eq!(saved.text("fold --collapse-recursion"), "app;main;fold;job;fold;eval;fold;sin 1\n");
+}
+
+#[test]
 fn a_filter_that_passes_nothing_says_what_there_is() {
     let saved = scene();
     let said = saved.call("fold --focus absent").succeeds().stderr;

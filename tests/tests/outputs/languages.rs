@@ -68,3 +68,27 @@ fn an_interpreters_frames_are_hidden_among_its_languages() {
     let whole = saved.text("fold --symfs root --show-interpreter");
     assert!(whole.contains("[python3.12];main;[python3.12];dumps;[python3.12] 2"), "{whole}");
 }
+
+#[test]
+fn a_new_function_is_blamed_for_the_library_code_that_it_brings() {
+    let recording = |stacks: &[(&str, usize)]| {
+        let split: Vec<_> = stacks
+            .iter()
+            .map(|(stack, count)| (Vec::from_iter(stack.split(';')), *count))
+            .collect();
+        let repeated =
+            split.iter().flat_map(|(frames, count)| std::iter::repeat_n(&frames[..], *count));
+        saved("/app", &repeated.collect::<Vec<_>>())
+    };
+    let old = recording(&[("main;build;malloc", 150), ("main;drop;free", 50)]);
+    let new = recording(&[
+        ("main;build;malloc", 180),
+        ("main;drop;free", 95),
+        ("main;app::clone;alloc::clone;alloc::to_vec;malloc", 50),
+        ("main;app::clone;alloc::clone;alloc::to_vec;core::write", 30),
+    ]);
+    let diff = new.call("diff --symfs root --format json").arg(old.path("perf.data"));
+    let diff = diff.option("--old-symfs", old.path("root")).succeeds().stdout;
+    let rows = &serde_json::from_str::<serde_json::Value>(&diff).unwrap()["rows"];
+    assert_eq!(lines(rows, &["function", "cause"])[..2], ["app::clone 160", "free 90"]);
+}

@@ -1,5 +1,7 @@
 use crate::{Saved, Scene, items, lines};
-use xunwind_tests::{Event, Sample};
+use object::{Object, ObjectSymbol};
+use xunwind_tests::perf_data::Mapping;
+use xunwind_tests::{Event, PerfData, Sample};
 
 fn recursive() -> Saved {
     let mut scene = Scene::new();
@@ -131,4 +133,39 @@ fn cut_stacks_and_missing_symbols_are_pointed_out() {
     );
     let said = saved.call("report").succeeds().stderr;
     assert!(said.contains("O2/walk that has no names") && said.contains("--binaries"), "{said}");
+}
+
+/// The report of one sample in each function called `helper` of a library built from these files.
+fn helpers(files: &[(&str, &str)], flags: &[&str]) -> String {
+    const BASE: u64 = 0x10_0000;
+    let saved = Saved::new(&[]);
+    files.iter().for_each(|(name, text)| std::fs::write(saved.path(name), text).unwrap());
+    let mut compiler = std::process::Command::new("cc");
+    compiler.current_dir(&saved.folder).args(["-shared", "-fPIC", "-o", "lib.so"]).args(flags);
+    assert!(compiler.args(files.iter().map(|(name, _)| name)).status().unwrap().success());
+    let library = std::fs::read(saved.path("lib.so")).unwrap();
+    let mut recording = PerfData::new(false, Event::default());
+    recording.mmap2(&Mapping::code(1, BASE, BASE, saved.path("lib.so").to_str().unwrap()));
+    for symbol in object::File::parse(&*library)
+        .unwrap()
+        .symbols()
+        .filter(|symbol| symbol.name() == Ok("helper"))
+    {
+        recording.sample(&Sample::new(1, 1, BASE + symbol.address()));
+    }
+    std::fs::write(saved.path("perf.data"), recording.to_file()).unwrap();
+    saved.text("report --symfs /")
+}
+
+#[test]
+fn static_namesakes_have_rows_of_their_own_and_copies_do_not() {
+    let source =
+        |name| format!("static void helper(void) {{}}\nvoid {name}(void) {{ helper(); }}\n");
+    let [one, two] = ["one", "two"].map(source);
+    for flags in [&["-g"][..], &[]] {
+        let text = helpers(&[("one.c", &one), ("two.c", &two)], flags);
+        assert!(text.contains(" helper [one.c]\n") && text.contains(" helper [two.c]\n"), "{text}");
+    }
+    let text = helpers(&[("app-cgu.1.c", &one), ("app-cgu.2.c", &two)], &[]);
+    assert!(text.contains("2 samples") && text.matches("helper").count() == 1, "{text}");
 }

@@ -101,7 +101,7 @@ impl Locations {
                 let name = scope.name.unwrap_or_else(|| "[unknown]".into());
                 let line = definition.as_ref().map_or(0, |definition| definition.line);
                 let file = definition.as_ref().map(|definition| definition.file.clone());
-                let file = file.or(scope.declared_in);
+                let file = file.or(scope.declared_in.filter(|file| is_source_file(file)));
                 let function = self.functions.add(Instance { name, module, file, line, kind });
                 self.frames.push(Frame { function, location, kind: frame_kind, line: scope.line });
             }
@@ -131,6 +131,12 @@ fn kind_of(module: &processes::Module) -> FrameKind {
         }
         _ => FrameKind::Native,
     }
+}
+
+/// A symbol table may name a codegen unit of rustc's or of the linker's in place of a file. Those
+/// hold copies of one function.
+fn is_source_file(name: &str) -> bool {
+    name.contains('.') && !name.contains("-cgu.") && !name.ends_with(".o")
 }
 
 /// Groups the addresses of a stripped binary by function where its CFI allows.

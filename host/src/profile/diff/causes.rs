@@ -2,7 +2,8 @@
 //!
 //! A function's self weight grows because it has become slower, or because some function above it
 //! calls it more. The second shows as a caller that carries most of the change, and whose own total
-//! has changed by a larger share than the function's self weight has. Totals alone cannot tell this,
+//! has changed by a larger share than the function's self weight has, or that is new.
+//! Totals alone cannot tell this,
 //! since they also change when the same work runs under other callers, as it does in a thread pool.
 
 use super::change::{Change, Noise};
@@ -14,12 +15,13 @@ use std::collections::BTreeMap;
 const TRACED: usize = 200;
 /// A caller can be blamed if it carries this much of a function's change.
 const MOST: f64 = 0.75;
-/// How much better a caller must explain a change than a function under it does.
+/// How much better a caller must explain a change than the function itself does. Chance can shift
+/// a function's samples among its callers.
+const MARGIN_OVER_CALLEE: f64 = 1.5;
+/// How much better a caller must explain it than another caller further in.
 const MARGIN: f64 = 1.1;
-/// The same if the function has other callers, among which chance can shift its samples.
-const MARGIN_IF_SHARED: f64 = 1.5;
-/// Favours a caller that explains the changes of several functions at once.
-const BREADTH_EXPONENT: f64 = 0.15;
+/// A new function of the user's brings many of a library's with it, which seem just as new.
+const OWN_CODE_FAVOUR: f64 = 1.25;
 
 #[derive(Clone, Copy, Default)]
 pub struct Blame {
@@ -32,7 +34,7 @@ pub struct Blame {
 impl Blame {
     /// Takes in as much of `whole` as the function's own part of it, `change`, accounts for.
     fn carry(&mut self, change: i128, whole: Change) {
-        let change = change.clamp(whole.change.min(0), whole.change.max(0));
+        let change = within(change, whole);
         if change != 0 {
             self.carried += Change { change, ..whole };
         }
@@ -51,6 +53,7 @@ pub fn find(
     views: [&View; 2],
     keys: &[Keys; 2],
     totals: &[[Totals; 2]],
+    is_own_code: &[bool],
     noise: Noise,
 ) -> Vec<Blame> {
     let own: Vec<_> = totals.iter().map(|[old, new]| noise.change([old.own, new.own])).collect();
@@ -75,8 +78,18 @@ pub fn find(
     }
     blames.iter_mut().zip(pooled).for_each(|(blame, change)| blame.carry(change, pool));
     for (&key, above) in traced.iter().zip(&above) {
-        let blamed = blamed_caller(own[key], above, &blames, totals).unwrap_or(key);
-        blames[blamed].cause += own[key];
+        let suspects = Suspects { key, own: own[key], above, blames: &blames, totals, is_own_code };
+        let (blamed, part) = match suspects.added_or_removed() {
+            Some(caller) => (
+                caller.key,
+                Change { change: within(caller.change.change, own[key]), ..caller.change },
+            ),
+            None => (suspects.most_changed().unwrap_or(key), own[key]),
+        };
+        blames[blamed].cause += part;
+        if part.change != own[key].change {
+            blames[key].cause += Change { change: own[key].change - part.change, ..own[key] };
+        }
     }
     blames
 }
@@ -116,29 +129,78 @@ fn functions_above(
     (groups, rest)
 }
 
-/// The caller that is to blame for the change `own` in a function's self weight, if there is one.
-fn blamed_caller(
+/// Whether one profile has a function and the other next to none of it.
+pub fn is_added_or_removed([old, new]: &[Totals; 2]) -> bool {
+    let (old, new) = (old.total.weight, new.total.weight);
+    old.min(new) <= old.max(new) / 10
+}
+
+/// As much of `change` as lies between nothing and `whole`.
+fn within(change: i128, whole: Change) -> i128 {
+    change.clamp(whole.change.min(0), whole.change.max(0))
+}
+
+/// The functions that may be to blame for the change `own` in the self weight of `key`.
+struct Suspects<'a> {
+    key: usize,
     own: Change,
-    above: &[Above],
-    blames: &[Blame],
-    totals: &[[Totals; 2]],
-) -> Option<usize> {
-    let part_of = |change: i128| change as f64 / own.change as f64;
-    // From the height at which some caller changed the other way, the call paths vary.
-    let goes_against = |caller: &&Above| part_of(caller.change.change) < MOST - 1.0;
-    let varying_height = above.iter().find(goes_against).map_or(u32::MAX, |caller| caller.height);
-    let (mut blamed, mut best) = (None, own.size() / own.old.max(own.new) as f64);
-    for caller in above.iter().filter(|caller| (1..varying_height).contains(&caller.height)) {
-        let (carried, [old, new]) = (blames[caller.key].carried.change, totals[caller.key]);
-        if part_of(caller.change.change) < MOST || part_of(carried) < MOST {
-            continue;
-        }
-        let share = carried.abs() as f64 / old.total.weight.max(new.total.weight) as f64;
-        let merit = share * part_of(carried).powf(BREADTH_EXPONENT);
-        let is_shared = blamed.is_none() && (caller.change.old as f64) < MOST * own.old as f64;
-        if merit > best * if is_shared { MARGIN_IF_SHARED } else { MARGIN } {
-            (blamed, best) = (Some(caller.key), merit);
-        }
+    above: &'a [Above],
+    blames: &'a [Blame],
+    totals: &'a [[Totals; 2]],
+    is_own_code: &'a [bool],
+}
+
+impl<'a> Suspects<'a> {
+    fn part_of(&self, change: i128) -> f64 {
+        change as f64 / self.own.change as f64
     }
-    blamed
+
+    /// Innermost first, up to the height at which some caller changed the other way. From there on
+    /// the call paths vary.
+    fn steady_callers(&self) -> impl Iterator<Item = &'a Above> {
+        let goes_against = |caller: &&Above| self.part_of(caller.change.change) < MOST - 1.0;
+        let varying_height =
+            self.above.iter().find(goes_against).map_or(u32::MAX, |caller| caller.height);
+        self.above.iter().filter(move |caller| (1..varying_height).contains(&caller.height))
+    }
+
+    /// The share of a function's total that has come or gone with the changes under it.
+    fn changed_share(&self, key: usize) -> f64 {
+        let [old, new] = self.totals[key].map(|totals| totals.total.weight);
+        self.blames[key].carried.size() / old.max(new) as f64
+    }
+
+    /// Of the callers that only one profile has, the one that brought the most work.
+    fn added_or_removed(&self) -> Option<&'a Above> {
+        let breadth = |key: usize| {
+            let is_candidate =
+                is_added_or_removed(&self.totals[key]) && self.changed_share(key) >= 0.5;
+            let favour = if self.is_own_code[key] { OWN_CODE_FAVOUR } else { 1.0 };
+            if is_candidate { favour * self.part_of(self.blames[key].carried.change) } else { 0.0 }
+        };
+        let (mut blamed, mut best) = (None, breadth(self.key).max(0.0));
+        for caller in
+            self.steady_callers().filter(|caller| self.part_of(caller.change.change) > 0.0)
+        {
+            if breadth(caller.key) > best * MARGIN {
+                (blamed, best) = (Some(caller), breadth(caller.key));
+            }
+        }
+        blamed
+    }
+
+    /// The caller that carries most of the change, if its calls changed far more than the others'.
+    fn most_changed(&self) -> Option<usize> {
+        let share = |change: Change| change.size() / change.old.max(change.new) as f64;
+        let (mut blamed, mut needed) = (None, share(self.own) * MARGIN_OVER_CALLEE);
+        for caller in
+            self.steady_callers().filter(|caller| self.part_of(caller.change.change) >= MOST)
+        {
+            let merit = share(caller.change).min(self.changed_share(caller.key));
+            if merit > needed {
+                (blamed, needed) = (Some(caller.key), merit * MARGIN);
+            }
+        }
+        blamed
+    }
 }

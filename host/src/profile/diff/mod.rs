@@ -7,7 +7,7 @@ mod matching;
 
 pub use change::Change;
 
-use super::{Counted, IndexMap, Keys, Totals, View};
+use super::{Counted, IndexMap, Keys, OwnCode, Totals, View};
 use change::Noise;
 use matching::Matcher;
 use serde::Serialize;
@@ -88,7 +88,16 @@ impl Comparison {
             }
         }
         let noise = Noise::of(views);
-        let blames = causes::find(views, &keys, &totals, noise);
+        let mut is_own_code = vec![false; totals.len()];
+        for (View { profile, .. }, keys) in views.into_iter().zip(&key_of_function) {
+            let mut is_own = OwnCode::AllButLibraries.judge(profile);
+            for frame in &profile.frames {
+                // Only for a function that one profile lacks does it matter.
+                let key = keys[frame.function as usize] as usize;
+                is_own_code[key] |= causes::is_added_or_removed(&totals[key]) && is_own(frame);
+            }
+        }
+        let blames = causes::find(views, &keys, &totals, &is_own_code, noise);
 
         let no_frame = views[1].no_frame_name();
         let names = modules.into_iter().map(|(identity, module)| (identity.label(), module));
