@@ -3,6 +3,7 @@
 mod library;
 mod parts;
 mod perf_file;
+mod record;
 mod stack;
 mod table;
 mod timing;

@@ -46,6 +46,8 @@ pub enum Part {
     Library,
     /// `stack` on a core and a live process, against gdb and eu-stack
     Stack,
+    /// `record` against `perf record`, and its share of whole stacks. Run it as root
+    Record,
 }
 
 pub struct Bench {
@@ -75,6 +77,7 @@ impl Bench {
             Part::Piped => vec![cache.piped()?],
             Part::Commands => vec![cache.large()?, cache.small()?],
             Part::Foreign => self.foreign.clone(),
+            Part::Record => vec![cache.program()?, cache.recorded()?],
             Part::Stack => vec![cache.waiters()?],
         })
     }
@@ -108,6 +111,16 @@ impl Bench {
             Part::Foreign if files.is_empty() => self.architectures(&workloads::fixtures()?.1),
             Part::Foreign => self.architectures(&files),
             Part::Library => crate::library::measure(&files[0]),
+            Part::Record => {
+                let recorders = crate::record::Recorders {
+                    stopwatch: &self.stopwatch,
+                    cache: &self.cache,
+                    xunwind: self.xunwind(""),
+                    xunwind_path: &self.xunwind,
+                    perf: self.perf.as_deref(),
+                };
+                recorders.measure(&files[0], &files[1])
+            }
             Part::Stack => crate::stack::measure(&self.stopwatch, &self.xunwind(""), &files[0]),
         }
     }

@@ -46,6 +46,21 @@ pub fn ratio(measure: &str, costs: [String; 2], speed: f64, target: Target) {
     ]);
 }
 
+/// `sizes` are ours and theirs.
+pub fn smaller(measure: &str, sizes: [String; 2], ratio: f64, target: Target) {
+    row([
+        measure,
+        &sizes[0],
+        &sizes[1],
+        &format!("{ratio:.0}x smaller"),
+        &verdict(ratio, target, "x"),
+    ]);
+}
+
+pub fn percent(measure: &str, share: f64, target: Target) {
+    row([measure, "", "", &format!("{share:.1}%"), &verdict(share, target, "%")]);
+}
+
 pub fn memory(measure: &str, peak_mib: f64, target: Target) {
     row([measure, "", "", &format!("{peak_mib:.0} MiB"), &verdict(peak_mib, target, " MiB")]);
 }

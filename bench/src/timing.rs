@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Advice, fadvise};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hasher};
@@ -90,6 +90,22 @@ impl Stopwatch {
             visit(&line?);
         }
         self.check(job, child.wait()?.success())
+    }
+
+    /// The seconds for which the job itself ran, without its children, and its messages.
+    pub fn own_processor_time(&self, job: &Job) -> Result<(f64, String)> {
+        let mut child = self.spawn(job, Stdio::null(), Stdio::null())?;
+        // Until it is reaped, its own times stand apart from its children's.
+        waitid(
+            WaitId::Pid(Pid::from_child(&child)),
+            WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+        )?;
+        let stat = fs::read_to_string(format!("/proc/{}/stat", child.id()))?;
+        let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+        let ticks: f64 = fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;
+        self.check(job, child.wait()?.success())?;
+        let seconds = ticks / rustix::param::clock_ticks_per_second() as f64;
+        Ok((seconds, fs::read_to_string(self.messages())?))
     }
 
     pub fn digest(&self, job: &Job) -> Result<u64> {

@@ -109,6 +109,14 @@ impl Cache {
         self.make("waiters", |to| run(self.command("c++").args(flags).arg(to)))
     }
 
+    /// The workloads of the recorder's tests.
+    pub fn recorded(&self) -> Result<PathBuf> {
+        let source = xunwind_tests::product::workspace().join("tests/programs/recorded.c");
+        self.make("recorded", |to| {
+            run(self.command("cc").args(["-O2", "-pthread", "-o"]).args([to, &source]))
+        })
+    }
+
     /// A parallel build: the compiler is a huge stripped binary with deep stacks.
     pub fn processes(&self) -> Result<PathBuf> {
         self.make("processes.data", |to| {
@@ -173,7 +181,7 @@ impl Cache {
         perf
     }
 
-    fn program(&self) -> Result<PathBuf> {
+    pub fn program(&self) -> Result<PathBuf> {
         self.link("program", &[self.compile("unit")?])
     }
 

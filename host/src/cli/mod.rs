@@ -38,7 +38,7 @@ use std::process::ExitCode;
 
 const EXAMPLES: &str = "\
 Examples:
-  perf record --call-graph dwarf ./app        # on the target, of any architecture
+  xunwind record ./app                        # or `perf record --call-graph dwarf ./app`
   xunwind report --symfs sysroot              # anywhere, with a copy of its binaries
   xunwind flamegraph --symfs sysroot -o app.svg
   xunwind diff before.data after.data";

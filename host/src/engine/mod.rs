@@ -13,7 +13,7 @@ use crate::plugins::Plugins;
 use crate::processes::{Module, Processes, Task};
 use crate::sources::{Description, Sample};
 use crate::stacks::tail_calls::TailCalls;
-use crate::symbols::{Symbolized, Symbolizer};
+use crate::symbols::{Symbolized, Symbolizer, kept};
 use crate::unwind::{CallStack, SiteId, SiteKind, SiteTable, Sites, Walker};
 use crate::warnings::Warnings;
 use anyhow::Result;
@@ -183,7 +183,9 @@ impl Engine {
             Err(problem) => {
                 let id =
                     module.build_id().map(|id| format!(" (build id {id})")).unwrap_or_default();
-                Some(format!("no binary for {}{id}: {problem}", module.name))
+                let kept = self.images.locator.attachments.kept.find(&kept::file_name(module));
+                let rest = kept.map_or("", |_| "; the recording has its functions' names");
+                Some(format!("no binary for {}{id}: {problem}{rest}", module.name))
             }
         });
         refused.collect()

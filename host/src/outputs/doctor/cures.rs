@@ -108,6 +108,8 @@ fn groups<'a>(analysis: &'a Analysis, endings: &[(Ending, u64)]) -> Vec<Group<'a
     groups
 }
 
+const DEEP_CURE: &str = "as root, `xunwind record` follows a stack for 4 MiB";
+
 fn cure_dumps(depths: &Depths, reason: &mut Reason) {
     if let Some(needs) = depths.needs() {
         let flag = format!("`--call-graph dwarf,{}`", needs.size.bytes);
@@ -117,10 +119,12 @@ fn cure_dumps(depths: &Depths, reason: &mut Reason) {
             (0, true) => format!("record with {flag} or more; some stacks' depth is not known"),
             (count, _) => format!(
                 "record with {flag}. {count} of these stacks are deeper even than that, and \
-                 {LARGEST_DUMP} is perf's limit: only frame pointers and `--call-graph fp` reach \
-                 their roots"
+                 {LARGEST_DUMP} is perf's limit: {DEEP_CURE}"
             ),
         });
+    }
+    if depths.cut_earlier > 0 {
+        reason.cures.push(format!("{DEEP_CURE}; for an ordinary user it takes 64 KiB"));
     }
     if let count @ 1.. = depths.cut_by_kernel {
         reason.cures.push(format!(
@@ -129,10 +133,7 @@ fn cure_dumps(depths: &Depths, reason: &mut Reason) {
         ));
     }
     if let count @ 1.. = depths.past_largest {
-        reason.cures.push(format!(
-            "{count} of them already have perf's largest dump: only frame pointers and \
-             `--call-graph fp` reach their roots"
-        ));
+        reason.cures.push(format!("{count} of them already have perf's largest dump: {DEEP_CURE}"));
     }
 }
 
@@ -148,6 +149,10 @@ fn cure_registers(analysis: &Analysis, endings: &[(Ending, u64)], reason: &mut R
             Some(missing) if !missing.is_empty() => {
                 names.extend(missing);
                 continue;
+            }
+            // `record --wall` has had to read these waits from /proc.
+            _ if ending.registers.is_none() && analysis.events.iter().any(|event| event.name == "context-switches:u") => {
+                "waits get all their registers and stacks from root, or with kernel.perf_event_paranoid at 1".into()
             }
             _ if ending.stop == Stop::RegistersMissing => "record without `--user-regs`".into(),
             _ => format!(

@@ -39,6 +39,8 @@ pub struct Depths {
     pub past_largest: u64,
     /// Stacks of which the kernel copied less than it was asked for.
     pub cut_by_kernel: u64,
+    /// Stacks that were cut when `record` or `inject` unwound them.
+    pub cut_earlier: u64,
 }
 
 /// The dumps that the exhausted stacks need.
@@ -59,6 +61,7 @@ impl Depths {
             (Stop::Root, _) if outermost_sp != 0 => {
                 self.roots.insert((task.tid, outermost_sp));
             }
+            (Stop::DumpExhausted, _) if sample.memory.is_none() => self.cut_earlier += 1,
             (Stop::DumpExhausted, _) if dumped < SURELY_GRANTED.min(asked.into()) => {
                 self.cut_by_kernel += 1;
             }
@@ -91,6 +94,7 @@ impl Depths {
         self.parents.extend(other.parents);
         add_counts(&mut self.exhausted, other.exhausted);
         self.past_largest += other.past_largest;
+        self.cut_earlier += other.cut_earlier;
         self.cut_by_kernel += other.cut_by_kernel;
     }
 

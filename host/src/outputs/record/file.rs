@@ -6,7 +6,6 @@ use crate::sources::perf::extension::{self, Extension};
 use crate::sources::perf::metadata::{Metadata, feature};
 use crate::sources::perf::record::{HEADER_SIZE, kind};
 use crate::sources::recorder::NATIVE;
-use anyhow::{Result, bail, ensure};
 use parking_lot::Mutex;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -30,15 +29,19 @@ pub enum Destination {
 }
 
 impl Destination {
-    pub fn prepare(path: &Path) -> Result<Self> {
-        ensure!(path != Path::new("-"), "a recording needs a file, not standard output");
+    pub fn prepare(path: &Path) -> io::Result<Self> {
+        if path == Path::new("-") {
+            return Err(io::Error::other("a recording needs a file, not standard output"));
+        }
         // A link stays, and what it points to is replaced.
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
         match path.metadata().map(|found| found.file_type()) {
             Ok(kind) if kind.is_char_device() => {
                 return Ok(Self::Device(File::options().write(true).open(path)?));
             }
-            Ok(kind) if !kind.is_file() => bail!("it is not a regular file"),
+            Ok(kind) if !kind.is_file() => {
+                return Err(io::Error::other("it is not a regular file"));
+            }
             _ => {}
         }
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
@@ -47,7 +50,11 @@ impl Destination {
             .prefix(".xunwind-")
             .tempfile_in(folder.unwrap_or(".".as_ref()));
         // The error would name a file that the user never sees.
-        Ok(Self::Replacing(file.map_err(|error| io::Error::from(error.kind()))?, path))
+        let file = file.map_err(|error| io::Error::from(error.kind()))?;
+        // A full disk is best found before the command has started.
+        file.as_file().write_all_at(&[0; 4096], 0)?;
+        file.as_file().set_len(0)?;
+        Ok(Self::Replacing(file, path))
     }
 
     fn file(&self) -> &File {

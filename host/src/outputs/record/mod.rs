@@ -64,8 +64,8 @@ impl Recorder {
     pub fn start(options: Options, plugins: Arc<Plugins>) -> Result<Self> {
         let Options { target, mut command, sampling, path, enables_jit, caches_binaries, stop } =
             options;
-        let destination = Destination::prepare(&path)
-            .with_context(|| format!("cannot write {}", printable_path(&path)))?;
+        let destination =
+            Destination::prepare(&path).map_err(|error| write_failure(&path, &error))?;
         if let Some(command) = command.as_mut().filter(|_| enables_jit) {
             command.envs(jit_environment(|name| std::env::var_os(name)));
         }

@@ -15,6 +15,7 @@ use crate::sources::process::Process;
 use crate::sources::recorder::synthesize::{self, Stamp};
 use crate::sources::recorder::{Captured, NATIVE, Round, Session};
 use crate::sources::{Change, Mode, RecordedChain};
+use crate::unwind::Stop;
 use foldhash::HashSet;
 use std::collections::VecDeque;
 use std::io;
@@ -185,6 +186,9 @@ impl Writer {
             &mut self.file.records,
         );
         self.outcome.count(stop);
+        if captured.sp_and_pc.is_some() && matches!(stop, Stop::RegisterUnknown(_)) {
+            session.sample_again(fields.tid);
+        }
         self.names.add_new_sites(live, fields.pid);
         session.copier.as_mut().ok()?.learn(fields.tid, samples::walked(live.stack(), captured)?);
         Some(())

@@ -41,6 +41,7 @@ pub mod flag {
     /// Two bits.
     pub const PRECISE_IP: u32 = 15;
     pub const SAMPLE_ID_ALL: u32 = 18;
+    pub const EXCLUDE_CALLCHAIN_KERNEL: u32 = 21;
     pub const EXCLUDE_CALLCHAIN_USER: u32 = 22;
     pub const MMAP2: u32 = 23;
     pub const COMM_EXEC: u32 = 24;

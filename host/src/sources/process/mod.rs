@@ -73,6 +73,26 @@ impl Process {
         (sp != 0).then_some((sp, pc))
     }
 
+    /// Has a blocked thread make its system call again, if that is one which the kernel resumes
+    /// unnoticed. Others, such as `epoll_wait`, would fail with `EINTR`.
+    pub fn restart_wait(&self, tid: u32) {
+        // Parts of the names of the kernel functions in which those calls sleep.
+        const RESUMED: [&str; 8] = [
+            "futex",
+            "nanosleep",
+            "pause",
+            "sigsuspend",
+            "do_wait",
+            "pipe_read",
+            "do_sys_poll",
+            "poll_schedule",
+        ];
+        let function = String::from_utf8(self.thread_file(tid, "wchan").unwrap_or_default());
+        if function.is_ok_and(|function| RESUMED.iter().any(|part| function.contains(part))) {
+            ptrace::interrupt(self, tid);
+        }
+    }
+
     /// Whether all its threads have exited.
     pub fn has_ended(&self) -> bool {
         self.status("State").is_none_or(|state| state.starts_with(['Z', 'X']))

@@ -37,12 +37,20 @@ pub fn while_stopped<T: Send>(
     process: &Process,
     copy: impl FnOnce(&Tracees) -> io::Result<T> + Send,
 ) -> io::Result<T> {
-    let trace = || {
-        (
-            Path::new("/proc/thread-self").canonicalize(),
-            stop(process).and_then(|tracees| copy(&tracees)),
-        )
-    };
+    on_tracer_thread(|| stop(process).and_then(|tracees| copy(&tracees)))
+}
+
+/// Stops one thread, and lets it go at once.
+pub fn interrupt(process: &Process, tid: u32) {
+    on_tracer_thread(|| {
+        if request(Request::Seize, tid).and_then(|()| request(Request::Interrupt, tid)).is_ok() {
+            await_stop(process, tid, Instant::now());
+        }
+    });
+}
+
+fn on_tracer_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let trace = || (Path::new("/proc/thread-self").canonicalize(), work());
     let joined = thread::scope(|scope| scope.spawn(trace).join());
     let (tracer, result) = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     // A thread can be joined a moment before the kernel is done with it.

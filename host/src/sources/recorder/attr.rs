@@ -71,6 +71,11 @@ impl Attr {
         (self.pmu, self.config[0]) == (pmu, config)
     }
 
+    /// A tracepoint takes only another kind of program, which would run for every process.
+    pub fn takes_bpf(&self) -> bool {
+        self.dump_size > 0 && self.pmu != pmu::TRACEPOINT
+    }
+
     pub fn open(&self, scope: Scope<'_>, cpu: u32) -> io::Result<EventFd> {
         EventFd::open(self.to_bytes(), scope, cpu)
     }

@@ -156,13 +156,8 @@ impl Counters {
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Ok(()),
                     Err(error) => return Err(refusal::explain(&error, what, &attr, scope)),
                 };
-                // A tracepoint takes only another kind of program, which would run for every process.
-                if let Some(copier) = events
-                    .copier
-                    .filter(|_| writer != Writer::Tracking && attr.pmu != pmu::TRACEPOINT)
-                {
-                    // If this fails, deep stacks are marked as cut.
-                    _ = event.set_bpf(&copier.program);
+                if let Some(copier) = events.copier.filter(|_| attr.takes_bpf()) {
+                    event.set_bpf(&copier.program).context("cannot attach a BPF program")?;
                 }
                 self.add(writer, event, index).with_context(|| format!("cannot record {what}"))?;
             }

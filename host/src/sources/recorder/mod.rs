@@ -11,6 +11,7 @@ mod deep;
 mod drain;
 mod events;
 mod kernel;
+mod metadata;
 mod plan;
 mod refusal;
 mod ring;
@@ -30,6 +31,7 @@ pub use round::{Captured, Round};
 pub use target::Target;
 
 use super::perf::metadata::Metadata;
+use super::process::Process;
 use crate::images::Machine;
 use crate::text::printable;
 use crate::warnings::Warnings;
@@ -73,7 +75,7 @@ impl Session {
         stop: Arc<AtomicBool>,
     ) -> Result<(Self, Option<Child>)> {
         let (target, kernel) = (target.checked()?, Kernel::probe(machine)?);
-        let plan = Plan::new(sampling, &kernel, warnings)?;
+        let mut plan = Plan::new(sampling, &kernel, warnings)?;
         // Each event on each CPU is an open file.
         let usual_limit = getrlimit(Resource::Nofile);
         let raised_limit = Rlimit { current: usual_limit.maximum, ..usual_limit };
@@ -81,6 +83,7 @@ impl Session {
         let mut counters = Counters::new(&kernel, sampling.ring_size)?;
         let copier =
             Copier::load(&kernel).and_then(|copier| counters.connect(&copier).map(|()| copier));
+        copier.iter().for_each(|copier| plan.leave_stacks_to(copier));
         let events =
             Events { plan: &plan, tracking: kernel.tracking, copier: copier.as_ref().ok() };
         let open_and_launch = || {
@@ -97,7 +100,7 @@ impl Session {
             counters.enable();
         }
 
-        let (metadata, backlog) = (plan.metadata(&kernel), Arc::<AtomicUsize>::default());
+        let (metadata, backlog) = (metadata::of(&plan, &kernel), Arc::<AtomicUsize>::default());
         let drainer = Drainer::new(counters, metadata.events.clone(), backlog.clone());
         let (sender, rounds) = mpsc::channel();
         let (watched, pid) = (target.clone(), child.as_ref().map(Pid::from_child));
@@ -127,6 +130,17 @@ impl Session {
 
     pub fn has_wall_time(&self) -> bool {
         self.waits.is_some()
+    }
+
+    /// `/proc` shows only two registers of a blocked thread. Where those were too few, this has the
+    /// thread block anew, so that the kernel samples it with all of them.
+    pub fn sample_again(&self, tid: u32) {
+        if self.kernel.can_be_sampled
+            && !self.target.is_system_wide()
+            && let Ok(process) = Process::open(tid)
+        {
+            process.restart_wait(tid);
+        }
     }
 
     /// What was there before us. The events are enabled already, so no change can slip between.

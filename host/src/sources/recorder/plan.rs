@@ -1,13 +1,13 @@
 //! From what the user asks for to the events that the kernel will grant.
 
-use super::attr::{Attr, NATIVE, pmu, software};
+use super::attr::{Attr, pmu, software};
+use super::deep::Copier;
 use super::events::{self, NamedEvent};
 use super::kernel::{DUMP_SIZE, Kernel};
 use super::refusal;
 use super::sys::Scope;
 use super::tracefs::Tracefs;
-use crate::sources::perf::event::{Event, field, flag};
-use crate::sources::perf::metadata::{Metadata, feature};
+use crate::sources::perf::event::{field, flag};
 use crate::warnings::Warnings;
 use anyhow::{Context, Result};
 
@@ -38,7 +38,7 @@ pub struct Plan {
     pub events: Vec<NamedEvent>,
     /// With wall time, the index of the event that samples context switches.
     pub switches: Option<u16>,
-    tracing_data: Option<Vec<u8>>,
+    pub tracing_data: Option<Vec<u8>>,
 }
 
 impl Plan {
@@ -74,47 +74,10 @@ impl Plan {
         Ok(Self { events, switches, tracing_data: tracefs.tracing_data() })
     }
 
-    /// What the records are read with, and the file is described by. An event's id is its index + 1.
-    pub fn metadata(&self, kernel: &Kernel) -> Metadata {
-        let order = NATIVE;
-        let mut metadata = Metadata::new(order.big_endian);
-        let mut descriptions = Vec::new();
-        for (NamedEvent { name, attr, .. }, id) in self.events.iter().zip(1..) {
-            let attr = attr.to_bytes();
-            let mut event = Event::parse(attr.to_vec().into(), vec![id], order.big_endian);
-            event.name.clone_from(name);
-            metadata.events.push(event);
-            descriptions.extend(
-                [&attr[..], &order.u32(1), &order.string(name.as_bytes()), &order.u64(id)].concat(),
-            );
-        }
-        let counts =
-            [self.events.len(), metadata.events[0].attr.len()].map(|count| order.u32(count as u32));
-        let arguments: Vec<_> =
-            std::env::args_os().map(|word| order.string(word.as_encoded_bytes())).collect();
-        let cpu_counts =
-            [kernel.cpu_limit(), kernel.cpus.len() as u32].map(|count| order.u32(count));
-        let system = rustix::system::uname();
-        let features = [
-            (feature::HOSTNAME, order.string(system.nodename().to_bytes())),
-            (feature::OSRELEASE, order.string(system.release().to_bytes())),
-            (
-                feature::VERSION,
-                order.string(concat!("xunwind ", env!("CARGO_PKG_VERSION")).as_bytes()),
-            ),
-            (feature::ARCH, order.string(system.machine().to_bytes())),
-            (
-                feature::CMDLINE,
-                [&order.u32(arguments.len() as u32), &arguments.concat()[..]].concat(),
-            ),
-            (feature::NRCPUS, cpu_counts.concat()),
-            (feature::EVENT_DESC, [counts.as_flattened(), &descriptions].concat()),
-        ];
-        let tracing_data = self.tracing_data.clone().map(|data| (feature::TRACING_DATA, data));
-        for (number, payload) in features.into_iter().chain(tracing_data) {
-            metadata.add_feature(number, payload.into());
-        }
-        metadata
+    /// The kernel spends a dump's full size in the ring, so it is small where BPF copies the rest.
+    pub fn leave_stacks_to(&mut self, copier: &Copier) {
+        let events = self.events.iter_mut().filter(|event| event.attr.takes_bpf());
+        events.for_each(|event| event.attr.dump_size = copier.dump_size);
     }
 }
 
@@ -147,6 +110,10 @@ fn complete(event: &mut NamedEvent, rate: Option<Rate>, kernel: &Kernel, warning
     if !kernel.can_be_sampled && !event.has_modes && !is_tracepoint {
         *attr = attr.with(&[flag::EXCLUDE_KERNEL, flag::EXCLUDE_HV]);
         event.name += if event.name.contains([':', '/']) { "u" } else { ":u" };
+    }
+    // Newer kernels refuse an ordinary user who does not say this too.
+    if attr.has_flag(flag::EXCLUDE_KERNEL) {
+        *attr = attr.with(&[flag::EXCLUDE_CALLCHAIN_KERNEL]);
     }
 }
 

@@ -8,8 +8,8 @@ use crate::unwind::Stop;
 
 /// Some ABIs have a callee save registers in its caller's frame, so the root's is copied this far.
 const ROOT_FRAME_SIZE: u64 = 512;
-/// The kernel's dump has this much anyway.
-const MIN_DEPTH: u64 = 60 << 10;
+/// An ordinary user gets this much, so no one gets less.
+const MIN_DEPTH: u64 = 64 << 10;
 /// A copy that is longer than needed by more than this is worth avoiding.
 const TOLERATED_WASTE: u64 = 64 << 10;
 

@@ -29,6 +29,8 @@ const MAX_THREADS: u32 = 16 << 10;
 
 pub struct Copier {
     pub program: OwnedFd,
+    /// The size of the kernel's dumps that the program counts on.
+    pub dump_size: u32,
     outputs: BpfMap<4>,
     bounds: BpfMap<16>,
     learners: HashMap<u32, Learner>,
@@ -50,10 +52,12 @@ impl Copier {
                 bounds: &bounds.0,
                 outputs: &outputs.0,
             };
-            sys::load_bpf(&program.assemble())
+            let dump_size = registers.dumped_pages() as u32 * PAGE_SIZE as u32;
+            sys::load_bpf(&program.assemble()).map(|loaded| (loaded, dump_size))
         };
-        let program = load(Registers::OfTask).or_else(|_| load(Registers::OfSample))?;
-        Ok(Self { program, outputs, bounds, learners: HashMap::default() })
+        let (program, dump_size) =
+            load(Registers::OfTask).or_else(|_| load(Registers::OfSample))?;
+        Ok(Self { program, dump_size, outputs, bounds, learners: HashMap::default() })
     }
 
     /// Names the `bpf-output` event that takes a CPU's pages.

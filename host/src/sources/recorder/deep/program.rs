@@ -11,8 +11,6 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use xunwind_plugin_api::UserStackPointer;
 
-/// A record has 64 KiB, so this many pages fit its dump beside the other fields.
-const DUMPED_PAGES: i32 = 15;
 /// A large array that was never written leaves pages that do not exist. Each costs a page fault.
 const MAX_HOLES: i32 = 256;
 
@@ -56,6 +54,18 @@ pub enum Registers {
     OfSample,
 }
 
+impl Registers {
+    /// How many pages the kernel's own dump is to hold.
+    pub fn dumped_pages(self) -> i32 {
+        match self {
+            // Most stacks fit, and are then copied only once.
+            Self::OfTask => 4,
+            // As many as fit a record, since samples in the kernel get no more.
+            Self::OfSample => 15,
+        }
+    }
+}
+
 pub struct Program<'a> {
     pub registers: Registers,
     pub stack_pointer: UserStackPointer,
@@ -77,7 +87,7 @@ impl Program<'_> {
         code.jump_if(RESULT, Equal, 0, "done").set(SCRATCH, RESULT);
         self.choose_end(&mut code);
         code.and(PAGE, -(PAGE_SIZE as i32));
-        skip_dumped_pages(&mut code);
+        skip_dumped_pages(&mut code, self.registers.dumped_pages());
         self.copy_pages(&mut code);
         // Any other result would drop the sample.
         code.label("done").set(RESULT, 1).exit();
@@ -135,11 +145,11 @@ impl Program<'_> {
 }
 
 /// The kernel's dump ends at the first hole.
-fn skip_dumped_pages(code: &mut Assembler) {
+fn skip_dumped_pages(code: &mut Assembler, count: i32) {
     code.set(COUNT, 0).label("probe");
     read_page(code, 1);
     code.jump_if(RESULT, NotEqual, 0, "copy").add(PAGE, PAGE_SIZE as i32).add(COUNT, 1);
-    code.jump_if(COUNT, Below, DUMPED_PAGES, "probe");
+    code.jump_if(COUNT, Below, count, "probe");
 }
 
 /// Reads from the current page, unless that is past the end.

@@ -1,0 +1,150 @@
+// Workloads for the tests of `xunwind record`. The first argument chooses one.
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define APART __attribute__((noipa))
+
+// Tests build the program again with another name here.
+#ifndef HOT
+#define HOT first_build
+#endif
+
+static volatile unsigned long sink;
+static int zeros;
+
+static int has_time(clock_t start, long milliseconds) {
+  return (clock() - start) / (CLOCKS_PER_SEC / 1000) < milliseconds;
+}
+
+static inline __attribute__((always_inline)) void inlined_loop(void) {
+  for (int i = 0; i < 100000; i++) sink += i;
+}
+
+APART void HOT(long milliseconds) {
+  for (clock_t start = clock(); has_time(start, milliseconds);) inlined_loop();
+}
+
+// Two callers with equal frames lie far above their leaves, so only the leaf tells which it is.
+APART void left_leaf(void) { inlined_loop(); }
+
+APART void right_leaf(void) {
+  static char buffer[1 << 20];
+  sink += read(zeros, buffer, sizeof buffer);
+}
+
+APART void descend(long bytes, void (*leaf)(void)) {
+  volatile char frame[1000];
+  frame[0] = 1;
+  bytes > 0 ? descend(bytes - 1024, leaf) : leaf();
+  sink += frame[0];
+}
+
+// The pages of this frame are never written, so they do not exist.
+APART void cross_hole(long bytes, void (*leaf)(void)) {
+  volatile char frame[bytes];
+  frame[0] = 1;
+  leaf();
+  sink += frame[0];
+}
+
+APART void left(void (*way)(long, void (*)(void)), long bytes) { way(bytes, left_leaf), sink++; }
+APART void right(void (*way)(long, void (*)(void)), long bytes) { way(bytes, right_leaf), sink++; }
+
+static void alternate(void (*way)(long, void (*)(void)), long kibibytes) {
+  zeros = open("/dev/zero", O_RDONLY);
+  for (clock_t start = clock(); has_time(start, 400);) {
+    left(way, kibibytes << 10);
+    right(way, kibibytes << 10);
+  }
+}
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+APART void asleep(void) { usleep(300000), sink++; }
+APART void on_lock(void) { pthread_mutex_lock(&lock), sink++; }
+APART void *never_woken(void *unused) { return pause(), sink++, unused; }
+APART void *in_thread(void *unused) { return HOT(100), sink++, unused; }
+APART void in_child(void) { HOT(100), _exit(0); }
+
+APART void *hold_lock(void *held) {
+  pthread_mutex_lock(&lock);
+  *(volatile int *)held = 1;
+  usleep(200000);
+  pthread_mutex_unlock(&lock);
+  return NULL;
+}
+
+// Prints how long a call took, in nanoseconds.
+static void timed(const char *name, void (*call)(void)) {
+  struct timespec start, end;
+  clock_gettime(CLOCK_MONOTONIC, &start);
+  call();
+  clock_gettime(CLOCK_MONOTONIC, &end);
+  printf("%s %lld\n", name, (end.tv_sec - start.tv_sec) * 1000000000LL + end.tv_nsec - start.tv_nsec);
+}
+
+APART void on_cpu(void) { HOT(200), sink++; }
+
+static void wait_in_three_ways(void) {
+  static volatile int is_held;
+  pthread_t thread;
+  pthread_create(&thread, NULL, never_woken, NULL);
+  timed("asleep", asleep);
+  pthread_create(&thread, NULL, hold_lock, (void *)&is_held);
+  while (!is_held) usleep(100);
+  timed("on_lock", on_lock);
+  timed("on_cpu", on_cpu);
+}
+
+// Copies a function that needs no relocation into memory of its own, as a JIT compiler would.
+APART void count_down(long count) {
+  while (count-- > 0) __asm__ volatile("");
+}
+
+static void run_jit_code(void) {
+  char *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char path[64];
+  memcpy(code, (const void *)count_down, 256);
+  __builtin___clear_cache(code, code + 256);
+  snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
+  FILE *map = fopen(path, "w");
+  if (!map) exit(1);
+  fprintf(map, "%lx 100 compiled_function\n", (unsigned long)code);
+  fclose(map);
+  for (clock_t start = clock(); has_time(start, 400);) ((void (*)(long))code)(1000000);
+  unlink(path);
+}
+
+int main(int count, char **arguments) {
+  const char *mode = arguments[1];
+  long number = count > 2 ? atol(arguments[2]) : 0;
+  pthread_t thread;
+  if (!strcmp(mode, "spin")) HOT(number);
+  if (!strcmp(mode, "deep")) alternate(descend, number);
+  if (!strcmp(mode, "hole")) alternate(cross_hole, number);
+  if (!strcmp(mode, "waits")) wait_in_three_ways();
+  if (!strcmp(mode, "jit")) run_jit_code();
+  if (!strcmp(mode, "family")) {
+    if (fork() == 0) in_child();
+    pthread_create(&thread, NULL, in_thread, NULL);
+    pthread_join(thread, NULL);
+    wait(NULL);
+    return 7;
+  }
+  // Says when it is ready, and ends with its input.
+  if (!strcmp(mode, "server")) {
+    pthread_create(&thread, NULL, never_woken, NULL);
+    usleep(50000);
+    puts("ready");
+    fflush(stdout);
+    while (getchar() != EOF) HOT(200);
+  }
+  return 0;
+}

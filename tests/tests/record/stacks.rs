@@ -1,0 +1,121 @@
+//! Deep stacks, waits and events.
+
+use crate::{Folder, Stacks};
+use xunwind_tests::Outcome;
+
+const CUT: &str = "[incomplete: dump-exhausted]";
+
+#[track_caller]
+fn assert_whole_and_right(stacks: &Stacks, least: f64) {
+    assert_eq!(
+        stacks.weight(&["left", "right_leaf"]) + stacks.weight(&["right", "left_leaf"]),
+        0.0
+    );
+    stacks.assert_share(&["main", "left", "left_leaf"], 0.02);
+    stacks.assert_share(&["main"], least);
+}
+
+#[test]
+fn root_gets_whole_stacks_far_past_the_kernel_s_dump() {
+    let Some(folder) = Folder::of_root() else { return };
+    let line = folder.call("record ./app deep 300").succeeds().stderr;
+    if line.contains("CAP_BPF") || line.contains("takes BPF") {
+        return xunwind_tests::skip("BPF is refused");
+    }
+    let stacks = folder.stacks("");
+    assert_whole_and_right(&stacks, 0.97);
+    // Nearly all of this leaf's time is the kernel's.
+    stacks.assert_share(&["main", "right", "right_leaf", "vfs_read"], 0.02);
+
+    // The first samples come before the stack's top is known.
+    folder.call("record ./app hole 300").succeeds();
+    assert_whole_and_right(&folder.stacks(""), 0.5);
+}
+
+#[test]
+fn an_ordinary_user_gets_64_kib_and_is_told_what_gives_more() {
+    let Some(folder) = Folder::new() else { return };
+    folder.call_as_user("record ./app deep 40").succeeds();
+    assert_whole_and_right(&folder.stacks(""), 0.97);
+
+    let line = folder.call_as_user("record ./app deep 300").succeeds().stderr;
+    assert!(line.contains("were cut: as root"), "{line}");
+    let stacks = folder.stacks("");
+    stacks.assert_share(&[CUT, "descend"], 0.5);
+    assert_eq!(stacks.weight(&[CUT, "main"]), 0.0);
+    assert!(folder.call("doctor").succeeds().stdout.contains("as root, `xunwind record`"));
+}
+
+/// The program has printed its own measure of each call.
+#[track_caller]
+fn assert_wall_times(folder: &Folder, recorded: &Outcome, names: &[&str]) {
+    let stacks = folder.stacks("");
+    let times = recorded.stdout.lines().filter_map(|line| line.split_once(' '));
+    let times: Vec<(&str, f64)> = times.map(|(name, time)| (name, time.parse().unwrap())).collect();
+    for name in names {
+        let (_, measured) = times.iter().find(|(other, _)| other == name).unwrap();
+        let ratio = stacks.weight(&["main", name]) / measured;
+        assert!((0.85..1.15).contains(&ratio), "{name} has {ratio} of its time in {stacks:?}");
+    }
+    let all: f64 = times.iter().map(|(_, time)| time).sum();
+    assert!(stacks.weight(&["never_woken"]) > 0.5 * all, "{stacks:?}");
+}
+
+#[test]
+fn wall_time_agrees_with_the_program_s_own_clock() {
+    let Some(folder) = Folder::of_root() else { return };
+    let recorded = folder.call("record --wall ./app waits").succeeds();
+    assert_wall_times(&folder, &recorded, &["asleep", "on_lock", "on_cpu"]);
+}
+
+#[test]
+fn an_ordinary_user_gets_the_stacks_of_long_waits() {
+    let Some(folder) = Folder::new() else { return };
+    let recorded = folder.call_as_user("record --wall ./app waits").succeeds();
+    // A busy machine may keep the recorder from looking during the shorter waits.
+    let stacks = folder.stacks("");
+    assert!(stacks.weight(&["never_woken"]) >= 0.5e9, "{stacks:?} {}", recorded.stderr);
+    assert_eq!(
+        stacks.weight(&["never_woken", "main"]) + stacks.weight(&["asleep", "on_lock"]),
+        0.0
+    );
+}
+
+#[test]
+fn a_count_makes_each_sample_stand_for_that_many_events() {
+    let Some(folder) = Folder::new() else { return };
+    let samples = |count: u64| {
+        folder.call(&format!("record -e faults -c {count} ./app deep 4000")).succeeds();
+        let samples = folder.call("script -F period").succeeds().stdout;
+        assert!(samples.split_whitespace().all(|period| period == count.to_string()));
+        samples.split_whitespace().count()
+    };
+    // The stack takes a thousand pages of 4 KiB, or fewer and larger ones.
+    let (often, seldom) = (samples(10), samples(40));
+    assert!(often > 2 * seldom && seldom > 0, "{often} {seldom}");
+}
+
+#[test]
+fn a_tracepoint_has_its_fields_and_its_stack() {
+    let Some(folder) = Folder::of_root() else { return };
+    let recorded = folder.call("record -e sched:sched_process_fork ./app family").run();
+    if recorded.stderr.contains("/sys/kernel/tracing") {
+        return xunwind_tests::skip("there is no tracefs");
+    }
+    let samples = folder.call("script").succeeds().samples();
+    assert_eq!(samples.len(), 2);
+    assert!(samples[0].heading.contains("sched:sched_process_fork: comm=app"), "{samples:?}");
+    assert!(samples[0].functions().contains(&"main"));
+}
+
+#[test]
+fn samples_that_find_no_room_are_counted_and_no_mapping_goes_with_them() {
+    let Some(folder) = Folder::new() else { return };
+    // With the recorder stopped, the smallest ring is full at once.
+    let script = "kill -STOP $PPID; ./app spin 100; kill -CONT $PPID; ./app spin 100";
+    let recorded = folder.call("record -m 128K /bin/sh -c").arg(script).succeeds();
+    assert!(recorded.stderr.contains("samples were lost"), "{}", recorded.stderr);
+    let read = folder.call("fold").succeeds();
+    assert!(read.stderr.contains("dropped") || read.stderr.contains("lost"), "{}", read.stderr);
+    assert!(read.stdout.contains(";main;first_build") && !read.stdout.contains("not-mapped"));
+}
