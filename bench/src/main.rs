@@ -7,6 +7,7 @@ mod record;
 mod stack;
 mod table;
 mod timing;
+mod viewer;
 mod workloads;
 
 use anyhow::{Context, Result, ensure};

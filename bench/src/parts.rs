@@ -40,6 +40,10 @@ pub enum Part {
     Commands,
     /// `annotate`, `report --tree` and each filter against `report`, on the large workload
     Queries,
+    /// The viewer's first screen and its keys, on the large workload
+    Viewer,
+    /// The same on 300,000 distinct stacks
+    ViewerStacks,
     /// Frames a second for each architecture
     Foreign,
     /// The library's one-sample calls against framehop's, as linked into this program
@@ -65,10 +69,16 @@ impl Bench {
     pub fn record(&self, part: Part) -> Result<Vec<PathBuf>> {
         let cache = &self.cache;
         Ok(match part {
-            Part::Large | Part::Queries | Part::Threads | Part::Plugins | Part::Cold => {
+            Part::Large
+            | Part::Queries
+            | Part::Viewer
+            | Part::Threads
+            | Part::Plugins
+            | Part::Cold => {
                 vec![cache.large()?]
             }
             Part::Small | Part::Library => vec![cache.small()?],
+            Part::ViewerStacks => vec![cache.distinct_stacks()?],
             Part::Jit => vec![cache.jit()?],
             Part::Processes => vec![cache.processes()?],
             Part::DebugInfo => vec![cache.debug_info()?],
@@ -101,6 +111,8 @@ impl Bench {
                 Target::None,
             ),
             Part::Queries => self.queries(&files[0]),
+            Part::Viewer => self.viewer("the large workload", &files[0]),
+            Part::ViewerStacks => self.viewer("300,000 distinct stacks", &files[0]),
             Part::Growth => self.growth(&files[0], &files[1]),
             Part::Threads => self.threads(&files[0]),
             Part::Plugins => self.plugins(&files[0]),
@@ -298,6 +310,15 @@ impl Bench {
             table::duration(&format!("`{words}`"), query, report, Target::AtMost(1.5));
         }
         Ok(())
+    }
+
+    fn viewer(&self, title: &str, file: &Path) -> Result<()> {
+        crate::viewer::measure(
+            title,
+            &self.stopwatch,
+            &self.on(file, "view"),
+            &self.on(file, "report"),
+        )
     }
 
     fn architectures(&self, files: &[PathBuf]) -> Result<()> {

@@ -61,6 +61,15 @@ pub fn percent(measure: &str, share: f64, target: Target) {
     row([measure, "", "", &format!("{share:.1}%"), &verdict(share, target, "%")]);
 }
 
+/// How many times as long as the second the first takes, for work that is no whole command.
+pub fn seconds(measure: &str, [ours, theirs]: [f64; 2], target: Target) {
+    let (result, [ours_text, theirs_text]) = (
+        format!("{:.2}x as long", ours / theirs),
+        [ours, theirs].map(|time| format!("{time:.3} s")),
+    );
+    row([measure, &ours_text, &theirs_text, &result, &verdict(ours / theirs, target, "x")]);
+}
+
 pub fn memory(measure: &str, peak_mib: f64, target: Target) {
     row([measure, "", "", &format!("{peak_mib:.0} MiB"), &verdict(peak_mib, target, " MiB")]);
 }

@@ -141,11 +141,16 @@ impl Stopwatch {
         Ok(Timing { seconds, peak_mib: usage.rusage.maxrss as f64 / f64::from(1 << 20), stopped })
     }
 
-    fn spawn(&self, job: &Job, input: Stdio, output: Stdio) -> Result<Child> {
+    pub fn command(&self, job: &Job) -> Command {
         let mut command = Command::new(&job.words[0]);
         command.args(&job.words[1..]).current_dir(&self.home).env_clear().env("HOME", &self.home);
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.envs(job.registry.iter().map(|registry| ("XUNWIND_REGISTRY", registry)));
+        command
+    }
+
+    fn spawn(&self, job: &Job, input: Stdio, output: Stdio) -> Result<Child> {
+        let mut command = self.command(job);
         command.stdin(input).stdout(output).stderr(File::create(self.messages())?);
         command.spawn().with_context(|| format!("cannot run {}", job.words[0].display()))
     }

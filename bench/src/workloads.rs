@@ -77,6 +77,10 @@ impl Cache {
         Ok(file)
     }
 
+    pub fn distinct_stacks(&self) -> Result<PathBuf> {
+        self.make("distinct-stacks.data", crate::viewer::write_distinct_stacks)
+    }
+
     /// The large workload under `perf record -z`, and its zstd stream alone.
     pub fn compressed(&self) -> Result<(PathBuf, PathBuf)> {
         let file = self.record_program("compressed.data", LARGE_SAMPLES, &["-z"])?;

@@ -1,12 +1,13 @@
 //! Makes the fixtures and the bundled example: see `docs/architectures.md`.
 //!
-//! `cargo run -p xunwind-tests [NAME...]`, where a name is a target, `example` or `types`. None means all.
+//! `cargo run -p xunwind-tests [NAME...]`, where a name is a target, `example`, `picture` or `types`. None means all.
 
 mod binary;
 mod cpu;
 mod csky;
 mod gdb;
 mod m68k;
+mod picture;
 mod process;
 mod stepper;
 mod targets;
@@ -29,7 +30,7 @@ fn main() -> Result<()> {
     let names: Vec<String> = std::env::args().skip(1).collect();
     let targets = targets::all();
     for name in &names {
-        let known = ["example", "types", csky::NAME, m68k::NAME].contains(&&**name)
+        let known = ["example", "picture", "types", csky::NAME, m68k::NAME].contains(&&**name)
             || targets.iter().any(|target| target.name == name);
         ensure!(known, "no target is named {name}");
     }
@@ -47,6 +48,9 @@ fn main() -> Result<()> {
         if target.name == "s390x" && wanted("example") {
             make_example(target, 22, "examples/s390x", 293)?;
         }
+    }
+    if wanted("picture") {
+        picture::make()?;
     }
     if wanted(csky::NAME) { csky::make_fixture() } else { Ok(()) }
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 /// The viewer ends each frame with this.
 const END_OF_FRAME: &[u8] = b"\x1b[?2026l";
 /// Only a program that hangs is silent for this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Terminal {
     child: Child,
@@ -100,6 +100,14 @@ impl Terminal {
     pub fn click(&mut self, text: &str) -> &mut Self {
         let (row, column) = self.find(text);
         self.drag(row, column, column)
+    }
+
+    /// Presses Ctrl-Z, and waits for the normal screen and the cursor.
+    pub fn suspend(&mut self) {
+        (&*self.pty).write_all(b"\x1a").expect("the terminal is open");
+        while self.screen().alternate_screen() || self.screen().hide_cursor() {
+            self.emulator.process(&self.output.recv_timeout(PATIENCE).expect("it is restored"));
+        }
     }
 
     pub fn resize(&mut self, columns: u16, rows: u16) -> &mut Self {

@@ -339,3 +339,24 @@ fn a_chain_that_the_kernel_has_cut_is_incomplete() {
         assert_eq!(folded.starts_with("vm;[incomplete: chain-limit];"), is_cut, "{folded}");
     }
 }
+
+#[test]
+fn annotate_reads_the_code_and_the_lines_of_a_jitdump() {
+    let mut dump = JitDump::new(false, X86_64, PID);
+    dump.lines(HEAP, "app.js", &[(0, 1), (2, 2)]).load(1, HEAP, 1, "compiled", &CODE);
+    let (shop, mut recording) =
+        (Workshop::default(), process(false, Event::frame_pointer().monotonic()));
+    sample_at(announce(&mut recording), 5, HEAP + 2);
+    shop.write("perf.data", recording.to_file());
+    shop.write("app.js", "callback();\nidle();\n");
+    shop.write("jit-100.dump", &dump.0.bytes);
+    let text = shop.xunwind("annotate compiled --symfs .").succeeds().stdout;
+    let rows: Vec<_> =
+        text.lines().skip(4).map(|row| row.split_whitespace().collect::<Vec<_>>()).collect();
+    assert_eq!(
+        (&rows[0][..], &rows[2][..]),
+        (&["app.js:1", "callback();"][..], &["app.js:2", "idle();"][..]),
+        "{text}"
+    );
+    assert_eq!((rows[1][3], rows[3][0], rows[3][2]), ("*%rax", "100.00%", "nop"), "{text}");
+}

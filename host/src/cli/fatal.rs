@@ -61,6 +61,8 @@ fn exit_with(message: fmt::Arguments<'_>) -> ! {
     // Of several threads that fail at once, only the first speaks.
     static LINE: Mutex<[u8; 8192]> = Mutex::new([0; _]);
     let mut buffer = LINE.lock();
+    #[cfg(feature = "viewer")]
+    let _ = crate::viewer::restore_terminal();
     let mut line = io::Cursor::new(&mut buffer[..]);
     let _ = writeln!(line, "xunwind: {message}");
     let _ = rustix::io::write(io::stderr(), &line.get_ref()[..line.position() as usize]);

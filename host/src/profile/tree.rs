@@ -6,6 +6,7 @@
 use super::{Cost, FrameKind, Lists, View, ViewStack};
 use crate::unwind::Stop;
 use foldhash::HashMap;
+use rayon::prelude::*;
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -90,6 +91,8 @@ pub struct Tree {
     nodes: Vec<Node>,
     /// One for each stack. Those of a node lie together.
     cursors: Vec<Cursor>,
+    /// How many times a stack has been moved on by a frame, which is what splitting costs.
+    pub moves: usize,
 }
 
 /// A place in a stack, just past the frame `next`.
@@ -171,6 +174,31 @@ impl Steps {
         cursor.next.label = END;
     }
 
+    /// Returns the kind of the frames that were passed, their total cost and their self cost.
+    fn advance_all(&self, view: &View, cursors: &mut [Cursor]) -> (FrameKind, Cost, Cost) {
+        /// Fewer stacks than this are not worth another thread.
+        const SMALLEST_SHARE: usize = 8192;
+        if cursors.len() >= 2 * SMALLEST_SHARE {
+            let (first, second) = cursors.split_at_mut(cursors.len() / 2);
+            let (first, second) =
+                rayon::join(|| self.advance_all(view, first), || self.advance_all(view, second));
+            let sum = |one, other| [one, other].into_iter().sum();
+            return (first.0.min(second.0), sum(first.1, second.1), sum(first.2, second.2));
+        }
+        let (mut kind, mut total, mut own) =
+            (cursors[0].next.kind, Cost::default(), Cost::default());
+        for cursor in cursors {
+            let stack = &view.stacks[cursor.stack as usize];
+            kind = kind.min(cursor.next.kind);
+            self.advance(view, stack, cursor);
+            total += stack.cost;
+            if cursor.next.label == END {
+                own += stack.cost;
+            }
+        }
+        (kind, total, own)
+    }
+
     fn label_of_stop(&self, stop: Stop) -> Option<u32> {
         let is_same = |label: &Label| matches!(label, Label::Incomplete(other) if other.name() == stop.name());
         let stops = stop.is_incomplete().then(|| &self.labels[self.first_stop..])?;
@@ -219,12 +247,12 @@ impl Tree {
             cursors: 0..cursors.len(),
             children: None,
         };
-        Self { view, steps, nodes: vec![root], cursors }
+        Self { view, steps, nodes: vec![root], cursors, moves: 0 }
     }
 
     /// Heaviest first.
     pub fn children(&mut self, parent: NodeId) -> Range<NodeId> {
-        let Self { view, steps, nodes, cursors } = self;
+        let Self { view, steps, nodes, cursors, moves } = self;
         if let Some(children) = &nodes[parent].children {
             return children.clone();
         }
@@ -232,20 +260,11 @@ impl Tree {
             (nodes.len(), nodes[parent].depth + 1, nodes[parent].cursors.clone());
         let (mut start, cursors) = (range.start, &mut cursors[range]);
         // A stable sort is quick on few distinct keys, and keeps the stacks in the order of memory.
-        cursors.sort_by_key(|cursor| cursor.next.label);
+        cursors.par_sort_by_key(|cursor| cursor.next.label);
+        *moves += cursors.len();
         for group in cursors.chunk_by_mut(|a, b| a.next.label == b.next.label) {
-            let Step { label, mut kind } = group[0].next;
-            let Some(&label) = steps.labels.get(label as usize) else { break };
-            let (mut total, mut own) = (Cost::default(), Cost::default());
-            for cursor in group.iter_mut() {
-                let stack = &view.stacks[cursor.stack as usize];
-                kind = kind.min(cursor.next.kind);
-                steps.advance(view, stack, cursor);
-                total += stack.cost;
-                if cursor.next.label == END {
-                    own += stack.cost;
-                }
-            }
+            let Some(&label) = steps.labels.get(group[0].next.label as usize) else { break };
+            let (kind, total, own) = steps.advance_all(view, group);
             let cursors = start..start + group.len();
             start = cursors.end;
             nodes.push(Node { label, kind, total, own, parent, depth, cursors, children: None });
@@ -253,6 +272,11 @@ impl Tree {
         nodes[first..].sort_by_key(|node| Reverse(node.total.weight));
         nodes[parent].children = Some(first..nodes.len());
         first..nodes.len()
+    }
+
+    /// Whether its children are known already.
+    pub fn is_split(&self, node: NodeId) -> bool {
+        self[node].children.is_some()
     }
 
     /// The heaviest nodes that the limits allow.

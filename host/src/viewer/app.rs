@@ -71,8 +71,8 @@ impl App {
         self.message = Some(message.into());
     }
 
-    pub fn is_working(&self) -> bool {
-        self.screens[self.current].is_working()
+    pub fn redraws_after(&self) -> Option<std::time::Duration> {
+        self.screens[self.current].redraws_after()
     }
 
     fn select_again(&mut self) {

@@ -16,7 +16,7 @@ mod widgets;
 
 pub use context::{Diagnose, Subject};
 pub use selection::Selection;
-pub use terminal::{check as check_terminal, die_of};
+pub use terminal::{check as check_terminal, die_of, leave as restore_terminal};
 
 use anyhow::Result;
 use app::{App, Liveness};
@@ -29,7 +29,7 @@ use std::time::Duration;
 use terminal::{Input, Terminal};
 use theme::Theme;
 
-/// How often work on other threads is looked after.
+/// How often a live profile is checked for an update.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Session {
@@ -81,11 +81,11 @@ fn wait(
     updates: Option<&Receiver<Result<Subject>>>,
 ) -> Option<Input> {
     let updates = updates.filter(|_| app.liveness == Liveness::Live);
-    if updates.is_none() && !app.is_working() {
+    if updates.is_none() && app.redraws_after().is_none() {
         return terminal.inputs.recv().ok();
     }
     loop {
-        match terminal.inputs.recv_timeout(POLL_INTERVAL) {
+        match terminal.inputs.recv_timeout(app.redraws_after().unwrap_or(POLL_INTERVAL)) {
             Err(RecvTimeoutError::Timeout) => {}
             input => return input.ok(),
         }
@@ -93,7 +93,7 @@ fn wait(
             Some(Ok(Ok(subject))) => app.update(subject),
             Some(Ok(Err(error))) => app.say(format!("{error:#}")),
             Some(Err(TryRecvError::Disconnected)) => app.liveness = Liveness::Ended,
-            _ if app.is_working() => {}
+            _ if app.redraws_after().is_some() => {}
             _ => continue,
         }
         return None;

@@ -15,6 +15,7 @@ use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
@@ -25,6 +26,7 @@ const STOP_REPORTING_MOUSE: &str = "\x1b[?1006l\x1b[?1002l\x1b[?1000l";
 /// Holds a whole frame, so that it leaves in one write.
 const BUFFER_SIZE: usize = 64 << 10;
 
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 /// What a panic said. On the alternate screen it would vanish with that screen.
 static PANIC_MESSAGE: Mutex<Option<String>> = Mutex::new(None);
 
@@ -65,6 +67,8 @@ impl Terminal {
             *PANIC_MESSAGE.lock() = Some(format!("xunwind {panic}\n{backtrace}"));
         }));
         enter()?;
+        // This starts crossterm's watch for resizes, which must not miss one after the first frame.
+        event::poll(std::time::Duration::ZERO)?;
         let signal_sender = sender.clone();
         thread::spawn(move || forward_signals(signals, &signal_sender));
         thread::spawn(move || forward_events(&sender));
@@ -113,10 +117,15 @@ pub fn die_of(signal: i32) -> io::Result<()> {
 
 fn enter() -> io::Result<()> {
     terminal::enable_raw_mode()?;
+    IS_TAKEN.store(true, Ordering::Relaxed);
     execute!(io::stdout(), EnterAlternateScreen, Print(REPORT_MOUSE), cursor::Hide)
 }
 
-fn leave() -> io::Result<()> {
+/// Does nothing unless the terminal has been taken over.
+pub fn leave() -> io::Result<()> {
+    if !IS_TAKEN.swap(false, Ordering::Relaxed) {
+        return Ok(());
+    }
     let left =
         execute!(io::stdout(), Print(STOP_REPORTING_MOUSE), LeaveAlternateScreen, cursor::Show);
     terminal::disable_raw_mode().and(left)

@@ -1,5 +1,6 @@
 //! `script`, `fold`, `report`, `flamegraph`, `diff`, `export` and `inject`, as users run them.
 
+mod annotate;
 mod diff;
 mod every_output;
 mod exports;
@@ -9,6 +10,7 @@ mod languages;
 mod report;
 mod script;
 mod trees;
+mod viewer;
 mod wall_time;
 
 use serde_json::Value;

@@ -6,7 +6,7 @@ use xunwind_tests::perf_data::field;
 use xunwind_tests::{Event, Sample};
 
 const SECOND: u64 = 1_000_000_000;
-const SWITCH: u32 = 14;
+pub const SWITCH: u32 = 14;
 const SWITCH_CPU_WIDE: u32 = 15;
 const IN: u16 = 0;
 const BLOCKED: u16 = 0x2000;
@@ -39,7 +39,7 @@ fn leave(scene: &mut Scene, kind: u32, tid: u32, stack: &str, misc: u16, seconds
 }
 
 /// One thread works, sleeps and is preempted. The other blocks for good.
-fn saved(kind: u32) -> Saved {
+pub fn saved(kind: u32) -> Saved {
     let mut scene = recording();
     scene.add(1, "main;work", SECOND);
     for (stack, misc, from, to) in

@@ -135,3 +135,27 @@ fn shown(line: &[u8]) -> Arc<str> {
     }
     text.into()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checksum_chooses_among_the_copies_whatever_their_line_ends() {
+        let folder = tempfile::tempdir().unwrap();
+        let folders = ["edited", "converted"].map(|name| folder.path().join(name));
+        for (folder, text) in folders.iter().zip(["int b;\n", "int a;\r\n"]) {
+            std::fs::create_dir(folder).unwrap();
+            std::fs::write(folder.join("lib.rs"), text).unwrap();
+        }
+        let find = |folders, is_library| {
+            let (path, md5) = ("/built/crate/src/lib.rs", Some(md5::compute("int a;\n").0));
+            let expected = Expected { path, is_library, md5, last_line: 1, built: None };
+            let file = SourcePaths { folders, sysroots: Vec::new() }.find(&expected);
+            (file.status, file.line(1))
+        };
+        assert_eq!(find(&folders, false), (Status::Verified, Some("int a;".into())));
+        assert_eq!(find(&folders[..1], false), (Status::Differs, None));
+        assert_eq!(find(&folders, true), (Status::Missing, None));
+    }
+}

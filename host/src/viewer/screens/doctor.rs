@@ -9,6 +9,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 #[derive(Default)]
 pub struct Doctor {
@@ -73,7 +74,7 @@ impl Screen for Doctor {
         self.pager.draw(&lines, area, theme, buffer);
     }
 
-    fn is_working(&self) -> bool {
-        self.working.is_some()
+    fn redraws_after(&self) -> Option<Duration> {
+        self.working.as_ref().map(|_| Duration::from_millis(50))
     }
 }

@@ -16,6 +16,7 @@ use crate::profile::Direction;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
+use std::time::Duration;
 
 /// The places of the tabs that other screens lead to.
 pub const FUNCTIONS: usize = 1;
@@ -59,9 +60,9 @@ pub trait Screen {
     /// Is told that another screen leads here for the sake of a function.
     fn open(&mut self, _function: u32, _context: &Context) {}
 
-    /// Whether it will have more to show without any key.
-    fn is_working(&self) -> bool {
-        false
+    /// When it may have more to show without any key.
+    fn redraws_after(&self) -> Option<Duration> {
+        None
     }
 }
 

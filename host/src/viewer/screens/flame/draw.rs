@@ -47,7 +47,9 @@ impl Painter<'_> {
             marker(format!(" ↑ {} more ", layout.top)).render(area, buffer);
         }
         let last_row = take_bottom(&mut area, 1);
-        if layout.goes_on {
+        if layout.is_partial {
+            marker(" drawing… ".into()).render(last_row, buffer);
+        } else if layout.goes_on {
             marker(" ↓ more ".into()).render(last_row, buffer);
         } else if theme.has_colour && layout.rows.len() < area.height.into() {
             self.legend().right_aligned().render(last_row, buffer);

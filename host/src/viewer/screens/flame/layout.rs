@@ -17,6 +17,8 @@ pub struct Layout {
     pub rows: Vec<Vec<Placed>>,
     /// Whether there are frames under the last row.
     pub goes_on: bool,
+    /// Whether rows are still to be worked out.
+    pub is_partial: bool,
 }
 
 /// Whether `node` is at least a column wide where `outer` has the whole width.
@@ -26,7 +28,14 @@ pub fn has_column(tree: &Tree, node: NodeId, outer: NodeId, width: u16) -> bool 
 }
 
 impl Layout {
-    pub fn new(tree: &mut Tree, zoomed: NodeId, width: u16, depths: Range<u32>) -> Self {
+    /// It stops early once [`Tree::moves`] is past `max_moves`.
+    pub fn new(
+        tree: &mut Tree,
+        zoomed: NodeId,
+        width: u16,
+        depths: Range<u32>,
+        max_moves: usize,
+    ) -> Self {
         let mut callers: Vec<_> = ancestors(tree, zoomed).collect();
         callers.reverse();
         let whole = |node| vec![Placed { node: Some(node), columns: 0..width }];
@@ -35,7 +44,13 @@ impl Layout {
         let column = |weight: u64| (weight as f64 * scale).round() as u16;
         // The last row's frames, each with the weight to its left.
         let mut parents = vec![(zoomed, 0u64)];
+        let mut is_partial = false;
         while !parents.is_empty() && rows.len() < depths.end as usize {
+            is_partial =
+                tree.moves > max_moves && parents.iter().any(|&(node, _)| !tree.is_split(node));
+            if is_partial {
+                break;
+            }
             let (mut row, mut children) = (Vec::new(), Vec::new());
             for (parent, mut start) in parents {
                 let end = start.saturating_add(tree[parent].total.weight - tree[parent].own.weight);
@@ -58,7 +73,7 @@ impl Layout {
             || parents.iter().any(|&(node, _)| tree[node].total != tree[node].own);
         rows.truncate(depths.end as usize);
         rows.drain(..rows.len().min(depths.start as usize));
-        Self { top: depths.start, rows, goes_on }
+        Self { top: depths.start, rows, goes_on, is_partial }
     }
 
     fn row(&self, depth: u32) -> Option<&Vec<Placed>> {

@@ -12,11 +12,15 @@ use layout::Layout;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
+use std::time::Duration;
 
 /// How many callers stay in sight above the frame at which the graph starts to branch.
 const CALLERS_SHOWN: u32 = 2;
 /// A callee with this percentage of the graph's weight is not yet a branch.
 const TRUNK_PERCENT: u128 = 95;
+
+/// How much of a large tree is split for one drawing. The rest follows between keys.
+const MOVES_PER_DRAWING: usize = 600_000;
 
 #[derive(Default)]
 pub struct FlameGraph {
@@ -37,6 +41,8 @@ struct Graph {
     /// Until the user moves, each update of a live profile chooses the selection anew.
     has_moved: bool,
     layout: Layout,
+    /// The tree's count of moves after the last drawing.
+    moves: usize,
 }
 
 impl Graph {
@@ -49,6 +55,7 @@ impl Graph {
             top: None,
             has_moved: false,
             layout: Layout::default(),
+            moves: 0,
         }
     }
 
@@ -64,7 +71,7 @@ impl Graph {
         };
         let (zoomed, selected) = (follow(self.zoomed), follow(self.selected));
         let top = self.top.filter(|_| tree[selected].depth == self.tree[self.selected].depth);
-        Self { tree, zoomed, selected, top, has_moved: true, layout: Layout::default() }
+        Self { tree, zoomed, selected, top, has_moved: true, layout: Layout::default(), moves: 0 }
     }
 
     fn descend(&mut self, rows: usize) {
@@ -217,7 +224,9 @@ impl Screen for FlameGraph {
         graph.reveal_selected(area.width);
         let top = graph.scroll(area.height);
         let depths = top..top + u32::from(area.height);
-        graph.layout = Layout::new(&mut graph.tree, graph.zoomed, area.width, depths);
+        let max_moves = graph.moves + MOVES_PER_DRAWING;
+        graph.layout = Layout::new(&mut graph.tree, graph.zoomed, area.width, depths, max_moves);
+        graph.moves = graph.tree.moves;
         let painter = draw::Painter {
             graph,
             is_own_code: &self.is_own_code,
@@ -231,6 +240,10 @@ impl Screen for FlameGraph {
         let status =
             |graph: &Graph| self.arrangement.status(&graph.tree, graph.selected, width, context);
         self.graph.as_ref().map(status).unwrap_or_default()
+    }
+
+    fn redraws_after(&self) -> Option<Duration> {
+        self.graph.as_ref()?.layout.is_partial.then_some(Duration::ZERO)
     }
 
     fn selected_function(&self) -> Option<u32> {
