@@ -44,6 +44,10 @@ pub fn clip(text: &str, width: usize) -> Cow<'_, str> {
 
 /// The last part of a qualified name or a path. For a closure, that takes in the function around it.
 pub fn own_name(name: &str) -> &str {
+    // The stand-in for a missing symbol has no parts.
+    if name.starts_with('[') {
+        return name;
+    }
     // A symbol's version has dots of its own.
     let name = name.split("@@").next().unwrap_or(name);
     let is_anonymous = |part: &str| part.starts_with('{') || part.starts_with("operator()");

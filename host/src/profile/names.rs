@@ -93,7 +93,9 @@ fn endings(path: &str) -> impl Iterator<Item = &str> {
 
 /// The name without template arguments, parameters and what follows them: `ns::Class::method`.
 pub fn bare(name: &str) -> String {
-    let outline = outline(name.split(" (.").next().unwrap_or(name), 0).replace("<…>", "");
+    let outline = outline(name.split(" (.").next().unwrap_or(name), 0)
+        .replace("::<…>", "")
+        .replace("<…>", "");
     let end = outline.rfind("(…)").max(outline.rfind("()")).unwrap_or(outline.len());
     // An inlined call operator may be named without its parameters.
     if outline[..end].ends_with("operator") && outline[end..].starts_with("()") {

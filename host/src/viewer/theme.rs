@@ -165,7 +165,7 @@ impl Theme {
     /// `heat` is from -1, for the largest decline, to 1, for the largest growth.
     pub fn changed_frame(self, heat: f64) -> Style {
         let shades = if heat < 0.0 { SHRUNK } else { GROWN };
-        let step = (heat.abs().min(1.0) * (shades.len() - 1) as f64).ceil() as usize;
+        let step = (heat.abs().min(1.0) * (shades.len() - 1) as f64).round() as usize;
         self.block(INK, shades[step])
     }
 

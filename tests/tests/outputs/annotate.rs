@@ -79,9 +79,9 @@ impl Kernel {
 #[test]
 fn every_family_lists_the_instructions_that_ran() {
     for (target, a_return) in [
-        ("arm-a32", Some("p")),
-        ("arm-thumb", Some("p")),
-        ("armeb", Some("p")),
+        ("arm-a32", Some("pop")),
+        ("arm-thumb", Some("pop")),
+        ("armeb", Some("pop")),
         ("arm64-be", Some("ret")),
         ("i386", Some("ret")),
         ("x86_64", Some("ret")),
@@ -89,14 +89,15 @@ fn every_family_lists_the_instructions_that_ran() {
         ("mips64el", Some("jr")),
         ("ppc", Some("blr")),
         ("ppc64le", Some("blr")),
-        ("riscv64", Some("r")),
+        ("riscv64", Some("jr")),
         ("s390x", Some("br")),
         ("sparc64", Some("ret")),
         ("loongarch64", None),
     ] {
         let (saved, _) = Saved::of_program(target);
         let annotation = saved.json("annotate --no-inline --format json");
-        let hottest = &saved.json("report --no-inline --format json")["rows"][0];
+        let report = saved.json("report --no-inline --format json");
+        let hottest = &report["rows"][0];
         assert_eq!(annotation["function"], hottest["function"], "{target}");
         let code = &annotation["listings"][0]["instructions"];
         assert_eq!(sum(code, "self"), hottest["self"], "{target}");
@@ -104,12 +105,20 @@ fn every_family_lists_the_instructions_that_ran() {
         let field = if a_return.is_some() { "text" } else { "operations" };
         let mut ran = items(code).filter(|instruction| instruction["self"] != 0);
         assert!(ran.all(|instruction| instruction[field].is_string()), "{target}: {code:#}");
-        let mut returns =
-            items(code).filter(|instruction| instruction["branch"]["kind"] == "return");
-        let text = returns.next().and_then(|instruction| instruction[field].as_str());
+        let return_in = |row: &Value| {
+            let name = row["function"].as_str()?;
+            let annotation = saved.json(&format!("annotate {name} --no-inline --format json"));
+            let code = instructions(&annotation);
+            Some(
+                code.iter().find(|last| last["branch"]["kind"] == "return")?[field]
+                    .as_str()?
+                    .to_owned(),
+            )
+        };
+        let text = items(&report["rows"]).find_map(return_in);
         let is_named =
             |text: &str| text.contains(a_return.unwrap_or("return")) || text.starts_with("bx");
-        assert!(text.is_some_and(is_named), "{target}: {text:?}");
+        assert!(text.as_deref().is_some_and(is_named), "{target}: {text:?}");
     }
 }
 

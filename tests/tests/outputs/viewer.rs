@@ -49,7 +49,7 @@ fn the_flame_graph_zooms_searches_and_inverts() {
             "▏lex                        40% ▏alloc  ▏alloc      20%",
         ]
     );
-    assert_eq!(selected(terminal.press("j j l")), "render");
+    assert_eq!(selected(terminal.press("j l")), "render");
     terminal.press("Enter").lacks("parse").shows("Esc zoom out").press("Esc").shows("parse");
     terminal.press("/ALLOC Enter").shows("no function matches");
     terminal.press("/alloc Enter").shows("1 function matches, with 30.0% of the weight");
@@ -222,7 +222,7 @@ fn without_colour_the_selection_still_shows() {
         let (row, column) = terminal.find(name);
         terminal.screen().cell(row, column).unwrap().inverse()
     };
-    assert_eq!(["all", "main"].map(|name| is_inverse(terminal.press("1"), name)), [false, true]);
+    assert_eq!(["main", "parse"].map(|name| is_inverse(terminal.press("1"), name)), [false, true]);
     assert_eq!(["lex", "alloc"].map(|name| is_inverse(terminal.press("2"), name)), [true, false]);
 }
 

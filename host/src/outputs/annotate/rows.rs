@@ -188,7 +188,12 @@ fn frame_rows(shown: &[Frame], frames: &[Frame], files: &ShortNames<'_>) -> Vec<
 
 fn place(frame: &Frame, files: &ShortNames<'_>) -> String {
     match frame.file.as_deref().zip(frame.line) {
-        Some((file, line)) => format!("{}:{line}  ", files.of(file)),
+        Some((file, line)) => {
+            // Its folder tells one `mod.rs` from another.
+            let path = files.of(file);
+            let start = path.rmatch_indices('/').nth(1).map_or(0, |(slash, _)| slash + 1);
+            format!("{}:{line}  ", &path[start..])
+        }
         None => String::new(),
     }
 }

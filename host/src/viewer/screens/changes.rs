@@ -3,7 +3,7 @@
 use super::{Hint, Reply, Screen, next_match};
 use crate::outputs::diff::{relative, signed_amount};
 use crate::outputs::shorten::shorten_apart;
-use crate::profile::diff::{self, Change, Order, Row};
+use crate::profile::diff::{self, Change, Comparison, Order, Row};
 use crate::viewer::context::Context;
 use crate::viewer::keys::Action;
 use crate::viewer::widgets::{self, Cursor, function_status, take_top};
@@ -153,6 +153,17 @@ impl Screen for Changes {
 
     fn draw(&mut self, mut area: Rect, buffer: &mut Buffer, context: &Context) {
         let theme = context.theme;
+        if let Some(Comparison { weight, .. }) = context.comparison {
+            let [old, new] =
+                [weight.old, weight.new].map(|weight| context.view.measure.unit.amount(weight));
+            let noise = if weight.is_noise() { ", within sampling noise" } else { "" };
+            let change = Span::styled(
+                format!("{}{noise}", relative(weight)),
+                style_of(weight, context).bold(),
+            );
+            Line::from(vec![Span::raw(format!(" In all: {old} → {new}, ")), change])
+                .render(take_top(&mut area, 1), buffer);
+        }
         let heading = |text: &'static str, order| {
             Span::styled(text, if self.order == order { theme.accent() } else { theme.faint() })
         };

@@ -214,7 +214,7 @@ impl Screen for TreeScreen {
 
     fn draw(&mut self, mut area: Rect, buffer: &mut Buffer, context: &Context) {
         let Some(tree) = &mut self.tree else { return };
-        let (columns, theme) = (Columns::new(area.width), context.theme);
+        let (columns, theme) = (Columns::for_tree(area.width), context.theme);
         let columns = columns.scaled_to(self.rows.first().map(|row| tree[row.node].total), context);
         let is_top_down = self.arrangement.direction == Direction::TopDown;
         let title =

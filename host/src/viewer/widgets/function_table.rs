@@ -27,11 +27,21 @@ impl Columns {
         let (bar, module) = match width {
             ..60 => (0, 0),
             60..100 => (8, 0),
+            100..130 => (10, 14),
             _ => (14, 20),
         };
         let gaps = 2 + usize::from(bar > 0) + 2 * usize::from(module > 0);
         let taken = 2 * FIGURE_WIDTH + gaps + bar + module + 1;
         Self { bar, name: usize::from(width).saturating_sub(taken), module, full_bar: 100.0 }
+    }
+
+    /// For a tree, whose names need the room more.
+    pub fn for_tree(width: u16) -> Self {
+        let usual = Self::new(width);
+        match width {
+            100..130 => Self { name: usual.name + usual.module + 2, module: 0, ..usual },
+            _ => usual,
+        }
     }
 
     /// With bars that the first of these rows fills, by the weight that they are sorted by.

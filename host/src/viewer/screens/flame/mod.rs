@@ -121,9 +121,13 @@ impl Graph {
     }
 }
 
-/// The last frame that nearly all the stacks through `start` pass through.
+/// The last frame that nearly all the stacks through `start` pass through. At the root, stacks part
+/// only because threads start in different functions, so most of them are enough there.
 fn end_of_trunk(tree: &mut Tree, start: NodeId) -> NodeId {
-    let (mut end, whole) = (start, u128::from(tree[start].total.weight));
+    let heaviest = tree.children(start).next().filter(|_| start == Tree::ROOT);
+    let has_most = |&child: &NodeId| tree[child].total.weight > tree[start].total.weight / 2;
+    let mut end = heaviest.filter(has_most).unwrap_or(start);
+    let whole = u128::from(tree[end].total.weight);
     while let Some(child) = tree.children(end).next()
         && u128::from(tree[child].total.weight) * 100 >= whole * TRUNK_PERCENT
     {

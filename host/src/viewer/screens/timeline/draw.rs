@@ -187,16 +187,14 @@ fn eighths(weight: u64, full: u64, rows: usize) -> usize {
     ((weight as f64 / full.max(1) as f64).min(1.0) * (8 * rows) as f64).ceil() as usize
 }
 
-/// A track's tallest bar leaves a gap under the track above.
+/// A bar is the time on the CPU, and the tallest leaves a gap under the track above. The colour is
+/// that of what the thread did for longest.
 fn symbol_of(cell: &Activity, full: u64, theme: Theme) -> (&'static str, Style) {
-    match *cell {
-        Activity { running: 1.., .. } => {
-            (LEVELS[(eighths(cell.running, full, 1) * 7).div_ceil(8)], theme.running())
-        }
-        Activity { waiting, preempted, .. } if preempted > waiting => {
-            (PREEMPTED, theme.preempted())
-        }
-        Activity { waiting: 1.., .. } => (WAITING, theme.waiting()),
-        _ => (" ", Style::new()),
-    }
+    let Activity { running, waiting, preempted } = *cell;
+    let (line, style) = match waiting.max(preempted) {
+        longest if longest <= running => (" ", theme.running()),
+        longest if longest == waiting => (WAITING, theme.waiting()),
+        _ => (PREEMPTED, theme.preempted()),
+    };
+    (if running > 0 { LEVELS[(eighths(running, full, 1) * 7).div_ceil(8)] } else { line }, style)
 }
