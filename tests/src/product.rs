@@ -31,7 +31,8 @@ pub fn cargo() -> Command {
 pub fn build_folder() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         let test = std::env::current_exe().expect("the test's own path");
-        let folder = test.ancestors().nth(2).expect("a test lies in TARGET/PROFILE/deps");
+        let folder = test.ancestors().skip(1).find(|folder| !folder.ends_with("deps"));
+        let folder = folder.expect("a test lies in TARGET/PROFILE/deps, and a program above that");
         let profile = folder.file_name().filter(|name| *name != "debug");
         let built = cargo()
             .current_dir(workspace())

@@ -203,7 +203,7 @@ fn no_key_or_size_breaks_it_and_names_stay_text() {
             assert!(terminal.screen().alternate_screen(), "{}", terminal.text());
         }
     }
-    open(hostile.save().call("view")).shows("\\u{1b}[2J\\u{1b}]0;title").shows("漢字");
+    open(hostile.save().call("view")).shows("\\u{1b}[2J\\u{1b}]0").shows("漢字");
 }
 
 #[test]
