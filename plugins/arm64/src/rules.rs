@@ -17,6 +17,12 @@ impl RuleSources for Arm64 {
         )
     }
 
+    fn in_jit_code(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
+        let program = A64.program(abi, image);
+        let rule = program.by_jit_prologue(site).or_else(|| program.analyse(site));
+        link::or_frameless(Vec::from_iter(rule), abi, site)
+    }
+
     fn in_missing_vdso(abi: &Abi, _image: &Image<'_>, site: &Site) -> Vec<Rule> {
         [vec![signal::guarded_frame()], link::missing_vdso(abi, site)].concat()
     }

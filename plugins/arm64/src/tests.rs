@@ -166,3 +166,13 @@ fn a_trampoline_is_found_behind_its_landing_pad() {
     }
     assert!(rules(&other, caller(0x1000)).is_empty());
 }
+
+#[test]
+fn a_jit_caller_is_unwound_by_the_frame_record_that_its_prologue_pushes() {
+    // stp x29, x30, [sp, -16]!; mov x29, sp; stp x0, x1, [sp, -16]!; blr x2; brk 0
+    let view = code(&[0xa9bf_7bfd, 0x9100_03fd, 0xa9bf_07e0, 0xd63f_0040, 0xd420_0000]);
+    let (view, abi) = (view.function("JS:+f", 0x1000, 0x1014), abi());
+    let rule = |site| crate::A64.program(&abi, &view.image()).by_jit_prologue(&site);
+    assert_eq!(rule(caller(0x1010)).unwrap().cfa, Value::register(29).plus(16));
+    assert_eq!(rule(interrupted(0x1010)), None);
+}

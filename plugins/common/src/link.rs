@@ -52,8 +52,12 @@ pub fn missing_vdso(abi: &Abi, site: &Site) -> Vec<Rule> {
     }
 }
 
-/// The candidates for a sample in code that cannot be read, and that may have no frame.
-pub(crate) fn sample_in_unknown_code(abi: &Abi) -> Vec<Rule> {
+/// The rules, or else the candidates for a sample in JIT code, which may have no frame.
+pub fn or_frameless(rules: Vec<Rule>, abi: &Abi, site: &Site) -> Vec<Rule> {
+    if rules.is_empty() && site.interrupted { sample_in_unknown_code(abi) } else { rules }
+}
+
+fn sample_in_unknown_code(abi: &Abi) -> Vec<Rule> {
     let link = Value::register(abi.return_column);
     let own_record = abi.frame_pointer.clone().into_option().and_then(|rule| {
         let saved = rule.return_address.into_option()?;

@@ -17,8 +17,7 @@ pub trait RuleSources {
     /// The rules in JIT code without CFI. By default those of any code, or else the candidates for
     /// a sample that may have no frame. The host adds the frame pointer.
     fn in_jit_code(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
-        let rules = Self::without_cfi(abi, image, site);
-        if rules.is_empty() && site.interrupted { link::sample_in_unknown_code(abi) } else { rules }
+        link::or_frameless(Self::without_cfi(abi, image, site), abi, site)
     }
 
     /// The rules that lead from a coroutine's first frame to the stack that it would return to.

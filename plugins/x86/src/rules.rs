@@ -24,7 +24,7 @@ impl RuleSources for X86 {
 
     fn in_jit_code(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
         let (mode, program) = (Mode::of(abi), program(abi, image));
-        match program.frame_built_by_callee(site).or_else(|| program.analyse(site)) {
+        match program.by_jit_prologue(site).or_else(|| program.analyse(site)) {
             Some(rule) => vec![rule],
             None if site.interrupted => {
                 vec![mode.just_pushed(), mode.after_pushes(Evidence::LINK_REGISTER, 0)]

@@ -290,3 +290,31 @@ fn jit_code_whose_callee_builds_its_frame_is_unwound_by_the_frame_pointer() {
     let own_pointer = [&b"\x48\x89\xfd"[..], uses_frame].concat();
     assert_eq!(first_rule(&own_pointer, caller(0x1014)).unwrap().cfa.base(), SP);
 }
+
+#[test]
+fn a_jit_caller_is_unwound_by_its_prologue_only_if_that_always_builds_a_frame_record() {
+    let abi = abi("x86-64");
+    let by_prologue = |prologue: &[u8]| {
+        // call rax; ud2
+        let bytes = [prologue, b"\xff\xd0\x0f\x0b"].concat();
+        let end = 0x1000 + bytes.len() as u64;
+        let view = code(&bytes).function("JS:+f", 0x1000, end);
+        let rule = crate::program(&abi, &view.image()).by_jit_prologue(&caller(end - 2));
+        rule.map(|rule| rule.cfa)
+    };
+    // push rbp; mov rbp, rsp; push rsi
+    let record = &b"\x55\x48\x89\xe5\x56"[..];
+    let (jump_out, jump_to_call) = (&b"\x0f\x85\0\0\x10\0"[..], &b"\x75\x05"[..]);
+    for prologue in [record, &[jump_out, record].concat()] {
+        assert_eq!(by_prologue(prologue), Some(Value::register(6).plus(16)));
+    }
+    // Then: rbp saved but not set; rbx saved too; rbp set below its record.
+    for prologue in [
+        &[jump_to_call, record].concat(),
+        &b"\x55\x56"[..],
+        &[record, b"\x53"].concat(),
+        b"\x55\x56\x48\x89\xe5",
+    ] {
+        assert_eq!(by_prologue(prologue), None);
+    }
+}

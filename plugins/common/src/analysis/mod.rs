@@ -8,6 +8,7 @@ mod callees;
 mod exit;
 mod from_entry;
 mod handlers;
+mod jit;
 mod lagging;
 mod layout;
 mod search;

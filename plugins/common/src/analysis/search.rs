@@ -199,6 +199,14 @@ impl Program<'_, '_> {
         addresses.filter_map(|address| Some((address, self.decode(address)?)))
     }
 
+    /// The instructions from `start` on, up to the first that never goes on to the next.
+    pub(super) fn straight_from(&self, start: u64) -> impl Iterator<Item = (u64, Instruction)> {
+        let at = |address| Some((address, self.decode(address)?));
+        std::iter::successors(at(start), move |(address, code)| {
+            at(address.checked_add(code.length.into()).filter(|_| !ends_flow(code))?)
+        })
+    }
+
     /// The instructions that run straight on into `end`, nearest first.
     pub(super) fn straight_before(&self, end: u64) -> impl Iterator<Item = (u64, Instruction)> {
         let previous = |end: u64| self.ending_at(end).next();
@@ -227,7 +235,7 @@ impl Program<'_, '_> {
 }
 
 /// Whether execution never goes on to the next instruction, or the one after the delay slot.
-pub(super) fn ends_flow(code: &Instruction) -> bool {
+fn ends_flow(code: &Instruction) -> bool {
     let leaves = |operation: &_| matches!(operation, Operation::Branch { .. } | Operation::Stop);
     !code.conditional && code.operations.iter().any(leaves)
 }
