@@ -13,7 +13,7 @@ mod validate;
 #[allow(unused_imports, reason = "not every build has a command that needs a feature")]
 pub use feature::{Feature, Unsupported};
 pub use plugin::{HookPanic, Plugin};
-pub use registry::{Entry, Machine, Source};
+pub use registry::{Entry, MachineEntry, Source};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use std::collections::BTreeSet;
@@ -145,8 +145,9 @@ impl Plugins {
 
     /// The plugins that the project ships, and for whose machines no entry was found.
     pub fn missing(&self) -> impl Iterator<Item = &Entry> {
-        let is_found =
-            |machine: &Machine| self.entries.iter().any(|entry| entry.serves(machine.e_machine));
+        let is_found = |machine: &MachineEntry| {
+            self.entries.iter().any(|entry| entry.serves(machine.e_machine))
+        };
         self.stock.iter().filter(move |entry| !entry.machines.iter().any(is_found))
     }
 

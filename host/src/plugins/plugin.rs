@@ -1,6 +1,6 @@
 //! A loaded plugin: its sheet, and its hooks in plain Rust types.
 
-use super::{Machine, loader, one_line, validate};
+use super::{MachineEntry, loader, one_line, validate};
 use abi_stable::library::LibHeader;
 use abi_stable::sabi_types::VersionNumber;
 use abi_stable::std_types::RString;
@@ -89,13 +89,13 @@ impl Plugin {
     }
 
     /// The machines on its sheet, named after their ABIs.
-    pub(super) fn machines(&self) -> Vec<Machine> {
+    pub(super) fn machines(&self) -> Vec<MachineEntry> {
         let of_abi = |abi: &Abi| -> Vec<_> {
             let names = || vec![abi.name.to_ascii_lowercase()];
             abi.elf
                 .machines
                 .iter()
-                .map(|&e_machine| Machine { e_machine, names: names() })
+                .map(|&e_machine| MachineEntry { e_machine, names: names() })
                 .collect()
         };
         self.sheet.abis.iter().flat_map(of_abi).collect()

@@ -19,7 +19,7 @@ pub struct Entry {
     /// The family's name, in lower case.
     pub name: String,
     /// The machines that it is registered for.
-    pub machines: Vec<Machine>,
+    pub machines: Vec<MachineEntry>,
     /// Where its code is.
     pub source: Source,
     /// The registry's file and line.
@@ -54,7 +54,7 @@ pub enum Source {
 /// An `e_machine` value and its spellings.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as { e_machine = 4, names = [\"m68k\"] }")]
-pub struct Machine {
+pub struct MachineEntry {
     /// The value in ELF headers.
     pub e_machine: u16,
     /// Its spellings, in lower case. A final `*` stands for any ending.
@@ -62,7 +62,7 @@ pub struct Machine {
     pub names: Vec<String>,
 }
 
-impl Machine {
+impl MachineEntry {
     pub(super) fn has_pattern_for(&self, name: &str) -> bool {
         let mut stems = self.names.iter().filter_map(|pattern| pattern.strip_suffix('*'));
         stems.any(|stem| name.starts_with(stem))
@@ -89,7 +89,7 @@ struct Document {
 struct Table {
     name: String,
     library: Option<PathBuf>,
-    machines: Option<Vec<Machine>>,
+    machines: Option<Vec<MachineEntry>>,
     enabled: Option<bool>,
 }
 

@@ -2,87 +2,16 @@
 //! that is needed.
 
 use super::entries::{Die, Entries, Entry};
-use super::index::Index;
+use super::kinds::{Kind, Link, Member, Type, TypeId};
+use super::tables::Index;
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use gimli::constants as dw;
 use parking_lot::Mutex;
 use std::hash::BuildHasher;
-use std::sync::OnceLock;
 
 /// How deeply types may nest, and how long a chain of typedefs may be. Only a cycle is deeper.
 pub(super) const MAX_DEPTH: usize = 64;
-
-/// A type of one binary. Its value depends on the order in which threads asked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct TypeId(u32);
-
-impl TypeId {
-    /// `void`, and whatever cannot be read.
-    pub(super) const VOID: Self = Self(0);
-}
-
-pub struct Type {
-    pub size: u64,
-    pub(super) kind: Kind,
-    pub(super) die: Option<Die>,
-    /// The same for one type's copies in several units.
-    pub fingerprint: u64,
-}
-
-pub(super) enum Kind {
-    Unknown,
-    Scalar,
-    Pointer(Link),
-    /// With its result.
-    Function(Link),
-    /// The count is `None` if it is not stated.
-    Array {
-        element: TypeId,
-        count: Option<u64>,
-    },
-    /// The members are in the order of their offsets.
-    Record {
-        members: Vec<Member>,
-        overlaps: bool,
-        alias: Option<Die>,
-    },
-}
-
-pub(super) struct Member {
-    pub die: Die,
-    pub offset: u64,
-    pub link: Link,
-    pub is_base: bool,
-    /// A bitfield's first bit within the byte at `offset`, and its width.
-    pub bits: Option<(u64, u64)>,
-}
-
-/// A reference to a type, which is followed on first use.
-#[derive(Default)]
-pub(super) struct Link {
-    pub die: Option<Die>,
-    followed: OnceLock<TypeId>,
-}
-
-impl Link {
-    pub fn new(die: Option<Die>) -> Self {
-        Self { die, followed: OnceLock::new() }
-    }
-}
-
-impl Type {
-    pub fn is_aggregate(&self) -> bool {
-        matches!(self.kind, Kind::Record { .. } | Kind::Array { .. })
-    }
-}
-
-impl Member {
-    /// The bytes that a bitfield touches.
-    pub fn bitfield_size(&self) -> Option<u64> {
-        self.bits.map(|(first, width)| first.saturating_add(width).div_ceil(8))
-    }
-}
 
 pub struct Catalog<'a> {
     pub entries: Entries<'a>,

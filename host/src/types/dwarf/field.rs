@@ -1,6 +1,7 @@
 //! Finding the field at an offset into a type.
 
-use super::catalog::{Catalog, Kind, MAX_DEPTH, Member, TypeId};
+use super::catalog::{Catalog, MAX_DEPTH};
+use super::kinds::{Kind, Member, TypeId};
 
 /// The most types that one search looks into. Nested unions could make it exponential.
 const MAX_VISITS: usize = 2000;

@@ -1,7 +1,8 @@
 //! What a function's entry and its children say of its registers, stack slots and calls.
 
-use super::catalog::{Catalog, TypeId};
+use super::catalog::Catalog;
 use super::entries::{Die, Entry};
+use super::kinds::TypeId;
 use super::location::{Piece, Start, pieces};
 use crate::symbols::dwarf::UnitId;
 use foldhash::HashMap;

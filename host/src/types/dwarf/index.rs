@@ -1,79 +1,21 @@
 //! Finding entries by address and by name. A unit is scanned when it is first asked about, and all
 //! of them only when something is not in the unit that uses it.
 
-use super::catalog::{Catalog, Link, TypeId};
+use super::catalog::Catalog;
 use super::entries::{Die, Entry};
 use super::function::Function;
+use super::kinds::{Link, TypeId};
 use super::location::{Start, pieces};
-use crate::memo::Memo;
+use super::tables::{Parts, Scope, Space, UnitIndex, Variable, WholeIndex};
 use crate::symbols::demangle;
 use crate::symbols::dwarf::UnitId;
+use foldhash::HashSet;
 use foldhash::fast::FixedState;
-use foldhash::{HashMap, HashSet};
 use gimli::UnitOffset;
 use gimli::constants as dw;
 use std::hash::BuildHasher;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-
-/// Where a variable's address counts from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Space {
-    File,
-    ThreadBlock,
-}
-
-/// A global or thread-local variable, or a piece that a compiler has split off one.
-struct Variable {
-    place: (Space, u64),
-    position: u64,
-    size: Option<u64>,
-    die: Die,
-    link: OnceLock<Link>,
-}
-
-/// A namespace or a type, and the entries up to `end` that are declared in it.
-struct Scope {
-    die: Die,
-    end: UnitOffset,
-    parent: Option<usize>,
-}
-
-#[derive(Default)]
-struct UnitIndex<'a> {
-    /// By place.
-    variables: Vec<Variable>,
-    /// Variables that are defined elsewhere, by their symbols' names.
-    declared: HashMap<&'a [u8], Die>,
-    records: Vec<(&'a [u8], Die)>,
-    /// By start.
-    scopes: Vec<Scope>,
-    /// The units that hold the rest of its entries.
-    imports: Vec<UnitId>,
-    parts: OnceLock<Parts<'a>>,
-}
-
-/// What a unit's structs are made of.
-#[derive(Default)]
-struct Parts<'a> {
-    /// The names of the types that are part of another.
-    embedded: HashSet<&'a [u8]>,
-    /// Each run of names that a struct's members start with and go on from, hashed.
-    heads: HashSet<u64>,
-}
-
-#[derive(Default)]
-struct WholeIndex<'a> {
-    /// Each variable's place, and its unit.
-    variables: Vec<((Space, u64), UnitId)>,
-    records: HashMap<&'a [u8], Vec<Die>>,
-}
-
-#[derive(Default)]
-pub(super) struct Index<'a> {
-    units: Memo<UnitId, UnitIndex<'a>>,
-    whole: OnceLock<WholeIndex<'a>>,
-}
 
 impl<'a> Catalog<'a> {
     /// The variable that the unit of `function` defines at an address, and the offset into it.

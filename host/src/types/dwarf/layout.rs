@@ -1,6 +1,7 @@
 //! A type's members, nested ones included, for showing.
 
-use super::catalog::{Catalog, Kind, TypeId};
+use super::catalog::Catalog;
+use super::kinds::{Kind, TypeId};
 use gimli::constants as dw;
 
 /// The most members that are listed, and how deeply they are nested.

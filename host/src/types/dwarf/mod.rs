@@ -5,13 +5,16 @@ mod entries;
 mod field;
 mod function;
 mod index;
+mod kinds;
 mod layout;
 mod location;
 mod names;
+mod tables;
 
-pub use catalog::{Catalog, TypeId};
+pub use catalog::Catalog;
 pub use entries::{Die, Entries};
 pub use field::{Field, Precision};
 pub use function::{Anchor, Binding, Callee, Function, Holder};
-pub use index::Space;
+pub use kinds::TypeId;
 pub use layout::{LayoutMember, TypeLayout};
+pub use tables::Space;

@@ -1,7 +1,8 @@
 //! Spelling types and fields as their language does.
 
-use super::catalog::{Catalog, Kind, Member, TypeId, dimension};
+use super::catalog::{Catalog, dimension};
 use super::entries::{Die, Entry};
+use super::kinds::{Kind, Member, TypeId};
 use crate::text::printable;
 use gimli::constants as dw;
 
