@@ -27,6 +27,8 @@ use std::sync::Arc;
 
 /// Each thread takes about 10 MiB, and the serial share leaves little to gain from more.
 const MAX_USUAL_THREADS: usize = 8;
+/// An engine with this many sites holds some tens of MiB.
+const MAX_KEPT_SITES: usize = 64 << 10;
 
 #[derive(Args, Clone)]
 pub struct InputArgs {
@@ -245,7 +247,8 @@ pub struct Reader {
     times: Vec<Times>,
     /// Not while results stream to a terminal or a pager, which a bar would garble.
     pub shows_progress: bool,
-    /// Freeing an analysis takes a while, so the last one is left to the program's end.
+    /// Freeing an analysis takes a while, so the last one is left to the program's end, unless
+    /// it is so large that the output had better reuse its memory.
     finished: ManuallyDrop<Cell<Option<Analysis>>>,
 }
 
@@ -330,7 +333,8 @@ impl Reader {
     ) -> Result<T> {
         let (result, summary) = work(&analysis)?;
         analysis.warnings(&summary).iter().for_each(|line| warn(line));
-        self.finished.set(Some(analysis));
+        let is_small = analysis.engine.site_count() < MAX_KEPT_SITES;
+        self.finished.set(is_small.then_some(analysis));
         Ok(result)
     }
 

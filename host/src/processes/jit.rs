@@ -55,7 +55,6 @@ impl JitSchedule {
         let dump = module.jitdump.get()?;
         if playback.placements.len() % RELEASE_INTERVAL == 0 {
             dump.release_pages();
-            playback.placements.shrink_to_fit();
         }
         self.wait(playback);
         let function = dump.function(function).range();

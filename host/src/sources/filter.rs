@@ -106,8 +106,10 @@ impl Census {
         let sampled = event_names.zip(&self.event_samples).filter(|(_, count)| **count > 0);
         let seconds =
             |time: &u64| format!("{}.{:06}", time / 1_000_000_000, time % 1_000_000_000 / 1000);
-        let times =
-            self.times.iter().map(|it| format!("{} to {}", seconds(it.start()), seconds(it.end())));
+        let times = self
+            .times
+            .iter()
+            .map(|span| format!("{} to {}", seconds(span.start()), seconds(span.end())));
         let cpus = match self.cpus.is_empty() {
             true => "it does not say on which CPU: `perf record --sample-cpu` adds that".into(),
             false => list("CPUs", self.cpus.iter()),

@@ -20,6 +20,10 @@ const UNWIND: u32 = 4;
 /// After this many functions have been read or put in place, the pages of the file are given back.
 pub const RELEASE_INTERVAL: usize = 16 << 10;
 
+/// Few functions take less room than this in a dump.
+const SMALL_LOAD_SIZE: usize = 192;
+const MAX_RESERVED: usize = 512 << 10;
+
 /// Code keeps its alignment up to this.
 const ALIGNMENT: u64 = 64;
 /// V8 pads its header with this, and shifts its line tables past an ELF header that perf would add.
@@ -161,6 +165,11 @@ impl JitDump {
             ..Self::default()
         };
         let (mut rest, mut pending) = (file.at(header_size as usize), Pending::default());
+        // Room that is never written to costs nothing, unlike that which a growing list leaves behind.
+        let most = (bytes.len() / SMALL_LOAD_SIZE).min(MAX_RESERVED);
+        dump.starts.reserve(most);
+        dump.entries.reserve(most);
+        dump.placements.reserve(most);
         while let Some((kind, time, body)) = next_record(&mut rest) {
             dump.take(kind, time, body, bytes, &mut pending);
         }

@@ -75,7 +75,7 @@ pub struct Symbolizer {
     warnings: Arc<Warnings>,
     debug_info: DenseMemo<Option<DebugInfo>>,
     kernel: OnceLock<Option<KernelSymbols>>,
-    lists: DenseMemo<Option<SymbolList>>,
+    lists: DenseMemo<Option<Box<SymbolList>>>,
     /// By where the raw name lies. Binaries and lists stay in memory as long as this does.
     names: Memo<(usize, usize), Arc<str>>,
     /// The functions that DWARF describes, without lines.
@@ -151,7 +151,8 @@ impl Symbolizer {
         };
         let Attachments { embedded, kept, .. } = &locator.attachments;
         let embedded = || embedded::list(embedded, module).or_else(|| kept::list(kept, module));
-        let other = || self.lists.get(module.id, || from_file().or_else(embedded)).as_ref();
+        let other =
+            || self.lists.get(module.id, || from_file().or_else(embedded).map(Box::new)).as_deref();
         images.perf_map(module).or_else(other)
     }
 
@@ -180,7 +181,7 @@ impl Symbolizer {
         }
         let kallsyms = self.kernel.get().and_then(Option::as_ref).filter(|_| module.is_kernel());
         sources.extend(kallsyms.map(|list| ("kallsyms", &*list.path)));
-        let list = images.perf_map(module).or_else(|| self.lists.peek(module.id)?.as_ref());
+        let list = images.perf_map(module).or_else(|| self.lists.peek(module.id)?.as_deref());
         sources.extend(list.map(|list| (list.kind, &*list.path)));
         sources
     }

@@ -17,6 +17,9 @@ use std::sync::Arc;
 /// At 32 bytes each, these stay in a core's own cache.
 const RECENT_COUNT: usize = 1 << 14;
 
+/// A thread starts afresh at this many sites, which just fill a hash table. The shared one keeps them all.
+const MAX_KNOWN: usize = 112 << 10;
+
 /// What one thread has looked up.
 pub struct SiteCache {
     /// By the code pointer as a process has it. A hit costs one cache line and no search.
@@ -125,6 +128,9 @@ impl<'a> SiteFinder<'a> {
 
     fn site(&mut self, module: &Arc<Module>, place: SitePlace) -> (SiteId, RuleListId, bool) {
         let (sites, SiteCache { known, fast_rules, .. }) = (self.sites, &mut *self.cache);
+        if known.len() == MAX_KNOWN {
+            known.clear();
+        }
         let vacant = match known.entry(key_of(module, place, self.abi)) {
             Entry::Occupied(known) => return *known.get(),
             Entry::Vacant(vacant) => vacant,

@@ -26,6 +26,10 @@ pub struct Functions {
 }
 
 impl Functions {
+    pub fn reserve(&mut self, count: usize) {
+        self.instances.reserve(count);
+    }
+
     /// Returns the instance's number.
     pub fn add(&mut self, instance: Instance) -> u32 {
         self.instances.insert_full(instance).0 as u32
@@ -34,10 +38,15 @@ impl Functions {
     /// The functions, and the function of each instance.
     pub fn merge(self, modules: &[Module]) -> (Vec<Function>, Vec<u32>) {
         let mut by_name = IndexMap::<_, Vec<usize>>::default();
+        by_name.reserve(self.instances.len());
         for (number, Instance { name, module, .. }) in self.instances.iter().enumerate() {
-            by_name.entry((&**name, &*modules[*module as usize].label)).or_default().push(number);
+            by_name
+                .entry((&**name, &*modules[*module as usize].label))
+                .or_insert_with(|| Vec::with_capacity(1))
+                .push(number);
         }
-        let (mut functions, mut by_instance) = (Vec::new(), vec![0; self.instances.len()]);
+        let mut functions = Vec::with_capacity(by_name.len());
+        let mut by_instance = vec![0; self.instances.len()];
         let mut by_place = HashMap::default();
         for numbers in by_name.into_values() {
             let instances = || numbers.iter().map(|&number| &self.instances[number]);

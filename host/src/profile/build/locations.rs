@@ -14,6 +14,9 @@ use crate::unwind::SiteId;
 use rayon::prelude::*;
 use std::sync::Arc;
 
+/// How many sites are symbolized before they are entered, which bounds the memory for that.
+const SITES_AT_ONCE: usize = 32 << 10;
+
 /// Equal for modules in which an address is sure to mean the same.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum ModuleKey {
@@ -42,17 +45,26 @@ impl Locations {
         let (engine, images) = (&analysis.engine, &analysis.engine.images);
         used.sort_by_cached_key(|&id| engine.sort_key(id));
         let module_of = |id: &SiteId| engine.module_of(*id);
-        let by_module: Vec<_> = used.chunk_by(|a, b| module_of(a).id == module_of(b).id).collect();
-        let symbolized: Vec<Vec<Symbolized>> = (by_module.par_iter().with_max_len(1))
-            .map(|ids| {
-                engine.symbolizer.prepare(images, module_of(&ids[0]));
-                ids.par_iter().with_max_len(64).map(|&id| engine.symbolize(id)).collect()
-            })
-            .collect();
-
-        let labels = ShortNames::new(by_module.iter().map(|ids| module_of(&ids[0]).name.as_str()));
+        let is_same_module = |a: &SiteId, b: &SiteId| module_of(a).id == module_of(b).id;
+        let labels = ShortNames::new(
+            used.chunk_by(is_same_module).map(|ids| module_of(&ids[0]).name.as_str()),
+        );
         let mut locations = vec![0; engine.site_count()];
-        for (ids, symbolized) in by_module.into_iter().zip(symbolized) {
+        // Tables that double leave as much behind as they hold.
+        self.locations.reserve(used.len());
+        self.frames.reserve(used.len());
+        self.functions.reserve(used.len());
+        let parts = used.chunks(SITES_AT_ONCE).flat_map(|part| {
+            let by_module: Vec<_> = part.chunk_by(is_same_module).collect();
+            let symbolized: Vec<Vec<Symbolized>> = (by_module.par_iter().with_max_len(1))
+                .map(|ids| {
+                    engine.symbolizer.prepare(images, module_of(&ids[0]));
+                    ids.par_iter().with_max_len(64).map(|&id| engine.symbolize(id)).collect()
+                })
+                .collect();
+            by_module.into_iter().zip(symbolized)
+        });
+        for (ids, symbolized) in parts {
             let source = module_of(&ids[0]);
             let build_id =
                 source.build_id().or_else(|| images.binary(source).ok()?.file.build_id.as_ref());
