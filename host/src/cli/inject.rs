@@ -19,6 +19,9 @@ pub struct InjectArgs {
     /// The recording; - is standard input
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     input: PathBuf,
+    /// The same, without -i
+    #[arg(value_name = "RECORDING", conflicts_with = "input")]
+    recording: Option<PathBuf>,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -26,13 +29,14 @@ pub struct InjectArgs {
 }
 
 pub fn run(args: &InjectArgs) -> Result<()> {
+    let input = args.recording.as_ref().unwrap_or(&args.input);
     let mut reader = args.reading.reader(Detail::Functions)?;
     // Like inlined frames, tail calls are restored when the file is read.
     reader.settings.symbols.inline = false;
-    let mut output = args.output.open(&args.reading.files(&[&args.input]))?;
+    let mut output = args.output.open(&args.reading.files(&[input]))?;
     output.refuse_terminal()?;
     reader.shows_progress = output.is_file();
-    reader.analyse(&args.input, |analysis| {
+    reader.analyse(input, |analysis| {
         let summary = match output.is_own_file() {
             true => inject::write_file(analysis, &mut output.writer),
             false => inject::write_pipe(analysis, &mut output.writer),

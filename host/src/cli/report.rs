@@ -56,7 +56,7 @@ pub struct ReportArgs {
     callees: Option<String>,
     /// Show a call tree, from the outermost callers down. --callees roots it at a function, and
     /// --callers roots it there bottom-up
-    #[arg(long, conflicts_with = "sort")]
+    #[arg(long, short_alias = 'G', alias = "inverted", conflicts_with = "sort")]
     tree: bool,
     /// Show a call tree from the sampled functions up
     #[arg(long, conflicts_with_all = ["sort", "callees"])]
@@ -135,6 +135,9 @@ impl ReportArgs {
 pub fn run(args: &ReportArgs) -> Result<()> {
     let format = args.output.format(args.format);
     let (grouping, trees) = (Grouping { keys: args.sort.clone() }, args.trees());
+    if !trees.is_empty() && args.sort != [SortKey::Function] {
+        warn("a tree's rows are functions: leave out -g to use --sort");
+    }
     let shows_lines = grouping.needs_lines() && trees.is_empty();
     let reader =
         args.input.reading.reader(if shows_lines { Detail::Lines } else { args.view.detail() })?;

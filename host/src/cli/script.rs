@@ -2,7 +2,7 @@
 
 use super::input::InputArgs;
 use super::output::OutputArgs;
-use super::view_args::StackFilterArgs;
+use super::view_args::FrameFilterArgs;
 use crate::outputs::script::json::Framing;
 use crate::outputs::script::{Field, Options, Selection, json, text};
 use crate::symbols::dwarf::Detail;
@@ -41,7 +41,7 @@ pub struct ScriptArgs {
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
-    filter: StackFilterArgs,
+    filter: FrameFilterArgs,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]

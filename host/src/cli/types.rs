@@ -3,6 +3,7 @@
 use super::input::InputArgs;
 use super::output::OutputArgs;
 use super::table::TableArgs;
+use super::view_args::StackFilterArgs;
 use crate::outputs::table::Format;
 use crate::outputs::types::{self, Presentation, View};
 use crate::symbols::dwarf::Detail;
@@ -33,6 +34,8 @@ pub struct TypesArgs {
     output: OutputArgs,
     #[command(flatten)]
     input: InputArgs,
+    #[command(flatten)]
+    filter: StackFilterArgs,
 }
 
 pub fn run(args: &TypesArgs) -> Result<()> {
@@ -44,7 +47,7 @@ pub fn run(args: &TypesArgs) -> Result<()> {
     let imprecise = if args.by_instruction { Charge::Sampled } else { Charge::Previous };
     let mut profile = TypeProfile::new(selection, imprecise);
     for path in args.input.paths() {
-        reader.analyse(path, |analysis| Ok(((), profile.add(analysis)?)))?;
+        reader.analyse(path, |analysis| Ok(((), profile.add(analysis, &args.filter.filter())?)))?;
     }
     if !profile.events.is_empty() && profile.events.iter().all(|event| event.accesses.is_empty()) {
         match (&args.type_name, &args.function) {

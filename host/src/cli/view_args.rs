@@ -16,12 +16,6 @@ pub struct StackFilterArgs {
     /// Only stacks without such a frame
     #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
     ignore: Vec<Pattern>,
-    /// Leave out matching frames; their weight goes to the nearest caller that is shown
-    #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
-    hide: Vec<Pattern>,
-    /// Leave out all frames but those that match
-    #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
-    show: Vec<Pattern>,
     /// Only samples in these modules
     #[arg(short, long, value_name = "NAME,...", value_delimiter = ',')]
     dsos: Vec<String>,
@@ -32,9 +26,22 @@ pub struct StackFilterArgs {
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Filters")]
-pub struct ViewArgs {
+pub struct FrameFilterArgs {
     #[command(flatten)]
     stacks: StackFilterArgs,
+    /// Leave out matching frames; their weight goes to the nearest caller that is shown
+    #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
+    hide: Vec<Pattern>,
+    /// Leave out all frames but those that match
+    #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
+    show: Vec<Pattern>,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Filters")]
+pub struct ViewArgs {
+    #[command(flatten)]
+    frames: FrameFilterArgs,
     /// Leave out the frames of the system, the toolchain and installed packages
     #[arg(long)]
     own_code: bool,
@@ -54,10 +61,16 @@ pub struct ViewArgs {
 
 impl StackFilterArgs {
     pub fn filter(&self) -> FrameFilter {
-        let Self { focus, ignore, hide, show, dsos, symbols } = self.clone();
+        let Self { focus, ignore, dsos, symbols } = self.clone();
         let dsos = dsos.iter().map(|name| name.trim().into()).collect();
         let symbols = symbols.iter().flat_map(|list| split_names(list)).map(Into::into).collect();
-        FrameFilter { focus, ignore, hide, show, dsos, symbols, ..FrameFilter::default() }
+        FrameFilter { focus, ignore, dsos, symbols, ..FrameFilter::default() }
+    }
+}
+
+impl FrameFilterArgs {
+    pub fn filter(&self) -> FrameFilter {
+        FrameFilter { hide: self.hide.clone(), show: self.show.clone(), ..self.stacks.filter() }
     }
 }
 
@@ -85,7 +98,7 @@ impl ViewArgs {
             own_code: self.own_code.then(|| self.own_code()),
             collapses_recursion: self.collapse_recursion,
             shows_interpreter: self.show_interpreter,
-            ..self.stacks.filter()
+            ..self.frames.filter()
         }
     }
 

@@ -31,7 +31,9 @@ pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
     let phrase_of: Vec<_> =
         words_of_runs.iter().map(|run| phrases.insert_full(run).0 as u32).collect();
     let spell_share = |stacks: &[ViewStack]| {
-        let (mut sums, mut sequence) = (StackTable::default(), Vec::new());
+        let id_count = stacks.iter().map(|stack| 2 + view.runs_of(stack).len()).sum();
+        let (mut sums, mut sequence) =
+            (StackTable::with_capacity(stacks.len(), id_count), Vec::new());
         for stack in stacks {
             let marker = stops.binary_search(&stack.stop).map_or(NO_MARKER, |index| markers[index]);
             sequence.clear();
@@ -42,7 +44,7 @@ pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
         spell(&sums, &phrases)
     };
     let shares: Vec<_> = view.par_shares().map(spell_share).collect();
-    let mut lines = Vec::new();
+    let mut lines = Vec::with_capacity(shares.iter().map(|(_, places)| places.len()).sum());
     for (words, places) in &shares {
         lines.extend(places.iter().map(|(place, cost)| Line::new(&words[place.clone()], *cost)));
     }

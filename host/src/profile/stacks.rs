@@ -67,6 +67,13 @@ struct Entry {
 }
 
 impl StackTable {
+    /// With room for so many sequences and ids. Growing would leave copies behind, while room that is
+    /// never used costs no memory.
+    pub fn with_capacity(sequences: usize, ids: usize) -> Self {
+        let (ids, costs) = (Vec::with_capacity(sequences + ids), Vec::with_capacity(sequences));
+        Self { ids, costs, index: HashTable::new() }
+    }
+
     /// Starts to fetch what adding the sequence will read.
     #[inline]
     pub fn prefetch(&self, sequence: &[u32]) {

@@ -5,6 +5,7 @@ use crate::address::{FileOffset, ProcessAddress};
 use crate::images::Images;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
 use crate::processes::{AddressSpace, ModuleId};
+use crate::profile::{FrameFilter, SiteFilter};
 use crate::unwind::SiteId;
 use foldhash::HashMap;
 use object::elf;
@@ -20,13 +21,26 @@ pub struct Key {
 
 pub type Samples = HashMap<Key, Cost>;
 
-struct Counter<'a> {
+struct Counter<'a, const UNWINDS: bool> {
+    filter: Option<&'a SiteFilter<'a>>,
     images: &'a Images,
     samples: Samples,
 }
 
-pub fn samples(analysis: &Analysis) -> std::io::Result<(Samples, Summary)> {
-    let counter = || Counter { images: &analysis.engine.images, samples: Samples::default() };
+pub fn samples(analysis: &Analysis, filter: &FrameFilter) -> std::io::Result<(Samples, Summary)> {
+    let sites = SiteFilter::new(&analysis.engine, filter);
+    match filter.looks_at_callers() {
+        true => count::<true>(analysis, sites.as_ref()),
+        false => count::<false>(analysis, sites.as_ref()),
+    }
+}
+
+fn count<const UNWINDS: bool>(
+    analysis: &Analysis,
+    filter: Option<&SiteFilter<'_>>,
+) -> std::io::Result<(Samples, Summary)> {
+    let images = &analysis.engine.images;
+    let counter = || Counter::<UNWINDS> { filter, images, samples: Samples::default() };
     let (counters, summary) = analysis.run(&mut std::io::sink(), counter)?;
     let mut all = Samples::default();
     for (key, cost) in counters.into_iter().flat_map(|counter| counter.samples) {
@@ -35,12 +49,15 @@ pub fn samples(analysis: &Analysis) -> std::io::Result<(Samples, Summary)> {
     Ok((all, summary))
 }
 
-impl Visitor for Counter<'_> {
-    const NEEDS_STACKS: bool = false;
+impl<const UNWINDS: bool> Visitor for Counter<'_, UNWINDS> {
+    const NEEDS_STACKS: bool = UNWINDS;
 
     #[inline]
     fn sample(&mut self, unwound: &Unwound<'_>, _: &mut Vec<u8>) {
         let Unwound { sample, task, stack, .. } = unwound;
+        if self.filter.is_some_and(|filter| !filter.admits(stack)) {
+            return;
+        }
         let data = sample.data_address.filter(|address| address.0 != 0).and_then(|address| {
             self.in_binary(&task.space, address).or_else(|| self.in_kernel(address))
         });
@@ -51,7 +68,7 @@ impl Visitor for Counter<'_> {
     }
 }
 
-impl Counter<'_> {
+impl<const UNWINDS: bool> Counter<'_, UNWINDS> {
     /// Only code is mapped in a recording, but a binary's data follows its code.
     fn in_binary(&self, space: &AddressSpace, address: ProcessAddress) -> Option<(ModuleId, u64)> {
         let mapping = space.last_starting_by(address)?;

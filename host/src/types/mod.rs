@@ -21,6 +21,7 @@ pub use selection::Selection;
 pub use skid::Charge;
 
 use crate::pipeline::{Analysis, Summary};
+use crate::profile::FrameFilter;
 use crate::symbols::SourceLine;
 use attribute::Attribution;
 use std::collections::{BTreeMap, BTreeSet};
@@ -191,8 +192,8 @@ impl TypeProfile {
     }
 
     /// Adds a recording. The analysis must have been opened with `Detail::Variables`.
-    pub fn add(&mut self, analysis: &Analysis) -> std::io::Result<Summary> {
-        let (samples, summary) = collect::samples(analysis)?;
+    pub fn add(&mut self, analysis: &Analysis, filter: &FrameFilter) -> std::io::Result<Summary> {
+        let (samples, summary) = collect::samples(analysis, filter)?;
         let charge_of = |event: u16| match analysis.events[usize::from(event)].is_precise {
             true => Charge::Sampled,
             false => self.imprecise,

@@ -91,6 +91,7 @@ fn a_recording_needs_no_flag_and_perfs_force_is_accepted() {
     let saved = scene();
     std::fs::rename(saved.path("perf.data"), saved.path("a.data")).unwrap();
     assert_eq!(saved.text("fold -f a.data a.data"), saved.text("fold -i a.data -i a.data"));
+    assert_eq!(saved.bytes("inject a.data"), saved.bytes("inject -i a.data"));
     assert_eq!(saved.json("report a.data --format json")["weight"], 4321);
 }
 
@@ -105,4 +106,20 @@ fn cpus_are_chosen_where_they_were_recorded() {
     assert_eq!(saved.text("fold -C 0,2-3"), "app;a 1101\n");
     assert!(saved.call("script --cpu 7").succeeds().stderr.contains("its CPUs: 0, 1, 2, 3"));
     assert!(self::scene().call("fold --cpu 0").succeeds().stderr.contains("--sample-cpu"));
+}
+
+#[test]
+fn types_counts_only_the_chosen_samples() {
+    let (saved, _) = Saved::of_program("x86_64");
+    for flags in ["--focus ^with_inlined$", "--symbols with_inlined"] {
+        let instructions = saved.text(&format!("types --by-instruction --format json {flags}"));
+        let samples =
+            |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["samples"].as_u64();
+        let report = saved.json(&format!("report --format json {flags}"));
+        assert_eq!(
+            instructions.lines().map(samples).sum::<Option<u64>>(),
+            report["samples"].as_u64()
+        );
+        assert_ne!(instructions, saved.text("types --by-instruction --format json"));
+    }
 }

@@ -51,6 +51,8 @@ fn perfs_call_graph_flag_works() {
         saved.text("report -g graph,20,callee"),
         saved.text("report --bottom-up --percent-limit 20")
     );
+    assert_eq!(saved.text("report -G"), saved.text("report --tree"));
+    assert!(saved.call("report -g --sort dso").succeeds().stderr.contains("leave out -g"));
     assert_eq!(saved.text("report -g none"), saved.text("report"));
     assert!(saved.call("report -g folded").exits_with(2).stderr.contains("xunwind fold"));
 }

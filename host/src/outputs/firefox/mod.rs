@@ -270,9 +270,11 @@ fn milliseconds(nanoseconds: u64) -> f64 {
 
 /// The median time between two samples of a thread.
 fn usual_gap(tracks: &[Track], timeline: &[TimedSample]) -> Option<u64> {
+    const GAPS_LOOKED_AT: usize = 1 << 16;
     let gap = |[a, b]: &[u32; 2]| timeline[*b as usize].time - timeline[*a as usize].time;
     let gaps = tracks.iter().flat_map(|track| track.samples.array_windows().map(gap));
-    let mut gaps: Vec<_> = gaps.filter(|&gap| gap > 0).collect();
+    let stride = 1 + timeline.len() / GAPS_LOOKED_AT;
+    let mut gaps: Vec<_> = gaps.filter(|&gap| gap > 0).step_by(stride).collect();
     let middle = gaps.len().checked_sub(1)? / 2;
     Some(*gaps.select_nth_unstable(middle).1)
 }

@@ -1,9 +1,9 @@
 //! Samples as JSON: one object on each line.
 
-use super::filter::{SiteFilter, shown_scopes};
 use super::{Field, Fields, Options, Plan};
 use crate::memo::DenseMemo;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
+use crate::profile::{SiteFilter, shown_scopes};
 use crate::symbols::Scope;
 use crate::unwind::{CallStack, SiteId};
 use serde::Serialize;

@@ -1,7 +1,6 @@
 //! Every sample with its stack, as text or as JSON.
 
 mod fields;
-mod filter;
 pub mod json;
 pub mod text;
 

@@ -1,9 +1,9 @@
 //! The text layout of `perf script`.
 
-use super::filter::{SiteFilter, shown_scopes};
 use super::{Field, Fields, Options, Plan};
 use crate::memo::DenseMemo;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
+use crate::profile::{SiteFilter, shown_scopes};
 use crate::sources::EventInfo;
 use crate::sources::perf::event::Event;
 use crate::symbols::Scope;

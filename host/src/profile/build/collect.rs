@@ -33,8 +33,8 @@ pub struct Collector<'a> {
     pub labels: IndexSet<Label>,
     /// The index of a label, then the sites, innermost first.
     pub stacks: StackTable,
-    /// With the numbers of their stacks here.
-    pub timeline: Vec<TimedSample>,
+    /// With the numbers of their stacks here. A list for each batch wastes no memory on growing.
+    pub timeline: Vec<Vec<TimedSample>>,
     /// By event, whether its samples go into the timeline.
     is_timed: &'a [bool],
     /// The batch's samples so far: each one's time if that is kept, its period and place in `sequences`.
@@ -73,15 +73,14 @@ impl Visitor for Collector<'_> {
         for (_, _, place) in &self.pending {
             self.stacks.prefetch(&self.sequences[place.clone()]);
         }
+        let timed = self.pending.iter().filter(|(time, ..)| time.is_some());
+        let mut timeline = Vec::with_capacity(timed.count());
         for (time, period, place) in self.pending.drain(..) {
             let number =
                 self.stacks.add(&self.sequences[place], Cost { weight: period, samples: 1 });
-            self.timeline.extend(time.map(|time| TimedSample {
-                time,
-                stack: number,
-                weight: period,
-            }));
+            timeline.extend(time.map(|time| TimedSample { time, stack: number, weight: period }));
         }
+        self.timeline.extend((!timeline.is_empty()).then_some(timeline));
         self.sequences.clear();
     }
 }

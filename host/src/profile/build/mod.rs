@@ -68,6 +68,8 @@ impl ProfileBuilder {
 
         let locations = self.locations.add(analysis, recording, used_sites(analysis, &collectors));
         self.stacks.reserve(collectors.iter().map(|part| part.stacks.iter().len()).sum());
+        self.timeline
+            .reserve(collectors.iter().flat_map(|part| &part.timeline).map(Vec::len).sum());
         let located: Vec<_> = (collectors.par_iter_mut())
             .map(|collector| locate_frames(std::mem::take(&mut collector.stacks), &locations))
             .collect();
@@ -107,12 +109,9 @@ impl ProfileBuilder {
             Stack { thread, metric, stop, cost, locations }
         }));
         self.parts.push(ids);
-        let mut timeline = collector.timeline;
-        timeline.iter_mut().for_each(|sample| sample.stack += first);
-        match self.timeline.is_empty() {
-            true => self.timeline = timeline,
-            false => self.timeline.extend(timeline),
-        }
+        let samples = collector.timeline.into_iter().flatten();
+        self.timeline
+            .extend(samples.map(|sample| TimedSample { stack: first + sample.stack, ..sample }));
     }
 
     pub fn finish(self) -> Profile {

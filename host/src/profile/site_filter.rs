@@ -1,8 +1,8 @@
-//! The filters on stacks and frames, for samples that are printed one by one.
+//! The filters on stacks and frames, for samples that are taken one by one and not summed into a profile.
 
+use super::filter::{FrameFilter, Marks};
 use crate::engine::Engine;
 use crate::memo::DenseMemo;
-use crate::profile::{FrameFilter, Marks};
 use crate::symbols::{Scope, Symbolized};
 use crate::unwind::{CallStack, SiteId};
 
