@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tempfile::NamedTempFile;
 
-const ZSTD_LEVEL: u32 = 3;
+const ZSTD_LEVEL: u32 = 1;
 /// Records are compressed once there are this many bytes of them.
 const BATCH_SIZE: usize = 128 << 10;
 /// The room that perf needs to unpack a batch, whose last record may have 64 KiB.

@@ -60,10 +60,7 @@ impl Outcome {
             ));
         }
         if self.lacks_switch_samples {
-            lines.push(format!(
-                "waits under about 10 ms and preemptions have no stacks: {}",
-                paranoid_cure(1)
-            ));
+            lines.push(format!("short waits and preemptions have no stacks: {}", paranoid_cure(1)));
         }
         lines
     }
@@ -105,7 +102,7 @@ impl Outcome {
                 "past 64 KiB takes BPF, in Linux 5.8 or later, and a plugin that supports it".into()
             }
             None => format!(
-                "deeper than {limit} MiB, or than the ring had room for; try a lower -F or a higher -m"
+                "at a page that was not in memory, at {limit} MiB, or at the size that -m sets"
             ),
         }
     }

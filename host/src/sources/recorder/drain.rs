@@ -8,13 +8,17 @@ use super::round::{Captured, Round};
 use crate::sources::perf::event::Event;
 use crate::sources::perf::record::kind;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::Sender;
 
-/// The rings are read this often, or when one is a quarter full. A binary is opened this soon after
-/// it is mapped.
-const INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+/// In nanoseconds, how often the rings are read if none gets a quarter full. The short interval is
+/// for new binaries, which must be opened before they vanish, and for threads that have blocked.
+const SHORT_INTERVAL: u64 = 10_000_000;
+/// Waking up costs as much as several samples, so this holds once nothing has changed for a while.
+const LONG_INTERVAL: u64 = 50_000_000;
+const QUIET_TIME: u64 = 200_000_000;
 /// Past this much waiting for the unwinder, samples are dropped.
 const MAX_BACKLOG: u64 = 48 << 20;
 /// Asking each event for its losses is slow with many threads.
@@ -32,6 +36,10 @@ pub struct Drainer {
     held: Vec<Captured>,
     /// Of the kernel's count of lost samples: its last value, and when that was read.
     reported_losses: (u64, u64),
+    /// When the last record came that was no sample.
+    last_change: u64,
+    /// Wakes us when the command exits.
+    pub command: Option<OwnedFd>,
 }
 
 impl Drainer {
@@ -50,6 +58,8 @@ impl Drainer {
             max_backlog: MAX_BACKLOG.min(kernel::memory_size() / 8) as usize,
             held: Vec::new(),
             reported_losses: (0, 0),
+            last_change: kernel::now(),
+            command: None,
         }
     }
 
@@ -80,8 +90,11 @@ impl Drainer {
         let rings = self.counters.rings.iter().flat_map(|rings| [&rings.samples, &rings.tracking]);
         let mut rings: Vec<_> =
             rings.map(|ring| PollFd::new(&ring.owner.0, PollFlags::IN)).collect();
+        rings.extend(self.command.iter().map(|command| PollFd::new(command, PollFlags::IN)));
+        let is_quiet = kernel::now() > self.last_change + QUIET_TIME;
+        let interval = if is_quiet { LONG_INTERVAL } else { SHORT_INTERVAL };
         // A signal only cuts the wait short.
-        _ = poll(&mut rings, Some(&INTERVAL));
+        _ = poll(&mut rings, Some(&Timespec { tv_sec: 0, tv_nsec: interval as _ }));
     }
 
     /// A record is in its ring before anything can happen that depends on it. So whatever a record
@@ -109,6 +122,9 @@ impl Drainer {
             round.lost_changes += std::mem::take(&mut states[1].lost_records);
         }
         backlog.fetch_add(taken, Ordering::Relaxed);
+        if held.iter().any(|captured| captured.record.kind != kind::SAMPLE) {
+            self.last_change = kernel::now();
+        }
         held.sort_by_key(|captured| captured.time);
         let later = held.split_off(held.partition_point(|captured| captured.time <= round.until));
         round.records = std::mem::replace(held, later);

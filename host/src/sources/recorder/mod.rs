@@ -39,7 +39,10 @@ use anyhow::{Context, Result};
 use counters::{Counters, Events};
 use drain::Drainer;
 use plan::Plan;
-use rustix::process::{Pid, Resource, Rlimit, WaitId, WaitIdOptions, getrlimit, setrlimit, waitid};
+use rustix::process::{
+    Pid, PidfdFlags, Resource, Rlimit, WaitId, WaitIdOptions, getrlimit, pidfd_open, setrlimit,
+    waitid,
+};
 use std::process::{Child, Command};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -101,9 +104,10 @@ impl Session {
         }
 
         let (metadata, backlog) = (metadata::of(&plan, &kernel), Arc::<AtomicUsize>::default());
-        let drainer = Drainer::new(counters, metadata.events.clone(), backlog.clone());
+        let mut drainer = Drainer::new(counters, metadata.events.clone(), backlog.clone());
         let (sender, rounds) = mpsc::channel();
         let (watched, pid) = (target.clone(), child.as_ref().map(Pid::from_child));
+        drainer.command = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         let has_ended = move || {
             stop.load(Ordering::Relaxed) || pid.is_some_and(has_exited) || watched.has_ended()
         };
