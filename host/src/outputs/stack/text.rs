@@ -103,7 +103,8 @@ impl Printer<'_> {
                 };
                 write!(out, " at {file}:{}", line.line)?;
             }
-            writeln!(out, " ({place})")
+            let note = if frame.origin == Origin::TailCall { " [tail call]" } else { "" };
+            writeln!(out, " ({place}){note}")
         };
         symbolized.inlined.iter().try_for_each(|scope| write(scope, "inlined"))?;
         // Without a line, the address in the file is what finds the place later.
