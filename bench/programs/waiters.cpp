@@ -79,8 +79,9 @@ int main(int, char **argv) {
     mallopt(M_ARENA_MAX, 1);
 
     const int count = std::stoi(argv[1]) - 1;
-    const std::vector kinds{handle<0, 4>, handle<1, 5>, handle<2, 6>, handle<3, 7>,
-                            handle<4, 8>, handle<5, 9>, handle<6, 10>, handle<7, 11>};
+    const std::vector<void (*)(std::latch &)> kinds{
+        handle<0, 4>, handle<1, 5>, handle<2, 6>,  handle<3, 7>,
+        handle<4, 8>, handle<5, 9>, handle<6, 10>, handle<7, 11>};
     std::latch started(count);
     held.lock();
     for (int n = 0; n < count; n++) {
