@@ -18,6 +18,7 @@ static atomic_int holding, placed, signals;
 static const char *mode;
 static int hangs;
 static char *volatile nowhere = (char *)0x18;
+static void (*volatile unset)(void);
 static long data[8];
 
 APART static void *own_deadlock(void *first)
@@ -149,7 +150,7 @@ APART static void *own_worker(void *unused)
     while (placed < 5)
         usleep(100);
     if (!strcmp(mode, "null-call"))
-        own_call(0);
+        own_call(unset);
     else if (!strcmp(mode, "data-call"))
         own_call((void (*)(void))data);
     else if (!strcmp(mode, "deep"))
