@@ -7,6 +7,9 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 const NO_MARKER: u32 = u32::MAX;
+/// Sums are spelled out and begun anew at this size, so that a profile whose stacks all differ is
+/// not held a third time. Equal lines meet again when they are sorted.
+const MAX_SUMMED_IDS: usize = 1 << 20;
 
 pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
     let (profile, stops) = (&*view.profile, view.incomplete_stops());
@@ -31,19 +34,22 @@ pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
     let phrase_of: Vec<_> =
         words_of_runs.iter().map(|run| phrases.insert_full(run).0 as u32).collect();
     let spell_share = |stacks: &[ViewStack]| {
-        let id_count = stacks.iter().map(|stack| 2 + view.runs_of(stack).len()).sum();
-        let (mut sums, mut sequence) =
-            (StackTable::with_capacity(stacks.len(), id_count), Vec::new());
+        let (mut sums, mut sequence, mut parts) = (StackTable::default(), Vec::new(), Vec::new());
         for stack in stacks {
             let marker = stops.binary_search(&stack.stop).map_or(NO_MARKER, |index| markers[index]);
             sequence.clear();
             sequence.extend([comms[stack.thread as usize], marker]);
             sequence.extend(view.runs_of(stack).iter().map(|&run| phrase_of[run as usize]));
             sums.add(&sequence, stack.cost);
+            if sums.id_count() > MAX_SUMMED_IDS {
+                parts.push(spell(&sums, &phrases));
+                sums.clear();
+            }
         }
-        spell(&sums, &phrases)
+        parts.push(spell(&sums, &phrases));
+        parts
     };
-    let shares: Vec<_> = view.par_shares().map(spell_share).collect();
+    let shares: Vec<_> = view.par_shares().flat_map_iter(spell_share).collect();
     let mut lines = Vec::with_capacity(shares.iter().map(|(_, places)| places.len()).sum());
     for (words, places) in &shares {
         lines.extend(places.iter().map(|(place, cost)| Line::new(&words[place.clone()], *cost)));

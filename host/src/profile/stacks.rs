@@ -67,11 +67,10 @@ struct Entry {
 }
 
 impl StackTable {
-    /// With room for so many sequences and ids. Growing would leave copies behind, while room that is
-    /// never used costs no memory.
-    pub fn with_capacity(sequences: usize, ids: usize) -> Self {
-        let (ids, costs) = (Vec::with_capacity(sequences + ids), Vec::with_capacity(sequences));
-        Self { ids, costs, index: HashTable::new() }
+    pub fn clear(&mut self) {
+        self.ids.clear();
+        self.costs.clear();
+        self.index.clear();
     }
 
     /// Starts to fetch what adding the sequence will read.

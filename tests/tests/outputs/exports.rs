@@ -206,3 +206,19 @@ fn a_tall_graph_hangs_from_the_top_and_deep_recursion_is_collapsed() {
     );
     assert!(titles(&svg).len() < 10);
 }
+
+#[test]
+fn equal_lines_are_summed_however_large_the_profile() {
+    let mut scene = Scene::new();
+    let mut sample = scene.next("main;f", 1);
+    let f = sample.callchain[1];
+    // Over a million frames, in stacks that differ in depth and are each met again much later.
+    for (offset, depth) in
+        [0, 1].into_iter().flat_map(|offset| (1..1500).map(move |depth| (offset, depth)))
+    {
+        sample.callchain.splice(1.., vec![f + offset; depth]);
+        scene.recording.sample(&sample);
+    }
+    let text = scene.save().text("fold -j 1");
+    assert!(text.lines().count() == 1499 && text.lines().all(|line| line.ends_with(";f 2")));
+}
