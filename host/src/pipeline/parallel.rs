@@ -46,6 +46,12 @@ impl Analysis {
             let (mut batch, mut output) = (Batch::default(), Vec::new());
             while let Some(number) = self.deal(recording, &mut batch, &batches_dealt) {
                 batch.fault_in_upcoming();
+                // The kernel takes long to list its symbols. One thread starts on that at once, and
+                // the others open the debug information meanwhile rather than wait for it.
+                if V::NEEDS_SYMBOLS && worker.tally.samples == 0 {
+                    recording.find_modules(&self.engine, &batch, &mut worker);
+                    self.prepare_new_modules(&modules_prepared);
+                }
                 recording.visit(&self.engine, &batch, &mut worker, &mut visitor, &mut output);
                 visitor.end_batch();
                 batch.clear();

@@ -60,6 +60,16 @@ pub fn offer_second_reading(
 }
 
 impl RecordingSource {
+    /// Unwinds a batch only so that the engine knows which modules have frames.
+    pub fn find_modules(&self, engine: &Engine, batch: &Batch, worker: &mut Worker) {
+        let mut chain = RecordedChain::default();
+        batch.for_each(&self.metadata, |entry| {
+            if let Entry::Sample(parsed) = entry {
+                engine.unwind(&mut worker.walker, parsed.task, &parsed.with_callers(&mut chain));
+            }
+        });
+    }
+
     /// Unwinds a batch's samples, and shows them to `visitor`.
     #[inline]
     pub fn visit<V: Visitor>(

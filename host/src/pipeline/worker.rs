@@ -17,7 +17,7 @@ pub trait Visitor {
     /// Whether the summary is to tell when threads were switched. Samples of context switches then
     /// pass the filter on time, since a wait may begin before the times that it reaches into.
     const NEEDS_SWITCHES: bool = false;
-    /// Whether symbols will be asked for afterwards.
+    /// Whether symbols will be asked for, so that they had best be opened early.
     const NEEDS_SYMBOLS: bool = false;
 
     /// What is appended to `out` is written in the order of the samples.

@@ -124,11 +124,13 @@ fn anchor_of(kernel: &Module) -> Option<(&str, u64)> {
 /// Files in /proc have no size and cannot be mapped.
 fn read_list(path: &Path) -> std::io::Result<Bytes> {
     const MAX_SIZE: u64 = 256 << 20;
+    /// Room that is not used costs nothing, and growing would copy the text again and again.
+    const USUAL_SIZE: usize = 16 << 20;
     let file = open_regular(path)?;
     if file.metadata()?.len() > 0 {
         return map_file(path);
     }
-    let mut text = Vec::new();
+    let mut text = Vec::with_capacity(USUAL_SIZE);
     file.take(MAX_SIZE).read_to_end(&mut text)?;
     Ok(text.into())
 }

@@ -125,6 +125,8 @@ struct Rendered {
 }
 
 impl Visitor for Printer<'_> {
+    const NEEDS_SYMBOLS: bool = true;
+
     fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
         let Unwound { sample, task, stack, perf } = unwound;
         if self.stacks.filter.as_ref().is_some_and(|filter| !filter.admits(stack)) {

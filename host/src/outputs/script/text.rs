@@ -71,6 +71,7 @@ struct Rendered {
 
 impl<const UNWINDS: bool> Visitor for Printer<'_, UNWINDS> {
     const NEEDS_STACKS: bool = UNWINDS;
+    const NEEDS_SYMBOLS: bool = UNWINDS;
 
     fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
         if self.layout.filter.as_ref().is_some_and(|filter| !filter.admits(unwound.stack)) {
