@@ -45,8 +45,10 @@ pub struct Build {
     pub plugin_folder: PathBuf,
     /// Holds the executable and the libraries.
     pub products: PathBuf,
-    /// An xunwind that runs on this machine, to write the man page and completions.
+    /// An xunwind that runs on this machine, to write the man pages and completions.
     pub native_executable: PathBuf,
+    /// Cargo's arguments for the packages and features that were built.
+    pub selection: Vec<String>,
 }
 
 impl Build {
@@ -59,18 +61,26 @@ impl Build {
             libdir.display()
         );
         let plugin_folder = libdir.join("xunwind");
-        let products = cargo_build(options, options.target.as_deref(), &plugins, &plugin_folder)?;
+        let selection = select(options, &plugins);
+        let products = cargo_build(options, options.target.as_deref(), &selection, &plugin_folder)?;
         let native = match options.target {
-            Some(_) => cargo_build(options, None, &[], &plugin_folder)?,
+            Some(_) => cargo_build(options, None, &select(options, &[]), &plugin_folder)?,
             None => products.clone(),
         };
-        Ok(Self { plugins, plugin_folder, products, native_executable: native.join("xunwind") })
+        let native_executable = native.join("xunwind");
+        Ok(Self { plugins, plugin_folder, products, native_executable, selection })
     }
+}
+
+pub fn cargo(subcommand: &str) -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(workspace()).args([subcommand, "--locked"]);
+    cargo
 }
 
 /// Cargo's target folder.
 pub fn target_folder() -> PathBuf {
-    let chosen = env::var_os("CARGO_TARGET_DIR").and_then(|it| std::path::absolute(it).ok());
+    let chosen = env::var_os("CARGO_TARGET_DIR").and_then(|path| std::path::absolute(path).ok());
     chosen.unwrap_or(workspace().join("target"))
 }
 
@@ -102,23 +112,25 @@ fn choose_plugins(names: &str) -> Result<Vec<Plugin>> {
     Ok(plugins)
 }
 
+fn select(options: &BuildOptions, plugins: &[Plugin]) -> Vec<String> {
+    let host = ["--no-default-features", "--package=xunwind", "--features=xunwind/cli"];
+    let plugins = plugins.iter().map(|plugin| format!("--package=xunwind-arch-{}", plugin.name));
+    let features = words(&options.features).map(|feature| format!("--features={feature}"));
+    host.map(String::from).into_iter().chain(plugins).chain(features).collect()
+}
+
 fn cargo_build(
     options: &BuildOptions,
     target: Option<&str>,
-    plugins: &[Plugin],
+    selection: &[String],
     plugin_folder: &Path,
 ) -> Result<PathBuf> {
     // A folder of its own, so that the checkout's xunwind keeps its built-in plugins.
     let folder = target_folder().join("thin");
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.current_dir(workspace()).env("XUNWIND_LIBRARY_DIR", Path::new("..").join(plugin_folder));
-    cargo.args(["build", "--locked", "--no-default-features", "--profile", &options.profile]);
-    cargo.arg("--target-dir").arg(&folder).args(target.iter().flat_map(|it| ["--target", it]));
-    cargo.arg("--package=xunwind");
-    cargo.args(plugins.iter().map(|plugin| format!("--package=xunwind-arch-{}", plugin.name)));
-    cargo.arg("--features=xunwind/cli");
-    cargo.args(words(&options.features).map(|feature| format!("--features={feature}")));
-    output_of(&mut cargo)?;
+    let mut cargo = cargo("build");
+    cargo.env("XUNWIND_LIBRARY_DIR", Path::new("..").join(plugin_folder));
+    cargo.args(selection).args(["--profile", &options.profile]).arg("--target-dir").arg(&folder);
+    output_of(cargo.args(target.iter().flat_map(|triple| ["--target", triple])))?;
     let profile = if options.profile == "dev" { "debug" } else { &options.profile };
     Ok(folder.join(target.unwrap_or("")).join(profile))
 }

@@ -10,12 +10,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::NamedTempFile;
 
-/// What the host writes about itself: its arguments, and where the result goes.
-const GENERATED: [(&str, &str); 4] = [
-    ("man", "share/man/man1/xunwind.1"),
-    ("completions bash", "share/bash-completion/completions/xunwind"),
-    ("completions fish", "share/fish/vendor_completions.d/xunwind.fish"),
-    ("completions zsh", "share/zsh/site-functions/_xunwind"),
+/// Each shell, and where it looks for completions.
+const COMPLETIONS: [(&str, &str); 3] = [
+    ("bash", "share/bash-completion/completions/xunwind"),
+    ("fish", "share/fish/vendor_completions.d/xunwind.fish"),
+    ("zsh", "share/zsh/site-functions/_xunwind"),
 ];
 
 pub struct File {
@@ -65,11 +64,18 @@ fn create_folder(folder: &Path) -> Result<()> {
 pub fn host(build: &Build) -> Result<Vec<File>> {
     let executable = File::copy("bin/xunwind", &build.products.join("xunwind"))?;
     let mut files = vec![File { mode: 0o755, ..executable }];
-    for (arguments, path) in GENERATED {
-        let text = output_of(Command::new(&build.native_executable).args(arguments.split(' ')))?;
-        files.push(File::new(path, text));
+    let ask =
+        |arguments: &[&str]| output_of(Command::new(&build.native_executable).args(arguments));
+    files.push(File::new("share/man/man1/xunwind.1", ask(&["man"])?));
+    for command in ask(&["man", "--list"])?.lines() {
+        let path = format!("share/man/man1/xunwind-{command}.1");
+        files.push(File::new(path, ask(&["man", command])?));
     }
-    let mut documents = ["README.md", "LICENSE-MIT", "LICENSE-APACHE"].map(PathBuf::from).to_vec();
+    for (shell, path) in COMPLETIONS {
+        files.push(File::new(path, ask(&["completions", shell])?));
+    }
+    let mut documents =
+        ["README.md", "CHANGELOG.md", "LICENSE-MIT", "LICENSE-APACHE"].map(PathBuf::from).to_vec();
     for page in fs::read_dir(workspace().join("docs"))? {
         documents.push(Path::new("docs").join(page?.file_name()));
     }

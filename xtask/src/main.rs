@@ -14,7 +14,7 @@ use std::process::{Command, ExitCode, Stdio};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Install the host, plugins, man page and completions
+    /// Install the host, plugins, man pages and completions
     Install {
         /// Where the tree will be used
         #[arg(long, env = "PREFIX", value_name = "DIR", default_value = "/usr/local")]
@@ -30,8 +30,12 @@ enum Task {
         /// Where the packages go [default: target/debian]
         #[arg(short, long, value_name = "DIR")]
         output: Option<PathBuf>,
-        /// The packages' Maintainer field
-        #[arg(long, value_name = "NAME", default_value = "The xunwind contributors")]
+        /// The packages' Maintainer field. The default's address is a placeholder
+        #[arg(
+            long,
+            value_name = "NAME <ADDRESS>",
+            default_value = "The xunwind contributors <xunwind@example.org>"
+        )]
         maintainer: String,
         #[command(flatten)]
         build: BuildOptions,

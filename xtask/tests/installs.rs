@@ -23,7 +23,11 @@ fn target_folder() -> PathBuf {
 #[track_caller]
 fn succeeds(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat())
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -78,6 +82,15 @@ fn assert_asks_for(plugin: &str, command: &mut Command) {
 }
 
 #[test]
+fn a_packager_can_leave_the_large_features_out() {
+    let prefix = TempDir::new().unwrap();
+    build(xtask("install --plugins s390 --features=").env("PREFIX", prefix.path()));
+    assert_unwinds(prefix.path(), prefix.path().join("lib/xunwind").to_str().unwrap());
+    let commands = succeeds(&mut xunwind(prefix.path(), "man --list"));
+    assert!(!commands.lines().any(|name| ["record", "view"].contains(&name)), "{commands}");
+}
+
+#[test]
 fn the_installed_tree_works_when_moved() {
     let folder = TempDir::new().unwrap();
     let (stage, moved) = (folder.path().join("stage"), folder.path().join("moved here"));
@@ -89,6 +102,7 @@ fn the_installed_tree_works_when_moved() {
     assert_asks_for("x86", &mut xunwind(&moved, "plugins show x86_64"));
     let read = |path| fs::read_to_string(moved.join(path)).unwrap();
     assert!(read("share/man/man1/xunwind.1").contains(".TH"));
+    assert!(read("share/man/man1/xunwind-record.1").contains(".TH"));
     assert!(read("share/bash-completion/completions/xunwind").contains("--symfs"));
 
     fs::remove_file(moved.join("lib64/xunwind/registry.d/s390.toml")).unwrap();
@@ -111,7 +125,13 @@ fn the_debian_packages_work() {
             succeeds(Command::new("dpkg-deb").args(["--field", deb, "Depends", "Provides"]));
         assert!(fields.contains("libc6") && fields.contains("xunwind-plugin-api-1"), "{fields}");
     }
+    let arm64 = debs.lines().find(|deb| deb.contains("arch-arm64")).unwrap();
+    let suggested = succeeds(Command::new("dpkg-deb").args(["--field", arm64, "Suggests"]));
+    assert_eq!(suggested.trim(), "xunwind-arch-arm");
+    succeeds(Command::new("lintian").args(["--allow-root", "--fail-on=error"]).args(debs.lines()));
     let prefix = folder.path().join("usr");
+    let copyright = fs::read_to_string(prefix.join("share/doc/xunwind/copyright")).unwrap();
+    assert!(copyright.contains("  gimli v") && copyright.contains("Zstandard"), "{copyright}");
     assert_unwinds(&prefix, prefix.join("lib/xunwind").to_str().unwrap());
     assert_asks_for("riscv", &mut xunwind(&prefix, "plugins show riscv64"));
 }
@@ -137,7 +157,7 @@ fn cargo_installs_the_chosen_built_ins_from_the_packaged_crates() {
 
     let mut install = cargo("install --debug --no-default-features --features cli,s390");
     let files = fs::read_dir(packaged).unwrap().map(|file| file.unwrap().path());
-    for archive in files.filter(|file| file.extension().is_some_and(|it| it == "crate")) {
+    for archive in files.filter(|file| file.extension().is_some_and(|ending| ending == "crate")) {
         succeeds(Command::new("tar").arg("xf").arg(&archive).current_dir(&folder));
         let stem = archive.file_stem().unwrap().to_str().unwrap();
         let source = folder.path().join(stem);

@@ -27,8 +27,6 @@ Examples:
 const USUAL_LISTINGS: usize = 5;
 const OTHER_MATCHES_NAMED: usize = 4;
 
-/// Each row has the weight of the samples that landed there, and that of the calls made from
-/// there. Unless the event is precise, a sample lands after the instruction that took the time.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct AnnotateArgs {

@@ -70,6 +70,7 @@ pub struct SearchArgs {
 }
 
 #[derive(Args, Clone)]
+#[command(next_help_heading = "Unwinding")]
 pub struct ReadingArgs {
     /// The architecture, if the recording does not name it
     #[arg(long, value_name = "NAME")]

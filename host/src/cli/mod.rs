@@ -32,18 +32,23 @@ mod view_args;
 pub use fatal::fit_allocator_to_limits;
 
 use anstyle::AnsiColor;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 const EXAMPLES: &str = "\
 Examples:
-  xunwind record ./app                        # or `perf record --call-graph dwarf ./app`
-  xunwind report --symfs sysroot              # anywhere, with a copy of its binaries
-  xunwind flamegraph --symfs sysroot -o app.svg
-  xunwind diff before.data after.data";
+  xunwind record ./app && xunwind view
+  xunwind report --symfs sysroot              # a recording from another machine
+  xunwind flamegraph -o app.svg
+  xunwind diff before.data after.data
+  xunwind stack core";
 
-/// Right call stacks and readable profiles from perf recordings of any architecture
+/// Record, explore and compare profiles, and read crashes, for any architecture
+///
+/// xunwind reads its own recordings, those of `perf record`, core files and live processes. It
+/// unwinds with the plugin for the input's architecture, whichever machine it runs on, and ends a
+/// stack with a reason rather than guess a frame.
 #[derive(Parser)]
 #[command(name = "xunwind", version, max_term_width = 110, after_help = EXAMPLES)]
 struct Cli {
@@ -60,6 +65,9 @@ enum Command {
     #[cfg(feature = "recorder")]
     Record(record::RecordArgs),
     /// Print samples and their stacks, as `perf script` does
+    ///
+    /// The text is perf's, so the tools that read perf's read it too. JSON also says how each frame
+    /// was found and why each stack ends.
     Script(script::ScriptArgs),
     /// Print the stack of every thread of a core file or a live process
     ///
@@ -67,35 +75,74 @@ enum Command {
     /// folded. A live process is stopped only while its registers and stacks are copied.
     Stack(stack::StackArgs),
     /// Print folded stacks, weighted by period
+    ///
+    /// Each line is one stack, as `thread;root;...;leaf WEIGHT`, which flame graph tools read. A stack
+    /// that lacks frames starts with a mark such as `[incomplete: dump-exhausted]`.
     Fold(fold::FoldArgs),
     /// Print the hottest functions, modules, lines or threads
+    ///
+    /// Self is the weight of the samples whose innermost frame is the row's. Total is that of the
+    /// samples that have it in any frame, counted once however deep the recursion.
     Report(report::ReportArgs),
     /// Print a function's source and instructions, with their weights
+    ///
+    /// Each row has the weight of the samples that landed there, and that of the calls made from
+    /// there. Unless the event is precise, a sample lands after the instruction that took the time.
     Annotate(annotate::AnnotateArgs),
     /// Explore a profile in the terminal, recorded or live
+    ///
+    /// It has a flame graph, the hottest functions with their callers and callees, call trees, source
+    /// and instructions, a timeline of threads, and doctor's findings. ? lists the keys.
     #[cfg(feature = "viewer")]
     View(view::ViewerArgs),
     /// Draw an interactive flame graph, as SVG
+    ///
+    /// In a browser, click a frame to zoom and press Ctrl-F to search. Kernel frames are orange,
+    /// inlined ones blue, and the marks of incomplete stacks grey.
     #[cfg(feature = "flamegraph")]
     Flamegraph(flamegraph::FlamegraphArgs),
     /// Show what changed between two recordings
+    ///
+    /// Weights are absolute, so record the same work both times. The function that caused a change
+    /// comes first, before its callers and callees, and changes within sampling noise come last.
     Diff(diff::DiffArgs),
     /// Write a profile for pprof or the Firefox Profiler
+    ///
+    /// The result holds names and no stack memory, so the viewer needs no binaries.
     Export(export::ExportArgs),
     /// Write a perf.data with call chains in place of registers and stack dumps
+    ///
+    /// perf and hotspot then show these stacks without unwinding. The result is much smaller and holds
+    /// no stack memory. All other records are kept.
     Inject(inject::InjectArgs),
     /// Show which structs and fields the sampled instructions touched
+    ///
+    /// The type of each memory access is worked out from the instructions and their debug information,
+    /// so an ordinary recording of a program built with -g is enough.
     Types(types::TypesArgs),
     /// Say why stacks are incomplete, and what to do about it
+    ///
+    /// Each cause comes with its share of the samples, the code where it happens, and a cure, such as
+    /// a flag to record with or a file to fetch.
     Doctor(doctor::DoctorArgs),
     /// Print the CFA and the register rules at an address
+    ///
+    /// It shows the binary's call frame information and, where the unwinder uses another rule, that
+    /// rule too. Use it to see why a stack ends where it does.
     Cfa(cfa::CfaArgs),
     /// List, show and check architecture plugins
+    ///
+    /// A plugin is built in, or is a library that a registry names. It is chosen by the input's
+    /// e_machine.
     Plugins(plugins::PluginsArgs),
-    /// Print the manual page
-    #[command(after_help = "Examples:\n  xunwind man | man -l -")]
-    Man,
+    /// Print a man page
+    ///
+    /// There is one for xunwind and one for each command, in roff.
+    #[command(after_help = "Examples:\n  xunwind man record | man -l -")]
+    Man(manual::ManArgs),
     /// Print the completion script for a shell
+    ///
+    /// It completes commands, flags and their values.
     #[command(after_help = "Examples:\n  source <(xunwind completions bash)")]
     Completions(manual::CompletionsArgs),
 }
@@ -104,7 +151,8 @@ enum Command {
 pub fn main() -> ExitCode {
     fatal::install();
     xunwind_plugin_api::boundary::quiet_panics();
-    let result = match Cli::parse().command {
+    let words = manual::with_compact_help(Cli::command()).get_matches();
+    let result = match Cli::from_arg_matches(&words).unwrap_or_else(|error| error.exit()).command {
         #[cfg(feature = "recorder")]
         Command::Record(args) => match record::run(&args) {
             Ok(status) => return status,
@@ -126,7 +174,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(&args),
         Command::Cfa(args) => cfa::run(&args),
         Command::Plugins(args) => plugins::run(&args),
-        Command::Man => manual::man(Cli::command()),
+        Command::Man(args) => manual::man(&args, Cli::command()),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
     };
     match result {

@@ -184,17 +184,26 @@ fn results_do_not_depend_on_the_number_of_threads() {
 }
 
 #[test]
-fn help_manual_and_completions_cover_the_commands() {
-    let manual = xunwind(["man"]).succeeds().stdout;
-    for name in ["script", "fold", "report", "flamegraph", "diff", "export", "inject", "cfa"] {
-        assert!(
-            xunwind([name, "--help"])
-                .succeeds()
-                .stdout
-                .contains(&format!("Examples:\n  xunwind {name}"))
-        );
-        assert!(manual.contains(&format!("XUNWIND {}", name.to_uppercase())), "{name}");
+fn every_command_has_a_page_and_one_layout_of_help() {
+    let overview = xunwind(["man"]).succeeds().stdout;
+    assert_eq!(overview.matches(r"\fB\-\-symfs").count(), 1);
+    let names = xunwind(["man", "--list"]).succeeds().stdout;
+    assert!(names.lines().count() > 10, "{names}");
+    for name in names.lines() {
+        let [long, short] = ["--help", "-h"].map(|flag| xunwind([name, flag]).succeeds().stdout);
+        assert_eq!(long, short);
+        let (description, _) = long.split_once("\n\nUsage:").unwrap();
+        assert!(description.contains("\n\n"), "{name} has only a summary");
+        let page = xunwind(["man", name]).succeeds().stdout;
+        for title in ["DESCRIPTION", "EXAMPLES", "FILES", "ENVIRONMENT", "\"EXIT STATUS\""] {
+            assert!(page.contains(&format!(".SH {title}\n")), "{name} lacks {title}");
+        }
+        assert!(overview.contains(&format!(r"xunwind\-{name}(1)")), "{name}");
     }
+}
+
+#[test]
+fn completions_know_the_flags() {
     for shell in ["bash", "fish", "zsh"] {
         assert!(xunwind(["completions", shell]).succeeds().stdout.contains("percent-limit"));
     }

@@ -26,8 +26,6 @@ Examples:
   xunwind view -- ./app --its-flag            # live
   xunwind view -p 1234 --wall -o perf.data";
 
-/// It has a flame graph, the hottest functions with their callers and callees, call trees, source
-/// and instructions, a timeline of threads, and doctor's findings. ? lists the keys.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct ViewerArgs {

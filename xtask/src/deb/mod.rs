@@ -1,20 +1,27 @@
 //! Debian packages of the installed layout: one for the host, and one for each plugin.
 
+mod copyright;
+
 use crate::build::{Build, BuildOptions};
 use crate::layout::{self, File};
-use crate::{output_of, workspace};
+use crate::output_of;
 use anyhow::{Context, Result, ensure};
-use std::fs;
+use copyright::Licences;
 use std::path::Path;
 use std::process::Command;
+use std::{env, fs};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// A plugin works with any host of its interface's major version, so it depends on this name.
 const INTERFACE: &str = "xunwind-plugin-api-1";
 
-const ABOUT: &str = " xunwind turns recordings made by `perf record --call-graph dwarf` on any
- architecture into call stacks and profiles.";
+const ABOUT: &str =
+    " xunwind records profiles, and reads them and core files from any architecture.
+ It prints right call stacks, reports, flame graphs and annotated code.";
+
+/// A plugin, and the one that unwinds the 32-bit tasks of its machines.
+const COMPAT_PLUGINS: [(&str, &str); 1] = [("arm64", "arm")];
 
 struct Package {
     name: String,
@@ -30,50 +37,68 @@ pub fn build_all(options: &BuildOptions, maintainer: &str, output: &Path) -> Res
     let architecture = output_of(Command::new("dpkg").arg("--print-architecture"))?;
     let build = Build::new(options, Path::new("/usr"))?;
     let names: Vec<_> =
-        build.plugins.iter().map(|it| format!("xunwind-arch-{}", it.name)).collect();
+        build.plugins.iter().map(|plugin| format!("xunwind-arch-{}", plugin.name)).collect();
     let mut packages = vec![Package {
         name: "xunwind".into(),
-        summary: "call stacks from perf recordings of any architecture".into(),
+        summary: "profiler and stack unwinder for any architecture".into(),
         depends: Vec::new(),
         other_fields: format!("Provides: {INTERFACE}\nRecommends: {}\n", names.join(", ")),
         files: layout::host(&build)?,
     }];
     for (plugin, name) in build.plugins.iter().zip(names) {
+        let mut other_fields = String::from("Enhances: xunwind\n");
+        for (_, compat) in COMPAT_PLUGINS.iter().filter(|(name, _)| *name == plugin.name) {
+            other_fields += &format!("Suggests: xunwind-arch-{compat}\n");
+        }
         packages.push(Package {
             name,
             summary: format!("{} architecture plugin for xunwind", plugin.name),
             depends: vec![INTERFACE],
-            other_fields: "Enhances: xunwind\n".into(),
+            other_fields,
             files: layout::plugin(&build, plugin)?,
         });
     }
     fs::create_dir_all(output).with_context(|| format!("cannot create {}", output.display()))?;
-    packages.into_iter().try_for_each(|it| pack(it, architecture.trim(), maintainer, output))
+    let licences = Licences::of(&build)?;
+    for mut package in packages {
+        let name = &package.name;
+        let folder = Path::new("share/doc").join(name);
+        package.files.push(File::new(folder.join("copyright"), licences.copyright_file(name)?));
+        package.files.push(File::new(folder.join("changelog"), changelog(name, maintainer)?));
+        // The copyright file stands for these.
+        package.files.retain(|file| !file.path.to_string_lossy().contains("/LICENSE-"));
+        pack(package, architecture.trim(), maintainer, output)?;
+    }
+    Ok(())
 }
 
 fn pack(package: Package, architecture: &str, maintainer: &str, output: &Path) -> Result<()> {
-    let Package { name, summary, depends, other_fields, mut files } = package;
+    let Package { name, summary, depends, other_fields, files } = package;
     let work = tempfile::tempdir_in(output)?;
     let root = work.path().canonicalize()?.join("debian").join(&name);
-    files.push(File::new(format!("share/doc/{name}/copyright"), copyright()?));
 
     // dpkg-shlibdeps wants to run in a source package.
     File::new("debian/control", "").write_under(work.path())?;
     let mut shlibdeps = Command::new("dpkg-shlibdeps");
     shlibdeps.current_dir(work.path()).args(["-O", "--warnings=0"]);
+    let mut md5sum = Command::new("md5sum");
+    md5sum.current_dir(&root);
     for mut file in files {
         // Debian's zsh looks for packages' completions elsewhere.
         if file.path.starts_with("share/zsh") {
             file.path = "share/zsh/vendor-completions/_xunwind".into();
         }
-        let path = file.write_under(&root.join("usr"))?;
+        let mut path = file.write_under(&root.join("usr"))?;
         if file.bytes.starts_with(b"\x7fELF") {
-            output_of(Command::new("strip").arg("--strip-unneeded").arg(&path))?;
-            shlibdeps.arg(path);
-        } else if file.path.starts_with("share/man") {
-            output_of(Command::new("gzip").arg("-9n").arg(path))?;
+            output_of(Command::new("strip").args(["--strip-unneeded", "-R.comment"]).arg(&path))?;
+            shlibdeps.arg(&path);
+        } else if file.path.starts_with("share/man") || file.path.ends_with("changelog") {
+            output_of(Command::new("gzip").arg("-9n").arg(&path))?;
+            path.add_extension("gz");
         }
+        md5sum.arg(path.strip_prefix(&root)?);
     }
+    File::new("DEBIAN/md5sums", output_of(&mut md5sum)?).write_under(&root)?;
     let libraries = output_of(&mut shlibdeps)?;
     let libraries = libraries.trim().strip_prefix("shlibs:Depends=");
     let depends = libraries.into_iter().chain(depends).collect::<Vec<_>>().join(", ");
@@ -95,11 +120,13 @@ fn pack(package: Package, architecture: &str, maintainer: &str, output: &Path) -
     Ok(())
 }
 
-fn copyright() -> Result<String> {
-    let mit = fs::read_to_string(workspace().join("LICENSE-MIT"))?;
+/// The entry is dated by `SOURCE_DATE_EPOCH`, so that a build can be reproduced.
+fn changelog(package: &str, maintainer: &str) -> Result<String> {
+    let time = env::var("SOURCE_DATE_EPOCH").map_or("now".into(), |seconds| format!("@{seconds}"));
+    let date = output_of(Command::new("date").args(["--rfc-email", "--utc", "--date", &time]))?;
     Ok(format!(
-        "xunwind is under the Apache License 2.0 (/usr/share/common-licenses/Apache-2.0)\n\
-         or, at your choice, the licence below. The Rust crates that are linked into it\n\
-         have their own licences: `cargo tree --format '{{p}} {{l}}'` lists them.\n\n{mit}"
+        "{package} ({VERSION}) unstable; urgency=medium\n\n  \
+         * Package xunwind {VERSION}. /usr/share/doc/xunwind/CHANGELOG.md has its changes.\n\n \
+         -- {maintainer}  {date}"
     ))
 }
