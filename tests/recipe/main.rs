@@ -1,6 +1,7 @@
 //! Makes the fixtures and the bundled example: see `docs/architectures.md`.
 //!
 //! `cargo run -p xunwind-tests [NAME...]`, where a name is a target, `example`, `picture` or `types`. None means all.
+//! `with-libc TARGET FOLDER` instead steps a program with the target's C library, for a test.
 
 mod binary;
 mod cpu;
@@ -18,6 +19,7 @@ use process::LIBRARY;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use stepper::Keep;
 use targets::{Loading, Signals, Target};
 use tempfile::TempDir;
 use xunwind_tests::product::workspace;
@@ -29,6 +31,12 @@ const FREESTANDING: &str = "-ffreestanding -nostdlib -fno-stack-protector -w -Wl
 fn main() -> Result<()> {
     let names: Vec<String> = std::env::args().skip(1).collect();
     let targets = targets::all();
+    if let [job, name, folder] = &names[..]
+        && job == "with-libc"
+    {
+        let target = targets.iter().find(|target| target.name == name);
+        return step_with_libc(target.context("there is no such target")?, folder.as_ref());
+    }
     for name in &names {
         let known = ["example", "picture", "types", csky::NAME, m68k::NAME].contains(&&**name)
             || targets.iter().any(|target| target.name == name);
@@ -108,7 +116,7 @@ fn make_fixture(target: &Target) -> Result<()> {
         let (folder, flags) = workshop()?;
         let folder = folder.path();
         compile(target, &format!("{} {flags}", build.command), folder)?;
-        let trace = stepper::trace(target, folder, "walk", &format!("/{name}"), 1)
+        let trace = stepper::trace(target, folder, "walk", &format!("/{name}"), Keep::OneIn(1))
             .with_context(|| format!("cannot trace {name}"))?;
         // The program ends in `finish`, called from `never_returns`, `walk` and `_start`.
         let depth = trace.steps.last().map(|step| step.callers.len());
@@ -121,6 +129,13 @@ fn make_fixture(target: &Target) -> Result<()> {
         }
     }
     write_archive(target.name, &files)
+}
+
+fn step_with_libc(target: &Target, folder: &Path) -> Result<()> {
+    fs::copy(workspace().join("tests/recipe/programs/with_libc.c"), folder.join("with_libc.c"))?;
+    run(folder, &format!("{} -O2 -g -static -o with_libc with_libc.c -lm", target.compiler))?;
+    let trace = stepper::trace(target, folder, "with_libc", "", Keep::NewPairs)?;
+    Ok(fs::write(folder.join("trace"), trace.to_string())?)
 }
 
 fn write_archive(target: &str, files: &[(String, Vec<u8>)]) -> Result<()> {
@@ -141,7 +156,8 @@ fn make_example(target: &Target, e_machine: u16, destination: &str, period: u64)
     let (folder, flags) = workshop()?;
     let compiler = &target.compiler;
     run(folder.path(), &format!("{compiler} {flags} -O2 -g -static -o wordcount wordcount.c"))?;
-    let trace = stepper::trace(target, folder.path(), "wordcount", "/usr/bin", period as usize)?;
+    let keep = Keep::OneIn(period as usize);
+    let trace = stepper::trace(target, folder.path(), "wordcount", "/usr/bin", keep)?;
 
     let dwarf = Event::dwarf(trace.machine.full_mask, 8192);
     let name = "instructions".into();

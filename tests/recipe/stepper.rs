@@ -20,6 +20,16 @@ const TRAMPOLINE_SIZE: u64 = 16;
 /// Instructions between two signals, so that they strike prologues, bodies and a leaf.
 const SIGNAL_INTERVAL: usize = 3;
 const SIGNAL_COUNT: usize = 8;
+/// A step between a load-exclusive and its store makes the store fail, so arm's locks never end.
+const MAX_STEPS: usize = 500_000;
+
+/// Which instructions are recorded.
+#[derive(Clone, Copy)]
+pub enum Keep {
+    OneIn(usize),
+    /// Each one once for each caller, so that loops cost nothing.
+    NewPairs,
+}
 
 enum Frame {
     Call { returns_to: u64, top: u64, callee: u64 },
@@ -37,14 +47,14 @@ struct Stepper<'a> {
     waited: usize,
 }
 
-/// Runs the program `name` in `folder`, and records every `interval`th instruction that lies in it
-/// or its library. The trace says that both are in `recorded_folder`.
+/// Runs the program `name` in `folder`, and records instructions that lie in it or its
+/// library. The trace says that both are in `recorded_folder`.
 pub fn trace(
     target: &Target,
     folder: &Path,
     name: &str,
     recorded_folder: &str,
-    interval: usize,
+    keep: Keep,
 ) -> Result<Trace> {
     let program_bytes = std::fs::read(folder.join(name))?;
     let library_bytes = std::fs::read(folder.join(LIBRARY)).ok();
@@ -71,17 +81,23 @@ pub fn trace(
         trace: Trace { machine, big_endian, maps, steps: Vec::new() },
         waited: 0,
     };
-    stepper.run(interval)
+    stepper.run(keep)
 }
 
 impl Stepper<'_> {
-    fn run(mut self, interval: usize) -> Result<Trace> {
+    fn run(mut self, keep: Keep) -> Result<Trace> {
         let mut state = self.process.state()?;
         let end = state.top + ABOVE_FIRST_FRAME;
         let awaiting = self.program.address("await_signals").ok();
+        let mut pairs = HashSet::new();
         for count in 0.. {
+            ensure!(count < MAX_STEPS, "the program does not end; it is at {:#x}", state.pc);
+            let is_kept = match keep {
+                Keep::OneIn(interval) => count % interval == 0,
+                Keep::NewPairs => pairs.insert((state.pc, self.callers().pop())),
+            };
             // The dynamic loader is not part of the fixture.
-            if self.is_mapped(state.pc) && count % interval == 0 {
+            if self.is_mapped(state.pc) && is_kept {
                 let stack = self.process.stack(state.top, end)?;
                 let (registers, callers) = (state.slots.clone(), self.callers());
                 self.trace.steps.push(Step { registers, stack, callers });

@@ -60,6 +60,7 @@ fn every_way_of_building_unwinds_as_the_plain_one() {
         let shop = Workshop::default();
         if shop.try_build("probe.c", "probe", flags).is_none() {
             assert!(if_installed.contains(&flags), "cc cannot build with {flags}");
+            xunwind_tests::skip(&format!("cc cannot build with {flags}"));
             continue;
         }
         for identity in [Identity::BuildId, Identity::Inode] {

@@ -33,8 +33,9 @@ fn a_handler_that_an_exception_is_about_to_reach_is_no_caller() {
 
 #[test]
 fn inlined_functions_without_linkage_names_are_summed_under_their_scopes() {
-    // A C compiler need not know C++.
-    let Some(shop) = recorded("scopes.cpp", &["probe_scopes"]) else { return };
+    let Some(shop) = recorded("scopes.cpp", &["probe_scopes"]) else {
+        return xunwind_tests::skip("cc cannot compile C++");
+    };
     let folded = shop.xunwind("fold").succeeds().stdout;
     let frames =
         ";probe_scopes;probe_scopes::'lambda0'::operator();(anonymous namespace)::Runner::run;";

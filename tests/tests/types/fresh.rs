@@ -60,7 +60,10 @@ fn type_units_are_read_from_split_files_and_a_missing_file_is_reported() {
         let files = std::fs::read_dir(&shop.root).unwrap().map(|entry| entry.unwrap().path());
         let split = files.filter(|path| path.extension().is_some_and(|ending| ending == "dwo"));
         // binutils' `dwp` knows only DWARF 4.
-        let is_packed = version == 4 && shop.try_run("dwp -e lib.so").is_some();
+        let is_packed = version == 4 && xunwind_tests::has_programs(&["dwp"]);
+        if is_packed {
+            shop.run("dwp -e lib.so");
+        }
         split.for_each(|path| std::fs::remove_file(path).unwrap());
         match is_packed {
             true => assert_eq!(last_access(&shop, "constant"), "struct machine constants[].value"),
