@@ -112,7 +112,11 @@ impl Drainer {
                     Some(captured) if captured.record.kind == kind::SAMPLE && taken > room => {
                         round.lost_samples += 1;
                     }
-                    Some(captured) => {
+                    Some(mut captured) => {
+                        // A cut stack is better than a lost sample, and most pages are not needed.
+                        if taken + *max_backlog / 4 > room {
+                            captured.pages = Default::default();
+                        }
                         taken += captured.size();
                         held.push(captured);
                     }

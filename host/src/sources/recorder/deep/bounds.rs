@@ -3,7 +3,7 @@
 //! At first we copy up to the first page that does not exist. That is too little if a frame has an
 //! untouched array, and far too much if the stack lies in the heap, as a goroutine's does.
 
-use super::{MAX_DEPTH, PAGE_SIZE};
+use super::{FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE};
 use crate::unwind::Stop;
 
 /// Some ABIs have a callee save registers in its caller's frame, so the root's is copied this far.
@@ -42,7 +42,7 @@ pub struct Learner {
 
 impl Default for Learner {
     fn default() -> Self {
-        let bounds = Bounds { top: 0, depth: MAX_DEPTH };
+        let bounds = Bounds { top: 0, depth: FIRST_DEPTH };
         Self { bounds, first_root: None, has_many_stacks: false, deepest: 0, cuts: 0 }
     }
 }

@@ -22,6 +22,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 /// The most that is copied of a stack.
 pub const MAX_DEPTH: u64 = 4 << 20;
+/// The same until a thread's first sample has been unwound. Its stack may border on other memory.
+const FIRST_DEPTH: u64 = 512 << 10;
 /// The unit of copying. Every machine's pages are a multiple of it.
 pub const PAGE_SIZE: usize = 4096;
 /// Any further threads are copied as at their start.

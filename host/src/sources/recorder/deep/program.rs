@@ -6,7 +6,7 @@
 use super::assembler::Test::{Above, AtLeast, Below, Equal, NotEqual};
 use super::assembler::Width::{U32, U64};
 use super::assembler::{Assembler, Register};
-use super::{MAX_DEPTH, PAGE_SIZE};
+use super::{FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use xunwind_plugin_api::UserStackPointer;
@@ -121,7 +121,7 @@ impl Program<'_> {
         look_up(code, self.bounds);
 
         let (top, end, holes) = (R1, R2, R3);
-        code.set(top, 0).set(end, MAX_DEPTH as i32).jump_if(RESULT, Equal, 0, "has bounds");
+        code.set(top, 0).set(end, FIRST_DEPTH as i32).jump_if(RESULT, Equal, 0, "has bounds");
         code.load(U64, top, RESULT, 0).load(U64, end, RESULT, 8).label("has bounds");
         code.add(end, PAGE).set(holes, 0);
         code.jump_if(PAGE, AtLeast, top, "has end").jump_if(top, Above, end, "has end");
