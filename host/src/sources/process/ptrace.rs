@@ -12,9 +12,10 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// A thread usually stops within this, so it is not worth sleeping for.
-const SPIN_TIME: Duration = Duration::from_millis(1);
-const POLL_INTERVAL: Duration = Duration::from_micros(100);
+/// A thread usually stops within this, so there is no need to ask what keeps it.
+const USUAL_TIME: Duration = Duration::from_millis(1);
+/// On a busy machine, yielding instead would give the processor away for a whole time slice.
+const POLL_INTERVAL: Duration = Duration::from_micros(20);
 /// A thread that is in uninterruptible sleep after this long is left there.
 const SLEEPER_TIMEOUT: Duration = Duration::from_millis(20);
 /// Any other only waits for a processor.
@@ -101,8 +102,8 @@ fn await_stop(process: &Process, tid: u32, started: Instant) -> Option<State> {
             return (status.trapped() || status.stopped()).then_some(State::Stopped);
         }
         let waited = started.elapsed();
-        if waited < SPIN_TIME {
-            thread::yield_now();
+        if waited < USUAL_TIME {
+            thread::sleep(POLL_INTERVAL);
             continue;
         }
         match scheduler_state(process, tid)? {
