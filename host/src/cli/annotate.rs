@@ -15,7 +15,7 @@ use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::cmp::Reverse;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -33,7 +33,7 @@ pub struct AnnotateArgs {
     /// A function's name or a part of it; of several, the hottest is shown [default: any]
     function: Option<String>,
     /// The same, as perf spells it
-    #[arg(short, long, value_name = "FUNCTION", conflicts_with = "function")]
+    #[arg(short, long, value_name = "FUNCTION")]
     symbol: Option<String>,
     /// What is listed
     #[arg(long, default_value = "mixed", ignore_case = true)]
@@ -78,14 +78,31 @@ impl SourceArgs {
     }
 }
 
+impl AnnotateArgs {
+    /// The first word is a recording if `--symbol` names the function, or if it names a recording's file.
+    fn function_and_input(&self) -> (Option<&String>, InputArgs) {
+        let is_recording =
+            |word: &String| word == "-" || word.contains(".data") && Path::new(word).exists();
+        let mut input = self.input.clone();
+        match &self.function {
+            Some(word) if self.symbol.is_some() || is_recording(word) => {
+                input.recordings.insert(0, word.into());
+                (self.symbol.as_ref(), input)
+            }
+            function => (function.as_ref().or(self.symbol.as_ref()), input),
+        }
+    }
+}
+
 pub fn run(args: &AnnotateArgs) -> Result<()> {
     let (format, folders) = (args.output.format(args.format), args.sources.folders()?);
+    let (name, input) = args.function_and_input();
     let reader = args.input.reading.reader(Detail::Lines)?;
-    let mut output = args.output.open(&args.input.files())?;
-    let read = reader.profile_with_engines(&args.input.paths(), Keep::Totals)?;
+    let mut output = args.output.open(&input.files())?;
+    let read = reader.profile_with_engines(&input.paths(), Keep::Totals)?;
     read.warnings.iter().for_each(|warning| warn(warning));
     let view = args.view.of(&read.profile)?;
-    let function = choose(&view, args.function.as_ref().or(args.symbol.as_ref()))?;
+    let function = choose(&view, name)?;
 
     let max_listings = if args.all || format == Format::Json { usize::MAX } else { USUAL_LISTINGS };
     // Freeing the engines would take a while.

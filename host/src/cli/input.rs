@@ -34,7 +34,7 @@ const MAX_KEPT_SITES: usize = 64 << 10;
 pub struct InputArgs {
     /// The recording or core file; - is standard input. Several are merged [default: perf.data]
     #[arg(value_name = "RECORDING")]
-    recordings: Vec<PathBuf>,
+    pub recordings: Vec<PathBuf>,
     /// The same, as perf spells it
     #[arg(short, long = "input", value_name = "FILE")]
     inputs: Vec<PathBuf>,

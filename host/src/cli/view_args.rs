@@ -56,7 +56,7 @@ pub struct ViewArgs {
     show_interpreter: bool,
     /// The part of the threads' time to show [default: all that was recorded]
     #[arg(long, value_name = "TIME", ignore_case = true)]
-    metric: Option<TimeSpent>,
+    pub metric: Option<TimeSpent>,
 }
 
 impl StackFilterArgs {

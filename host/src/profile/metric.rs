@@ -68,6 +68,18 @@ pub enum TimeSpent {
     Preempted,
 }
 
+impl TimeSpent {
+    pub fn measure_name(self) -> &'static str {
+        match self {
+            Self::Wall => "wall",
+            Self::Cpu => "cpu-clock",
+            Self::OffCpu => "off-cpu",
+            Self::Waiting => "waiting",
+            Self::Preempted => "preempted",
+        }
+    }
+}
+
 /// The metrics that a view sums.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Measure {
@@ -148,14 +160,14 @@ impl Profile {
             (None, Some(either)) => anyhow::Ok(vec![either]),
             _ => Ok(vec![switched(MetricKind::Waiting)?, switched(MetricKind::Preempted)?]),
         };
-        let (name, metrics) = match time {
+        let metrics = match time {
             TimeSpent::Cpu => return Ok(self.measure_of_event(cpu()?)),
-            TimeSpent::Wall => ("wall", [vec![cpu()?], off_cpu()?].concat()),
-            TimeSpent::OffCpu => ("off-cpu", off_cpu()?),
-            TimeSpent::Waiting => ("waiting", vec![switched(MetricKind::Waiting)?]),
-            TimeSpent::Preempted => ("preempted", vec![switched(MetricKind::Preempted)?]),
+            TimeSpent::Wall => [vec![cpu()?], off_cpu()?].concat(),
+            TimeSpent::OffCpu => off_cpu()?,
+            TimeSpent::Waiting => vec![switched(MetricKind::Waiting)?],
+            TimeSpent::Preempted => vec![switched(MetricKind::Preempted)?],
         };
-        Ok(Measure { name: name.into(), unit: Unit::Nanoseconds, metrics })
+        Ok(Measure { name: time.measure_name().into(), unit: Unit::Nanoseconds, metrics })
     }
 
     /// Warnings about the events that a measure leaves out. It fails if it leaves out a whole recording.

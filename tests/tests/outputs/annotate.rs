@@ -246,6 +246,8 @@ fn code_that_is_not_at_hand_has_its_sampled_addresses_and_the_reason() {
         "{outcome:?}"
     );
     assert!(saved.text("annotate parse_a --percent-type global").contains(" 30.00%"));
+    assert!(saved.text("annotate perf.data").starts_with("parse_b in "));
+    assert!(saved.text("annotate -s parse_a perf.data").starts_with("parse_a in "));
     let refusal = saved.call("annotate absent").exits_with(1).stderr;
     assert!(refusal.contains("no sampled function matches absent"), "{refusal}");
     assert!(

@@ -5,7 +5,7 @@ use crate::cli::input::{ProfileWithEngines, Reader};
 use crate::cli::record::parse_frequency;
 use crate::cli::warn;
 use crate::outputs::record::{Options, Recorder};
-use crate::profile::{Keep, ProfileBuilder};
+use crate::profile::{Keep, Profile, ProfileBuilder, TimeSpent};
 use crate::sources::recorder::{Rate, Sampling, Target};
 use crate::text::printable;
 use crate::viewer::{self, Selection, Session, Subject};
@@ -96,7 +96,7 @@ pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Resul
     let sampling = Sampling {
         events: std::mem::take(&mut reader.settings.filter.events),
         rate: live.freq.map(Rate::Frequency),
-        has_wall_time: live.wall,
+        has_wall_time: live.wall || args.view.metric.is_some_and(|time| time != TimeSpent::Cpu),
         ..Sampling::default()
     };
     let ((target, name), stop) = (live.target(), Arc::<AtomicBool>::default());
@@ -114,7 +114,12 @@ pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Resul
     let feed =
         Feed { recorder: &recorder, reader: reader.without_progress(), path: &path, name, folders };
     let subject = feed.read()?;
-    let selection = Selection::new(args.view.query(&subject.profile)?, args.view.own_code());
+    // Which events there are is known only once they have samples.
+    let event = args.view.metric.map(|time| time.measure_name().into());
+    let selection = Selection {
+        event,
+        ..Selection::new(args.view.query(&Profile::default())?, args.view.own_code())
+    };
     let viewed = std::thread::scope(|scope| {
         let ((sender, updates), (_is_open, closed)) = (mpsc::sync_channel(0), mpsc::channel());
         scope.spawn(move || feed.run(&sender, &closed));

@@ -5,8 +5,10 @@
 
 mod annotator;
 mod instructions;
+mod lister;
 mod operations;
 pub mod rows;
+mod sampled;
 mod source_lines;
 mod sources;
 mod text;

@@ -1,6 +1,6 @@
 //! Putting the text of source lines into an annotation.
 
-use super::annotator::Sampled;
+use super::sampled::Sampled;
 use super::sources::{Expected, SourceFile, SourcePaths, Status};
 use super::{Line, Listing, Source, Weights};
 use crate::engine::Engine;

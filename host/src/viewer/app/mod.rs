@@ -1,18 +1,16 @@
 //! The viewer's state, and what each action does to it. It knows no terminal.
 
+mod draw;
+mod filters;
+
 use super::context::{Context, Subject};
 use super::keys::{Action, PatternFilter, action_of};
 use super::screens::{self, ANNOTATE, FUNCTIONS, Reply, Screen, TIMELINE};
 use super::selection::Selection;
-use super::widgets::{self, Edit, Pager, Prompt, take_bottom, take_top};
-use super::{bars, help};
-use crate::profile::Pattern;
-use crate::text::printable;
-use ratatui::buffer::Buffer;
+use super::widgets::{Edit, Pager, Prompt};
 use ratatui::crossterm::event::KeyEvent;
 use ratatui::layout::Rect;
-use ratatui::text::Line;
-use ratatui::widgets::Widget;
+use std::time::Duration;
 
 pub struct App {
     context: Context,
@@ -71,7 +69,7 @@ impl App {
         self.message = Some(message.into());
     }
 
-    pub fn redraws_after(&self) -> Option<std::time::Duration> {
+    pub fn redraws_after(&self) -> Option<Duration> {
         self.screens[self.current].redraws_after()
     }
 
@@ -198,70 +196,6 @@ impl App {
         }
     }
 
-    fn toggle_filter(&mut self, action: Action, selected: Option<u32>) {
-        let (mut selection, profile) = (self.context.selection.clone(), self.context.profile());
-        let filter = &mut selection.filter;
-        match (action, selected) {
-            (Action::OwnCode, _) => {
-                filter.own_code = filter.own_code.take().xor(Some(selection.own_code.clone()))
-            }
-            (Action::Recursion, _) => filter.collapses_recursion ^= true,
-            (Action::Module, _) if !filter.dsos.is_empty() => filter.dsos.clear(),
-            (Action::Module, Some(function)) => {
-                filter.dsos.push(
-                    profile.module_of(&profile.functions[function as usize]).label.to_string(),
-                );
-            }
-            (Action::Thread, _) => selection.thread = None,
-            (Action::Reset, _) => {
-                selection = selection.without_filters();
-                self.context.search = None;
-            }
-            _ => return,
-        }
-        self.select(selection);
-    }
-
-    fn select(&mut self, selection: Selection) {
-        if self.context.baseline.is_some()
-            && (selection.thread.is_some() || selection.times.is_some())
-        {
-            return self
-                .say("two recordings share no thread or time; --comms and --time select in both");
-        }
-        self.history.push(std::mem::replace(&mut self.context.selection, selection));
-        self.select_again();
-    }
-
-    fn add_filter(&mut self, kind: PatternFilter, text: &str) {
-        match Pattern::new(text) {
-            _ if text.is_empty() => {}
-            Ok(pattern) => {
-                let mut selection = self.context.selection.clone();
-                selection.patterns(kind).push(pattern);
-                self.context.search = None;
-                self.select(selection);
-            }
-            Err(error) => {
-                let cause =
-                    error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-                self.say(format!("not a regular expression: {cause}"));
-            }
-        }
-    }
-
-    fn change_event(&mut self, action: Action) {
-        let measures = self.context.profile().measures();
-        if measures.len() < 2 {
-            return self.say("there is only one event; 1 to 7 choose a tab");
-        }
-        let current = measures.iter().position(|measure| *measure == self.context.view.measure);
-        let step = if action == Action::Tab { 1 } else { measures.len() - 1 };
-        let next = current.map_or(0, |current| (current + step) % measures.len());
-        self.context.selection.event = Some(measures[next].name.clone());
-        self.select_again();
-    }
-
     fn report_search(&mut self) {
         let Some(search) = &self.context.search else { return };
         if self.current == ANNOTATE {
@@ -277,66 +211,5 @@ impl App {
                 "{count} functions match, with {share:.1}% of the weight; n goes to the next"
             ),
         });
-    }
-
-    pub fn draw(&mut self, buffer: &mut Buffer) {
-        let (mut area, theme) = (buffer.area, self.context.theme);
-        let state = match self.liveness {
-            Liveness::Recorded => None,
-            Liveness::Live => Some("● live"),
-            Liveness::Frozen => Some("frozen"),
-            Liveness::Ended => Some("ended"),
-        };
-        bars::title(state, take_top(&mut area, 1), buffer, &self.context);
-        self.tab_places =
-            bars::tabs(&self.screens, self.current, take_top(&mut area, 1), buffer, &self.context);
-        let (hint_row, status_row) = (take_bottom(&mut area, 1), take_bottom(&mut area, 1));
-        if let Some(filters) = bars::filters(area.width, &self.context) {
-            filters.render(take_top(&mut area, 1), buffer);
-        }
-
-        let is_waiting =
-            self.liveness == Liveness::Live && self.context.profile().stacks.is_empty();
-        let needs_samples = self.current < TIMELINE;
-        let (screen, context) = self.screen();
-        match context.view.total.samples {
-            0 if is_waiting => {
-                widgets::notice("Waiting for the first samples", area, theme, buffer)
-            }
-            0 if needs_samples && !context.profile().stacks.is_empty() => {
-                widgets::notice(
-                    "No samples pass the filters: u undoes the last, r removes all",
-                    area,
-                    theme,
-                    buffer,
-                );
-            }
-            0 if needs_samples => widgets::notice("There are no samples", area, theme, buffer),
-            _ => screen.draw(area, buffer, context),
-        }
-        let (mut status, mut hints) = (screen.status(area.width, context), screen.hints(context));
-        if let Some(message) = &self.message {
-            let message =
-                Line::styled(format!(" {}", printable(message.as_bytes())), theme.warning());
-            status = widgets::clipped(message.spans, area.width).style(theme.warning());
-        }
-        let extra = [
-            (self.context.profile().measures().len() > 1 && self.current != ANNOTATE)
-                .then_some(("Tab", "event")),
-            (!self.history.is_empty()).then_some(("u", "undo")),
-            matches!(self.liveness, Liveness::Live | Liveness::Frozen).then_some(("z", "freeze")),
-            self.context.baseline.as_ref().map(|_| ("x", "swap")),
-        ];
-        hints.splice(hints.len().min(2)..hints.len().min(2), extra.into_iter().flatten());
-        if let Some((prompt, filter)) = &self.prompt {
-            status = prompt.line(filter.map_or("search", PatternFilter::name), area.width, theme);
-            hints = vec![("Enter", "apply"), ("Esc", "cancel"), ("", "a regular expression")];
-        }
-        buffer.set_style(status_row, theme.title_bar());
-        status.render(status_row, buffer);
-        bars::hints(&hints, hint_row, theme, buffer);
-        if let Some(pager) = &mut self.help {
-            help::draw(pager, buffer.area, theme, buffer);
-        }
     }
 }

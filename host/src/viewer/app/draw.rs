@@ -1,0 +1,73 @@
+//! Drawing the current screen between its bars.
+
+use super::{App, Liveness};
+use crate::text::printable;
+use crate::viewer::keys::PatternFilter;
+use crate::viewer::screens::{ANNOTATE, TIMELINE};
+use crate::viewer::widgets::{self, take_bottom, take_top};
+use crate::viewer::{bars, help};
+use ratatui::buffer::Buffer;
+use ratatui::text::Span;
+use ratatui::widgets::Widget;
+
+impl App {
+    pub fn draw(&mut self, buffer: &mut Buffer) {
+        let (mut area, theme) = (buffer.area, self.context.theme);
+        let state = match self.liveness {
+            Liveness::Recorded => None,
+            Liveness::Live => Some("● live"),
+            Liveness::Frozen => Some("frozen"),
+            Liveness::Ended => Some("ended"),
+        };
+        bars::title(state, take_top(&mut area, 1), buffer, &self.context);
+        self.tab_places =
+            bars::tabs(&self.screens, self.current, take_top(&mut area, 1), buffer, &self.context);
+        let (hint_row, status_row) = (take_bottom(&mut area, 1), take_bottom(&mut area, 1));
+        if let Some(filters) = bars::filters(area.width, &self.context) {
+            filters.render(take_top(&mut area, 1), buffer);
+        }
+
+        let is_waiting =
+            self.liveness == Liveness::Live && self.context.profile().stacks.is_empty();
+        let needs_samples = self.current < TIMELINE;
+        let (screen, context) = self.screen();
+        match context.view.total.samples {
+            0 if is_waiting => {
+                widgets::notice("Waiting for the first samples", area, theme, buffer)
+            }
+            0 if needs_samples && !context.profile().stacks.is_empty() => {
+                widgets::notice(
+                    "No samples pass the filters: u undoes the last, r removes all",
+                    area,
+                    theme,
+                    buffer,
+                );
+            }
+            0 if needs_samples => widgets::notice("There are no samples", area, theme, buffer),
+            _ => screen.draw(area, buffer, context),
+        }
+        let (mut status, mut hints) = (screen.status(area.width, context), screen.hints(context));
+        if let Some(message) = &self.message {
+            let text = format!(" {}", printable(message.as_bytes()));
+            status = widgets::clipped([Span::styled(text, theme.warning())], area.width);
+        }
+        let extra = [
+            (self.context.profile().measures().len() > 1 && self.current != ANNOTATE)
+                .then_some(("Tab", "event")),
+            (!self.history.is_empty()).then_some(("u", "undo")),
+            matches!(self.liveness, Liveness::Live | Liveness::Frozen).then_some(("z", "freeze")),
+            self.context.baseline.as_ref().map(|_| ("x", "swap")),
+        ];
+        hints.splice(hints.len().min(2)..hints.len().min(2), extra.into_iter().flatten());
+        if let Some((prompt, filter)) = &self.prompt {
+            status = prompt.line(filter.map_or("search", PatternFilter::name), area.width, theme);
+            hints = vec![("Enter", "apply"), ("Esc", "cancel"), ("", "a regular expression")];
+        }
+        buffer.set_style(status_row, theme.title_bar());
+        status.render(status_row, buffer);
+        bars::hints(&hints, hint_row, theme, buffer);
+        if let Some(pager) = &mut self.help {
+            help::draw(pager, buffer.area, theme, buffer);
+        }
+    }
+}
