@@ -30,7 +30,7 @@ const STEPS: [(&str, &str); 10] = [
 /// `view` and `report` are those commands on one recording.
 pub fn measure(title: &str, stopwatch: &Stopwatch, view: &Job, report: &Job) -> Result<()> {
     table::heading(&format!("The viewer at {}x{}, on {title}", SIZE.0, SIZE.1));
-    let (mut reports, mut first_screens, mut graphs) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut reports, mut first_screens, mut screens) = (Vec::new(), Vec::new(), Vec::new());
     let mut steps = STEPS.map(|_| Vec::new());
     for _ in 0..stopwatch.runs {
         reports.push(stopwatch.time_over(1, [report])?[0].seconds);
@@ -38,7 +38,7 @@ pub fn measure(title: &str, stopwatch: &Stopwatch, view: &Job, report: &Job) -> 
         let mut terminal = Terminal::start(stopwatch.command(view), SIZE.0, SIZE.1);
         finish_drawing(&mut terminal);
         first_screens.push(start.elapsed().as_secs_f64());
-        let mut slowest_graph: f64 = 0.0;
+        let mut slowest_screen: f64 = 0.0;
         for ((_, keys), times) in STEPS.iter().zip(&mut steps) {
             let mut time = |key: &str| {
                 let start = Instant::now();
@@ -46,13 +46,13 @@ pub fn measure(title: &str, stopwatch: &Stopwatch, view: &Job, report: &Job) -> 
                 let answered = start.elapsed().as_secs_f64();
                 if terminal.text().contains("drawing…") {
                     finish_drawing(&mut terminal);
-                    slowest_graph = slowest_graph.max(start.elapsed().as_secs_f64());
+                    slowest_screen = slowest_screen.max(start.elapsed().as_secs_f64());
                 }
                 answered
             };
             times.push(single_keys(keys).map(|key| time(&key)).fold(0.0, f64::max));
         }
-        graphs.push(slowest_graph);
+        screens.push(slowest_screen);
         ensure!(terminal.press("q").wait().success(), "the viewer failed: {}", terminal.text());
     }
     table::seconds(
@@ -67,11 +67,11 @@ pub fn measure(title: &str, stopwatch: &Stopwatch, view: &Job, report: &Job) -> 
             Target::AtMost(50.0),
         );
     }
-    table::milliseconds("slowest flame graph, to its last row", 1e3 * median(graphs), Target::None);
+    table::milliseconds("slowest screen, to its last part", 1e3 * median(screens), Target::None);
     Ok(())
 }
 
-/// A large flame graph is drawn from the top in several frames, between which keys are answered.
+/// A large profile's screen may be drawn in several frames, between which keys are answered.
 fn finish_drawing(terminal: &mut Terminal) {
     while terminal.text().contains("drawing…") && terminal.next_frame() {}
 }

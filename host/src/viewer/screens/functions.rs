@@ -1,5 +1,6 @@
 //! The hottest functions, and the callers and callees of the selected one.
 
+use super::deferred::{Deferred, PLACEHOLDER};
 use super::{Hint, Reply, Screen, next_match};
 use crate::profile::{Side, Totals};
 use crate::viewer::context::{Context, FunctionName};
@@ -12,6 +13,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 use std::cmp::Reverse;
+use std::time::Duration;
 
 /// From this width on, the callers and callees are beside the functions, rather than under them.
 const WIDE_SCREEN: u16 = 150;
@@ -30,6 +32,7 @@ pub struct Functions {
     by_total: bool,
     /// The function whose callers and callees are listed.
     centre: Option<u32>,
+    neighbours: Deferred,
     /// The row that the user has chosen. Until then, the cursor stays on the hottest.
     chosen: Option<FunctionName>,
 }
@@ -68,9 +71,14 @@ impl Functions {
 
     fn list_neighbours(&mut self, context: &Context) {
         let centre = self.panes[FUNCTIONS].selected().map(|(function, _)| function);
-        if std::mem::replace(&mut self.centre, centre) == centre && centre.is_some() {
+        if std::mem::replace(&mut self.centre, centre) != centre {
+            self.neighbours = Deferred::Waiting;
+        }
+        if self.neighbours == Deferred::Filled && centre.is_some() {
             return;
         }
+        let is_filled_now = self.neighbours.advance(context);
+        let centre = centre.filter(|_| is_filled_now);
         for (pane, side) in [(CALLERS, Side::Callers), (CALLEES, Side::Callees)] {
             let rows = &mut self.panes[pane].rows;
             *rows =
@@ -94,7 +102,8 @@ impl Functions {
         let style = if self.active == index { theme.accent() } else { theme.faint() };
         widgets::rule(Span::styled(title, style), take_top(&mut area, 1), theme, buffer);
         if rows.is_empty() {
-            Line::styled("   none", theme.faint()).render(area, buffer);
+            let text = if self.neighbours == Deferred::Filled { "   none" } else { PLACEHOLDER };
+            Line::styled(text, theme.faint()).render(area, buffer);
         }
         let places = cursor.lay_out(area, rows.len());
         let functions = places.iter().map(|&(row, _)| rows[row].0);
@@ -131,7 +140,8 @@ impl Screen for Functions {
     }
 
     fn refresh(&mut self, context: &Context) {
-        (self.all, self.centre) = (context.view.functions(), None);
+        (self.all, self.centre, self.neighbours) =
+            (context.view.functions(), None, Deferred::Filled);
         self.list(context);
     }
 
@@ -229,6 +239,10 @@ impl Screen for Functions {
         let module = &context.profile().module_of(function).label;
         let facts = format!("{module} · {}", context.view.measure.unit.amount(totals.total.weight));
         function_status(&function.label(), facts, width, context)
+    }
+
+    fn redraws_after(&self) -> Option<Duration> {
+        self.neighbours.redraws_after()
     }
 
     fn selected_function(&self) -> Option<u32> {

@@ -3,6 +3,7 @@
 mod annotate;
 mod call_tree;
 mod changes;
+mod deferred;
 mod doctor;
 mod flame;
 mod functions;

@@ -20,7 +20,7 @@ const CALLERS_SHOWN: u32 = 2;
 const TRUNK_PERCENT: u128 = 95;
 
 /// How much of a large tree is split for one drawing. The rest follows between keys.
-const MOVES_PER_DRAWING: usize = 600_000;
+const MOVES_PER_DRAWING: usize = 300_000;
 
 #[derive(Default)]
 pub struct FlameGraph {

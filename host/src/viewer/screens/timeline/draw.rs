@@ -2,8 +2,9 @@
 
 use super::Timeline;
 use crate::outputs::shorten::clip;
-use crate::profile::{Activity, MetricKind, Unit};
+use crate::profile::{Activity, MetricKind, Track, Unit};
 use crate::viewer::context::Context;
+use crate::viewer::screens::deferred::{Deferred, PLACEHOLDER};
 use crate::viewer::theme::Theme;
 use crate::viewer::widgets::{self, Columns, take_bottom, take_left, take_top};
 use ratatui::buffer::Buffer;
@@ -11,12 +12,15 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
+use rayon::prelude::*;
 use unicode_width::UnicodeWidthStr;
 
 const LEVELS: [&str; 9] = [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
 const WAITING: &str = "─";
 const PREEMPTED: &str = "═";
 const OVERVIEW_HEIGHT: u16 = 3;
+/// Of more tracks, each has few samples, and is worked out whenever it is drawn.
+const KEPT_TRACKS: usize = 512;
 const LEAST_TICK_DISTANCE: u64 = 10;
 /// The hottest functions get the rows that the threads leave, and at least this many.
 const LEAST_FUNCTION_ROWS: u16 = 4;
@@ -60,8 +64,9 @@ impl Timeline {
             let label_style =
                 if index == self.cursor.index { theme.selection() } else { Style::new() };
             label.style(label_style).render(take_left(&mut place, label_width), buffer);
-            let cells =
-                self.tracks[index].activity(context.profile(), self.times(), place.width.into());
+            let activity =
+                || self.tracks[index].activity(context.profile(), self.times(), place.width.into());
+            let cells = self.first_tracks.get(index).cloned().unwrap_or_else(activity);
             let cells = cells.iter().map(|cell| {
                 let (symbol, style) = symbol_of(cell, full, theme);
                 Span::styled(symbol, if is_chosen { style } else { theme.rule() })
@@ -80,11 +85,15 @@ impl Timeline {
         let (theme, width) = (context.theme, usize::from(self.strip.width));
         if self.overview.0 != self.times() || self.overview.1.len() != width {
             let mut sums = vec![Activity::default(); width];
-            for track in &self.tracks {
-                for (sum, cell) in
-                    sums.iter_mut().zip(track.activity(context.profile(), self.times(), width))
-                {
-                    sum.running = sum.running.saturating_add(cell.running);
+            let (profile, times) = (context.profile(), self.times());
+            for (batch, tracks) in self.tracks.chunks(KEPT_TRACKS).enumerate() {
+                let activity = |track: &Track| track.activity(profile, times.clone(), width);
+                let rows: Vec<_> = tracks.par_iter().map(activity).collect();
+                for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
+                    sums[column].running = sums[column].running.saturating_add(cell.running);
+                }
+                if batch == 0 {
+                    self.first_tracks = rows;
                 }
             }
             self.overview = (self.times(), sums);
@@ -169,6 +178,9 @@ impl Timeline {
                 ]
             });
             Line::from_iter(spans).right_aligned().render(heading, buffer);
+        }
+        if self.hottest_pane != Deferred::Filled {
+            Line::styled(PLACEHOLDER, theme.faint()).render(area, buffer);
         }
         let rows: Vec<_> = self.hottest.iter().copied().zip(area.rows()).collect();
         let first = self.hottest.first().map(|(_, totals)| totals.own);

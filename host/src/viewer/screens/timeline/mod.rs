@@ -2,6 +2,7 @@
 
 mod draw;
 
+use super::deferred::Deferred;
 use super::{Hint, Reply, Screen};
 use crate::profile::{Activity, Profile, Thread, Totals, Track, Unit};
 use crate::viewer::context::Context;
@@ -14,6 +15,7 @@ use ratatui::text::Line;
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 #[derive(Default)]
 pub struct Timeline {
@@ -25,7 +27,10 @@ pub struct Timeline {
     zoom: Option<Range<u64>>,
     /// The sum of all threads in each column, and the times that it is for.
     overview: (Range<u64>, Vec<Activity>),
+    /// The same for each of the first tracks.
+    first_tracks: Vec<Vec<Activity>>,
     hottest: Vec<(u32, Totals)>,
+    hottest_pane: Deferred,
     cursor: Cursor,
     /// Where the columns of time were drawn, over the whole height.
     strip: Rect,
@@ -104,8 +109,7 @@ impl Screen for Timeline {
             (self.tracks, self.span) = (profile.tracks(), profile.time_span());
             (self.profile, self.overview) = (Some(profile.clone()), Default::default());
         }
-        self.hottest = context.view.functions();
-        self.hottest.sort_by_key(|(_, totals)| Reverse((totals.own.weight, totals.total.weight)));
+        (self.hottest, self.hottest_pane) = (Vec::new(), Deferred::Waiting);
     }
 
     fn act(&mut self, action: Action, context: &Context) -> Reply {
@@ -145,7 +149,16 @@ impl Screen for Timeline {
     }
 
     fn draw(&mut self, area: Rect, buffer: &mut Buffer, context: &Context) {
+        if self.hottest_pane.advance(context) {
+            self.hottest = context.view.functions();
+            self.hottest
+                .sort_by_key(|(_, totals)| Reverse((totals.own.weight, totals.total.weight)));
+        }
         self.draw_all(area, buffer, context);
+    }
+
+    fn redraws_after(&self) -> Option<Duration> {
+        self.hottest_pane.redraws_after()
     }
 
     fn status(&self, width: u16, context: &Context) -> Line<'static> {
