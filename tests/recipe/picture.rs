@@ -8,7 +8,7 @@ use xunwind_tests::{Terminal, xunwind};
 
 const COLUMNS: u16 = 100;
 /// Each screen's height, and the keys that lead to it.
-const SCREENS: [(u16, &str); 2] = [(14, "j"), (19, "j j j l a")];
+const SCREENS: [(u16, &str); 2] = [(14, "j"), (19, "j j j l a j j")];
 /// In pixels.
 const CELL: (u16, u16) = (8, 17);
 const MARGIN: u16 = 10;

@@ -91,9 +91,10 @@ fn filters_apply_to_every_screen_and_can_be_undone() {
     terminal.press("Fnothing Enter").shows("No samples pass the filters");
     terminal.press("r").shows("▏lex").shows("▏worker");
 
-    let saved = Scene::new().repeat("main;a;b;a;b;a;leaf", 1).save();
+    let saved = Scene::new().repeat("main;a;a;a;leaf", 1).save();
     let mut terminal = open(saved.call("view"));
-    assert!(terminal.press("R").lacks("▏b").text().matches("▏a ").count() == 1);
+    assert_eq!(terminal.text().matches("▏a ").count(), 3);
+    assert_eq!(terminal.press("R").text().matches("▏a ").count(), 1);
 }
 
 #[test]
