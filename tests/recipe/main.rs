@@ -1,4 +1,4 @@
-//! Makes the fixtures and the bundled example: see `docs/architectures.md`.
+//! Makes the fixtures and the bundled example: see `docs/testing.md`.
 //!
 //! `cargo run -p xunwind-tests [NAME...]`, where a name is a target, `example`, `picture` or `types`. None means all.
 //! `with-libc TARGET FOLDER` instead steps a program with the target's C library, for a test.
