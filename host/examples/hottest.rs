@@ -8,7 +8,8 @@ use xunwind::{Options, Recording};
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut arguments = std::env::args_os().skip(1);
     let path = arguments.next().ok_or("usage: hottest RECORDING [SYSROOT]")?;
-    let options = arguments.next().map_or_else(Options::default, |it| Options::default().symfs(it));
+    let options =
+        arguments.next().map_or_else(Options::default, |folder| Options::default().symfs(folder));
 
     let mut recording = Recording::open(path, &options)?;
     let mut weights = BTreeMap::new();

@@ -41,7 +41,7 @@ pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut start = 0;
     let ends = memchr::memchr2_iter(b'\n', b'\r', text).chain([text.len()]);
     ends.map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
-        .filter(|it| !it.is_empty())
+        .filter(|line| !line.is_empty())
 }
 
 /// A path as a recording or a binary spells it.

@@ -24,7 +24,10 @@ pub fn make_fixtures() -> Result<()> {
     let program = object::File::parse(&*program)?;
     let name = |address: &u64| {
         let mut symbols = program.symbols();
-        symbols.find(|it| (it.address()..it.address() + it.size()).contains(address))?.name().ok()
+        symbols
+            .find(|symbol| (symbol.address()..symbol.address() + symbol.size()).contains(address))?
+            .name()
+            .ok()
     };
     let mut weights = BTreeMap::<_, u64>::new();
     for truth in trace.truths() {

@@ -18,6 +18,6 @@ pub use machine::Machine;
 pub use perf_data::{Event, Mapping, PerfData, Sample};
 pub use product::{Outcome, Run, xunwind};
 pub use score::Score;
-pub use skip::{has_programs, skip};
+pub use skip::{has_programs, skip, skip_for_want_of_tool};
 pub use terminal::Terminal;
 pub use trace::{Step, Trace};

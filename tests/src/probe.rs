@@ -122,7 +122,11 @@ impl Workshop {
 pub fn own_functions(outcome: &Outcome) -> Vec<Vec<String>> {
     let is_own = |name: &String| name == "main" || name.starts_with("probe_");
     let samples = outcome.samples().into_iter();
-    samples.map(|it| it.frames.into_iter().map(|it| it.function).filter(is_own).collect()).collect()
+    samples
+        .map(|sample| {
+            sample.frames.into_iter().map(|frame| frame.function).filter(is_own).collect()
+        })
+        .collect()
 }
 
 pub fn build_id(file: &[u8]) -> Vec<u8> {

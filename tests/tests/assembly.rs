@@ -90,7 +90,7 @@ fn a_handler_s_address_after_an_indirect_call_leads_nowhere() {
 }
 
 #[test]
-fn a_deliverer_that_has_nothing_left_to_decide_has_no_caller() {
+fn an_exception_raise_routine_that_has_nothing_left_to_decide_has_no_caller() {
     let deliver = format!("{SAMPLE}; jz 1f; 1: {SAMPLE}; jmp 2f; ud2; 2: ret");
     let stacks = folded(&[
         ("f", "push $1; .cfi_def_cfa_offset 16; call _Unwind_Resume; pop %rax; ret"),

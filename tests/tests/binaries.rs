@@ -23,7 +23,9 @@ fn path_of(mapping: &Mapping) -> &str {
 
 /// The files of a build-id cache.
 fn cache_of(mappings: &[Mapping]) -> Vec<(String, Vec<u8>)> {
-    let entry = |it| (path_of(it), to_hex(&it.build_id), fs::read(path_of(it)).unwrap());
+    let entry = |mapping| {
+        (path_of(mapping), to_hex(&mapping.build_id), fs::read(path_of(mapping)).unwrap())
+    };
     mappings
         .iter()
         .map(entry)
@@ -60,7 +62,7 @@ fn every_way_of_building_unwinds_as_the_plain_one() {
         let shop = Workshop::default();
         if shop.try_build("probe.c", "probe", flags).is_none() {
             assert!(if_installed.contains(&flags), "cc cannot build with {flags}");
-            xunwind_tests::skip(&format!("cc cannot build with {flags}"));
+            xunwind_tests::skip_for_want_of_tool(&format!("cc cannot build with {flags}"));
             continue;
         }
         for identity in [Identity::BuildId, Identity::Inode] {
@@ -95,7 +97,8 @@ fn libraries_that_take_turns_at_one_address_are_told_apart() {
     let other = format!("-shared -fPIC -DNAME=probe_b {ANOTHER_BUILD}");
     shop.try_build("through.c", "b.so", &other).unwrap();
     let mappings = shop.record("./a.so probe_a ./b.so probe_b", Identity::BuildId, DUMP_SIZE);
-    let start = |name| mappings.iter().find(|it| path_of(it).ends_with(name)).unwrap().start;
+    let start =
+        |name| mappings.iter().find(|mapping| path_of(mapping).ends_with(name)).unwrap().start;
     assert_eq!(start("/a.so"), start("/b.so"));
     let through = |name| [&WHOLE[..3], &[name, "main"]].concat();
     let found = own_functions(&shop.xunwind("script").succeeds());
@@ -147,7 +150,7 @@ fn a_copy_of_a_file_that_was_deleted_while_it_ran_is_found_by_its_name() {
     shop.run("chmod +x probe");
     shop.record("", Identity::Inode, DUMP_SIZE);
     let mut recording = shop.read("perf.data");
-    while let Some(start) = recording.windows(10).position(|it| it == b"_padding__") {
+    while let Some(start) = recording.windows(10).position(|bytes| bytes == b"_padding__") {
         recording[start..][..10].copy_from_slice(b" (deleted)");
     }
     shop.write("perf.data", recording);

@@ -147,7 +147,10 @@ fn a_link_that_a_functions_own_call_left_is_not_its_caller() {
         let mut stacks = patient.stacks_with(patient.cfi(), &[]);
         stacks.retain(|stack| range.contains(&stack[0]));
         assert!(stacks.len() > 3, "{victim}");
-        assert!(!stacks.iter().filter_map(|it| it.get(1)).any(|it| range.contains(it)), "{victim}");
+        assert!(
+            !stacks.iter().filter_map(|stack| stack.get(1)).any(|caller| range.contains(caller)),
+            "{victim}"
+        );
     }
 }
 

@@ -103,7 +103,7 @@ fn a_handler_on_another_stack_is_told_from_a_dump_that_the_kernel_cut() {
     // The handler's stack moves far away, and the kernel's signal frame still points to the old one.
     let samples =
         fixtures.xunwind("script", &trace.recording()).arg("--no-inline").succeeds().samples();
-    let entry = samples.iter().position(|it| it.frames[0].function == "on_signal").unwrap();
+    let entry = samples.iter().position(|sample| sample.frames[0].function == "on_signal").unwrap();
     trace.steps = vec![trace.steps[entry].clone()];
     trace.steps[0].registers[trace.machine.sp_slot] -= 1 << 30;
     let reason = &diagnose(&fixtures, &trace.recording())["reasons"][0];

@@ -39,7 +39,8 @@ fn regions(bytes: &[u8]) -> Vec<Range<usize>> {
     let mut regions =
         vec![0..size, 0..size.min(400), 0..size.min(1500), size.saturating_sub(2000)..size];
     if let Ok(file) = object::File::parse(bytes) {
-        let places = file.sections().filter_map(|it| it.file_range()).filter(|place| place.1 > 0);
+        let places =
+            file.sections().filter_map(|section| section.file_range()).filter(|place| place.1 > 0);
         regions.extend(places.map(|(start, size)| start as usize..(start + size) as usize));
     }
     regions

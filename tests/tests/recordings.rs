@@ -155,8 +155,10 @@ fn a_mapping_applies_by_its_time_not_its_place() {
     recording.sample(&chain(30, &[0x1010])).sample(&chain(10, &[0x1020])).finished_round();
     recording.at(20).mmap2(&Mapping::code(PID, 0x1000, 0x1000, "/gone/two")).finished_round();
     let samples = script(&recording).samples();
-    let seen: Vec<_> =
-        samples.iter().map(|it| (it.frames[0].address, &*it.frames[0].module)).collect();
+    let seen: Vec<_> = samples
+        .iter()
+        .map(|sample| (sample.frames[0].address, &*sample.frames[0].module))
+        .collect();
     assert_eq!(seen, [(0x1020, "/gone/one"), (0x1010, "/gone/two")]);
 }
 
@@ -167,7 +169,8 @@ fn a_fork_copies_mappings_and_an_exec_drops_them() {
     recording.at(1).fork(PID, 8, 8).sample(&child(2)).at(3).exec(8, "two").sample(&child(4));
     recording.at(5).exit(PID, PID).sample(&chain(6, &[0x1010]));
     let samples = script(&recording).samples();
-    let seen: Vec<_> = samples.iter().map(|it| (&it.heading[..3], &*it.frames[0].module)).collect();
+    let seen: Vec<_> =
+        samples.iter().map(|sample| (&sample.heading[..3], &*sample.frames[0].module)).collect();
     assert_eq!(seen, [("one", "/gone/one"), ("two", "[unknown]"), ("one", "/gone/one")]);
 }
 

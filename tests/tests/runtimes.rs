@@ -34,7 +34,7 @@ fn a_handler_that_an_exception_is_about_to_reach_is_no_caller() {
 #[test]
 fn inlined_functions_without_linkage_names_are_summed_under_their_scopes() {
     let Some(shop) = recorded("scopes.cpp", &["probe_scopes"]) else {
-        return xunwind_tests::skip("cc cannot compile C++");
+        return xunwind_tests::skip_for_want_of_tool("cc cannot compile C++");
     };
     let folded = shop.xunwind("fold").succeeds().stdout;
     let frames =
@@ -54,7 +54,7 @@ fn libraries_with_one_file_name_have_a_row_each() {
     shop.record("x/lib.so f y/lib.so f", Identity::BuildId, 8192);
     let report = shop.xunwind("report -s module --columns 0").succeeds().stdout;
     assert!(
-        ["/x/lib.so\n", "/y/lib.so\n", "  probe\n"].iter().all(|it| report.contains(it)),
+        ["/x/lib.so\n", "/y/lib.so\n", "  probe\n"].iter().all(|row| report.contains(row)),
         "{report}"
     );
 }

@@ -1,5 +1,4 @@
 //! The features that need more of a plugin than the first version of the interface could give.
-#![allow(dead_code, reason = "not every build has a command that needs a feature")]
 
 use super::Plugin;
 use std::fmt;

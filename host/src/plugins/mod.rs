@@ -10,7 +10,6 @@ mod plugin;
 mod registry;
 mod validate;
 
-#[allow(unused_imports, reason = "not every build has a command that needs a feature")]
 pub use feature::{Feature, Unsupported};
 pub use plugin::{HookPanic, Plugin};
 pub use registry::{Entry, MachineEntry, Source};

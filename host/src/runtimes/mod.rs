@@ -11,7 +11,6 @@ mod erlang;
 mod go;
 mod goroutines;
 mod hotspot;
-#[allow(dead_code)]
 pub mod jit;
 mod libc;
 mod libgcc;
@@ -99,7 +98,6 @@ pub fn jit_runtime_in(file_name: &str) -> Option<&'static JitRuntime> {
 }
 
 /// The function that a name from a perf map or a jitdump stands for, and the runtime that wrote it.
-#[allow(dead_code)]
 pub fn jit_function(name: &str) -> Option<(&'static JitRuntime, JitFunction<'_>)> {
     JIT_RUNTIMES.iter().find_map(|&runtime| Some((runtime, (runtime.function)(name)?)))
 }

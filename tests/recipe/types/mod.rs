@@ -65,7 +65,7 @@ fn make_for(cpu: Cpu) -> Result<Vec<(String, Vec<u8>)>> {
             files.push((format!("{name}/workload"), fs::read(folder.join(traced))?));
             files.extend(
                 fs::read(folder.join("workload.dwo"))
-                    .map(|it| (format!("{name}/workload.dwo"), it)),
+                    .map(|bytes| (format!("{name}/workload.dwo"), bytes)),
             );
         }
     }
@@ -83,7 +83,7 @@ fn compile(
     for file in [source, "harness.c", "harness.h"] {
         fs::copy(workspace().join("tests/recipe/types/programs").join(file), folder.join(file))?;
     }
-    let has = |word| variant.split('-').any(|it| it == word);
+    let has = |word| variant.split('-').any(|part| part == word);
     let flag = |word, flag| if has(word) { flag } else { "" };
     let (triple, level, here) = (cpu.triple(), &variant[1..2], folder.display());
     let (code, linking) = match (has("shared"), has("fixed")) {
@@ -160,8 +160,9 @@ fn trace(cpu: Cpu, folder: &Path, traced: &str) -> Result<String> {
             _ => {}
         }
         let stated = pc.wrapping_sub(workload.bias);
-        if let Some(address) =
-            instructions.get(&stated).and_then(|it| registers.address(&it.text, workload.bias))
+        if let Some(address) = instructions
+            .get(&stated)
+            .and_then(|instruction| registers.address(&instruction.text, workload.bias))
         {
             let answers = objects.answers(address);
             if answers.is_empty() {

@@ -45,7 +45,8 @@ fn assert_total(saved: &Saved, flags: &str, weight: u64) {
     let diff = saved.json(&format!("diff perf.data perf.data --format json {flags}"));
     saved.text(&format!("inject -o chains.data {flags}"));
     let injected = saved.json("report --format json -i chains.data");
-    totals.extend([&diff["weight"]["new"], &injected["weight"]].map(|it| it.as_u64().unwrap()));
+    totals
+        .extend([&diff["weight"]["new"], &injected["weight"]].map(|total| total.as_u64().unwrap()));
     assert_eq!(totals, vec![weight; totals.len()], "{flags}");
 }
 
@@ -80,7 +81,8 @@ fn filters_apply() {
 #[test]
 fn recordings_of_several_architectures_merge() {
     let ((one, first), (other, second)) = (Saved::of_program("s390x"), Saved::of_program("x86_64"));
-    let sysroots = [&other, &one].map(|it| it.binaries.as_ref().unwrap().sysroot().join("x86_64"));
+    let sysroots =
+        [&other, &one].map(|saved| saved.binaries.as_ref().unwrap().sysroot().join("x86_64"));
     fs::rename(&sysroots[0], &sysroots[1]).unwrap();
     fs::rename(other.path("perf.data"), one.path("other.data")).unwrap();
     let inputs = "-i perf.data -i other.data";
@@ -135,14 +137,17 @@ fn hostile_names_stay_text() {
             "]]&gt;_[k]",
         ] {
             assert!(
-                titles(&svg).iter().any(|it| it.starts_with(&format!("{name} (3 ns"))),
+                titles(&svg).iter().any(|title| title.starts_with(&format!("{name} (3 ns"))),
                 "{name}"
             );
         }
     }
     assert_eq!(saved.json("script --format json")[0]["frames"][3]["sym"], escaped);
     assert!(
-        Pprof::read(&saved.bytes("export --format pprof")).strings.iter().any(|it| it == escaped)
+        Pprof::read(&saved.bytes("export --format pprof"))
+            .strings
+            .iter()
+            .any(|text| text == escaped)
     );
     assert_total(&saved, "", 3);
 }

@@ -82,8 +82,8 @@ pub fn firefox_folded(profile: &Value) -> Folded {
         let at =
             move |table: &str, column: &str, row: u64| thread[table][column][row as usize].as_u64();
         (0..thread["samples"]["length"].as_u64().unwrap()).map(move |sample| {
-            let stacks = std::iter::successors(at("samples", "stack", sample), |&it| {
-                at("stackTable", "prefix", it)
+            let stacks = std::iter::successors(at("samples", "stack", sample), |&stack| {
+                at("stackTable", "prefix", stack)
             });
             let name = |stack| {
                 let function = at("frameTable", "func", at("stackTable", "frame", stack)?)?;
@@ -132,7 +132,7 @@ fn narrow_frames_leave_their_weight_with_their_callers() {
     let frames = |flags: &str| {
         let svg = saved.text(&format!("flamegraph {flags}"));
         let mut frames: Vec<_> =
-            titles(&svg).iter().map(|it| it.split_once(',').unwrap().0).collect();
+            titles(&svg).iter().map(|title| title.split_once(',').unwrap().0).collect();
         frames.sort_unstable();
         frames.join(") ")
     };
@@ -158,8 +158,8 @@ fn kinds_of_frames_have_their_own_colours() {
         }
     };
     let svg = Saved::of_program("s390x").0.text("flamegraph --min-width 0");
-    let hues =
-        ["with_inlined", "inlined_inner", "[incomplete: dump-exhausted]"].map(|it| hue(&svg, it));
+    let hues = ["with_inlined", "inlined_inner", "[incomplete: dump-exhausted]"]
+        .map(|name| hue(&svg, name));
     assert_eq!(hues, ["red", "blue", "grey"]);
     assert_eq!(
         hue(&Scene::new().add(1, "schedule", 1).save().text("flamegraph"), "schedule"),

@@ -40,7 +40,7 @@ impl Scene {
 
     fn address_of(&mut self, name: &[u8]) -> u64 {
         const KSYMBOL: u32 = 17;
-        let known = self.names.iter().position(|it| it == name);
+        let known = self.names.iter().position(|known| known == name);
         let start = 0xffff_ffff_c000_0000 + 0x100 * known.unwrap_or(self.names.len()) as u64;
         if known.is_none() {
             self.names.push(name.into());

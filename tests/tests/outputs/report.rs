@@ -49,7 +49,7 @@ fn inlined_code_is_charged_to_own_lines() {
     let own_weight = |flags: &str, file: &str| -> u64 {
         let report = saved.json(&format!("report --format json --sort line {flags}"));
         let rows = items(&report["rows"])
-            .filter(|it| it["file"].as_str().is_some_and(|it| it.ends_with(file)));
+            .filter(|row| row["file"].as_str().is_some_and(|path| path.ends_with(file)));
         rows.map(|row| row["self"].as_u64().unwrap()).sum()
     };
     let (header, program) = (own_weight("", "system.h"), own_weight("", "walk.c"));

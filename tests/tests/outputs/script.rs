@@ -46,7 +46,7 @@ fn json_tells_origins_and_stop_reasons() {
     let (saved, _) = Saved::of_program("arm64");
     let samples = saved.json("script --format json -F +srcline");
     let inlined = items(&samples)
-        .find(|it| it["frames"][0]["sym"] == "inlined_inner" && it["stop"] == "root")
+        .find(|sample| sample["frames"][0]["sym"] == "inlined_inner" && sample["stop"] == "root")
         .unwrap();
     assert_eq!(
         lines(&inlined["frames"], &["origin", "inlined"])[..4],
@@ -54,14 +54,18 @@ fn json_tells_origins_and_stop_reasons() {
     );
     let place = |frame: &serde_json::Value| format!("  walk.c:{} (inlined)\n", frame["line"]);
     assert!(saved.text("script -F +srcline").contains(&place(&inlined["frames"][0])));
-    assert!(items(&samples).any(|it| it["stop"] == "dump-exhausted" && it["incomplete"] == true));
+    assert!(
+        items(&samples)
+            .any(|sample| sample["stop"] == "dump-exhausted" && sample["incomplete"] == true)
+    );
 
     let printed = saved.call("script").succeeds().samples();
     let each_line = saved.text("script --format jsonl -F +srcline");
     assert_eq!(each_line.lines().count(), printed.len());
     for ((sample, line), printed) in items(&samples).zip(each_line.lines()).zip(printed) {
         assert_eq!(*sample, serde_json::from_str::<serde_json::Value>(line).unwrap());
-        let addresses: Vec<_> = printed.addresses().iter().map(|it| format!("{it:#x}")).collect();
+        let addresses: Vec<_> =
+            printed.addresses().iter().map(|address| format!("{address:#x}")).collect();
         assert_eq!(lines(&sample["frames"], &["ip"]), addresses);
     }
 }

@@ -75,7 +75,7 @@ fn type_units_are_read_from_split_files_and_a_missing_file_is_reported() {
 #[test]
 fn a_node_s_bytes_are_its_value_and_a_virtual_base_is_no_padding() {
     let Some(shop) = sampled("containers.cpp", "", &["own"]) else {
-        return xunwind_tests::skip("cc cannot compile C++");
+        return xunwind_tests::skip_for_want_of_tool("cc cannot compile C++");
     };
     assert_eq!(last_access(&shop, "node_cost"), "struct std::_List_node<Item> _M_storage.cost");
     let layout = shop.xunwind("types --type Left").succeeds().stdout;

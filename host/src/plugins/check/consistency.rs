@@ -83,12 +83,18 @@ fn check_mapping(abi: &Abi, layout: &Layout, find: &mut impl FnMut(String)) {
             }
         }
     }
-    let seeds = |slot| layout.registers.iter().find(|it| it.slot == slot).map(|it| it.column);
+    let seeds = |slot| {
+        layout
+            .registers
+            .iter()
+            .find(|register| register.slot == slot)
+            .map(|register| register.column)
+    };
     if seeds(layout.sp_slot) != Some(RSome(abi.sp_column)) {
         let (slot, column) = (layout.sp_slot, abi.sp_column);
         find(format!("the stack pointer's slot {slot} does not seed sp_column {column}"));
     }
-    match layout.registers.iter().find(|it| it.column == RSome(abi.return_column)) {
+    match layout.registers.iter().find(|register| register.column == RSome(abi.return_column)) {
         None => find(format!(
             "neither a link register nor the program counter seeds return_column {}",
             abi.return_column
