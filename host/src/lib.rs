@@ -47,6 +47,7 @@ mod profile;
 mod runtimes;
 mod sources;
 mod stacks;
+mod stop;
 mod symbols;
 mod text;
 #[cfg(feature = "cli")]

@@ -4,7 +4,7 @@ use crate::address::ProcessAddress;
 use crate::sources::{
     DwarfRegisters, Memory, Mode, Sample, SlotRegisters, UserMemory, UserRegisters,
 };
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use crate::wire::Words;
 
 /// What `PERF_SAMPLE_REGS_USER` and `PERF_SAMPLE_STACK_USER` put in a sample.

@@ -21,7 +21,7 @@ use crate::sources::EventInfo;
 use crate::sources::filter::Filter;
 use crate::sources::perf::metadata::Metadata;
 use crate::sources::perf::{Recording, Replay};
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use anyhow::Result;
 use std::sync::Arc;
 

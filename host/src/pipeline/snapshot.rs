@@ -16,8 +16,8 @@ use crate::sources::{
     CallGraph, Change, DwarfRegisters, EventInfo, Memory, RecordedChain, Sample, UserMemory,
     UserRegisters,
 };
+use crate::stop::Stop;
 use crate::text::{printable, printable_path};
-use crate::unwind::Stop;
 use anyhow::{Context, Result, anyhow};
 use std::io::ErrorKind;
 use std::path::Path;

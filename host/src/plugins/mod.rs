@@ -10,7 +10,7 @@ mod plugin;
 mod registry;
 mod validate;
 
-pub use feature::{Feature, Unsupported};
+pub use feature::Feature;
 pub use plugin::{HookPanic, Plugin};
 pub use registry::{Entry, MachineEntry, Source};
 

@@ -5,7 +5,7 @@ use super::module::{
     perf_map_name,
 };
 use crate::build_id::BuildId;
-use crate::sources::perf::simpleperf::{Embedded, file_kind};
+use crate::sources::embedded::{Embedded, file_kind};
 use crate::sources::{DeclaredBuildId, Mmap, Mode};
 use crate::text::{path_from, printable};
 use foldhash::HashMap;

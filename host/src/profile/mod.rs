@@ -36,8 +36,8 @@ pub use view::{Query, View, ViewStack};
 
 use crate::build_id::BuildId;
 use crate::processes;
+use crate::stop::Stop;
 use crate::symbols::SourceLine;
-use crate::unwind::Stop;
 use stacks::Span;
 use std::borrow::Cow;
 use std::ops::Range;

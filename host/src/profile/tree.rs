@@ -4,7 +4,7 @@
 //! node only holds the stacks that pass through it, and is split when its children are asked for.
 
 use super::{Cost, FrameKind, Lists, View, ViewStack};
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use foldhash::HashMap;
 use rayon::prelude::*;
 use std::borrow::Cow;

@@ -4,7 +4,7 @@ use super::filter::Marks;
 use super::recursion::Collapser;
 use super::stacks::Span;
 use super::{Cost, Frame, FrameFilter, FrameKind, Lists, Measure, Profile, percent};
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use rayon::prelude::*;
 use std::ops::Range;
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use super::runtime::{Boundary, Runtime};
 use crate::cfi::{CfaRule, Row};
 use crate::code::Flow;
 use crate::images::Binary;
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use xunwind_plugin_api::{Function, Stage};
 
 const CONTEXT_SWITCHES: [&str; 2] = ["swapcontext", "setcontext"];

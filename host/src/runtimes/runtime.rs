@@ -2,7 +2,7 @@
 
 use super::native_code::NativeCode;
 use crate::cfi::Row;
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use xunwind_plugin_api::{Registers, Rule, Stage, Value};
 
 /// A frame at which a stack ends.

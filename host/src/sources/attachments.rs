@@ -2,8 +2,8 @@
 
 use super::KeptFiles;
 use super::archive::Archive;
+use super::embedded::Embedded;
 use super::overview::{FileKey, OnDemand, Overview};
-use super::perf::simpleperf::Embedded;
 use foldhash::HashSet;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};

@@ -6,6 +6,7 @@ mod attachments;
 mod change;
 pub mod core;
 mod description;
+pub mod embedded;
 pub mod filter;
 pub mod jitdump;
 pub mod kept;

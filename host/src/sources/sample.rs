@@ -1,7 +1,7 @@
 //! A thread at one moment, in terms that belong to no file format.
 
 use crate::address::ProcessAddress;
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use crate::wire::Words;
 use xunwind_plugin_api::Registers;
 

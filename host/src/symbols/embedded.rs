@@ -2,7 +2,7 @@
 
 use crate::images::list::SymbolList;
 use crate::processes::{Module, ModuleKind};
-use crate::sources::perf::simpleperf::{Embedded, file_kind};
+use crate::sources::embedded::{Embedded, file_kind};
 
 pub fn list(embedded: &Embedded, module: &Module) -> Option<SymbolList> {
     let file = embedded.file(&module.path)?;

@@ -41,13 +41,13 @@ mod rule_sources;
 mod site;
 mod site_cache;
 mod sites;
-mod stop;
 #[cfg(test)]
 mod tests;
 mod validate;
 mod walk;
 mod walker;
 
+pub use crate::stop::Stop;
 pub use call_stack::{CallStack, Frame};
 #[cfg(fuzzing)]
 pub use fuzzing::exercise_row;
@@ -55,5 +55,4 @@ pub use origin::Origin;
 pub use registers::{SlotMap, abi_by_binaries};
 pub use site::{SiteId, SiteKind, SitePlace};
 pub use sites::{SiteTable, Sites};
-pub use stop::Stop;
 pub use walker::Walker;

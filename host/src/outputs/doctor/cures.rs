@@ -7,7 +7,7 @@ use super::{Culprit, Reason};
 use crate::images::register_name;
 use crate::pipeline::Analysis;
 use crate::processes::Module;
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 

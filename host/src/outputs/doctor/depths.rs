@@ -1,7 +1,6 @@
 //! How large the stack dumps should have been.
 
-use super::DumpSize;
-use super::survey::add_counts;
+use super::{DumpSize, add_counts};
 use crate::pipeline::Unwound;
 use crate::sources::Change;
 use crate::unwind::{Frame, Stop};

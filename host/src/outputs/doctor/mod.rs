@@ -141,3 +141,10 @@ fn events(analysis: &Analysis, summary: &Summary) -> Vec<EventFacts> {
     });
     facts.collect()
 }
+
+fn add_counts<K: std::hash::Hash + Eq>(
+    total: &mut foldhash::HashMap<K, u64>,
+    part: foldhash::HashMap<K, u64>,
+) {
+    part.into_iter().for_each(|(key, count)| *total.entry(key).or_default() += count);
+}

@@ -1,5 +1,6 @@
 //! Counting where frames stand and where stacks end.
 
+use super::add_counts;
 use super::depths::Depths;
 use crate::pipeline::{Analysis, Unwound, Visitor};
 use crate::processes::ModuleKind;
@@ -8,7 +9,6 @@ use crate::sources::{CallGraph, Change};
 use crate::unwind::{Origin, SiteId, Stop};
 use foldhash::HashMap;
 use std::collections::BTreeMap;
-use std::hash::Hash;
 
 /// How some incomplete stacks ended.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -53,10 +53,6 @@ impl<'a> Survey<'a> {
         other.jit_runtimes.into_iter().for_each(|(pid, runtime)| self.note_runtime(pid, runtime));
         self
     }
-}
-
-pub fn add_counts<K: Hash + Eq>(total: &mut HashMap<K, u64>, part: HashMap<K, u64>) {
-    part.into_iter().for_each(|(key, count)| *total.entry(key).or_default() += count);
 }
 
 impl Visitor for Survey<'_> {

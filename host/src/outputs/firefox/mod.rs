@@ -7,7 +7,7 @@ mod object;
 use crate::profile::{
     FrameKind, IndexSet, Lists, MetricKind, Thread, TimedSample, Track, View, ViewStack,
 };
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use object::Object;
 use rayon::prelude::*;
 use serde_json::json;

@@ -1,7 +1,7 @@
 //! How a recording went, and what the user is told about that.
 
 use crate::sources::recorder::{MAX_DEPTH, Session, paranoid_cure};
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use std::io::ErrorKind;
 
 pub struct Outcome {

@@ -15,7 +15,7 @@ use crate::sources::process::Process;
 use crate::sources::recorder::synthesize::{self, Stamp};
 use crate::sources::recorder::{Captured, NATIVE, Round, Session};
 use crate::sources::{Change, Mode, RecordedChain};
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use foldhash::HashSet;
 use std::collections::VecDeque;
 use std::io;

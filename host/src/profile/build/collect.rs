@@ -2,7 +2,7 @@
 
 use crate::pipeline::{Unwound, Visitor};
 use crate::profile::{Cost, IndexSet, StackTable, TimedSample};
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use std::ops::Range;
 use std::sync::Arc;
 

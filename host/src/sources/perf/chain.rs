@@ -5,7 +5,7 @@ use super::extension::{self, Extension};
 use super::sample::{Sample, marker};
 use crate::address::ProcessAddress;
 use crate::sources::{ChainKind, KernelFrame, Mode, RecordedChain};
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use crate::wire::Words;
 
 /// The default of `kernel.perf_event_max_stack`, which a recording does not state.

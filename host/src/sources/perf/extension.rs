@@ -12,7 +12,7 @@ use super::event::{Event, field};
 use super::record::{Record, kind};
 use crate::sources::KeptFiles;
 use crate::sources::kept::{PIECE_SIZE, Piece};
-use crate::unwind::Stop;
+use crate::stop::Stop;
 
 const VERSION_1: u64 = u32::from_be_bytes(*b"XUNW") as u64 * (1 << 32) + 1;
 /// Set beside the version if the recording has kept files, which takes a pass to find.

@@ -24,6 +24,7 @@ mod switches;
 
 use super::archive::Archive;
 use super::{Attachments, Description, KeptFiles};
+use crate::sources::embedded::Embedded;
 use crate::text::printable_path;
 use anyhow::{Context, Result, bail};
 use extension::Extension;
@@ -100,7 +101,7 @@ struct Parts {
     metadata: Metadata,
     streams: Vec<Stream>,
     size: Option<u64>,
-    embedded: simpleperf::Embedded,
+    embedded: Embedded,
     kept: KeptFiles,
 }
 
@@ -151,7 +152,7 @@ fn open_seekable(mut file: File) -> Result<Parts> {
     }
     let FileHeader { mut metadata, data, is_cut } = FileHeader::read(&file, magic, size)?;
     let size = Some(data.end - data.start);
-    let mut embedded = simpleperf::Embedded::default();
+    let mut embedded = Embedded::default();
     if simpleperf::is_writer_of(&metadata) {
         let records =
             Stream::new(Source::mapped(file.try_clone()?, data.clone()), magic.big_endian);

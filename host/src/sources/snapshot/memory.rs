@@ -2,7 +2,7 @@
 
 use crate::address::ProcessAddress;
 use crate::sources::Memory;
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use std::collections::BTreeSet;

@@ -4,7 +4,7 @@
 //! untouched array, and far too much if the stack lies in the heap, as a goroutine's does.
 
 use super::{FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE};
-use crate::unwind::Stop;
+use crate::stop::Stop;
 
 /// Some ABIs have a callee save registers in its caller's frame, so the root's is copied this far.
 const ROOT_FRAME_SIZE: u64 = 512;

@@ -12,7 +12,7 @@ use super::sys::{self, BpfMap, EventFd};
 use crate::address::ProcessAddress;
 use crate::sources::Memory;
 use crate::sources::process::Process;
-use crate::unwind::Stop;
+use crate::stop::Stop;
 use bounds::{Bounds, Learner};
 use bytes::Bytes;
 use foldhash::HashMap;
