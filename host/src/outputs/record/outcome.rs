@@ -17,7 +17,7 @@ pub struct Outcome {
     /// The runtimes that had frames, if none of them described its JIT code.
     pub silent_runtimes: Vec<&'static str>,
     /// Why BPF could not be used.
-    bpf_failure: Option<ErrorKind>,
+    bpf_failure: Option<(ErrorKind, String)>,
     lacks_switch_samples: bool,
 }
 
@@ -32,7 +32,11 @@ impl Outcome {
             size: 0,
             warnings: Vec::new(),
             silent_runtimes: Vec::new(),
-            bpf_failure: session.copier.as_ref().err().map(std::io::Error::kind),
+            bpf_failure: session
+                .copier
+                .as_ref()
+                .err()
+                .map(|error| (error.kind(), error.to_string())),
             lacks_switch_samples: session.has_wall_time() && !session.kernel.can_be_sampled,
         }
     }
@@ -94,13 +98,11 @@ impl Outcome {
 
     fn cure_for_cuts(&self) -> String {
         let limit = MAX_DEPTH >> 20;
-        match self.bpf_failure {
-            Some(ErrorKind::PermissionDenied) => format!(
+        match &self.bpf_failure {
+            Some((ErrorKind::PermissionDenied, _)) => format!(
                 "as root, or with CAP_BPF and CAP_PERFMON, we follow {limit} MiB of stack, not 64 KiB"
             ),
-            Some(_) => {
-                "past 64 KiB takes BPF, in Linux 5.8 or later, and a plugin that supports it".into()
-            }
+            Some((_, cause)) => format!("past 64 KiB takes BPF, in Linux 5.8 or later: {cause}"),
             None => format!(
                 "at a page that was not in memory, at {limit} MiB, or at the size that -m sets"
             ),

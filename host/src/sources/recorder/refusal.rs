@@ -34,6 +34,11 @@ pub fn explain(error: &io::Error, what: &str, attr: &Attr, scope: Scope<'_>) -> 
         has_seccomp_filter: status.contains("Seccomp:\t2"),
         is_other_process: matches!(scope, Scope::Thread(_)),
     };
+    if matches!(scope, Scope::Cgroup(_)) && error.kind() == io::ErrorKind::NotFound {
+        return anyhow!(
+            "cannot record {what}: the cgroup has no perf_event controller, or has gone"
+        );
+    }
     anyhow!("cannot record {what}: {}", circumstances.cause(error))
 }
 

@@ -10,6 +10,7 @@ use super::attr::NATIVE;
 use super::kernel::Kernel;
 use super::sys::{self, BpfMap, EventFd};
 use crate::address::ProcessAddress;
+use crate::plugins::Feature;
 use crate::sources::Memory;
 use crate::sources::process::Process;
 use crate::stop::Stop;
@@ -41,7 +42,8 @@ pub struct Copier {
 impl Copier {
     pub fn load(kernel: &Kernel) -> io::Result<Self> {
         let stack_pointer = kernel.abi.facts.user_stack_pointer.into_option();
-        let stack_pointer = stack_pointer.ok_or(io::ErrorKind::Unsupported)?;
+        let lacks = || io::Error::other(kernel.abi.plugin.lacks(Feature::DeepStacks));
+        let stack_pointer = stack_pointer.ok_or_else(lacks)?;
         let outputs = BpfMap::new(BpfMap::<4>::PERF_EVENT_ARRAY, kernel.cpu_limit())?;
         let bounds = BpfMap::new(BpfMap::<16>::HASH, MAX_THREADS)?;
         let scratch = BpfMap::<SCRATCH_SIZE>::new(BpfMap::<SCRATCH_SIZE>::PERCPU_ARRAY, 1)?;
