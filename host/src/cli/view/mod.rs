@@ -49,6 +49,7 @@ pub struct ViewerArgs {
 pub fn run(args: &ViewerArgs) -> Result<()> {
     viewer::check_terminal()?;
     let (reader, folders) = (args.input.reading.reader(Detail::Lines)?, args.sources.folders()?);
+    #[cfg_attr(not(feature = "recorder"), allow(clippy::match_single_binding))]
     let signal = match args {
         #[cfg(feature = "recorder")]
         ViewerArgs { live, .. } if live.is_asked_for() => live::view(args, reader, &folders)?,
