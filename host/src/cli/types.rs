@@ -11,7 +11,14 @@ use crate::types::{Charge, Selection, TypeProfile};
 use anyhow::{Result, bail};
 use clap::Args;
 
+const EXAMPLES: &str = "\
+Examples:
+  xunwind types
+  xunwind types --type node
+  xunwind types --function find_account";
+
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub struct TypesArgs {
     /// Show this type's layout, with each field's loads and stores
     #[arg(long = "type", visible_alias = "data-type", value_name = "NAME")]

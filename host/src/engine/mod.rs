@@ -140,8 +140,8 @@ impl Engine {
     }
 
     /// Whether a site is a return address that follows no call in a file without a build id.
-    pub fn speaks_against_binary(&self, site: SiteId) -> bool {
-        self.sites().speaks_against_binary(site)
+    pub fn suggests_wrong_binary(&self, site: SiteId) -> bool {
+        self.sites().suggests_wrong_binary(site)
     }
 
     /// What is at a site: for a caller, at its call.

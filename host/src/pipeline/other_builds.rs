@@ -82,7 +82,7 @@ impl Tally {
     fn count(&mut self, engine: &Engine, sample: u64, site: SiteId) {
         let evidence = self.modules.entry(engine.module_of(site).id).or_default();
         let is_contrary = *self.is_contrary.entry(site).or_insert_with(|| {
-            let is_contrary = engine.speaks_against_binary(site);
+            let is_contrary = engine.suggests_wrong_binary(site);
             evidence.sites += 1;
             evidence.contrary_sites += u64::from(is_contrary);
             is_contrary

@@ -11,7 +11,7 @@ use super::site_cache::SiteFinder;
 use crate::runtimes::jit::{self, JitRuntime};
 use xunwind_plugin_api::{Abi, Column};
 
-/// A plugin cannot recognise a function of a missing vdso by as few pushed words as this.
+/// The most words that a function of a missing vdso can push without the plugin recognising it.
 const VDSO_PUSHES: usize = 2;
 
 /// A *frame record* is the pair of words that a frame pointer leads to: the caller's frame pointer
@@ -39,7 +39,7 @@ impl FrameRecord {
     }
 }
 
-/// What a code address is that lies where a call leaves its return address.
+/// Whether the code address in the return address's place is current or stale.
 pub enum LinkVerdict {
     /// It is the return address.
     Caller,

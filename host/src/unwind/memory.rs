@@ -39,7 +39,7 @@ impl<'a> StackMemory<'a> {
     }
 
     /// Whether it is that of a whole process, and not only of a stack.
-    pub fn is_whole(&self) -> bool {
+    pub fn has_whole_process(&self) -> bool {
         self.rest.is_some_and(Memory::is_whole_process)
     }
 

@@ -6,7 +6,10 @@
 //! | CFA | The canonical frame address: the stack pointer as it was at the call into a frame |
 //! | slot, column | A register's number in a perf sample, and its DWARF number |
 //! | link register | Where a call leaves the return address, on machines whose calls do not push it |
-//! | site | An offset in a module at which a frame stands. All that does not depend on the sample is worked out once for each site |
+//! | site | A frame's offset in a module, and whether it was interrupted there or waits in a call. All that does not depend on the sample is worked out once for each site |
+//! | sheet, facts | A plugin's description of an ABI. The facts are the part that later versions of the interface may extend |
+//! | seed | The registers that a walk starts from |
+//! | wild call | A call to an address that holds no code |
 //! | unwind rule | How to compute the CFA, the return address and the caller's registers at a site |
 //!
 //! A frame is found like this:

@@ -27,8 +27,7 @@ pub fn check(frames: &mut Vec<Frame>, sites: Sites<'_>, stop: Stop) -> Stop {
     }
 }
 
-/// Whether a return address of 0 has been written over this frame's own. A function that is started
-/// with one has no way to return.
+/// Given a return address of 0: if the function can return, its real one has been overwritten.
 pub fn has_zeroed_return_address(frame: Frame, sites: Sites<'_>) -> bool {
     sites.get(frame.site).code(sites.images).is_some_and(|code| code.can_return())
 }

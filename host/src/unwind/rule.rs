@@ -10,8 +10,8 @@ use xunwind_plugin_api::{Abi, Column, Guard, Registers, Rule, Value};
 pub struct RuleList {
     /// Best first.
     pub rules: Vec<UnwindRule>,
-    /// The rule for each value that something unknown may have. One is taken only if it alone gives
-    /// a valid caller.
+    /// The rule for each value that something unknown may have. They count only if all that give
+    /// a valid caller agree on the CFA.
     pub alternatives: Vec<UnwindRule>,
     /// Why the stack ends here if none of them gives a caller.
     pub stop: Option<Stop>,

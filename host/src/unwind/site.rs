@@ -1,4 +1,4 @@
-//! The distinct places where frames stand, and what their binaries say about each.
+//! The distinct program counters of frames, and what their binaries say about each.
 
 use super::Stop;
 use crate::address::FileOffset;
@@ -33,7 +33,7 @@ pub struct Site {
     pub(super) mode_bit: bool,
     /// That of the task. `None` for code that is not unwound, such as the kernel's.
     pub abi: Option<Arc<PluginAbi>>,
-    /// Of the functions that are folded here, the index of the one that was called, if that is known.
+    /// Of the identical functions that the linker folded here, the one that was called, if known.
     pub folded_index: Option<u16>,
     call: OnceLock<Result<Option<CallSite>, HookPanic>>,
 }
@@ -77,14 +77,14 @@ impl Site {
                 abi.plugin.call_before(&abi.sheet, &binary.image(), &site)
             }
             None => Ok(self
-                .starts_listed_function(images)
+                .starts_perf_map_function(images)
                 .then_some(CallSite { is_call: false, target: RNone })),
         });
         call.as_ref().copied().map_err(|_| Stop::PluginFailed)
     }
 
     /// A perf map has no code to show a call, but none precedes a function's first instruction.
-    fn starts_listed_function(&self, images: &Images) -> bool {
+    fn starts_perf_map_function(&self, images: &Images) -> bool {
         let here =
             images.perf_map(&self.module).map(|map| map.at(self.offset.0)).unwrap_or_default();
         !here.is_empty() && here.iter().all(|(_, bounds)| bounds.start == self.offset.0)

@@ -26,7 +26,7 @@ pub struct SiteCache {
     recent: Box<[Recent; RECENT_COUNT]>,
     /// With whether a frame can stand there.
     known: HashMap<SiteKey, (SiteId, RuleListId, bool)>,
-    /// By [`RuleListId`]. Each frame waits for this, and a flat copy is quicker to reach than the table.
+    /// By [`RuleListId`]. It is read for every frame, so each thread has a flat copy.
     fast_rules: Vec<Option<FastRule>>,
     /// The last return address at which no caller could stand.
     pub impossible_caller: Option<SiteId>,

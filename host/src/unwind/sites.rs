@@ -213,7 +213,7 @@ impl<'a> Sites<'a> {
 
     /// The same for any site. Some tools record return addresses less 1, and some kernels record them
     /// as the link register holds them.
-    pub fn speaks_against_binary(self, id: SiteId) -> bool {
+    pub fn suggests_wrong_binary(self, id: SiteId) -> bool {
         let site = self.get(id);
         let moved = |distance: i64| {
             let offset = FileOffset(site.offset.0.wrapping_add_signed(distance));

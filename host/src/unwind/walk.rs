@@ -70,7 +70,7 @@ impl Walk<'_> {
                 }
                 Ok(caller) => frame = caller,
                 Err(_)
-                    if self.memory.is_whole()
+                    if self.memory.has_whole_process()
                         && let Some(caller) = self.step_to_other_stack(frame) =>
                 {
                     frame = caller;
@@ -198,7 +198,7 @@ impl Walk<'_> {
                 Err(Rejection::Guarded) => {}
                 // No other way of leaving a trampoline means anything.
                 Err(Rejection::Failed(stop)) if rule.is_signal_trampoline() => return Err(stop),
-                // A rule stands before CFI because the CFI may mislead, so that is no way out.
+                // This rule overrides CFI that may mislead, so the CFI must not be tried instead.
                 Err(Rejection::Failed(stop @ Stop::RegisterUnknown(_))) if is_primary => {
                     *failure = Some(stop);
                     break;
@@ -238,10 +238,10 @@ impl Walk<'_> {
         (!has_returned || is_null_call).then(|| self.accept(candidate))
     }
 
-    /// Whether an unmapped program counter is known to be in no code. A recording may only have lost
-    /// the mapping, but with all memory at hand, so are all the mappings.
+    /// Whether an unmapped program counter is known to be in no code. A recording can lose
+    /// mappings; a core or a live process cannot.
     fn may_be_wild(&self, pc: u64) -> bool {
-        pc < NULL_PAGE_SIZE || self.memory.is_whole()
+        pc < NULL_PAGE_SIZE || self.memory.has_whole_process()
     }
 
     /// The caller that a rule gives, if it is valid. The registers stay as they are.
@@ -288,7 +288,7 @@ impl Walk<'_> {
         Ok(candidate)
     }
 
-    /// ABIs end a chain of frames with a return address of 0, but so may a word that is none.
+    /// A return address of 0 marks the root, unless the rule has read the wrong word.
     #[cold]
     fn null_return_address(&self, rule: &UnwindRule, frame: Frame) -> Rejection {
         let sites = self.finder.sites;
@@ -296,7 +296,8 @@ impl Walk<'_> {
         let is_in_register = matches!(rule.return_address, Some(Operand::Register { .. }));
         // Where assembly pushes without telling its CFI, a sample has any word in that place.
         let is_sampled = sites.get(frame.site).kind == SiteKind::Exact;
-        let is_overwritten = || self.memory.is_whole() && has_zeroed_return_address(frame, sites);
+        let is_overwritten =
+            || self.memory.has_whole_process() && has_zeroed_return_address(frame, sites);
         match is_assumed
             || !is_in_register
                 && (is_sampled || is_overwritten() || sites.has_switched_stacks(frame.site))
@@ -323,7 +324,7 @@ impl Walk<'_> {
                 Rejection::Final(Stop::DumpExhausted)
             }
             // The handler ran on a stack of its own.
-            Stop::ImplausibleCaller if !self.memory.is_whole() && has_left_handler() => {
+            Stop::ImplausibleCaller if !self.memory.has_whole_process() && has_left_handler() => {
                 Rejection::Final(Stop::StackSwitched)
             }
             Stop::ImplausibleCaller => Rejection::IMPLAUSIBLE,

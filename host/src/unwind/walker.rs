@@ -177,7 +177,7 @@ impl Walker {
             stack: &mut self.stack,
         };
         let stop = walk.run(pc, max_depth);
-        if walk.memory.is_whole() {
+        if walk.memory.has_whole_process() {
             return Ok(super::overwritten::check(&mut walk.stack.frames, sites, stop));
         }
         let (Stop::DumpExhausted | Stop::StackSwitched, Some(frame_pointer)) =
