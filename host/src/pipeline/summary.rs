@@ -60,9 +60,7 @@ impl Summary {
         }
         // The kernel reports the same loss both ways.
         if let count @ 1.. = lost.records.max(lost.samples) {
-            lines.push(format!(
-                "{name}: the kernel dropped {count} records while perf was recording"
-            ));
+            lines.push(format!("{name}: the kernel dropped {count} records during the recording"));
         }
         lines
     }

@@ -117,6 +117,10 @@ impl RingState {
         if self.runs.is_empty() || address != self.next_page {
             self.runs.push((address, self.pages.len()));
         }
+        // Left to itself the buffer grows by little, and copies the sample's pages each time.
+        if self.pages.capacity() - self.pages.len() < page.len() {
+            self.pages.reserve(BLOCK_SIZE.max(self.pages.len()));
+        }
         self.pages.extend_from_slice(page);
         self.next_page = address + PAGE_SIZE as u64;
         Some(())
