@@ -81,7 +81,8 @@ impl Architecture for M68k {
 /// The linker writes no CFI for the PLT, which pushes up to two words on its way to ld.so.
 fn plt_rule(image: &Image<'_>, address: u64) -> Option<Rule> {
     let plt = image.section(".plt".into()).into_option()?;
-    let offset = address.checked_sub(plt.address).filter(|&offset| offset < plt.bytes.len() as u64)?;
+    let offset =
+        address.checked_sub(plt.address).filter(|&offset| offset < plt.bytes.len() as u64)?;
     let pushed = match (offset / PLT_ENTRY, offset % PLT_ENTRY) {
         (0, 8..) => 2,
         (0, _) | (_, 14..) => 1,
