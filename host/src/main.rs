@@ -1,6 +1,6 @@
 //! The `xunwind` program.
 
-/// It asks for huge pages. With the system's allocator, page faults take a tenth of a run.
+/// With the system's allocator, page faults take a tenth of a run.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -9,7 +9,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[allow(unsafe_code)]
 #[unsafe(link_section = ".init_array")]
 #[used]
-static BEFORE_MAIN: extern "C" fn() = xunwind::cli::fit_allocator_to_limits;
+static BEFORE_MAIN: extern "C" fn() = xunwind::cli::configure_allocator;
 
 fn main() -> std::process::ExitCode {
     xunwind::cli::main()

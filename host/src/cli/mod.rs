@@ -29,7 +29,7 @@ mod types;
 mod view;
 mod view_args;
 
-pub use fatal::fit_allocator_to_limits;
+pub use fatal::configure_allocator;
 
 use anstyle::AnsiColor;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
