@@ -31,6 +31,8 @@ impl Symbolizer {
         let own = symbol.map(|symbol| symbol.name.as_slice()).filter(|name| !name.is_empty());
         let name = match (called, folded) {
             (None, Some(names)) => Some(names.clone()),
+            // JIT functions are many and have few addresses each, so their names are not remembered.
+            _ if binary.jit.is_some() => own.map(|name| self.render(name)),
             _ => called.or(own).map(|name| self.name(name)),
         };
         let is_one_function = self.options.qualify && folded.is_none();

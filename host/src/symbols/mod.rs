@@ -209,9 +209,11 @@ impl Symbolizer {
 
     /// A symbol's name, as it is shown.
     pub fn name(&self, raw: &[u8]) -> Arc<str> {
-        let render =
-            || if self.options.demangle { demangle(raw).into() } else { printable(raw).into() };
-        self.names.get((raw.as_ptr().addr(), raw.len()), render).clone()
+        self.names.get((raw.as_ptr().addr(), raw.len()), || self.render(raw)).clone()
+    }
+
+    fn render(&self, raw: &[u8]) -> Arc<str> {
+        if self.options.demangle { demangle(raw).into() } else { printable(raw).into() }
     }
 }
 
