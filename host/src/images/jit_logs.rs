@@ -43,7 +43,8 @@ impl Locator {
     fn running(&self, pid: u32) -> Option<Process> {
         let process = self.attachments.is_from_this_machine().then(|| Process::open(pid))?.ok()?;
         let recording_ended = self.attachments.written.unwrap_or_else(SystemTime::now);
-        (process.pid == pid && process.start_time()? <= recording_ended).then_some(process)
+        let has_run_then = process.start_time()? - START_TIME_SLACK <= recording_ended;
+        (process.pid == pid && has_run_then).then_some(process)
     }
 
     /// A process in a container writes under its own root, and by the pid that it has there.

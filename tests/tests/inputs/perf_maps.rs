@@ -87,6 +87,7 @@ fn the_map_of_a_running_container_is_read_from_inside_it() {
     fs::create_dir(shop.path("inner")).unwrap();
     let script =
         "mount --bind inner /tmp && echo 70000000 10 inside > /tmp/perf-$$.map && echo && exec cat";
+    let before_start = SystemTime::now();
     let mut unshare = Command::new("unshare");
     unshare.args(["-rpfm", "sh", "-c", script]).current_dir(&shop.root);
     let Ok(mut container) = unshare.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn() else {
@@ -100,8 +101,14 @@ fn the_map_of_a_running_container_is_read_from_inside_it() {
     let mut recording = from_this_machine();
     compile(&mut recording, children.unwrap().trim().parse().unwrap(), 0, HEAP);
     shop.write("perf.data", recording.to_file());
+    // A file's time lags by up to a tick of the kernel's clock, so it may seem to precede the process.
+    let lag = Duration::from_millis(10);
+    set_modified(&shop, "perf.data", SystemTime::now() - lag);
     let names = leaves(&shop, "").0;
+    set_modified(&shop, "perf.data", before_start - Duration::from_secs(1));
+    let names_of_earlier_process = leaves(&shop, "").0;
     drop(container.stdin.take());
     container.wait().unwrap();
     assert_eq!(names, ["inside"]);
+    assert_eq!(names_of_earlier_process, ["[unknown]"]);
 }
