@@ -93,6 +93,8 @@ facts! {
 
     /// Where a kernel of this ABI keeps a task's stack pointer, for BPF programs to read.
     user_stack_pointer: ROption<UserStackPointer> = RNone,
+    /// The offset in that kernel's `struct pt_regs` of the register that `goroutine_column` names.
+    goroutine_offset: ROption<u16> = RNone,
     /// Whether the user call chain that the kernel records is right wherever the code keeps frame
     /// pointers.
     kernel_chain_is_reliable: bool = false,

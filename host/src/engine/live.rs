@@ -7,6 +7,7 @@ use crate::address::ProcessAddress;
 use crate::images::elf::ElfFile;
 use crate::plugins::Plugins;
 use crate::processes::{ModuleKind, Processes, Task, jit_log_of, perf_map_name};
+use crate::runtimes::jit::Invocation;
 use crate::sources::{Change, Description, Mmap, Sample, UserRegisters};
 use crate::unwind::{CallStack, SlotMap, Walker};
 use anyhow::Result;
@@ -159,6 +160,12 @@ impl Live {
             Some(file) => self.engine.images.provide(&mapping.module, Ok(file.into())),
             None => _ = self.engine.images.binary(&mapping.module),
         }
+    }
+
+    /// See [`Processes::note_invocation`].
+    pub fn note_invocation(&mut self, pid: u32, invocation: &Invocation) {
+        self.last_task = None;
+        self.processes.note_invocation(pid, invocation);
     }
 
     /// Drops all that is known of a process.

@@ -17,6 +17,7 @@ pub use space::AddressSpace;
 pub use tree::Mapping;
 
 use crate::address::{FileOffset, ProcessAddress};
+use crate::runtimes::jit::Invocation;
 use crate::sources::{Change, Mmap, Mode};
 use crate::text::printable;
 use foldhash::{HashMap, HashSet};
@@ -109,6 +110,7 @@ impl Processes {
         });
         for space in spaces.chain([&mut self.kernel]) {
             let mut renewed = AddressSpace::default();
+            renewed.keeps_frame_pointers = space.keeps_frame_pointers;
             renewed.program = space.program.as_ref().map(|program| renumbered[&program.id].clone());
             for mapping in space.mappings() {
                 renewed.insert(Mapping {
@@ -119,6 +121,16 @@ impl Processes {
             *space = renewed.into();
         }
         renumbered
+    }
+
+    /// Learns what a process's JIT compiler was told. Call it once that has been mapped.
+    pub fn note_invocation(&mut self, pid: u32, invocation: &Invocation) {
+        if let Some(Process { space, .. }) = self.processes.get_mut(&pid) {
+            let mut runtimes = space.jit_runtimes().iter();
+            let is_told =
+                runtimes.any(|runtime| (runtime.is_told_to_keep_frame_pointers)(invocation));
+            Arc::make_mut(space).keeps_frame_pointers = is_told;
+        }
     }
 
     pub fn forget(&mut self, pid: u32) {

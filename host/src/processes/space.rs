@@ -17,6 +17,8 @@ pub struct AddressSpace {
     jitdump_functions: MappingTree,
     version: u64,
     jit_runtimes: Vec<&'static JitRuntime>,
+    /// Whether its JIT compiler is known to keep frame pointers, which some do only when told to.
+    pub keeps_frame_pointers: bool,
     /// The first file that was mapped: the executable, unless records were lost.
     pub program: Option<Arc<Module>>,
 }

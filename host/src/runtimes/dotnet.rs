@@ -7,6 +7,7 @@ pub const DOTNET: JitRuntime = JitRuntime {
     is_in: |file| file == "libcoreclr.so",
     environment: &[Variable::Switch("DOTNET_PerfMapEnabled", "1")],
     function,
+    aligns_frames: true,
     is_stub: |name| name.starts_with(b"stub ") || name.starts_with(b"stub<"),
     // RyuJIT sets none in a method that has at most three blocks and two calls.
     frameless_size: 128,

@@ -30,6 +30,10 @@ pub struct JitRuntime {
     /// For a runtime that keeps frame pointers only when told to: whether the code of this name may
     /// have none.
     pub may_omit_frame_pointer: Option<fn(&[u8]) -> bool>,
+    /// For such a runtime, whether a process was told to.
+    pub is_told_to_keep_frame_pointers: fn(&Invocation) -> bool,
+    /// Whether the stack pointer is a multiple of two words in each frame that its code allocates.
+    pub aligns_frames: bool,
     /// Whether the code of this name only passes calls on, and so never has a frame.
     pub is_stub: fn(&[u8]) -> bool,
     /// Functions shorter than this may make calls without setting a frame pointer.
@@ -47,11 +51,20 @@ impl JitRuntime {
         environment: &[],
         function: |_| None,
         may_omit_frame_pointer: None,
+        is_told_to_keep_frame_pointers: |_| false,
+        aligns_frames: false,
         is_stub: |_| false,
         frameless_size: 0,
         has_own_stacks: false,
         is_interpreter: false,
     };
+}
+
+/// How a process was started.
+pub struct Invocation {
+    pub arguments: Vec<String>,
+    /// Each as `NAME=VALUE`.
+    pub environment: Vec<String>,
 }
 
 /// A setting in the environment.

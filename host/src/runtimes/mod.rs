@@ -9,7 +9,7 @@ mod cpython;
 mod dotnet;
 mod erlang;
 mod go;
-mod goroutines;
+pub mod goroutines;
 mod hotspot;
 pub mod jit;
 mod libc;

@@ -17,7 +17,7 @@ pub enum Boundary {
     Stop(Stop),
 }
 
-/// A frame in a process whose memory is all at hand.
+/// A frame in a process of which more than the stack is at hand.
 pub struct ProcessView<'a> {
     pub registers: &'a Registers,
     pub sp: u64,
@@ -71,7 +71,7 @@ pub trait Runtime: Send + Sync {
     }
 
     /// The stack that the function has left for the one that it runs on. This alone is asked for
-    /// each stack, where that ends in a core file or a live process.
+    /// each stack, where that ends and other memory is at hand.
     fn saved_context(&self, _code: &NativeCode<'_>, _: &ProcessView<'_>) -> Option<SavedContext> {
         None
     }

@@ -50,13 +50,19 @@ pub enum LinkVerdict {
 }
 
 /// Judges `found`, which `rule` gave for a sample at `sampled` by assuming that it has no frame.
+/// `sp` is the sample's.
 pub fn judge_link(
     sampled: &Site,
     found: &Site,
-    rule: &UnwindRule,
+    (rule, sp): (&UnwindRule, u64),
+    abi: &Abi,
     finder: &SiteFinder<'_>,
 ) -> LinkVerdict {
-    if is_stub(sampled, finder) {
+    // A stale word gets to the top of the stack only when a frame is allocated over it.
+    let is_in_no_frame = !rule.returns_by_link_register()
+        && !sp.is_multiple_of(2 * u64::from(abi.register_size))
+        && finder.has_jit_runtime(|runtime| runtime.aligns_frames);
+    if is_in_no_frame || is_stub(sampled, finder) {
         return LinkVerdict::Caller;
     }
     let images = finder.sites.images;
@@ -125,7 +131,7 @@ pub fn may_skip_caller(
             && finder.mapped(resume, SiteKind::Return, Origin::FramePointer).is_some_and(|found| {
                 // The register was last set by a function that keeps a frame pointer, and the
                 // outermost of the functions without one returns there.
-                (may_lack_frame || !may_omit_frame_pointer(sites.get(found.site), finder))
+                (may_lack_frame || may_keep_frame_pointer(sites.get(found.site), finder))
                     && sites.is_return_target(found.site) == Ok(true)
             })
     }))
@@ -142,7 +148,13 @@ pub fn may_omit_frame_pointer(site: &Site, finder: &SiteFinder<'_>) -> bool {
         let name = || site.jit_name(finder.sites.images);
         runtime.may_omit_frame_pointer.is_some_and(|may_omit| name().is_none_or(may_omit))
     };
-    site.module.is_jit && finder.has_jit_runtime(may_omit)
+    site.module.is_jit && !finder.space.keeps_frame_pointers && finder.has_jit_runtime(may_omit)
+}
+
+/// Whether `site` may be in the JIT code that always keeps one. Without a name, any may be that.
+fn may_keep_frame_pointer(site: &Site, finder: &SiteFinder<'_>) -> bool {
+    site.module.is_jit
+        && (site.jit_name(finder.sites.images).is_none() || !may_omit_frame_pointer(site, finder))
 }
 
 /// Whether analysis has missed that a callee built the function's frame for it: the frame pointer

@@ -1,5 +1,5 @@
 //! Going on from the end of one stack to the stack that a runtime left for it. That takes the
-//! runtime's own records, and so all of the process's memory.
+//! runtime's own records, and so a core, a live process, or the recorder's copy of them.
 
 use super::Origin;
 use super::call_stack::Frame;

@@ -125,7 +125,8 @@ impl Candidate<'_> {
         let site = sites.get(self.frame.site);
         match rule.origin {
             Origin::LinkRegister if site.module.is_jit => {
-                match frame_pointer::judge_link(site, sites.get(self.caller.site), rule, finder) {
+                let found = sites.get(self.caller.site);
+                match frame_pointer::judge_link(site, found, (rule, self.frame.sp), sheet, finder) {
                     LinkVerdict::Caller => Ok(()),
                     LinkVerdict::Stale => Err(Rejection::IMPLAUSIBLE),
                     LinkVerdict::Doubtful => Err(Rejection::Final(Stop::NoUnwindInfo)),

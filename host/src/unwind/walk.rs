@@ -69,8 +69,8 @@ impl Walk<'_> {
                     return Stop::ImplausibleCaller;
                 }
                 Ok(caller) => frame = caller,
-                Err(_)
-                    if self.memory.has_whole_process()
+                Err(stop)
+                    if (self.memory.has_whole_process() || stop == Stop::StackSwitched)
                         && let Some(caller) = self.step_to_other_stack(frame) =>
                 {
                     frame = caller;

@@ -2,7 +2,9 @@
 
 use crate::core_file;
 use xunwind_plugin_api::{Abi, Facts};
-use xunwind_plugin_common::facts::{REGISTER_NAMES_NOTE, stack_pointer_in_word, usual};
+use xunwind_plugin_common::facts::{
+    REGISTER_NAMES_NOTE, stack_pointer_in_word, usual, word_offset,
+};
 
 pub fn of(abi: &Abi) -> Facts {
     Facts {
@@ -11,6 +13,7 @@ pub fn of(abi: &Abi) -> Facts {
         recording_note: REGISTER_NAMES_NOTE.into(),
         core_layouts: core_file::layouts(abi).into(),
         goroutine_column: Some(10).into(),
+        goroutine_offset: word_offset(abi, 10),
         // r13.
         user_stack_pointer: stack_pointer_in_word(abi, 13),
         ..usual()

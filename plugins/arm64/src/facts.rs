@@ -3,7 +3,7 @@
 use crate::core_file;
 use crate::sheet::VG;
 use xunwind_plugin_api::{Abi, Facts, InferredRegister, Leb128Opcode, UserStackPointer};
-use xunwind_plugin_common::facts::usual;
+use xunwind_plugin_common::facts::{usual, word_offset};
 
 pub fn of(abi: &Abi) -> Facts {
     Facts {
@@ -12,6 +12,7 @@ pub fn of(abi: &Abi) -> Facts {
         inferred_registers: vec![vector_granules()].into(),
         core_layouts: core_file::layouts(abi).into(),
         goroutine_column: Some(28).into(),
+        goroutine_offset: word_offset(abi, 28),
         // `sp` follows x0 to x30. A 32-bit task has its own in x13.
         user_stack_pointer: Some(UserStackPointer {
             offset: 31 * 8,

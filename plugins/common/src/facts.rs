@@ -13,6 +13,10 @@ pub fn usual() -> Facts {
 
 /// The [`Facts::user_stack_pointer`] of a kernel whose `pt_regs` has it in the word with this index.
 pub fn stack_pointer_in_word(abi: &Abi, index: u16) -> ROption<UserStackPointer> {
-    let offset = index * u16::from(abi.register_size);
-    Some(UserStackPointer { offset, compat_offset: None.into() }).into()
+    word_offset(abi, index).map(|offset| UserStackPointer { offset, compat_offset: None.into() })
+}
+
+/// The offset in `pt_regs` of the word with this index.
+pub fn word_offset(abi: &Abi, index: u16) -> ROption<u16> {
+    Some(index * u16::from(abi.register_size)).into()
 }

@@ -2,7 +2,9 @@
 
 use crate::core_file;
 use xunwind_plugin_api::{Abi, Facts};
-use xunwind_plugin_common::facts::{REGISTER_NAMES_NOTE, stack_pointer_in_word, usual};
+use xunwind_plugin_common::facts::{
+    REGISTER_NAMES_NOTE, stack_pointer_in_word, usual, word_offset,
+};
 
 pub fn of(abi: &Abi) -> Facts {
     Facts {
@@ -13,6 +15,7 @@ pub fn of(abi: &Abi) -> Facts {
         siginfo_code_is_first: true,
         debug_tags: core_file::DEBUG_TAGS.to_vec().into(),
         goroutine_column: Some(30).into(),
+        goroutine_offset: word_offset(abi, if abi.register_size == 8 { 30 } else { 38 }),
         // r29; a 32-bit kernel has room for eight arguments first.
         user_stack_pointer: stack_pointer_in_word(
             abi,

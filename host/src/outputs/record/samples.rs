@@ -37,7 +37,7 @@ pub fn unwind(
     if fields.ip == Some(0) && registers.is_none() {
         *chain = RecordedChain { stop: Stop::RegistersMissing, ..RecordedChain::EMPTY };
     }
-    let rest = (!captured.pages.runs.is_empty()).then_some(&captured.pages as &dyn Memory);
+    let rest = (captured.pages.size() > 0).then_some(&captured.pages as &dyn Memory);
     let sample = Sample {
         event: captured.record.event,
         time: fields.time,
@@ -63,6 +63,6 @@ pub fn walked(stack: &CallStack, captured: &Captured) -> Option<Walked> {
         stop: stack.stop,
         innermost_sp,
         outermost_sp,
-        copied: captured.pages.bytes.len() as u64,
+        copied: captured.pages.size() as u64,
     })
 }

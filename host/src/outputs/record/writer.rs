@@ -9,6 +9,7 @@ use super::samples;
 use crate::engine::Live;
 use crate::outputs::perf_data::ChainWriter;
 use crate::processes::jit_log_of;
+use crate::runtimes::jit_runtime_in;
 use crate::sources::perf::record::kind;
 use crate::sources::perf::sample::Sample;
 use crate::sources::process::Process;
@@ -16,6 +17,7 @@ use crate::sources::recorder::synthesize::{self, Stamp};
 use crate::sources::recorder::{Captured, NATIVE, Round, Session};
 use crate::sources::{Change, Mode, RecordedChain};
 use crate::stop::Stop;
+use crate::text::{base_name, printable};
 use foldhash::HashSet;
 use std::collections::VecDeque;
 use std::io;
@@ -108,7 +110,14 @@ impl Writer {
                     self.describe_if_new(mmap.pid, time);
                     jit_log_of(&mmap).and_then(|log| self.jit_logs.follow(mmap.pid, log));
                 }
+                let (pid, runtime) = (mmap.pid, jit_runtime_in(base_name(&printable(mmap.name))));
                 self.binaries.map(&mut captured.record, time, &mut self.live);
+                if runtime.is_some()
+                    && let Some(invocation) =
+                        Process::open(pid).ok().and_then(|process| process.invocation())
+                {
+                    self.live.note_invocation(pid, &invocation);
+                }
             }
             Some(change) => {
                 self.follow(&change, time);

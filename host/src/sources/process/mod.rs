@@ -10,6 +10,7 @@ pub use capture::Wanted;
 use super::Region;
 use crate::images::elf::ElfFile;
 use crate::mapped::{identity, map_file};
+use crate::runtimes::jit::Invocation;
 use crate::text::path_from;
 use std::fs::{self, File};
 use std::io;
@@ -96,6 +97,14 @@ impl Process {
     /// Whether all its threads have exited.
     pub fn has_ended(&self) -> bool {
         self.status("State").is_none_or(|state| state.starts_with(['Z', 'X']))
+    }
+
+    pub fn invocation(&self) -> Option<Invocation> {
+        let strings = |name| {
+            let text = fs::read(self.folder.join(name)).ok()?;
+            Some(String::from_utf8_lossy(&text).split_terminator('\0').map(String::from).collect())
+        };
+        Some(Invocation { arguments: strings("cmdline")?, environment: strings("environ")? })
     }
 
     /// The user who owns the files that it makes.

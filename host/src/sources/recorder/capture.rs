@@ -2,7 +2,7 @@
 
 use super::attr::NATIVE;
 use super::counters::Writer;
-use super::deep::{PAGE_SIZE, Pages};
+use super::deep::PageCollector;
 use super::round::Captured;
 use crate::sources::perf::event::Event;
 use crate::sources::perf::record::{HEADER_SIZE, Record, kind};
@@ -31,9 +31,7 @@ pub struct RingState {
     /// As the kernel has counted them.
     pub lost_records: u64,
     /// The pages for the next sample.
-    runs: Vec<(u64, usize)>,
-    pages: BytesMut,
-    next_page: u64,
+    pages: PageCollector,
 }
 
 impl Capturer {
@@ -42,12 +40,10 @@ impl Capturer {
         let mut body = Cursor::new(bytes, NATIVE.big_endian);
         let (kind, misc, _size) = (body.u32()?, body.u16()?, body.u16()?);
         if kind == kind::SAMPLE && self.writers.get(&body.at(0).u64()?) == Some(&Writer::Pages) {
-            // After the id comes the size of the raw data.
-            return ring.add_page(body.at(12)).and(None);
+            return ring.pages.add(body.at(8)).and(None);
         }
         // Pages belong to the very next record or to none, since their sample may have been lost.
-        let pages =
-            Pages { runs: std::mem::take(&mut ring.runs), bytes: ring.pages.split().freeze() };
+        let pages = ring.pages.take();
         if kind == kind::LOST {
             ring.lost_records += body.at(8).u64()?;
             return None;
@@ -107,26 +103,6 @@ impl Capturer {
     }
 }
 
-impl RingState {
-    fn add_page(&mut self, mut raw: Cursor<'_>) -> Option<()> {
-        let (address, page) = (raw.u64()?, raw.bytes(PAGE_SIZE as u64)?);
-        if address < self.next_page {
-            self.runs.clear();
-            self.pages.clear();
-        }
-        if self.runs.is_empty() || address != self.next_page {
-            self.runs.push((address, self.pages.len()));
-        }
-        // Left to itself the buffer grows by little, and copies the sample's pages each time.
-        if self.pages.capacity() - self.pages.len() < page.len() {
-            self.pages.reserve(BLOCK_SIZE.max(self.pages.len()));
-        }
-        self.pages.extend_from_slice(page);
-        self.next_page = address + PAGE_SIZE as u64;
-        Some(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -138,12 +114,14 @@ mod tests {
     const PAGES: u64 = 70;
     const SAMPLES: u64 = 71;
 
+    /// A sample's first page is the one at 0x2000.
     fn page(address: u64) -> Vec<u8> {
-        let parts: [&[u8]; 4] = [
+        let parts: [&[u8]; 5] = [
             &NATIVE.u64(PAGES),
-            &NATIVE.u32(4108),
-            &NATIVE.u64(address),
-            &[(address >> 12) as u8; PAGE_SIZE],
+            &NATIVE.u32(16 + 4096 + 4),
+            &NATIVE.words([u64::from(address == 0x2000), address]),
+            &[(address >> 12) as u8; 4096],
+            &[0; 4],
         ];
         NATIVE.record(kind::SAMPLE, 0, &parts).unwrap()
     }
@@ -180,13 +158,16 @@ mod tests {
         );
         assert_eq!((at(0x2fff)[..2].to_vec(), at(0x6000)[0]), (vec![2, 3], 6));
         assert_eq!(all[0].stack, NATIVE.u64(1)[..]);
-        assert!(all[1].pages.bytes.is_empty());
+        assert_eq!(all[1].pages.size(), 0);
     }
 
     #[test]
     fn the_pages_of_a_lost_sample_go_to_no_other() {
         let lost = NATIVE.record(kind::LOST, 0, &[&NATIVE.words([SAMPLES, 1])]).unwrap();
-        assert!(captured(&[page(0x2000), lost, sample(SAMPLES)])[0].pages.bytes.is_empty());
+        assert_eq!(captured(&[page(0x2000), lost, sample(SAMPLES)])[0].pages.size(), 0);
+        let after_no_sample =
+            captured(&[page(0x2000), page(0x3000), page(0x2000), sample(SAMPLES)]);
+        assert_eq!(after_no_sample[0].pages.size(), 4096);
     }
 
     #[test]

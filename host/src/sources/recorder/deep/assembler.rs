@@ -41,12 +41,26 @@ pub enum Width {
     U64 = 0x18,
 }
 
+impl Width {
+    pub fn size(self) -> i32 {
+        match self {
+            Self::U32 => 4,
+            Self::U64 => 8,
+        }
+    }
+}
+
+/// The target of jumps, which may come before it is placed.
+#[derive(Clone, Copy)]
+pub struct Label(usize);
+
 #[derive(Default)]
 pub struct Assembler {
     code: Vec<[u8; 8]>,
-    labels: Vec<(&'static str, usize)>,
+    /// The place of each label.
+    labels: Vec<Option<usize>>,
     /// Each jump's target and place.
-    jumps: Vec<(&'static str, usize)>,
+    jumps: Vec<(Label, usize)>,
 }
 
 impl Assembler {
@@ -99,12 +113,18 @@ impl Assembler {
         self.emit(0x95, 0, 0, 0, 0)
     }
 
-    pub fn label(&mut self, name: &'static str) -> &mut Self {
-        self.labels.push((name, self.code.len()));
+    pub fn new_labels<const COUNT: usize>(&mut self) -> [Label; COUNT] {
+        let first = self.labels.len();
+        self.labels.resize(first + COUNT, None);
+        std::array::from_fn(|index| Label(first + index))
+    }
+
+    pub fn place(&mut self, label: Label) -> &mut Self {
+        self.labels[label.0] = Some(self.code.len());
         self
     }
 
-    pub fn jump(&mut self, label: &'static str) -> &mut Self {
+    pub fn jump(&mut self, label: Label) -> &mut Self {
         self.jumps.push((label, self.code.len()));
         self.emit(0x05, 0, 0, 0, 0)
     }
@@ -114,7 +134,7 @@ impl Assembler {
         left: Register,
         test: Test,
         right: impl Into<Operand>,
-        label: &'static str,
+        label: Label,
     ) -> &mut Self {
         self.jumps.push((label, self.code.len()));
         self.with_operand(test as u8, left, right.into())
@@ -122,9 +142,8 @@ impl Assembler {
 
     pub fn finish(mut self) -> Vec<[u8; 8]> {
         for (label, place) in self.jumps {
-            let target =
-                self.labels.iter().find(|(name, _)| *name == label).expect("a known label");
-            let distance = target.1 as i16 - place as i16 - 1;
+            let target = self.labels[label.0].expect("every label is placed");
+            let distance = target as i16 - place as i16 - 1;
             self.code[place][2..4].copy_from_slice(&distance.to_ne_bytes());
         }
         self.code

@@ -2,22 +2,24 @@
 
 mod assembler;
 mod bounds;
+mod copying;
+mod goroutines;
+mod pages;
 mod program;
 
 pub use bounds::Walked;
+pub use pages::{PageCollector, Pages};
 
 use super::attr::NATIVE;
 use super::kernel::Kernel;
 use super::sys::{self, BpfMap, EventFd};
-use crate::address::ProcessAddress;
 use crate::plugins::Feature;
-use crate::sources::Memory;
 use crate::sources::process::Process;
-use crate::stop::Stop;
+use assembler::Width;
 use bounds::{Bounds, Learner};
-use bytes::Bytes;
+use copying::SCRATCH_SIZE;
 use foldhash::HashMap;
-use program::{Program, Registers, SCRATCH_SIZE};
+use program::{Program, Registers};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
@@ -26,7 +28,7 @@ pub const MAX_DEPTH: u64 = 4 << 20;
 /// The same until a thread's first sample has been unwound. Its stack may border on other memory.
 const FIRST_DEPTH: u64 = 512 << 10;
 /// The unit of copying. Every machine's pages are a multiple of it.
-pub const PAGE_SIZE: usize = 4096;
+const PAGE_SIZE: usize = 4096;
 /// Any further threads are copied as at their start.
 const MAX_THREADS: u32 = 16 << 10;
 
@@ -51,7 +53,8 @@ impl Copier {
             let program = Program {
                 registers,
                 stack_pointer,
-                register_size: kernel.abi.sheet.register_size,
+                goroutine_offset: kernel.abi.facts.goroutine_offset.into_option(),
+                word: if kernel.abi.sheet.register_size == 8 { Width::U64 } else { Width::U32 },
                 scratch: &scratch.0,
                 bounds: &bounds.0,
                 outputs: &outputs.0,
@@ -88,31 +91,5 @@ impl Copier {
         if self.learners.remove(&tid).is_some() {
             _ = self.bounds.set(tid, None);
         }
-    }
-}
-
-/// The pages that were copied for one sample.
-#[derive(Default)]
-pub struct Pages {
-    /// Each run of adjacent pages: its address, and its offset in `bytes`.
-    pub runs: Vec<(u64, usize)>,
-    pub bytes: Bytes,
-}
-
-impl Memory for Pages {
-    fn bytes_at(&self, address: ProcessAddress) -> &[u8] {
-        let next = self.runs.partition_point(|&(start, _)| start <= address.0);
-        let Some(&(start, offset)) = self.runs[..next].last() else { return &[] };
-        let end = self.runs.get(next).map_or(self.bytes.len(), |&(_, offset)| offset);
-        let distance = usize::try_from(address.0 - start).unwrap_or(usize::MAX);
-        self.bytes[offset..end].get(distance..).unwrap_or_default()
-    }
-
-    fn stop_at(&self, _: ProcessAddress) -> Stop {
-        Stop::DumpExhausted
-    }
-
-    fn is_whole_process(&self) -> bool {
-        false
     }
 }

@@ -1,0 +1,83 @@
+//! What the parts of the BPF program share: its registers, its scratch memory, and the steps that
+//! copy a task's memory into the ring.
+
+use super::PAGE_SIZE;
+use super::assembler::Test::{AtLeast, Below, Equal, NotEqual};
+use super::assembler::Width::U64;
+use super::assembler::{Assembler, Label, Register};
+use std::os::fd::OwnedFd;
+
+/// The places in each CPU's scratch memory. What stands here rather than in a register is unknown to
+/// the verifier, which then has fewer cases to follow.
+pub mod place {
+    pub const STACK_POINTER: i16 = 0;
+    /// The top of the stack that the task runs on if its runtime tells, else 0.
+    pub const TOP: i16 = 8;
+    pub const END: i16 = 16;
+    pub const HOLES_LEFT: i16 = 24;
+    /// Go's `g` and `m`.
+    pub const G: i16 = 32;
+    pub const M: i16 = 40;
+    /// These three make up a record. The first is 1 in a sample's first record, and 0 in its others.
+    pub const IS_FIRST: i16 = 48;
+    pub const ADDRESS: i16 = 56;
+    pub const CONTENTS: i16 = 64;
+}
+pub const SCRATCH_SIZE: usize = place::CONTENTS as usize + PAGE_SIZE;
+
+pub mod helper {
+    pub const MAP_LOOKUP_ELEM: i32 = 1;
+    pub const GET_CURRENT_PID_TGID: i32 = 14;
+    pub const PERF_EVENT_OUTPUT: i32 = 25;
+    pub const PROBE_READ_USER: i32 = 112;
+    pub const GET_NS_CURRENT_PID_TGID: i32 = 120;
+    pub const GET_CURRENT_TASK_BTF: i32 = 158;
+    pub const TASK_PT_REGS: i32 = 175;
+}
+
+pub const RESULT: Register = Register(0);
+pub const R1: Register = Register(1);
+pub const R2: Register = Register(2);
+pub const R3: Register = Register(3);
+pub const R4: Register = Register(4);
+pub const R5: Register = Register(5);
+/// Calls preserve these. `SOURCE` is the address in the task that is read next.
+pub const CONTEXT: Register = Register(6);
+pub const SOURCE: Register = Register(7);
+pub const SCRATCH: Register = Register(8);
+pub const COUNT: Register = Register(9);
+pub const FRAME: Register = Register(10);
+
+/// Reads `size` bytes at `SOURCE` into the scratch memory.
+pub fn read(code: &mut Assembler, size: i32, on_failure: Label) {
+    code.set(R1, SCRATCH).add(R1, i32::from(place::CONTENTS)).set(R2, size).set(R3, SOURCE);
+    code.call(helper::PROBE_READ_USER).jump_if(RESULT, NotEqual, 0, on_failure);
+}
+
+/// Writes what has just been read into the ring. `outputs` has the event for each CPU.
+pub fn output(code: &mut Assembler, outputs: &OwnedFd, size: i32, on_failure: Label) {
+    let (current_cpu, header_size) = (u32::MAX.into(), place::CONTENTS - place::IS_FIRST);
+    code.store(U64, SCRATCH, place::ADDRESS, SOURCE);
+    code.set(R1, CONTEXT).set_map(R2, outputs).set_wide(R3, current_cpu);
+    code.set(R4, SCRATCH).add(R4, i32::from(place::IS_FIRST));
+    code.set(R5, i32::from(header_size) + size).call(helper::PERF_EVENT_OUTPUT);
+    code.jump_if(RESULT, NotEqual, 0, on_failure).store(U64, SCRATCH, place::IS_FIRST, RESULT);
+}
+
+pub fn jump_if_at_end(code: &mut Assembler, target: Label) {
+    code.load(U64, R1, SCRATCH, place::END).jump_if(SOURCE, AtLeast, R1, target);
+}
+
+/// Copies the pages from `SOURCE` to `END`, but no more than `max_size` bytes, and past no more holes
+/// than `HOLES_LEFT`.
+pub fn copy_pages(code: &mut Assembler, outputs: &OwnedFd, max_size: u64) {
+    let [page, hole, next, done] = code.new_labels();
+    code.set(COUNT, 0).place(page);
+    jump_if_at_end(code, done);
+    read(code, PAGE_SIZE as i32, hole);
+    output(code, outputs, PAGE_SIZE as i32, done);
+    code.jump(next).place(hole).load(U64, R1, SCRATCH, place::HOLES_LEFT);
+    code.jump_if(R1, Equal, 0, done).add(R1, -1).store(U64, SCRATCH, place::HOLES_LEFT, R1);
+    code.place(next).add(SOURCE, PAGE_SIZE as i32).add(COUNT, 1);
+    code.jump_if(COUNT, Below, (max_size / PAGE_SIZE as u64) as i32, page).place(done);
+}
