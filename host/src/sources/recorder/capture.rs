@@ -2,7 +2,7 @@
 
 use super::attr::NATIVE;
 use super::counters::Writer;
-use super::deep::PageCollector;
+use super::deep::{BoundsMap, PageCollector, Pages};
 use super::round::Captured;
 use crate::sources::perf::event::Event;
 use crate::sources::perf::record::{HEADER_SIZE, Record, kind};
@@ -10,6 +10,7 @@ use crate::sources::perf::sample::Sample;
 use crate::wire::Cursor;
 use bytes::BytesMut;
 use foldhash::HashMap;
+use std::sync::Arc;
 
 /// Records are cut from blocks of this size.
 const BLOCK_SIZE: usize = 256 << 10;
@@ -22,6 +23,8 @@ pub struct Capturer {
     pub writers: HashMap<u64, Writer>,
     /// If events may overlap: by thread, CPU and event, the id of the one whose records count.
     pub chosen_ids: Option<HashMap<(u32, u32, u16), u64>>,
+    /// Those of the BPF program, if there is one.
+    pub bounds: Option<Arc<BoundsMap>>,
     pub block: BytesMut,
 }
 
@@ -52,7 +55,7 @@ impl Capturer {
             self.block.reserve(BLOCK_SIZE);
         }
         match kind {
-            kind::SAMPLE => Some(Captured { pages, ..self.sample(bytes, misc, cpu)? }),
+            kind::SAMPLE => self.sample(bytes, misc, cpu, pages),
             kind::THROTTLE | kind::UNTHROTTLE => {
                 // These name their event in their body too.
                 let captured = self.other(bytes, kind, misc, cpu)?;
@@ -68,12 +71,13 @@ impl Capturer {
         }
     }
 
-    fn sample(&mut self, bytes: &[u8], misc: u16, cpu: u32) -> Option<Captured> {
+    fn sample(&mut self, bytes: &[u8], misc: u16, cpu: u32, pages: Pages) -> Option<Captured> {
         let id = Cursor::new(bytes, NATIVE.big_endian).at(HEADER_SIZE).u64()?;
         let &Writer::Event(event) = self.writers.get(&id)? else { return None };
         let fields =
             Sample::parse_bytes(bytes, misc, &self.events[usize::from(event)], NATIVE.big_endian)?;
         self.is_chosen(id, (fields.tid, cpu, event)).then_some(())?;
+        self.bounds.iter().for_each(|bounds| bounds.limit_first_copies(fields.tid, &pages));
         // The dump is the last field. What stays says that it is empty.
         let register_count = fields.registers.map_or(0, |registers| registers.values.len());
         let dump_start = fields.user_state_span.start + 8 + 8 * register_count;
@@ -82,7 +86,11 @@ impl Capturer {
         self.block[HEADER_SIZE..][..8].copy_from_slice(&NATIVE.u64(u64::from(event) + 1));
         let record = Record { bytes: self.block.split().freeze(), kind: kind::SAMPLE, misc, event };
         self.block.extend_from_slice(fields.stack);
-        Some(Captured { stack: self.block.split().freeze(), ..Captured::new(fields.time?, record) })
+        Some(Captured {
+            stack: self.block.split().freeze(),
+            pages,
+            ..Captured::new(fields.time?, record)
+        })
     }
 
     fn other(&mut self, bytes: &[u8], kind: u32, misc: u16, cpu: u32) -> Option<Captured> {
@@ -141,6 +149,7 @@ mod tests {
             events: vec![Event::parse(attr.to_vec().into(), Vec::new(), NATIVE.big_endian)],
             writers: writers.into_iter().collect(),
             chosen_ids: Some(HashMap::default()),
+            bounds: None,
             block: BytesMut::new(),
         };
         let mut ring = RingState::default();

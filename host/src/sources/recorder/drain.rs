@@ -3,6 +3,7 @@
 
 use super::capture::{Capturer, RingState};
 use super::counters::Counters;
+use super::deep::BoundsMap;
 use super::kernel;
 use super::round::{Captured, Round};
 use crate::sources::perf::event::Event;
@@ -43,11 +44,17 @@ pub struct Drainer {
 }
 
 impl Drainer {
-    pub fn new(mut counters: Counters, events: Vec<Event>, backlog: Arc<AtomicUsize>) -> Self {
+    pub fn new(
+        mut counters: Counters,
+        events: Vec<Event>,
+        bounds: Option<Arc<BoundsMap>>,
+        backlog: Arc<AtomicUsize>,
+    ) -> Self {
         let capturer = Capturer {
             events,
             writers: std::mem::take(&mut counters.writers),
             chosen_ids: counters.may_overlap.then(Default::default),
+            bounds,
             block: Default::default(),
         };
         Self {

@@ -104,7 +104,8 @@ impl Session {
         }
 
         let (metadata, backlog) = (metadata::of(&plan, &kernel), Arc::<AtomicUsize>::default());
-        let mut drainer = Drainer::new(counters, metadata.events.clone(), backlog.clone());
+        let bounds = copier.as_ref().ok().map(|copier| copier.bounds.clone());
+        let mut drainer = Drainer::new(counters, metadata.events.clone(), bounds, backlog.clone());
         let (sender, rounds) = mpsc::channel();
         let (watched, pid) = (target.clone(), child.as_ref().map(Pid::from_child));
         drainer.command = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());

@@ -105,16 +105,23 @@ impl<const SIZE: usize> BpfMap<SIZE> {
     pub fn set(&self, key: u32, value: Option<[u8; SIZE]>) -> io::Result<()> {
         const MAP_UPDATE_ELEM: libc::c_long = 2;
         const MAP_DELETE_ELEM: libc::c_long = 3;
-        let element = Element {
-            map: self.0.as_raw_fd() as u32,
-            padding: 0,
-            key: pointer(&key),
-            value: value.as_ref().map_or(0, pointer),
-            flags: 0,
-        };
+        let element = self.element(&key, value.as_ref().map_or(0, pointer));
         let command = if value.is_some() { MAP_UPDATE_ELEM } else { MAP_DELETE_ELEM };
         // SAFETY: the kernel only reads the key and the value, which outlive the call.
         unsafe { bpf(command, &element) }.map(drop)
+    }
+
+    /// Not for a map that has a value for each CPU.
+    pub fn contains(&self, key: u32) -> bool {
+        const MAP_LOOKUP_ELEM: libc::c_long = 1;
+        let mut value = [0u8; SIZE];
+        let element = self.element(&key, value.as_mut_ptr().expose_provenance() as u64);
+        // SAFETY: the kernel reads the key, and writes one value, for which there is room.
+        unsafe { bpf(MAP_LOOKUP_ELEM, &element) }.is_ok()
+    }
+
+    fn element(&self, key: &u32, value: u64) -> Element {
+        Element { map: self.0.as_raw_fd() as u32, padding: 0, key: pointer(key), value, flags: 0 }
     }
 }
 

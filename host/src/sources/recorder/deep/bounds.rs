@@ -1,7 +1,7 @@
 //! How far to copy a thread's stack, learnt from how its samples unwound.
 //!
-//! At first we copy up to the first page that does not exist. That is too little if a frame has an
-//! untouched array, and far too much if the stack lies in the heap, as a goroutine's does.
+//! At first we copy past a few pages that do not exist. That is too little if a frame has a large
+//! untouched array, and far too much if the stack lies in the heap, as a coroutine's may.
 
 use super::{FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE};
 use crate::stop::Stop;

@@ -18,8 +18,8 @@ pub mod place {
     /// Go's `g` and `m`.
     pub const G: i16 = 32;
     pub const M: i16 = 40;
-    /// These three make up a record. The first is 1 in a sample's first record, and 0 in its others.
-    pub const IS_FIRST: i16 = 48;
+    /// These three make up a record. The first is the stack pointer in a sample's first record, else 0.
+    pub const HEADER: i16 = 48;
     pub const ADDRESS: i16 = 56;
     pub const CONTENTS: i16 = 64;
 }
@@ -56,12 +56,12 @@ pub fn read(code: &mut Assembler, size: i32, on_failure: Label) {
 
 /// Writes what has just been read into the ring. `outputs` has the event for each CPU.
 pub fn output(code: &mut Assembler, outputs: &OwnedFd, size: i32, on_failure: Label) {
-    let (current_cpu, header_size) = (u32::MAX.into(), place::CONTENTS - place::IS_FIRST);
+    let (current_cpu, header_size) = (u32::MAX.into(), place::CONTENTS - place::HEADER);
     code.store(U64, SCRATCH, place::ADDRESS, SOURCE);
     code.set(R1, CONTEXT).set_map(R2, outputs).set_wide(R3, current_cpu);
-    code.set(R4, SCRATCH).add(R4, i32::from(place::IS_FIRST));
+    code.set(R4, SCRATCH).add(R4, i32::from(place::HEADER));
     code.set(R5, i32::from(header_size) + size).call(helper::PERF_EVENT_OUTPUT);
-    code.jump_if(RESULT, NotEqual, 0, on_failure).store(U64, SCRATCH, place::IS_FIRST, RESULT);
+    code.jump_if(RESULT, NotEqual, 0, on_failure).store(U64, SCRATCH, place::HEADER, RESULT);
 }
 
 pub fn jump_if_at_end(code: &mut Assembler, target: Label) {

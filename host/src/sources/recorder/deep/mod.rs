@@ -22,11 +22,14 @@ use foldhash::HashMap;
 use program::{Program, Registers};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
 
 /// The most that is copied of a stack.
 pub const MAX_DEPTH: u64 = 4 << 20;
 /// The same until a thread's first sample has been unwound. Its stack may border on other memory.
 const FIRST_DEPTH: u64 = 512 << 10;
+/// A first copy of this size is worth the search for the stack's mapping.
+const LARGE_COPY_SIZE: usize = 64 << 10;
 /// The unit of copying. Every machine's pages are a multiple of it.
 const PAGE_SIZE: usize = 4096;
 /// Any further threads are copied as at their start.
@@ -37,7 +40,7 @@ pub struct Copier {
     /// The size of the kernel's dumps that the program counts on.
     pub dump_size: u32,
     outputs: BpfMap<4>,
-    bounds: BpfMap<16>,
+    pub bounds: Arc<BoundsMap>,
     learners: HashMap<u32, Learner>,
 }
 
@@ -64,6 +67,7 @@ impl Copier {
         };
         let (program, dump_size) =
             load(Registers::OfTask).or_else(|_| load(Registers::OfSample))?;
+        let bounds = Arc::new(BoundsMap(bounds));
         Ok(Self { program, dump_size, outputs, bounds, learners: HashMap::default() })
     }
 
@@ -76,20 +80,41 @@ impl Copier {
     pub fn learn(&mut self, tid: u32, walked: Walked) {
         let learner = self.learners.entry(tid).or_default();
         let before = learner.bounds;
-        learner.learn(walked, || {
-            let mut regions = Process::open(tid).ok()?.regions().ok()?.into_iter();
-            Some(regions.find(|region| region.range.contains(&walked.outermost_sp))?.range.end)
-        });
+        learner.learn(walked, || mapping_end(tid, walked.outermost_sp));
         if learner.bounds != before {
-            let Bounds { top, depth } = learner.bounds;
-            _ = self.bounds.set(tid, NATIVE.words([top, depth]).try_into().ok());
+            self.bounds.set(tid, Some(learner.bounds));
         }
     }
 
     /// The thread has exited, or has a new stack after an exec.
     pub fn forget(&mut self, tid: u32) {
         if self.learners.remove(&tid).is_some() {
-            _ = self.bounds.set(tid, None);
+            self.bounds.set(tid, None);
         }
     }
+}
+
+/// By thread, the bounds that the program goes by.
+pub struct BoundsMap(BpfMap<16>);
+
+impl BoundsMap {
+    /// Ends a new thread's copies where its stack's mapping does. That cannot wait for the unwinder,
+    /// which may be busy opening a large binary while the copies fill its backlog.
+    pub fn limit_first_copies(&self, tid: u32, pages: &Pages) {
+        if pages.size() >= LARGE_COPY_SIZE && !self.0.contains(tid) {
+            let top = mapping_end(tid, pages.stack_pointer);
+            self.set(tid, top.map(|top| Bounds { top, depth: FIRST_DEPTH }));
+        }
+    }
+
+    /// A thread for which there is no room keeps the first bounds.
+    fn set(&self, tid: u32, bounds: Option<Bounds>) {
+        let bytes = |Bounds { top, depth }| NATIVE.words([top, depth]).try_into().ok();
+        _ = self.0.set(tid, bounds.and_then(bytes));
+    }
+}
+
+fn mapping_end(tid: u32, address: u64) -> Option<u64> {
+    let mut regions = Process::open(tid).ok()?.regions().ok()?.into_iter();
+    Some(regions.find(|region| region.range.contains(&address))?.range.end)
 }

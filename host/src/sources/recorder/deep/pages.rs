@@ -15,6 +15,8 @@ type Runs = Vec<(u64, Range<usize>)>;
 
 #[derive(Default)]
 pub struct Pages {
+    /// That of the sample.
+    pub(super) stack_pointer: u64,
     runs: Runs,
     bytes: Bytes,
 }
@@ -47,6 +49,7 @@ impl Memory for Pages {
 /// Gathers the records that the program writes into a ring before a sample.
 #[derive(Default)]
 pub struct PageCollector {
+    stack_pointer: u64,
     runs: Runs,
     bytes: BytesMut,
 }
@@ -54,10 +57,12 @@ pub struct PageCollector {
 impl PageCollector {
     /// `raw` is at the size of a record's raw data.
     pub fn add(&mut self, mut raw: Cursor<'_>) -> Option<()> {
-        let (size, is_first, address) = (raw.u32()?, raw.u64()? != 0, raw.u64()?);
+        let (size, stack_pointer, address) = (raw.u32()?, raw.u64()?, raw.u64()?);
         // The kernel pads the data, so that with their size they fill whole words.
         let contents = raw.bytes(u64::from(size).checked_sub(16)? & !7)?;
-        if is_first {
+        // Only a sample's first record has it.
+        if stack_pointer != 0 {
+            self.stack_pointer = stack_pointer;
             self.runs.clear();
             self.bytes.clear();
         }
@@ -77,6 +82,7 @@ impl PageCollector {
     }
 
     pub fn take(&mut self) -> Pages {
-        Pages { runs: std::mem::take(&mut self.runs), bytes: self.bytes.split().freeze() }
+        let (runs, bytes) = (std::mem::take(&mut self.runs), self.bytes.split().freeze());
+        Pages { stack_pointer: self.stack_pointer, runs, bytes }
     }
 }

@@ -18,6 +18,8 @@ use xunwind_plugin_api::UserStackPointer;
 
 /// A large array that was never written leaves pages that do not exist. Each costs a page fault.
 const MAX_HOLES: i32 = 256;
+/// The same for a new thread. Its copy does not end at the stack's top, past which all may be holes.
+const FIRST_HOLES: i32 = 32;
 
 /// Which registers the stack pointer is taken from.
 #[derive(Clone, Copy)]
@@ -62,7 +64,6 @@ impl Program<'_> {
         look_up(&mut code, self.scratch);
         code.jump_if(RESULT, Equal, 0, done).set(SCRATCH, RESULT);
         code.set(R1, 0).store(U64, SCRATCH, place::TOP, R1);
-        code.set(R1, 1).store(U64, SCRATCH, place::IS_FIRST, R1);
         self.point_to_registers(&mut code);
         self.save_stack_pointer(&mut code);
         if let Some(offset) = self.goroutine_offset {
@@ -96,7 +97,7 @@ impl Program<'_> {
             code.jump_if(R1, NotEqual, 0, has_sp).load(self.word, R1, RESULT, offset as i16);
             code.set_wide(R2, u32::MAX.into()).and(R1, R2).place(has_sp);
         }
-        code.store(U64, SCRATCH, place::STACK_POINTER, R1);
+        code.store(U64, SCRATCH, place::STACK_POINTER, R1).store(U64, SCRATCH, place::HEADER, R1);
     }
 
     /// Up to the stack's top if that is known and within the depth, else up to the first hole. It
@@ -112,11 +113,12 @@ impl Program<'_> {
         look_up(code, self.bounds);
 
         let (top, end, holes) = (R1, R2, R3);
-        code.set(top, 0).set(end, FIRST_DEPTH as i32).jump_if(RESULT, Equal, 0, has_learnt_bounds);
+        code.set(top, 0).set(end, FIRST_DEPTH as i32).set(holes, FIRST_HOLES);
+        code.jump_if(RESULT, Equal, 0, has_learnt_bounds).set(holes, 0);
         code.load(U64, top, RESULT, 0).load(U64, end, RESULT, 8).place(has_learnt_bounds);
         code.load(U64, R4, SCRATCH, place::TOP).jump_if(R4, Equal, 0, has_bounds);
         code.set(top, R4).set(end, MAX_DEPTH as i32).place(has_bounds);
-        code.load(U64, SOURCE, SCRATCH, place::STACK_POINTER).add(end, SOURCE).set(holes, 0);
+        code.load(U64, SOURCE, SCRATCH, place::STACK_POINTER).add(end, SOURCE);
         code.jump_if(SOURCE, AtLeast, top, has_end).jump_if(top, Above, end, has_end);
         code.set(end, top).set(holes, MAX_HOLES).place(has_end);
         code.store(U64, SCRATCH, place::END, end).store(U64, SCRATCH, place::HOLES_LEFT, holes);
