@@ -29,7 +29,7 @@ impl Walk<'_> {
     /// and would make it go round.
     #[cold]
     pub(super) fn is_on_new_stack(&self, caller: Frame) -> bool {
-        let frames = &self.stack.frames;
+        let frames = self.stack.user_frames();
         let may_cross =
             |frame: &Frame| matches!(frame.origin, Origin::SavedContext | Origin::SignalFrame);
         let crossings =

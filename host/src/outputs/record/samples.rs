@@ -59,10 +59,5 @@ pub fn walked(stack: &CallStack, captured: &Captured) -> Option<Walked> {
     let mut pointers = stack.user_frames().iter().map(|frame| frame.sp).filter(|&sp| sp != 0);
     let innermost_sp = pointers.next()?;
     let outermost_sp = pointers.next_back().unwrap_or(innermost_sp);
-    Some(Walked {
-        stop: stack.stop,
-        innermost_sp,
-        outermost_sp,
-        copied: captured.pages.size() as u64,
-    })
+    Some(Walked { stop: stack.stop, innermost_sp, outermost_sp, copied: captured.pages.size() })
 }

@@ -163,11 +163,20 @@ mod tests {
         let at = |address| all[0].pages.bytes_at(ProcessAddress(address));
         assert_eq!(
             [0x1fff, 0x2ffc, 0x4000, 0x6001].map(|address| at(address).len()),
-            [0, 4100, 0, 4095]
+            [0, 4, 0, 4095]
         );
-        assert_eq!((at(0x2fff)[..2].to_vec(), at(0x6000)[0]), (vec![2, 3], 6));
+        assert_eq!([0x2fff, 0x3000, 0x6000].map(|address| at(address)[0]), [2, 3, 6]);
         assert_eq!(all[0].stack, NATIVE.u64(1)[..]);
         assert_eq!(all[1].pages.size(), 0);
+    }
+
+    #[test]
+    fn a_page_that_has_not_changed_is_stored_once() {
+        let (first, second) = ([page(0x2000), page(0x3000)], [page(0x2000), page(0x4000)]);
+        let all = captured(&[&first[..], &[sample(SAMPLES)], &second, &[sample(SAMPLES)]].concat());
+        assert_eq!([all[0].pages.own_size, all[1].pages.own_size], [8192, 4096]);
+        let at = |address| all[1].pages.bytes_at(ProcessAddress(address));
+        assert_eq!([0x2fff, 0x3fff, 0x4fff].map(at), [&[2][..], &[], &[4]]);
     }
 
     #[test]

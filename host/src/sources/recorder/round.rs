@@ -22,7 +22,7 @@ impl Captured {
     }
 
     pub fn size(&self) -> usize {
-        size_of::<Self>() + self.record.bytes.len() + self.stack.len() + self.pages.size()
+        size_of::<Self>() + self.record.bytes.len() + self.stack.len() + self.pages.own_size
     }
 }
 

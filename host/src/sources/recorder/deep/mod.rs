@@ -27,9 +27,9 @@ use std::sync::Arc;
 /// The most that is copied of a stack.
 pub const MAX_DEPTH: u64 = 4 << 20;
 /// The same until a thread's first sample has been unwound. Its stack may border on other memory.
-const FIRST_DEPTH: u64 = 512 << 10;
+const FIRST_DEPTH: u64 = 1 << 20;
 /// A first copy of this size is worth the search for the stack's mapping.
-const LARGE_COPY_SIZE: usize = 64 << 10;
+const LARGE_COPY_SIZE: u64 = 64 << 10;
 /// The unit of copying. Every machine's pages are a multiple of it.
 const PAGE_SIZE: usize = 4096;
 /// Any further threads are copied as at their start.
@@ -103,7 +103,7 @@ impl BoundsMap {
     pub fn limit_first_copies(&self, tid: u32, pages: &Pages) {
         if pages.size() >= LARGE_COPY_SIZE && !self.0.contains(tid) {
             let top = mapping_end(tid, pages.stack_pointer);
-            self.set(tid, top.map(|top| Bounds { top, depth: FIRST_DEPTH }));
+            self.set(tid, top.map(|top| Bounds { top, depth: MAX_DEPTH }));
         }
     }
 

@@ -4,37 +4,40 @@ use crate::address::ProcessAddress;
 use crate::sources::Memory;
 use crate::stop::Stop;
 use crate::wire::Cursor;
-use bytes::{Bytes, BytesMut};
-use std::ops::Range;
+use std::sync::Arc;
 
-/// The pages of many samples are cut from a block of this size.
-const BLOCK_SIZE: usize = 256 << 10;
+/// Go's few records may lie within a page that was copied too.
+const MAX_OVERLAPS: usize = 4;
 
-/// Each run of adjacent memory: its address, and its place among the bytes.
-type Runs = Vec<(u64, Range<usize>)>;
-
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pages {
     /// That of the sample.
     pub(super) stack_pointer: u64,
-    runs: Runs,
-    bytes: Bytes,
+    /// Each is a page or less, by address.
+    pieces: Vec<(u64, Arc<[u8]>)>,
+    /// The size of the pieces that no earlier sample shares.
+    pub own_size: usize,
 }
 
 impl Pages {
-    pub fn size(&self) -> usize {
-        self.bytes.len()
+    /// How much was copied.
+    pub fn size(&self) -> u64 {
+        self.pieces.iter().map(|(_, bytes)| bytes.len() as u64).sum()
+    }
+
+    /// The pieces that start at or before an address, the nearest first.
+    fn before(&self, address: u64) -> impl Iterator<Item = &(u64, Arc<[u8]>)> {
+        self.pieces[..self.pieces.partition_point(|(start, _)| *start <= address)].iter().rev()
     }
 }
 
 impl Memory for Pages {
-    /// Runs may overlap, since a copy can reach past its stack into another.
-    fn bytes_at(&self, address: ProcessAddress) -> &[u8] {
-        let rest_of = |(start, place): &(u64, Range<usize>)| {
-            let distance = usize::try_from(address.0.checked_sub(*start)?).ok()?;
-            self.bytes[place.clone()].get(distance..).filter(|rest| !rest.is_empty())
-        };
-        self.runs.iter().find_map(rest_of).unwrap_or_default()
+    fn bytes_at(&self, ProcessAddress(address): ProcessAddress) -> &[u8] {
+        let mut rests = self
+            .before(address)
+            .take(MAX_OVERLAPS)
+            .filter_map(|(start, bytes)| bytes.get(usize::try_from(address - start).ok()?..));
+        rests.find(|rest| !rest.is_empty()).unwrap_or_default()
     }
 
     fn stop_at(&self, _: ProcessAddress) -> Stop {
@@ -49,9 +52,9 @@ impl Memory for Pages {
 /// Gathers the records that the program writes into a ring before a sample.
 #[derive(Default)]
 pub struct PageCollector {
-    stack_pointer: u64,
-    runs: Runs,
-    bytes: BytesMut,
+    next: Pages,
+    /// A deep stack's outer pages seldom change, so the next sample shares those that are equal.
+    last: Pages,
 }
 
 impl PageCollector {
@@ -62,27 +65,23 @@ impl PageCollector {
         let contents = raw.bytes(u64::from(size).checked_sub(16)? & !7)?;
         // Only a sample's first record has it.
         if stack_pointer != 0 {
-            self.stack_pointer = stack_pointer;
-            self.runs.clear();
-            self.bytes.clear();
+            self.next = Pages { stack_pointer, ..Pages::default() };
         }
-        // Left to itself the buffer grows by little, and copies the sample's pages each time.
-        if self.bytes.capacity() - self.bytes.len() < contents.len() {
-            self.bytes.reserve(BLOCK_SIZE.max(self.bytes.len()));
-        }
-        let place = self.bytes.len()..self.bytes.len() + contents.len();
-        self.bytes.extend_from_slice(contents);
-        match self.runs.last_mut() {
-            Some((start, run)) if start.wrapping_add(run.len() as u64) == address => {
-                run.end = place.end;
-            }
-            _ => self.runs.push((address, place)),
-        }
+        let earlier = self.last.before(address).next().map(|(_, bytes)| bytes);
+        let bytes = earlier.filter(|bytes| ***bytes == *contents).cloned().unwrap_or_else(|| {
+            self.next.own_size += contents.len();
+            contents.into()
+        });
+        self.next.pieces.push((address, bytes));
         Some(())
     }
 
     pub fn take(&mut self) -> Pages {
-        let (runs, bytes) = (std::mem::take(&mut self.runs), self.bytes.split().freeze());
-        Pages { stack_pointer: self.stack_pointer, runs, bytes }
+        let mut pages = std::mem::take(&mut self.next);
+        if !pages.pieces.is_empty() {
+            pages.pieces.sort_by_key(|(address, _)| *address);
+            self.last = pages.clone();
+        }
+        pages
     }
 }
