@@ -45,6 +45,7 @@ mod processes;
 #[cfg(feature = "cli")]
 mod profile;
 mod runtimes;
+mod search_index;
 mod sources;
 mod stacks;
 mod stop;

@@ -13,6 +13,7 @@ pub use entries::Fde;
 pub use expression::{ExpressionFormat, load};
 pub use row::{CfaRule, RegisterRule, Row};
 
+use crate::search_index::SearchIndex;
 use crate::wire::Cursor;
 use bytes::Bytes;
 use gimli::constants::{
@@ -56,7 +57,7 @@ pub struct FrameSection {
 
 enum Index {
     /// The linker's table: pairs of a function's and its FDE's distance from `base`.
-    Table { base: u64, pairs: Bytes },
+    Table { base: u64, pairs: Bytes, search: SearchIndex },
     /// Each function's start and its FDE's offset.
     Scanned(Vec<(u64, usize)>),
 }
@@ -72,7 +73,12 @@ impl FrameSection {
     ) -> Self {
         let index = Index::Scanned(Vec::new());
         let mut section = Self { kind, data, big_endian, address_size, index };
-        let table = header.and_then(|header| linker_table(&header, big_endian));
+        let table =
+            header.and_then(|header| Some((header.address, linker_table(&header, big_endian)?)));
+        let table = table.map(|(base, pairs)| {
+            let search = SearchIndex::new(pairs.as_chunks().0, |pair| section.field(base, pair, 0));
+            Index::Table { base, pairs, search }
+        });
         section.index = table.unwrap_or_else(|| Index::Scanned(section.scan()));
         section
     }
@@ -89,13 +95,9 @@ impl FrameSection {
     /// The last FDE that starts at or before `address`.
     pub fn fde_before(&self, address: u64) -> Result<Option<Fde<'_>>, Corrupt> {
         let offset = match &self.index {
-            Index::Table { base, pairs } => {
-                let field = |pair: &[u8; 8], at| {
-                    let distance = Cursor::new(pair, self.big_endian).at(at).u32().unwrap_or(0);
-                    self.truncate(base.wrapping_add_signed((distance as i32).into()))
-                };
-                let pairs = pairs.as_chunks::<8>().0;
-                let before = &pairs[..pairs.partition_point(|pair| field(pair, 0) <= address)];
+            Index::Table { base, pairs, search } => {
+                let field = |pair: &_, at| self.field(*base, pair, at);
+                let before = search.up_to(pairs.as_chunks().0, address, |pair| field(pair, 0));
                 before.last().map(|pair| field(pair, 4).wrapping_sub(self.data.address) as usize)
             }
             Index::Scanned(starts) => {
@@ -110,12 +112,19 @@ impl FrameSection {
         Ok(self.fde_before(address)?.filter(|fde| fde.range.contains(&address)))
     }
 
+    /// One of the addresses in a pair of the linker's table.
+    #[inline]
+    fn field(&self, base: u64, pair: &[u8; 8], at: usize) -> u64 {
+        let distance = Cursor::new(pair, self.big_endian).at(at).u32().unwrap_or(0);
+        self.truncate(base.wrapping_add_signed((distance as i32).into()))
+    }
+
     fn truncate(&self, address: u64) -> u64 {
         if self.address_size == 4 { address & u64::from(u32::MAX) } else { address }
     }
 }
 
-fn linker_table(header: &Placed, big_endian: bool) -> Option<Index> {
+fn linker_table(header: &Placed, big_endian: bool) -> Option<Bytes> {
     let mut cursor = Cursor::new(&header.bytes, big_endian);
     let &[1, pointer, count, table] = cursor.bytes(4)? else { return None };
     let [pointer, count, table] = [pointer, count, table].map(DwEhPe);
@@ -128,5 +137,5 @@ fn linker_table(header: &Placed, big_endian: bool) -> Option<Index> {
     }
     let (_section, count) = (cursor.u32()?, cursor.u32()?);
     let pairs = header.bytes.slice_ref(cursor.bytes(u64::from(count) * 8)?);
-    (count > 0).then_some(Index::Table { base: header.address, pairs })
+    (count > 0).then_some(pairs)
 }

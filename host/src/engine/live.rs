@@ -8,7 +8,7 @@ use crate::images::elf::ElfFile;
 use crate::plugins::Plugins;
 use crate::processes::{ModuleKind, Processes, Task, jit_log_of, perf_map_name};
 use crate::runtimes::jit::Invocation;
-use crate::sources::{Change, Description, Mmap, Sample, UserRegisters};
+use crate::sources::{Change, Description, Mmap, Sample, SlotRegisters, UserRegisters};
 use crate::unwind::{CallStack, SlotMap, Walker};
 use anyhow::Result;
 use foldhash::fast::FixedState;
@@ -186,6 +186,11 @@ impl Live {
             self.walk(pid, sample);
         }
         self.stack()
+    }
+
+    /// See [`Walker::prefetch`].
+    pub fn prefetch(&self, registers: &SlotRegisters<'_>, stack: &[u8]) -> Option<()> {
+        self.walker.prefetch(registers, stack)
     }
 
     /// See [`Engine::restore_tail_calls`].

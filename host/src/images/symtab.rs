@@ -3,6 +3,7 @@
 use super::elf::ElfFile;
 use super::pclntab::{GoFunction, Pclntab};
 use super::symbols::{ElfSymbol, Symbols};
+use crate::search_index::SearchIndex;
 use object::elf;
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
@@ -64,6 +65,7 @@ pub struct SymbolTable {
     /// It goes before the other tables, so that a Go program has the same names once it is stripped.
     pub go: Option<Pclntab>,
     functions: Vec<Entry>,
+    index: SearchIndex,
     /// By address: all the names of a function that has several, and labels inside functions.
     aliases: Vec<Entry>,
     markers: Vec<Entry>,
@@ -82,15 +84,16 @@ pub struct FoundSymbol<'a> {
 impl SymbolTable {
     /// `code` is the binary itself: a debug file lacks the bytes of function descriptors.
     pub fn new(sources: Vec<SymbolSource>, code: &ElfFile, abi: &Abi) -> Self {
-        let (functions, aliases, markers, files, by_name) = Default::default();
+        let (functions, index, aliases, markers, files, by_name) = Default::default();
         let go = Pclntab::find(code);
-        let mut table = Self { sources, go, functions, aliases, markers, files, by_name };
+        let mut table = Self { sources, go, functions, index, aliases, markers, files, by_name };
         for source in 0..table.sources.len() {
             table.read(source, code, abi);
         }
         table.markers.sort_unstable_by_key(|entry| (entry.start, entry.source, entry.index));
         table.functions.sort_unstable_by_key(|entry| entry.start);
         table.merge_aliases();
+        table.index = SearchIndex::new(&table.functions, |entry| entry.start);
         table
     }
 
@@ -204,8 +207,12 @@ impl SymbolTable {
         Some(FoundSymbol { function, is_unsized: entry.is_unsized })
     }
 
+    fn functions_up_to(&self, address: u64) -> &[Entry] {
+        self.index.up_to(&self.functions, address, |entry| entry.start)
+    }
+
     fn entry_at(&self, address: u64) -> Option<&Entry> {
-        let mut nearest = up_to(&self.functions, address).iter().rev().take(NESTING_REACH);
+        let mut nearest = self.functions_up_to(address).iter().rev().take(NESTING_REACH);
         nearest.find(|entry| address < entry.end())
     }
 
@@ -221,7 +228,7 @@ impl SymbolTable {
     }
 
     pub fn before(&self, address: u64) -> Option<Function<'_>> {
-        let listed = || Some(self.found(up_to(&self.functions, address).last()?)?.function);
+        let listed = || Some(self.found(self.functions_up_to(address).last()?)?.function);
         self.go_function_at(address).map(|go| go.function()).or_else(listed)
     }
 
@@ -269,15 +276,12 @@ impl SymbolTable {
     }
 
     pub fn marker_before(&self, address: u64) -> Option<RawSymbol<'_>> {
-        let entry = up_to(&self.markers, address).last()?;
+        let count = self.markers.partition_point(|entry| entry.start <= address);
+        let entry = self.markers[..count].last()?;
         Some(RawSymbol {
             name: self.symbol(entry)?.name().into(),
             value: entry.start,
             defined: true,
         })
     }
-}
-
-fn up_to(entries: &[Entry], address: u64) -> &[Entry] {
-    &entries[..entries.partition_point(|entry| entry.start <= address)]
 }

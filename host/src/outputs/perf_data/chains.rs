@@ -11,11 +11,18 @@ use crate::unwind::{CallStack, Stop};
 pub struct ChainWriter {
     order: ByteOrder,
     chain: Vec<u64>,
+    /// By site, its lookup adjustment. Asking the engine for each frame would miss the cache.
+    adjustments: Vec<Option<u8>>,
 }
 
 impl ChainWriter {
     pub fn new(order: ByteOrder) -> Self {
-        Self { order, chain: Vec::new() }
+        Self { order, chain: Vec::new(), adjustments: Vec::new() }
+    }
+
+    /// Call it when the ids of sites start again.
+    pub fn forget_sites(&mut self) {
+        self.adjustments.clear();
     }
 
     /// Appends `record` without its registers and stack dump. `sample` has its fields. Returns the
@@ -66,7 +73,11 @@ impl ChainWriter {
         }
         self.chain.extend(user.first().map(|_| marker::USER));
         // perf looks an entry up as it is, so a caller's must lie inside its call.
-        let inside = user.iter().map(|frame| frame.address - engine.lookup_adjustment(frame.site));
-        self.chain.extend(inside.map(|address| address.0));
+        self.adjustments.resize(engine.site_count(), None);
+        self.chain.extend(user.iter().map(|frame| {
+            let look_up = || engine.lookup_adjustment(frame.site) as u8;
+            let adjustment = *self.adjustments[frame.site as usize].get_or_insert_with(look_up);
+            (frame.address - u64::from(adjustment)).0
+        }));
     }
 }

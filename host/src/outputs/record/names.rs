@@ -2,7 +2,7 @@
 
 use super::cache::Cache;
 use super::file::GrowingFile;
-use crate::engine::{Engine, Live};
+use crate::engine::Engine;
 use crate::processes::{Module, ModuleId, ModuleKind};
 use crate::runtimes::jit_runtime_in;
 use crate::symbols::kept;
@@ -21,10 +21,9 @@ pub struct Names {
     pub jit_logs: BTreeSet<PathBuf>,
     lists: Vec<List>,
     by_name: BTreeMap<PathBuf, usize>,
-    /// These three hold until the engine is renewed.
+    /// These two hold until the engine is renewed.
     by_module: HashMap<ModuleId, Option<usize>>,
     named_sites: usize,
-    renewals: u64,
 }
 
 #[derive(Default)]
@@ -40,14 +39,15 @@ impl Names {
         Self { cache, ..Self::default() }
     }
 
+    /// Call it when the ids of sites and modules start again.
+    pub fn forget_sites(&mut self) {
+        self.by_module.clear();
+        self.named_sites = 0;
+    }
+
     /// Lists the functions of the sites that are new since the last call. `pid` has had a sample.
     #[inline]
-    pub fn add_new_sites(&mut self, live: &Live, pid: u32) {
-        if std::mem::replace(&mut self.renewals, live.renewals()) != live.renewals() {
-            self.by_module.clear();
-            self.named_sites = 0;
-        }
-        let engine = live.engine();
+    pub fn add_new_sites(&mut self, engine: &Engine, pid: u32) {
         for site in
             std::mem::replace(&mut self.named_sites, engine.site_count())..engine.site_count()
         {
@@ -62,19 +62,28 @@ impl Names {
             self.by_module.insert(module.id, list);
         }
         let list = &mut self.lists[self.by_module[&module.id]?];
-        let found = engine.symbolize(site);
-        let (name, function_start) = (found.function.name?, found.function_start?);
-        let offset = (engine.offset_of(site) - engine.lookup_adjustment(site)).0;
-        let start = offset.wrapping_sub(found.address.wrapping_sub(function_start));
-        if list.functions.get(&start).is_some_and(|&end| offset < end) {
+        let adjustment = engine.lookup_adjustment(site);
+        let offset = (engine.offset_of(site) - adjustment).0;
+        let is_listed = |start| list.functions.get(&start).is_some_and(|&end| offset < end);
+        // Where no symbol gives a size, the function is known to reach as far as this site.
+        let function = engine.place(site).and_then(|(binary, address)| {
+            let inside = address.0.wrapping_sub(adjustment);
+            let symbol = binary.symbols().at(inside).filter(|symbol| !symbol.is_unsized)?;
+            Some((offset.wrapping_sub(inside - symbol.function.start), symbol.function))
+        });
+        // Most sites are in a function that is listed, and then need no name.
+        if function.is_some_and(|(start, _)| is_listed(start)) {
             return None;
         }
-        // Where no symbol gives a size, the function is known to reach as far as this site.
-        let symbol = engine.place(site).and_then(|(binary, _)| binary.symbols().at(found.address));
-        let function = symbol.filter(|symbol| !symbol.is_unsized).map(|symbol| symbol.function);
+        let found = engine.symbolize(site);
+        let (name, function_start) = (found.function.name?, found.function_start?);
+        let start = offset.wrapping_sub(found.address.wrapping_sub(function_start));
+        if is_listed(start) {
+            return None;
+        }
         let size = function
-            .filter(|function| function.start == function_start)
-            .map(|function| function.end - function.start);
+            .filter(|(_, function)| function.start == function_start)
+            .map(|(_, function)| function.end - function.start);
         let size = size.unwrap_or(0).max(offset.wrapping_sub(start).saturating_add(1));
         list.functions.insert(start, start.saturating_add(size));
         writeln!(list.unwritten, "{start:x} {size:x} {name}").ok()

@@ -36,6 +36,8 @@ pub struct Writer {
     binaries: Binaries,
     chains: ChainWriter,
     chain: RecordedChain,
+    /// The engine's count of them at the last sample.
+    renewals: u64,
     /// Once mappings have been lost: the processes that have been read from `/proc` since.
     reread: Option<HashSet<u32>>,
     /// The processes whose main thread has exited, after the time of that.
@@ -55,6 +57,7 @@ impl Writer {
             binaries: Binaries::default(),
             chains: ChainWriter::new(NATIVE),
             chain: RecordedChain::EMPTY,
+            renewals: 0,
             reread: None,
             exited: VecDeque::new(),
         }
@@ -82,7 +85,9 @@ impl Writer {
 
     fn take_round(&mut self, round: Round) -> io::Result<()> {
         let stamp = Stamp::of_no_task(round.until);
-        for captured in round.records {
+        let mut records = round.records.into_iter();
+        while let Some(captured) = records.next() {
+            records.as_slice().first().inspect(|next| _ = self.prefetch(next));
             self.take(captured);
             self.file.compress_if_due()?;
         }
@@ -175,6 +180,14 @@ impl Writer {
         }
     }
 
+    /// Another thread has copied the dump, so it is in no cache of this core.
+    fn prefetch(&self, captured: &Captured) -> Option<()> {
+        let record = Some(&captured.record).filter(|record| record.kind == kind::SAMPLE)?;
+        let event = &self.session.metadata.events[usize::from(record.event)];
+        let fields = Sample::parse(record, event, NATIVE.big_endian)?;
+        self.live.prefetch(&fields.registers?, &captured.stack)
+    }
+
     fn take_sample(&mut self, captured: &Captured) -> Option<()> {
         let (record, event) = (&captured.record, usize::from(captured.record.event));
         let fields =
@@ -188,6 +201,10 @@ impl Writer {
             (&session.metadata.events[event], &session.kernel),
             &mut self.chain,
         );
+        if std::mem::replace(&mut self.renewals, live.renewals()) != live.renewals() {
+            self.chains.forget_sites();
+            self.names.forget_sites();
+        }
         let stop = self.chains.write(
             live.engine(),
             (record, &fields),
@@ -198,7 +215,7 @@ impl Writer {
         if captured.sp_and_pc.is_some() && matches!(stop, Stop::RegisterUnknown(_)) {
             session.sample_again(fields.tid);
         }
-        self.names.add_new_sites(live, fields.pid);
+        self.names.add_new_sites(live.engine(), fields.pid);
         session.copier.as_mut().ok()?.learn(fields.tid, samples::walked(live.stack(), captured)?);
         Some(())
     }
