@@ -3,6 +3,9 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+/// What messages call an input that comes through a pipe.
+pub const STANDARD_INPUT: &str = "standard input";
+
 /// The name as one line of text: invalid UTF-8 is replaced, and control characters are spelled out
 /// so that they can neither break a line nor drive a terminal.
 pub fn printable(name: &[u8]) -> Cow<'_, str> {

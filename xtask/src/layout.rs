@@ -76,8 +76,11 @@ pub fn host(build: &Build) -> Result<Vec<File>> {
     }
     let mut documents =
         ["README.md", "CHANGELOG.md", "LICENSE-MIT", "LICENSE-APACHE"].map(PathBuf::from).to_vec();
-    for page in fs::read_dir(workspace().join("docs"))? {
-        documents.push(Path::new("docs").join(page?.file_name()));
+    // The manual links to the library's examples.
+    for folder in ["docs", "host/examples"] {
+        for page in fs::read_dir(workspace().join(folder))? {
+            documents.push(Path::new(folder).join(page?.file_name()));
+        }
     }
     documents.sort();
     for document in documents.iter().filter(|document| workspace().join(document).is_file()) {

@@ -33,7 +33,7 @@ pub fn run(args: &InjectArgs) -> Result<()> {
     let mut reader = args.reading.reader(Detail::Functions)?;
     // Like inlined frames, tail calls are restored when the file is read.
     reader.settings.symbols.inline = false;
-    let mut output = args.output.open(&args.reading.files(&[input]))?;
+    let mut output = args.output.open_private(&args.reading.files(&[input]))?;
     output.refuse_terminal()?;
     reader.shows_progress = output.is_file();
     reader.analyse(input, |analysis| {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod allocator;
 mod annotate;
 mod cfa;
 mod diff;
@@ -29,7 +30,7 @@ mod types;
 mod view;
 mod view_args;
 
-pub use fatal::configure_allocator;
+pub use allocator::configure_allocator;
 
 use anstyle::AnsiColor;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};

@@ -23,8 +23,8 @@ pub struct OutputArgs {
 /// A file appears whole, when [`Output::finish`] is called, or not at all.
 pub struct Output {
     pub writer: BufWriter<Destination>,
-    /// The path that the file will take.
-    pending: Option<PathBuf>,
+    /// The path that the file will take, and its mode.
+    pending: Option<(PathBuf, u32)>,
 }
 
 /// A file whose errors name it.
@@ -41,8 +41,17 @@ impl OutputArgs {
     }
 
     pub fn open(&self, inputs: &[&Path]) -> Result<Output> {
+        self.open_with_mode(inputs, replace::USUAL_MODE)
+    }
+
+    /// For a recording, which has command lines and the kernel's addresses. perf's are private too.
+    pub fn open_private(&self, inputs: &[&Path]) -> Result<Output> {
+        self.open_with_mode(inputs, replace::PRIVATE_MODE)
+    }
+
+    fn open_with_mode(&self, inputs: &[&Path], mode: u32) -> Result<Output> {
         match self.output.as_deref().filter(|path| *path != Path::new("-")) {
-            Some(path) => open_file(path, inputs)
+            Some(path) => open_file(path, inputs, mode)
                 .with_context(|| format!("cannot write {}", printable_path(path))),
             None => Ok(Output::new(standard_output()?, "standard output", None)),
         }
@@ -50,7 +59,7 @@ impl OutputArgs {
 }
 
 impl Output {
-    fn new(file: File, name: &str, pending: Option<PathBuf>) -> Self {
+    fn new(file: File, name: &str, pending: Option<(PathBuf, u32)>) -> Self {
         let destination = Destination { file, name: name.into() };
         Self { writer: BufWriter::with_capacity(BUFFER_SIZE, destination), pending }
     }
@@ -76,10 +85,10 @@ impl Output {
 
     pub fn finish(mut self) -> Result<()> {
         self.writer.flush()?;
-        let Some(path) = self.pending else { return Ok(()) };
+        let Some((path, mode)) = self.pending else { return Ok(()) };
         let Destination { file, name } = self.writer.get_ref();
         ensure!(!mapped::was_opened(&path), "cannot write {name}: it is an input");
-        replace::commit(file, &path).with_context(|| format!("cannot write {name}"))
+        replace::commit(file, &path, mode).with_context(|| format!("cannot write {name}"))
     }
 }
 
@@ -110,7 +119,7 @@ fn standard_output() -> io::Result<File> {
     Ok(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?.into())
 }
 
-fn open_file(given: &Path, inputs: &[&Path]) -> Result<Output> {
+fn open_file(given: &Path, inputs: &[&Path], mode: u32) -> Result<Output> {
     let name = &printable_path(given);
     let (path, is_descriptor) = follow_links(given);
     let existing = path.metadata().ok();
@@ -133,7 +142,7 @@ fn open_file(given: &Path, inputs: &[&Path]) -> Result<Output> {
         return Ok(Output::new(file?, name, None));
     }
     ensure!(folder.is_dir(), "there is no folder {}", printable_path(folder));
-    Ok(Output::new(replace::begin(&path)?, name, Some(path)))
+    Ok(Output::new(replace::begin(&path, mode)?, name, Some((path, mode))))
 }
 
 /// A link stays, and what it points to is replaced. Returns that, and whether it is an open

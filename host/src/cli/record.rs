@@ -96,10 +96,12 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     };
     let status = recorder.wait_for_command()?;
     outcome.warnings().iter().for_each(|line| warn(line));
-    for runtime in outcome.silent_runtimes.iter().filter(|_| !args.jit) {
-        warn(&format!(
-            "{runtime} did not name its own functions: start it with `xunwind record --jit`"
-        ));
+    let cure = match args.jit {
+        true => "it is too old for that, or was started without our environment",
+        false => "start it with `xunwind record --jit`",
+    };
+    for runtime in &outcome.silent_runtimes {
+        warn(&format!("{runtime} did not name its own functions: {cure}"));
     }
     if !args.quiet {
         let name = printable_path(&args.output);

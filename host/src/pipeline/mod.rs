@@ -94,7 +94,7 @@ impl Analysis {
             ));
         }
         lines.extend(self.engine.take_warnings());
-        lines.extend(summary.incomplete_line());
+        lines.extend(summary.incomplete_line(name));
         lines
     }
 }

@@ -41,8 +41,11 @@ pub struct SnapshotSource {
 
 impl Analysis {
     pub fn of_core(path: &Path, plugins: Arc<Plugins>, settings: &Settings) -> Result<Self> {
-        let name =
-            if path == Path::new("-") { "standard input".into() } else { printable_path(path) };
+        let name = if path == Path::new("-") {
+            crate::text::STANDARD_INPUT.into()
+        } else {
+            printable_path(path)
+        };
         let open = || -> Result<_> {
             let (core, mut processes) = (CoreFile::open(path)?, Processes::default());
             let settings = &for_whole_stacks(settings);

@@ -5,6 +5,7 @@ use crate::processes::Lost;
 use crate::sources::EventInfo;
 use crate::sources::filter::{Census, Filter};
 use crate::sources::switches::Switches;
+use crate::text::STANDARD_INPUT;
 use std::collections::BTreeMap;
 
 #[derive(Debug)]
@@ -25,8 +26,8 @@ impl Summary {
             && self.census.event_samples.iter().any(|&count| count > 0)
     }
 
-    /// The share of incomplete stacks and their main reason.
-    pub fn incomplete_line(&self) -> Option<String> {
+    /// The share of incomplete stacks and their main reason, for the input called `name`.
+    pub fn incomplete_line(&self, name: &str) -> Option<String> {
         let Tally { samples, incomplete, .. } = &self.tally;
         let mut by_reason = BTreeMap::<_, u64>::new();
         for (stop, count) in incomplete {
@@ -36,9 +37,11 @@ impl Summary {
         let count: u64 = incomplete.values().sum();
         let share = 100.0 * count as f64 / *samples as f64;
         let share = if share < 0.05 { "under 0.1".into() } else { format!("{share:.1}") };
+        let input =
+            if ["perf.data", STANDARD_INPUT].contains(&name) { "" } else { &format!(" {name}") };
         Some(format!(
             "{share}% of stacks ({count} of {samples}) are incomplete, mostly because {reason}; \
-             `xunwind doctor` says more"
+             `xunwind doctor{input}` says more"
         ))
     }
 

@@ -8,6 +8,8 @@ use anyhow::{Context, Result, ensure};
 pub struct Metric {
     pub event: String,
     pub kind: MetricKind,
+    /// Whether its samples are at the very instructions that caused them.
+    pub is_precise: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,7 +140,7 @@ impl Profile {
     }
 
     fn measure_of_event(&self, metric: u16) -> Measure {
-        let Metric { event, kind } = &self.metrics[usize::from(metric)];
+        let Metric { event, kind, .. } = &self.metrics[usize::from(metric)];
         let unit = if *kind == MetricKind::Count { Unit::Events } else { Unit::Nanoseconds };
         Measure { name: event.clone(), unit, metrics: vec![metric] }
     }

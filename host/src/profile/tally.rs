@@ -70,13 +70,24 @@ impl View {
 
     /// The locations that have weight, whether or not their frames are shown.
     pub fn locations(&self) -> Vec<(u32, Totals)> {
+        self.by_location(self.profile.locations.len(), |location| location)
+    }
+
+    /// The same for groups of locations, whose keys are below `key_count`.
+    pub fn by_location(
+        &self,
+        key_count: usize,
+        key_of: impl Fn(u32) -> u32 + Sync,
+    ) -> Vec<(u32, Totals)> {
         let profile = &*self.profile;
         let add = |tally: &mut Tally, stack: &ViewStack| {
             let locations = profile.locations_of(&profile.stacks[stack.number as usize]);
-            (0..).zip(locations).for_each(|(height, &key)| tally.add(key, height, stack.cost));
+            for (height, &location) in (0..).zip(locations) {
+                tally.add(key_of(location), height, stack.cost);
+            }
         };
-        let sums = self.sum(profile.locations.len(), |_| 0, add);
-        sums.into_iter().map(|(_, location, totals)| (location, totals)).collect()
+        let sums = self.sum(key_count, |_| 0, add);
+        sums.into_iter().map(|(_, key, totals)| (key, totals)).collect()
     }
 
     fn by_key(&self, keys: &Keys, counted: Counted<'_>) -> Vec<(u32, Totals)> {

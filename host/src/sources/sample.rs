@@ -137,6 +137,11 @@ pub trait Memory {
         Stop::ImplausibleCaller
     }
 
+    /// Up to `size` bytes of the code that a running process has at `address` by now.
+    fn current_code(&self, _address: ProcessAddress, _size: u64) -> Option<Vec<u8>> {
+        None
+    }
+
     /// Whether this is the memory of a stopped process, all of whose mappings are known.
     fn is_whole_process(&self) -> bool {
         true

@@ -43,6 +43,11 @@ impl<'a> StackMemory<'a> {
         self.rest.is_some_and(Memory::is_whole_process)
     }
 
+    /// See [`Memory::current_code`].
+    pub fn current_code(&self, address: ProcessAddress, size: u64) -> Option<Vec<u8>> {
+        self.rest?.current_code(address, size)
+    }
+
     pub fn dump_size(&self) -> u64 {
         self.dump.len() as u64
     }

@@ -27,6 +27,7 @@
 //! [`crate::runtimes`].
 
 mod call_stack;
+mod current_code;
 mod fast_rule;
 mod frame_pointer;
 #[cfg(fuzzing)]

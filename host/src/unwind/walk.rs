@@ -75,6 +75,9 @@ impl Walk<'_> {
                 {
                     frame = caller;
                 }
+                Err(Stop::NoUnwindInfo) if let Some(caller) = self.step_by_current_code(frame) => {
+                    frame = caller;
+                }
                 Err(Stop::Root) => return Stop::Root,
                 Err(stop) => return self.explain(stop),
             }

@@ -15,7 +15,9 @@ impl RuleSources for X86 {
     }
 
     fn without_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
-        Vec::from_iter(program(abi, image).analyse(site))
+        // glibc gives no CFI to the instructions that a new thread shares with its parent.
+        let program = program(abi, image);
+        program.in_new_thread(site).into_iter().chain(program.analyse(site)).collect()
     }
 
     fn in_missing_vdso(abi: &Abi, _image: &Image<'_>, site: &Site) -> Vec<Rule> {

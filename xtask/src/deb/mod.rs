@@ -18,7 +18,7 @@ const INTERFACE: &str = "xunwind-plugin-api-1";
 
 const ABOUT: &str =
     " xunwind records profiles, and reads them and core files from any architecture.
- It prints right call stacks, reports, flame graphs and annotated code.";
+ It shows call stacks, reports, flame graphs and annotated code.";
 
 /// A plugin, and the one that unwinds the 32-bit tasks of its machines.
 const COMPAT_PLUGINS: [(&str, &str); 1] = [("arm64", "arm")];
@@ -26,6 +26,8 @@ const COMPAT_PLUGINS: [(&str, &str); 1] = [("arm64", "arm")];
 struct Package {
     name: String,
     summary: String,
+    /// The last paragraph of its description.
+    contents: String,
     /// Dependencies beyond the shared libraries.
     depends: Vec<&'static str>,
     other_fields: String,
@@ -41,6 +43,7 @@ pub fn build_all(options: &BuildOptions, maintainer: &str, output: &Path) -> Res
     let mut packages = vec![Package {
         name: "xunwind".into(),
         summary: "profiler and stack unwinder for any architecture".into(),
+        contents: "This package has the program. It needs a plugin for each architecture.".into(),
         depends: Vec::new(),
         other_fields: format!("Provides: {INTERFACE}\nRecommends: {}\n", names.join(", ")),
         files: layout::host(&build)?,
@@ -53,6 +56,7 @@ pub fn build_all(options: &BuildOptions, maintainer: &str, output: &Path) -> Res
         packages.push(Package {
             name,
             summary: format!("{} architecture plugin for xunwind", plugin.name),
+            contents: format!("This package has the plugin that unwinds {} code.", plugin.name),
             depends: vec![INTERFACE],
             other_fields,
             files: layout::plugin(&build, plugin)?,
@@ -73,7 +77,7 @@ pub fn build_all(options: &BuildOptions, maintainer: &str, output: &Path) -> Res
 }
 
 fn pack(package: Package, architecture: &str, maintainer: &str, output: &Path) -> Result<()> {
-    let Package { name, summary, depends, other_fields, files } = package;
+    let Package { name, summary, contents, depends, other_fields, files } = package;
     let work = tempfile::tempdir_in(output)?;
     let root = work.path().canonicalize()?.join("debian").join(&name);
 
@@ -108,7 +112,7 @@ fn pack(package: Package, architecture: &str, maintainer: &str, output: &Path) -
     let control = format!(
         "Package: {name}\nVersion: {VERSION}\nArchitecture: {architecture}\n\
          Maintainer: {maintainer}\nInstalled-Size: {size}\nDepends: {depends}\n{other_fields}\
-         Section: devel\nPriority: optional\nDescription: {summary}\n{ABOUT}\n"
+         Section: devel\nPriority: optional\nDescription: {summary}\n{ABOUT}\n .\n {contents}\n"
     );
     File::new("DEBIAN/control", control).write_under(&root)?;
     let unfinished = work.path().join("package.deb");

@@ -2,12 +2,12 @@
 
 use super::Annotation;
 use super::lister::Lister;
-use super::sampled::{Sampled, sampled_in, sum};
+use super::sampled::{Sampled, group_by, sampled_in};
 use super::source_lines::SourceFiles;
 use crate::engine::Engine;
 use crate::images::Missing;
 use crate::processes::{Module, ModuleKind};
-use crate::profile::{IndexMap, View};
+use crate::profile::View;
 use crate::symbols::dwarf::Detail;
 use crate::symbols::{SymbolOptions, Symbolizer};
 use std::cmp::Reverse;
@@ -34,22 +34,19 @@ impl Annotator {
     pub fn annotate(&self, view: &View, function: u32, max_listings: usize) -> Annotation {
         let profile = &*view.profile;
         let sampled = sampled_in(view, function);
-        let mut copies = IndexMap::<_, Vec<&Sampled<'_>>>::default();
-        for place @ Sampled { location, .. } in &sampled {
-            copies.entry((location.module, location.function_start)).or_default().push(place);
-        }
-        let mut copies: Vec<_> = copies.into_values().collect();
-        copies.sort_by_cached_key(|copy| Reverse(sum(copy.iter().copied()).total()));
+        let copy_of = |place: &Sampled<'_>| (place.location.module, place.location.function_start);
+        let mut copies = Vec::from_iter(group_by(view, &sampled, copy_of).into_values());
+        copies.sort_by_key(|(_, weights)| Reverse(weights.total()));
 
         let named = &profile.functions[function as usize];
         let numbers: Vec<_> = sampled.iter().map(|place| place.number).collect();
-        let calls = view.calls_from(&numbers);
+        let callees = view.callees_at(&numbers);
         let mut files = SourceFiles::new(&self.source_folders);
         let (mut listings, mut notes) = (Vec::new(), Vec::new());
-        for copy in copies.iter().take(max_listings) {
+        for &(ref copy, weights) in copies.iter().take(max_listings) {
             let module = &profile.modules[copy[0].location.module as usize];
             let (engine, symbolizer) = &self.engines[module.recording as usize];
-            let lister = Lister { profile, symbolizer, module: &module.source, copy };
+            let lister = Lister { profile, symbolizer, module: &module.source, copy, weights };
             let mut listing = match engine.images.binary(&module.source) {
                 Ok(binary) => {
                     let listing = lister.list(binary, &mut notes);
@@ -66,23 +63,23 @@ impl Annotator {
                     lister.listing_of(Vec::new())
                 }
             };
-            lister.name_callees(&mut listing, &calls.callees);
+            lister.name_callees(&mut listing, &callees);
             listings.push(listing);
         }
-        let lines = files.fill(&mut listings, profile, &sampled);
+        let lines = files.fill(&mut listings, view, &sampled);
         notes.extend(files.problems(&lines));
         notes.dedup();
 
-        // In a recursion, one sample counts at several calls.
-        let mut weights = sum(&sampled);
-        weights.callees = calls.total.weight.saturating_sub(weights.own);
+        let weights = group_by(view, &sampled, |_| ()).get(&()).map(|(_, weights)| *weights);
+        let is_precise = |&metric: &u16| profile.metrics[usize::from(metric)].is_precise;
         Annotation {
             function: named.label().into(),
             module: profile.module_of(named).label.clone(),
             event: view.measure.name.clone(),
             unit: view.measure.unit,
             profile_weight: view.total.weight,
-            weights,
+            is_precise: view.measure.metrics.iter().all(is_precise),
+            weights: weights.unwrap_or_default(),
             lines,
             omitted_listings: copies.len() - listings.len(),
             listings,

@@ -1,6 +1,6 @@
 //! Listing one copy of a function's code.
 
-use super::sampled::{Sampled, sum};
+use super::sampled::Sampled;
 use super::{Branch, BranchKind, Frame, Instruction, Listing, Weights, instructions};
 use crate::code::Decoder;
 use crate::images::Binary;
@@ -21,6 +21,8 @@ pub struct Lister<'a> {
     pub module: &'a Module,
     /// Never empty. All are in one real function.
     pub copy: &'a [&'a Sampled<'a>],
+    /// Of all of them together.
+    pub weights: Weights,
 }
 
 impl Lister<'_> {
@@ -124,7 +126,7 @@ impl Lister<'_> {
         Listing {
             module: self.profile.modules[first.location.module as usize].label.clone(),
             inlined_into: self.is_inlined().then(|| outermost.to_string()),
-            weights: sum(self.copy.iter().copied()),
+            weights: self.weights,
             instructions: code,
         }
     }

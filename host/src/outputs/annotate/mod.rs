@@ -26,6 +26,8 @@ pub struct Annotation {
     pub module: Arc<str>,
     pub event: String,
     pub unit: Unit,
+    /// Otherwise a sample lands just after the instruction that caused it.
+    pub is_precise: bool,
     /// Of all the samples, in any function.
     pub profile_weight: u64,
     #[serde(flatten)]

@@ -1,7 +1,8 @@
 //! The locations at which a function has weight.
 
 use super::Weights;
-use crate::profile::{Location, View};
+use crate::profile::{IndexMap, Location, View};
+use std::hash::Hash;
 
 /// A location that has the function among its frames.
 pub struct Sampled<'a> {
@@ -22,8 +23,24 @@ pub fn sampled_in(view: &View, function: u32) -> Vec<Sampled<'_>> {
     view.locations().into_iter().filter_map(with_function).collect()
 }
 
-pub fn sum<'a>(places: impl IntoIterator<Item = &'a Sampled<'a>>) -> Weights {
-    let mut weights = Weights::default();
-    places.into_iter().for_each(|place| weights += place.weights);
-    weights
+/// The places that have each key, with their weights together. In a recursion a sample has several
+/// of those places, and counts once.
+pub fn group_by<'a, Key: Hash + Eq>(
+    view: &View,
+    places: &'a [Sampled<'a>],
+    key_of: impl Fn(&Sampled<'a>) -> Key,
+) -> IndexMap<Key, (Vec<&'a Sampled<'a>>, Weights)> {
+    let mut groups = IndexMap::<_, (Vec<_>, Weights)>::default();
+    let no_group = places.len() as u32;
+    let mut group_of = vec![no_group; view.profile.locations.len()];
+    for place in places {
+        let entry = groups.entry(key_of(place));
+        group_of[place.number as usize] = entry.index() as u32;
+        entry.or_default().0.push(place);
+    }
+    let sums = view.by_location(places.len() + 1, |location| group_of[location as usize]);
+    for (group, totals) in sums.into_iter().filter(|(group, _)| *group != no_group) {
+        groups[group as usize].1 = Weights::of(&totals);
+    }
+    groups
 }

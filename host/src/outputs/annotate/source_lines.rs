@@ -1,11 +1,11 @@
 //! Putting the text of source lines into an annotation.
 
-use super::sampled::Sampled;
+use super::sampled::{Sampled, group_by};
 use super::sources::{Expected, SourceFile, SourcePaths, Status};
 use super::{Line, Listing, Source, Weights};
 use crate::engine::Engine;
 use crate::images::Binary;
-use crate::profile::{IndexMap, OwnCode, Profile};
+use crate::profile::{IndexMap, OwnCode, View};
 use crate::symbols::dwarf::DebugInfo;
 use crate::text::printable_path;
 use std::collections::BTreeMap;
@@ -66,7 +66,7 @@ impl<'a> SourceFiles<'a> {
     pub fn fill(
         &self,
         listings: &mut [Listing],
-        profile: &Profile,
+        view: &View,
         sampled: &[Sampled<'_>],
     ) -> Vec<Line> {
         let mut by_file = IndexMap::<Arc<str>, BTreeMap<u32, Weights>>::default();
@@ -79,10 +79,11 @@ impl<'a> SourceFiles<'a> {
                 }
             }
         }
-        for place in sampled {
-            if let Some(line) = &profile.frames_at(place.location)[place.frame].line {
-                *by_file.entry(line.file.clone()).or_default().entry(line.line).or_default() +=
-                    place.weights;
+        let line_of =
+            |place: &Sampled<'_>| view.profile.frames_at(place.location)[place.frame].line.clone();
+        for (line, (_, weights)) in group_by(view, sampled, line_of) {
+            if let Some(line) = line {
+                by_file.entry(line.file).or_default().insert(line.line, weights);
             }
         }
         by_file.iter().flat_map(|(file, weights)| self.lines_of(file, weights)).collect()

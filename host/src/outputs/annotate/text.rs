@@ -39,7 +39,11 @@ pub fn write_text(
         shorten(&annotation.function, room),
         annotation.module
     )?;
-    writeln!(out, "{}\n", annotation.describe())?;
+    writeln!(out, "{}", annotation.describe())?;
+    if !annotation.is_precise && annotation.weights.own > 0 {
+        writeln!(out, "{faint}Self lands just after the instruction that took the time.{faint:#}")?;
+    }
+    writeln!(out)?;
 
     let heading = format!("{bold}{:>7} {:>7}{bold:#}", "Self", "Callees");
     let mut hottest: Vec<_> = rows.iter().filter(|row| row.weights.total() > 0).collect();

@@ -24,7 +24,7 @@ pub fn for_stacks(images: &Images, stop: Stop, module: &Module) -> Vec<String> {
         }
         _ if !is_rule_at_fault && stop != Stop::CorruptUnwindInfo => return Vec::new(),
         (ModuleKind::JitDump { .. }, _) => {
-            "have the JIT compiler keep frame pointers (in Java, -XX:+PreserveFramePointer)".into()
+            "have the JIT compiler keep frame pointers, or put unwind tables in its jitdump".into()
         }
         _ if module.is_jit => {
             "have the JIT compiler keep frame pointers and write a jitdump, which holds its code; \

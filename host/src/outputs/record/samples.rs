@@ -1,13 +1,44 @@
 //! Unwinding a captured sample.
 
+use crate::address::ProcessAddress;
 use crate::engine::Live;
 use crate::sources::perf::chain;
 use crate::sources::perf::event::Event;
 use crate::sources::perf::sample::Sample as Fields;
-use crate::sources::recorder::{Captured, Kernel, NATIVE, Walked};
+use crate::sources::process::Process;
+use crate::sources::recorder::{Captured, Kernel, NATIVE, Walked, now};
 use crate::sources::{Memory, RecordedChain, Sample, SlotRegisters, UserMemory, UserRegisters};
 use crate::unwind::{CallStack, Stop};
 use crate::wire::Cursor;
+
+/// In nanoseconds. Code that has just run is not collected and replaced this soon.
+const MAX_CODE_DELAY: u64 = 250_000_000;
+
+/// What is at hand of a process besides the kernel's dump.
+struct BeyondDump<'a> {
+    captured: &'a Captured,
+    pid: u32,
+}
+
+impl Memory for BeyondDump<'_> {
+    fn bytes_at(&self, address: ProcessAddress) -> &[u8] {
+        self.captured.pages.bytes_at(address)
+    }
+
+    fn stop_at(&self, _: ProcessAddress) -> Stop {
+        Stop::DumpExhausted
+    }
+
+    fn current_code(&self, address: ProcessAddress, size: u64) -> Option<Vec<u8>> {
+        let is_recent = now().saturating_sub(self.captured.time) < MAX_CODE_DELAY;
+        is_recent
+            .then(|| Some(Process::open(self.pid).ok()?.memory().ok()?.read(address.0, size)))?
+    }
+
+    fn is_whole_process(&self) -> bool {
+        false
+    }
+}
 
 /// Leaves the sample's stack in `live`. `chain` is room for the addresses that came with it.
 pub fn unwind(
@@ -37,7 +68,7 @@ pub fn unwind(
     if fields.ip == Some(0) && registers.is_none() {
         *chain = RecordedChain { stop: Stop::RegistersMissing, ..RecordedChain::EMPTY };
     }
-    let rest = (captured.pages.size() > 0).then_some(&captured.pages as &dyn Memory);
+    let rest: Option<&dyn Memory> = Some(&BeyondDump { captured, pid: fields.pid });
     let sample = Sample {
         event: captured.record.event,
         time: fields.time,

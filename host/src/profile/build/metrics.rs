@@ -41,7 +41,11 @@ pub fn assign(
         let mut add = |kind| {
             let known = find(metrics, &result.all, name, kind, &names);
             let index = known.unwrap_or_else(|| {
-                metrics.push(Metric { event: name.into(), kind });
+                metrics.push(Metric {
+                    event: name.into(),
+                    kind,
+                    is_precise: events[event].is_precise,
+                });
                 metrics.len() as u16 - 1
             });
             let other = &metrics[usize::from(index)].event;

@@ -65,8 +65,11 @@ impl Recording {
     /// Opens a file, a `--threads` or `--kcore` directory, a tarball, a FIFO, or standard input for `-`.
     pub fn open(path: &Path) -> Result<Self> {
         let is_stdin = path == Path::new("-");
-        let name =
-            if is_stdin { "standard input".into() } else { printable_path(path).into_owned() };
+        let name = if is_stdin {
+            crate::text::STANDARD_INPUT.into()
+        } else {
+            printable_path(path).into_owned()
+        };
         let mut attachments = Attachments::default();
         let parts = match is_stdin {
             true => open_reader(std::io::stdin()),

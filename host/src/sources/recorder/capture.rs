@@ -115,7 +115,6 @@ impl Capturer {
 mod tests {
     use super::*;
     use crate::address::ProcessAddress;
-    use crate::sources::Memory;
     use crate::sources::perf::event::field;
     use crate::sources::recorder::attr::{Attr, SAMPLE_ID};
 

@@ -52,15 +52,16 @@ impl Kernel {
             return Err(refusal::explain(&error, "anything", &Attr::dummy(), Scope::CallingThread));
         }
 
+        let uname = description().uname.unwrap_or_default();
+        let unknown =
+            || format!("no plugin serves this machine, {uname}: see `xunwind plugins list`");
+        let e_machine = machine.e_machine.with_context(unknown)?;
+        machine.required_plugin(e_machine)?;
         // A 32-bit kernel either refuses the slots of its 64-bit sibling, or has the same.
         let widths: &[bool] = if is_32_bit() { &[false, true] } else { &[true, false] };
-        let abis: Vec<_> = widths.iter().filter_map(|&is_64| machine.usual_abi(is_64)).collect();
-        let uname = description().uname.unwrap_or_default();
-        if abis.is_empty() {
-            bail!("no plugin serves this machine, {uname}: see `xunwind plugins list`");
-        }
+        let abis = widths.iter().filter_map(|&is_64| machine.usual_abi(is_64));
         let layouts =
-            abis.iter().flat_map(|abi| abi.sheet.layouts.iter().map(move |layout| (abi, layout)));
+            abis.flat_map(|abi| abi.sheet.layouts.iter().map(move |layout| (abi, layout)));
         let mut choices = layouts.flat_map(|(abi, layout)| {
             [layout.full_mask, layout.minimal_mask].map(|mask| (abi, layout, mask))
         });

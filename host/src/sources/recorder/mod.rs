@@ -24,7 +24,7 @@ mod waits;
 
 pub use attr::NATIVE;
 pub use deep::{Copier, MAX_DEPTH, Walked};
-pub use kernel::{Kernel, description};
+pub use kernel::{Kernel, description, now};
 pub use plan::{Rate, Sampling};
 pub use refusal::paranoid_cure;
 pub use round::{Captured, Round};

@@ -1,8 +1,6 @@
 //! The memory that the BPF program has copied for one sample.
 
 use crate::address::ProcessAddress;
-use crate::sources::Memory;
-use crate::stop::Stop;
 use crate::wire::Cursor;
 use std::sync::Arc;
 
@@ -29,23 +27,14 @@ impl Pages {
     fn before(&self, address: u64) -> impl Iterator<Item = &(u64, Arc<[u8]>)> {
         self.pieces[..self.pieces.partition_point(|(start, _)| *start <= address)].iter().rev()
     }
-}
 
-impl Memory for Pages {
-    fn bytes_at(&self, ProcessAddress(address): ProcessAddress) -> &[u8] {
+    /// The bytes from `address` on, as far as they are in one piece.
+    pub fn bytes_at(&self, ProcessAddress(address): ProcessAddress) -> &[u8] {
         let mut rests = self
             .before(address)
             .take(MAX_OVERLAPS)
             .filter_map(|(start, bytes)| bytes.get(usize::try_from(address - start).ok()?..));
         rests.find(|rest| !rest.is_empty()).unwrap_or_default()
-    }
-
-    fn stop_at(&self, _: ProcessAddress) -> Stop {
-        Stop::DumpExhausted
-    }
-
-    fn is_whole_process(&self) -> bool {
-        false
     }
 }
 
