@@ -65,6 +65,12 @@ static void alternate(void (*way)(long, void (*)(void)), long kibibytes) {
   }
 }
 
+// Runs too briefly for the recorder to learn much of its stack.
+APART void *brief(void *kibibytes) {
+  for (clock_t start = clock(); has_time(start, 20);) descend(*(long *)kibibytes << 10, left_leaf);
+  return NULL;
+}
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 APART void asleep(void) { usleep(300000), sink++; }
@@ -131,6 +137,10 @@ int main(int count, char **arguments) {
   if (!strcmp(mode, "hole")) alternate(cross_hole, number);
   if (!strcmp(mode, "waits")) wait_in_three_ways();
   if (!strcmp(mode, "jit")) run_jit_code();
+  for (int turn = 0; !strcmp(mode, "threads") && turn < 20; turn++) {
+    pthread_create(&thread, NULL, brief, &number);
+    pthread_join(thread, NULL);
+  }
   if (!strcmp(mode, "family")) {
     if (fork() == 0) in_child();
     pthread_create(&thread, NULL, in_thread, NULL);

@@ -198,10 +198,20 @@ fn a_sample_without_a_frame_does_not_skip_its_caller() {
 }
 
 /// The stack of one x86-64 sample at `HEAP + 0x280`, whose frame pointer is `fp` words up the stack.
-fn unwound(mut recording: PerfData, fp: u64, words: &[u64], (log, bytes): (&str, &[u8])) -> String {
+fn unwound(recording: PerfData, fp: u64, words: &[u64], log: (&str, &[u8])) -> String {
+    unwound_from(STACK, recording, fp, words, log)
+}
+
+fn unwound_from(
+    sp: u64,
+    mut recording: PerfData,
+    fp: u64,
+    words: &[u64],
+    (log, bytes): (&str, &[u8]),
+) -> String {
     let (machine, mut registers, pc) = (Machine::named("x86_64"), vec![0; 24], HEAP + 0x280);
-    (registers[machine.sp_slot], registers[machine.pc_slot]) = (STACK, pc);
-    registers[6] = STACK + 8 * fp;
+    (registers[machine.sp_slot], registers[machine.pc_slot]) = (sp, pc);
+    registers[6] = sp + 8 * fp;
     let stack = recording.bytes().u64s(words).bytes.clone();
     recording.sample(&Sample { abi: 2, registers, stack, ..Sample::new(PID, 9, pc) });
     let shop = Workshop::default();
@@ -229,6 +239,32 @@ fn hotspot_without_frame_pointers_does_not_skip_frames() {
     // A compiled method has a frame pointer only if all have, and the interpreter always has one.
     assert_eq!(stack("/jdk/libjvm.so", ["compiled", "leaf"]), "leaf < top");
     assert_eq!(stack("/jdk/libjvm.so", ["Interpreter", "Interpreter"]), "Interpreter < top");
+}
+
+#[test]
+fn hotspot_code_without_a_name_may_be_the_interpreter() {
+    let mut process = x86_process();
+    process.mmap2(&Mapping::code(PID, 0x1000, 4096, "/jdk/libjvm.so"));
+    let words = [7, STACK + 24, HEAP + 0x120, 0, HEAP + 0x20];
+    assert_eq!(unwound(process, 3, &words, ("perf-100.map", b"")), "[unknown]");
+}
+
+#[test]
+fn where_frames_are_aligned_the_stack_pointer_shows_that_there_is_none() {
+    let stack = |library: &str, sp: u64| {
+        let map = "70000000 100 outer\n70000100 100 top\n70000200 100 leaf\n";
+        let mut process = x86_process();
+        process.mmap2(&Mapping::code(PID, 0x1000, 4096, library));
+        let words = [HEAP + 0x120, 0, 0, 0, HEAP + 0x20];
+        unwound_from(sp, process, 3, &words, ("perf-100.map", map.as_bytes()))
+    };
+    for library in ["/jdk/libjvm.so", "/dotnet/libcoreclr.so"] {
+        assert_eq!(
+            [stack(library, STACK + 8), stack(library, STACK)],
+            ["leaf < top < outer", "leaf"]
+        );
+    }
+    assert_eq!(stack("/bin/node", STACK + 8), "leaf");
 }
 
 #[test]
@@ -352,7 +388,7 @@ fn annotate_reads_the_code_and_the_lines_of_a_jitdump() {
     shop.write("jit-100.dump", &dump.0.bytes);
     let text = shop.xunwind("annotate compiled --symfs .").succeeds().stdout;
     let rows: Vec<_> =
-        text.lines().skip(4).map(|row| row.split_whitespace().collect::<Vec<_>>()).collect();
+        text.lines().skip(5).map(|row| row.split_whitespace().collect::<Vec<_>>()).collect();
     assert_eq!(
         (&rows[0][..], &rows[2][..]),
         (&["app.js:1", "callback();"][..], &["app.js:2", "idle();"][..]),

@@ -182,6 +182,16 @@ fn a_thread_starts_after_a_clone_whose_number_is_set_in_two_steps() {
 }
 
 #[test]
+fn just_after_clone_the_result_tells_the_new_thread_from_its_parent() {
+    // mov eax, 435; syscall; test rax, rax; je +1; ret; xor ebp, ebp; call rdx; hlt
+    let view = code(b"\xb8\xb3\x01\0\0\x0f\x05\x48\x85\xc0\x74\x01\xc3\x31\xed\xff\xd2\xf4");
+    let rules = view.rules::<X86>(&abi("x86-64"), interrupted(0x1007), Stage::WITHOUT_CFI);
+    let [child, parent] = &rules[..] else { panic!("{rules:?}") };
+    assert_eq!((child.return_address, child.guards[0].left), (RNone, Value::register(AX)));
+    assert!(parent.return_address.is_some() && parent.guards.is_empty());
+}
+
+#[test]
 fn a_return_through_a_pushed_register_is_no_jump_table() {
     // push rdx; ret; and other code: add rsp, 24; ret
     let view = code(b"\x52\xc3\x48\x83\xc4\x18\xc3");

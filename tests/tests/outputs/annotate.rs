@@ -77,6 +77,18 @@ impl Kernel {
 }
 
 #[test]
+fn a_sample_in_a_recursion_counts_once() {
+    let mut scene = Scene::new();
+    scene.add(1, "main;walk;walk;walk", 30).add(1, "main;walk;walk;leaf", 10);
+    let saved = scene.save();
+    let annotation = saved.json("annotate walk --format json");
+    for part in [&annotation, &annotation["listings"][0]] {
+        assert_eq!([&part["self"], &part["callees"]], [30, 10]);
+    }
+    assert!(saved.call("annotate walk").succeeds().stdout.contains("just after the instruction"));
+}
+
+#[test]
 fn every_family_lists_the_instructions_that_ran() {
     for (target, a_return) in [
         ("arm-a32", Some("pop")),

@@ -1,6 +1,6 @@
 use crate::{Saved, lines};
 use std::fs;
-
+use std::os::unix::fs::MetadataExt;
 use xunwind_tests::perf_data::{context, field};
 use xunwind_tests::{Event, PerfData, Sample};
 
@@ -34,6 +34,9 @@ fn stacks_survive_in_either_byte_order_and_container() {
         let (saved, _) = Saved::of_program(target);
         let script = saved.text("script");
         saved.text("inject -o file.data");
+        assert_eq!(saved.path("file.data").metadata().unwrap().mode() & 0o077, 0);
+        let hint = saved.call("fold file.data").succeeds().stderr;
+        assert!(hint.contains("`xunwind doctor file.data` says more"), "{hint}");
         saved.text("inject -i file.data -o again.data");
         let mut piped = saved.call("inject").command;
         fs::write(saved.path("pipe.data"), piped.output().unwrap().stdout).unwrap();

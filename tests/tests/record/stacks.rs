@@ -1,7 +1,9 @@
 //! Deep stacks, waits and events.
 
-use crate::{Folder, Stacks};
-use xunwind_tests::Outcome;
+use crate::{Folder, Stacks, wait_until};
+use std::process::Command;
+use xunwind_tests::product::workspace;
+use xunwind_tests::{Outcome, has_programs, skip};
 
 const CUT: &str = "[incomplete: dump-exhausted]";
 
@@ -15,29 +17,80 @@ fn assert_whole_and_right(stacks: &Stacks, least: f64) {
     stacks.assert_share(&["main"], least);
 }
 
+/// Goes by the closing line of a recording of deep stacks.
+fn lacks_bpf(line: &str) -> bool {
+    let lacks = line.contains("CAP_BPF") || line.contains("takes BPF");
+    if lacks {
+        skip("BPF is refused");
+    }
+    lacks
+}
+
 #[test]
 fn root_gets_whole_stacks_far_past_the_kernel_s_dump() {
     let Some(folder) = Folder::of_root() else { return };
-    let line = folder.call("record ./app deep 300").succeeds().stderr;
-    if line.contains("CAP_BPF") || line.contains("takes BPF") {
-        return xunwind_tests::skip("BPF is refused");
+    let line = folder.call("record -F 499 ./app deep 300").succeeds().stderr;
+    if lacks_bpf(&line) {
+        return;
     }
     let stacks = folder.stacks("");
-    // A debug build on a busy machine falls behind and drops pages. The benchmark has the true share.
-    assert_whole_and_right(&stacks, 0.7);
+    assert_whole_and_right(&stacks, 0.97);
     // Nearly all of this leaf's time is the kernel's.
     stacks.assert_share(&["main", "right", "right_leaf", "vfs_read"], 0.02);
 
-    // The first samples come before the stack's top is known.
+    // A few holes are crossed from the first sample on, and more once the stack's top is known.
+    folder.call("record ./app hole 100").succeeds();
+    assert_whole_and_right(&folder.stacks(""), 0.97);
     folder.call("record ./app hole 300").succeeds();
-    assert_whole_and_right(&folder.stacks(""), 0.3);
+    assert_whole_and_right(&folder.stacks(""), 0.5);
+}
+
+#[test]
+fn a_new_thread_s_first_samples_are_whole_at_any_usual_depth() {
+    let Some(folder) = Folder::of_root() else { return };
+    let line = folder.call("record -F 499 ./app threads 700").succeeds().stderr;
+    if !lacks_bpf(&line) {
+        let stacks = folder.stacks("");
+        let (whole, all) = (stacks.weight(&["brief", "left_leaf"]), stacks.weight(&["left_leaf"]));
+        assert!(all > 0.0 && whole >= 0.97 * all, "{whole} of {all}");
+    }
+}
+
+#[test]
+fn root_follows_go_s_system_stack_back_to_its_goroutine() {
+    let Some(folder) = Folder::of_root().filter(|_| has_programs(&["go"])) else { return };
+    if lacks_bpf(&folder.call("record ./app deep 300").succeeds().stderr) {
+        return;
+    }
+    let mut go = Command::new("go");
+    go.args(["build", "-ldflags=-s -w", "-o"]).arg(folder.path("collected"));
+    assert!(go.arg(workspace().join("tests/programs/collected.go")).status().unwrap().success());
+    folder.call("record ./collected").succeeds();
+    let stacks = folder.stacks("");
+    for (callee, caller) in [
+        ("runtime.gcBgMarkWorker.func2", "runtime.gcBgMarkWorker"),
+        ("runtime.copystack", "runtime.goexit"),
+    ] {
+        let (whole, all) = (stacks.weight(&[callee, caller]), stacks.weight(&[callee]));
+        assert!(all > 0.0 && whole >= 0.7 * all, "{callee}: {whole} of {all}");
+    }
+}
+
+#[test]
+fn jit_code_without_a_frame_is_unwound_by_what_its_process_has() {
+    let Some(folder) = Folder::new() else { return };
+    // Code is read only soon after its sample, which a busy machine may not allow at first.
+    wait_until("a stack is whole", || {
+        folder.call("record ./app jit").succeeds();
+        folder.stacks("").weight(&["main", "compiled_function"]) > 0.0
+    });
 }
 
 #[test]
 fn an_ordinary_user_gets_64_kib_and_is_told_what_gives_more() {
     let Some(folder) = Folder::new() else { return };
     folder.call_as_user("record ./app deep 40").succeeds();
-    assert_whole_and_right(&folder.stacks(""), 0.9);
+    assert_whole_and_right(&folder.stacks(""), 0.97);
 
     let line = folder.call_as_user("record ./app deep 300").succeeds().stderr;
     assert!(line.contains("were cut: as root"), "{line}");
@@ -56,7 +109,7 @@ fn assert_wall_times(folder: &Folder, recorded: &Outcome, names: &[&str]) {
     for name in names {
         let (_, measured) = times.iter().find(|(other, _)| other == name).unwrap();
         let ratio = stacks.weight(&["main", name]) / measured;
-        assert!((0.85..1.15).contains(&ratio), "{name} has {ratio} of its time in {stacks:?}");
+        assert!((0.9..1.1).contains(&ratio), "{name} has {ratio} of its time in {stacks:?}");
     }
     let all: f64 = times.iter().map(|(_, time)| time).sum();
     assert!(stacks.weight(&["never_woken"]) > 0.5 * all, "{stacks:?}");
@@ -101,7 +154,7 @@ fn a_tracepoint_has_its_fields_and_its_stack() {
     let Some(folder) = Folder::of_root() else { return };
     let recorded = folder.call("record -e sched:sched_process_fork ./app family").run();
     if recorded.stderr.contains("/sys/kernel/tracing") {
-        return xunwind_tests::skip("there is no tracefs");
+        return skip("there is no tracefs");
     }
     let samples = folder.call("script").succeeds().samples();
     assert_eq!(samples.len(), 2);
