@@ -24,7 +24,7 @@
 mod address;
 mod build_id;
 mod cfi;
-#[cfg(feature = "cli")]
+#[cfg(feature = "program")]
 #[doc(hidden)]
 pub mod cli;
 mod code;
@@ -36,13 +36,13 @@ mod library;
 mod limits;
 mod mapped;
 mod memo;
-#[cfg(feature = "cli")]
+#[cfg(feature = "program")]
 mod outputs;
 mod packed;
 mod pipeline;
 mod plugins;
 mod processes;
-#[cfg(feature = "cli")]
+#[cfg(feature = "program")]
 mod profile;
 mod runtimes;
 mod search_index;
@@ -51,7 +51,7 @@ mod stacks;
 mod stop;
 mod symbols;
 mod text;
-#[cfg(feature = "cli")]
+#[cfg(feature = "program")]
 mod types;
 mod unwind;
 #[cfg(feature = "viewer")]

@@ -51,7 +51,8 @@ Examples:
 /// unwinds with the plugin for the input's architecture, whichever machine it runs on, and ends a
 /// stack with a reason rather than guess a frame.
 #[derive(Parser)]
-#[command(name = "xunwind", version, max_term_width = 110, after_help = EXAMPLES)]
+#[command(name = "xunwind", version, max_term_width = 110)]
+#[cfg_attr(feature = "cli", command(after_help = EXAMPLES))]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -69,26 +70,31 @@ enum Command {
     ///
     /// The text is perf's, so the tools that read perf's read it too. JSON also says how each frame
     /// was found and why each stack ends.
+    #[cfg(feature = "cli")]
     Script(script::ScriptArgs),
     /// Print the stack of every thread of a core file or a live process
     ///
     /// The signal comes first. Threads with the same stack are shown once, and deep recursion is
     /// folded. A live process is stopped only while its registers and stacks are copied.
+    #[cfg(feature = "cli")]
     Stack(stack::StackArgs),
     /// Print folded stacks, weighted by period
     ///
     /// Each line is one stack, as `thread;root;...;leaf WEIGHT`, which flame graph tools read. A stack
     /// that lacks frames starts with a mark such as `[incomplete: dump-exhausted]`.
+    #[cfg(feature = "cli")]
     Fold(fold::FoldArgs),
     /// Print the hottest functions, modules, lines or threads
     ///
     /// Self is the weight of the samples whose innermost frame is the row's. Total is that of the
     /// samples that have it in any frame, counted once however deep the recursion.
+    #[cfg(feature = "cli")]
     Report(report::ReportArgs),
     /// Print a function's source and instructions, with their weights
     ///
     /// Each row has the weight of the samples that landed there, and that of the calls made from
     /// there. Unless the event is precise, a sample lands after the instruction that took the time.
+    #[cfg(feature = "cli")]
     Annotate(annotate::AnnotateArgs),
     /// Explore a profile in the terminal, recorded or live
     ///
@@ -106,45 +112,54 @@ enum Command {
     ///
     /// Weights are absolute, so record the same work both times. The function that caused a change
     /// comes first, before its callers and callees, and changes within sampling noise come last.
+    #[cfg(feature = "cli")]
     Diff(diff::DiffArgs),
     /// Write a profile for pprof or the Firefox Profiler
     ///
     /// The result holds names and no stack memory, so the viewer needs no binaries.
+    #[cfg(feature = "cli")]
     Export(export::ExportArgs),
     /// Write a perf.data with call chains in place of registers and stack dumps
     ///
     /// perf and hotspot then show these stacks without unwinding. The result is much smaller and holds
     /// no stack memory. All other records are kept.
+    #[cfg(feature = "cli")]
     Inject(inject::InjectArgs),
     /// Show which structs and fields the sampled instructions touched
     ///
     /// The type of each memory access is worked out from the instructions and their debug information,
     /// so an ordinary recording of a program built with -g is enough.
+    #[cfg(feature = "cli")]
     Types(types::TypesArgs),
     /// Say why stacks are incomplete, and what to do about it
     ///
     /// Each cause comes with its share of the samples, the code where it happens, and a cure, such as
     /// a flag to record with or a file to fetch.
+    #[cfg(feature = "cli")]
     Doctor(doctor::DoctorArgs),
     /// Print the CFA and the register rules at an address
     ///
     /// It shows the binary's call frame information and, where the unwinder uses another rule, that
     /// rule too. Use it to see why a stack ends where it does.
+    #[cfg(feature = "cli")]
     Cfa(cfa::CfaArgs),
     /// List, show and check architecture plugins
     ///
     /// A plugin is built in, or is a library that a registry names. It is chosen by the input's
     /// e_machine.
+    #[cfg(feature = "cli")]
     Plugins(plugins::PluginsArgs),
     /// Print a man page
     ///
     /// There is one for xunwind and one for each command, in roff.
     #[command(after_help = "Examples:\n  xunwind man record | man -l -")]
+    #[cfg(feature = "cli")]
     Man(manual::ManArgs),
     /// Print the completion script for a shell
     ///
     /// It completes commands, flags and their values.
     #[command(after_help = "Examples:\n  source <(xunwind completions bash)")]
+    #[cfg(feature = "cli")]
     Completions(manual::CompletionsArgs),
 }
 
@@ -153,31 +168,46 @@ pub fn main() -> ExitCode {
     fatal::install();
     xunwind_plugin_api::boundary::quiet_panics();
     let words = manual::with_compact_help(Cli::command()).get_matches();
-    let result = match Cli::from_arg_matches(&words).unwrap_or_else(|error| error.exit()).command {
-        #[cfg(feature = "recorder")]
-        Command::Record(args) => match record::run(&args) {
-            Ok(status) => return status,
-            Err(error) => Err(error),
-        },
-        Command::Script(args) => script::run(&args),
-        Command::Stack(args) => stack::run(&args),
-        Command::Fold(args) => fold::run(&args),
-        Command::Report(args) => report::run(&args),
-        Command::Annotate(args) => annotate::run(&args),
-        #[cfg(feature = "viewer")]
-        Command::View(args) => view::run(&args),
-        #[cfg(feature = "flamegraph")]
-        Command::Flamegraph(args) => flamegraph::run(&args),
-        Command::Diff(args) => diff::run(&args),
-        Command::Export(args) => export::run(&args),
-        Command::Inject(args) => inject::run(&args),
-        Command::Types(args) => types::run(&args),
-        Command::Doctor(args) => doctor::run(&args),
-        Command::Cfa(args) => cfa::run(&args),
-        Command::Plugins(args) => plugins::run(&args),
-        Command::Man(args) => manual::man(&args, Cli::command()),
-        Command::Completions(args) => manual::completions(&args, Cli::command()),
-    };
+    let result: anyhow::Result<()> =
+        match Cli::from_arg_matches(&words).unwrap_or_else(|error| error.exit()).command {
+            #[cfg(feature = "recorder")]
+            Command::Record(args) => match record::run(&args) {
+                Ok(status) => return status,
+                Err(error) => Err(error),
+            },
+            #[cfg(feature = "cli")]
+            Command::Script(args) => script::run(&args),
+            #[cfg(feature = "cli")]
+            Command::Stack(args) => stack::run(&args),
+            #[cfg(feature = "cli")]
+            Command::Fold(args) => fold::run(&args),
+            #[cfg(feature = "cli")]
+            Command::Report(args) => report::run(&args),
+            #[cfg(feature = "cli")]
+            Command::Annotate(args) => annotate::run(&args),
+            #[cfg(feature = "viewer")]
+            Command::View(args) => view::run(&args),
+            #[cfg(feature = "flamegraph")]
+            Command::Flamegraph(args) => flamegraph::run(&args),
+            #[cfg(feature = "cli")]
+            Command::Diff(args) => diff::run(&args),
+            #[cfg(feature = "cli")]
+            Command::Export(args) => export::run(&args),
+            #[cfg(feature = "cli")]
+            Command::Inject(args) => inject::run(&args),
+            #[cfg(feature = "cli")]
+            Command::Types(args) => types::run(&args),
+            #[cfg(feature = "cli")]
+            Command::Doctor(args) => doctor::run(&args),
+            #[cfg(feature = "cli")]
+            Command::Cfa(args) => cfa::run(&args),
+            #[cfg(feature = "cli")]
+            Command::Plugins(args) => plugins::run(&args),
+            #[cfg(feature = "cli")]
+            Command::Man(args) => manual::man(&args, Cli::command()),
+            #[cfg(feature = "cli")]
+            Command::Completions(args) => manual::completions(&args, Cli::command()),
+        };
     match result {
         Err(error) if !is_closed_pipe(&error) => {
             say(AnsiColor::Red, "", &format!("{error:#}"));

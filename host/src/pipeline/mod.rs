@@ -1,9 +1,9 @@
 //! Running the engine over a source's samples.
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "program")]
 mod ordered;
 mod other_builds;
-#[cfg(feature = "cli")]
+#[cfg(feature = "program")]
 mod parallel;
 mod recording;
 mod snapshot;

@@ -1,7 +1,7 @@
 //! Finds the plugin for an architecture, and opens it when it is first needed.
 
 mod built_in;
-#[cfg(feature = "cli")]
+#[cfg(feature = "program")]
 pub mod check;
 mod feature;
 mod folders;
