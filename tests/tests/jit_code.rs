@@ -320,6 +320,42 @@ fn dotnets_stubs_and_short_methods_do_not_skip_their_callers() {
 }
 
 #[test]
+fn the_frame_record_of_on_stack_replacement_is_not_believed() {
+    let words = [1, 2, 3, 0, HEAP + 0x120];
+    assert_eq!(in_dotnet("70000200 100 f[OptimizedTier1]", &words), "f[OptimizedTier1] < top");
+    assert_eq!(in_dotnet("70000200 100 f[OptimizedTier1OSR]", &words), "f[OptimizedTier1OSR]");
+}
+
+#[test]
+fn a_stale_frame_record_at_the_top_of_the_stack_gives_no_caller() {
+    let words = [STACK + 24, HEAP + 0x120, 3, 0, HEAP + 0x20];
+    assert_eq!(in_dotnet("7000027f 100 entered", &words), "entered < top < outer");
+    assert_eq!(in_dotnet("70000200 100 running", &words), "running < outer");
+    assert_eq!(in_dotnet("", &words), "[unknown]");
+}
+
+#[test]
+fn v8_s_shared_prologue_does_not_skip_the_caller_of_its_function() {
+    // `nop; pop %r15; push %rbp; mov %rsp, %rbp; push %r15; ret`
+    let prologue = b"\x90\x41\x5f\x55\x48\x89\xe5\x41\x57\xc3";
+    // `call *%rax; mov -8(%rbp), %rax; leave; ret`
+    let baseline = b"\xff\xd0\x48\x8b\x45\xf8\xc9\xc3";
+    let stack = |offset: u64| {
+        let mut dump = JitDump::new(false, X86_64, PID);
+        dump.load(1, HEAP + 0x280 - offset, 1, "Builtin:BaselineOutOfLinePrologue", prologue);
+        for (index, name) in (0..).zip(["top", "middle", "leaf"]) {
+            dump.load(1, HEAP + 0x10 * index, index + 2, name, baseline);
+        }
+        let mut recording = x86_process();
+        announce(&mut recording);
+        let words = [HEAP + 0x22, HEAP + 0x12, 0, HEAP + 2];
+        unwound(recording, 2, &words, ("jit-100.dump", &dump.0.bytes))
+    };
+    assert_eq!(stack(1), "Builtin:BaselineOutOfLinePrologue < leaf < middle < top");
+    assert_eq!(stack(7), "Builtin:BaselineOutOfLinePrologue");
+}
+
+#[test]
 fn dotnets_precompiled_code_is_unwound_by_its_instructions() {
     // A PE file whose one section is at 0x200, in the file and in memory. It has two methods.
     let mut file = vec![0; 0x400];

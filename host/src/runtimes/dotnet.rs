@@ -11,6 +11,10 @@ pub const DOTNET: JitRuntime = JitRuntime {
     is_stub: |name| name.starts_with(b"stub ") || name.starts_with(b"stub<"),
     // RyuJIT sets none in a method that has at most three blocks and two calls.
     frameless_size: 128,
+    // On-stack replacement.
+    takes_over_frame: |name| name.ends_with(b"OSR]"),
+    // It does so in its first instruction.
+    frame_pointer_save_end: 4,
     ..JitRuntime::DEFAULT
 };
 

@@ -5,10 +5,11 @@ use super::jit::{Invocation, JitFunction, JitRuntime, Variable};
 pub const HOTSPOT: JitRuntime = JitRuntime {
     name: "Java",
     is_in: |file| file == "libjvm.so",
+    // Its one map has no times, so no method may take the place of an earlier one.
     environment: &[Variable::Options(
         "JAVA_TOOL_OPTIONS",
         "-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions \
-         -XX:+PreserveFramePointer -XX:+DumpPerfMapAtExit",
+         -XX:+PreserveFramePointer -XX:+DumpPerfMapAtExit -XX:-MethodFlushing",
     )],
     function,
     may_omit_frame_pointer: Some(may_omit_frame_pointer),

@@ -38,6 +38,13 @@ pub struct JitRuntime {
     pub is_stub: fn(&[u8]) -> bool,
     /// Functions shorter than this may make calls without setting a frame pointer.
     pub frameless_size: u64,
+    /// Whether the code of this name has taken over a running function's frame. Its own frame record
+    /// then has that function in the place of a return address.
+    pub takes_over_frame: fn(&[u8]) -> bool,
+    /// A function has saved the frame pointer within this many bytes, if it ever does.
+    pub frame_pointer_save_end: u64,
+    /// Whether its jitdump lags far behind its code until it exits.
+    pub buffers_its_jitdump: bool,
     /// Whether its code runs on stacks of its own, apart from the thread's.
     pub has_own_stacks: bool,
     /// Whether the native frames between its functions' are those of an interpreter at work.
@@ -55,6 +62,9 @@ impl JitRuntime {
         aligns_frames: false,
         is_stub: |_| false,
         frameless_size: 0,
+        takes_over_frame: |_| false,
+        frame_pointer_save_end: PROLOGUE_SIZE,
+        buffers_its_jitdump: false,
         has_own_stacks: false,
         is_interpreter: false,
     };

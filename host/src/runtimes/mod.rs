@@ -46,6 +46,9 @@ const RECOGNISERS: &[Recogniser] = &[
     assembly::recognise,
 ];
 
+/// V8 lists its builtins in its jitdump too.
+const JITDUMP_RECOGNISERS: &[Recogniser] = &[v8::recognise];
+
 pub const JIT_RUNTIMES: &[&JitRuntime] =
     &[&cpython::CPYTHON, &v8::V8, &dotnet::DOTNET, &erlang::ERLANG, &hotspot::HOTSPOT];
 
@@ -55,7 +58,7 @@ pub struct RuntimeSet(Box<[Box<dyn Runtime>]>);
 
 impl RuntimeSet {
     pub fn of(binary: &Binary) -> Self {
-        let recognisers = if binary.jit.is_some() { &[] } else { RECOGNISERS };
+        let recognisers = if binary.jit.is_some() { JITDUMP_RECOGNISERS } else { RECOGNISERS };
         Self(recognisers.iter().filter_map(|recognise| recognise(binary)).collect())
     }
 
@@ -65,6 +68,10 @@ impl RuntimeSet {
 
     pub fn rule(&self, code: &NativeCode<'_>, stage: Stage) -> Option<Rule> {
         self.0.iter().find_map(|runtime| runtime.rule(code, stage))
+    }
+
+    pub fn caller_has_no_frame(&self, code: &NativeCode<'_>) -> bool {
+        self.0.iter().any(|runtime| runtime.caller_has_no_frame(code))
     }
 
     pub fn is_cfi_wrong(&self, code: &NativeCode<'_>, row: &Row<'_>) -> bool {

@@ -50,6 +50,12 @@ pub trait Runtime: Send + Sync {
         None
     }
 
+    /// Where [`Self::rule`] gives one: whether the function is to build its caller's frame, and has
+    /// not begun.
+    fn caller_has_no_frame(&self, _code: &NativeCode<'_>) -> bool {
+        false
+    }
+
     /// Whether the row does not describe the function's own frame.
     fn is_cfi_wrong(&self, _code: &NativeCode<'_>, _row: &Row<'_>) -> bool {
         false

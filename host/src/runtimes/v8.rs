@@ -1,11 +1,12 @@
 //! V8, in Node.js: the names of its JIT code, and its builtins, which are in the binary but have no CFI.
 
 use super::jit::{JitFunction, JitRuntime, Variable};
-use super::native_code::{NativeCode, rule_at_entry};
-use super::runtime::Runtime;
+use super::native_code::{NativeCode, calls_push, rule_at_entry};
+use super::runtime::{Boundary, Runtime};
 use crate::code::Flow;
 use crate::images::Binary;
-use xunwind_plugin_api::{Evidence, Operation, RSome, Rule, Stage};
+use crate::stop::Stop;
+use xunwind_plugin_api::{Column, Evidence, Operation, RSome, Rule, Stage};
 
 pub const V8: JitRuntime = JitRuntime {
     name: "Node.js",
@@ -15,6 +16,7 @@ pub const V8: JitRuntime = JitRuntime {
         "--perf-prof --interpreted-frames-native-stack",
     )],
     function,
+    buffers_its_jitdump: true,
     ..JitRuntime::DEFAULT
 };
 
@@ -63,6 +65,14 @@ pub fn recognise(_: &Binary) -> Option<Box<dyn Runtime>> {
 
 /// The stack pointer is no guide in builtins: their callees pop the arguments, and add to them.
 impl Runtime for Builtins {
+    fn boundary(&self, code: &NativeCode<'_>, _: Stage) -> Option<Boundary> {
+        has_begun_callers_frame(code)?.then_some(Boundary::Stop(Stop::NoUnwindInfo))
+    }
+
+    fn caller_has_no_frame(&self, code: &NativeCode<'_>) -> bool {
+        has_begun_callers_frame(code) == Some(false)
+    }
+
     fn rule(&self, code: &NativeCode<'_>, stage: Stage) -> Option<Rule> {
         let name = builtin_name(code.name()).filter(|_| stage == Stage::WITHOUT_CFI)?;
         let by_frame_pointer = code.abi.sheet.frame_pointer.as_ref().into_option();
@@ -76,8 +86,12 @@ impl Runtime for Builtins {
                 !is_barrier(builtin_name(callee.name.as_slice())?) && !ENTRIES.contains(&name);
             return by_frame_pointer.filter(|_| has_frame).cloned();
         }
+        if self.caller_has_no_frame(code) {
+            return Some(rule_at_entry(Evidence::STUB, &code.abi.sheet, 0));
+        }
         if name == "BaselineLeaveFrame" {
-            let has_frame = !has_restored(code, by_frame_pointer?.cfa.base());
+            // It is entered with a frame, and ends by leaving that.
+            let has_frame = !has_written(code, by_frame_pointer?.cfa.base());
             return by_frame_pointer.filter(|_| has_frame).cloned();
         }
         // Each of these ends by jumping to the function that is being called.
@@ -88,14 +102,22 @@ impl Runtime for Builtins {
 }
 
 fn builtin_name(symbol: &[u8]) -> Option<&str> {
-    str::from_utf8(symbol.strip_prefix(b"Builtins_")?).ok()
+    str::from_utf8(symbol.strip_prefix(b"Builtins_").or(symbol.strip_prefix(b"Builtin:"))?).ok()
 }
 
-/// Whether a builtin that is entered with a frame, and ends by leaving it, has done so.
-fn has_restored(code: &NativeCode<'_>, frame_pointer: u16) -> bool {
+/// For a sample in the builtin that builds the frames of baseline code: whether it has begun to.
+/// Where calls use a link register, that code builds the frame record itself.
+fn has_begun_callers_frame(code: &NativeCode<'_>) -> Option<bool> {
+    let sheet = &code.abi.sheet;
+    let is_prologue = builtin_name(code.name())? == "BaselineOutOfLinePrologue";
+    (is_prologue && code.site.interrupted && calls_push(sheet))
+        .then(|| has_written(code, sheet.sp_column))
+}
+
+/// Whether an instruction between the function's start and the site sets or loads a register.
+fn has_written(code: &NativeCode<'_>, column: Column) -> bool {
+    let writes = |operation: &Operation| matches!(*operation, Operation::Set { to, .. } | Operation::Load { to: RSome(to), .. } if to == column);
     let start = code.function().map_or(code.site.address, |function| function.start);
-    let restores = |operation: &Operation| matches!(*operation, Operation::Load { to: RSome(to), .. } if to == frame_pointer);
-    code.decoder()
-        .range(start..code.site.address)
-        .any(|decoded| decoded.instruction.operations.iter().any(restores))
+    let mut before = code.decoder().range(start..code.site.address);
+    before.any(|decoded| decoded.instruction.operations.iter().any(writes))
 }

@@ -1,16 +1,22 @@
-//! Unwinding a sample in JIT code that no jitdump has yet, by the code that its process has now.
-//!
-//! V8 buffers megabytes of its jitdump, so a recorder sees a hot function there only at the exit.
+//! Unwinding JIT code that no jitdump has, by the code that its running process has now.
 
 use super::call_stack::Frame;
 use super::rule::UnwindRule;
-use super::site::SiteKind;
+use super::site::{SiteId, SiteKind};
 use super::walk::Walk;
+use crate::address::ProcessAddress;
 use crate::processes::ModuleKind;
+use foldhash::HashMap;
+use std::sync::Arc;
 use xunwind_plugin_api::{Code, Evidence, Image, ImageView, RSlice, RuleQuery, Stage};
 
-/// How much is read from the sampled instruction on. The analysis needs one way to a return.
-const WINDOW_SIZE: u64 = 8 << 10;
+/// How much is read on each side of a site. The analysis needs one way from there to a return.
+const REACH: u64 = 4 << 10;
+/// This much of a site's code is compared, to see whether other code has taken its place.
+const COMPARED_SIZE: u64 = 48;
+
+/// By site: the start of its code, and the rule that holds for as long as that is there.
+pub type CurrentRules = HashMap<SiteId, (Vec<u8>, Option<Arc<UnwindRule>>)>;
 
 struct Window {
     address: u64,
@@ -30,21 +36,41 @@ impl ImageView for Window {
 }
 
 impl Walk<'_> {
-    /// The caller of `frame`, for which the frame pointer was in doubt. The rule is not kept, since
-    /// the address may have other code by the next sample.
-    #[cold]
+    /// The caller of `frame`, if the frame pointer might skip it and the instructions show it.
     pub(super) fn step_by_current_code(&mut self, frame: Frame) -> Option<Frame> {
-        let (site, abi) = (self.finder.sites.get(frame.site), self.abi);
-        let is_anonymous = matches!(site.module.kind, ModuleKind::Anonymous { .. });
-        (is_anonymous && site.kind == SiteKind::Exact).then_some(())?;
-        let bytes = self.memory.current_code(frame.address, WINDOW_SIZE)?;
-        let window = Window { address: frame.address.0, bytes, big_endian: self.memory.big_endian };
-        let site = site.for_plugin(window.address);
+        let site = self.finder.sites.get(frame.site);
+        let ModuleKind::Anonymous { .. } = site.module.kind else { return None };
+        let is_sampled = site.kind == SiteKind::Exact;
+        (is_sampled || self.finder.has_jit_runtime(|runtime| runtime.frameless_size > 0))
+            .then_some(())?;
+        let known = self.scratch.current_rules.get(&frame.site);
+        // Callers are too many to compare, and the runtimes that need them here seldom free code.
+        let read = || self.memory.current_code(frame.address, COMPARED_SIZE);
+        let start = (is_sampled || known.is_none()).then(read).flatten();
+        let rule = match (known, start) {
+            (Some((known_start, rule)), start)
+                if start.as_ref().is_none_or(|start| start == known_start) =>
+            {
+                rule.clone()
+            }
+            (_, start) => {
+                let entry = (start?, self.analyse_current_code(frame).map(Arc::new));
+                self.scratch.current_rules.entry(frame.site).insert_entry(entry).get().1.clone()
+            }
+        }?;
+        let candidate = self.candidate(&rule, frame).ok()?;
+        Some(self.accept(candidate))
+    }
+
+    fn analyse_current_code(&self, frame: Frame) -> Option<UnwindRule> {
+        let (abi, mapping) = (self.abi, self.finder.space.find(frame.address)?);
+        let address = frame.address.0.saturating_sub(REACH).max(mapping.range.start.0);
+        let bytes = self.memory.current_code(ProcessAddress(address), 2 * REACH)?;
+        let window = Window { address, bytes, big_endian: self.memory.big_endian };
+        let site = self.finder.sites.get(frame.site).for_plugin(frame.address.0);
         let query = RuleQuery { site, stage: Stage::WITHOUT_CFI, code: Code::GENERATED };
         let rules = abi.plugin.rules(&abi.sheet, &Image::new(&window), &query).ok()?;
         let rule = rules.iter().find(|rule| rule.evidence == Evidence::ANALYSIS)?;
-        let rule = UnwindRule::from_rule(rule, &abi.sheet);
-        let candidate = self.candidate(&rule, frame).ok()?;
-        Some(self.accept(candidate))
+        Some(UnwindRule::from_rule(rule, &abi.sheet))
     }
 }

@@ -32,7 +32,8 @@ pub enum StackPointer {
 impl FastRule {
     /// `None` if the rule does more than load registers from around the CFA.
     pub fn of(rule: &UnwindRule, abi: &Abi) -> Option<Self> {
-        if !rule.guards.is_empty() || rule.is_signal_frame() || rule.may_return_to_landing_pad {
+        let is_unusual = rule.may_return_to_landing_pad || rule.caller_has_no_frame;
+        if !rule.guards.is_empty() || rule.is_signal_frame() || is_unusual {
             return None;
         }
         let short = |offset: i64| i16::try_from(offset).ok();

@@ -90,7 +90,8 @@ pub fn may_skip_caller(
     finder: &mut SiteFinder<'_>,
 ) -> Option<bool> {
     let (sites, images, is_jit) = (finder.sites, finder.sites.images, site.module.is_jit);
-    if site.kind == SiteKind::Exact && is_stub(site, finder) {
+    let takes_over_frame = || is_named(site, finder, |runtime| runtime.takes_over_frame);
+    if site.kind == SiteKind::Exact && is_stub(site, finder) || takes_over_frame() {
         return Some(true);
     }
     let is_in_prologue = || {
@@ -138,8 +139,29 @@ pub fn may_skip_caller(
 }
 
 fn is_stub(site: &Site, finder: &SiteFinder<'_>) -> bool {
-    let name = site.jit_name(finder.sites.images).filter(|_| site.module.is_jit);
-    name.is_some_and(|name| finder.has_jit_runtime(|runtime| (runtime.is_stub)(name)))
+    is_named(site, finder, |runtime| runtime.is_stub)
+}
+
+/// Whether the name of a site's JIT function passes one of its runtime's tests.
+fn is_named(
+    site: &Site,
+    finder: &SiteFinder<'_>,
+    test: fn(&JitRuntime) -> fn(&[u8]) -> bool,
+) -> bool {
+    let name = || site.jit_name(finder.sites.images).filter(|_| site.module.is_jit);
+    finder.has_jit_runtime(|runtime| name().is_some_and(test(runtime)))
+}
+
+/// Judges the frame pointer's value at the top of the stack, for a sample at `site`. It has just been
+/// pushed, or else is left from an earlier callee, whose place the function's own frame has taken.
+pub fn judge_pushed_frame_pointer(site: &Site, finder: &SiteFinder<'_>) -> LinkVerdict {
+    let ends = finder.space.jit_runtimes().iter().map(|runtime| runtime.frame_pointer_save_end);
+    let end = ends.max().unwrap_or(jit::PROLOGUE_SIZE);
+    match site.function_bounds(finder.sites.images) {
+        Some(bounds) if site.offset - bounds.start <= end => LinkVerdict::Caller,
+        Some(_) => LinkVerdict::Stale,
+        None => LinkVerdict::Doubtful,
+    }
 }
 
 /// Whether the JIT compiler of this process may have made the code at `site` without a frame pointer.

@@ -35,6 +35,8 @@ pub struct UnwindRule {
     /// Whether the function raises exceptions, and so may have replaced its own return address by
     /// that of a landing pad.
     pub may_return_to_landing_pad: bool,
+    /// Whether the function is to build its caller's frame, and has not begun.
+    pub caller_has_no_frame: bool,
     /// Whether the registers that it does not mention keep their values. Otherwise they are lost.
     pub keeps_others: bool,
     /// The call overwrote this register, so the caller's value is lost.
@@ -132,6 +134,7 @@ impl UnwindRule {
             origin,
             is_trusted: false,
             may_return_to_landing_pad: false,
+            caller_has_no_frame: false,
             keeps_others: true,
             return_column,
             cfa,

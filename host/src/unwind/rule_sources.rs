@@ -75,7 +75,8 @@ fn runtime_rules(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()
     let Some(rule) = code.as_ref().and_then(|code| runtimes.rule(code, *stage)) else {
         return Continue(());
     };
-    list.rules.push(question.compile(&rule));
+    let caller_has_no_frame = code.as_ref().is_some_and(|code| runtimes.caller_has_no_frame(code));
+    list.rules.push(UnwindRule { caller_has_no_frame, ..question.compile(&rule) });
     Break(())
 }
 

@@ -8,11 +8,11 @@ use crate::address::FileOffset;
 use crate::images::{Images, PluginAbi};
 use crate::memo::DenseMemo;
 use crate::processes::{Module, ModuleId, ModuleKind};
-use crate::runtimes::{Boundary, NativeCode, RuntimeSet};
+use crate::runtimes::{Boundary, NativeCode, RuntimeSet, rule_at_entry};
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
-use xunwind_plugin_api::{Function, Stage};
+use xunwind_plugin_api::{Evidence, Function, Stage};
 
 /// The offset, then the module, the ABI and the kind of site in one word.
 pub type SiteKey = (FileOffset, u64);
@@ -143,6 +143,13 @@ impl<'a> Sites<'a> {
     pub fn fallback_rules(self, id: SiteId) -> &'a RuleList {
         let entry = &self.table.entries[id as usize];
         self.table.list(*entry.fallback.get_or_init(|| self.ask(&entry.site, Stage::WITHOUT_CFI)))
+    }
+
+    /// Those of a function that has not touched the stack since it was called.
+    #[cold]
+    pub fn frameless_rules(self, abi: &PluginAbi) -> RuleListId {
+        let rule = UnwindRule::from_rule(&rule_at_entry(Evidence::STUB, &abi.sheet, 0), &abi.sheet);
+        self.table.intern_list(RuleList { rules: vec![rule], ..RuleList::default() })
     }
 
     fn ask(self, site: &Site, stage: Stage) -> RuleListId {

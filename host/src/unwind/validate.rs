@@ -2,7 +2,7 @@
 
 use super::call_stack::Frame;
 use super::frame_pointer::{self, LinkVerdict};
-use super::operand::FrameState;
+use super::operand::{FrameState, Operand};
 use super::rule::UnwindRule;
 use super::site::SiteKind;
 use super::site_cache::SiteFinder;
@@ -26,6 +26,16 @@ pub enum Rejection {
 
 impl Rejection {
     pub const IMPLAUSIBLE: Self = Self::Failed(Stop::ImplausibleCaller);
+}
+
+impl From<LinkVerdict> for Result<(), Rejection> {
+    fn from(verdict: LinkVerdict) -> Self {
+        match verdict {
+            LinkVerdict::Caller => Ok(()),
+            LinkVerdict::Stale => Err(Rejection::IMPLAUSIBLE),
+            LinkVerdict::Doubtful => Err(Rejection::Final(Stop::NoUnwindInfo)),
+        }
+    }
 }
 
 /// A caller in executable memory, which a rule has found for a frame.
@@ -123,14 +133,15 @@ impl Candidate<'_> {
     ) -> Result<(), Rejection> {
         let (rule, sites, sheet) = (self.rule, finder.sites, &abi.sheet);
         let site = sites.get(self.frame.site);
+        let counts_from_sp =
+            matches!(rule.cfa, Operand::Register { column, .. } if column == sheet.sp_column);
         match rule.origin {
             Origin::LinkRegister if site.module.is_jit => {
                 let found = sites.get(self.caller.site);
-                match frame_pointer::judge_link(site, found, (rule, self.frame.sp), sheet, finder) {
-                    LinkVerdict::Caller => Ok(()),
-                    LinkVerdict::Stale => Err(Rejection::IMPLAUSIBLE),
-                    LinkVerdict::Doubtful => Err(Rejection::Final(Stop::NoUnwindInfo)),
-                }
+                frame_pointer::judge_link(site, found, (rule, self.frame.sp), sheet, finder).into()
+            }
+            Origin::FramePointer if site.module.is_jit && counts_from_sp => {
+                frame_pointer::judge_pushed_frame_pointer(site, finder).into()
             }
             Origin::Analysis
                 if site.module.is_jit

@@ -1,6 +1,7 @@
 //! The hot loop: from the sampled registers, frame by frame, to the root.
 
 use super::call_stack::{CallStack, Frame};
+use super::current_code::CurrentRules;
 use super::fast_rule::{FastRule, ReturnAddress, StackPointer};
 use super::memory::{StackMemory, Unavailable};
 use super::operand::{FrameState, Operand};
@@ -31,6 +32,7 @@ pub struct Scratch {
     recovered: Vec<(Column, Option<u64>)>,
     /// The fast rules whose saved registers have not been restored, with their CFAs. Most never are.
     deferred: Vec<(RuleListId, u64)>,
+    pub(super) current_rules: CurrentRules,
 }
 
 pub struct Walk<'a> {
@@ -73,9 +75,6 @@ impl Walk<'_> {
                     if (self.memory.has_whole_process() || stop == Stop::StackSwitched)
                         && let Some(caller) = self.step_to_other_stack(frame) =>
                 {
-                    frame = caller;
-                }
-                Err(Stop::NoUnwindInfo) if let Some(caller) = self.step_by_current_code(frame) => {
                     frame = caller;
                 }
                 Err(Stop::Root) => return Stop::Root,
@@ -171,6 +170,9 @@ impl Walk<'_> {
             (failure, primary.stop.filter(|&stop| stop != Stop::CorruptUnwindInfo))
         {
             return Err(stop);
+        }
+        if let Some(caller) = self.step_by_current_code(frame) {
+            return Ok(caller);
         }
         failure = failure.or(primary.stop);
         let fallback = sites.fallback_rules(frame.site);
@@ -344,7 +346,10 @@ impl Walk<'_> {
             (*column, operand.as_ref().and_then(|operand| state.evaluate(operand).ok()))
         }));
         self.restore(rule, cfa, caller.sp);
-        caller
+        match rule.caller_has_no_frame {
+            true => Frame { rules: self.finder.sites.frameless_rules(self.abi), ..caller },
+            false => caller,
+        }
     }
 
     #[inline(always)]

@@ -5,11 +5,12 @@ use crate::engine::Live;
 use crate::sources::perf::chain;
 use crate::sources::perf::event::Event;
 use crate::sources::perf::sample::Sample as Fields;
-use crate::sources::process::Process;
+use crate::sources::process::{Process, ProcessMemory};
 use crate::sources::recorder::{Captured, Kernel, NATIVE, Walked, now};
 use crate::sources::{Memory, RecordedChain, Sample, SlotRegisters, UserMemory, UserRegisters};
 use crate::unwind::{CallStack, Stop};
 use crate::wire::Cursor;
+use std::cell::OnceCell;
 
 /// In nanoseconds. Code that has just run is not collected and replaced this soon.
 const MAX_CODE_DELAY: u64 = 250_000_000;
@@ -18,6 +19,8 @@ const MAX_CODE_DELAY: u64 = 250_000_000;
 struct BeyondDump<'a> {
     captured: &'a Captured,
     pid: u32,
+    /// It is opened for the first frame that needs code.
+    memory: OnceCell<Option<ProcessMemory>>,
 }
 
 impl Memory for BeyondDump<'_> {
@@ -31,8 +34,9 @@ impl Memory for BeyondDump<'_> {
 
     fn current_code(&self, address: ProcessAddress, size: u64) -> Option<Vec<u8>> {
         let is_recent = now().saturating_sub(self.captured.time) < MAX_CODE_DELAY;
-        is_recent
-            .then(|| Some(Process::open(self.pid).ok()?.memory().ok()?.read(address.0, size)))?
+        let open = || Process::open(self.pid).ok().filter(|_| is_recent)?.memory().ok();
+        let code = self.memory.get_or_init(open).as_ref()?.read(address.0, size);
+        (!code.is_empty()).then_some(code)
     }
 
     fn is_whole_process(&self) -> bool {
@@ -68,7 +72,8 @@ pub fn unwind(
     if fields.ip == Some(0) && registers.is_none() {
         *chain = RecordedChain { stop: Stop::RegistersMissing, ..RecordedChain::EMPTY };
     }
-    let rest: Option<&dyn Memory> = Some(&BeyondDump { captured, pid: fields.pid });
+    let rest: Option<&dyn Memory> =
+        Some(&BeyondDump { captured, pid: fields.pid, memory: OnceCell::new() });
     let sample = Sample {
         event: captured.record.event,
         time: fields.time,

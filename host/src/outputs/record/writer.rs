@@ -8,7 +8,7 @@ use super::outcome::Outcome;
 use super::samples;
 use crate::engine::Live;
 use crate::outputs::perf_data::ChainWriter;
-use crate::processes::jit_log_of;
+use crate::processes::{jit_log_of, perf_map_name};
 use crate::runtimes::jit_runtime_in;
 use crate::sources::perf::record::kind;
 use crate::sources::perf::sample::Sample;
@@ -21,6 +21,7 @@ use crate::text::{base_name, printable};
 use foldhash::HashSet;
 use std::collections::VecDeque;
 use std::io;
+use std::path::Path;
 
 /// In nanoseconds: how much is lost at most if we are killed, beside what waits to be unwound.
 const FLUSH_INTERVAL: u64 = 250_000_000;
@@ -224,7 +225,10 @@ impl Writer {
     fn write_jit_logs(&mut self, only: Option<u32>) {
         let (needed, takes_all) = (&self.names.jit_logs, !self.session.target.is_system_wide());
         self.jit_logs.write(&mut self.file, |pid, log| {
-            only.is_none_or(|only| only == pid) && (takes_all || needed.contains(log))
+            // Frames in code that no jitdump had yet stand under the process's perf map.
+            let is_needed =
+                || needed.contains(log) || needed.contains(Path::new(&perf_map_name(pid)));
+            only.is_none_or(|only| only == pid) && (takes_all || is_needed())
         });
     }
 
