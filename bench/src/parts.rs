@@ -218,8 +218,6 @@ impl Bench {
             // Amdahl's law, solved for two threads.
             let share = (2.0 * parallel.seconds / serial.seconds - 1.0).clamp(0.0, 1.0);
             table::fact("its serial share", &format!("{:.0}%", 100.0 * share));
-            let allowed = 1.0 / (share + (1.0 - share) / 16.0);
-            table::fact("what that allows on 16 cores", &format!("{allowed:.1}x as fast"));
             ensure!(
                 self.stopwatch.digest(&one)? == self.stopwatch.digest(&two)?,
                 "the output of `{words}` depends on the number of threads"

@@ -17,6 +17,9 @@ pub fn is_trampoline(size: u64) -> bool {
     size <= 16
 }
 
+/// A question about JIT code, by its name in a perf map or a jitdump.
+pub type NameTest = fn(&[u8]) -> bool;
+
 /// The facts about one runtime. End a literal with `..JitRuntime::DEFAULT`.
 pub struct JitRuntime {
     /// As users call it.
@@ -29,18 +32,18 @@ pub struct JitRuntime {
     pub function: fn(&str) -> Option<JitFunction<'_>>,
     /// For a runtime that keeps frame pointers only when told to: whether the code of this name may
     /// have none.
-    pub may_omit_frame_pointer: Option<fn(&[u8]) -> bool>,
+    pub may_omit_frame_pointer: Option<NameTest>,
     /// For such a runtime, whether a process was told to.
     pub is_told_to_keep_frame_pointers: fn(&Invocation) -> bool,
     /// Whether the stack pointer is a multiple of two words in each frame that its code allocates.
     pub aligns_frames: bool,
     /// Whether the code of this name only passes calls on, and so never has a frame.
-    pub is_stub: fn(&[u8]) -> bool,
+    pub is_stub: NameTest,
     /// Functions shorter than this may make calls without setting a frame pointer.
     pub frameless_size: u64,
     /// Whether the code of this name has taken over a running function's frame. Its own frame record
     /// then has that function in the place of a return address.
-    pub takes_over_frame: fn(&[u8]) -> bool,
+    pub takes_over_frame: NameTest,
     /// A function has saved the frame pointer within this many bytes, if it ever does.
     pub frame_pointer_save_end: u64,
     /// Whether its jitdump lags far behind its code until it exits.

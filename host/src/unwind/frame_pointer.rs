@@ -8,7 +8,7 @@ use super::operand::{FrameState, Operand};
 use super::rule::UnwindRule;
 use super::site::{Site, SiteKind};
 use super::site_cache::SiteFinder;
-use crate::runtimes::jit::{self, JitRuntime};
+use crate::runtimes::jit::{self, JitRuntime, NameTest};
 use xunwind_plugin_api::{Abi, Column};
 
 /// The most words that a function of a missing vdso can push without the plugin recognising it.
@@ -143,11 +143,7 @@ fn is_stub(site: &Site, finder: &SiteFinder<'_>) -> bool {
 }
 
 /// Whether the name of a site's JIT function passes one of its runtime's tests.
-fn is_named(
-    site: &Site,
-    finder: &SiteFinder<'_>,
-    test: fn(&JitRuntime) -> fn(&[u8]) -> bool,
-) -> bool {
+fn is_named(site: &Site, finder: &SiteFinder<'_>, test: fn(&JitRuntime) -> NameTest) -> bool {
     let name = || site.jit_name(finder.sites.images).filter(|_| site.module.is_jit);
     finder.has_jit_runtime(|runtime| name().is_some_and(test(runtime)))
 }
