@@ -27,6 +27,19 @@ struct Cost {
     messages: String,
 }
 
+impl Cost {
+    fn lost_samples(&self) -> Option<u64> {
+        self.messages.split_once(" samples were lost")?.0.rsplit(' ').next()?.parse().ok()
+    }
+}
+
+/// By processor time.
+fn median(mut costs: Vec<Cost>) -> Option<Cost> {
+    costs.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
+    let middle = costs.len() / 2;
+    costs.into_iter().nth(middle)
+}
+
 impl Recorders<'_> {
     /// `unit` is a C++ program with debug information, and `workloads` is `tests/programs/recorded.c`.
     pub fn measure(&self, unit: &Path, workloads: &Path) -> Result<()> {
@@ -84,16 +97,20 @@ impl Recorders<'_> {
     }
 
     fn against_perf(&self, compile: &str) -> Result<()> {
-        let ours = self.cost(&self.job("-F 4000", compile))?;
-        table::memory("g++ at 4 kHz: peak memory", ours.peak_mib, Target::AtMost(128.0));
-        let lost = ours
-            .messages
-            .lines()
-            .find_map(|line| line.split_once(" samples were lost")?.0.rsplit(' ').next());
-        table::fact("g++ at 4 kHz: samples lost", lost.unwrap_or("0"));
-        let Some(perf) = self.perf else { return Ok(()) };
-        let perf = Job::new(perf).args("record -N -e cpu-clock -F 4000 --call-graph dwarf");
-        let theirs = self.cost(&with_command(perf, compile))?;
+        let perf = self.perf.map(|perf| {
+            let perf = Job::new(perf).args("record -N -e cpu-clock -F 4000 --call-graph dwarf");
+            with_command(perf, compile)
+        });
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        for _ in 0..self.stopwatch.runs {
+            ours.push(self.cost(&self.job("-F 4000", compile))?);
+            theirs.extend(perf.as_ref().map(|perf| self.cost(perf)).transpose()?);
+        }
+        let peak_mib = ours.iter().map(|cost| cost.peak_mib).fold(0.0, f64::max);
+        table::memory("g++ at 4 kHz: peak memory", peak_mib, Target::AtMost(128.0));
+        let lost: u64 = ours.iter().filter_map(Cost::lost_samples).sum();
+        table::fact("g++ at 4 kHz: samples lost", &lost.to_string());
+        let (Some(ours), Some(theirs)) = (median(ours), median(theirs)) else { return Ok(()) };
         let both = |figure: fn(&Cost) -> String| [&ours, &theirs].map(figure);
         let (measure, times) = (
             "its own processor time, against perf's",

@@ -49,6 +49,8 @@ impl Analysis {
                 // The kernel takes long to list its symbols. One thread starts on that at once, and
                 // the others open the debug information meanwhile rather than wait for it.
                 if V::NEEDS_SYMBOLS && worker.tally.samples == 0 {
+                    recording.find_kernel(&self.engine, &batch, &mut worker);
+                    self.prepare_new_modules(&modules_prepared);
                     recording.find_modules(&self.engine, &batch, &mut worker);
                     self.prepare_new_modules(&modules_prepared);
                 }

@@ -12,7 +12,7 @@ use crate::processes::Processes;
 use crate::sources::overview::on_demand;
 use crate::sources::perf::metadata::Metadata;
 use crate::sources::perf::{Batch, Entry, Records, Replay, Sequencer, simpleperf};
-use crate::sources::{Description, RecordedChain};
+use crate::sources::{Description, Mode, RecordedChain};
 use anyhow::Result;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -60,6 +60,17 @@ pub fn offer_second_reading(
 }
 
 impl RecordingSource {
+    /// Tells the engine whether the kernel has frames in a batch. That opens no binary.
+    pub fn find_kernel(&self, engine: &Engine, batch: &Batch, worker: &mut Worker) {
+        let mut chain = RecordedChain::default();
+        batch.for_each(&self.metadata, |entry| match entry {
+            Entry::Sample(parsed) if parsed.record().fields.mode == Mode::Kernel => {
+                engine.unwind(&mut worker.walker, parsed.task, &parsed.without_callers(&mut chain));
+            }
+            _ => {}
+        });
+    }
+
     /// Unwinds a batch only so that the engine knows which modules have frames.
     pub fn find_modules(&self, engine: &Engine, batch: &Batch, worker: &mut Worker) {
         let mut chain = RecordedChain::default();
