@@ -33,10 +33,10 @@ pub fn with_compact_help(command: Command) -> Command {
     let description = command.get_long_about().or(command.get_about()).cloned();
     let compact = |flag: Arg| {
         let values = flag.get_possible_values();
-        if values.iter().all(|value| value.get_help().is_none()) {
+        if !are_described(&values) {
             return flag.long_help(None);
         }
-        let names = Vec::from_iter(values.iter().map(PossibleValue::get_name)).join(", ");
+        let names = names_of(&values);
         let help = flag.get_help().cloned().unwrap_or_default();
         flag.hide_possible_values(true).help(format!("{help} [possible values: {names}]"))
     };
@@ -46,6 +46,15 @@ pub fn with_compact_help(command: Command) -> Command {
         .help_template(HELP_TEMPLATE)
         .mut_args(compact)
         .mut_subcommands(with_compact_help)
+}
+
+/// Whether any of a flag's values has a help text of its own.
+fn are_described(values: &[PossibleValue]) -> bool {
+    values.iter().any(|value| value.get_help().is_some())
+}
+
+fn names_of(values: &[PossibleValue]) -> String {
+    Vec::from_iter(values.iter().map(PossibleValue::get_name)).join(", ")
 }
 
 pub fn completions(args: &CompletionsArgs, mut program: Command) -> Result<()> {

@@ -1,6 +1,7 @@
 //! A man page, in roff.
 
 use super::notes::{Note, SECTIONS};
+use super::{are_described, names_of};
 use anyhow::Result;
 use clap::{Arg, Command};
 use clap_mangen::Man;
@@ -133,9 +134,8 @@ impl Page {
                 help += &format!(" [default: {}]", default.display());
             }
         }
-        if !values.is_empty() && values.iter().all(|value| value.get_help().is_none()) {
-            let names = Vec::from_iter(values.iter().map(|value| value.get_name()));
-            help += &format!(" [one of: {}]", names.join(", "));
+        if !values.is_empty() && !are_described(&values) {
+            help += &format!(" [one of: {}]", names_of(&values));
             values.clear();
         }
         self.item(&format!("{short}{flag}"), help.trim());
