@@ -6,6 +6,7 @@ use super::table::{TableArgs, write_json};
 use super::view_args::ViewArgs;
 use super::warn;
 use crate::outputs::diff::Diff;
+use crate::outputs::table;
 use crate::profile::diff::{Comparison, Order};
 use crate::profile::{Keep, View, counts_same};
 use crate::text::printable_path;
@@ -106,13 +107,14 @@ pub fn run(args: &DiffArgs) -> Result<()> {
 
     let comparison = Comparison::new([&old, &new]);
     let excess = args.fail_above.and_then(|limit| comparison.growth_above(limit));
-    let max_rows = args.table.max_rows(format == Format::Text);
     let written = match format {
         Format::Text => {
+            let max_rows = args.table.max_rows(table::Format::Text);
             let diff = Diff::new([&old, &new], comparison, args.by).folded().limited(max_rows);
             diff.write_text(args.table.look(&output), &mut output.writer).map_err(Into::into)
         }
         Format::Json => {
+            let max_rows = args.table.max_rows(table::Format::Json);
             let diff = Diff::new([&old, &new], comparison, args.by).limited(max_rows);
             write_json(&diff, &mut output).map_err(Into::into)
         }

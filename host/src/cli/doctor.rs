@@ -2,6 +2,7 @@
 
 use super::input::InputArgs;
 use super::output::OutputArgs;
+use super::table::write_json;
 use crate::outputs::doctor;
 use crate::outputs::table::Format;
 use crate::symbols::dwarf::Detail;
@@ -38,13 +39,13 @@ pub fn run(args: &DoctorArgs) -> Result<()> {
             summary.tally.incomplete.clear();
             Ok((diagnosis, summary))
         })?;
-        let out = &mut output.writer;
         match format {
             Format::Text => {
+                let out = &mut output.writer;
                 out.write_all(if index == 0 { b"" } else { b"\n" })?;
                 doctor::write_text(&diagnosis, out)?;
             }
-            Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&diagnosis)?)?,
+            Format::Json => write_json(&diagnosis, &mut output)?,
         }
     }
     output.finish()

@@ -260,23 +260,6 @@ pub struct ProfileWithEngines {
     pub warnings: Vec<String>,
 }
 
-impl ProfileWithEngines {
-    pub fn of(
-        opened: impl IntoIterator<Item = Result<(Analysis, Option<Progress>)>>,
-        keep: Keep,
-    ) -> Result<Self> {
-        let (mut builder, mut engines, mut warnings) =
-            (ProfileBuilder::new(keep), Vec::new(), Vec::new());
-        for opened in opened {
-            let (analysis, _progress) = opened?;
-            let summary = builder.add(&analysis)?;
-            warnings.extend(analysis.warnings(&summary));
-            engines.push(analysis.engine);
-        }
-        Ok(Self { profile: builder.finish().into(), engines, warnings })
-    }
-}
-
 impl Reader {
     /// Uses this library's plugin in place of any registered one.
     pub fn prefer(&mut self, library: &Path) -> Result<()> {
@@ -295,6 +278,19 @@ impl Reader {
             let _cleared_before_the_warnings = progress;
             work(analysis)
         })
+    }
+
+    /// The same for an input that is open already.
+    pub fn run<T>(
+        &self,
+        analysis: Analysis,
+        work: impl FnOnce(&Analysis) -> Result<(T, Summary)>,
+    ) -> Result<T> {
+        let (result, summary) = work(&analysis)?;
+        analysis.warnings(&summary).iter().for_each(|line| warn(line));
+        let is_small = analysis.engine.site_count() < MAX_KEPT_SITES;
+        self.finished.set(is_small.then_some(analysis));
+        Ok(result)
     }
 
     /// The progress bar follows the reading until it is dropped.
@@ -323,20 +319,15 @@ impl Reader {
 
     /// One profile of all the recordings, whose binaries stay open. It prints no warning.
     pub fn profile_with_engines(&self, paths: &[&Path], keep: Keep) -> Result<ProfileWithEngines> {
-        ProfileWithEngines::of(paths.iter().map(|path| self.open(path)), keep)
-    }
-
-    /// The same for an input that is open already.
-    pub fn run<T>(
-        &self,
-        analysis: Analysis,
-        work: impl FnOnce(&Analysis) -> Result<(T, Summary)>,
-    ) -> Result<T> {
-        let (result, summary) = work(&analysis)?;
-        analysis.warnings(&summary).iter().for_each(|line| warn(line));
-        let is_small = analysis.engine.site_count() < MAX_KEPT_SITES;
-        self.finished.set(is_small.then_some(analysis));
-        Ok(result)
+        let mut builder = ProfileBuilder::new(keep);
+        let (mut engines, mut warnings) = (Vec::new(), Vec::new());
+        for path in paths {
+            let (analysis, _progress) = self.open(path)?;
+            let summary = builder.add(&analysis)?;
+            warnings.extend(analysis.warnings(&summary));
+            engines.push(analysis.engine);
+        }
+        Ok(ProfileWithEngines { profile: builder.finish().into(), engines, warnings })
     }
 
     /// One profile of all the recordings.

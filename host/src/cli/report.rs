@@ -153,7 +153,7 @@ pub fn run(args: &ReportArgs) -> Result<()> {
         let options = Options {
             grouping,
             by_total: args.children,
-            max_rows: args.table.max_rows(format == Format::Text),
+            max_rows: args.table.max_rows(format),
             least_percent: args.percent_limit.unwrap_or(0.0),
             callers_of: args.callers.as_deref(),
             callees_of: args.callees.as_deref(),

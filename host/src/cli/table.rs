@@ -1,7 +1,7 @@
 //! The flags of the commands that print a table.
 
 use super::output::Output;
-use crate::outputs::table::Look;
+use crate::outputs::table::{Format, Look};
 use anyhow::{Result, ensure};
 use clap::{Args, ColorChoice};
 use std::io::{self, Write};
@@ -29,13 +29,16 @@ pub struct LookArgs {
 }
 
 impl TableArgs {
-    pub fn max_rows(&self, is_text: bool) -> usize {
-        self.limit.or(is_text.then_some(USUAL_ROWS)).filter(|&rows| rows > 0).unwrap_or(usize::MAX)
+    pub fn max_rows(&self, format: Format) -> usize {
+        self.limit().unwrap_or(match format {
+            Format::Text => USUAL_ROWS,
+            Format::Json => usize::MAX,
+        })
     }
 
     /// The limit on rows, if one was given.
     pub fn limit(&self) -> Option<usize> {
-        self.limit.map(|_| self.max_rows(false))
+        self.limit.map(|rows| if rows == 0 { usize::MAX } else { rows })
     }
 
     pub fn look(&self, output: &Output) -> Look {

@@ -77,7 +77,7 @@ pub fn run(args: &TypesArgs) -> Result<()> {
         _ => View::Ranking,
     };
     let look = args.table.look(&output);
-    let how = Presentation { format, look, max_rows: args.table.max_rows(format == Format::Text) };
+    let how = Presentation { format, look, max_rows: args.table.max_rows(format) };
     types::write(&profile, view, how, &mut output.writer)?;
     output.finish()
 }
