@@ -1,6 +1,7 @@
 //! `xunwind plugins`: what is installed, one plugin's registers, and a library's conformance.
 
 use super::input::InputArgs;
+use crate::outputs::table::{Look, Table};
 use crate::plugins::{Entry, Plugins, Source, check};
 use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use xunwind_plugin_api::{Abi, Facts, Layout};
 
 const MAX_FINDINGS: usize = 30;
+const PLAIN: Look = Look { width: None, is_coloured: false };
 
 const EXAMPLES: &str = "\
 Examples:
@@ -90,8 +92,9 @@ fn list(plugins: &Plugins, out: &mut impl Write) -> Result<()> {
     let missing = plugins.missing();
     rows.extend(missing.map(|entry| row(entry, "not installed".into(), String::new(), "")));
     rows.sort_by(|a, b| a[0].cmp(&b[0]));
-    rows.insert(0, ["NAME", "STATE", "E_MACHINE", "FROM", "REGISTERED AT"].map(String::from));
-    Ok(write_table(&rows, "", out)?)
+    let mut table = Table::new(&[], &["NAME", "STATE", "E_MACHINE", "FROM", "REGISTERED AT"]);
+    rows.into_iter().for_each(|row| table.add_plain(row));
+    Ok(table.write(PLAIN, out)?)
 }
 
 /// What becomes of an entry. One that is in use is opened, to show that it can be.
@@ -147,7 +150,8 @@ fn show_layout(abi: &Abi, facts: &Facts, layout: &Layout, out: &mut impl Write) 
     writeln!(out, "  minimal mask  {:#x}", layout.minimal_mask)?;
     writeln!(out, "  return address in DWARF column {}\n", abi.return_column)?;
 
-    let mut rows = vec![["SLOT", "NAME", "DWARF", "MASKS", "ROLE"].map(String::from)];
+    // The empty first column indents the table.
+    let mut table = Table::new(&[""], &["SLOT", "NAME", "DWARF", "MASKS", "ROLE"]);
     let mut minimal = Vec::new();
     for register in &layout.registers {
         let is_in = |mask: u64| mask >> register.slot & 1 == 1;
@@ -159,7 +163,8 @@ fn show_layout(abi: &Abi, facts: &Facts, layout: &Layout, out: &mut impl Write) 
             _ => "",
         };
         let column = register.column.map_or("-".into(), |column| column.to_string());
-        rows.push([
+        table.add_plain([
+            String::new(),
             register.slot.to_string(),
             register.name.to_string(),
             column,
@@ -168,7 +173,7 @@ fn show_layout(abi: &Abi, facts: &Facts, layout: &Layout, out: &mut impl Write) 
         ]);
         minimal.extend(is_in(layout.minimal_mask).then_some(&register.name));
     }
-    write_table(&rows, "  ", out)?;
+    table.write(PLAIN, out)?;
     if layout.minimal_mask & facts.unnamed_slots != 0 {
         writeln!(
             out,
@@ -213,14 +218,4 @@ fn check(
 
 fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
-}
-
-fn write_table(rows: &[[String; 5]], indent: &str, out: &mut impl Write) -> io::Result<()> {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths = [0, 1, 2, 3, 4].map(|column| width(column).unwrap_or(0) + 2);
-    rows.iter().try_for_each(|row| {
-        let line: String =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        writeln!(out, "{indent}{}", line.trim_end())
-    })
 }

@@ -112,3 +112,18 @@ pub fn write_omitted(count: usize, look: Look, out: &mut dyn Write) -> io::Resul
         _ => writeln!(out, "{style}and {count} more; --limit 0 shows all{style:#}"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_column_may_be_wider_than_format_can_pad() {
+        let (long, mut out) = ("x".repeat(70_000), Vec::new());
+        let mut table = Table::new(&[""], &["A", "B"]);
+        table.add_plain([String::new(), long.clone(), String::new()]);
+        table.write(Look { width: None, is_coloured: false }, &mut out).unwrap();
+        let padding = " ".repeat(long.len() - 1);
+        assert!(out == format!("  A{padding}  B\n  {long}\n").as_bytes());
+    }
+}
