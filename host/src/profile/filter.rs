@@ -1,6 +1,6 @@
 //! Choosing stacks by the frames that they have, and the frames that are shown.
 
-use super::names::bare;
+use super::names::{bare, unqualified};
 use super::{Frame, FrameKind, Function, Module, OwnCode, Profile};
 use crate::text::base_name;
 use rayon::prelude::*;
@@ -134,7 +134,7 @@ impl FrameFilter {
 
     pub fn marks_of_function(&self, name: &str) -> Marks {
         let is_named = |wanted: &String| {
-            wanted == name || (name.contains(base_symbol(wanted)) && *wanted == bare(name))
+            wanted == name || (name.contains(unqualified(wanted)) && *wanted == bare(name))
         };
         self.matching(|pattern| pattern.is_match(name))
             | Marks::SYMBOL.only_if(self.symbols.iter().any(is_named))
@@ -194,9 +194,4 @@ impl FrameFilter {
         }
         marks
     }
-}
-
-/// A name without its namespaces.
-fn base_symbol(name: &str) -> &str {
-    name.rsplit(':').next().unwrap_or(name)
 }

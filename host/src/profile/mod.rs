@@ -86,6 +86,18 @@ pub struct Thread {
     pub comm: Arc<str>,
 }
 
+impl Thread {
+    /// Merged recordings may have used the same pids.
+    pub fn is_same_process(&self, other: &Self) -> bool {
+        (self.recording, self.pid) == (other.recording, other.pid)
+    }
+
+    /// Whatever their names.
+    pub fn is_same_thread(&self, other: &Self) -> bool {
+        self.is_same_process(other) && self.tid == other.tid
+    }
+}
+
 #[derive(Clone)]
 pub struct Module {
     /// Its path as recorded.
@@ -182,5 +194,9 @@ impl Profile {
 
     pub fn module_of(&self, function: &Function) -> &Module {
         &self.modules[function.module as usize]
+    }
+
+    pub fn module_label_of(&self, function: u32) -> &str {
+        &self.module_of(&self.functions[function as usize]).label
     }
 }

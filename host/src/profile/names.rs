@@ -13,7 +13,7 @@ impl Profile {
     /// else with it anywhere in theirs. Only an empty profile gives none.
     pub fn find_functions(&self, wanted: &str) -> Result<Vec<u32>> {
         let wanted = wanted.trim();
-        let last_word = wanted.rsplit(':').next().unwrap_or(wanted);
+        let last_word = unqualified(wanted);
         let is_bare = |name: &str| {
             let is_qualifier = |start: &str| start.is_empty() || start.ends_with([':', ' ']);
             name.contains(last_word) && bare(name).strip_suffix(wanted).is_some_and(is_qualifier)
@@ -89,6 +89,11 @@ impl<'a> PathEnds<'a> {
 /// From the file name to the whole path.
 fn endings(path: &str) -> impl Iterator<Item = &str> {
     path.rmatch_indices('/').map(|(slash, _)| &path[slash + 1..]).chain([path])
+}
+
+/// A name without its namespaces. A search for it rules out most names before the slower [`bare`].
+pub fn unqualified(name: &str) -> &str {
+    name.rsplit(':').next().unwrap_or(name)
 }
 
 /// The name without template arguments, parameters and what follows them: `ns::Class::method`.

@@ -1,6 +1,6 @@
 //! A profile's samples in time.
 
-use super::{Cost, MetricKind, Profile};
+use super::{Cost, MetricKind, Profile, Thread};
 use crate::sources::FIRST_FAKE_TIME;
 use rayon::prelude::*;
 use std::ops::Range;
@@ -105,8 +105,7 @@ impl Profile {
     /// In the order of their recordings, pids and tids.
     pub fn tracks(&self) -> Vec<Track> {
         let (mut tracks, mut track_of) = (Vec::new(), Vec::new());
-        let id = |thread: &super::Thread| (thread.recording, thread.pid, thread.tid);
-        for names in self.threads.chunk_by(|a, b| id(a) == id(b)) {
+        for names in self.threads.chunk_by(Thread::is_same_thread) {
             let first = track_of.len() as u32;
             track_of.extend(names.iter().map(|_| tracks.len()));
             tracks.push(Track { threads: first..track_of.len() as u32, samples: Vec::new() });
@@ -120,10 +119,15 @@ impl Profile {
 }
 
 impl Track {
+    /// In nanoseconds, of each of the stretches that [`Self::activity`] divides `times` into.
+    pub fn column_length(times: &Range<u64>, columns: usize) -> u64 {
+        times.end.saturating_sub(times.start).div_ceil(columns.max(1) as u64).max(1)
+    }
+
     /// Divides `times` into `columns` equal stretches.
     pub fn activity(&self, profile: &Profile, times: Range<u64>, columns: usize) -> Vec<Activity> {
         let mut cells = vec![Activity::default(); columns];
-        let width = times.end.saturating_sub(times.start).div_ceil(columns.max(1) as u64).max(1);
+        let width = Self::column_length(&times, columns);
         let column_of = |time: u64| ((time - times.start) / width) as usize;
         let on_cpu = profile.metrics.iter().position(|metric| !metric.kind.is_off_cpu());
         for sample in self.samples.iter().map(|&index| &profile.timeline[index as usize]) {

@@ -60,6 +60,13 @@ pub struct Node {
     children: Option<Range<NodeId>>,
 }
 
+impl Node {
+    /// It tells without splitting the node.
+    pub fn has_children(&self) -> bool {
+        self.total != self.own
+    }
+}
+
 /// How far [`Tree::grow`] goes.
 #[derive(Clone, Copy)]
 pub struct Limits {

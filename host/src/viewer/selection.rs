@@ -37,8 +37,7 @@ impl Selection {
     }
 
     pub fn has_thread(&self, thread: &Thread) -> bool {
-        let id = |thread: &Thread| (thread.recording, thread.pid, thread.tid);
-        self.thread.as_ref().is_none_or(|chosen| id(chosen) == id(thread))
+        self.thread.as_ref().is_none_or(|chosen| chosen.is_same_thread(thread))
     }
 
     pub fn patterns(&mut self, kind: PatternFilter) -> &mut Vec<Pattern> {

@@ -117,10 +117,10 @@ impl<'a> Export<'a> {
             out,
             r#"{{"meta":{meta},"libs":[],"pages":[],"profilerOverhead":[],"counters":[],"threads":["#
         )?;
-        let process_of =
-            |track: &Track| (self.last_thread(track).recording, self.last_thread(track).pid);
+        let is_same_process =
+            |a: &Track, b: &Track| self.last_thread(a).is_same_process(self.last_thread(b));
         let mut separator = "";
-        for tracks in self.tracks.chunk_by(|a, b| process_of(a) == process_of(b)) {
+        for tracks in self.tracks.chunk_by(is_same_process) {
             let mut threads = tracks.iter().map(|track| self.last_thread(track));
             let main = threads
                 .find(|thread| thread.tid == thread.pid)

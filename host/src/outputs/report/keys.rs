@@ -75,8 +75,7 @@ impl Grouping {
         let [by_thread, by_comm, by_process] =
             [SortKey::Thread, SortKey::Comm, SortKey::Process].map(|key| self.has(key));
         let (mut owners, mut of_threads) = (IndexSet::default(), Vec::new());
-        let process_of = |thread: &Thread| (thread.recording, thread.pid);
-        for threads in profile.threads.chunk_by(|a, b| process_of(a) == process_of(b)) {
+        for threads in profile.threads.chunk_by(Thread::is_same_process) {
             let command = by_process.then(|| {
                 let Thread { recording, pid, comm, .. } = &threads[0];
                 profile.recordings[*recording as usize].commands.get(pid).unwrap_or(comm)

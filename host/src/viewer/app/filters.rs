@@ -16,9 +16,7 @@ impl App {
             (Action::Recursion, _) => filter.collapses_recursion ^= true,
             (Action::Module, _) if !filter.dsos.is_empty() => filter.dsos.clear(),
             (Action::Module, Some(function)) => {
-                filter.dsos.push(
-                    profile.module_of(&profile.functions[function as usize]).label.to_string(),
-                );
+                filter.dsos.push(profile.module_label_of(function).into());
             }
             (Action::Thread, _) => selection.thread = None,
             (Action::Reset, _) => {

@@ -68,9 +68,7 @@ impl Arrangement {
         }
         let function = function_of(tree, node);
         if width >= 100 {
-            let module =
-                |function: u32| &profile.module_of(&profile.functions[function as usize]).label;
-            facts.extend(function.map(|function| module(function).to_string()));
+            facts.extend(function.map(|function| profile.module_label_of(function).into()));
         }
         let change = function.and_then(|function| super::changes::describe(function, context));
         facts.push(change.unwrap_or_else(|| context.describe_costs(self.costs(tree, node))));

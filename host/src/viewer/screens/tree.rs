@@ -45,10 +45,6 @@ fn path_of(tree: &Tree, node: NodeId) -> u64 {
     nodes.iter().rev().skip(1).fold(0, |path, &node| path_to(tree, node, path))
 }
 
-fn has_children(tree: &Tree, node: NodeId) -> bool {
-    tree[node].total != tree[node].own
-}
-
 impl TreeScreen {
     pub fn new(direction: Direction) -> Self {
         let arrangement = Arrangement { direction, ..Arrangement::default() };
@@ -79,7 +75,7 @@ impl TreeScreen {
                     && is_heavy
                     && tree[node].depth < EXPANDED_DEPTH);
             let is_expanded =
-                has_children(tree, node) && *self.chosen.get(&path).unwrap_or(&starts_expanded);
+                tree[node].has_children() && *self.chosen.get(&path).unwrap_or(&starts_expanded);
             if is_expanded {
                 pending.extend(tree.children(node).rev().map(|child| (child, path)));
             }
@@ -224,7 +220,7 @@ impl Screen for TreeScreen {
             .render(take_top(&mut area, 1), buffer);
         for (index, place) in self.cursor.lay_out(area, self.rows.len()) {
             let Row { node, is_expanded, .. } = self.rows[index];
-            let mark = match (is_expanded, has_children(tree, node)) {
+            let mark = match (is_expanded, tree[node].has_children()) {
                 (true, _) => "▾ ",
                 (false, true) => "▸ ",
                 (false, false) => "· ",

@@ -82,7 +82,7 @@ impl Columns {
         }
         spans.extend(name);
         if let Some(function) = function.filter(|_| self.module > 0) {
-            let module = &profile.module_of(&profile.functions[function as usize]).label;
+            let module = profile.module_label_of(function);
             spans.push(Span::styled(format!("  {}", clip(module, self.module)), theme.faint()));
         }
         spans.into()

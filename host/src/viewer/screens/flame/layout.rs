@@ -70,7 +70,7 @@ impl Layout {
             parents = children;
         }
         let goes_on = rows.len() > depths.end as usize
-            || parents.iter().any(|&(node, _)| tree[node].total != tree[node].own);
+            || parents.iter().any(|&(node, _)| tree[node].has_children());
         rows.truncate(depths.end as usize);
         rows.drain(..rows.len().min(depths.start as usize));
         Self { top: depths.start, rows, goes_on, is_partial }

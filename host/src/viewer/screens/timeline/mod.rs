@@ -46,10 +46,9 @@ impl Timeline {
         self.zoom.clone().unwrap_or(self.span.clone())
     }
 
-    /// In nanoseconds, as [`Track::activity`] divides the times.
+    /// In nanoseconds.
     fn column_length(&self) -> u64 {
-        let times = self.times();
-        times.end.saturating_sub(times.start).div_ceil(self.strip.width.max(1).into()).max(1)
+        Track::column_length(&self.times(), self.strip.width.into())
     }
 
     fn time_at(&self, column: u16) -> u64 {
