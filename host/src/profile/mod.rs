@@ -66,7 +66,6 @@ pub struct Profile {
 }
 
 /// One of the merged recordings.
-#[derive(Clone)]
 pub struct Source {
     pub name: String,
     /// What it says about its machine and its making, as `--header` prints it.
@@ -98,7 +97,6 @@ impl Thread {
     }
 }
 
-#[derive(Clone)]
 pub struct Module {
     /// Its path as recorded.
     pub name: Arc<str>,
@@ -134,7 +132,6 @@ impl Function {
 }
 
 /// An address in a module.
-#[derive(Clone)]
 pub struct Location {
     pub module: u32,
     /// As the binary states it, or else the offset in the module. For a caller, inside the call.
@@ -146,7 +143,6 @@ pub struct Location {
 }
 
 /// One of the functions that are running at a location.
-#[derive(Clone)]
 pub struct Frame {
     pub function: u32,
     pub location: u32,

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use std::sync::Arc;
 
 /// A function as one module has it.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub struct Instance {
     pub name: Arc<str>,
     pub module: u32,
@@ -20,7 +20,7 @@ pub struct Instance {
     pub kind: FrameKind,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Functions {
     instances: IndexSet<Instance>,
 }

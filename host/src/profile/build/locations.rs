@@ -18,7 +18,7 @@ use std::sync::Arc;
 const SITES_AT_ONCE: usize = 32 << 10;
 
 /// Equal for modules in which an address is sure to mean the same.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 enum ModuleKey {
     Build {
         name: Arc<str>,
@@ -29,7 +29,7 @@ enum ModuleKey {
     InRecording(u32, ModuleId),
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Locations {
     modules: IndexMap<ModuleKey, Module>,
     functions: Functions,

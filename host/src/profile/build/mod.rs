@@ -32,7 +32,7 @@ pub enum Keep {
     Timeline,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct ProfileBuilder {
     keep: Keep,
     recordings: Vec<Source>,
