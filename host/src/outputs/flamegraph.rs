@@ -22,7 +22,12 @@ const SCREEN_DEPTH: u32 = 48;
 
 /// inferno hides these endings. They keep it from reading a name's last word as a weight, and give
 /// a function a colour for each kind of frame.
-const ENDINGS: [&str; 4] = ["_[j]", "_[k]", "_[i]", "_[w]"];
+mod ending {
+    pub const USUAL: &str = "_[j]";
+    pub const KERNEL: &str = "_[k]";
+    pub const INLINED: &str = "_[i]";
+    pub const NO_FUNCTION: &str = "_[w]";
+}
 /// inferno takes a line that starts with `# ` for a comment, and trims spaces. So such lines start
 /// with this, which no name has, and it is taken out of the SVG.
 const GUARD: &str = "\u{1}";
@@ -51,18 +56,18 @@ pub fn write(view: View, options: &Options, out: &mut dyn Write) -> Result<()> {
         // in every graph.
         let shade = (crc32fast::hash(name.as_bytes()) % 40) as u8;
         let (ending, (r, g, b)) = match (tree[node].label, kind) {
-            (Label::Incomplete(_), _) => (0, (170, 170, 170)),
-            (Label::All | Label::Comm(_), _) => (3, BASE),
-            (_, FrameKind::Kernel) => (1, (215 + shade, 150 + shade, 30)),
+            (Label::Incomplete(_), _) => (ending::USUAL, (170, 170, 170)),
+            (Label::All | Label::Comm(_), _) => (ending::NO_FUNCTION, BASE),
+            (_, FrameKind::Kernel) => (ending::KERNEL, (215 + shade, 150 + shade, 30)),
             (_, FrameKind::Inlined | FrameKind::TailCall) => {
-                (2, (100 + shade, 175 + shade, 215 + shade))
+                (ending::INLINED, (100 + shade, 175 + shade, 215 + shade))
             }
             (_, FrameKind::Jit | FrameKind::Interpreted) => {
-                (0, (90 + shade, 190 + shade, 90 + shade))
+                (ending::USUAL, (90 + shade, 190 + shade, 90 + shade))
             }
-            _ => (0, (215 + shade, 80 + shade, 75 + shade / 2)),
+            _ => (ending::USUAL, (215 + shade, 80 + shade, 75 + shade / 2)),
         };
-        (spell(tree, node) + ENDINGS[ending], Color { r, g, b })
+        (spell(tree, node) + ending, Color { r, g, b })
     };
     draw(view, subtitle, paint, options, out)
 }
@@ -81,7 +86,7 @@ pub fn write_diff(
     let subtitle = format!("{is}, was {was}; red: causes more, blue: less");
     let paint = |tree: &Tree, node: NodeId| {
         let Label::Function(function) = tree[node].label else {
-            return (spell(tree, node) + ENDINGS[3], Color { r: 225, g: 225, b: 225 });
+            return (spell(tree, node) + ending::NO_FUNCTION, Color { r: 225, g: 225, b: 225 });
         };
         let row = comparison.row_of(function).filter(|row| !row.is_noise && !row.only_passes_on);
         let change = row.map(|row| if row.cause == 0 { row.own.change } else { row.cause });
@@ -96,7 +101,7 @@ pub fn write_diff(
             0.0.. => (255, pale, pale),
             _ => (pale, pale, 255),
         };
-        (spell(tree, node) + &note.unwrap_or_default() + ENDINGS[0], Color { r, g, b })
+        (spell(tree, node) + &note.unwrap_or_default() + ending::USUAL, Color { r, g, b })
     };
     draw(new, subtitle, paint, options, out)
 }
@@ -193,7 +198,7 @@ fn lines(tree: &Tree, drawn: &Subtree, mut word_of: impl FnMut(NodeId) -> String
         let own = tree[node].total.weight
             - children.iter().map(|&child| tree[child].total.weight).sum::<u64>();
         if own > 0 {
-            let rest = || format!("[narrow frames]{}", ENDINGS[3]);
+            let rest = || format!("[narrow frames]{}", ending::NO_FUNCTION);
             lines.push(format!("{} {own}", if node == Tree::ROOT { rest() } else { path.clone() }));
         }
         let first = pending.len();

@@ -130,9 +130,11 @@ impl View {
                 runs.iter().flat_map(|&run| keys.of_runs.of(run).iter().zip(is_chosen.of(run)));
             let Some(mut callee) = frames.next() else { return };
             for (height, caller) in (0..).zip(frames) {
-                if let (Side::Callers, (_, true), (&key, _))
-                | (Side::Callees, (&key, _), (_, true)) = (side, callee, caller)
-                {
+                let ((_, &is_next_to_chosen), (&key, _)) = match side {
+                    Side::Callers => (callee, caller),
+                    Side::Callees => (caller, callee),
+                };
+                if is_next_to_chosen {
                     tally.add(key, height, stack.cost);
                 }
                 callee = caller;

@@ -76,7 +76,7 @@ impl Annotation {
         }
     }
 
-    /// `1.250 s, 12.5% of cpu-clock; 10.0% itself`.
+    /// `1.250 s, 12.5% of cpu-clock; 10.0% in its own code`.
     pub fn describe(&self) -> String {
         let share = |weight| self.percent(weight, PercentType::Global);
         let (total, own) = (self.weights.total(), self.weights.own);

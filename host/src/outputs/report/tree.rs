@@ -65,6 +65,7 @@ impl CallTree {
         });
         let profile = &*view.profile;
         let mut rows = Vec::new();
+        // Each node, whether it has siblings, and whether it is the last of them.
         let mut pending = vec![(Tree::ROOT, false, true)];
         while let Some((id, has_siblings, is_last)) = pending.pop() {
             let children = grown.children_of(id);

@@ -29,12 +29,20 @@ enum ModuleKey {
     InRecording(u32, ModuleId),
 }
 
+#[derive(PartialEq, Eq, Hash)]
+struct LocationKey {
+    module: u32,
+    address: u64,
+    is_tail_call: bool,
+    /// Which of the functions that were folded to this address it is in.
+    folded_index: Option<u16>,
+}
+
 #[derive(Default)]
 pub struct Locations {
     modules: IndexMap<ModuleKey, Module>,
     functions: Functions,
-    /// By module and address, whether it is a tail call, and which folded function it is in.
-    locations: IndexMap<(u32, u64, bool, Option<u16>), Location>,
+    locations: IndexMap<LocationKey, Location>,
     /// With an instance in place of each function.
     frames: Vec<Frame>,
 }
@@ -97,7 +105,9 @@ impl Locations {
         let kind = kind_of(source);
         let is_tail_call = engine.is_tail_call(id);
         let Symbolized { address, function_start, mut function, inlined } = site;
-        let entry = self.locations.entry((module, address, is_tail_call, engine.folded_index(id)));
+        let folded_index = engine.folded_index(id);
+        let entry =
+            self.locations.entry(LocationKey { module, address, is_tail_call, folded_index });
         let location = entry.index() as u32;
         entry.or_insert_with(|| {
             let (kind, definition) = match kind {

@@ -2,9 +2,9 @@
 //!
 //! A function's self weight grows because it has become slower, or because some function above it
 //! calls it more. The second shows as a caller that carries most of the change, and whose own total
-//! has changed by a larger share than the function's self weight has, or that is new.
-//! Totals alone cannot tell this,
-//! since they also change when the same work runs under other callers, as it does in a thread pool.
+//! has changed by a larger share than the function's self weight has, or that is new. Totals alone
+//! cannot tell this, since they also change when the same work runs under other callers, as it does
+//! in a thread pool.
 
 use super::change::{Change, Noise};
 use crate::profile::{Cost, Counted, Keys, Totals, View, ViewStack};

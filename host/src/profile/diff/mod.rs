@@ -105,7 +105,7 @@ impl Comparison {
         let mut rows: Vec<_> = ((0..).zip(names).zip(totals.into_iter().zip(blames)))
             .filter(|(_, ([old, new], _))| old.total.samples + new.total.samples > 0)
             .map(|((key, (function, module)), (totals, blame))| {
-                Row::new(key, [function, module.into()], totals, blame, noise)
+                Row::new(key, function, module.into(), totals, blame, noise)
             })
             .collect();
         sort(&mut rows, Order::Cause);
@@ -153,7 +153,8 @@ impl Comparison {
 impl Row {
     fn new(
         key: u32,
-        [function, module]: [String; 2],
+        function: String,
+        module: String,
         [old, new]: [Totals; 2],
         blame: causes::Blame,
         noise: Noise,

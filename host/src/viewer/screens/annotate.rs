@@ -263,10 +263,7 @@ impl Screen for Annotate {
         let field =
             self.instruction_at(self.cursor.index).and_then(|selected| selected.field.clone());
         let facts = field.unwrap_or_else(|| {
-            let (total, own) = (annotation.weights.total(), annotation.weights.own);
-            context.describe_costs(
-                [own, total].map(|weight| crate::profile::Cost { weight, samples: 0 }),
-            )
+            context.describe_weights(annotation.weights.own, annotation.weights.total())
         });
         function_status(&annotation.function, facts, width, context)
     }

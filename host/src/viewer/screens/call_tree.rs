@@ -71,7 +71,8 @@ impl Arrangement {
             facts.extend(function.map(|function| profile.module_label_of(function).into()));
         }
         let change = function.and_then(|function| super::changes::describe(function, context));
-        facts.push(change.unwrap_or_else(|| context.describe_costs(self.costs(tree, node))));
+        let [own, total] = self.costs(tree, node);
+        facts.push(change.unwrap_or_else(|| context.describe_weights(own.weight, total.weight)));
         function_status(&tree.name(node), facts.join(" · "), width, context)
     }
 

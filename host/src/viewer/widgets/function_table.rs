@@ -44,7 +44,7 @@ impl Columns {
         }
     }
 
-    /// With bars that the first of these rows fills, by the weight that they are sorted by.
+    /// With bars that `first` fills: the cost by which the first row was sorted.
     pub fn scaled_to(self, first: Option<Cost>, context: &Context) -> Self {
         let full_bar = context.percent(first.unwrap_or_default().weight).max(f64::EPSILON);
         Self { full_bar, ..self }
@@ -132,9 +132,9 @@ pub fn function_status(name: &str, facts: String, width: u16, context: &Context)
 
 impl Context {
     /// `1.250 s · total 12.5% · self 10.0%`.
-    pub fn describe_costs(&self, [own, total]: [Cost; 2]) -> String {
-        let amount = self.view.measure.unit.amount(total.weight);
-        let (total, own) = (self.percent(total.weight), self.percent(own.weight));
+    pub fn describe_weights(&self, own: u64, total: u64) -> String {
+        let amount = self.view.measure.unit.amount(total);
+        let (total, own) = (self.percent(total), self.percent(own));
         let own = if own == 0.0 { String::new() } else { format!(" · self {own:.1}%") };
         format!("{amount} · total {total:.1}%{own}")
     }
