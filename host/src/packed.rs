@@ -38,7 +38,7 @@ pub fn decoder(bytes: Bytes) -> io::Result<Box<dyn Read>> {
 
 pub fn unpack(bytes: Bytes) -> io::Result<Bytes> {
     let (limit, mut unpacked) = (size_limit(bytes.len()).min(MAX_SIZE_IN_MEMORY), Vec::new());
-    if reader(bytes)?.take(limit).read_to_end(&mut unpacked)? as u64 == limit {
+    if decoder(bytes)?.take(limit).read_to_end(&mut unpacked)? as u64 == limit {
         return Err(io::Error::other(format!("it unpacks to more than {} MiB", limit >> 20)));
     }
     Ok(unpacked.into())

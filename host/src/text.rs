@@ -6,6 +6,11 @@ use std::path::{Path, PathBuf};
 /// What messages call an input that comes through a pipe.
 pub const STANDARD_INPUT: &str = "standard input";
 
+/// What messages call the input at `path`, where `-` is standard input.
+pub fn input_name(path: &Path) -> String {
+    if path == Path::new("-") { STANDARD_INPUT.into() } else { printable_path(path).into_owned() }
+}
+
 /// The name as one line of text: invalid UTF-8 is replaced, and control characters are spelled out
 /// so that they can neither break a line nor drive a terminal.
 pub fn printable(name: &[u8]) -> Cow<'_, str> {

@@ -7,6 +7,7 @@ use super::machine::PluginAbi;
 use super::symtab::{SymbolSource, SymbolTable};
 use crate::cfi::{Corrupt, Fde, FrameSection, Placed, Row, SectionKind};
 use object::elf;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use xunwind_plugin_api::{
@@ -171,9 +172,13 @@ impl Binary {
     }
 }
 
+/// A function that has no ELF symbol, and so neither a mode bit nor an `st_other`.
+pub fn plain_function(range: Range<u64>, name: &[u8]) -> Function<'_> {
+    Function { start: range.start, end: range.end, name: name.into(), mode_bit: false, other: 0 }
+}
+
 fn unnamed(fde: &Fde<'_>) -> Function<'static> {
-    let (start, end) = (fde.range.start, fde.range.end);
-    Function { start, end, name: RSlice::EMPTY, mode_bit: false, other: 0 }
+    plain_function(fde.range.clone(), b"")
 }
 
 /// The one that starts later; the named one if they start together.

@@ -1,5 +1,6 @@
 //! A jitdump as a binary.
 
+use super::plain_function;
 use crate::cfi::{Corrupt, Fde, FrameSection, Placed, SectionKind};
 use crate::memo::DenseMemo;
 use crate::sources::jitdump::JitDump;
@@ -20,8 +21,7 @@ impl JitCode {
 
     pub fn function_before(&self, address: u64) -> Option<Function<'_>> {
         let function = self.dump.function(self.dump.index_before(address)?);
-        let (range, name) = (function.range(), function.name.into());
-        Some(Function { start: range.start, end: range.end, name, mode_bit: false, other: 0 })
+        Some(plain_function(function.range(), function.name))
     }
 
     pub fn bytes_at(&self, address: u64) -> &[u8] {

@@ -28,9 +28,8 @@ mod sysroot;
 pub mod tables;
 mod vdso;
 
-pub use binary::Binary;
-pub use identity::Mismatch;
-pub use identity::Proof;
+pub use binary::{Binary, plain_function};
+pub use identity::{Mismatch, Proof};
 pub use locate::Locator;
 pub use located::LocatedFiles;
 pub use machine::{Machine, PluginAbi, register_name};

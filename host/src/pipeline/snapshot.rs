@@ -17,7 +17,7 @@ use crate::sources::{
     UserRegisters,
 };
 use crate::stop::Stop;
-use crate::text::{printable, printable_path};
+use crate::text::{input_name, printable};
 use anyhow::{Context, Result, anyhow};
 use std::io::ErrorKind;
 use std::path::Path;
@@ -41,20 +41,16 @@ pub struct SnapshotSource {
 
 impl Analysis {
     pub fn of_core(path: &Path, plugins: Arc<Plugins>, settings: &Settings) -> Result<Self> {
-        let name = if path == Path::new("-") {
-            crate::text::STANDARD_INPUT.into()
-        } else {
-            printable_path(path)
-        };
+        let name = input_name(path);
         let open = || -> Result<_> {
             let (core, mut processes) = (CoreFile::open(path)?, Processes::default());
             let settings = &for_whole_stacks(settings);
             let engine = Engine::new(core.description(), &mut processes, plugins, settings)?;
             let snapshot = core.snapshot(&engine.images, settings.program.as_deref())?;
             let source = SnapshotSource::new(snapshot, &engine, &mut processes, &settings.filter);
-            Ok(Self::of_snapshot(name.to_string(), engine, source))
+            Ok(Self::of_snapshot(name.clone(), engine, source))
         };
-        open().with_context(|| name.to_string())
+        open().with_context(|| name.clone())
     }
 
     /// `tid` is the process, or any of its threads.

@@ -72,23 +72,17 @@ impl Processes {
         let comm = self.threads.get(&tid).and_then(|thread| thread.comm.clone());
         let unnamed =
             || if tid == 0 { "swapper".into() } else { format!(":{}", tid as i32).into() };
-        let space = self.processes.get(&pid).map(|process| process.space.clone());
-        let kernel = self.kernel.clone();
-        Task {
-            pid,
-            tid,
-            comm: comm.unwrap_or_else(unnamed),
-            space: space.unwrap_or_default(),
-            kernel,
-        }
+        self.named_task(pid, tid, comm.unwrap_or_else(unnamed))
     }
 
     /// A process as a whole, for work that needs no thread's name.
     pub fn process_task(&self, pid: u32) -> Task {
+        self.named_task(pid, pid, Arc::default())
+    }
+
+    fn named_task(&self, pid: u32, tid: u32, comm: Arc<str>) -> Task {
         let space = self.processes.get(&pid).map(|process| process.space.clone());
-        let (comm, space, kernel) =
-            (Arc::default(), space.unwrap_or_default(), self.kernel.clone());
-        Task { pid, tid: pid, comm, space, kernel }
+        Task { pid, tid, comm, space: space.unwrap_or_default(), kernel: self.kernel.clone() }
     }
 
     pub fn space(&self, pid: u32) -> Option<&AddressSpace> {
@@ -211,10 +205,9 @@ impl Processes {
     fn doubt_mappings(&mut self) {
         for pid in std::mem::take(&mut self.with_transient_libraries) {
             let placeholder = self.modules.lost();
-            let process = self.processes.get_mut(&pid);
-            process
-                .into_iter()
-                .for_each(|process| process.replace_transient_libraries(&placeholder));
+            if let Some(process) = self.processes.get_mut(&pid) {
+                process.replace_transient_libraries(&placeholder);
+            }
         }
     }
 

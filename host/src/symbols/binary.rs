@@ -2,8 +2,8 @@
 
 use super::dwarf::{Detail, EntryId, Identity, Index, Qualifier};
 use super::{Scope, SourceLine, Symbolized, Symbolizer};
-use crate::images::Binary;
 use crate::images::pclntab::{GoFunction, GoScope};
+use crate::images::{Binary, plain_function};
 use crate::processes::Module;
 use crate::text::printable;
 use std::sync::Arc;
@@ -147,8 +147,7 @@ fn function_or_stub(binary: &Binary, address: u64) -> Option<Function<'_>> {
     // An unsized symbol, such as `_init`, may seem to reach over the stubs that follow it.
     let stub = || {
         let stub = binary.stub_at(address)?;
-        let name = stub.name.as_bytes().into();
-        Some(Function { start: stub.start, end: stub.end, name, mode_bit: false, other: 0 })
+        Some(plain_function(stub.start..stub.end, stub.name.as_bytes()))
     };
     sized.map(|symbol| symbol.function).or_else(stub).or_else(|| binary.function_at(address))
 }

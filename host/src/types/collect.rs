@@ -8,7 +8,6 @@ use crate::processes::{AddressSpace, ModuleId};
 use crate::profile::{FrameFilter, SiteFilter};
 use crate::unwind::SiteId;
 use foldhash::HashMap;
-use object::elf;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -91,8 +90,7 @@ impl<const UNWINDS: bool> Counter<'_, UNWINDS> {
 
     fn loaded(&self, module: ModuleId, stated: u64) -> Option<(ModuleId, u64)> {
         let file = &self.images.binary(self.images.modules.get(module as usize)?).ok()?.file;
-        let mut segments = file.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD);
-        segments
+        file.loaded()
             .any(|segment| stated.wrapping_sub(segment.address) < segment.memory_size)
             .then_some((module, stated))
     }

@@ -4,6 +4,7 @@
 
 mod find;
 
+use super::plain_function;
 use crate::wire::Cursor;
 use bytes::Bytes;
 use xunwind_plugin_api::Function;
@@ -120,8 +121,7 @@ impl<'a> GoFunction<'a> {
     }
 
     pub fn function(&self) -> Function<'a> {
-        let (start, end, name) = (self.start, self.end, self.name().into());
-        Function { start, end, name, mode_bit: false, other: 0 }
+        plain_function(self.start..self.end, self.name())
     }
 
     /// How far the stack pointer is below its value at the function's entry.

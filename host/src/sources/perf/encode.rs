@@ -22,8 +22,8 @@ impl ByteOrder {
         words.into_iter().flat_map(|word| self.u64(word)).collect()
     }
 
-    /// An attr's word of flags, from flags that count from bit 0. Big-endian compilers fill a bit
-    /// field from its top.
+    /// Converts between an attr's word of flags and flags that count from bit 0. Big-endian
+    /// compilers fill a bit field from its top.
     pub fn flags(self, flags: u64) -> u64 {
         if self.big_endian { flags.reverse_bits() } else { flags }
     }

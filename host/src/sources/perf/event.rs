@@ -1,5 +1,6 @@
 //! A recording's events, as `perf_event_attr` describes them.
 
+use super::encode::ByteOrder;
 use crate::sources::{CallGraph, EventInfo};
 use crate::wire::Cursor;
 use bytes::Bytes;
@@ -112,8 +113,7 @@ impl Event {
             period_or_frequency: word(16),
             sample_type: word(24),
             read_format: word(32),
-            // Big-endian compilers fill a bit field from its top.
-            flags: if big_endian { word(40).reverse_bits() } else { word(40) },
+            flags: ByteOrder { big_endian }.flags(word(40)),
             branch_type: word(72),
             has_branch_counters: word(72) & branch::COUNTERS != 0,
             register_mask: word(80),

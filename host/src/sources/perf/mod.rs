@@ -25,7 +25,7 @@ mod switches;
 use super::archive::Archive;
 use super::{Attachments, Description, KeptFiles};
 use crate::sources::embedded::Embedded;
-use crate::text::printable_path;
+use crate::text::input_name;
 use anyhow::{Context, Result, bail};
 use extension::Extension;
 use header::{FileHeader, Magic};
@@ -65,11 +65,7 @@ impl Recording {
     /// Opens a file, a `--threads` or `--kcore` directory, a tarball, a FIFO, or standard input for `-`.
     pub fn open(path: &Path) -> Result<Self> {
         let is_stdin = path == Path::new("-");
-        let name = if is_stdin {
-            crate::text::STANDARD_INPUT.into()
-        } else {
-            printable_path(path).into_owned()
-        };
+        let name = input_name(path);
         let mut attachments = Attachments::default();
         let parts = match is_stdin {
             true => open_reader(std::io::stdin()),

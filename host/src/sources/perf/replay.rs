@@ -6,14 +6,12 @@ use super::record::{Record, kind};
 use super::stream::{Stream, StreamStart};
 use crate::processes::{is_anonymous, is_file};
 use crate::sources::overview::{FileKey, Overview};
-use crate::sources::{Change, Mmap, Mode};
+use crate::sources::{Change, FIRST_FAKE_TIME, Mmap, Mode};
 use crate::text::path_from;
 use foldhash::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-/// perf gives the totals of off-CPU time made-up times from here on.
-const FIRST_FALSE_TIME: u64 = 0xffff_ffff_0000_0000;
 /// A pipe's first mappings may follow its first samples, in another processor's buffer.
 const PIPE_GLANCE_SIZE: usize = 512 << 10;
 const PIPE_REPLAY_SIZE: usize = 64 << 20;
@@ -58,7 +56,7 @@ impl Replay {
         };
         for (record, stamp) in self.records() {
             let time = stamp.time;
-            if (1..FIRST_FALSE_TIME).contains(&time) {
+            if (1..FIRST_FAKE_TIME).contains(&time) {
                 widen(overview.times.get_or_insert(time..=time), time);
             }
             let Some(Change::Mmap(mmap)) = record.change(big_endian) else { continue };

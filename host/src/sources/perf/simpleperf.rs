@@ -12,7 +12,6 @@ use bytes::{Buf, Bytes};
 use foldhash::HashMap;
 use std::collections::VecDeque;
 
-const FEATURE_COMMAND_LINE: u64 = 11;
 const FEATURE_FILE: u64 = 128;
 const FEATURE_META_INFO: u64 = 129;
 const FEATURE_FILE2: u64 = 132;
@@ -36,7 +35,7 @@ pub fn is_writer_of(metadata: &Metadata) -> bool {
         memchr::memmem::find(program, b"simpleperf").is_some()
     };
     metadata.features.range(FEATURE_FILE..).next().is_some()
-        || metadata.feature(FEATURE_COMMAND_LINE).is_some_and(names_it)
+        || metadata.feature(feature::CMDLINE).is_some_and(names_it)
 }
 
 /// Completes `metadata`. Its records may come after the samples that need them, so this takes a

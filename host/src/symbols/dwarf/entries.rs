@@ -4,7 +4,7 @@ use super::Reader;
 use gimli::{Abbreviation, AttributeValue, EntriesRaw, Range, UnitRef, constants as dw};
 
 /// A function lies in a few thousand pieces at most.
-const MAX_RANGES: usize = 1 << 16;
+pub const MAX_RANGES: usize = 1 << 16;
 
 #[derive(Clone, Copy, Default)]
 pub struct Position {

@@ -4,7 +4,7 @@ use super::{EntryId, Index, UnitId};
 use gimli::{AttributeValue, constants as dw};
 
 /// Real chains of origins and specifications are two or three entries long.
-const MAX_REFERENCES: usize = 16;
+pub const MAX_REFERENCES: usize = 16;
 
 #[derive(Default)]
 pub struct Identity<'a> {

@@ -19,9 +19,11 @@ mod unit;
 
 pub use call_sites::{CallSite, Definition};
 pub use debug_info::DebugInfo;
+pub use entries::MAX_RANGES;
 pub use files::Detail;
-pub use identity::Identity;
+pub use identity::{Identity, MAX_REFERENCES};
 pub use qualifiers::Qualifier;
+pub use scopes::is_record;
 
 use files::Files;
 use foldhash::HashMap;

@@ -3,7 +3,7 @@
 //! GCC gives none to lambdas and to what lies in an anonymous namespace, and a bare `operator()`
 //! would stand for all of them.
 
-use super::scopes::{MAX_DEPTH, Scope, is_class};
+use super::scopes::{MAX_DEPTH, Scope, is_record};
 use super::{Index, UnitId};
 use gimli::{UnitOffset, constants as dw};
 
@@ -50,7 +50,7 @@ impl<'a> Index<'a> {
                     let entry = unit.entry(scope.start).ok()?;
                     let number =
                         |name| entry.attr(name).and_then(|attribute| attribute.udata_value());
-                    (is_class(entry.tag()) && entry.attr(dw::DW_AT_name).is_none()).then(|| {
+                    (is_record(entry.tag()) && entry.attr(dw::DW_AT_name).is_none()).then(|| {
                         (number(dw::DW_AT_decl_line), number(dw::DW_AT_decl_column), scope.start)
                     })
                 };

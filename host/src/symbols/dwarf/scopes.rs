@@ -27,7 +27,7 @@ impl Scopes {
             self.all[ended as usize].end = offset;
         }
         if tag.is_some_and(|tag| {
-            is_class(tag) || matches!(tag, dw::DW_TAG_namespace | dw::DW_TAG_subprogram)
+            is_record(tag) || matches!(tag, dw::DW_TAG_namespace | dw::DW_TAG_subprogram)
         }) {
             let parent = self.open.last().map(|(_, index)| *index);
             self.open.push((depth, self.all.len() as u32));
@@ -54,6 +54,7 @@ impl Scopes {
     }
 }
 
-pub fn is_class(tag: DwTag) -> bool {
+/// Whether it is a struct, a class or a union.
+pub fn is_record(tag: DwTag) -> bool {
     matches!(tag, dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type)
 }

@@ -1,6 +1,6 @@
 //! Entries of the debug information, whichever unit or file each lies in.
 
-use crate::symbols::dwarf::{Index, UnitId};
+use crate::symbols::dwarf::{Index, MAX_RANGES, MAX_REFERENCES, UnitId};
 use gimli::constants as dw;
 use gimli::{
     AttributeValue, DebuggingInformationEntry, Expression, Operation, UnitOffset, UnitRef,
@@ -9,10 +9,6 @@ use std::ops::Range;
 
 pub use crate::symbols::dwarf::Reader;
 pub type Unit<'a> = UnitRef<'a, Reader<'a>>;
-
-/// Real chains of origins and specifications are two or three entries long.
-const MAX_REFERENCES: usize = 16;
-const MAX_RANGES: usize = 1 << 16;
 
 /// Where an entry is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

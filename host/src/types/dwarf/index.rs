@@ -8,7 +8,7 @@ use super::kinds::{Link, TypeId};
 use super::location::{Start, pieces};
 use super::tables::{Parts, Scope, Space, UnitIndex, Variable, WholeIndex};
 use crate::symbols::demangle;
-use crate::symbols::dwarf::UnitId;
+use crate::symbols::dwarf::{UnitId, is_record};
 use foldhash::HashSet;
 use foldhash::fast::FixedState;
 use gimli::UnitOffset;
@@ -269,10 +269,6 @@ impl<'a> Catalog<'a> {
 
 fn longer_head(head: u64, member: &Entry<'_>) -> u64 {
     FixedState::default().hash_one((head, member.name()))
-}
-
-fn is_record(tag: dw::DwTag) -> bool {
-    matches!(tag, dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type)
 }
 
 fn may_be_thread_local(variable: &Entry<'_>) -> bool {
