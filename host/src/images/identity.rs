@@ -3,7 +3,7 @@
 use super::elf::{ElfFile, Segment};
 use super::running;
 use crate::processes::{FirstMapping, Module};
-use crate::sources::Attachments;
+use crate::sources::{Attachments, Inode};
 use name_to_handle_at::{AT_SYMLINK_FOLLOW, name_to_handle_at};
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
@@ -75,12 +75,12 @@ pub enum Place {
 pub fn was_replaced(module: &Module, place: Place, recording: &Attachments) -> bool {
     let (mapping, has_late_id) = (&module.first_mapping, module.declarations > 0);
     let is_judged_in_place = module.build_id().is_none() && place == Place::RecordedPath;
-    if mapping.inode == 0 || !(has_late_id || is_judged_in_place) {
+    if mapping.inode.number == 0 || !(has_late_id || is_judged_in_place) {
         return false;
     }
     let present = recording.is_from_this_machine().then(|| module.path.metadata().ok()).flatten();
     let is_same_inode =
-        present.as_ref().is_some_and(|status| status.ino() as u32 == mapping.inode as u32);
+        present.as_ref().is_some_and(|status| status.ino() as u32 == mapping.inode.number as u32);
     let changed_while_recording = || {
         let (status, during) =
             (present.as_ref()?, recording.earliest_start()?..=recording.written?);
@@ -110,7 +110,7 @@ pub fn judge(
 ) -> Result<Option<Proof>, Mismatch> {
     let is_in_place = place == Place::RecordedPath;
     // Only the kernel's and perf's own records have an inode, and only they are held to the layout.
-    if mapping.inode == 0 {
+    if mapping.inode.number == 0 {
         let is_foreign = |release: &String| running::release().as_ref() != Some(release);
         if is_in_place && recording.kernel_release.as_ref().is_some_and(is_foreign) {
             return Err(Mismatch::System);
@@ -122,10 +122,10 @@ pub fn judge(
     if let Some(found) = file.path.metadata().ok().filter(|_| is_in_place) {
         let is_successor = || {
             name_to_handle_at(&rustix::fs::CWD, &file.path, AT_SYMLINK_FOLLOW)
-                .is_ok_and(|(found, _)| is_other_generation(&found.handle, mapping))
+                .is_ok_and(|(found, _)| is_other_generation(&found.handle, mapping.inode))
         };
         // Overlay file systems put their own bits on top, and report other device numbers.
-        if found.ino() as u32 != mapping.inode as u32 || !is_made_up && is_successor() {
+        if found.ino() as u32 != mapping.inode.number as u32 || !is_made_up && is_successor() {
             return Err(Mismatch::Inode);
         }
         // A file may have been rewritten in place.
@@ -148,9 +148,9 @@ pub fn judge(
 
 /// A file system may give a new file the number of the one that it replaces. Its handle for a file
 /// is opaque, but one that holds the inode number holds the generation too.
-fn is_other_generation(handle: &[u8], mapping: &FirstMapping) -> bool {
+fn is_other_generation(handle: &[u8], inode: Inode) -> bool {
     let holds = |number: u64| handle.as_chunks().0.contains(&(number as u32).to_ne_bytes());
-    mapping.generation != 0 && holds(mapping.inode) && !holds(mapping.generation)
+    inode.generation != 0 && holds(inode.number) && !holds(inode.generation)
 }
 
 /// Otherwise the program mapped the file by itself, in a way of its own.
@@ -191,8 +191,10 @@ mod tests {
     #[test]
     fn a_handle_tells_a_file_from_its_successor() {
         let is_other = |words: [u32; 2], generation| {
-            let mapping = FirstMapping { inode: 70, generation, ..FirstMapping::default() };
-            is_other_generation(words.map(u32::to_ne_bytes).as_flattened(), &mapping)
+            is_other_generation(
+                words.map(u32::to_ne_bytes).as_flattened(),
+                Inode { number: 70, generation },
+            )
         };
         assert!(is_other([70, 6], 5));
         assert!(!is_other([70, 5], 5) && !is_other([5, 70], 5));

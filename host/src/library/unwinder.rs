@@ -20,8 +20,9 @@ use std::path::PathBuf;
 /// Unwinds samples of one machine's processes. What it learns about a binary serves all of them.
 pub struct Unwinder {
     live: Live,
-    /// With the count of the engine's renewals when they were found.
-    locations: (u64, Locations),
+    locations: Locations,
+    /// The count of the engine's renewals when `locations` were found.
+    renewals: u64,
 }
 
 /// Executable memory in a process, as `/proc/PID/maps` or an MMAP record gives it.
@@ -77,7 +78,7 @@ impl Unwinder {
         let live =
             Live::new(description, plugins, options.settings.clone()).map_err(invalid_data)?;
         warning.inspect(|warning| live.engine().warnings.add(warning));
-        Ok(Self { live, locations: Default::default() })
+        Ok(Self { live, locations: Locations::default(), renewals: 0 })
     }
 
     /// The register masks for the machine's 64-bit or 32-bit tasks, if it has such.
@@ -142,10 +143,10 @@ impl Unwinder {
     pub fn unwind_thread(&mut self, thread: &ThreadState<'_>) -> Stack {
         self.live.unwind(thread.pid, &thread.sample());
         self.live.restore_tail_calls();
-        if self.locations.0 != self.live.renewals() {
-            self.locations = (self.live.renewals(), Locations::default());
+        if self.renewals != self.live.renewals() {
+            (self.renewals, self.locations) = (self.live.renewals(), Locations::default());
         }
-        self.locations.1.stack(self.live.stack(), self.live.engine())
+        self.locations.stack(self.live.stack(), self.live.engine())
     }
 
     /// The stack of a [`UserState`] or a [`ThreadState`], without names. It reads no debug

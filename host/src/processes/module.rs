@@ -1,9 +1,9 @@
 //! The things that get mapped, each known once however many processes map it.
 
 use crate::build_id::BuildId;
-use crate::sources::Mmap;
 use crate::sources::jitdump::JitDump;
 use crate::sources::overview::FileKey;
+use crate::sources::{Inode, Mmap};
 use crate::text::path_from;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -85,7 +85,7 @@ pub struct Module {
 /// Tells apart what one path stands for: files that replaced each other, or the libraries in an APK.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Part {
-    pub inode: (u64, u64),
+    pub inode: Inode,
     pub offset: u64,
     pub version: u64,
     /// Whether its build id came with its mapping.
@@ -97,10 +97,7 @@ pub(super) struct Part {
 pub struct FirstMapping {
     pub offset: u64,
     pub size: u64,
-    /// 0 if it is not known.
-    pub inode: u64,
-    /// Tells apart the files that have had this inode number. 0 if it is not known.
-    pub generation: u64,
+    pub inode: Inode,
     /// 0 if it was found in a running process.
     pub time: u64,
 }
@@ -133,7 +130,7 @@ impl Module {
     }
 
     pub fn file_key(&self) -> FileKey {
-        (self.path.clone(), (self.first_mapping.inode, self.first_mapping.generation))
+        (self.path.clone(), self.first_mapping.inode)
     }
 
     /// The name without its folders.

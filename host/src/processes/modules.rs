@@ -153,8 +153,7 @@ impl Modules {
         } else {
             (name, ModuleKind::File, mmap.offset)
         };
-        let (inode, generation) = mmap.inode;
-        let first = FirstMapping { offset, size: mmap.size, inode, generation, time };
+        let first = FirstMapping { offset, size: mmap.size, inode: mmap.inode, time };
         let mut part = Part { version: mmap.version, ..Part::default() };
         if kind == ModuleKind::File {
             part.inode = mmap.inode;

@@ -13,8 +13,7 @@ pub struct Mmap<'a> {
     pub offset: u64,
     pub is_code: bool,
     pub build_id: Option<BuildId>,
-    /// The file's inode number and its generation, or zeros.
-    pub inode: (u64, u64),
+    pub inode: Inode,
     /// Whether simpleperf made it up, for JIT code whose symbols have absolute addresses.
     pub is_symbol_file: bool,
     /// Tells apart what stands under one name at different times, where the caller can see that.
@@ -33,12 +32,20 @@ impl<'a> Mmap<'a> {
             offset: 0,
             is_code: true,
             build_id: None,
-            inode: (0, 0),
+            inode: Inode::default(),
             is_symbol_file: false,
             version: 0,
             name,
         }
     }
+}
+
+/// A mapped file's inode. Each part is 0 if it is not known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Inode {
+    pub number: u64,
+    /// Tells apart the files that have had this number.
+    pub generation: u64,
 }
 
 /// The build id of a path.

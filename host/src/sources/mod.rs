@@ -21,7 +21,7 @@ pub mod snapshot;
 pub mod switches;
 
 pub use attachments::Attachments;
-pub use change::{Change, DeclaredBuildId, Mmap};
+pub use change::{Change, DeclaredBuildId, Inode, Mmap};
 pub use description::{CallGraph, Description, EventInfo};
 pub use kept::KeptFiles;
 pub use region::Region;

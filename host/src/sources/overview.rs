@@ -1,5 +1,6 @@
 //! What only the whole of a recording can tell.
 
+use super::Inode;
 use foldhash::{HashMap, HashSet};
 use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
@@ -12,8 +13,8 @@ pub fn on_demand<T>(work: impl FnOnce() -> T + Send + 'static) -> OnDemand<T> {
     Arc::new(LazyLock::new(Box::new(work)))
 }
 
-/// A file as the kernel knows it: its path, and its inode's number and generation.
-pub type FileKey = (PathBuf, (u64, u64));
+/// A file as the kernel knows it: its path and its inode.
+pub type FileKey = (PathBuf, Inode);
 
 #[derive(Default)]
 pub struct Overview {

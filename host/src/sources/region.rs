@@ -1,6 +1,6 @@
 //! A range of a process's address space, as `/proc/PID/maps` or a core file lists it.
 
-use super::{Mmap, Mode};
+use super::{Inode, Mmap, Mode};
 use crate::build_id::BuildId;
 use std::ops::Range;
 
@@ -50,7 +50,7 @@ impl Region {
             offset: self.offset,
             is_code: self.is_executable,
             build_id,
-            inode: (self.inode, 0),
+            inode: Inode { number: self.inode, generation: 0 },
             is_symbol_file: false,
             version: 0,
             name: &self.name,

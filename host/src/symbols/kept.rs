@@ -9,8 +9,8 @@ use std::path::PathBuf;
 
 /// The kept file's name, which tells apart the files that have had one path.
 pub fn file_name(module: &Module) -> PathBuf {
-    let first = &module.first_mapping;
-    let by_inode = || format!("{}-{}", first.inode, first.generation);
+    let inode = module.first_mapping.inode;
+    let by_inode = || format!("{}-{}", inode.number, inode.generation);
     let build = module.build_id().map_or_else(by_inode, |id| id.as_recorded().to_string());
     module.path.join(build).with_added_extension("map")
 }

@@ -9,7 +9,7 @@ use crate::processes::{ModuleKind, is_jitdump, jit_log_of};
 use crate::sources::perf::record::Record;
 use crate::sources::process::Process;
 use crate::sources::recorder::{NATIVE, synthesize};
-use crate::sources::{Change, Mmap, Mode};
+use crate::sources::{Change, Inode, Mmap, Mode};
 use crate::text::path_from;
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -26,7 +26,7 @@ pub struct Binaries {
     /// A process that has ended still leads to its container by way of its parent.
     pub parents: HashMap<u32, u32>,
     /// For each inode without a build id, when it was last written, and how often that has changed.
-    writes: HashMap<(u64, u64), ((i64, i64), u64)>,
+    writes: HashMap<Inode, ((i64, i64), u64)>,
     copied_bytes: usize,
 }
 
@@ -85,7 +85,7 @@ impl Binaries {
             self.parents.get(&mmap.pid).into_iter().flat_map(|&parent| paths_to(parent, &name));
         // Overlay file systems put their own bits on top of the inode number.
         let has_inode = |path: &PathBuf| {
-            path.metadata().is_ok_and(|file| file.ino() as u32 == mmap.inode.0 as u32)
+            path.metadata().is_ok_and(|file| file.ino() as u32 == mmap.inode.number as u32)
         };
         let paths = [exact].into_iter().chain(paths_to(mmap.pid, &name)).chain(of_parent);
         let paths =
@@ -95,14 +95,14 @@ impl Binaries {
     }
 
     /// A file that is overwritten keeps its inode. Another generation makes it another module.
-    fn count_writes(&mut self, record: &mut Record, inode: (u64, u64), path: &Path) {
+    fn count_writes(&mut self, record: &mut Record, inode: Inode, path: &Path) {
         let Ok(written) = path.metadata().map(|file| (file.mtime(), file.mtime_nsec())) else {
             return;
         };
         let (last, count) = self.writes.entry(inode).or_insert((written, 0));
         *count += u64::from(std::mem::replace(last, written) != written);
         if *count > 0 {
-            synthesize::set_generation(record, inode.1.wrapping_add(*count));
+            synthesize::set_generation(record, inode.generation.wrapping_add(*count));
         }
     }
 

@@ -147,7 +147,7 @@ impl<'a> Parsed<'a> {
         let layout = &metadata.events[usize::from(queued.record.event)];
         let deferred = queued.deferred.as_ref();
         let deferred = deferred.and_then(|record| record.deferred_chain(metadata.big_endian));
-        chain::read(fields, layout, deferred.map(|(_, chain, _)| chain).unwrap_or_default(), chain);
+        chain::read(fields, layout, deferred.map(|user| user.entries).unwrap_or_default(), chain);
         let has_dump = layout.has(field::STACK_USER) && !layout.is_off_cpu;
         self.sample(has_dump.then_some(UserMemory { stack: fields.stack, rest: None }), chain)
     }

@@ -1,7 +1,7 @@
 //! Records, and the bodies of those that are not samples.
 
 use crate::build_id::BuildId;
-use crate::sources::{Change, DeclaredBuildId, Mmap, Mode};
+use crate::sources::{Change, DeclaredBuildId, Inode, Mmap, Mode};
 use crate::wire::{Cursor, Words};
 use bytes::Bytes;
 
@@ -66,6 +66,15 @@ pub struct Record {
     pub event: u16,
 }
 
+/// The body of a CALLCHAIN_DEFERRED record.
+pub struct DeferredChain<'a> {
+    /// The same as in the samples that wait for it.
+    pub cookie: u64,
+    pub entries: Words<'a>,
+    /// From the record's trailer.
+    pub tid: Option<u32>,
+}
+
 impl Record {
     #[inline]
     pub fn body(&self, big_endian: bool) -> Cursor<'_> {
@@ -117,14 +126,14 @@ impl Record {
         let (pid, _tid) = (body.u32()?, body.u32()?);
         let (start, size, offset) = (body.u64()?, body.u64()?, body.u64()?);
         const PROTECTION_SYMBOL_FILE: u32 = 0x4000;
-        let (mut build_id, mut inode, mut is_symbol_file) = (None, (0, 0), false);
+        let (mut build_id, mut inode, mut is_symbol_file) = (None, Inode::default(), false);
         if self.kind == kind::MMAP2 {
             let identity = body.bytes(24)?;
             if self.misc & MISC_MMAP_BUILD_ID != 0 {
                 build_id = BuildId::new(&identity[4..][..usize::from(identity[0]).min(20)]);
             } else {
                 let mut identity = Cursor::new(identity, body.big_endian).at(8);
-                inode = (identity.u64()?, identity.u64()?);
+                inode = Inode { number: identity.u64()?, generation: identity.u64()? };
             }
             let (protection, _flags) = (body.u32()?, body.u32()?);
             is_symbol_file = protection & PROTECTION_SYMBOL_FILE != 0;
@@ -146,11 +155,11 @@ impl Record {
         })
     }
 
-    /// The cookie and the user chain of a CALLCHAIN_DEFERRED record, and what follows them.
-    pub fn deferred_chain(&self, big_endian: bool) -> Option<(u64, Words<'_>, Cursor<'_>)> {
+    pub fn deferred_chain(&self, big_endian: bool) -> Option<DeferredChain<'_>> {
         let mut body = self.body(big_endian);
         let (cookie, count) = (body.u64()?, body.u64()?);
-        Some((cookie, body.words(count)?, body))
+        let entries = body.words(count)?;
+        Some(DeferredChain { cookie, entries, tid: body.at(4).u32() })
     }
 }
 

@@ -5,7 +5,7 @@ use super::order::{Records, TimeOrder};
 use super::record::{Record, kind};
 use super::stream::{Stream, StreamStart};
 use crate::processes::{is_anonymous, is_file};
-use crate::sources::overview::{FileKey, Overview};
+use crate::sources::overview::Overview;
 use crate::sources::{Change, FIRST_FAKE_TIME, Mmap, Mode};
 use crate::text::path_from;
 use foldhash::HashMap;
@@ -63,7 +63,7 @@ impl Replay {
             if mmap.is_code && is_anonymous(mmap.name) {
                 let range = mmap.start..mmap.start.saturating_add(mmap.size);
                 overview.anonymous_code.entry(mmap.pid).or_default().push(range);
-            } else if is_user_file(&mmap) && record.kind == kind::MMAP2 && mmap.inode.0 != 0 {
+            } else if is_user_file(&mmap) && record.kind == kind::MMAP2 && mmap.inode.number != 0 {
                 let device = record.body(big_endian).at(32).u64();
                 let inodes = files.entry((path_from(mmap.name), device)).or_default();
                 widen(inodes.entry(mmap.inode).or_insert(time..=time), time);
@@ -72,9 +72,7 @@ impl Replay {
         for ((path, _), inodes) in files {
             let newest = inodes.values().map(|times| *times.start()).max().unwrap_or(0);
             let replaced = inodes.into_iter().filter(|(_, times)| *times.end() < newest);
-            overview
-                .replaced
-                .extend(replaced.map(|(inode, _)| -> FileKey { (path.clone(), inode) }));
+            overview.replaced.extend(replaced.map(|(inode, _)| (path.clone(), inode)));
         }
         overview
     }

@@ -4,7 +4,7 @@ use super::batch::{Batch, Item, QueuedSample};
 use super::event::{Event, field, flag};
 use super::metadata::Metadata;
 use super::order::Records;
-use super::record::{Record, kind};
+use super::record::{DeferredChain, Record, kind};
 use super::sample::Sample;
 use super::stamp::Stamp;
 use crate::images::Locator;
@@ -264,8 +264,8 @@ impl Sequencer {
     }
 
     fn take_deferred_chain(&mut self, record: &Record, big_endian: bool) -> Option<()> {
-        let (cookie, _, trailer) = record.deferred_chain(big_endian)?;
-        let deferred = self.deferred.remove(&trailer.at(4).u32()?)?;
+        let DeferredChain { cookie, tid, .. } = record.deferred_chain(big_endian)?;
+        let deferred = self.deferred.remove(&tid?)?;
         let chain = (deferred.cookie == cookie).then_some(record);
         self.release(deferred, chain);
         Some(())

@@ -43,6 +43,14 @@ struct Change {
     tail_calls: Vec<TailCall>,
 }
 
+/// What the debug information says lies between a caller and its callee.
+enum Finding {
+    Change(Change),
+    Unchanged,
+    /// The caller's site gives no change for any callee.
+    NeverChanged,
+}
+
 struct TailCall {
     site: SiteId,
     /// Whether its address counts from the callee's frame. Otherwise it does from the caller's.
@@ -91,11 +99,16 @@ impl<'a> TailCalls<'a> {
         if !cache.changes.contains_key(&key) {
             let usual = &mut cache.sites[caller.site as usize].usual_callee;
             let is_known = cache.unchanged.contains(&(caller.site, function));
-            match if is_known { Some(None) } else { self.find_change(caller.site, callee.site) } {
-                Some(Some(change)) => _ = cache.changes.insert(key, change),
-                Some(None) if *usual == NOT_LOOKED_UP => *usual = function,
-                Some(None) => _ = cache.unchanged.insert((caller.site, function)),
-                None => *usual = ANY_FUNCTION,
+            let finding = if is_known {
+                Finding::Unchanged
+            } else {
+                self.find_change(caller.site, callee.site)
+            };
+            match finding {
+                Finding::Change(change) => _ = cache.changes.insert(key, change),
+                Finding::Unchanged if *usual == NOT_LOOKED_UP => *usual = function,
+                Finding::Unchanged => _ = cache.unchanged.insert((caller.site, function)),
+                Finding::NeverChanged => *usual = ANY_FUNCTION,
             }
         }
         let Some(change) = cache.changes.get(&key) else { return 0 };
@@ -135,27 +148,29 @@ impl<'a> TailCalls<'a> {
         place.at(place.address.wrapping_sub(self.sites.lookup_adjustment(site))).function()
     }
 
-    /// `None` if the caller's site would give none for any callee.
-    fn find_change(self, caller: SiteId, callee: SiteId) -> Option<Option<Change>> {
-        let (site, from) = (self.sites.get(caller), self.place_of(caller)?);
+    fn find_change(self, caller: SiteId, callee: SiteId) -> Finding {
+        let site = self.sites.get(caller);
+        let Some(from) = self.place_of(caller) else { return Finding::NeverChanged };
         let return_address = match site.kind {
             SiteKind::Return => from.address,
             // An unwinder has written this chain, and moved each caller into its call.
             SiteKind::Exact => from.address.wrapping_add(1),
             // A frame-pointer chain may lack frames that are no tail calls.
-            SiteKind::Recorded | SiteKind::TailCall => return None,
+            SiteKind::Recorded | SiteKind::TailCall => return Finding::NeverChanged,
         };
         if from.binary.symbols().go.is_some() || from.binary.file_with(".debug_info").is_none() {
-            return None;
+            return Finding::NeverChanged;
         }
-        let Some(function) = self.function_of(callee) else { return Some(None) };
+        let Some(function) = self.function_of(callee) else { return Finding::Unchanged };
         let graph = CallGraph { symbolizer: self.symbolizer, callee: function };
         // The instruction is far quicker to read than the debug information.
         let target = site.call_target(self.sites.images).filter(|_| site.kind == SiteKind::Return);
         if target.is_some_and(|target| graph.is_callee_and_not_folded(from.at(target))) {
-            return Some(None);
+            return Finding::Unchanged;
         }
-        let path = graph.path_from(from.at(return_address))?;
+        let Some(path) = graph.path_from(from.at(return_address)) else {
+            return Finding::NeverChanged;
+        };
         let tail_calls = path.tail_calls.iter().rev().map(|&jump| {
             let is_near_callee = jump.module.id != from.module.id;
             let near = if is_near_callee { self.place_of(callee)? } else { from };
@@ -165,8 +180,10 @@ impl<'a> TailCalls<'a> {
         let tail_calls = tail_calls.collect::<Option<Vec<_>>>().unwrap_or_default();
         let folded =
             path.folded_index.and_then(|index| self.sites.table.intern_folded(callee, index));
-        let is_change = folded.is_some() || !tail_calls.is_empty();
-        Some(is_change.then(|| Change { callee: folded.unwrap_or(callee), tail_calls }))
+        if folded.is_none() && tail_calls.is_empty() {
+            return Finding::Unchanged;
+        }
+        Finding::Change(Change { callee: folded.unwrap_or(callee), tail_calls })
     }
 
     fn tail_call_site(self, jump: Place<'_>) -> Option<SiteId> {

@@ -67,7 +67,7 @@ pub struct Index<'a> {
     own_count: usize,
     supplement: Range<usize>,
     /// The types that have a unit of their own.
-    signatures: OnceLock<HashMap<gimli::DebugTypeSignature, (UnitId, UnitOffset)>>,
+    signatures: OnceLock<HashMap<gimli::DebugTypeSignature, EntryId>>,
     /// From `.debug_aranges`.
     listed: RangeMap<UnitId>,
     /// From the units that it leaves out, which must each be opened for that.
@@ -169,7 +169,7 @@ impl<'a> Index<'a> {
         opened.split.get_or_init(|| split::open(self, &opened.unit).map(Box::new)).as_deref()
     }
 
-    fn signatures(&self) -> &HashMap<gimli::DebugTypeSignature, (UnitId, UnitOffset)> {
+    fn signatures(&self) -> &HashMap<gimli::DebugTypeSignature, EntryId> {
         let signed = |(n, slot): (usize, &Slot<'a>)| {
             let (signature, offset) = signed_type(&slot.header)?;
             Some((signature, (UnitId::at(n), offset)))
@@ -178,11 +178,7 @@ impl<'a> Index<'a> {
     }
 
     /// The entry that an attribute of an entry in `from` refers to.
-    pub fn follow(
-        &self,
-        from: UnitId,
-        reference: AttributeValue<Reader<'a>>,
-    ) -> Option<(UnitId, UnitOffset)> {
+    pub fn follow(&self, from: UnitId, reference: AttributeValue<Reader<'a>>) -> Option<EntryId> {
         let (offset, in_supplement) = match reference {
             AttributeValue::UnitRef(offset) => return Some((from, offset)),
             AttributeValue::DebugInfoRef(offset) => {

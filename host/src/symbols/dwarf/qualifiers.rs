@@ -4,8 +4,8 @@
 //! would stand for all of them.
 
 use super::scopes::{MAX_DEPTH, Scope, is_record};
-use super::{Index, UnitId};
-use gimli::{UnitOffset, constants as dw};
+use super::{EntryId, Index};
+use gimli::constants as dw;
 
 /// One part of a qualified name.
 pub enum Qualifier<'a> {
@@ -18,7 +18,7 @@ pub enum Qualifier<'a> {
 
 impl<'a> Index<'a> {
     /// What qualifies the name of the function that `declaration` declares, innermost first.
-    pub fn qualifiers(&self, declaration: (UnitId, UnitOffset)) -> Vec<Qualifier<'a>> {
+    pub fn qualifiers(&self, declaration: EntryId) -> Vec<Qualifier<'a>> {
         let (mut found, mut next) = (Vec::new(), Some(declaration));
         while let Some(inner) = next.filter(|_| found.len() < MAX_DEPTH) {
             let Some((qualifier, outer)) = self.qualifier_around(inner) else { break };
@@ -29,10 +29,7 @@ impl<'a> Index<'a> {
     }
 
     /// Also gives the entry whose scopes come next.
-    fn qualifier_around(
-        &self,
-        (id, inner): (UnitId, UnitOffset),
-    ) -> Option<(Qualifier<'a>, Option<(UnitId, UnitOffset)>)> {
+    fn qualifier_around(&self, (id, inner): EntryId) -> Option<(Qualifier<'a>, Option<EntryId>)> {
         let (unit, scopes) = (self.unit(id)?, &self.functions(id)?.scopes);
         let scope = scopes.around(inner)?;
         let entry = unit.entry(scope.start).ok()?;
