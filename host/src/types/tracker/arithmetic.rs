@@ -74,7 +74,7 @@ impl Tracker<'_, '_> {
         let pointer = start
             .pointer
             .map(|pointer| Pointer { offset: pointer.offset.sum(index.offset), ..pointer });
-        Value { pointer, ..Value::at(base, offset).plus(0) }
+        Value { pointer, ..Value::at(base, offset).clamped() }
     }
 
     /// The distance between two pointers is a whole number of their elements.
@@ -87,7 +87,7 @@ impl Tracker<'_, '_> {
         };
         left.past(&right)
             .or_else(elements)
-            .map_or(Value::UNKNOWN, |offset| Value::at(Base::Zero, offset).plus(0))
+            .map_or(Value::UNKNOWN, |offset| Value::at(Base::Zero, offset).clamped())
     }
 
     /// `step` is the index of the instruction.
@@ -143,7 +143,9 @@ impl Tracker<'_, '_> {
             _ if self.is_address(one) && self.is_address(other) => self.join_addresses(one, other),
             (Base::Zero, Base::Zero) if self.is_address(one) && is_null(other) => *one,
             (Base::Zero, Base::Zero) if is_null(one) && self.is_address(other) => *other,
-            (base, same) if base == same => Value::at(base, one.offset.join(other.offset)).plus(0),
+            (base, same) if base == same => {
+                Value::at(base, one.offset.join(other.offset)).clamped()
+            }
             _ if is_null(other) => *one,
             _ if is_null(one) => *other,
             _ => Value::UNKNOWN,

@@ -181,6 +181,11 @@ impl<'t, 'b> Tracker<'t, 'b> {
         })
     }
 
+    /// The bindings that hold before an instruction, outermost scope first.
+    fn bindings_at(&self, step: usize) -> impl Iterator<Item = &Binding> + Clone {
+        self.live[step].iter().map(|&index| &self.function.bindings[index as usize])
+    }
+
     /// The state at the start of each block, or `None` if it does not converge.
     fn solve(&self) -> Option<Vec<State>> {
         /// After this many rounds a block's state may only lose facts, so that the analysis ends.
@@ -231,7 +236,7 @@ impl<'t, 'b> Tracker<'t, 'b> {
         }
         let sp = self.binary.abi.sp_column;
         if !block.instructions.is_empty() && state.get(sp).and_then(Value::as_slot).is_none() {
-            state.set(sp, Value::exactly(Base::Stack(!(first as u32)), 0));
+            state.set(sp, Value::exactly(Base::stack_before(first), 0));
             self.find_frame(&mut state, first);
         }
         state

@@ -41,8 +41,7 @@ impl Tracker<'_, '_> {
             _ if self.is_address(address) => Storage::Global,
             _ => Storage::Indirect,
         };
-        let live =
-            || self.live[step].iter().map(|&binding| &self.function.bindings[binding as usize]);
+        let live = || self.bindings_at(step);
         let declared = std::iter::once_with(|| match storage {
             Storage::Stack => self.stack_variable(state, live(), address, size),
             Storage::Indirect => None,

@@ -191,18 +191,16 @@ impl Tracker<'_, '_> {
             .and_then(|at| self.binary.linkage.descriptor_result(at))
         {
             // A descriptor's function changes no other register.
-            let value = self.thread_local(word, Base::BlockDistance);
-            return abi
-                .calls
-                .result
-                .into_option()
-                .into_iter()
-                .for_each(|to| self.write(state, step, to, value));
+            let value = thread_local(word, Base::BlockDistance);
+            if let RSome(to) = abi.calls.result {
+                self.write(state, step, to, value);
+            }
+            return;
         }
         if let Some(word) =
             table_entry(first_argument).and_then(|at| self.binary.linkage.get_addr_result(at))
         {
-            result = self.thread_local(word, Base::Block);
+            result = thread_local(word, Base::Block);
         }
 
         self.forget_lent_slots(state, step);
@@ -225,21 +223,13 @@ impl Tracker<'_, '_> {
         }
     }
 
-    fn thread_local(&self, word: Word, base: Base) -> Value {
-        match word {
-            Word::Import(import, addend) => Value::exactly(Base::Import(import), addend),
-            Word::Number(offset) | Word::ThreadOffset(offset) => Value::exactly(base, offset),
-        }
-    }
-
     /// A callee may write to whatever it is given the address of.
     fn forget_lent_slots(&self, state: &mut State, step: usize) {
         for &column in &self.binary.abi.calls.arguments {
             let argument = self.read(state, column);
             let Some(place) = argument.as_slot() else { continue };
-            let bindings =
-                self.live[step].iter().map(|&binding| &self.function.bindings[binding as usize]);
-            let rest = bindings.filter(|binding| binding.is_variable).filter_map(|binding| {
+            let variables = self.bindings_at(step).filter(|binding| binding.is_variable);
+            let rest = variables.filter_map(|binding| {
                 Some(
                     binding.bytes.end - self.inside(state, binding, &argument)?.offset.first as u64,
                 )
@@ -257,8 +247,7 @@ impl Tracker<'_, '_> {
                 Holder::Direct(Anchor::Register(column)) => (column, state.get(column)),
                 _ => continue,
             };
-            let fresh =
-                Value { origin: Origin::Instruction(step as u32, !column), ..Value::UNKNOWN };
+            let fresh = Value { origin: Origin::before(step, column), ..Value::UNKNOWN };
             let known = known.copied().unwrap_or(fresh);
             let is_frame_register = known.base.is_stack()
                 && (binding.is_variable || column == self.binary.abi.sp_column);
@@ -294,14 +283,13 @@ impl Tracker<'_, '_> {
         else {
             return binding.offset == 0;
         };
-        let mut others =
-            self.live[step].iter().map(|&other| &self.function.bindings[other as usize]);
+
         let confirms = |other: &Binding| {
             other.holder == binding.holder && self.types.same(other.target, known.target)
         };
         // A variable that is some way off may point to anything, such as the end of an array. And
         // GCC gives a variable one register for its whole scope though others use it meanwhile.
-        binding.offset == 0 && !binding.fills_scope && !others.any(confirms)
+        binding.offset == 0 && !binding.fills_scope && !self.bindings_at(step).any(confirms)
     }
 
     /// Passes what is declared of a value on to its copies, and back to where it was made.
@@ -352,12 +340,9 @@ impl Tracker<'_, '_> {
         let abi = self.binary.abi;
         let mut state = State::default();
         for column in self.binary.columns() {
-            state.set(
-                column,
-                Value { origin: Origin::Instruction(step as u32, !column), ..Value::UNKNOWN },
-            );
+            state.set(column, Value { origin: Origin::before(step, column), ..Value::UNKNOWN });
         }
-        state.set(abi.sp_column, Value::exactly(Base::Stack(!(step as u32)), 0));
+        state.set(abi.sp_column, Value::exactly(Base::stack_before(step), 0));
         if let RSome(locals) = abi.data.thread_locals {
             state.set(locals.pointer_column, Value::exactly(Base::Thread, 0));
         }
@@ -382,6 +367,13 @@ impl Tracker<'_, '_> {
             state.set(column, Value::number(self.function.entry as i64));
         }
         state
+    }
+}
+
+fn thread_local(word: Word, base: Base) -> Value {
+    match word {
+        Word::Import(import, addend) => Value::exactly(Base::Import(import), addend),
+        Word::Number(offset) | Word::ThreadOffset(offset) => Value::exactly(base, offset),
     }
 }
 

@@ -81,6 +81,12 @@ pub enum Base {
 }
 
 impl Base {
+    /// The stack pointer that is found before an instruction, where nothing is known of it. The
+    /// complement keeps it apart from one that the instruction itself makes.
+    pub fn stack_before(step: usize) -> Self {
+        Self::Stack(!(step as u32))
+    }
+
     pub fn is_stack(self) -> bool {
         matches!(self, Self::Frame | Self::Stack(_))
     }
@@ -114,6 +120,14 @@ pub enum Origin {
     /// In this register, where paths meet at the block of this index.
     Join(u32, u16),
     Untraced,
+}
+
+impl Origin {
+    /// A value that is found in a register before an instruction. The complement keeps it apart
+    /// from one that the instruction itself writes there.
+    pub fn before(step: usize, column: u16) -> Self {
+        Self::Instruction(step as u32, !column)
+    }
 }
 
 /// Three views of one value. Each may know nothing.
@@ -163,15 +177,20 @@ impl Value {
         self.base == Base::Zero && self.offset.stride == 1
     }
 
-    /// An unknown index counts from 0, and no lower: `digit - '0'` is not before its table.
     pub fn plus(self, amount: i64) -> Self {
-        let offset = self.offset.plus(amount);
-        Self {
-            offset: if self.is_any_number() && offset.first < 0 { Offset::ANY } else { offset },
+        let sum = Self {
+            offset: self.offset.plus(amount),
             pointer: self.pointer.map(|pointer| pointer.plus(amount)),
             moved: self.moved.wrapping_add(amount),
             ..self
-        }
+        };
+        sum.clamped()
+    }
+
+    /// An unknown index counts from 0, and no lower: `digit - '0'` is not before its table.
+    pub fn clamped(self) -> Self {
+        let is_below = self.is_any_number() && self.offset.first < 0;
+        if is_below { Self { offset: Offset::ANY, ..self } } else { self }
     }
 
     /// As a number.
@@ -199,7 +218,7 @@ impl Value {
             let sum = Self::at(Base::Zero, Offset { stride, ..offset });
             (stride != 0).then_some(Self { multiple: Some((origin, factor)), ..sum })
         };
-        of_one_origin().unwrap_or(Self::at(Base::Zero, offset)).plus(0)
+        of_one_origin().unwrap_or(Self::at(Base::Zero, offset)).clamped()
     }
 
     fn as_multiple(&self) -> Option<(Origin, i64)> {
