@@ -11,7 +11,7 @@ use xunwind_plugin_api::Abi;
 
 const SECTION_ADDRESS: u64 = 0x1000;
 
-/// Those of all the plugins, for their vendor opcodes.
+/// The ABIs of all the plugins, for their vendor opcodes.
 static ABIS: LazyLock<Vec<Abi>> = LazyLock::new(|| {
     let plugins = Plugins::discover(None).expect("the built-in plugins");
     let loaded = plugins

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-/// On average. A search among so many stays within a few cache lines.
+/// A search among this many entries, which is the average, stays within a few cache lines.
 const ENTRIES_PER_BUCKET: usize = 4;
 
 /// Divides a table's addresses into buckets of one size.

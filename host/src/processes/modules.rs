@@ -87,7 +87,7 @@ impl Modules {
         let wanted = old.by_key.iter().filter(|module| is_wanted(module.id));
         let renumber = |module: &Arc<Module>| {
             let mut kind = module.kind.clone();
-            // The parent's id is void.
+            // The old id of the parent means nothing in the new table.
             if let ModuleKind::Anonymous { parent, .. } = &mut kind {
                 *parent = None;
             }

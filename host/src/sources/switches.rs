@@ -20,7 +20,7 @@ pub struct Switch {
     pub kind: SwitchKind,
 }
 
-/// Those of a whole input.
+/// The context switches of a whole input.
 #[derive(Debug, Default)]
 pub struct Switches {
     /// Not always in the order of time.

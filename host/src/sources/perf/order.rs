@@ -44,7 +44,7 @@ pub struct TimeOrder {
     waiting_owned_bytes: usize,
     ready: VecDeque<Waiting>,
     ready_bytes: usize,
-    /// How many records were read before their turn, for which none need be read later.
+    /// How many records a look ahead has read. So many can be returned without reading more.
     read_early: usize,
     limit: Backlog,
     latest_time: u64,
@@ -67,8 +67,8 @@ impl TimeOrder {
         }
     }
 
-    /// Reads a record for each that it gives. Reading a large round in one go would keep every
-    /// other thread waiting.
+    /// Reads one record from the input for each one that it returns. Reading a large round in one
+    /// go would keep every other thread waiting.
     #[inline]
     fn next(&mut self, index: &mut EventIndex) -> Option<(Record, Stamp)> {
         if self.read_early > 0 && !self.ready.is_empty() {

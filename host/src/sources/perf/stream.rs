@@ -85,7 +85,7 @@ impl Stream {
         self.replayed = records;
     }
 
-    /// Holds only before its first record has been taken for good.
+    /// Call it before any record has been taken, other than those that were put back.
     pub fn start(&self) -> StreamStart {
         let extent = self.source.extent();
         let has_read_file = extent.as_ref().is_some_and(|(_, range)| range.start < self.offset());

@@ -1,6 +1,6 @@
 //! Reading a mangled name from left to right.
 
-/// What is left of the name. A failed read consumes nothing.
+/// What is left of the name. A failed read consumes nothing, except for the digits of a number.
 #[derive(Clone, Copy)]
 pub struct Input<'a>(pub &'a str);
 

@@ -283,7 +283,6 @@ impl Tracker<'_, '_> {
         else {
             return binding.offset == 0;
         };
-
         let confirms = |other: &Binding| {
             other.holder == binding.holder && self.types.same(other.target, known.target)
         };

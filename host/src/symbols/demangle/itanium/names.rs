@@ -242,7 +242,7 @@ impl Parser<'_> {
         Some(name)
     }
 
-    /// Or a destructor's.
+    /// The ABI's `ctor-dtor-name`.
     fn constructor_name(&mut self, class: NodeId, info: &mut NameInfo) -> Option<NodeId> {
         info.has_no_result = true;
         let kind = self.input.one_of(&["CI", "C", "D"].map(|code| (code, code)))?;
