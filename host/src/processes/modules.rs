@@ -84,19 +84,22 @@ impl Modules {
         old: Self,
         is_wanted: impl Fn(ModuleId) -> bool,
     ) -> HashMap<ModuleId, Arc<Module>> {
-        let wanted = old.by_key.iter().filter(|module| is_wanted(module.id));
-        let renumber = |module: &Arc<Module>| {
+        let mut renumbered = HashMap::<ModuleId, Arc<Module>>::default();
+        // A module comes after those that it refers to.
+        for (_, module) in old.list.iter().filter(|(_, module)| is_wanted(module.id)) {
             let mut kind = module.kind.clone();
-            // The old id of the parent means nothing in the new table.
-            if let ModuleKind::Anonymous { parent, .. } = &mut kind {
-                *parent = None;
+            match &mut kind {
+                // The parent may have gone.
+                ModuleKind::Anonymous { parent, .. } => *parent = None,
+                ModuleKind::Vdso { program, .. } => {
+                    *program = program.and_then(|id| Some(renumbered.get(&id)?.id));
+                }
+                _ => {}
             }
-            (
-                module.id,
-                self.intern_key(Key { kind: &kind, ..Key::of(module) }, module.first_mapping),
-            )
-        };
-        wanted.map(renumber).collect()
+            let key = Key { kind: &kind, ..Key::of(module) };
+            renumbered.insert(module.id, self.intern_key(key, module.first_mapping));
+        }
+        renumbered
     }
 
     pub fn unknown(&mut self) -> Arc<Module> {

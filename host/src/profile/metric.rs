@@ -64,7 +64,6 @@ pub enum TimeSpent {
     /// Waiting or preempted
     OffCpu,
     /// Asleep, or blocked on a lock or on input and output
-    #[value(alias = "wait")]
     Waiting,
     /// Able to run, but kept off the CPU
     Preempted,

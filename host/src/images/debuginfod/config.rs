@@ -84,11 +84,15 @@ fn headers(warnings: &Warnings) -> HeaderMap {
     headers
 }
 
+pub fn policy_in(word: &str) -> Option<&str> {
+    strip_prefix(word, "ima:")
+}
+
 /// Reads the words of a `DEBUGINFOD_URLS`. An `ima:` word sets the policy for the URLs after it.
 pub fn servers(words: &[String], warnings: &Warnings) -> Vec<Server> {
     let (mut servers, mut policy) = (Vec::new(), "ignore");
     for word in words {
-        if let Some(name) = strip_prefix(word, "ima:") {
+        if let Some(name) = policy_in(word) {
             policy = name;
         } else if !policy.eq_ignore_ascii_case("ignore") {
             warnings.add(format!(

@@ -38,7 +38,7 @@ impl Servers {
         };
         let (servers, config) =
             (config::servers(words, &warnings), Config::from_environment(&warnings));
-        let url_count = words.iter().filter(|word| !word.starts_with("ima:")).count();
+        let url_count = words.iter().filter(|word| config::policy_in(word).is_none()).count();
         Some(Self {
             is_partial: servers.is_empty() || servers.len() < url_count,
             servers: servers.into_iter().map(|server| (server, false.into())).collect(),

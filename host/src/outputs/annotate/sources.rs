@@ -7,6 +7,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
+use unicode_width::UnicodeWidthStr;
 
 /// SQLite's amalgamation, which is among the largest, has 9 MiB.
 const MAX_SOURCE_SIZE: u64 = 64 << 20;
@@ -129,7 +130,7 @@ fn shown(line: &[u8]) -> Arc<str> {
     let mut text = String::new();
     for (index, piece) in line.trim_ascii_end().split_str("\t").enumerate() {
         if index > 0 {
-            text.extend(std::iter::repeat_n(' ', TAB_WIDTH - text.len() % TAB_WIDTH));
+            text.extend(std::iter::repeat_n(' ', TAB_WIDTH - text.width() % TAB_WIDTH));
         }
         text += &printable(piece);
     }

@@ -140,7 +140,7 @@ fn write_text(
             Some((first, width)) => (format!("{}:{first}", member.offset), format!(":{width}")),
             None => (member.offset.to_string(), member.size.to_string()),
         };
-        let crosses = member.offset % cache_line + member.size > cache_line;
+        let crosses = member.size > cache_line - member.offset % cache_line;
         let note = if crosses { "  (crosses a cache line)" } else { "" };
         add(tally, offset, size, member.depth, &format!("{}{note}", declaration(member)));
         open.push(member);

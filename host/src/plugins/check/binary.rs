@@ -96,7 +96,7 @@ fn check_entries(entries: &[Row<'_>], abi: &Abi) -> Vec<String> {
     match slot {
         // The call has pushed the return address, and the caller gets that word back.
         Some(offset) if offset < 0 => {
-            let pushed = cfa_offset + abi.sp_from_cfa;
+            let pushed = cfa_offset.wrapping_add(abi.sp_from_cfa);
             compare(
                 "register_size",
                 abi.register_size.into(),

@@ -77,7 +77,7 @@ impl Catalog<'_> {
             }
             let id = self.follow(&member.link);
             let size = member.bitfield_size().unwrap_or(self.get(id).size);
-            used_to = used_to.max(member.offset + size);
+            used_to = used_to.max(member.offset.saturating_add(size));
             let (mut path, mut element) = (self.extend_path(path, member, id), id);
             while let Kind::Array { element: inner, .. } = self.get(element).kind {
                 (path, element) = (path + "[]", inner);

@@ -53,7 +53,7 @@ impl Timeline {
         for (index, mut place) in self.cursor.lay_out(area, self.tracks.len()) {
             let Some(thread) = self.thread(index, context) else { continue };
             let is_chosen = context.selection.has_thread(thread);
-            let tid = format!(" {} ", thread.tid);
+            let tid = format!(" {} ", thread.tid as i32);
             let room = usize::from(label_width).saturating_sub(tid.len() + 1);
             let name = clip(&thread.comm, room);
             let name = format!(" {name}{}", " ".repeat(room.saturating_sub(name.width())));

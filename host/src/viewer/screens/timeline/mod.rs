@@ -170,6 +170,7 @@ impl Screen for Timeline {
             Some(times) => format!("{} to {}", since_start(times.start), since_start(times.end)),
             None => format!("at {}", since_start(self.time_at(self.column))),
         };
+        let (pid, tid) = (*pid as i32, *tid as i32);
         function_status(comm, format!("pid {pid} · tid {tid} · {time}"), width, context)
     }
 }
