@@ -12,8 +12,8 @@ const SWITCH: &str = "lea -8(%rsp),%rax; mov %r9,(%rax); mov %rax,-16(%rsp); lea
 /// A function whose body starts with this has no FDE.
 const WITHOUT_CFI: &str = "# no CFI\n";
 
-/// The folded stacks, without libc's outer frames, when the probe calls `f`.
-fn folded(functions: &[(&str, &str)]) -> Vec<String> {
+/// A recording in which the probe calls `f`, which is one of these names and bodies.
+fn recorded(functions: &[(&str, &str)]) -> Workshop {
     let shop = Workshop::default();
     shop.build("");
     let define = |(name, body): &(&str, &str)| {
@@ -26,11 +26,16 @@ fn folded(functions: &[(&str, &str)]) -> Vec<String> {
     shop.write("f.s", ".globl f\n".to_owned() + &functions.iter().map(define).collect::<String>());
     shop.run("cc -shared -Wl,--build-id,-z,noexecstack f.s -o lib.so");
     shop.record("./lib.so f", Identity::BuildId, 8192);
+    shop
+}
+
+/// Its folded stacks, without libc's outer frames.
+fn folded(functions: &[(&str, &str)]) -> Vec<String> {
     let inner = |line: &str| {
         let stack = line.trim_start_matches("probe;").rsplit_once(' ').unwrap().0;
         stack.split_once(";main;").map_or(stack.into(), |(_, rest)| format!("main;{rest}"))
     };
-    shop.xunwind("fold").succeeds().stdout.lines().map(inner).collect()
+    recorded(functions).xunwind("fold").succeeds().stdout.lines().map(inner).collect()
 }
 
 #[test]
@@ -114,8 +119,10 @@ fn any_function_that_switches_stacks_is_said_to() {
     // Its CFI counts from a frame pointer, which here stands for one into another stack.
     let body = "push %rbp; .cfi_def_cfa_offset 16; mov %rsp,%rbp; .cfi_def_cfa_register %rbp; \
                 mov %rbp,%rdx; bswap %rdx; bswap %rdx; mov $8,%ebp; mov %rdx,%rsp; call leaf; bswap %rsp; bswap %rsp; pop %rbp; ret";
-    let stacks = folded(&[("f", body), ("leaf", &format!("{SAMPLE}; ret"))]);
-    assert_eq!(stacks, ["[incomplete: stack-switched];f;leaf"]);
+    let functions = [("f", body), ("leaf", &format!("{SAMPLE}; ret"))];
+    assert_eq!(folded(&functions), ["[incomplete: stack-switched];f;leaf"]);
+    let advice = recorded(&functions).xunwind("doctor --format json").succeeds().stdout;
+    assert!(advice.contains("a stack of its own") && !advice.contains("wrong"), "{advice}");
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! Holes, files that shrink, and limits on memory.
 
-use crate::{chain, process};
+use crate::{chain, leaves, library, process};
 use std::fs::File;
 use std::io::Read;
 use std::process::{Command, Stdio};
 use xunwind_tests::probe::{PID, Workshop};
 use xunwind_tests::product::binary;
-use xunwind_tests::{Event, PerfData, Sample};
+use xunwind_tests::{Event, Mapping, PerfData, Sample};
 
 const DUMP_SIZE: usize = 1024;
 /// Each sample's time in nanoseconds is its number plus this.
@@ -115,4 +115,23 @@ fn under_a_memory_limit_the_result_is_whole_or_the_limit_is_named() {
         output.status.code()
     });
     assert_eq!((codes[0], codes[4]), (Some(1), Some(0)));
+}
+
+/// By default Linux allows a process 65,530 mappings.
+#[test]
+fn more_binaries_than_a_process_may_map_all_give_their_names() {
+    const COUNT: u32 = 66_000;
+    let (shop, mut recording) = (Workshop::default(), PerfData::new(false, Event::frame_pointer()));
+    let (file, address) = library(&shop, "lib.so", "function", 0x7000_0000);
+    recording.arch(std::env::consts::ARCH);
+    for pid in 1..=COUNT {
+        let path = shop.path(&pid.to_string());
+        std::os::unix::fs::symlink("lib.so", &path).unwrap();
+        let mapping = Mapping::code(pid, file.start, file.size, path.to_str().unwrap());
+        recording.at(pid.into()).mmap2(&mapping).sample(&chain(pid, COUNT.into(), &[address]));
+    }
+    shop.write("perf.data", recording.to_file());
+    let (names, warnings) = leaves(&shop, "");
+    let named = names.iter().filter(|name| *name == "function").count();
+    assert_eq!((named, &*warnings), (COUNT as usize, ""));
 }

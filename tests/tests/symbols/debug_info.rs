@@ -6,15 +6,18 @@ use xunwind_tests::probe::{Identity, Workshop};
 
 #[test]
 fn a_package_stands_for_its_dwo_files() {
-    if !has_programs(&["dwp"]) {
+    if !has_programs(&["dwp", "clang-19", "llvm-dwp-19"]) {
         return;
     }
-    let shop = Workshop::default();
-    shop.build("-gdwarf-4 -gsplit-dwarf");
-    shop.run("dwp -e probe -o probe.dwp");
-    shop.run("find . -name *.dwo -delete");
-    shop.record("", Identity::BuildId, DUMP_SIZE);
-    shop.assert_whole("");
+    for (compiler, packer) in [("cc -gdwarf-4", "dwp"), ("clang-19 -gdwarf-5", "llvm-dwp-19")] {
+        let shop = workshop_with("probe.c");
+        shop.run(&format!("{compiler} -O2 -gsplit-dwarf -w -c probe.c"));
+        shop.run("cc -Wl,--build-id probe.o -o probe -ldl");
+        shop.run(&format!("{packer} probe.dwo -o probe.dwp"));
+        shop.run("rm probe.dwo");
+        shop.record("", Identity::BuildId, DUMP_SIZE);
+        shop.assert_whole("");
+    }
 }
 
 #[test]
