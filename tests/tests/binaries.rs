@@ -146,8 +146,9 @@ fn a_copy_of_a_file_that_was_deleted_while_it_ran_is_found_by_its_name() {
     shop.write("loose/probe", shop.read("probe"));
     // The name has the length of the suffix, so that the records keep their sizes.
     shop.run("mv probe probe_padding__");
-    shop.write("probe", "#!/bin/sh\nexec ./probe_padding__\n");
-    shop.run("chmod +x probe");
+    // A file that we write cannot be run while another test's child still has our descriptor of it.
+    shop.write("wrapper", "#!/bin/sh\nexec ./probe_padding__\n");
+    shop.run("install wrapper probe");
     shop.record("", Identity::Inode, DUMP_SIZE);
     let mut recording = shop.read("perf.data");
     while let Some(start) = recording.windows(10).position(|bytes| bytes == b"_padding__") {

@@ -2,6 +2,7 @@
 #![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
 use object::{Object, ObjectSymbol};
+use std::os::unix::fs::MetadataExt;
 use xunwind::{Mapping, Options, Stop, Unwinder, UserState};
 use xunwind_tests::Machine;
 use xunwind_tests::jitdump::JitDump;
@@ -58,7 +59,12 @@ fn each_process_keeps_the_file_that_stood_at_the_path_when_it_was_mapped() {
 
     // In place, once nothing runs it.
     live.unwinder.forget(3);
-    live.shop.write("app", live.shop.read("old"));
+    // The two have one size, and a file's time advances only with the ticks of the kernel's clock.
+    let changed = || live.shop.path("app").metadata().map(|app| (app.ctime(), app.ctime_nsec()));
+    let renamed = changed().unwrap();
+    while changed().unwrap() == renamed {
+        live.shop.write("app", live.shop.read("old"));
+    }
     live.map(3, "/app");
     assert_eq!(live.sampled_function(3), "old");
 }
@@ -121,4 +127,16 @@ fn a_jitdump_is_followed_as_its_code_is_replaced() {
     live.shop.run("mv next jit-1.dump");
     std::thread::sleep(std::time::Duration::from_millis(1100));
     assert_eq!(live.sampled_function(1), "second");
+}
+
+#[test]
+fn a_warning_is_given_once() {
+    let mut live = Profiler::new();
+    let mapping = Mapping::new(START..START + (1 << 20), 0, "/old").build_id(&[7; 20]);
+    live.unwinder.map(1, mapping).unwrap();
+    assert_eq!(live.sampled_function(1), "unknown");
+    let warnings = live.unwinder.take_warnings().concat();
+    assert!(warnings.contains("/old") && warnings.contains("another build"), "{warnings}");
+    assert_eq!(live.sampled_function(1), "unknown");
+    assert_eq!(live.unwinder.take_warnings(), [""; 0]);
 }

@@ -54,10 +54,10 @@ fn a_map_that_is_older_than_its_process_is_another_s() {
             );
         }
         shop.write("perf.data", recording.to_file());
-        if shop.path("perf.data").metadata().unwrap().created().is_err() {
+        let Ok(created) = shop.path("perf.data").metadata().unwrap().created() else {
             return skip("the file system keeps no birth times");
-        }
-        set_modified(&shop, "perf.data", SystemTime::now() + Duration::from_secs(writing));
+        };
+        set_modified(&shop, "perf.data", created.max(now) + Duration::from_secs(writing));
         shop.write(&map, "70000000 10 compiled\n");
         set_modified(&shop, &map, now - Duration::from_secs(5));
         let (names, warnings) = leaves(&shop, "");

@@ -103,6 +103,7 @@ fn the_library_folder_follows_the_executable_and_yields_to_the_user() {
     let show = || {
         let mut run = plugins("show s390");
         run.command = std::process::Command::new(&executable);
+        run.command.env_clear();
         origin(user.apply(run.arg("plugins").arg("show").arg("s390")))
     };
     assert_holds(&show(), &["/lib/xunwind/packaged.so"]);

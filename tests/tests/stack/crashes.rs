@@ -6,7 +6,6 @@ use std::fs;
 use std::process::{Command, Stdio};
 use xunwind_tests::has_programs;
 use xunwind_tests::probe::Workshop;
-use xunwind_tests::product::workspace;
 
 fn build(flags: &str) -> Workshop {
     let shop = Workshop::default();
@@ -145,8 +144,9 @@ fn go_s_system_stack_leads_back_to_its_goroutine() {
     if !has_programs(&["go"]) {
         return;
     }
-    let (shop, source) = (Workshop::default(), workspace().join("tests/programs/system_stack.go"));
-    shop.run(&format!("go build -o program {}", source.display()));
+    let shop = Workshop::default();
+    shop.write("system_stack.go", include_str!("../../programs/system_stack.go"));
+    shop.run("go build -o program system_stack.go");
     for (mode, innermost) in
         [("cgo", "foreign _Cfunc_own_foreign"), ("overflow", "recurse"), ("fatal", "")]
     {

@@ -199,7 +199,14 @@ fn no_signal_is_lost_even_if_we_are_killed() {
         return;
     }
     let mut hung = Hung::new("vfork");
-    let flood = "n=0; while [ ! -e enough ]; do kill -s 34 $0; n=$((n+1)); done; echo $n";
+    // The kernel drops signals once too many are pending, so the sender lets the program catch up.
+    let flood = "n=0
+        while [ ! -e enough ] && kill -s 34 $0; do
+            n=$((n + 1))
+            while [ $((n % 4096)) = 0 ] && [ ! -e enough ] &&
+                grep -q '^ShdPnd:.*[1-9a-f]' /proc/$0/status; do :; done
+        done
+        echo $n";
     let mut sender = Command::new("sh");
     sender.args(["-c", flood, &hung.child.id().to_string()]).current_dir(&hung.shop.root);
     let sender = sender.stdout(Stdio::piped()).spawn().unwrap();
@@ -254,7 +261,8 @@ fn a_deleted_library_is_unwound_without_privilege() {
 /// The checkout may be closed to that user, so it runs a copy with its built-in plugins.
 fn as_nobody(hung: &Hung) -> Run {
     fs::set_permissions(&hung.shop.root, PermissionsExt::from_mode(0o755)).unwrap();
-    hung.shop.run(&format!("cp {} xunwind", binary().display()));
+    let mut install = Command::new("install");
+    assert!(install.arg(binary()).arg(&hung.shop.root).status().unwrap().success());
     let mut run = hung.stack();
     run.command = Command::new(hung.shop.path("xunwind"));
     run.command.args(["stack", "-p", &hung.child.id().to_string()]).env_clear();
