@@ -33,7 +33,6 @@ pub mod field {
 
 /// The bits of [`Event::flags`], as a little-endian machine numbers them.
 pub mod flag {
-    pub const FREQ: u64 = 1 << 10;
     pub const SAMPLE_ID_ALL: u64 = 1 << 18;
     pub const EXCLUDE_CALLCHAIN_USER: u64 = 1 << 22;
     pub const MMAP2: u64 = 1 << 23;

@@ -108,11 +108,6 @@ impl PerfData {
         self
     }
 
-    pub fn without_feature(&mut self, number: u32) -> &mut Self {
-        self.features.remove(&number);
-        self
-    }
-
     pub fn string_feature(&mut self, number: u32, text: &str) -> &mut Self {
         self.feature(number, &self.bytes().string(text).bytes)
     }
