@@ -23,21 +23,10 @@ pub fn section_holding(image: &Image<'_>, names: &[&str], address: u64) -> Optio
     holding.map(|section| section.address)
 }
 
-/// The rule for a sample in one of these sections of stubs, past a header of `header_size` bytes
-/// in the first of them. A header may move the stack pointer, so leave it to the analysis.
-pub fn in_stub(
-    abi: &Abi,
-    image: &Image<'_>,
-    site: &Site,
-    sections: &[&str],
-    header_size: u64,
-) -> Option<Rule> {
-    let (first, others) = sections.split_first().filter(|_| site.interrupted)?;
-    let inside = match section_holding(image, &[first], site.address) {
-        Some(start) => site.address - start >= header_size,
-        None => section_holding(image, others, site.address).is_some(),
-    };
-    inside.then(|| frameless(abi, Evidence::STUB))
+/// The rule for a sample in one of these sections, whose stubs leave the stack pointer alone.
+pub fn in_stub(abi: &Abi, image: &Image<'_>, site: &Site, sections: &[&str]) -> Option<Rule> {
+    let is_inside = site.interrupted && section_holding(image, sections, site.address).is_some();
+    is_inside.then(|| frameless(abi, Evidence::STUB))
 }
 
 /// The candidates for a site in a vdso whose bytes are missing, after any for its trampolines.

@@ -89,15 +89,15 @@ impl Program<'_, '_> {
         })
     }
 
-    /// The calls that may come back to `resume`, with their addresses and targets.
-    pub(crate) fn calls_resuming_at(&self, resume: u64) -> Vec<(u64, Option<Sum>)> {
+    /// The target of each call that may come back to `resume`.
+    pub(crate) fn call_targets_before(&self, resume: u64) -> Vec<Option<Sum>> {
         let immediate = self.ending_at(resume).filter(|(_, call)| !call.has_delay_slot);
         let slots = self.set.lengths.iter().filter_map(|&slot| resume.checked_sub(slot.into()));
         let delayed =
             slots.flat_map(|slot| self.ending_at(slot)).filter(|(_, call)| call.has_delay_slot);
-        let call = |(address, instruction): (u64, Instruction)| {
+        let call = |(_, instruction): (u64, Instruction)| {
             instruction.operations.iter().find_map(|operation| match operation {
-                Operation::Call { target } => Some((address, target.into_option())),
+                Operation::Call { target } => Some(target.into_option()),
                 _ => None,
             })
         };
@@ -110,11 +110,9 @@ impl Program<'_, '_> {
             return None;
         }
         let aligned = site.address.is_multiple_of(self.alignment());
-        let calls = if aligned { self.calls_resuming_at(site.address) } else { Vec::new() };
+        let calls = if aligned { self.call_targets_before(site.address) } else { Vec::new() };
         let target = match calls[..] {
-            [(_, Some(Sum { base: RNone, index: RNone, offset, .. }))] => {
-                RSome(self.address(offset))
-            }
+            [Some(Sum { base: RNone, index: RNone, offset, .. })] => RSome(self.address(offset)),
             _ => RNone,
         };
         Some(CallSite { is_call: !calls.is_empty(), target })

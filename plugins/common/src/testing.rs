@@ -34,7 +34,6 @@ pub struct TestImage {
     functions: Vec<Function<'static>>,
     markers: Vec<RawSymbol<'static>>,
     dynamic_symbols: Vec<RawSymbol<'static>>,
-    dynamic: Vec<(u64, u64)>,
     relocations: Vec<Relocation<'static>>,
 }
 
@@ -113,12 +112,6 @@ impl TestImage {
         self
     }
 
-    /// Adds an entry of `.dynamic`.
-    pub fn dynamic_tag(mut self, tag: u64, value: u64) -> Self {
-        self.dynamic.push((tag, value));
-        self
-    }
-
     /// Adds a relocation to the PLT's table.
     pub fn plt_relocation(mut self, address: u64, symbol: &'static str) -> Self {
         let symbol = symbol.as_bytes().into();
@@ -174,10 +167,6 @@ impl ImageView for TestImage {
 
     fn dynamic_symbol(&self, index: u32) -> ROption<RawSymbol<'_>> {
         self.dynamic_symbols.get(index as usize).copied().into()
-    }
-
-    fn dynamic_value(&self, tag: u64) -> ROption<u64> {
-        self.dynamic.iter().find(|entry| entry.0 == tag).map(|entry| entry.1).into()
     }
 
     fn relocations(&self) -> RVec<Relocation<'_>> {

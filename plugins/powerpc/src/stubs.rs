@@ -13,6 +13,9 @@ const MAX_LENGTH: u64 = 10;
 const DT_PPC_GOT: u64 = 0x7000_0000;
 /// The register in which 32-bit position-independent code keeps its GOT pointer.
 const GOT_32: Column = 30;
+/// `bcl 20, 31, .+4`, by which code learns its own address.
+const BCL: u32 = 0x429f_0005;
+const BCTRL: u32 = 0x4e80_0421;
 /// `mtctr r11`, `mtctr r12`
 const TARGET_MOVES: [u32; 2] = [0x7d69_03a6, 0x7d89_03a6];
 /// `std r2, 24(r1)`, `std r2, 40(r1)`
@@ -62,7 +65,7 @@ fn only_got2_pointer(image: &Image<'_>) -> Option<u64> {
     let text = image.section(".text".into()).into_option()?;
     let addresses = (0..text.bytes.len() as u64 / 4).map(|n| text.address.wrapping_add(4 * n));
     let mut pointers =
-        addresses.filter(|&at| decode::word(image, at) == Some(0x429f_0005)).filter_map(|at| {
+        addresses.filter(|&at| decode::word(image, at) == Some(BCL)).filter_map(|at| {
             let following = || (1..32).map_while(|n| decode::word(image, at.wrapping_add(4 * n)));
             let half = |opcode| {
                 following().find(|word| word >> 16 == opcode).map(|word| word as i16 as u64)
@@ -82,15 +85,15 @@ fn call_stub(
     pointer: &(Column, u64),
 ) -> Option<(u64, u64, u64)> {
     let mut starts = (1..MAX_LENGTH).map_while(|n| target_move.checked_sub(4 * n));
-    let (start, (slot, end)) = starts.find_map(|start| {
-        let jump = program.slot_jumped_through(start, &[*pointer])?;
-        (jump.1 > target_move).then_some((start, jump))
+    let (start, slot, end) = starts.find_map(|start| {
+        let (slot, end) = program.slot_jumped_through(start, &[*pointer])?;
+        (end > target_move).then_some((start, slot, end))
     })?;
     let is = |address: u64, words: &[u32]| {
         decode::word(image, address).is_some_and(|w| words.contains(&w))
     };
     // A function that is built without a PLT has the same code inline, ending in `bctrl`.
-    if is(end.wrapping_sub(4), &[0x4e80_0421]) {
+    if is(end.wrapping_sub(4), &[BCTRL]) {
         return None;
     }
     let before = start.wrapping_sub(4);
@@ -102,7 +105,6 @@ fn call_stub(
 /// The rule for a sample in the stub that calls the loader, to which only GNU ld gives CFI. It
 /// learns its own address by `mflr rN; bcl`, and puts the link back by `mtlr rN`.
 pub fn in_resolver(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
-    const BCL: u32 = 0x429f_0005;
     const MTLR: u32 = 0x7c08_03a6;
     link::section_holding(image, &[".glink", ".plt"], site.address).filter(|_| site.interrupted)?;
     let words = (0..4).map_while(|n| decode::word(image, site.address.checked_add(4 * n)?));

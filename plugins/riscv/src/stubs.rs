@@ -11,5 +11,5 @@ pub fn named(program: &Program<'_, '_>) -> Vec<Stub> {
 
 /// The rule for a sample in a stub. Entries link through t1, and the header keeps no frame.
 pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
-    link::in_stub(abi, image, site, &SECTIONS, 0)
+    link::in_stub(abi, image, site, &SECTIONS)
 }

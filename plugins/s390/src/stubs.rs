@@ -16,5 +16,5 @@ pub fn named(abi: &Abi, image: &Image<'_>) -> Vec<Stub> {
 
 /// The rule for a sample in a stub. The header, too, leaves the stack pointer alone.
 pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
-    link::in_stub(abi, image, site, &SECTIONS, 0)
+    link::in_stub(abi, image, site, &SECTIONS)
 }

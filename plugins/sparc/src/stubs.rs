@@ -1,18 +1,18 @@
 //! The PLT. The loader rewrites its entries, so their bytes in the file say nothing.
 
-use xunwind_plugin_api::{Abi, Column, Image, RSome, Relocation, Rule, Site, Stub, Value};
+use crate::sheet::G1;
+use xunwind_plugin_api::{Abi, Image, RSome, Relocation, Rule, Site, Stub, Value};
 use xunwind_plugin_common::{link, plt_stub};
 
 const SECTIONS: &[&str] = &[".plt", ".iplt"];
 
 pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
-    link::in_stub(abi, image, site, SECTIONS, 0)
+    link::in_stub(abi, image, site, SECTIONS)
 }
 
 /// The loader may make a 64-bit entry `sethi; mov %o7, %g1; call; mov %g1, %o7`. In that delay slot
 /// [`rule`] leads back into the PLT, and is refused.
 pub fn after_rewritten_call(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
-    const G1: Column = 1;
     let plt = link::section_holding(image, SECTIONS, site.address)?;
     let in_slot = abi.elf.is_64 && (site.address - plt) % 32 == 12;
     let rule = rule(abi, image, site).filter(|_| in_slot)?;

@@ -18,18 +18,21 @@ pub fn rules(mode: &Mode, site: &Site) -> Vec<Rule> {
     }
     let (sp, bp) = (Value::register(mode.sp), Value::register(mode.bp));
 
-    // Only x86-64 promises an aligned stack at every call. On i386, `__kernel_vsyscall` has pushed
-    // words that may be any code address.
-    let at_entry = mode.after_pushes(Evidence::LINK_REGISTER, 0);
-    let frameless = mode.is_long().then(|| at_entry.only_if(sp, Value::constant(8), 15));
-    // Their frames are small. A frame pointer further off is a caller's, and would skip frames.
+    // Its frames are small. A frame pointer further off is a caller's, and would skip frames.
     let framed = [0, MAX_FRAME]
         .map(|size| mode.frame_pointer().only_if(bp, sp.plus(size), -MAX_FRAME as u64));
     // The C functions keep a frame pointer, except in their first and last instructions.
     rules.push(mode.just_pushed());
-    let (in_call, around_call) = (!mode.is_long()).then(|| system_call_entry(site)).unzip();
-    rules.extend(in_call.into_iter().flatten().chain(frameless).chain(framed));
-    rules.extend(around_call.into_iter().flatten());
+    if mode.is_long() {
+        // Only x86-64 promises an aligned stack at every call. On i386, `__kernel_vsyscall` has pushed
+        // words that may be any code address.
+        let at_entry = mode.after_pushes(Evidence::LINK_REGISTER, 0);
+        rules.push(at_entry.only_if(sp, Value::constant(8), 15));
+        rules.extend(framed);
+    } else {
+        let (all_pushed, some_pushed) = system_call_entry(site);
+        rules.extend(all_pushed.into_iter().chain(framed).chain(some_pushed));
+    }
     rules
 }
 

@@ -13,13 +13,9 @@ impl Program<'_, '_> {
     /// Whether the call that ends at `resume` goes to a function that is seen to return. Each
     /// instruction that is run for that takes one of `steps`.
     pub(super) fn callee_returns(&self, resume: u64, steps: &mut Range<usize>) -> bool {
-        let mut targets =
-            self.calls_resuming_at(resume).into_iter().filter_map(|(_, target)| {
-                Some(self.address(
-                    target.filter(|sum| sum.base.is_none() && sum.index.is_none())?.offset,
-                ))
-            });
-        targets.any(|callee| self.returns(callee, MAX_CALL_DEPTH, steps))
+        let targets = self.call_targets_before(resume).into_iter().flatten();
+        let mut direct = targets.filter(|target| target.base.is_none() && target.index.is_none());
+        direct.any(|target| self.returns(self.address(target.offset), MAX_CALL_DEPTH, steps))
     }
 
     fn returns(&self, entry: u64, depth: usize, steps: &mut Range<usize>) -> bool {

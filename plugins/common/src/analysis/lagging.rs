@@ -115,7 +115,8 @@ impl Program<'_, '_> {
             _ => false,
         };
         let grows = |(at, code): &(u64, Instruction)| {
-            code.operations.iter().any(adjusts) && self.effect_on_stack(*at, code).1 < Some(0)
+            code.operations.iter().any(adjusts)
+                && self.stack_change(*at, code).is_none_or(|amount| amount < 0)
         };
         let function = self.image.function_at(site.address).into_option()?;
         let is_prologue = site.address.wrapping_sub(function.start) < PROLOGUE_REACH

@@ -96,9 +96,8 @@ impl Program<'_, '_> {
 
     /// Whether the site is where `clone` calls a new thread's function.
     pub(super) fn starts_thread(&self, site: &Site) -> bool {
-        let enters_kernel = |operation: &_| matches!(operation, Operation::SystemCall { .. });
         let mut code = self.before(site.address, CLONE_DISTANCE);
-        let system_call = code.find(|(_, code)| code.operations.iter().any(enters_kernel));
+        let system_call = code.find(|(_, code)| enters_kernel(code));
         system_call.is_some_and(|(at, _)| {
             let mut starts = self.before(at, STEP_DISTANCE * 2).map(|(start, _)| start).chain([at]);
             starts.any(|start| self.clones_on_the_way(start, site))
@@ -108,14 +107,13 @@ impl Program<'_, '_> {
     /// Whether the site is just after a system call that goes on to call a new thread's function.
     /// That of `fork` does not, and its child keeps the stack.
     pub(super) fn follows_thread_creation(&self, site: &Site) -> bool {
-        let enters_kernel = |operation: &_| matches!(operation, Operation::SystemCall { .. });
         let ahead = (0..CLONE_DISTANCE).step_by(self.alignment() as usize);
         let mut returns = ahead.map(|distance| Site {
             address: site.address.wrapping_add(distance),
             interrupted: false,
             ..*site
         });
-        self.ending_at(site.address).any(|(_, code)| code.operations.iter().any(enters_kernel))
+        self.ending_at(site.address).any(|(_, code)| enters_kernel(&code))
             && self.starts_thread(site)
             && returns.any(|resume| self.starts_thread(&resume))
     }
@@ -160,7 +158,7 @@ impl Program<'_, '_> {
     /// Whether the stack pointer was raised, or set anew, just before the site.
     pub(super) fn follows_release(&self, site: &Site) -> bool {
         let releases = |(at, code): (u64, Instruction)| {
-            self.effect_on_stack(at, &code).1.is_none_or(|amount| amount > 0)
+            self.stack_change(at, &code).is_none_or(|amount| amount > 0)
         };
         let branch = self.ending_at(site.address).filter(|(_, code)| code.has_delay_slot);
         let from = branch.map(|(at, _)| at).next();
@@ -223,15 +221,24 @@ impl Program<'_, '_> {
         let sets_sp = |operation: &_| matches!(operation, Operation::Set { to, .. } if *to == sp);
         !code.conditional
             && code.operations.iter().any(sets_sp)
-            && self.effect_on_stack(address, code).1.is_some_and(|amount| amount < 0)
+            && self.stack_change(address, code).is_some_and(|amount| amount < 0)
     }
 
-    /// Where an instruction goes, and what it adds to the stack pointer if that is a constant.
-    pub(super) fn effect_on_stack(&self, address: u64, code: &Instruction) -> (Flow, Option<i64>) {
+    /// What an instruction adds to the stack pointer, if that is a constant.
+    pub(super) fn stack_change(&self, address: u64, code: &Instruction) -> Option<i64> {
+        self.effect_on_stack(address, code).1
+    }
+
+    /// Where an instruction goes, and its [`Self::stack_change`].
+    fn effect_on_stack(&self, address: u64, code: &Instruction) -> (Flow, Option<i64>) {
         let mut state = State::new();
         let before = state.get(self.abi.sp_column);
         (state.run(self, address, code), state.get(self.abi.sp_column).above(before))
     }
+}
+
+fn enters_kernel(code: &Instruction) -> bool {
+    code.operations.iter().any(|operation| matches!(operation, Operation::SystemCall { .. }))
 }
 
 /// Whether execution never goes on to the next instruction, or the one after the delay slot.
