@@ -199,9 +199,11 @@ impl ProcessMemory {
     }
 }
 
+/// It errs towards too early: a delay here must not make a process seem younger than its files.
 pub fn boot_time() -> Option<SystemTime> {
+    let now = SystemTime::now();
     let seconds = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
-    SystemTime::now().checked_sub(Duration::try_from_secs_f64(seconds).ok()?)
+    now.checked_sub(Duration::try_from_secs_f64(seconds).ok()?)
 }
 
 /// A value in the text of `/proc/PID/status`.
