@@ -83,8 +83,10 @@ impl Candidate<'_> {
             _ if rule.origin == Origin::SavedContext => true,
             Ordering::Greater => true,
             Ordering::Equal => {
-                (rule.is_trusted || sites.get(frame.site).kind == SiteKind::Exact)
-                    && caller.site != frame.site
+                // Go's call to grow a stack comes before the frame, and has its link register saved.
+                let may_have_no_frame = frame.origin == Origin::SavedContext
+                    || sites.get(frame.site).kind == SiteKind::Exact;
+                (rule.is_trusted || may_have_no_frame) && caller.site != frame.site
             }
             // Its CFI leads back to the stack that it was called on, which may lie anywhere.
             Ordering::Less => {
