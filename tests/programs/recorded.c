@@ -65,6 +65,31 @@ static void alternate(void (*way)(long, void (*)(void)), long kibibytes) {
   }
 }
 
+// Runs while a page of its callers' frames would fault, as after a fork without access flags.
+// Shared memory keeps its contents when it is taken out of the page table.
+static char *absent_page;
+
+APART void past_absent_page(void) {
+  for (clock_t start = clock(); has_time(start, 600);) madvise(absent_page, 1, MADV_DONTNEED), inlined_loop();
+}
+
+APART void *on_shared_stack(void *unused) {
+  long size = sysconf(_SC_PAGESIZE);
+  absent_page = (char *)(((unsigned long)&size & -size) - size);
+  descend(4 * size, past_absent_page);
+  return sink++, unused;
+}
+
+static void run_on_shared_stack(void) {
+  pthread_attr_t attributes;
+  pthread_t thread;
+  void *stack = mmap(NULL, 1 << 20, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  pthread_attr_init(&attributes);
+  pthread_attr_setstack(&attributes, stack, 1 << 20);
+  pthread_create(&thread, &attributes, on_shared_stack, NULL);
+  pthread_join(thread, NULL);
+}
+
 // Runs too briefly for the recorder to learn much of its stack.
 APART void *brief(void *kibibytes) {
   for (clock_t start = clock(); has_time(start, 20);) descend(*(long *)kibibytes << 10, left_leaf);
@@ -136,6 +161,7 @@ int main(int count, char **arguments) {
   if (!strcmp(mode, "deep")) alternate(descend, number);
   if (!strcmp(mode, "hole")) alternate(cross_hole, number);
   if (!strcmp(mode, "waits")) wait_in_three_ways();
+  if (!strcmp(mode, "absent")) run_on_shared_stack();
   if (!strcmp(mode, "jit")) run_jit_code();
   for (int turn = 0; !strcmp(mode, "threads") && turn < 20; turn++) {
     pthread_create(&thread, NULL, brief, &number);

@@ -46,6 +46,20 @@ fn root_gets_whole_stacks_far_past_the_kernel_s_dump() {
 }
 
 #[test]
+fn a_page_that_cannot_be_copied_is_crossed_while_it_does_not_change() {
+    let Some(folder) = Folder::of_root() else { return };
+    if lacks_bpf(&folder.call("record ./app deep 300").succeeds().stderr) {
+        return;
+    }
+    // The page must be read before a sample and after it, which a busy machine may not allow at first.
+    wait_until("most stacks are whole", || {
+        folder.call("record ./app absent").succeeds();
+        let stacks = folder.stacks("");
+        stacks.weight(&["on_shared_stack", "past_absent_page"]) > 0.5 * stacks.weight(&[])
+    });
+}
+
+#[test]
 fn a_new_thread_s_first_samples_are_whole_at_any_usual_depth() {
     let Some(folder) = Folder::of_root() else { return };
     let line = folder.call("record -F 499 ./app threads 700").succeeds().stderr;

@@ -1,5 +1,6 @@
 //! Recording: samples are unwound as they come, and written without their stack memory.
 
+mod beyond_dump;
 mod binaries;
 mod cache;
 mod file;

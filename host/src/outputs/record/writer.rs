@@ -5,7 +5,7 @@ use super::file::GrowingFile;
 use super::jit_logs::JitLogs;
 use super::names::Names;
 use super::outcome::Outcome;
-use super::samples;
+use super::samples::{self, SampleUnwinder};
 use crate::engine::Live;
 use crate::outputs::perf_data::ChainWriter;
 use crate::processes::{jit_log_of, perf_map_name};
@@ -15,7 +15,7 @@ use crate::sources::perf::sample::Sample;
 use crate::sources::process::Process;
 use crate::sources::recorder::synthesize::{self, Stamp};
 use crate::sources::recorder::{Captured, NATIVE, Round, Session};
-use crate::sources::{Change, Mode, RecordedChain};
+use crate::sources::{Change, Mode};
 use crate::stop::Stop;
 use crate::text::{base_name, printable};
 use foldhash::HashSet;
@@ -36,7 +36,7 @@ pub struct Writer {
     jit_logs: JitLogs,
     binaries: Binaries,
     chains: ChainWriter,
-    chain: RecordedChain,
+    unwinder: SampleUnwinder,
     /// The engine's count of them at the last sample.
     renewals: u64,
     /// Once mappings have been lost: the processes that have been read from `/proc` since.
@@ -57,7 +57,7 @@ impl Writer {
             names,
             binaries: Binaries::default(),
             chains: ChainWriter::new(NATIVE),
-            chain: RecordedChain::EMPTY,
+            unwinder: SampleUnwinder::default(),
             renewals: 0,
             reread: None,
             exited: VecDeque::new(),
@@ -195,12 +195,11 @@ impl Writer {
             Sample::parse(record, &self.session.metadata.events[event], NATIVE.big_endian)?;
         self.describe_if_new(fields.pid, captured.time);
         let Self { session, live, .. } = self;
-        samples::unwind(
+        self.unwinder.unwind(
             live,
             captured,
             &fields,
             (&session.metadata.events[event], &session.kernel),
-            &mut self.chain,
         );
         if std::mem::replace(&mut self.renewals, live.renewals()) != live.renewals() {
             self.chains.forget_sites();

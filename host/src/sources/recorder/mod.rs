@@ -23,7 +23,7 @@ mod tracefs;
 mod waits;
 
 pub use attr::NATIVE;
-pub use deep::{Copier, MAX_DEPTH, Walked};
+pub use deep::{Copier, MAX_DEPTH, PAGE_SIZE, Walked};
 pub use kernel::{Kernel, description, now};
 pub use plan::{Rate, Sampling};
 pub use refusal::paranoid_cure;

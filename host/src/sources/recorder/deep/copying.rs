@@ -69,14 +69,16 @@ pub fn jump_if_at_end(code: &mut Assembler, target: Label) {
 }
 
 /// Copies the pages from `SOURCE` to `END`, but no more than `max_size` bytes, and past no more holes
-/// than `HOLES_LEFT`.
+/// than `HOLES_LEFT`. A hole's record has no contents.
 pub fn copy_pages(code: &mut Assembler, outputs: &OwnedFd, max_size: u64) {
     let [page, hole, next, done] = code.new_labels();
     code.set(COUNT, 0).place(page);
     jump_if_at_end(code, done);
     read(code, PAGE_SIZE as i32, hole);
     output(code, outputs, PAGE_SIZE as i32, done);
-    code.jump(next).place(hole).load(U64, R1, SCRATCH, place::HOLES_LEFT);
+    code.jump(next).place(hole);
+    output(code, outputs, 0, done);
+    code.load(U64, R1, SCRATCH, place::HOLES_LEFT);
     code.jump_if(R1, Equal, 0, done).add(R1, -1).store(U64, SCRATCH, place::HOLES_LEFT, R1);
     code.place(next).add(SOURCE, PAGE_SIZE as i32).add(COUNT, 1);
     code.jump_if(COUNT, Below, (max_size / PAGE_SIZE as u64) as i32, page).place(done);

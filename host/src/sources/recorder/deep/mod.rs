@@ -31,7 +31,7 @@ const FIRST_DEPTH: u64 = 1 << 20;
 /// A first copy of this size is worth the search for the stack's mapping.
 const LARGE_COPY_SIZE: u64 = 64 << 10;
 /// The unit of copying. Every machine's pages are a multiple of it.
-const PAGE_SIZE: usize = 4096;
+pub const PAGE_SIZE: usize = 4096;
 /// Any further threads are copied as at their start.
 const MAX_THREADS: u32 = 16 << 10;
 

@@ -11,7 +11,7 @@ const MAX_OVERLAPS: usize = 4;
 pub struct Pages {
     /// That of the sample.
     pub(super) stack_pointer: u64,
-    /// Each is a page or less, by address.
+    /// Each is a page or less, by address. That of a hole is empty.
     pieces: Vec<(u64, Arc<[u8]>)>,
     /// The size of the pieces that no earlier sample shares.
     pub own_size: usize,
@@ -21,6 +21,11 @@ impl Pages {
     /// How much was copied.
     pub fn size(&self) -> u64 {
         self.pieces.iter().map(|(_, bytes)| bytes.len() as u64).sum()
+    }
+
+    /// Whether the page at this address was tried, and could not be read.
+    pub fn is_hole(&self, page: u64) -> bool {
+        self.before(page).next().is_some_and(|(start, bytes)| *start == page && bytes.is_empty())
     }
 
     /// The pieces that start at or before an address, the nearest first.

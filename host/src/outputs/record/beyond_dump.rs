@@ -1,0 +1,93 @@
+//! What the recorder has of a process besides the kernel's dump of its stack.
+//!
+//! At the moment of a sample, a page can be copied only if touching it would cause no fault. That
+//! leaves out a page that has not been touched since a fork, where the processor keeps no access flags,
+//! and one that NUMA balancing is watching. The process cannot have used such a page just then. So if
+//! `/proc` shows the same contents before the sample and after it, those are what it held.
+
+use crate::address::ProcessAddress;
+use crate::sources::Memory;
+use crate::sources::process::{Process, ProcessMemory};
+use crate::sources::recorder::{Captured, PAGE_SIZE, now};
+use crate::stop::Stop;
+use foldhash::HashMap;
+use std::cell::{OnceCell, RefCell};
+
+/// In nanoseconds. Code that has just run is not collected and replaced this soon.
+const MAX_DELAY: u64 = 250_000_000;
+/// Past this many, the known pages are dropped, most of which belong to processes that have ended.
+const MAX_KNOWN_PAGES: usize = 1024;
+
+/// The pages that could not be copied for some sample, by process and address.
+#[derive(Default)]
+pub struct UncopiedPages(RefCell<HashMap<(u32, u64), KnownPage>>);
+
+struct KnownPage {
+    contents: Vec<u8>,
+    /// The first and the last time at which it was seen to have them.
+    since: u64,
+    until: u64,
+}
+
+pub struct BeyondDump<'a> {
+    captured: &'a Captured,
+    pid: u32,
+    uncopied: &'a UncopiedPages,
+    /// It is opened for the first frame that needs it.
+    memory: OnceCell<Option<ProcessMemory>>,
+}
+
+impl<'a> BeyondDump<'a> {
+    pub fn new(captured: &'a Captured, pid: u32, uncopied: &'a UncopiedPages) -> Self {
+        Self { captured, pid, uncopied, memory: OnceCell::new() }
+    }
+
+    fn read_now(&self, address: u64, size: u64) -> Option<Vec<u8>> {
+        let open = || Process::open(self.pid).ok()?.memory().ok();
+        let bytes = self.memory.get_or_init(open).as_ref()?.read(address, size);
+        (!bytes.is_empty()).then_some(bytes)
+    }
+
+    fn read_uncopied(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        let (offset, time) = (address as usize % PAGE_SIZE, self.captured.time);
+        let (key, mut known) = ((self.pid, address - offset as u64), self.uncopied.0.borrow_mut());
+        self.captured.pages.is_hole(key.1).then_some(())?;
+        if known.get(&key).is_none_or(|page| page.until < time) {
+            if known.len() >= MAX_KNOWN_PAGES {
+                known.clear();
+            }
+            let (until, contents) = (now(), self.read_now(key.1, PAGE_SIZE as u64)?);
+            let unchanged = known.get(&key).filter(|page| page.contents == contents);
+            let since = unchanged.map_or_else(now, |page| page.since);
+            known.insert(key, KnownPage { contents, since, until });
+        }
+        let page = known.get(&key).filter(|page| page.since < time)?;
+        buffer.copy_from_slice(page.contents.get(offset..offset + buffer.len())?);
+        Some(())
+    }
+}
+
+impl Memory for BeyondDump<'_> {
+    fn bytes_at(&self, address: ProcessAddress) -> &[u8] {
+        self.captured.pages.bytes_at(address)
+    }
+
+    fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> bool {
+        let copied = self.bytes_at(address).get(..buffer.len());
+        let copied = copied.map(|bytes| buffer.copy_from_slice(bytes));
+        copied.or_else(|| self.read_uncopied(address.0, buffer)).is_some()
+    }
+
+    fn stop_at(&self, _: ProcessAddress) -> Stop {
+        Stop::DumpExhausted
+    }
+
+    fn current_code(&self, address: ProcessAddress, size: u64) -> Option<Vec<u8>> {
+        (now().saturating_sub(self.captured.time) < MAX_DELAY).then_some(())?;
+        self.read_now(address.0, size)
+    }
+
+    fn is_whole_process(&self) -> bool {
+        false
+    }
+}
