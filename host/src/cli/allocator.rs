@@ -3,7 +3,8 @@
 
 use crate::limits;
 use mimalloc::sys::{
-    mi_option_allow_thp, mi_option_arena_reserve, mi_option_set_default, mi_process_init,
+    mi_collect, mi_option_allow_thp, mi_option_arena_reserve, mi_option_set_default,
+    mi_process_init,
 };
 use std::ffi::c_long;
 
@@ -23,4 +24,12 @@ pub extern "C" fn configure_allocator() {
         // SAFETY: it only stores a number.
         unsafe { mi_option_set_default(mi_option_arena_reserve, ARENA_KIB_UNDER_LIMIT) };
     }
+}
+
+/// Gives freed memory back to the system now, and not after a delay in which more would be taken.
+pub fn release_freed_memory() {
+    // SAFETY: it has no preconditions. Each thread can release only what it has allocated.
+    let collect = || unsafe { mi_collect(true) };
+    rayon::broadcast(|_| collect());
+    collect();
 }

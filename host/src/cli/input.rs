@@ -290,6 +290,9 @@ impl Reader {
         analysis.warnings(&summary).iter().for_each(|line| warn(line));
         let is_small = analysis.engine.site_count() < MAX_KEPT_SITES;
         self.finished.set(is_small.then_some(analysis));
+        if !is_small {
+            super::allocator::release_freed_memory();
+        }
         Ok(result)
     }
 

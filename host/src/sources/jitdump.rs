@@ -4,6 +4,7 @@
 //! its own in one made-up address space, and the dump then serves as a binary does.
 
 use crate::mapped::Window;
+use crate::search_index::SearchIndex;
 use crate::wire::Cursor;
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
@@ -46,6 +47,7 @@ pub struct JitDump {
     names: Vec<u8>,
     /// Of each function, in the made-up address space. They are apart so that a search reads little.
     starts: Vec<u64>,
+    index: SearchIndex,
     entries: Vec<Entry>,
     line_shift: u64,
 }
@@ -125,6 +127,7 @@ impl JitDump {
             path: path.into(),
             is_monotonic: true,
             bytes: bytes.clone(),
+            index: SearchIndex::new(&ranges, |range| range.start),
             starts: ranges.iter().map(|range| range.start).collect(),
             entries: ranges.iter().map(entry).collect(),
             ..Self::default()
@@ -173,6 +176,7 @@ impl JitDump {
         while let Some((kind, time, body)) = next_record(&mut rest) {
             dump.take(kind, time, body, bytes, &mut pending);
         }
+        dump.index = SearchIndex::new(&dump.starts, |&start| start);
         dump.release_pages();
         Ok(dump)
     }
@@ -269,7 +273,7 @@ impl JitDump {
 
     /// The index of the last function that starts at or before `address`.
     pub fn index_before(&self, address: u64) -> Option<usize> {
-        self.starts.partition_point(|&start| start <= address).checked_sub(1)
+        self.index.up_to(&self.starts, address, |&start| start).len().checked_sub(1)
     }
 
     pub fn function_at(&self, address: u64) -> Option<JitFunction<'_>> {

@@ -4,8 +4,11 @@
 //! merged. They are kept apart if they were declared in different files.
 
 use crate::profile::names::PathEnds;
-use crate::profile::{FrameKind, Function, IndexMap, IndexSet, Module};
+use crate::profile::{FrameKind, Function, IndexSet, Module};
 use foldhash::HashMap;
+use foldhash::fast::FixedState;
+use hashbrown::HashTable;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 /// A function as one module has it.
@@ -37,18 +40,13 @@ impl Functions {
 
     /// The functions, and the function of each instance.
     pub fn merge(self, modules: &[Module]) -> (Vec<Function>, Vec<u32>) {
-        let mut by_name = IndexMap::<_, Vec<usize>>::default();
-        by_name.reserve(self.instances.len());
-        for (number, Instance { name, module, .. }) in self.instances.iter().enumerate() {
-            by_name
-                .entry((&**name, &*modules[*module as usize].label))
-                .or_insert_with(|| Vec::with_capacity(1))
-                .push(number);
-        }
-        let mut functions = Vec::with_capacity(by_name.len());
+        let first_of_name = self.first_of_each_name(modules);
+        let mut by_name = Vec::from_iter(0..self.instances.len());
+        by_name.sort_by_key(|&number| first_of_name[number]);
+        let mut functions = Vec::with_capacity(self.instances.len());
         let mut by_instance = vec![0; self.instances.len()];
         let mut by_place = HashMap::default();
-        for numbers in by_name.into_values() {
+        for numbers in by_name.chunk_by(|&a, &b| first_of_name[a] == first_of_name[b]) {
             let instances = || numbers.iter().map(|&number| &self.instances[number]);
             let places = match numbers.len() > 1 && has_namesakes(instances()) {
                 true => short_places(instances()),
@@ -68,6 +66,22 @@ impl Functions {
             }
         }
         (functions, by_instance)
+    }
+
+    /// For each instance, the first that has its name and its module's label. The table holds only
+    /// numbers, since a JIT compiler can make a million functions.
+    fn first_of_each_name(&self, modules: &[Module]) -> Vec<u32> {
+        let key = |&number: &u32| {
+            let Instance { name, module, .. } = &self.instances[number as usize];
+            (&**name, &*modules[*module as usize].label)
+        };
+        let hash = |number: &u32| FixedState::default().hash_one(key(number));
+        let mut firsts = HashTable::with_capacity(self.instances.len());
+        let first = |number: u32| {
+            let entry = firsts.entry(hash(&number), |other| key(other) == key(&number), hash);
+            *entry.or_insert(number).get()
+        };
+        (0..self.instances.len() as u32).map(first).collect()
     }
 }
 
