@@ -97,6 +97,12 @@ impl Live {
         })
     }
 
+    /// For samples whose memory has [`Memory::current_code`](crate::sources::Memory::current_code).
+    pub fn with_current_code(mut self) -> Self {
+        self.processes.has_current_code = true;
+        self
+    }
+
     pub fn engine(&self) -> &Engine {
         &self.engine
     }

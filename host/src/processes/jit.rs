@@ -4,6 +4,7 @@ use super::files::Files;
 use super::module::Module;
 use super::tree::Mapping;
 use crate::address::{FileOffset, ProcessAddress};
+use crate::runtimes::jit::NameTest;
 use crate::sources::jitdump::{Placement, RELEASE_INTERVAL};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,12 +23,22 @@ struct Playback {
 }
 
 impl JitSchedule {
-    /// `module` is a jitdump that `pid` has just announced by mapping it.
-    pub fn announce(&mut self, pid: u32, module: &Arc<Module>, files: &dyn Files) -> Option<()> {
+    /// `module` is a jitdump that `pid` has just announced by mapping it. With `only`, the functions
+    /// whose names fail that test are left out.
+    pub fn announce(
+        &mut self,
+        pid: u32,
+        module: &Arc<Module>,
+        files: &dyn Files,
+        only: Option<NameTest>,
+    ) -> Option<()> {
         if module.jitdump.get().is_some() {
             return None;
         }
         let (dump, mut placements) = files.jitdump(pid, &module.path)?;
+        if let Some(is_wanted) = only {
+            placements.retain(|placement| is_wanted(dump.function(placement.function).name));
+        }
         placements.sort_by_key(|placement| placement.time);
         placements.reverse();
         module.jitdump.set(Arc::new(dump)).ok()?;

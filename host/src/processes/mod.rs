@@ -10,8 +10,7 @@ mod tree;
 
 pub use files::Files;
 pub use module::{
-    FirstMapping, Module, ModuleId, ModuleKind, is_anonymous, is_file, is_jitdump, jit_log_of,
-    perf_map_name,
+    FirstMapping, Module, ModuleId, ModuleKind, is_anonymous, is_file, jit_log_of, perf_map_name,
 };
 pub use modules::{ModuleList, Modules};
 pub use space::AddressSpace;
@@ -59,6 +58,8 @@ pub struct Processes {
     pub jit: jit::JitSchedule,
     pub files: Option<Box<dyn Files>>,
     threads: HashMap<u32, Thread>,
+    /// Whether their code can be read as they run, which serves better than a jitdump that lags.
+    pub has_current_code: bool,
     processes: HashMap<u32, Process>,
     thread_counts: HashMap<u32, usize>,
     /// The processes whose libraries a lost record may replace.
@@ -247,7 +248,9 @@ impl Processes {
         let (module, offset) = self.modules.mapped_by(mmap, context);
         let (files, offset) = (self.files.as_deref(), FileOffset(offset));
         if let ModuleKind::JitDump { .. } = module.kind {
-            files.and_then(|files| self.jit.announce(mmap.pid, &module, files));
+            let lasting = space.jit_runtimes().iter().find_map(|runtime| runtime.is_lasting);
+            let only = lasting.filter(|_| self.has_current_code);
+            files.and_then(|files| self.jit.announce(mmap.pid, &module, files, only));
             return;
         }
         if matches!(module.kind, ModuleKind::File | ModuleKind::Kernel { .. }) {

@@ -161,7 +161,7 @@ pub fn is_anonymous(name: &[u8]) -> bool {
 }
 
 /// A JIT compiler maps its dump only to have the name recorded.
-pub fn is_jitdump(path: &[u8]) -> bool {
+pub(super) fn is_jitdump(path: &[u8]) -> bool {
     let rest = file_name(path).strip_prefix(b"jit-").filter(|rest| rest.ends_with(b".dump"));
     rest.is_some_and(|rest| rest[0].is_ascii_digit())
 }

@@ -46,8 +46,9 @@ pub struct JitRuntime {
     pub takes_over_frame: NameTest,
     /// A function has saved the frame pointer within this many bytes, if it ever does.
     pub frame_pointer_save_end: u64,
-    /// Whether its jitdump lags far behind its code until it exits.
-    pub buffers_its_jitdump: bool,
+    /// For a runtime whose jitdump lags far behind until it exits: whether the code of this name is
+    /// never replaced.
+    pub is_lasting: Option<NameTest>,
     /// Whether its code runs on stacks of its own, apart from the thread's.
     pub has_own_stacks: bool,
     /// Whether the native frames between its functions' are those of an interpreter at work.
@@ -67,7 +68,7 @@ impl JitRuntime {
         frameless_size: 0,
         takes_over_frame: |_| false,
         frame_pointer_save_end: PROLOGUE_SIZE,
-        buffers_its_jitdump: false,
+        is_lasting: None,
         has_own_stacks: false,
         is_interpreter: false,
     };

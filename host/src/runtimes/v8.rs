@@ -16,7 +16,8 @@ pub const V8: JitRuntime = JitRuntime {
         "--perf-prof --interpreted-frames-native-stack",
     )],
     function,
-    buffers_its_jitdump: true,
+    // It buffers megabytes of that.
+    is_lasting: Some(|name| name.starts_with(b"Builtin:") || name.starts_with(b"BytecodeHandler:")),
     ..JitRuntime::DEFAULT
 };
 
@@ -77,6 +78,8 @@ impl Runtime for Builtins {
         let name = builtin_name(code.name()).filter(|_| stage == Stage::WITHOUT_CFI)?;
         let by_frame_pointer = code.abi.sheet.frame_pointer.as_ref().into_option();
         if !code.site.interrupted {
+            // A jitdump's functions are laid out anew, so its calls do not show their callees.
+            code.binary.jit.is_none().then_some(())?;
             let call =
                 code.abi.plugin.call_before(&code.abi.sheet, &code.binary.image(), &code.site);
             let callee = code.binary.function_at(call.ok()??.target.into_option()?)?;
@@ -116,7 +119,10 @@ fn has_begun_callers_frame(code: &NativeCode<'_>) -> Option<bool> {
 
 /// Whether an instruction between the function's start and the site sets or loads a register.
 fn has_written(code: &NativeCode<'_>, column: Column) -> bool {
-    let writes = |operation: &Operation| matches!(*operation, Operation::Set { to, .. } | Operation::Load { to: RSome(to), .. } if to == column);
+    let writes = |operation: &Operation| match *operation {
+        Operation::Set { to, .. } | Operation::Load { to: RSome(to), .. } => to == column,
+        _ => false,
+    };
     let start = code.function().map_or(code.site.address, |function| function.start);
     let mut before = code.decoder().range(start..code.site.address);
     before.any(|decoded| decoded.instruction.operations.iter().any(writes))

@@ -14,6 +14,8 @@ use xunwind_plugin_api::{Code, Evidence, Image, ImageView, RSlice, RuleQuery, St
 const REACH: u64 = 4 << 10;
 /// This much of a site's code is compared, to see whether other code has taken its place.
 const COMPARED_SIZE: u64 = 48;
+/// The rules of this many sites take about 10 MiB. Past that, they are worked out anew.
+const MAX_KEPT_RULES: usize = 32 << 10;
 
 /// By site: the start of its code, and the rule that holds for as long as that is there.
 pub type CurrentRules = HashMap<SiteId, (Vec<u8>, Option<Arc<UnwindRule>>)>;
@@ -43,6 +45,9 @@ impl Walk<'_> {
         let is_sampled = site.kind == SiteKind::Exact;
         (is_sampled || self.finder.has_jit_runtime(|runtime| runtime.frameless_size > 0))
             .then_some(())?;
+        if self.scratch.current_rules.len() >= MAX_KEPT_RULES {
+            self.scratch.current_rules.clear();
+        }
         let known = self.scratch.current_rules.get(&frame.site);
         // Callers are too many to compare, and the runtimes that need them here seldom free code.
         let read = || self.memory.current_code(frame.address, COMPARED_SIZE);

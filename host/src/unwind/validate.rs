@@ -135,14 +135,17 @@ impl Candidate<'_> {
     ) -> Result<(), Rejection> {
         let (rule, sites, sheet) = (self.rule, finder.sites, &abi.sheet);
         let site = sites.get(self.frame.site);
-        let counts_from_sp =
-            matches!(rule.cfa, Operand::Register { column, .. } if column == sheet.sp_column);
+        let assumes_push = || {
+            let counts_from_sp =
+                matches!(rule.cfa, Operand::Register { column, .. } if column == sheet.sp_column);
+            counts_from_sp && !rule.guards.is_empty()
+        };
         match rule.origin {
             Origin::LinkRegister if site.module.is_jit => {
                 let found = sites.get(self.caller.site);
                 frame_pointer::judge_link(site, found, (rule, self.frame.sp), sheet, finder).into()
             }
-            Origin::FramePointer if site.module.is_jit && counts_from_sp => {
+            Origin::FramePointer if site.module.is_jit && assumes_push() => {
                 frame_pointer::judge_pushed_frame_pointer(site, finder).into()
             }
             Origin::Analysis

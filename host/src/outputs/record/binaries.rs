@@ -5,7 +5,7 @@ use crate::engine::Live;
 use crate::images::elf::ElfFile;
 use crate::images::running;
 use crate::mapped::map_file;
-use crate::processes::{ModuleKind, is_jitdump, jit_log_of};
+use crate::processes::{ModuleKind, jit_log_of};
 use crate::sources::perf::record::Record;
 use crate::sources::process::Process;
 use crate::sources::recorder::{NATIVE, synthesize};
@@ -35,17 +35,7 @@ impl Binaries {
     pub fn map(&mut self, record: &mut Record, time: u64, live: &mut Live) -> Option<()> {
         let mmap = mmap_in(record)?;
         if mmap.mode != Mode::User || mmap.build_id.is_none() && jit_log_of(&mmap).is_some() {
-            let is_buffered = || {
-                let mut runtimes = live
-                    .processes()
-                    .space(mmap.pid)
-                    .into_iter()
-                    .flat_map(|space| space.jit_runtimes());
-                runtimes.any(|runtime| runtime.buffers_its_jitdump)
-            };
             match mmap.mode {
-                // Its code may have been replaced since, so the process's own serves better.
-                Mode::User if is_jitdump(mmap.name) && is_buffered() => {}
                 Mode::User => live.map(mmap, time, None),
                 _ => live.apply(Change::Mmap(mmap), time),
             }

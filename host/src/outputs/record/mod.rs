@@ -73,7 +73,7 @@ impl Recorder {
         // Names are kept as their binaries spell them.
         let mut settings = Settings::default();
         (settings.symbols.inline, settings.symbols.demangle) = (false, false);
-        let live = Live::new(recorder::description(), plugins, settings)?;
+        let live = Live::new(recorder::description(), plugins, settings)?.with_current_code();
         let (machine, warnings) = (&live.engine().images.machine, &live.engine().warnings);
         let (session, command) =
             Session::start((target, command), &sampling, machine, warnings, stop.clone())?;
