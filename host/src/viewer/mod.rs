@@ -61,6 +61,8 @@ pub fn run(session: Session) -> Result<Option<i32>> {
                 }
                 Input::Event(_) => None,
                 Input::Suspend => Some(Action::Suspend),
+                // Setting it up twice would leave raw mode for a moment, when the user may be typing.
+                Input::Resume if std::mem::take(&mut terminal.has_resumed) => None,
                 Input::Resume => Some(Action::Redraw),
                 Input::Terminate(signal) => return Ok(Some(signal)),
             };

@@ -44,6 +44,8 @@ pub enum Input {
 pub struct Terminal {
     screen: ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>,
     pub inputs: Receiver<Input>,
+    /// Whether it has been set up again for an [`Input::Resume`] that is still to come.
+    pub has_resumed: bool,
 }
 
 /// Fails early where there is nothing to draw on.
@@ -60,8 +62,8 @@ impl Terminal {
         let (sender, inputs) = mpsc::channel();
         let signals = Signals::new([SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP])?;
         let output = BufWriter::with_capacity(BUFFER_SIZE, io::stdout());
-        let terminal =
-            Self { screen: ratatui::Terminal::new(CrosstermBackend::new(output))?, inputs };
+        let screen = ratatui::Terminal::new(CrosstermBackend::new(output))?;
+        let terminal = Self { screen, inputs, has_resumed: false };
         std::panic::set_hook(Box::new(|panic| {
             let backtrace = std::backtrace::Backtrace::capture();
             *PANIC_MESSAGE.lock() = Some(format!("xunwind {panic}\n{backtrace}"));
@@ -85,6 +87,7 @@ impl Terminal {
     pub fn suspend(&mut self) -> io::Result<()> {
         leave()?;
         emulate_default_handler(SIGTSTP)?;
+        self.has_resumed = true;
         self.resume()
     }
 
