@@ -90,6 +90,12 @@ static void run_on_shared_stack(void) {
   pthread_join(thread, NULL);
 }
 
+// Takes a page fault each time.
+static void touch_fresh_page(long count) {
+  volatile char *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  while (count-- > 0) *page = 1, madvise((void *)page, 1, MADV_DONTNEED), usleep(20);
+}
+
 // Runs too briefly for the recorder to learn much of its stack.
 APART void *brief(void *kibibytes) {
   for (clock_t start = clock(); has_time(start, 20);) descend(*(long *)kibibytes << 10, left_leaf);
@@ -161,6 +167,7 @@ int main(int count, char **arguments) {
   if (!strcmp(mode, "deep")) alternate(descend, number);
   if (!strcmp(mode, "hole")) alternate(cross_hole, number);
   if (!strcmp(mode, "waits")) wait_in_three_ways();
+  if (!strcmp(mode, "faults")) touch_fresh_page(number);
   if (!strcmp(mode, "absent")) run_on_shared_stack();
   if (!strcmp(mode, "jit")) run_jit_code();
   for (int turn = 0; !strcmp(mode, "threads") && turn < 20; turn++) {

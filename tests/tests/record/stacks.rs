@@ -153,12 +153,11 @@ fn an_ordinary_user_gets_the_stacks_of_long_waits() {
 fn a_count_makes_each_sample_stand_for_that_many_events() {
     let Some(folder) = Folder::new() else { return };
     let samples = |count: u64| {
-        folder.call(&format!("record -e faults -c {count} ./app deep 4000")).succeeds();
+        folder.call(&format!("record -e faults -c {count} ./app faults 1000")).succeeds();
         let samples = folder.call("script -F period").succeeds().stdout;
         assert!(samples.split_whitespace().all(|period| period == count.to_string()));
         samples.split_whitespace().count()
     };
-    // The stack takes a thousand pages of 4 KiB, or fewer and larger ones.
     let (often, seldom) = (samples(10), samples(40));
     assert!(often > 2 * seldom && seldom > 0, "{often} {seldom}");
 }
