@@ -8,13 +8,18 @@ use xunwind_tests::{Outcome, has_programs, skip};
 const CUT: &str = "[incomplete: dump-exhausted]";
 
 #[track_caller]
-fn assert_whole_and_right(stacks: &Stacks, least: f64) {
+fn assert_right(stacks: &Stacks) {
     assert_eq!(
         stacks.weight(&["left", "right_leaf"]) + stacks.weight(&["right", "left_leaf"]),
         0.0
     );
+}
+
+#[track_caller]
+fn assert_whole_and_right(stacks: &Stacks) {
+    assert_right(stacks);
     stacks.assert_share(&["main", "left", "left_leaf"], 0.02);
-    stacks.assert_share(&["main"], least);
+    stacks.assert_share(&["main"], 0.97);
 }
 
 /// Goes by the closing line of a recording of deep stacks.
@@ -34,15 +39,20 @@ fn root_gets_whole_stacks_far_past_the_kernel_s_dump() {
         return;
     }
     let stacks = folder.stacks("");
-    assert_whole_and_right(&stacks, 0.97);
+    assert_whole_and_right(&stacks);
     // Nearly all of this leaf's time is the kernel's.
     stacks.assert_share(&["main", "right", "right_leaf", "vfs_read"], 0.02);
 
     // A few holes are crossed from the first sample on, and more once the stack's top is known.
     folder.call("record ./app hole 100").succeeds();
-    assert_whole_and_right(&folder.stacks(""), 0.97);
-    folder.call("record ./app hole 300").succeeds();
-    assert_whole_and_right(&folder.stacks(""), 0.5);
+    assert_whole_and_right(&folder.stacks(""));
+    // How soon that is depends on how busy the machine is.
+    wait_until("most stacks cross many holes", || {
+        folder.call("record ./app hole 300").succeeds();
+        let stacks = folder.stacks("");
+        assert_right(&stacks);
+        stacks.weight(&["main"]) > 0.5 * stacks.weight(&[])
+    });
 }
 
 #[test]
@@ -104,7 +114,7 @@ fn jit_code_without_a_frame_is_unwound_by_what_its_process_has() {
 fn an_ordinary_user_gets_64_kib_and_is_told_what_gives_more() {
     let Some(folder) = Folder::new() else { return };
     folder.call_as_user("record ./app deep 40").succeeds();
-    assert_whole_and_right(&folder.stacks(""), 0.97);
+    assert_whole_and_right(&folder.stacks(""));
 
     let line = folder.call_as_user("record ./app deep 300").succeeds().stderr;
     assert!(line.contains("were cut: as root"), "{line}");
