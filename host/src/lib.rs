@@ -64,6 +64,7 @@ pub use library::{
     RegisterSet, Registers, Sample, Stack, Symbolizer, Symbols, ThreadState, Unwinder, UserState,
 };
 pub use sources::snapshot::Signal;
+pub use stop::Unsampled;
 pub use symbols::{Scope, SourceLine};
 pub use unwind::{Origin, Stop};
 

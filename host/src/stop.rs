@@ -41,12 +41,74 @@ pub enum Stop {
     PluginMissing,
     /// The plugin panicked.
     PluginFailed,
+    /// There is no stack. The recorder counted this weight, but could take no sample of it.
+    Unsampled(Unsampled),
+}
+
+/// Why weight that was counted has no sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Unsampled {
+    /// Threads ended before their next sample was due.
+    ShortThreads,
+    /// The kernel throttled the event.
+    Throttled,
+    /// The samples found no room in a ring buffer or in the recorder.
+    Lost,
+    /// The time was spent in the kernel, which the user may not sample.
+    Kernel,
+    /// The kernel closed a process's events because it executed a set-uid program.
+    SetUid,
+    /// A thread was off the CPU, and its stack could not be read meanwhile.
+    Wait,
+    /// The recording ended within a period, or the timer's interrupts came late.
+    Other,
+}
+
+impl Unsampled {
+    /// Every cause. Recordings hold a cause's position here, so a new one goes at the end.
+    pub(crate) const ALL: [Self; 7] = [
+        Self::ShortThreads,
+        Self::Throttled,
+        Self::Lost,
+        Self::Kernel,
+        Self::SetUid,
+        Self::Wait,
+        Self::Other,
+    ];
+
+    /// A short name that does not change between versions.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ShortThreads => "short-threads",
+            Self::Throttled => "throttled",
+            Self::Lost => "lost",
+            Self::Kernel => "kernel",
+            Self::SetUid => "set-uid",
+            Self::Wait => "wait",
+            Self::Other => "other",
+        }
+    }
+}
+
+impl fmt::Display for Unsampled {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::ShortThreads => "threads ended before their next sample was due",
+            Self::Throttled => "the kernel throttled the sampling",
+            Self::Lost => "samples were lost",
+            Self::Kernel => "an ordinary user may not sample the kernel",
+            Self::SetUid => "the kernel stops recording a set-uid program",
+            Self::Wait => "the stacks of waiting threads could not be read",
+            Self::Other => "the recording ended between two samples, or the timer was late",
+        })
+    }
 }
 
 impl Stop {
     /// Whether frames are known to be missing.
     pub fn is_incomplete(self) -> bool {
-        !matches!(self, Self::Root | Self::AsRecorded)
+        !matches!(self, Self::Root | Self::AsRecorded | Self::Unsampled(_))
     }
 
     /// A short name that does not change between versions.
@@ -69,6 +131,7 @@ impl Stop {
             Self::MemoryMissing => "memory-missing",
             Self::PluginMissing => "plugin-missing",
             Self::PluginFailed => "plugin-failed",
+            Self::Unsampled(_) => "unsampled",
         }
     }
 
@@ -98,6 +161,7 @@ impl fmt::Display for Stop {
             Self::MemoryMissing => "part of the stack is not at hand",
             Self::PluginMissing => "there is no usable plugin for the architecture",
             Self::PluginFailed => "the plugin failed",
+            Self::Unsampled(cause) => return cause.fmt(out),
         })
     }
 }

@@ -12,7 +12,7 @@ use super::event::{Event, field};
 use super::record::{Record, kind};
 use crate::sources::KeptFiles;
 use crate::sources::kept::{PIECE_SIZE, Piece};
-use crate::stop::Stop;
+use crate::stop::{Stop, Unsampled};
 
 const VERSION_1: u64 = u32::from_be_bytes(*b"XUNW") as u64 * (1 << 32) + 1;
 /// Set beside the version if the recording has kept files, which takes a pass to find.
@@ -20,6 +20,8 @@ const HAS_KEPT_FILES: u64 = 1 << 16;
 
 const STOP_SHIFT: u16 = 3;
 const STOP_MASK: u16 = 0x1ff;
+/// From here up, a code is `unsampled`, plus its cause's number.
+const FIRST_UNSAMPLED_CODE: u16 = 128;
 /// From here up, a code is `register-unknown`, plus the register's DWARF number.
 const FIRST_REGISTER_CODE: u16 = 256;
 
@@ -59,6 +61,7 @@ macro_rules! stop_codes {
         pub fn with_stop(misc: u16, stop: Stop) -> u16 {
             let code = match stop {
                 $(Stop::$stop => $code,)*
+                Stop::Unsampled(cause) => FIRST_UNSAMPLED_CODE + cause as u16,
                 Stop::RegisterUnknown(column) => FIRST_REGISTER_CODE + column.min(255),
             };
             misc & !(STOP_MASK << STOP_SHIFT) | code << STOP_SHIFT
@@ -69,6 +72,10 @@ macro_rules! stop_codes {
             match misc >> STOP_SHIFT & STOP_MASK {
                 $($code => Stop::$stop,)*
                 code @ FIRST_REGISTER_CODE.. => Stop::RegisterUnknown(code - FIRST_REGISTER_CODE),
+                code @ FIRST_UNSAMPLED_CODE.. => {
+                    let cause = Unsampled::ALL.get(usize::from(code - FIRST_UNSAMPLED_CODE));
+                    Stop::Unsampled(*cause.unwrap_or(&Unsampled::Other))
+                }
                 _ => Stop::AsRecorded,
             }
         }
@@ -132,7 +139,8 @@ mod tests {
 
     #[test]
     fn a_stop_reason_leaves_perf_s_bits_alone() {
-        for stop in [Stop::Root, Stop::PluginFailed, Stop::RegisterUnknown(255), Stop::AsRecorded] {
+        let stops = [Stop::Root, Stop::PluginFailed, Stop::RegisterUnknown(255), Stop::AsRecorded];
+        for stop in stops.into_iter().chain(Unsampled::ALL.map(Stop::Unsampled)) {
             let misc = with_stop(with_stop(0xf007, Stop::RegisterUnknown(77)), stop);
             assert_eq!((stop_in(misc), misc & 0xf007), (stop, 0xf007));
         }

@@ -20,6 +20,8 @@ use std::time::{Duration, SystemTime};
 
 pub struct Process {
     pub pid: u32,
+    /// `/proc/PID`.
+    main_folder: PathBuf,
     /// `/proc/TID` of a living thread. That of a main thread which has exited shows no memory.
     folder: PathBuf,
 }
@@ -27,15 +29,26 @@ pub struct Process {
 impl Process {
     /// The process that has a thread with this id.
     pub fn open(tid: u32) -> io::Result<Self> {
-        let mut process = Self { pid: tid, folder: format!("/proc/{tid}").into() };
-        let status = fs::read(process.folder.join("status"))?;
-        process.pid = status_field(&status, "Tgid").and_then(|id| id.parse().ok()).unwrap_or(tid);
+        Self::open_in("/proc".as_ref(), tid)
+    }
+
+    /// The same, where `procfs` stands for `/proc`.
+    pub fn open_in(procfs: &Path, tid: u32) -> io::Result<Self> {
+        let folder = procfs.join(tid.to_string());
+        let status = fs::read(folder.join("status"))?;
+        let pid = status_field(&status, "Tgid").and_then(|id| id.parse().ok()).unwrap_or(tid);
+        let mut process = Self { pid, main_folder: procfs.join(pid.to_string()), folder };
         if status_field(&status, "State").is_some_and(|state| state.starts_with('Z'))
             && let Some(living) = process.threads()?.into_iter().find(|&other| other != tid)
         {
-            process.folder = format!("/proc/{living}").into();
+            process.folder = procfs.join(living.to_string());
         }
         Ok(process)
+    }
+
+    /// Its folder in `/proc`, in which `exe`, `root` and `map_files` work while any thread lives.
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 
     /// The pid that it has in its own pid namespace.
@@ -44,7 +57,7 @@ impl Process {
     }
 
     pub fn start_time(&self) -> Option<SystemTime> {
-        let stat = fs::read(format!("/proc/{}/stat", self.pid)).ok()?;
+        let stat = fs::read(self.main_folder.join("stat")).ok()?;
         // The fields follow a name in parentheses, which may hold anything.
         let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
         let ticks: u64 = fields.split_whitespace().nth(19)?.parse().ok()?;
@@ -54,7 +67,7 @@ impl Process {
 
     /// The ids of its threads, oldest first.
     pub fn threads(&self) -> io::Result<Vec<u32>> {
-        let entries = fs::read_dir(format!("/proc/{}/task", self.pid))?.flatten();
+        let entries = fs::read_dir(self.main_folder.join("task"))?.flatten();
         Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
     }
 
@@ -117,7 +130,7 @@ impl Process {
     }
 
     fn thread_file(&self, tid: u32, name: &str) -> io::Result<Vec<u8>> {
-        fs::read(format!("/proc/{}/task/{tid}/{name}", self.pid))
+        fs::read(self.main_folder.join(format!("task/{tid}/{name}")))
     }
 
     /// Its address space, in the order of the addresses.
