@@ -111,6 +111,15 @@ impl Stop {
         !matches!(self, Self::Root | Self::AsRecorded | Self::Unsampled(_))
     }
 
+    /// Why there is no stack, if the weight was counted but not sampled.
+    #[inline]
+    pub fn unsampled(self) -> Option<Unsampled> {
+        match self {
+            Self::Unsampled(cause) => Some(cause),
+            _ => None,
+        }
+    }
+
     /// A short name that does not change between versions.
     pub fn name(self) -> &'static str {
         match self {

@@ -124,6 +124,9 @@ impl ViewArgs {
         if query.measure.is_none() {
             profile.left_out_by(&view.measure)?.iter().for_each(|warning| warn(warning));
         }
+        if let Some(warning) = view.unsampled_warning() {
+            warn(&warning);
+        }
         if view.stacks.is_empty() && view.unfiltered.samples > 0 {
             warn(&format!(
                 "no stack passes the filter; the hottest functions: {}",

@@ -52,7 +52,7 @@ impl Engine {
         Ok(Self {
             images: Images::new(machine, locator, processes.modules.list.clone()),
             symbolizer: Symbolizer::new(settings.symbols, warnings.clone()),
-            sites: SiteTable::new(processes.modules.unknown(), big_endian),
+            sites: SiteTable::new(&mut processes.modules, big_endian),
             max_depth: settings.max_depth.unwrap_or(DEFAULT_MAX_DEPTH),
             warnings,
         })

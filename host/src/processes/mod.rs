@@ -10,7 +10,8 @@ mod tree;
 
 pub use files::Files;
 pub use module::{
-    FirstMapping, Module, ModuleId, ModuleKind, is_anonymous, is_file, jit_log_of, perf_map_name,
+    FirstMapping, LOST_NAME, Module, ModuleId, ModuleKind, is_anonymous, is_file, jit_log_of,
+    perf_map_name,
 };
 pub use modules::{ModuleList, Modules};
 pub use space::AddressSpace;

@@ -8,7 +8,8 @@ use crate::text::path_from;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-pub(super) const LOST_NAME: &str = "[lost mapping]";
+/// The name of a mapping whose file is not known, because records were lost.
+pub const LOST_NAME: &str = "[lost mapping]";
 const PRECOMPILED_SUFFIX: &str = ".dll";
 const ANONYMOUS_PREFIXES: [&str; 8] =
     ["//anon", "/dev/zero", "/anon_hugepage", "[heap]", "[stack", "/SYSV", "[anon:", "/memfd:"];
@@ -59,6 +60,8 @@ pub enum ModuleKind {
     },
     /// Stands in for addresses that are in no mapping, or in none that can be believed.
     Unknown,
+    /// Holds the two frames that stand for weight which was counted but not sampled.
+    Unsampled,
 }
 
 /// An offset in a file, a vdso or a kernel page counts from its start. In the other kinds, which
@@ -122,6 +125,10 @@ impl Module {
     /// Whether it stands for a library that lost records may have replaced.
     pub fn is_lost(&self) -> bool {
         self.kind == ModuleKind::Unknown && self.name == LOST_NAME
+    }
+
+    pub fn is_unsampled(&self) -> bool {
+        self.kind == ModuleKind::Unsampled
     }
 
     /// Whether it is named as .NET's precompiled code is. Only its file shows whether it is that.

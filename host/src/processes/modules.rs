@@ -1,7 +1,8 @@
 //! The table of modules, in which each is entered once however many processes map it.
 
+use super::LOST_NAME;
 use super::module::{
-    FirstMapping, LOST_NAME, Module, ModuleId, ModuleKind, Part, is_anonymous, is_jit, is_jitdump,
+    FirstMapping, Module, ModuleId, ModuleKind, Part, is_anonymous, is_jit, is_jitdump,
     perf_map_name,
 };
 use crate::build_id::BuildId;
@@ -110,6 +111,10 @@ impl Modules {
         self.intern(LOST_NAME.as_bytes(), ModuleKind::Unknown, None)
     }
 
+    pub fn unsampled(&mut self) -> Arc<Module> {
+        self.intern(b"[unsampled]", ModuleKind::Unsampled, None)
+    }
+
     /// What a parent's anonymous code becomes in a child that writes a perf map of its own.
     pub fn forked_jit_code(&mut self, pid: u32, start_time: u64, parent: &Module) -> Arc<Module> {
         let kind = ModuleKind::Anonymous { pid, start_time, parent: Some(parent.id) };
@@ -121,6 +126,9 @@ impl Modules {
         let Context { time, start_time, program } = context;
         let program = program.map(|program| program.id);
         let Mmap { name, start, .. } = *mmap;
+        if mmap.mode == Mode::User && name == LOST_NAME.as_bytes() {
+            return (self.lost(), start);
+        }
         let map_name;
         let (name, kind, offset) = if mmap.mode == Mode::Kernel {
             match name.strip_prefix(KERNEL_NAME) {

@@ -10,7 +10,7 @@ impl View {
     /// that is shown at its address.
     pub fn hottest_real_function(&self) -> Option<u32> {
         let mut costs = BTreeMap::<u32, Cost>::new();
-        for stack in &self.stacks {
+        for stack in self.stacks.iter().filter(|stack| stack.stop.unsampled().is_none()) {
             if let Some(&frame) =
                 self.runs_of(stack).iter().find_map(|&run| self.runs.of(run).last())
             {

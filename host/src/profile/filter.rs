@@ -184,7 +184,9 @@ impl FrameFilter {
             let of_file = (line.as_ref().filter(|_| has_path_patterns)).map(|line| {
                 *files.entry(&line.file).or_insert_with(|| self.marks_of_path(&line.file))
             });
-            let is_foreign = own_frames.as_mut().is_some_and(|is_own| !is_own(frame));
+            // Unsampled weight may be anyone's, so it stays in sight.
+            let is_foreign = !profile.modules[module as usize].source.is_unsampled()
+                && own_frames.as_mut().is_some_and(|is_own| !is_own(frame));
             marks.push(
                 functions[*function as usize]
                     | modules[module as usize]

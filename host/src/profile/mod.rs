@@ -20,9 +20,10 @@ mod stacks;
 mod tally;
 mod timeline;
 mod tree;
+mod unsampled;
 mod view;
 
-pub use build::{Keep, ProfileBuilder};
+pub use build::{Keep, ProfileBuilder, WantedTimes};
 pub use filter::{FrameFilter, Pattern};
 pub use lists::Lists;
 pub use metric::{Measure, Metric, MetricKind, TimeSpent, Unit, counts_same, percent};
@@ -32,6 +33,7 @@ pub use stacks::{Cost, StackTable};
 pub use tally::{Counted, Keys, Side, Totals};
 pub use timeline::{Activity, TimedSample, Track};
 pub use tree::{Direction, Label, Limits, NodeId, Subtree, Tree, TreeOptions};
+pub use unsampled::UnsampledWeight;
 pub use view::{Query, View, ViewStack};
 
 use crate::build_id::BuildId;

@@ -20,6 +20,7 @@ use crate::memo::{DenseMemo, Memo};
 use crate::processes::{Module, ModuleId, ModuleKind};
 use crate::sources::Attachments;
 use crate::text::printable;
+use crate::unwind::unsampled;
 use crate::warnings::Warnings;
 use dwarf::{DebugInfo, Detail, EntryId};
 use std::path::Path;
@@ -114,6 +115,9 @@ impl Symbolizer {
 
     /// The name and the start of a function that no binary names.
     fn listed(&self, images: &Images, module: &Module, offset: u64) -> Option<(Arc<str>, u64)> {
+        if module.is_unsampled() {
+            return Some((unsampled::name_at(offset).into(), offset));
+        }
         let in_kernel = match module.kind {
             ModuleKind::KernelFunction { start } => Some((module.name.as_bytes(), start)),
             _ if needs_kallsyms(images, module) => {

@@ -55,6 +55,9 @@ impl<'a> Attribution<'a> {
                 module.instructions.get(&(self.engine.offset_of(site), charge))?.clone()
             }
             None if self.selection.function.is_some() => return None,
+            None if key.unsampled.is_some() => {
+                Access::unresolved(&"[unsampled]".into(), 0, Reason::Unsampled)
+            }
             None => Access::unresolved(&"[unknown]".into(), 0, Reason::BinaryMissing),
         };
         if let Some((place, precision)) =

@@ -6,6 +6,7 @@ use crate::images::Images;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
 use crate::processes::{AddressSpace, ModuleId};
 use crate::profile::{FrameFilter, SiteFilter};
+use crate::stop::Unsampled;
 use crate::unwind::SiteId;
 use foldhash::HashMap;
 
@@ -14,6 +15,7 @@ pub struct Key {
     pub event: u16,
     /// `None` if the sample has no address.
     pub site: Option<SiteId>,
+    pub unsampled: Option<Unsampled>,
     /// The sampled data address, if it lies in a binary, as that states it.
     pub data: Option<(ModuleId, u64)>,
 }
@@ -60,8 +62,9 @@ impl<const UNWINDS: bool> Visitor for Counter<'_, UNWINDS> {
         let data = sample.data_address.filter(|address| address.0 != 0).and_then(|address| {
             self.in_binary(&task.space, address).or_else(|| self.in_kernel(address))
         });
-        let key =
-            Key { event: sample.event, site: stack.frames.first().map(|frame| frame.site), data };
+        let unsampled = stack.stop.unsampled();
+        let site = stack.frames.first().filter(|_| unsampled.is_none()).map(|frame| frame.site);
+        let key = Key { event: sample.event, site, unsampled, data };
         *self.samples.entry(key).or_default() +=
             Cost { samples: 1, period: sample.period, measured: sample.weight.unwrap_or(0) };
     }

@@ -21,7 +21,7 @@ pub use selection::Selection;
 pub use skid::Charge;
 
 use crate::pipeline::{Analysis, Summary};
-use crate::profile::FrameFilter;
+use crate::profile::{FrameFilter, UnsampledWeight};
 use crate::symbols::SourceLine;
 use attribute::Attribution;
 use std::collections::{BTreeMap, BTreeSet};
@@ -42,6 +42,7 @@ pub enum Reason {
     UntracedPointer,
     OutsideType,
     TooComplex,
+    Unsampled,
 }
 
 impl Reason {
@@ -59,6 +60,7 @@ impl Reason {
             Self::UntracedPointer => "pointer of unknown type",
             Self::OutsideType => "offset on no field",
             Self::TooComplex => "function too complex",
+            Self::Unsampled => "unsampled",
         }
     }
 }
@@ -218,11 +220,16 @@ impl TypeProfile {
                     self.events.len() - 1
                 });
             let event = &mut self.events[index];
+            let mut weight = UnsampledWeight::default();
             for (key, &cost) in samples.iter().filter(|(key, _)| key.event == number) {
+                weight.add(key.unsampled, cost.period);
                 event.total += cost;
                 if let Some(access) = attributed.access(key, charge) {
                     *event.accesses.entry(access).or_default() += cost;
                 }
+            }
+            if let Some(warning) = weight.warning(&[&analysis.name]) {
+                analysis.engine.warnings.add(warning);
             }
             let sampled: BTreeSet<_> = event
                 .accesses

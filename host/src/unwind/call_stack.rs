@@ -28,7 +28,9 @@ impl CallStack {
         if self.frames.len() > max_depth {
             self.frames.truncate(max_depth);
             self.kernel_depth = self.kernel_depth.min(max_depth);
-            self.stop = Stop::DepthLimit;
+            if self.stop.unsampled().is_none() {
+                self.stop = Stop::DepthLimit;
+            }
         }
     }
 

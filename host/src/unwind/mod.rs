@@ -47,6 +47,7 @@ mod site_cache;
 mod sites;
 #[cfg(test)]
 mod tests;
+pub mod unsampled;
 mod validate;
 mod walk;
 mod walker;

@@ -7,7 +7,7 @@ use super::site::{Site, SiteId, SiteKind, SitePlace};
 use crate::address::FileOffset;
 use crate::images::{Images, PluginAbi};
 use crate::memo::DenseMemo;
-use crate::processes::{Module, ModuleId, ModuleKind};
+use crate::processes::{Module, ModuleId, ModuleKind, Modules};
 use crate::runtimes::{Boundary, NativeCode, RuntimeSet, rule_at_entry};
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
@@ -37,6 +37,8 @@ pub struct SiteTable {
     list_ids: Mutex<HashMap<RuleList, RuleListId>>,
     /// The module of the addresses that are in no mapping.
     pub unknown: Arc<Module>,
+    /// The module of the frames that stand for unsampled weight.
+    pub(super) unsampled: Arc<Module>,
     /// That of the machine that ran the code.
     pub big_endian: bool,
 }
@@ -49,9 +51,20 @@ struct Entry {
 }
 
 impl SiteTable {
-    pub fn new(unknown: Arc<Module>, big_endian: bool) -> Self {
+    pub fn new(input_modules: &mut Modules, big_endian: bool) -> Self {
+        let (unknown, unsampled) = (input_modules.unknown(), input_modules.unsampled());
         let (entries, ids, modules, runtimes, lists, list_ids) = Default::default();
-        let table = Self { entries, ids, modules, runtimes, lists, list_ids, unknown, big_endian };
+        let table = Self {
+            entries,
+            ids,
+            modules,
+            runtimes,
+            lists,
+            list_ids,
+            unknown,
+            unsampled,
+            big_endian,
+        };
         assert_eq!(table.intern_list(RuleList::default()), RuleListId::EMPTY);
         table
     }

@@ -9,7 +9,7 @@ use super::site::{SiteId, SiteKind};
 use super::site_cache::{SiteCache, SiteFinder};
 use super::sites::Sites;
 use super::walk::{Scratch, Walk};
-use super::{Origin, Stop};
+use super::{Origin, Stop, unsampled};
 use crate::address::ProcessAddress;
 use crate::images::Images;
 use crate::processes::{AddressSpace, Task};
@@ -43,6 +43,12 @@ impl Walker {
         self.stack.frames.clear();
         self.stack.wanted_dump_size = None;
         let chain = sample.chain;
+        if let Stop::Unsampled(cause) = chain.stop {
+            self.stack.frames.extend(unsampled::frames(sites.table, cause));
+            (self.stack.kernel_depth, self.stack.stop) = (0, chain.stop);
+            self.stack.limit_to(max_depth);
+            return &self.stack;
+        }
         for frame in &chain.kernel {
             let kind = if frame.is_interrupted { SiteKind::Exact } else { SiteKind::Recorded };
             match frame.mode {

@@ -10,6 +10,7 @@ mod languages;
 mod report;
 mod script;
 mod trees;
+mod unsampled;
 mod viewer;
 mod wall_time;
 

@@ -8,8 +8,8 @@ use xunwind_tests::{Event, Sample};
 const SECOND: u64 = 1_000_000_000;
 pub const SWITCH: u32 = 14;
 const SWITCH_CPU_WIDE: u32 = 15;
-const IN: u16 = 0;
-const BLOCKED: u16 = 0x2000;
+pub const IN: u16 = 0;
+pub const BLOCKED: u16 = 0x2000;
 const PREEMPTED: u16 = 0x6000;
 
 /// A clock, and the samples of context switches.
@@ -22,7 +22,7 @@ fn recording() -> Scene {
     scene
 }
 
-fn switch(scene: &mut Scene, kind: u32, tid: u32, misc: u16, seconds: u64) {
+pub fn switch(scene: &mut Scene, kind: u32, tid: u32, misc: u16, seconds: u64) {
     let mut body = scene.recording.bytes();
     if kind == SWITCH_CPU_WIDE {
         body.u32(99).u32(99);

@@ -10,7 +10,7 @@ use super::view_args::ViewArgs;
 use crate::outputs::annotate::Annotator;
 use crate::outputs::doctor;
 use crate::pipeline::THREAD_STACK_SIZE;
-use crate::profile::Keep;
+use crate::profile::{Keep, Query, View};
 use crate::symbols::dwarf::Detail;
 use crate::viewer::{self, Diagnose, Selection, Session, Subject};
 use anyhow::{Context, Result};
@@ -96,7 +96,8 @@ fn read(reader: &Reader, paths: &[&Path], folders: &[PathBuf]) -> Result<Subject
 }
 
 fn subject_of(read: ProfileWithEngines, folders: &[PathBuf]) -> Subject {
-    let ProfileWithEngines { profile, engines, warnings } = read;
+    let ProfileWithEngines { profile, engines, mut warnings } = read;
+    warnings.extend(View::new(&profile, &Query::default()).unsampled_warning());
     let names: Vec<_> =
         profile.recordings.iter().map(|recording| recording.name.as_str()).collect();
     let annotator = Annotator::new(engines, folders.into());

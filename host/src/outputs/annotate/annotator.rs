@@ -92,6 +92,10 @@ impl Annotator {
 fn why_no_code(module: &Module, missing: &Missing) -> String {
     let name = module.short_name();
     match (missing, &module.kind) {
+        (_, ModuleKind::Unsampled) => {
+            "this weight was counted but not sampled, so it has no code: see `xunwind doctor`"
+                .into()
+        }
         (Missing::NotFound, ModuleKind::Kernel { .. }) => {
             "the kernel's code is not at hand: give --vmlinux".into()
         }

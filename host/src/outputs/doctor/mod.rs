@@ -8,6 +8,7 @@ mod depths;
 mod modules;
 mod survey;
 mod text;
+mod unsampled;
 
 pub use text::write as write_text;
 
@@ -27,10 +28,14 @@ pub struct Diagnosis {
     /// Samples without a stack dump, of which it is not known whether they lack frames.
     pub as_recorded: u64,
     pub incomplete: u64,
+    /// Samples that only stand for weight which was counted but not sampled.
+    pub unsampled_samples: u64,
     /// Of the stacks that were unwound, from 0 to 1.
     pub complete_share: Option<f64>,
     /// The most frequent first.
     pub reasons: Vec<Reason>,
+    /// The largest share first.
+    pub unsampled: Vec<UnsampledFacts>,
     pub lost_records: u64,
     pub damaged_samples: u64,
     /// What was wrong with the file.
@@ -60,6 +65,20 @@ pub struct Reason {
     /// The registers that were needed and not sampled.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub registers: Vec<String>,
+}
+
+/// The weight of one event that has no samples for one cause.
+#[derive(Serialize)]
+pub struct UnsampledFacts {
+    pub cause: &'static str,
+    pub description: String,
+    pub event: String,
+    /// For context switches, the nanoseconds of their waits.
+    pub weight: u64,
+    pub event_weight: u64,
+    /// Of the event's weight, from 0 to 1.
+    pub share: f64,
+    pub cures: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -108,8 +127,11 @@ pub struct Source {
 
 /// Reads the whole recording.
 pub fn diagnose(analysis: &Analysis) -> std::io::Result<(Diagnosis, Summary)> {
-    let (surveys, summary) = analysis.run(&mut std::io::sink(), || Survey::new(analysis))?;
-    let survey = surveys.into_iter().fold(Survey::new(analysis), Survey::merge);
+    let (surveys, mut summary) = analysis.run(&mut std::io::sink(), || Survey::new(analysis))?;
+    let mut survey = surveys.into_iter().fold(Survey::new(analysis), Survey::merge);
+    let unsampled_samples = survey.weights.unsampled_samples;
+    let unsampled =
+        std::mem::take(&mut survey.weights).into_facts(analysis, summary.switches.take());
     let (samples, complete) = (summary.tally.samples, survey.complete);
     let incomplete = summary.tally.incomplete.values().sum();
     let unwound = complete + incomplete;
@@ -121,10 +143,12 @@ pub fn diagnose(analysis: &Analysis) -> std::io::Result<(Diagnosis, Summary)> {
         events: events(analysis, &summary),
         samples,
         complete,
-        as_recorded: samples - unwound,
+        as_recorded: samples - unwound - unsampled_samples,
         incomplete,
+        unsampled_samples,
         complete_share: (unwound > 0).then(|| complete as f64 / unwound as f64),
         reasons: cures::reasons(&survey),
+        unsampled,
         lost_records: summary.lost.records.max(summary.lost.samples),
         damaged_samples: summary.tally.malformed_samples,
         damage: summary.damage.clone(),

@@ -2,6 +2,7 @@
 
 use super::add_counts;
 use super::depths::Depths;
+use super::unsampled::Weights;
 use crate::pipeline::{Analysis, Unwound, Visitor};
 use crate::processes::ModuleKind;
 use crate::runtimes::jit::JitRuntime;
@@ -29,6 +30,7 @@ pub struct Survey<'a> {
     /// By a frame's site and the way its caller was found.
     pub frames: HashMap<(SiteId, Option<Origin>), u64>,
     pub depths: Depths,
+    pub weights: Weights,
     /// By process.
     pub jit_runtimes: BTreeMap<u32, &'static JitRuntime>,
 }
@@ -36,7 +38,15 @@ pub struct Survey<'a> {
 impl<'a> Survey<'a> {
     pub fn new(analysis: &'a Analysis) -> Self {
         let (complete, endings, frames, depths, jit_runtimes) = Default::default();
-        Self { analysis, complete, endings, frames, depths, jit_runtimes }
+        Self {
+            analysis,
+            complete,
+            endings,
+            frames,
+            depths,
+            weights: Weights::new(analysis),
+            jit_runtimes,
+        }
     }
 
     /// A process may run several programs, and the choice must not depend on the threads.
@@ -50,6 +60,7 @@ impl<'a> Survey<'a> {
         add_counts(&mut self.endings, other.endings);
         add_counts(&mut self.frames, other.frames);
         self.depths.merge(other.depths);
+        self.weights.merge(other.weights);
         other.jit_runtimes.into_iter().for_each(|(pid, runtime)| self.note_runtime(pid, runtime));
         self
     }
@@ -57,9 +68,14 @@ impl<'a> Survey<'a> {
 
 impl Visitor for Survey<'_> {
     const NEEDS_OTHER_RECORDS: bool = true;
+    const NEEDS_SWITCHES: bool = true;
 
     fn sample(&mut self, unwound: &Unwound<'_>, _: &mut Vec<u8>) {
         let Unwound { sample, stack, .. } = unwound;
+        self.weights.note_sample(self.analysis, unwound);
+        if stack.stop.unsampled().is_some() {
+            return;
+        }
         for (index, frame) in stack.frames.iter().enumerate() {
             let caller = stack.frames.get(index + 1).map(|caller| caller.origin);
             let origin = caller.filter(|origin| *origin != Origin::Sampled);

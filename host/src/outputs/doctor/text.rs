@@ -1,6 +1,6 @@
 //! A diagnosis for people to read.
 
-use super::{Diagnosis, ModuleFacts, Reason, Source};
+use super::{Diagnosis, ModuleFacts, Reason, Source, UnsampledFacts};
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
@@ -12,6 +12,9 @@ pub fn write(diagnosis: &Diagnosis, out: &mut dyn Write) -> io::Result<()> {
     write_overview(diagnosis, out)?;
     for reason in &diagnosis.reasons {
         write_reason(reason, diagnosis.complete + diagnosis.incomplete, out)?;
+    }
+    for unsampled in &diagnosis.unsampled {
+        write_unsampled(unsampled, out)?;
     }
     if !diagnosis.modules.is_empty() {
         writeln!(out, "\nModules")?;
@@ -73,6 +76,13 @@ fn write_reason(reason: &Reason, unwound: u64, out: &mut dyn Write) -> io::Resul
         writeln!(out, "  and in {}", counted(more as u64, "more module"))?;
     }
     reason.cures.iter().try_for_each(|cure| paragraph("  cure: ", cure, out))
+}
+
+fn write_unsampled(unsampled: &UnsampledFacts, out: &mut dyn Write) -> io::Result<()> {
+    let UnsampledFacts { cause, description, event, weight, event_weight, cures, .. } = unsampled;
+    let share = percent(*weight, *event_weight);
+    writeln!(out, "\n{share} of the weight of {event}: {description} [unsampled: {cause}]")?;
+    cures.iter().try_for_each(|cure| paragraph("  cure: ", cure, out))
 }
 
 fn write_module(module: &ModuleFacts, out: &mut dyn Write) -> io::Result<()> {

@@ -55,6 +55,11 @@ impl ChainWriter {
     }
 
     fn make_chain(&mut self, engine: &Engine, sample: &Sample<'_>, stack: &CallStack) {
+        self.chain.clear();
+        // The reader makes these frames again from the stop reason.
+        if stack.stop.unsampled().is_some() {
+            return;
+        }
         let (kernel, user) = stack.frames.split_at(stack.kernel_depth);
         // What comes before the user part is kept with its markers, which tell a guest from the host.
         let is_before_user = |entry: &u64| ![marker::USER, marker::USER_DEFERRED].contains(entry);
@@ -64,7 +69,6 @@ impl ChainWriter {
             room -= usize::from(fits && (1..marker::FIRST).contains(&entry));
             fits
         };
-        self.chain.clear();
         self.chain.extend(sample.chain.iter().take_while(is_before_user).take_while(fits));
         if room > 0 && sample.mode == Mode::Kernel {
             self.chain.clear();

@@ -7,6 +7,8 @@ mod locations;
 mod metrics;
 mod wall_time;
 
+pub use wall_time::WantedTimes;
+
 use super::stacks::Span;
 use super::{Cost, IndexSet, Metric, Profile, Source, Stack, StackTable, Thread, TimedSample};
 use crate::pipeline::{Analysis, Summary};

@@ -19,7 +19,7 @@ impl ProfileBuilder {
         samples.sort_unstable_by_key(|sample| sample.time);
         samples.iter().for_each(|sample| self.stacks[sample.stack as usize].cost = Cost::default());
         let (wanted_times, mut copies) =
-            (merged(&analysis.filter.times), foldhash::HashMap::default());
+            (WantedTimes::new(&analysis.filter.times), foldhash::HashMap::default());
         for &TimedSample { time, mut stack, .. } in &samples {
             let original = self.stacks[stack as usize];
             let tid = self.threads[original.thread as usize].tid;
@@ -34,14 +34,11 @@ impl ProfileBuilder {
                     self.stacks.len() as u32 - 1
                 });
             }
-            for wanted in &wanted_times {
-                let part = times.start.max(wanted.start)..times.end.min(wanted.end);
-                if !part.is_empty() {
-                    let weight = part.end - part.start;
-                    self.stacks[stack as usize].cost += Cost { weight, samples: 1 };
-                    let timed = TimedSample { time: part.start, stack, weight };
-                    self.timeline.extend((self.keep == super::Keep::Timeline).then_some(timed));
-                }
+            for part in wanted_times.parts_of(times) {
+                let weight = part.end - part.start;
+                self.stacks[stack as usize].cost += Cost { weight, samples: 1 };
+                let timed = TimedSample { time: part.start, stack, weight };
+                self.timeline.extend((self.keep == super::Keep::Timeline).then_some(timed));
             }
         }
 
@@ -49,7 +46,7 @@ impl ProfileBuilder {
         if samples.iter().any(|sample| sample.weight > 1) {
             warnings.add(format!(
                 "{name} has samples of only some context switches, so time off the CPU is missing: \
-                 record them as `-e context-switches/period=1/`"
+                 give `perf record` the event as `-e context-switches/period=1/`"
             ));
         }
         if let count @ 1.. = waits.unmatched {
@@ -61,15 +58,26 @@ impl ProfileBuilder {
 }
 
 /// The times that a filter admits, as ranges that do not overlap.
-fn merged(times: &[RangeInclusive<u64>]) -> Vec<Range<u64>> {
-    let mut ranges: Vec<_> =
-        times.iter().map(|range| *range.start()..range.end().saturating_add(1)).collect();
-    ranges.extend(times.is_empty().then_some(0..u64::MAX));
-    ranges.sort_by_key(|range| range.start);
-    ranges.dedup_by(|next, kept| {
-        let overlaps = next.start <= kept.end;
-        kept.end = if overlaps { kept.end.max(next.end) } else { kept.end };
-        overlaps
-    });
-    ranges
+pub struct WantedTimes(Vec<Range<u64>>);
+
+impl WantedTimes {
+    pub fn new(times: &[RangeInclusive<u64>]) -> Self {
+        let mut ranges: Vec<_> =
+            times.iter().map(|range| *range.start()..range.end().saturating_add(1)).collect();
+        ranges.extend(times.is_empty().then_some(0..u64::MAX));
+        ranges.sort_by_key(|range| range.start);
+        ranges.dedup_by(|next, kept| {
+            let overlaps = next.start <= kept.end;
+            kept.end = if overlaps { kept.end.max(next.end) } else { kept.end };
+            overlaps
+        });
+        Self(ranges)
+    }
+
+    /// The parts of a wait that count.
+    pub fn parts_of(&self, wait: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let overlap =
+            move |wanted: &Range<u64>| wait.start.max(wanted.start)..wait.end.min(wanted.end);
+        self.0.iter().map(overlap).filter(|part| !part.is_empty())
+    }
 }

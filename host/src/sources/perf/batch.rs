@@ -155,7 +155,8 @@ impl<'a> Parsed<'a> {
     /// The sample with its own instruction alone.
     #[inline]
     pub fn without_callers(&self, chain: &'a mut RecordedChain) -> sources::Sample<'a> {
-        chain::read_sampled_address(self.fields, chain);
+        let layout = &self.metadata.events[usize::from(self.queued.record.event)];
+        chain::read_sampled_address(self.fields, layout, chain);
         self.sample(None, chain)
     }
 

@@ -56,10 +56,15 @@ pub fn read(sample: &Sample<'_>, event: &Event, deferred: Words<'_>, chain: &mut
 
 /// Refills `chain` with the sampled instruction alone.
 #[inline]
-pub fn read_sampled_address(sample: &Sample<'_>, chain: &mut RecordedChain) {
+pub fn read_sampled_address(sample: &Sample<'_>, event: &Event, chain: &mut RecordedChain) {
     chain.kernel.clear();
     chain.user.clear();
     (chain.kind, chain.stop) = (ChainKind::Calls, Stop::AsRecorded);
+    if let stop @ Stop::Unsampled(_) = extension::stop_in(sample.misc)
+        && Extension::of(event).is_some()
+    {
+        chain.stop = stop;
+    }
     add_sampled_address(sample, chain);
 }
 
