@@ -1,8 +1,9 @@
 //! Failures that no caller can handle: memory runs out, or a mapped file shrinks. Each ends the
-//! program with a message and exit code 1, in place of a crash.
+//! program with a message and exit code 1, in place of a crash. Only the recorder outlives a file that shrinks.
 #![allow(unsafe_code)]
 
 use crate::limits::{self, OutOfMemory};
+use crate::mapped::guarded;
 use crate::sources::process::Process;
 use crate::text::printable;
 use mimalloc::sys::mi_register_error;
@@ -39,6 +40,9 @@ extern "C" fn on_allocator_error(error: c_int, _: *mut c_void) {
 extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     // SAFETY: with `SA_SIGINFO` the kernel passes a valid pointer.
     let address = unsafe { (*info).si_addr() } as u64;
+    if guarded::replace_with_zeros(address as usize) {
+        return;
+    }
     let regions = Process::open(std::process::id()).and_then(|process| process.regions());
     let file = regions.iter().flatten().find(|region| region.range.contains(&address));
     let name = file.map_or("an input".into(), |region| printable(&region.name));

@@ -19,7 +19,6 @@ mod plugins;
 mod progress;
 #[cfg(feature = "recorder")]
 mod record;
-mod replace;
 mod report;
 mod script;
 mod stack;

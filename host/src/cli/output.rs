@@ -1,17 +1,16 @@
 //! Where a command's result goes.
 
-use super::replace;
 use crate::mapped;
+use crate::outputs::place::Place;
+use crate::outputs::replace;
 use crate::text::printable_path;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 const BUFFER_SIZE: usize = 128 << 10;
-/// As many as Linux follows.
-const MAX_LINKS: usize = 40;
 
 #[derive(Args, Clone)]
 pub struct OutputArgs {
@@ -23,8 +22,8 @@ pub struct OutputArgs {
 /// A file appears whole, when [`Output::finish`] is called, or not at all.
 pub struct Output {
     pub writer: BufWriter<Destination>,
-    /// The path that the file will take, and its mode.
-    pending: Option<(PathBuf, u32)>,
+    /// The place that the file will take.
+    pending: Option<Place>,
 }
 
 /// A file whose errors name it.
@@ -59,7 +58,7 @@ impl OutputArgs {
 }
 
 impl Output {
-    fn new(file: File, name: &str, pending: Option<(PathBuf, u32)>) -> Self {
+    fn new(file: File, name: &str, pending: Option<Place>) -> Self {
         let destination = Destination { file, name: name.into() };
         Self { writer: BufWriter::with_capacity(BUFFER_SIZE, destination), pending }
     }
@@ -85,10 +84,13 @@ impl Output {
 
     pub fn finish(mut self) -> Result<()> {
         self.writer.flush()?;
-        let Some((path, mode)) = self.pending else { return Ok(()) };
-        let Destination { file, name } = self.writer.get_ref();
-        ensure!(!mapped::was_opened(&path), "cannot write {name}: it is an input");
-        replace::commit(file, &path, mode).with_context(|| format!("cannot write {name}"))
+        let Some(place) = self.pending else { return Ok(()) };
+        let (Destination { file, name }, _) = self.writer.into_parts();
+        ensure!(!mapped::was_opened(&place.path()), "cannot write {name}: it is an input");
+        replace::take_over_permissions(&file, &place)
+            .and_then(|()| replace::commit(file, &place))
+            .with_context(|| format!("cannot write {name}"))?;
+        Ok(())
     }
 }
 
@@ -121,43 +123,25 @@ fn standard_output() -> io::Result<File> {
 
 fn open_file(given: &Path, inputs: &[&Path], mode: u32) -> Result<Output> {
     let name = &printable_path(given);
-    let (path, is_descriptor) = follow_links(given);
-    let existing = path.metadata().ok();
-    if existing.as_ref().is_some_and(|status| !status.is_file()) {
-        return Ok(Output::new(File::options().write(true).open(&path)?, name, None));
+    let place = Place::of(given)?;
+    let (path, existing) = (place.path(), place.existing());
+    if existing.as_ref().is_some_and(|status| !status.is_file() && !status.is_symlink()) {
+        return Ok(Output::new(place.open_existing()?, name, None));
     }
-    let folder = replace::folder_of(&path);
     // A recording may be a folder of files.
-    let replaced = [&*path, folder].map(identity);
+    let replaced = [&*path, &place.folder.path].map(identity);
     let is_replaced =
         |input: &&Path| identity(input).is_some_and(|id| replaced.contains(&Some(id)));
     if existing.is_some() && inputs.iter().any(is_replaced) {
         bail!("it is an input");
     }
     // The shell has opened this file for us, and may have written to it or mean to write more.
-    if is_descriptor {
+    if place.is_descriptor {
         let is_stdout = identity(&path) == identity(Path::new("/dev/stdout"));
-        let file =
-            if is_stdout { standard_output() } else { File::options().append(true).open(&path) };
+        let file = if is_stdout { standard_output() } else { place.open_existing() };
         return Ok(Output::new(file?, name, None));
     }
-    ensure!(folder.is_dir(), "there is no folder {}", printable_path(folder));
-    Ok(Output::new(replace::begin(&path, mode)?, name, Some((path, mode))))
-}
-
-/// A link stays, and what it points to is replaced. Returns that, and whether it is an open
-/// descriptor such as `/dev/stdout` or `/dev/fd/3`.
-fn follow_links(path: &Path) -> (PathBuf, bool) {
-    let mut path = path.to_owned();
-    for _ in 0..MAX_LINKS {
-        let Ok(target) = path.read_link() else { break };
-        let folder = fs::canonicalize(replace::folder_of(&path)).unwrap_or_default();
-        if folder.starts_with("/proc") && folder.ends_with("fd") {
-            return (path, true);
-        }
-        path = folder.join(target);
-    }
-    (path, false)
+    Ok(Output::new(replace::begin(&place.folder, mode)?, name, Some(place)))
 }
 
 fn identity(path: &Path) -> Option<(u64, u64)> {

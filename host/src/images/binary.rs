@@ -6,6 +6,7 @@ use super::locate::Locator;
 use super::machine::PluginAbi;
 use super::symtab::{SymbolSource, SymbolTable};
 use crate::cfi::{Corrupt, Fde, FrameSection, Placed, Row, SectionKind};
+use crate::mapped::guarded;
 use object::elf;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -59,6 +60,12 @@ impl Binary {
             return Some(&self.file);
         }
         self.debug_files().iter().find(|file| file.section(section).is_some())
+    }
+
+    /// Whether a guarded file that it has read from has been written to since it was opened.
+    pub fn has_changed(&self) -> bool {
+        let mut files = self.debug_files.get().into_iter().flatten().chain([&self.file]);
+        files.any(|file| guarded::file_of(&file.bytes).is_some_and(|file| file.has_changed()))
     }
 
     fn debug_files(&self) -> &[Arc<ElfFile>] {

@@ -3,6 +3,7 @@
 mod beyond_dump;
 mod binaries;
 mod cache;
+mod changed;
 mod file;
 mod jit_logs;
 mod names;

@@ -1,6 +1,7 @@
 //! Keeping the name of each sampled function in the recording, in the form of `symbols::kept`.
 
 use super::cache::Cache;
+use super::changed::has_changed;
 use super::file::GrowingFile;
 use crate::engine::Engine;
 use crate::processes::{Module, ModuleId, ModuleKind};
@@ -45,20 +46,20 @@ impl Names {
         self.named_sites = 0;
     }
 
-    /// Lists the functions of the sites that are new since the last call. `pid` has had a sample.
+    /// Lists the functions of the sites that are new since the last call.
     #[inline]
-    pub fn add_new_sites(&mut self, engine: &Engine, pid: u32) {
+    pub fn add_new_sites(&mut self, engine: &Engine) {
         for site in
             std::mem::replace(&mut self.named_sites, engine.site_count())..engine.site_count()
         {
-            self.add_site(engine, site as SiteId, pid);
+            self.add_site(engine, site as SiteId);
         }
     }
 
-    fn add_site(&mut self, engine: &Engine, site: SiteId, pid: u32) -> Option<()> {
+    fn add_site(&mut self, engine: &Engine, site: SiteId) -> Option<()> {
         let module = engine.module_of(site);
         if !self.by_module.contains_key(&module.id) {
-            let list = self.add_module(engine, module, pid);
+            let list = self.add_module(engine, module);
             self.by_module.insert(module.id, list);
         }
         let list = &mut self.lists[self.by_module[&module.id]?];
@@ -85,18 +86,28 @@ impl Names {
             .filter(|(_, function)| function.start == function_start)
             .map(|(_, function)| function.end - function.start);
         let size = size.unwrap_or(0).max(offset.wrapping_sub(start).saturating_add(1));
+        let line = format!("{start:x} {size:x} {name}\n");
+        if has_changed(engine, module) {
+            return None;
+        }
         list.functions.insert(start, start.saturating_add(size));
-        writeln!(list.unwritten, "{start:x} {size:x} {name}").ok()
+        // After a lost piece, a reader skips to the end of the line.
+        if list.unwritten.is_empty() {
+            list.unwritten.push(b'\n');
+        }
+        list.unwritten.write_all(line.as_bytes()).ok()
     }
 
     /// The index of the module's list, if it needs one.
-    fn add_module(&mut self, engine: &Engine, module: &Module, pid: u32) -> Option<usize> {
+    fn add_module(&mut self, engine: &Engine, module: &Module) -> Option<usize> {
         match module.kind {
             ModuleKind::File | ModuleKind::Vdso { .. } => {
                 self.runtimes
                     .extend(jit_runtime_in(module.short_name()).map(|runtime| runtime.name));
                 let file = &engine.images.binary(module).ok()?.file;
-                self.cache.as_mut().and_then(|cache| cache.add(file, pid));
+                if let Some(cache) = &mut self.cache {
+                    cache.add(file);
+                }
             }
             ModuleKind::Kernel { .. } | ModuleKind::KernelModule { .. } => {}
             _ => {

@@ -1,6 +1,7 @@
 //! The thread that takes each record in turn: it follows the processes, unwinds, and writes.
 
 use super::binaries::Binaries;
+use super::changed::ChangedBinaries;
 use super::file::GrowingFile;
 use super::jit_logs::JitLogs;
 use super::names::Names;
@@ -35,6 +36,7 @@ pub struct Writer {
     names: Names,
     jit_logs: JitLogs,
     binaries: Binaries,
+    changed: ChangedBinaries,
     chains: ChainWriter,
     unwinder: SampleUnwinder,
     /// The engine's count of them at the last sample.
@@ -55,7 +57,8 @@ impl Writer {
             live,
             file,
             names,
-            binaries: Binaries::default(),
+            binaries: Binaries::new("/proc".into(), Some(crate::sources::recorder::now)),
+            changed: ChangedBinaries::default(),
             chains: ChainWriter::new(NATIVE),
             unwinder: SampleUnwinder::default(),
             renewals: 0,
@@ -208,14 +211,14 @@ impl Writer {
         let stop = self.chains.write(
             live.engine(),
             (record, &fields),
-            live.stack(),
+            self.changed.reliable_stack(live),
             &mut self.file.records,
         );
         self.outcome.count(stop);
         if captured.sp_and_pc.is_some() && matches!(stop, Stop::RegisterUnknown(_)) {
             session.sample_again(fields.tid);
         }
-        self.names.add_new_sites(live.engine(), fields.pid);
+        self.names.add_new_sites(live.engine());
         session.copier.as_mut().ok()?.learn(fields.tid, samples::walked(live.stack(), captured)?);
         Some(())
     }

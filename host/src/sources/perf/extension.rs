@@ -6,10 +6,11 @@
 //! - **Kept files** come in pieces, each in a record of the retired type `HEADER_EVENT_TYPE`. Its
 //!   body has `XUNWFILE`, the piece's u64 offset in the file, the u32 sizes of the name and of the
 //!   data, the name, and the data as a zstd frame. A piece replaces the file from its offset on.
+//!   In a file with [checksums](super::checksums), the record ends with the CRC-32 of the rest of it.
 
 use super::encode::ByteOrder;
 use super::event::{Event, field};
-use super::record::{Record, kind};
+use super::record::{HEADER_SIZE, Record, kind};
 use crate::sources::KeptFiles;
 use crate::sources::kept::{PIECE_SIZE, Piece};
 use crate::stop::{Stop, Unsampled};
@@ -28,6 +29,7 @@ const FIRST_REGISTER_CODE: u16 = 256;
 const FILE_MAGIC: &[u8; 8] = b"XUNWFILE";
 /// perf checks that the record could be what its type once was: an id and a name of 64 bytes.
 const MIN_BODY_SIZE: usize = 72;
+const CHECKSUM_SIZE: usize = 4;
 
 /// Which additions a recording has.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -113,8 +115,20 @@ pub fn file_records(order: ByteOrder, name: &[u8], offset: u64, bytes: &[u8]) ->
 pub fn piece_record(order: ByteOrder, name: &[u8], offset: u64, packed: &[u8]) -> Option<Vec<u8>> {
     let sizes = [name, packed].map(|part| order.u32(part.len() as u32));
     let mut body = [FILE_MAGIC, &order.u64(offset), sizes.as_flattened(), name, packed].concat();
-    body.resize(body.len().max(MIN_BODY_SIZE), 0);
-    order.record(kind::HEADER_EVENT_TYPE, 0, &[&body])
+    body.resize((body.len() + CHECKSUM_SIZE).max(MIN_BODY_SIZE), 0);
+    let mut record = order.record(kind::HEADER_EVENT_TYPE, 0, &[&body])?;
+    let (checked, checksum) = record.split_last_chunk_mut()?;
+    *checksum = order.u32(crc32fast::hash(checked));
+    Some(record)
+}
+
+/// Whether the record of a piece agrees with its checksum.
+pub fn is_whole_piece(record: &[u8], big_endian: bool) -> bool {
+    let Some((checked, checksum)) = record.split_last_chunk::<CHECKSUM_SIZE>() else {
+        return false;
+    };
+    checked.get(HEADER_SIZE..).is_some_and(|body| body.starts_with(FILE_MAGIC))
+        && *checksum == ByteOrder { big_endian }.u32(crc32fast::hash(checked))
 }
 
 /// The name of a kept file and a piece of it, if the record is one of those.

@@ -1,5 +1,6 @@
 //! The header of a file-mode recording, and the sections that it points to.
 
+use super::checksums::CheckedStart;
 use super::event::{Event, FIRST_ATTR_SIZE, MAX_EVENTS};
 use super::metadata::Metadata;
 use crate::mapped::Window;
@@ -61,20 +62,34 @@ pub struct FileHeader {
     pub data: Range<u64>,
     /// Whether the file ends before its features do.
     pub is_cut: bool,
+    /// What a checksum has shown to be wrong with the header or the features.
+    pub damage: Vec<String>,
 }
 
 struct Sections<'a> {
     file: &'a File,
     size: u64,
     big_endian: bool,
+    /// The parts that have passed a check, after their offsets. They stand in for the file.
+    checked: Vec<(u64, Bytes)>,
 }
 
 impl Sections<'_> {
     fn read(&self, offset: u64, size: u64) -> Option<Bytes> {
-        if offset.checked_add(size)? > self.size {
-            return None;
+        let end = offset.checked_add(size).filter(|&end| end <= self.size)?;
+        for (start, part) in &self.checked {
+            if *start <= offset && end - start <= part.len() as u64 {
+                return Some(part.slice((offset - start) as usize..(end - start) as usize));
+            }
         }
         Some(Window::map(self.file, offset, size.try_into().ok()?).ok()?.bytes())
+    }
+
+    /// Where the last of the features ends, by their table.
+    fn end_of_features(&self, table: &[u8]) -> Option<u64> {
+        let last = table.len().checked_sub(SECTION_ENTRY_SIZE as usize)?;
+        let mut entry = Cursor::new(table, self.big_endian).at(last);
+        entry.u64()?.checked_add(entry.u64()?)
     }
 
     /// The section that the next {offset, size} pair describes.
@@ -84,9 +99,19 @@ impl Sections<'_> {
 }
 
 impl FileHeader {
-    pub fn read(file: &File, magic: Magic, size: u64) -> Result<Self> {
+    pub fn read(
+        file: &File,
+        magic: Magic,
+        size: u64,
+        checked: Option<&CheckedStart>,
+    ) -> Result<Self> {
         let big_endian = magic.big_endian;
-        let sections = Sections { file, size, big_endian };
+        let mut sections = Sections { file, size, big_endian, checked: Vec::new() };
+        sections.checked.extend(checked.map(|start| (0, start.bytes.clone())));
+        let mut damage = Vec::new();
+        if checked.is_some_and(|start| start.is_copy) {
+            damage.push("damaged in its header, whose copy was used".into());
+        }
         let header = sections.read(0, magic.header_size.min(FILE_HEADER_SIZE));
         let header = header.context("the file ends inside its header")?;
         let start = Cursor::new(&header, big_endian);
@@ -103,10 +128,21 @@ impl FileHeader {
         let bitmap = start.at(HEADER_SIZE_WITHOUT_FEATURES as usize);
         let features = feature_numbers(bitmap);
         let table = sections.read(stated_end, features.len() as u64 * SECTION_ENTRY_SIZE);
-        let table =
+        let mut table =
             table.filter(|table| data_size > 0 || is_feature_table(table, stated_end, &sections));
         let mut is_cut = table.is_none();
         let data_end = if is_cut && data_size == 0 { size } else { stated_end.min(size) };
+        if let (Some(checked), Some(entries)) = (checked, &table) {
+            let end = sections.end_of_features(entries).unwrap_or(stated_end);
+            if let Some(whole) = checked.features(file, stated_end..end) {
+                sections.checked.push((stated_end, whole));
+            } else {
+                table = None;
+                damage.push(format!(
+                    "damaged or cut short after byte {stated_end}, where it names its events and its machine"
+                ));
+            }
+        }
         if let Some(table) = table {
             let mut entries = Cursor::new(&table, big_endian);
             for number in features {
@@ -117,7 +153,7 @@ impl FileHeader {
             }
         }
         metadata.finish();
-        Ok(Self { metadata, data: data_start..data_end, is_cut })
+        Ok(Self { metadata, data: data_start..data_end, is_cut, damage })
     }
 }
 

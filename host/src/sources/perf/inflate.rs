@@ -1,4 +1,4 @@
-//! The one zstd stream that all of a file's compressed records form.
+//! The one zstd stream that all of a file's compressed records form, as perf writes them.
 
 use super::source::{BUFFER_SIZE, Buffers};
 use bytes::{Buf, Bytes};

@@ -2,10 +2,12 @@
 
 mod batch;
 pub mod chain;
+pub mod checksums;
 mod command_line;
 pub mod encode;
 pub mod event;
 pub mod extension;
+pub mod frames;
 pub mod header;
 mod inflate;
 pub mod metadata;
@@ -27,6 +29,7 @@ use super::{Attachments, Description, KeptFiles};
 use crate::sources::embedded::Embedded;
 use crate::text::input_name;
 use anyhow::{Context, Result, bail};
+use checksums::CheckedStart;
 use extension::Extension;
 use header::{FileHeader, Magic};
 use metadata::{Metadata, feature};
@@ -145,31 +148,54 @@ fn open_file(path: &Path) -> Result<Parts> {
 
 fn open_seekable(mut file: File) -> Result<Parts> {
     let size = file.metadata()?.len();
-    let magic = Magic::read(&mut file)?;
+    let checked = CheckedStart::read(&file, size)?;
+    let magic = match &checked {
+        Some(start) => Magic::read(&mut &start.bytes[..])?,
+        None => Magic::read(&mut file)?,
+    };
     if magic.is_pipe() {
         return open_pipe(Source::mapped(file, Magic::SIZE as u64..size), magic, Some(size));
     }
-    let FileHeader { mut metadata, data, is_cut } = FileHeader::read(&file, magic, size)?;
+    let FileHeader { mut metadata, data, is_cut, damage } =
+        FileHeader::read(&file, magic, size, checked.as_ref())?;
+    let stream_of = |file: File| {
+        let mut stream = Stream::new(Source::mapped(file, data.clone()), magic.big_endian);
+        if checked.is_some() {
+            stream.expect_checksums();
+        }
+        (stream.is_cut, stream.may_grow) = (is_cut, is_cut);
+        stream
+    };
     let size = Some(data.end - data.start);
     let mut embedded = Embedded::default();
     if simpleperf::is_writer_of(&metadata) {
-        let records =
-            Stream::new(Source::mapped(file.try_clone()?, data.clone()), magic.big_endian);
-        embedded = simpleperf::read(&mut metadata, records);
+        embedded = simpleperf::read(&mut metadata, stream_of(file.try_clone()?));
     }
     let mut kept = KeptFiles::default();
     if metadata.events.first().and_then(Extension::of) == Some(Extension::StopReasonsAndKeptFiles) {
-        let source = Source::mapped(file.try_clone()?, data.clone());
-        let mut records = Stream::new(source, magic.big_endian);
-        records.skips_compressed = true;
+        kept = collect_kept_files(stream_of(file.try_clone()?), magic.big_endian);
+    }
+    let mut stream = stream_of(file);
+    stream.replay(simpleperf::initial_records(&metadata));
+    stream.header_damage = damage;
+    Ok(Parts { metadata, streams: vec![stream], size, embedded, kept })
+}
+
+fn collect_kept_files(mut records: Stream, big_endian: bool) -> KeptFiles {
+    let mut kept = KeptFiles::default();
+    records.skips_compressed = true;
+    loop {
         while let Some(record) = records.next() {
-            extension::take_piece(&mut kept, &record, magic.big_endian);
+            extension::take_piece(&mut kept, &record, big_endian);
+        }
+        let goes_on = records.skip_hole(&|_| None);
+        if records.is_cut || records.damage.is_some() || !records.holes.is_empty() {
+            kept.note_loss();
+        }
+        if !goes_on {
+            return kept;
         }
     }
-    let mut stream = Stream::new(Source::mapped(file, data), magic.big_endian);
-    stream.replay(simpleperf::initial_records(&metadata));
-    (stream.is_cut, stream.may_grow) = (is_cut, is_cut);
-    Ok(Parts { metadata, streams: vec![stream], size, embedded, kept })
 }
 
 fn open_reader(mut reader: impl Read + AsFd + Send + 'static) -> Result<Parts> {

@@ -228,7 +228,12 @@ impl Records {
             None => (streams.iter().any(|stream| stream.is_cut))
                 .then(|| "cut short (was perf killed?); every whole record in it was used".into()),
         };
-        skipped.into_iter().chain(ending).reduce(|one, other| format!("{one}. It is also {other}"))
+        let header = streams.iter().flat_map(|stream| &stream.header_damage).cloned();
+        skipped
+            .into_iter()
+            .chain(header)
+            .chain(ending)
+            .reduce(|one, other| format!("{one}. It is also {other}"))
     }
 }
 

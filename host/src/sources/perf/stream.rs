@@ -1,5 +1,6 @@
 //! Splitting one file's bytes into records, in the file's order, with compressed ones opened.
 
+use super::frames::{self, Unpacker};
 use super::inflate::Inflater;
 use super::record::{HEADER_SIZE, Record, kind};
 use super::resync::{self, is_blank};
@@ -21,6 +22,8 @@ const MAX_HOLES: usize = 4096;
 pub struct Stream {
     source: Source,
     inflater: Option<Inflater>,
+    /// Takes the inflater's place in a file with checksums.
+    unpacker: Option<Unpacker>,
     replayed: VecDeque<Record>,
     big_endian: bool,
     has_ended: bool,
@@ -31,6 +34,8 @@ pub struct Stream {
     pub may_grow: bool,
     /// Why reading stopped before the input's end.
     pub damage: Option<String>,
+    /// What is wrong with the file outside its records.
+    pub header_damage: Vec<String>,
     /// The parts of the input that were skipped, since they hold no whole record.
     pub holes: Vec<Range<u64>>,
     is_at_hole: bool,
@@ -42,6 +47,7 @@ pub struct StreamStart {
     records: VecDeque<Record>,
     /// What comes after those records.
     extent: Option<(Arc<File>, Range<u64>)>,
+    has_checksums: bool,
 }
 
 impl StreamStart {
@@ -50,7 +56,8 @@ impl StreamStart {
             Some((file, range)) => Source::mapped(file, range),
             None => Source::piped(Box::new(io::empty())),
         };
-        Stream { replayed: self.records.clone(), ..Stream::new(source, big_endian) }
+        let unpacker = self.has_checksums.then(Unpacker::default);
+        Stream { replayed: self.records.clone(), unpacker, ..Stream::new(source, big_endian) }
     }
 }
 
@@ -68,6 +75,7 @@ impl Stream {
         Self {
             source,
             inflater: None,
+            unpacker: None,
             replayed,
             big_endian,
             has_ended: false,
@@ -75,9 +83,15 @@ impl Stream {
             is_cut: false,
             may_grow: true,
             damage: None,
+            header_damage: Vec::new(),
             holes: Vec::new(),
             is_at_hole: false,
         }
+    }
+
+    /// Has it give only records that pass their check.
+    pub fn expect_checksums(&mut self) {
+        self.unpacker = Some(Unpacker::default());
     }
 
     /// Makes these the next records.
@@ -90,7 +104,7 @@ impl Stream {
         let extent = self.source.extent();
         let has_read_file = extent.as_ref().is_some_and(|(_, range)| range.start < self.offset());
         let records = if has_read_file { VecDeque::new() } else { self.replayed.clone() };
-        StreamStart { records, extent }
+        StreamStart { records, extent, has_checksums: self.unpacker.is_some() }
     }
 
     /// The next records, with about `size` bytes more of them than before. They stay unread.
@@ -109,7 +123,7 @@ impl Stream {
 
     /// Whether its records take memory of our own while they wait.
     pub fn owns_bytes(&self) -> bool {
-        self.inflater.is_some() || !self.source.is_mapped()
+        self.inflater.is_some() || self.unpacker.is_some() || !self.source.is_mapped()
     }
 
     pub fn is_live(&self) -> bool {
@@ -164,21 +178,73 @@ impl Stream {
             return false;
         }
         let start = self.offset();
-        // Compressed records form one zstd frame, which cannot be entered in its middle.
+        // Without checksums, compressed records form one zstd frame, which cannot be entered in its middle.
         if self.inflater.is_some() || self.holes.len() == MAX_HOLES {
             self.fail(io::Error::other("where a record cannot be read"));
             return false;
         }
-        self.source.unread.advance(HEADER_SIZE);
-        self.has_ended = !self.find_record(time_of).unwrap_or_else(|error| {
+        let has_checksums = self.unpacker.is_some();
+        let found = if has_checksums { self.find_checked() } else { self.find_record(time_of) };
+        self.has_ended = !found.unwrap_or_else(|error| {
             self.fail(error);
             false
         });
-        self.holes.push(start..self.offset());
+        let is_cut_record = has_checksums && self.has_ended && self.is_cut;
+        if !is_cut_record {
+            self.holes.push(start..self.offset());
+        }
         !self.has_ended
     }
 
+    /// Goes to the next record that passes its check. Those have no alignment.
+    fn find_checked(&mut self) -> io::Result<bool> {
+        while !self.source.unread.is_empty() {
+            self.source.unread.advance(1);
+            if self.check_next()?.is_some() {
+                // It is read again, so that the hole ends where it starts.
+                self.unpacker = Some(Unpacker::default());
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Unpacks the source's next record, and gives its size there. `None` if it is not whole.
+    fn check_next(&mut self) -> io::Result<Option<usize>> {
+        let Self { source, unpacker: Some(unpacker), .. } = self else { return Ok(None) };
+        if source.unread.len() < HEADER_SIZE {
+            source.fill(HEADER_SIZE)?;
+        }
+        let Some(size) = frames::claimed_size(&source.unread, self.big_endian) else {
+            return Ok(None);
+        };
+        if source.unread.len() < size && !source.fill(size)? {
+            return Ok(None);
+        }
+        let record = source.unread.slice(..size);
+        Ok(unpacker.unpack(&record, self.big_endian, self.skips_compressed).then_some(size))
+    }
+
+    fn read_checked(&mut self) -> io::Result<Option<Record>> {
+        loop {
+            if let Some(Unpacker { unread, .. }) = &mut self.unpacker
+                && !unread.is_empty()
+            {
+                return match split(unread, self.big_endian) {
+                    Split::Whole(record) => Ok(Some(record)),
+                    _ => Err(io::Error::other("a compressed record is malformed")),
+                };
+            }
+            let Some(size) = self.check_next()? else {
+                self.is_at_hole = !self.source.unread.is_empty();
+                return Ok(None);
+            };
+            self.source.unread.advance(size);
+        }
+    }
+
     fn find_record(&mut self, time_of: &dyn Fn(Record) -> Option<u64>) -> io::Result<bool> {
+        self.source.unread.advance(HEADER_SIZE);
         loop {
             if self.source.unread.len() < resync::WINDOW {
                 self.source.fill(resync::WINDOW)?;
@@ -207,6 +273,9 @@ impl Stream {
 
     #[inline]
     fn read(&mut self) -> io::Result<Option<Record>> {
+        if self.unpacker.is_some() {
+            return self.read_checked();
+        }
         loop {
             if let Some(inflater) = &mut self.inflater {
                 match split(&mut inflater.unread, self.big_endian) {

@@ -1,5 +1,7 @@
 //! Mapping files into memory.
 
+pub mod guarded;
+
 use crate::limits;
 use bytes::Bytes;
 use memmap2::{Mmap, MmapOptions};
@@ -44,14 +46,18 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 
 /// The whole of a regular file.
 pub fn map_file(path: &Path) -> io::Result<Bytes> {
-    let file = open_regular(path)?;
+    map_whole(&open_regular(path)?)
+}
+
+/// The same for a file that has just been opened.
+pub fn map_whole(file: &File) -> io::Result<Bytes> {
     let size = file.metadata()?.len();
     if size <= MAX_COPIED_SIZE {
         let mut bytes = Vec::with_capacity(size as usize);
         file.take(size).read_to_end(&mut bytes)?;
         return Ok(bytes.into());
     }
-    Ok(Window::map(&file, 0, size.try_into().map_err(io::Error::other)?)?.bytes())
+    Ok(Window::map(file, 0, size.try_into().map_err(io::Error::other)?)?.bytes())
 }
 
 /// A mapped part of a file. It is unmapped when its last slice is dropped.
@@ -65,9 +71,10 @@ impl Window {
     pub fn map(file: &File, offset: u64, size: usize) -> io::Result<Self> {
         // SAFETY: the mapping is read-only, and its bytes are bounds-checked like any other input.
         // Another process that rewrites the file changes our results; one that cuts it raises
-        // SIGBUS, which the program reports.
+        // SIGBUS, which the program reports, or survives if the mapping is guarded.
         let map = unsafe { MmapOptions::new().offset(offset).len(size).map(file) }
             .map_err(limits::check)?;
+        guarded::add(file, &map)?;
         limits::MAPPED_FILES.fetch_add(1, Ordering::Relaxed);
         Ok(Self(Arc::new(MappedPages(map))))
     }
@@ -114,6 +121,7 @@ impl MappedPages {
 impl Drop for MappedPages {
     /// `munmap` would do this too, but under a lock that stops other threads from mapping.
     fn drop(&mut self) {
+        guarded::remove(&self.0);
         self.release_pages();
         limits::MAPPED_FILES.fetch_sub(1, Ordering::Relaxed);
     }
