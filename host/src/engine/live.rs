@@ -2,6 +2,7 @@
 //!
 //! What it has worked out outlives the processes, so it starts afresh when that has grown large.
 
+use super::retention::Retention;
 use super::{Engine, Settings};
 use crate::address::ProcessAddress;
 use crate::images::elf::ElfFile;
@@ -26,11 +27,19 @@ const MAX_SITES: usize = 1 << 18;
 const MAX_NEW_MODULES: usize = 256;
 const MAX_OUTDATED_BYTES: u64 = 32 << 20;
 
+/// A renewal keeps this many of the warnings that nobody has taken.
+const MAX_WAITING_WARNINGS: usize = 64;
+/// Past this many, the warnings that were given are forgotten, and so may be given again.
+const MAX_GIVEN_WARNINGS: usize = 4096;
+
 /// A perf map or a jitdump that keeps growing is read no more often than this.
 const JIT_LOG_INTERVAL: Duration = Duration::from_secs(1);
+/// Or than this, if it is small and a stack has ended in code that it does not list.
+const SHORT_JIT_LOG_INTERVAL: Duration = Duration::from_millis(20);
+const SMALL_JIT_LOG_SIZE: u64 = 256 << 10;
 
 pub struct Live {
-    engine: Engine,
+    engine: Arc<Engine>,
     walker: Walker,
     processes: Processes,
     /// The process of the last sample, as it is until the next change.
@@ -40,6 +49,7 @@ pub struct Live {
     outdated_bytes: u64,
     /// How many modules there may be before the next renewal.
     module_limit: usize,
+    retention: Retention,
     renewals: u64,
     /// The engine repeats some warnings for as long as they hold.
     given_warnings: HashSet<String>,
@@ -82,13 +92,14 @@ impl Live {
         let mut processes = Processes::default();
         let engine = Engine::new(description.clone(), &mut processes, plugins.clone(), &settings)?;
         Ok(Self {
-            engine,
+            engine: engine.into(),
             walker: Walker::default(),
             processes,
             last_task: None,
             jit_logs: HashMap::default(),
             outdated_bytes: 0,
             module_limit: MAX_NEW_MODULES,
+            retention: Retention::default(),
             renewals: 0,
             given_warnings: HashSet::default(),
             description,
@@ -105,6 +116,19 @@ impl Live {
 
     pub fn engine(&self) -> &Engine {
         &self.engine
+    }
+
+    /// The engine that the last stack's sites belong to. A renewal makes another, and the binaries
+    /// of this one stay open for as long as it is held.
+    pub fn shared_engine(&self) -> &Arc<Engine> {
+        &self.engine
+    }
+
+    /// A thread as it is now, with its name.
+    pub fn task(&mut self, pid: u32, tid: u32) -> &Task {
+        // One that was made for its process as a whole has no name.
+        self.last_task.take_if(|task| (task.pid, task.tid) != (pid, tid) || task.comm.is_empty());
+        self.last_task.get_or_insert_with(|| self.processes.task(pid, tid))
     }
 
     pub fn processes(&self) -> &Processes {
@@ -124,18 +148,32 @@ impl Live {
     /// The warnings that have not been given before.
     pub fn take_warnings(&mut self) -> Vec<String> {
         let mut warnings = self.engine.take_warnings();
+        if self.given_warnings.len() > MAX_GIVEN_WARNINGS {
+            self.given_warnings.clear();
+        }
         warnings.retain(|warning| self.given_warnings.insert(warning.clone()));
         warnings
     }
 
     /// For any change but a mapping of code, which goes to [`Self::map`].
     pub fn apply(&mut self, change: Change<'_>, time: u64) {
+        self.renew_if_large();
+        self.apply_in_place(change, time);
+    }
+
+    /// Without a renewal, which would outdate what the caller knows of the JIT logs.
+    fn apply_in_place(&mut self, change: Change<'_>, time: u64) {
         self.last_task = None;
-        // A child has its parent's JIT code, and may add to it.
-        if let Change::Fork { pid, parent_pid, .. } = change
-            && self.jit_logs.contains_key(&parent_pid)
-        {
-            self.jit_logs.entry(pid).or_default();
+        match change {
+            Change::Fork { pid, parent_pid, .. } if pid != parent_pid => {
+                self.forget_jit_logs(pid);
+                // A child has its parent's JIT code, and may add to it.
+                if self.jit_logs.contains_key(&parent_pid) {
+                    self.jit_logs.insert(pid, JitLogs::default());
+                }
+            }
+            Change::Comm { pid, is_exec: true, .. } => self.forget_jit_logs(pid),
+            _ => {}
         }
         self.processes.apply(change, time);
     }
@@ -158,7 +196,7 @@ impl Live {
                 mmap.version = FileState::of(self.engine.images.locator.local_path(&path)).version
             }
         }
-        self.apply(Change::Mmap(mmap), time);
+        self.apply_in_place(Change::Mmap(mmap), time);
         let Some(mapping) = self.processes.space(pid).and_then(|space| space.find(start)) else {
             return;
         };
@@ -174,10 +212,17 @@ impl Live {
         self.processes.note_invocation(pid, invocation);
     }
 
-    /// Drops all that is known of a process.
+    /// Drops all that is known of a process. There may be a renewal.
     pub fn forget(&mut self, pid: u32) {
         self.last_task = None;
         self.processes.forget(pid);
+        self.forget_jit_logs(pid);
+        if self.retention.is_due_after_exit() {
+            self.review_binaries();
+        }
+    }
+
+    fn forget_jit_logs(&mut self, pid: u32) {
         if let Some(JitLogs { perf_map, jitdump, .. }) = self.jit_logs.remove(&pid) {
             self.outdated_bytes += perf_map.size + jitdump.map_or(0, |(_, state)| state.size);
         }
@@ -231,39 +276,54 @@ impl Live {
             && frames.any(|frame| self.engine.module_of(frame.site).is_jit)
     }
 
+    fn ends_in_unlisted_code(&self) -> bool {
+        let Some(frame) = self.stack().user_frames().last() else { return false };
+        let (module, offset) =
+            (self.engine.module_of(frame.site), self.engine.offset_of(frame.site));
+        let offset = offset - self.engine.lookup_adjustment(frame.site);
+        matches!(module.kind, ModuleKind::Anonymous { .. })
+            && self.engine.images.perf_map(module).is_none_or(|map| map.at(offset.0).is_empty())
+    }
+
+    fn are_jit_logs_due(&self, pid: u32) -> bool {
+        let Some(logs) = self.jit_logs.get(&pid) else { return false };
+        let Some(elapsed) = logs.checked.map(|checked| checked.elapsed()) else { return true };
+        let is_small = logs.jitdump.is_none() && logs.perf_map.size <= SMALL_JIT_LOG_SIZE;
+        elapsed >= JIT_LOG_INTERVAL
+            || (elapsed >= SHORT_JIT_LOG_INTERVAL && is_small && self.ends_in_unlisted_code())
+    }
+
     /// Whether one of the process's logs has changed. It then becomes a new module.
     fn reread_jit_logs(&mut self, pid: u32) -> bool {
-        let (logs, locator) = (self.jit_logs.entry(pid).or_default(), &self.engine.images.locator);
-        if logs.checked.is_some_and(|checked| checked.elapsed() < JIT_LOG_INTERVAL) {
+        if !self.are_jit_logs_due(pid) {
             return false;
         }
+        let (logs, locator) = (self.jit_logs.entry(pid).or_default(), &self.engine.images.locator);
         logs.checked = Some(Instant::now());
+        let state_of = |pid, path: &Path| FileState::of(locator.jit_file(pid, 0, path));
         let mut new_version = |path: &Path, known: &mut FileState| {
-            let (state, old) = (FileState::of(locator.jit_file(path)), *known);
+            let (state, old) = (state_of(pid, path), *known);
             *known = state;
             self.outdated_bytes += if state == old { 0 } else { old.size };
             (state != old).then_some(state.version)
         };
-        let perf_map = new_version(perf_map_name(pid).as_ref(), &mut logs.perf_map);
+        new_version(perf_map_name(pid).as_ref(), &mut logs.perf_map);
         let jitdump = (logs.jitdump.as_mut())
             .and_then(|(path, known)| Some((new_version(path, known)?, path.clone())));
-        if let Some(version) = perf_map {
-            let mappings = self.processes.space(pid).into_iter().flat_map(|space| space.mappings());
-            let anonymous = mappings
-                .filter(|mapping| matches!(mapping.module.kind, ModuleKind::Anonymous { .. }));
-            for range in anonymous.map(|mapping| mapping.range.clone()).collect::<Vec<_>>() {
-                self.apply(Change::Mmap(Mmap { version, ..Mmap::code(pid, range, b"") }), 0);
-            }
-        }
+        let has_new_map = self.processes.update_perf_maps(pid, |owner| {
+            let state = state_of(owner, perf_map_name(owner).as_ref());
+            (state.size > 0).then_some(state.version)
+        });
+        self.last_task = None;
         if let Some((version, path)) = &jitdump {
             let (nowhere, name) = (ProcessAddress(0).span(0), path.as_os_str().as_encoded_bytes());
             self.processes.jit.cancel(pid);
-            self.apply(
+            self.apply_in_place(
                 Change::Mmap(Mmap { version: *version, ..Mmap::code(pid, nowhere, name) }),
                 0,
             );
         }
-        perf_map.is_some() || jitdump.is_some()
+        has_new_map || jitdump.is_some()
     }
 
     #[inline]
@@ -272,28 +332,40 @@ impl Live {
             || self.engine.site_count() > MAX_SITES
             || self.outdated_bytes > MAX_OUTDATED_BYTES
         {
+            self.retention.review(&self.engine.images, &self.processes);
+            self.renew();
+        } else if self.retention.is_due(&self.engine.images) {
+            self.review_binaries();
+        }
+    }
+
+    #[cold]
+    fn review_binaries(&mut self) {
+        self.retention.review(&self.engine.images, &self.processes);
+        if self.retention.holds_too_much() {
             self.renew();
         }
     }
 
-    /// Keeps only the binaries that are still mapped: what is at their paths now may be others.
+    /// Keeps the binaries that are still mapped, and those that the last review has spared.
     #[cold]
     fn renew(&mut self) {
-        let renumbered = self.processes.drop_unmapped_modules();
+        let renumbered = self.processes.drop_unmapped_modules(self.retention.spared());
         let (description, plugins) = (self.description.clone(), self.plugins.clone());
         let engine = Engine::new(description, &mut self.processes, plugins, &self.settings);
-        let old = std::mem::replace(
-            &mut self.engine,
-            engine.expect("the same arguments were good before"),
-        );
+        let engine = engine.expect("the same arguments were good before");
+        let old = std::mem::replace(&mut self.engine, engine.into());
         for (&id, module) in &renumbered {
-            let file = old
-                .images
-                .binary(&old.images.modules[id as usize])
-                .map(|binary| binary.file.clone());
-            self.engine.images.provide(module, file.map_err(Clone::clone));
+            self.engine.images.take_over(module, &old.images, &old.images.modules[id as usize]);
         }
-        old.take_warnings().into_iter().for_each(|warning| self.engine.warnings.add(warning));
+        self.retention.note_renewal(&self.engine.images);
+        let mut warnings = old.take_warnings();
+        if warnings.len() > MAX_WAITING_WARNINGS {
+            warnings.truncate(MAX_WAITING_WARNINGS);
+            warnings.push("there were more warnings than are shown".into());
+        }
+        warnings.into_iter().for_each(|warning| self.engine.warnings.add(warning));
+        self.jit_logs.retain(|&pid, _| self.processes.space(pid).is_some());
         // The functions of jitdumps were dropped, and come back with the next sample that needs them.
         for logs in self.jit_logs.values_mut() {
             logs.checked = None;

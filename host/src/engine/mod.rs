@@ -1,6 +1,7 @@
 //! Images, unwind rules, symbols and warnings, put together once for every source of samples.
 
 mod live;
+mod retention;
 mod settings;
 
 pub use live::Live;

@@ -26,6 +26,12 @@ pub struct Binary {
     pub locator: Arc<Locator>,
     /// For a jitdump, what stands in for the file's segments and sections.
     pub jit: Option<JitCode>,
+    tables: Arc<Tables>,
+}
+
+/// They hold nothing of an engine, and so can outlast one.
+#[derive(Default)]
+struct Tables {
     debug_files: OnceLock<Vec<Arc<ElfFile>>>,
     symbols: OnceLock<SymbolTable>,
     stubs: OnceLock<Vec<Stub>>,
@@ -46,12 +52,13 @@ impl Binary {
             abi,
             locator,
             jit: None,
-            debug_files: OnceLock::new(),
-            symbols: OnceLock::new(),
-            stubs: OnceLock::new(),
-            eh_frame: OnceLock::new(),
-            debug_frame: OnceLock::new(),
+            tables: Arc::default(),
         }
+    }
+
+    /// Spares it building the tables again that another binary of the same file has.
+    pub fn share_tables(&mut self, other: &Self) {
+        self.tables = other.tables.clone();
     }
 
     /// The binary, or else a debug file or a less stripped copy, that has this section.
@@ -69,7 +76,9 @@ impl Binary {
     }
 
     fn debug_files(&self) -> &[Arc<ElfFile>] {
-        self.debug_files.get_or_init(|| self.locator.debug_files(&self.file, &self.recorded_path))
+        self.tables
+            .debug_files
+            .get_or_init(|| self.locator.debug_files(&self.file, &self.recorded_path))
     }
 
     /// `strip -x` leaves some symbols, so the fullest table is taken. `.gnu_debugdata` has only what
@@ -84,7 +93,7 @@ impl Binary {
     }
 
     pub fn symbols(&self) -> &SymbolTable {
-        self.symbols.get_or_init(|| {
+        self.tables.symbols.get_or_init(|| {
             let no_quirks = Abi::default();
             let abi = self.abi.as_ref().map_or(&no_quirks, |abi| &abi.sheet);
             SymbolTable::new(self.symbol_sources(), &self.file, abi)
@@ -107,7 +116,7 @@ impl Binary {
     /// The PLT entry or other stub that holds `address`.
     pub fn stub_at(&self, address: u64) -> Option<&Stub> {
         let abi = self.abi.as_ref()?;
-        let stubs = self.stubs.get_or_init(|| {
+        let stubs = self.tables.stubs.get_or_init(|| {
             let mut stubs = abi.plugin.stubs(&abi.sheet, &self.image()).unwrap_or_default();
             stubs.sort_by_key(|stub| stub.start);
             stubs
@@ -141,11 +150,11 @@ impl Binary {
     pub fn frame_sections(&self) -> impl Iterator<Item = &FrameSection> {
         [SectionKind::EhFrame, SectionKind::DebugFrame].into_iter().filter_map(|kind| match kind {
             SectionKind::EhFrame => {
-                self.eh_frame.get_or_init(|| read_eh_frame(&self.file)).as_ref()
+                self.tables.eh_frame.get_or_init(|| read_eh_frame(&self.file)).as_ref()
             }
             SectionKind::DebugFrame => {
                 let read = || read_debug_frame(self.file_with(kind.name())?);
-                self.debug_frame.get_or_init(read).as_ref()
+                self.tables.debug_frame.get_or_init(read).as_ref()
             }
         })
     }

@@ -6,7 +6,7 @@ use super::perf_map;
 use crate::mapped::MAX_COPIED_SIZE;
 use crate::processes::perf_map_name;
 use crate::sources::jitdump::JitDump;
-use crate::sources::process::Process;
+use crate::sources::process::{Process, START_TIME_SLACK};
 use crate::text::printable_path;
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -15,28 +15,60 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// How many maps under other pids are tried for a process that has none under its own.
 const MAX_FOREIGN_MAPS: usize = 64;
-/// `/proc` tells a process's start to a hundredth of a second, and file times lag as much.
-const START_TIME_SLACK: Duration = Duration::from_millis(50);
 
 impl Locator {
-    /// A file that a JIT compiler wrote.
-    pub fn jit_file(&self, recorded: &Path) -> Option<PathBuf> {
-        self.jit_files(pid_of_map(recorded), recorded).next()
+    /// A file that a JIT compiler wrote. `start_time` is that of its process on the recording's
+    /// clock, or 0.
+    pub fn jit_file(&self, pid: u32, start_time: u64, recorded: &Path) -> Option<PathBuf> {
+        self.jit_files(pid, start_time, recorded).next()
     }
 
     /// The likeliest first. Such a file is often kept beside its recording.
-    fn jit_files(&self, pid: Option<u32>, recorded: &Path) -> impl Iterator<Item = PathBuf> {
-        let name = recorded.file_name();
+    fn jit_files(
+        &self,
+        pid: u32,
+        start_time: u64,
+        recorded: &Path,
+    ) -> impl Iterator<Item = PathBuf> {
+        let (name, kept) = (recorded.file_name(), &self.attachments.kept);
+        let followed = kept.redirection(pid, recorded).map(|place| place.path);
+        let is_followed = followed.is_some();
         let beside =
             self.attachments.folder.as_ref().zip(name).map(|(folder, name)| folder.join(name));
-        let inside = std::iter::once_with(move || self.in_container(pid?, recorded));
+        // A later process's jitdump does no harm, since it has later times.
+        let is_trusted =
+            move || pid_of_map(recorded).is_none() || self.may_have_written(pid, start_time);
+        let inside =
+            std::iter::once_with(move || self.in_container(pid, recorded).filter(|_| is_trusted()));
         let named = std::iter::once_with(move || match &self.index().named(name)[..] {
             [only] => Some(only.clone()),
             _ => None,
         });
         let paths = beside.into_iter().chain(inside.flatten()).chain(self.local_paths(recorded));
-        let on_disk = paths.chain(named.flatten()).filter(|path| path.exists());
-        self.attachments.kept.find(recorded).into_iter().chain(on_disk)
+        let is_its_own = move |path: &PathBuf| !is_at(path, recorded) || is_trusted();
+        let elsewhere = paths.filter(is_its_own).chain(named.flatten());
+        let on_disk = followed.into_iter().chain(elsewhere.take_while(move |_| !is_followed));
+        let kept = kept.find_log(pid, start_time, recorded);
+        kept.into_iter().chain(on_disk.filter(|path| path.exists()))
+    }
+
+    /// Whether the map that is now at the recorded path may be this process's. `record` has kept all that it
+    /// wrote meanwhile, and once it has ended, any later process with its pid may write there.
+    fn may_have_written(&self, pid: u32, start_time: u64) -> bool {
+        if !self.attachments.kept.has_followed(pid) {
+            return true;
+        }
+        let started = self.running(pid).and_then(|process| process.start_time());
+        match (started, self.attachments.file_times_at(start_time)) {
+            (Some(started), Some(recorded)) => started <= *recorded.end(),
+            _ => false,
+        }
+    }
+
+    /// By how much the times in a process's jitdump are ahead of the recording's, if that is known.
+    pub(super) fn clock_offset(&self, pid: u32, start_time: u64, recorded: &Path) -> Option<i64> {
+        let kept = self.attachments.kept.clock_offset(pid, start_time, recorded);
+        kept.or_else(|| self.running(pid)?.monotonic_offset())
     }
 
     /// The recorded process, if it is still running on this machine.
@@ -59,7 +91,6 @@ impl Locator {
         }
     }
 
-    /// `start_time` is that of the process on the recording's clock, or 0.
     pub(super) fn perf_map(&self, pid: u32, start_time: u64) -> Option<SymbolList> {
         let recorded = PathBuf::from(perf_map_name(pid));
         let is_current = |path: &PathBuf| {
@@ -72,18 +103,29 @@ impl Locator {
             }
             !is_stale
         };
-        let Some(path) = self.jit_files(Some(pid), &recorded).find(is_current) else {
+        let Some(path) = self.jit_files(pid, start_time, &recorded).find(is_current) else {
+            if recorded.exists() && !self.may_have_written(pid, start_time) {
+                self.warnings.add(format!(
+                    "no symbols from {}: process {pid} has ended, so it may be another's; if it is \
+                     not, give its folder to `--binaries`",
+                    printable_path(&recorded)
+                ));
+            }
             return self.perf_map_by_addresses(pid, start_time);
         };
         let warn = |error: &_| {
             self.warnings.add(format!("no symbols from {}: {error}", printable_path(&path)));
         };
-        self.read_perf_map(&path).inspect_err(warn).ok()
+        let followed = self.attachments.kept.redirection(pid, &recorded);
+        let stale_size = followed.map_or(0, |place| place.stale_size);
+        self.read_perf_map(&path, stale_size).inspect_err(warn).ok()
     }
 
-    fn read_perf_map(&self, path: &Path) -> Result<SymbolList> {
+    fn read_perf_map(&self, path: &Path, start: u64) -> Result<SymbolList> {
+        let text = self.read(path)?;
         // A runtime may write it anew at any time, which a mapping would not survive.
-        perf_map::parse(&Bytes::copy_from_slice(&self.read(path)?), path)
+        let text = Bytes::copy_from_slice(text.get(start as usize..).unwrap_or_default());
+        perf_map::parse(&text, path)
     }
 
     fn is_older_than_process(&self, path: &Path, pid: u32, start_time: u64) -> Option<bool> {
@@ -109,7 +151,7 @@ impl Locator {
         let mut fitting = maps.iter().filter(|(owner, _)| *owner == pid).map(|(_, path)| path);
         let path = fitting.next().filter(|_| fitting.next().is_none())?;
         (self.is_older_than_process(path, pid, start_time) != Some(true)).then_some(())?;
-        self.read_perf_map(path).ok()
+        self.read_perf_map(path, 0).ok()
     }
 
     /// The maps under pids that the recording does not have, each with the one process that it fits.
@@ -126,7 +168,7 @@ impl Locator {
         maps.sort();
         maps.dedup_by_key(|(_, path)| path.canonicalize().ok());
         let with_owner = |(_, path): (u32, PathBuf)| {
-            let list = self.read_perf_map(&path).ok()?;
+            let list = self.read_perf_map(&path, 0).ok()?;
             let processes = overview.anonymous_code.iter();
             let mut owners =
                 processes.filter(|(_, code)| code.iter().any(|range| list.starts_in(range)));
@@ -136,8 +178,8 @@ impl Locator {
         maps.into_iter().take(MAX_FOREIGN_MAPS).filter_map(with_owner).collect()
     }
 
-    pub(super) fn jitdump(&self, pid: u32, recorded: &Path) -> Option<JitDump> {
-        let path = self.jit_files(Some(pid), recorded).next().context("it was not found");
+    pub(super) fn jitdump(&self, pid: u32, start_time: u64, recorded: &Path) -> Option<JitDump> {
+        let path = self.jit_file(pid, start_time, recorded).context("it was not found");
         let dump = path.and_then(|path| {
             match path.metadata().is_ok_and(|file| file.len() > MAX_COPIED_SIZE) {
                 true => JitDump::open(&path),
@@ -148,6 +190,12 @@ impl Locator {
         dump.inspect_err(|error| self.warnings.add(format!("no JIT code from {name}: {error}")))
             .ok()
     }
+}
+
+/// Whether a path is the recorded one, as it is for a file beside a recording in `/tmp`.
+fn is_at(path: &Path, recorded: &Path) -> bool {
+    let folder_of = |path: &Path| Path::new(".").join(path).parent()?.canonicalize().ok();
+    folder_of(path).is_some_and(|folder| Some(folder) == folder_of(recorded))
 }
 
 fn pid_of_map(path: &Path) -> Option<u32> {

@@ -4,16 +4,18 @@ use super::elf::{ElfFile, Segment};
 use super::locate::Locator;
 use crate::address::FileOffset;
 use crate::memo::Memo;
-use crate::processes::{Files, Module, ModuleId, perf_map_name};
+use crate::processes::{Files, Module, ModuleId, ModuleKind, perf_map_name};
 use crate::sources::Description;
 use crate::sources::jitdump::{JitDump, Placement};
 use crate::text::printable_path;
 use object::elf;
-use std::path::Path;
 use std::sync::Arc;
 
 /// A mapping starts at a page boundary, which may lie this far before its segment.
 const LARGEST_PAGE_SIZE: u64 = 64 << 10;
+
+/// In nanoseconds. Most runtimes write their first function this close to mapping their jitdump.
+const MAX_START_GAP: u64 = 1_000_000_000;
 
 pub struct LocatedFiles {
     locator: Arc<Locator>,
@@ -27,16 +29,40 @@ impl LocatedFiles {
         Self { locator, has_monotonic_times: input.has_monotonic_times, files: Memo::default() }
     }
 
+    /// Whether a dump begins well before it was mapped, or only after the recording has ended.
+    fn is_shifted(&self, dump: &JitDump, mapped: u64) -> bool {
+        let Some(first) = dump.placements.first() else { return false };
+        // A process that was found running has mapped it at an unknown time.
+        if mapped == 0 || first.time.abs_diff(mapped) < MAX_START_GAP {
+            return false;
+        }
+        let last_record =
+            || Some(*self.locator.attachments.overview.as_ref()?.times.as_ref()?.end());
+        first.time < mapped || last_record().is_some_and(|last| last < first.time)
+    }
+
     fn file(&self, module: &Module) -> Option<&ElfFile> {
         self.files.get(module.id, || self.locator.find(module).ok()).as_ref()
     }
 }
 
 impl Files for LocatedFiles {
-    fn jitdump(&self, pid: u32, recorded: &Path) -> Option<(JitDump, Vec<Placement>)> {
-        let mut dump = self.locator.jitdump(pid, recorded)?;
+    fn jitdump(&self, module: &Module) -> Option<(JitDump, Vec<Placement>)> {
+        let ModuleKind::JitDump { pid, start_time, .. } = module.kind else { return None };
+        let recorded = &module.path;
+        let mut dump = self.locator.jitdump(pid, start_time, recorded)?;
+        let offset = self.locator.clock_offset(pid, start_time, recorded);
         let placements = if self.has_monotonic_times && dump.is_monotonic {
-            std::mem::take(&mut dump.placements)
+            if offset.is_none() && self.is_shifted(&dump, module.first_mapping.time) {
+                self.locator.warnings.add(format!(
+                    "{} was written in another time namespace, so code that shared its address \
+                     with other code has no name: use `xunwind record`",
+                    printable_path(recorded)
+                ));
+                dump.undisputed_placements()
+            } else {
+                dump.take_placements(offset.unwrap_or(0))
+            }
         } else {
             self.locator.warnings.add(format!(
                 "{} has another clock than the recording, so code that shared its address with \
@@ -48,8 +74,8 @@ impl Files for LocatedFiles {
         Some((dump, placements))
     }
 
-    fn has_perf_map(&self, pid: u32) -> bool {
-        self.locator.jit_file(perf_map_name(pid).as_ref()).is_some()
+    fn has_perf_map(&self, pid: u32, start_time: u64) -> bool {
+        self.locator.jit_file(pid, start_time, perf_map_name(pid).as_ref()).is_some()
     }
 
     fn is_text(&self, module: &Module, offset: FileOffset) -> bool {

@@ -45,6 +45,7 @@ use crate::processes::{Module, ModuleKind, ModuleList};
 use crate::sources::jitdump::JitDump;
 use elf::ElfFile;
 use list::SymbolList;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub struct Images {
@@ -54,6 +55,7 @@ pub struct Images {
     binaries: DenseMemo<Result<Box<Binary>, Missing>>,
     perf_maps: DenseMemo<Option<Arc<SymbolList>>>,
     kernel_slide: OnceLock<Option<u64>>,
+    opened_bytes: AtomicU64,
 }
 
 impl Images {
@@ -65,6 +67,7 @@ impl Images {
             binaries: DenseMemo::default(),
             perf_maps: DenseMemo::default(),
             kernel_slide: OnceLock::new(),
+            opened_bytes: AtomicU64::new(0),
         }
     }
 
@@ -104,6 +107,31 @@ impl Images {
     /// Gives a module its binary, before any search for it.
     pub fn provide(&self, module: &Module, file: Result<Arc<ElfFile>, Missing>) {
         self.binaries.get(module.id, || self.adopt(module, file?).map(Box::new));
+    }
+
+    /// Gives a module what it had as `old_module` of `old`: what is at its path now may be another.
+    pub fn take_over(&self, module: &Module, old: &Self, old_module: &Module) {
+        if let Some(list) = old.perf_maps.peek(old_module.id) {
+            self.perf_maps.get(module.id, || list.clone());
+        }
+        self.binaries.get(module.id, || {
+            let old_binary = old.binary(old_module).map_err(Clone::clone)?;
+            let mut binary = self.adopt(module, old_binary.file.clone())?;
+            binary.share_tables(old_binary);
+            Ok(Box::new(binary))
+        });
+    }
+
+    /// The binaries that are held, with their modules.
+    pub fn opened(&self) -> impl Iterator<Item = (&Module, &Binary)> {
+        let binary_of = |module: &Module| self.binaries.peek(module.id)?.as_deref().ok();
+        self.modules.iter().filter_map(move |(_, module)| Some((&**module, binary_of(module)?)))
+    }
+
+    /// The size of their files.
+    #[inline]
+    pub fn opened_bytes(&self) -> u64 {
+        self.opened_bytes.load(Ordering::Relaxed)
     }
 
     /// The binary that holds an offset in a module, and the address that it states for it.
@@ -185,6 +213,7 @@ impl Images {
     }
 
     fn adopt(&self, module: &Module, file: Arc<ElfFile>) -> Result<Binary, Missing> {
+        self.opened_bytes.fetch_add(file.bytes.len() as u64, Ordering::Relaxed);
         if let Some(precompiled) = ready_to_run::parse(&file.bytes, &file.path) {
             let abi = self.machine.usual_abi(file.is_64).cloned();
             let methods = JitDump::of_ranges(&file.path, &file.bytes, precompiled.methods);

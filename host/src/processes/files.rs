@@ -3,13 +3,13 @@
 use super::module::Module;
 use crate::address::FileOffset;
 use crate::sources::jitdump::{JitDump, Placement};
-use std::path::Path;
 
 pub trait Files: Send {
-    /// A jitdump by its recorded path, and when each of its functions is in place.
-    fn jitdump(&self, pid: u32, recorded: &Path) -> Option<(JitDump, Vec<Placement>)>;
+    /// A module's jitdump, and when each of its functions is in place.
+    fn jitdump(&self, module: &Module) -> Option<(JitDump, Vec<Placement>)>;
 
-    fn has_perf_map(&self, pid: u32) -> bool;
+    /// For the process that was forked at `start_time`.
+    fn has_perf_map(&self, pid: u32, start_time: u64) -> bool;
 
     /// Whether the module has code at this offset.
     fn is_text(&self, module: &Module, offset: FileOffset) -> bool;

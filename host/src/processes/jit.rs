@@ -35,7 +35,7 @@ impl JitSchedule {
         if module.jitdump.get().is_some() {
             return None;
         }
-        let (dump, mut placements) = files.jitdump(pid, &module.path)?;
+        let (dump, mut placements) = files.jitdump(module)?;
         if let Some(is_wanted) = only {
             placements.retain(|placement| is_wanted(dump.function(placement.function).name));
         }

@@ -4,6 +4,7 @@ mod files;
 mod jit;
 mod module;
 mod modules;
+mod perf_maps;
 mod process;
 mod space;
 mod tree;
@@ -91,15 +92,24 @@ impl Processes {
         Some(&self.processes.get(&pid)?.space)
     }
 
-    /// Forgets the modules that no process maps. Returns the others, numbered anew, by their old ids.
-    pub fn drop_unmapped_modules(&mut self) -> HashMap<ModuleId, Arc<Module>> {
+    /// The modules that some process maps, or has inherited JIT code from.
+    pub fn mapped_modules(&self) -> HashSet<ModuleId> {
         let mut mapped = HashSet::default();
         for space in self.processes.values().map(|process| &process.space).chain([&self.kernel]) {
-            let modules = space.mappings().map(|mapping| &mapping.module).chain(&space.program);
-            mapped.extend(modules.map(|module| module.id));
+            for module in space.mappings().map(|mapping| &mapping.module).chain(&space.program) {
+                mapped.extend(module.with_parents(&self.modules.list).map(|module| module.id));
+            }
         }
+        mapped
+    }
+
+    /// Forgets the modules that no process maps, but for the `spared`. Returns the others, numbered
+    /// anew, by their old ids.
+    pub fn drop_unmapped_modules(&mut self, spared: &[ModuleId]) -> HashMap<ModuleId, Arc<Module>> {
+        let mut kept = self.mapped_modules();
+        kept.extend(spared);
         let old = std::mem::take(&mut self.modules);
-        let renumbered = self.modules.take_over(old, |id| mapped.contains(&id));
+        let renumbered = self.modules.take_over(old, |id| kept.contains(&id));
         self.jit = jit::JitSchedule::default();
         let spaces = self.processes.values_mut().map(|process| {
             process.forget_history();
@@ -218,10 +228,12 @@ impl Processes {
         let mut child =
             parent.map_or_else(|| Process::started_at(time), |parent| parent.fork(time));
         // A child with a perf map of its own compiles into the memory that it has inherited.
-        if child.has_jit_code && self.files.as_ref().is_some_and(|files| files.has_perf_map(pid)) {
+        if child.has_jit_code
+            && self.files.as_ref().is_some_and(|files| files.has_perf_map(pid, time))
+        {
             for inherited in child.space.clone().mappings() {
                 if let ModuleKind::Anonymous { .. } = inherited.module.kind {
-                    let module = self.modules.forked_jit_code(pid, time, &inherited.module);
+                    let module = self.modules.jit_code((pid, time), Some(inherited.module.id), 0);
                     Arc::make_mut(&mut child.space).insert(Mapping { module, ..inherited.clone() });
                 }
             }

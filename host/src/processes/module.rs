@@ -1,5 +1,6 @@
 //! The things that get mapped, each known once however many processes map it.
 
+use super::modules::ModuleList;
 use crate::build_id::BuildId;
 use crate::sources::jitdump::JitDump;
 use crate::sources::overview::FileKey;
@@ -39,6 +40,8 @@ pub enum ModuleKind {
     /// The code that a jitdump holds. Offsets are in the dump's own address space.
     JitDump {
         pid: u32,
+        /// As for anonymous memory.
+        start_time: u64,
         program: Option<ModuleId>,
     },
     /// JIT code whose symbols simpleperf has put in the recording.
@@ -134,6 +137,14 @@ impl Module {
     /// Whether it is named as .NET's precompiled code is. Only its file shows whether it is that.
     pub fn may_be_precompiled(&self) -> bool {
         self.name.ends_with(PRECOMPILED_SUFFIX)
+    }
+
+    /// Itself and, for memory that forks have copied, what that was in each ancestor.
+    pub fn with_parents<'a>(&'a self, all: &'a ModuleList) -> impl Iterator<Item = &'a Self> {
+        std::iter::successors(Some(self), |module| match module.kind {
+            ModuleKind::Anonymous { parent, .. } => Some(&**all.get(parent? as usize)?),
+            _ => None,
+        })
     }
 
     pub fn file_key(&self) -> FileKey {

@@ -90,10 +90,9 @@ impl Modules {
         for (_, module) in old.list.iter().filter(|(_, module)| is_wanted(module.id)) {
             let mut kind = module.kind.clone();
             match &mut kind {
-                // The parent may have gone.
-                ModuleKind::Anonymous { parent, .. } => *parent = None,
-                ModuleKind::Vdso { program, .. } => {
-                    *program = program.and_then(|id| Some(renumbered.get(&id)?.id));
+                ModuleKind::Anonymous { parent: other, .. }
+                | ModuleKind::Vdso { program: other, .. } => {
+                    *other = other.and_then(|id| Some(renumbered.get(&id)?.id));
                 }
                 _ => {}
             }
@@ -115,10 +114,18 @@ impl Modules {
         self.intern(b"[unsampled]", ModuleKind::Unsampled, None)
     }
 
-    /// What a parent's anonymous code becomes in a child that writes a perf map of its own.
-    pub fn forked_jit_code(&mut self, pid: u32, start_time: u64, parent: &Module) -> Arc<Module> {
-        let kind = ModuleKind::Anonymous { pid, start_time, parent: Some(parent.id) };
-        self.intern(perf_map_name(pid).as_bytes(), kind, None)
+    /// A process's anonymous code, by one version of its perf map. `parent` is what that memory was
+    /// before a fork.
+    pub fn jit_code(
+        &mut self,
+        (pid, start_time): (u32, u64),
+        parent: Option<ModuleId>,
+        version: u64,
+    ) -> Arc<Module> {
+        let (name, kind) = (perf_map_name(pid), ModuleKind::Anonymous { pid, start_time, parent });
+        let part = Part { version, ..Part::default() };
+        let key = Key { name: name.as_bytes(), kind: &kind, own_id: None, part };
+        self.intern_key(key, FirstMapping::default())
     }
 
     /// The module that a record maps, and the offset in it at which the mapping starts.
@@ -148,7 +155,7 @@ impl Modules {
         } else if self.embedded.is_bytecode(name) {
             (name, ModuleKind::Bytecode, mmap.offset)
         } else if is_jitdump(name) {
-            (name, ModuleKind::JitDump { pid: mmap.pid, program }, 0)
+            (name, ModuleKind::JitDump { pid: mmap.pid, start_time, program }, 0)
         } else if is_anonymous(name) && mmap.build_id.is_none() {
             map_name = perf_map_name(mmap.pid);
             (

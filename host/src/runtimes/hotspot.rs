@@ -6,11 +6,12 @@ pub const HOTSPOT: JitRuntime = JitRuntime {
     name: "Java",
     is_in: |file| file == "libjvm.so",
     // Its one map has no times, so no method may take the place of an earlier one.
-    environment: &[Variable::Options(
+    environment: &[Variable::options(
         "JAVA_TOOL_OPTIONS",
         "-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions \
          -XX:+PreserveFramePointer -XX:+DumpPerfMapAtExit -XX:-MethodFlushing",
     )],
+    environment_for: Some(|_| FOR_ANY_RELEASE.to_vec()),
     function,
     may_omit_frame_pointer: Some(may_omit_frame_pointer),
     is_told_to_keep_frame_pointers,
@@ -18,6 +19,20 @@ pub const HOTSPOT: JitRuntime = JitRuntime {
     is_stub: |name| matches!(name, b"vtable chunks" | b"InlineCacheBuffer"),
     ..JitRuntime::DEFAULT
 };
+
+/// Java 8 exits on an unknown option, unless an earlier variable has said to ignore those. And a
+/// failure to write the map is logged on the standard output.
+const FOR_ANY_RELEASE: [Variable; 2] = [
+    Variable::options(
+        "JAVA_TOOL_OPTIONS",
+        "-XX:+IgnoreUnrecognizedVMOptions -XX:+PreserveFramePointer -XX:-MethodFlushing",
+    ),
+    Variable::options(
+        "_JAVA_OPTIONS",
+        "-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit \
+         -Xlog:codecache=off",
+    ),
+];
 
 /// The variables from which the virtual machine takes options.
 const OPTION_VARIABLES: [&str; 2] = ["JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS"];

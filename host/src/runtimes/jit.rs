@@ -1,5 +1,6 @@
 //! Runtimes that compile code as they run, and what holds for all of them.
 
+use super::launch::Launch;
 use std::borrow::Cow;
 use std::ffi::OsString;
 
@@ -28,6 +29,8 @@ pub struct JitRuntime {
     pub is_in: fn(&str) -> bool,
     /// The environment that makes it describe its code for profilers.
     pub environment: &'static [Variable],
+    /// For a runtime that this environment may harm: what a command gets in its place.
+    pub environment_for: Option<fn(&Launch) -> Vec<Variable>>,
     /// Reads a name from its perf map or jitdump. `None` if the name is not of its making.
     pub function: fn(&str) -> Option<JitFunction<'_>>,
     /// For a runtime that keeps frame pointers only when told to: whether the code of this name may
@@ -60,6 +63,7 @@ impl JitRuntime {
         name: "",
         is_in: |_| false,
         environment: &[],
+        environment_for: None,
         function: |_| None,
         may_omit_frame_pointer: None,
         is_told_to_keep_frame_pointers: |_| false,
@@ -82,21 +86,26 @@ pub struct Invocation {
 }
 
 /// A setting in the environment.
+#[derive(Clone)]
 pub enum Variable {
     /// A name and a value, unless the user has set another.
     Switch(&'static str, &'static str),
     /// A name, and options that go before the user's own.
-    Options(&'static str, &'static str),
+    Options(Cow<'static, str>, &'static str),
 }
 
 impl Variable {
+    pub const fn options(name: &'static str, options: &'static str) -> Self {
+        Self::Options(Cow::Borrowed(name), options)
+    }
+
     /// Its name, and its new value given its current one.
-    pub fn setting(&self, current: impl Fn(&str) -> Option<OsString>) -> (&'static str, OsString) {
-        match *self {
-            Self::Switch(name, value) => (name, current(name).unwrap_or(value.into())),
+    pub fn setting(&self, current: impl Fn(&str) -> Option<OsString>) -> (String, OsString) {
+        match self {
+            Self::Switch(name, value) => (name.to_string(), current(name).unwrap_or(value.into())),
             Self::Options(name, options) => {
                 let all = [options.into()].into_iter().chain(current(name));
-                (name, all.collect::<Vec<OsString>>().join(" ".as_ref()))
+                (name.to_string(), all.collect::<Vec<OsString>>().join(" ".as_ref()))
             }
         }
     }

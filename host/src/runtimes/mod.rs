@@ -12,14 +12,17 @@ mod go;
 pub mod goroutines;
 mod hotspot;
 pub mod jit;
+mod launch;
 mod libc;
 mod libgcc;
 mod loader;
 mod native_code;
+mod node;
 mod openssl;
 mod runtime;
 mod v8;
 
+pub use launch::Launch;
 pub use libc::ends_coroutine;
 pub use libgcc::is_raise_routine_at;
 pub use native_code::{NativeCode, rule_at_entry};
@@ -109,12 +112,13 @@ pub fn jit_function(name: &str) -> Option<(&'static JitRuntime, JitFunction<'_>)
     JIT_RUNTIMES.iter().find_map(|&runtime| Some((runtime, (runtime.function)(name)?)))
 }
 
-/// The variables that make every known runtime describe its code. `current` reads the environment.
-pub fn jit_environment(
-    current: impl Fn(&str) -> Option<OsString>,
-) -> Vec<(&'static str, OsString)> {
-    let variables = JIT_RUNTIMES.iter().flat_map(|runtime| runtime.environment);
-    variables.map(|variable| variable.setting(&current)).collect()
+/// The variables that make every known runtime describe its code, as far as that does it no harm.
+pub fn jit_environment(launch: &Launch) -> Vec<(String, OsString)> {
+    let variables = JIT_RUNTIMES.iter().flat_map(|runtime| match runtime.environment_for {
+        Some(environment_for) => environment_for(launch),
+        None => runtime.environment.to_vec(),
+    });
+    variables.map(|variable| variable.setting(|name| launch.variable(name))).collect()
 }
 
 #[cfg(test)]
@@ -170,14 +174,12 @@ mod tests {
 
     #[test]
     fn the_users_own_settings_are_kept() {
-        let current = |name: &str| match name {
-            "NODE_OPTIONS" => Some("--trace-warnings".into()),
-            "DOTNET_PerfMapEnabled" => Some("3".into()),
-            _ => None,
-        };
-        let environment: foldhash::HashMap<_, _> = jit_environment(current).into_iter().collect();
+        let own = [("NODE_OPTIONS", "--trace-warnings"), ("DOTNET_PerfMapEnabled", "3")];
+        let environment = own.map(|(name, value)| (name.into(), value.into())).into();
+        let launch = Launch { environment, ..Launch::default() };
+        let environment: foldhash::HashMap<_, _> = jit_environment(&launch).into_iter().collect();
         let node = environment["NODE_OPTIONS"].to_str().unwrap();
-        assert!(node.starts_with("--perf-prof ") && node.ends_with(" --trace-warnings"));
+        assert!(node.starts_with("--perf-") && node.ends_with(" --trace-warnings"));
         assert_eq!(
             [&environment["DOTNET_PerfMapEnabled"], &environment["PYTHONPERFSUPPORT"]],
             ["3", "1"]

@@ -1,7 +1,8 @@
 //! V8, in Node.js: the names of its JIT code, and its builtins, which are in the binary but have no CFI.
 
-use super::jit::{JitFunction, JitRuntime, Variable};
+use super::jit::{JitFunction, JitRuntime};
 use super::native_code::{NativeCode, calls_push, rule_at_entry};
+use super::node;
 use super::runtime::{Boundary, Runtime};
 use crate::code::Flow;
 use crate::images::Binary;
@@ -11,10 +12,8 @@ use xunwind_plugin_api::{Column, Evidence, Operation, RSome, Rule, Stage};
 pub const V8: JitRuntime = JitRuntime {
     name: "Node.js",
     is_in: |file| matches!(file, "node" | "nodejs") || file.starts_with("libnode.so"),
-    environment: &[Variable::Options(
-        "NODE_OPTIONS",
-        "--perf-prof --interpreted-frames-native-stack",
-    )],
+    environment: &[node::JITDUMP],
+    environment_for: Some(node::environment_for),
     function,
     // It buffers megabytes of that.
     is_lasting: Some(|name| name.starts_with(b"Builtin:") || name.starts_with(b"BytecodeHandler:")),

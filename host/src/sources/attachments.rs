@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 /// A file's times may lag by a tick of the kernel's clock.
-const FILE_TIME_LAG: Duration = Duration::from_millis(20);
+pub const FILE_TIME_LAG: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Default)]
 pub struct Attachments {

@@ -234,6 +234,15 @@ impl JitDump {
         Some(())
     }
 
+    /// The placements, on a clock that is `offset` nanoseconds behind the writer's.
+    pub fn take_placements(&mut self, offset: i64) -> Vec<Placement> {
+        let mut placements = std::mem::take(&mut self.placements);
+        for placement in &mut placements {
+            placement.time = placement.time.saturating_sub_signed(offset);
+        }
+        placements
+    }
+
     /// Without a common clock, only code that had its addresses to itself is known, from the start.
     pub fn undisputed_placements(&self) -> Vec<Placement> {
         let function = |placement: &Placement| self.function(placement.function);

@@ -1,5 +1,11 @@
 //! The files that `record` keeps inside a recording, so that its names outlast the machine's state:
-//! perf maps and jitdumps under their recorded paths, and each binary's sampled functions.
+//! perf maps, jitdumps, and each binary's sampled functions.
+//!
+//! Pids are reused, so a process's logs lie under `processes/PID/SINCE`, by their recorded paths.
+//! `SINCE` is the time of its fork, or 0. The file `clock` there has the nanoseconds by which its
+//! monotonic clock is ahead of the recording's. Older recordings have the logs at the top.
+//!
+//! A text may come in parts, `NAME/NUMBER`, in no particular order.
 
 use crate::text::path_from;
 use bytes::Bytes;
@@ -15,6 +21,23 @@ pub const MAX_FILE_SIZE: u64 = 1 << 30;
 /// An empty piece at this offset stands where others may have been lost.
 const LOSS_OFFSET: u64 = u64::MAX;
 
+const PROCESSES: &str = "processes";
+pub const CLOCK: &str = "clock";
+
+pub fn process_folder(pid: u32, since: u64) -> PathBuf {
+    format!("{PROCESSES}/{pid}/{since}").into()
+}
+
+/// Where a log lies that the recorder follows.
+#[derive(Clone, Default)]
+pub struct Redirection {
+    pub path: PathBuf,
+    /// This much of it was written by an earlier process with the same pid.
+    pub stale_size: u64,
+    /// See the file `clock`.
+    pub clock_offset: i64,
+}
+
 pub struct Piece {
     pub offset: u64,
     pub packed: Box<[u8]>,
@@ -26,8 +49,8 @@ pub struct KeptFiles {
     pub recording: PathBuf,
     /// By name, which is a recorded path without its first slash.
     pieces: BTreeMap<PathBuf, Vec<Piece>>,
-    /// While the recorder runs, where the files lie that it is to keep.
-    redirections: Mutex<BTreeMap<PathBuf, PathBuf>>,
+    /// While the recorder runs, the logs that it is to keep, by process and recorded path.
+    redirections: Mutex<BTreeMap<(u32, PathBuf), Redirection>>,
 }
 
 impl KeptFiles {
@@ -49,39 +72,67 @@ impl KeptFiles {
         files.flat_map(|(name, pieces)| pieces.iter().map(move |piece| (&**name, piece)))
     }
 
-    /// Says where a file lies, or with `None` that it is no longer followed.
-    pub fn redirect(&self, recorded: &Path, place: Option<PathBuf>) {
+    /// Says where a log lies, or with `None` that it is no longer followed.
+    pub fn redirect(&self, pid: u32, recorded: &Path, place: Option<Redirection>) {
+        let key = (pid, recorded.into());
         match place {
-            Some(place) => self.redirections.lock().insert(recorded.into(), place),
-            None => self.redirections.lock().remove(recorded),
+            Some(place) => self.redirections.lock().insert(key, place),
+            None => self.redirections.lock().remove(&key),
         };
+    }
+
+    pub fn redirection(&self, pid: u32, recorded: &Path) -> Option<Redirection> {
+        self.redirections.lock().get(&(pid, recorded.into())).cloned()
     }
 
     /// The path for [`Self::read`], if the file was kept.
     pub fn find(&self, recorded: &Path) -> Option<PathBuf> {
         let name = relative(recorded);
-        let kept = self.pieces.contains_key(name).then(|| self.recording.join(name));
-        kept.or_else(|| {
-            self.redirections.lock().get(recorded).filter(|place| place.exists()).cloned()
-        })
+        self.below(name).next().map(|_| self.recording.join(name))
     }
 
-    /// A list loses only the lines that a missing piece touches. Any other file ends there.
+    /// The same for a log of the process that was forked or made its exec at `start_time`.
+    pub fn find_log(&self, pid: u32, start_time: u64, recorded: &Path) -> Option<PathBuf> {
+        let folder = self.folder_of(pid, start_time).unwrap_or_default();
+        self.find(&folder.join(relative(recorded)))
+    }
+
+    /// Whether the recorder has told this pid's processes apart.
+    pub fn has_followed(&self, pid: u32) -> bool {
+        self.below(&Path::new(PROCESSES).join(pid.to_string())).next().is_some()
+    }
+
+    /// By how much the times in a process's jitdump are ahead of the recording's.
+    pub fn clock_offset(&self, pid: u32, start_time: u64, recorded: &Path) -> Option<i64> {
+        if let Some(place) = self.redirection(pid, recorded) {
+            return Some(place.clock_offset);
+        }
+        let text = self.read(&self.find_log(pid, start_time, CLOCK.as_ref())?)?;
+        str::from_utf8(&text).ok()?.trim().parse().ok()
+    }
+
+    fn folder_of(&self, pid: u32, start_time: u64) -> Option<PathBuf> {
+        let all = Path::new(PROCESSES).join(pid.to_string());
+        let since_of = |name: &Path| name.iter().nth(2)?.to_str()?.parse::<u64>().ok();
+        let times = self.below(&all).filter_map(|(name, _)| since_of(name));
+        Some(process_folder(pid, times.filter(|&since| since <= start_time).max()?))
+    }
+
+    /// The file of this name, and those in the folder of this name.
+    fn below(&self, name: &Path) -> impl Iterator<Item = (&PathBuf, &Vec<Piece>)> {
+        let rest = self.pieces.range(name.to_owned()..);
+        rest.take_while(move |(other, _)| other.starts_with(name))
+    }
+
     pub fn read(&self, path: &Path) -> Option<Bytes> {
-        let pieces = self.pieces.get(path.strip_prefix(&self.recording).ok()?)?;
-        let is_list = path.extension().is_some_and(|extension| extension == "map");
-        let mut contents = Contents { is_list, ..Contents::default() };
-        let mut unpacker = zstd::bulk::Decompressor::new().ok()?;
-        for Piece { offset, packed } in pieces {
-            match unpacker.decompress(packed, PIECE_SIZE) {
-                Ok(piece) if *offset <= MAX_FILE_SIZE => contents.add(*offset, &piece),
-                _ => contents.follows_loss = true,
-            }
+        let name = path.strip_prefix(&self.recording).ok()?;
+        let mut parts = self.below(name).map(|(name, pieces)| unpack(name, pieces));
+        let mut bytes = parts.next()?;
+        for part in parts {
+            bytes.push(b'\n');
+            bytes.extend(part);
         }
-        if is_list && contents.follows_loss {
-            contents.drop_unfinished_line();
-        }
-        Some(contents.bytes.into())
+        Some(bytes.into())
     }
 }
 
@@ -129,7 +180,24 @@ impl Contents {
     }
 }
 
-fn relative(path: &Path) -> &Path {
+/// A list loses only the lines that a missing piece touches. Any other file ends there.
+fn unpack(name: &Path, pieces: &[Piece]) -> Vec<u8> {
+    let is_list = name.iter().any(|part| Path::new(part).extension() == Some("map".as_ref()));
+    let mut contents = Contents { is_list, ..Contents::default() };
+    let Ok(mut unpacker) = zstd::bulk::Decompressor::new() else { return Vec::new() };
+    for Piece { offset, packed } in pieces {
+        match unpacker.decompress(packed, PIECE_SIZE) {
+            Ok(piece) if *offset <= MAX_FILE_SIZE => contents.add(*offset, &piece),
+            _ => contents.follows_loss = true,
+        }
+    }
+    if is_list && contents.follows_loss {
+        contents.drop_unfinished_line();
+    }
+    contents.bytes
+}
+
+pub fn relative(path: &Path) -> &Path {
     path.strip_prefix("/").unwrap_or(path)
 }
 

@@ -2,7 +2,7 @@
 //! [`Change`]s to its processes, and [`Sample`]s.
 
 pub mod archive;
-mod attachments;
+pub mod attachments;
 mod change;
 pub mod core;
 mod description;

@@ -5,8 +5,9 @@ use std::fs;
 use std::io::Read;
 use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use xunwind_tests::jitdump::JitDump;
 use xunwind_tests::probe::Workshop;
-use xunwind_tests::{Mapping, PerfData, skip};
+use xunwind_tests::{Event, Mapping, PerfData, skip};
 
 /// Above the highest pid that Linux gives, so no running process has it.
 const PID: u32 = 5_000_000;
@@ -111,4 +112,29 @@ fn the_map_of_a_running_container_is_read_from_inside_it() {
     container.wait().unwrap();
     assert_eq!(names, ["inside"]);
     assert_eq!(names_of_earlier_process, ["[unknown]"]);
+}
+
+#[test]
+fn a_jitdump_from_another_time_namespace_names_only_code_that_had_its_address_to_itself() {
+    let (mapped, path) = (5000 * SECOND, format!("/gone/jit-{PID}.dump"));
+    for (written, expected) in [
+        (mapped, ["first", "alone"]),
+        (mapped + 1000 * SECOND, ["[unknown]", "alone"]),
+        (mapped - 1000 * SECOND, ["[unknown]", "alone"]),
+    ] {
+        let shop = Workshop::default();
+        let mut recording = PerfData::new(false, Event::frame_pointer().monotonic());
+        recording.arch("x86_64").at(mapped).exec(PID, "vm");
+        recording.mmap2(&Mapping::code(PID, HEAP, 4096, "//anon"));
+        recording.mmap2(&Mapping::code(PID, 0x1000, 4096, path.as_str()));
+        recording.sample(&chain(PID, mapped + 5, &[HEAP]));
+        recording.sample(&chain(PID, mapped + 6, &[HEAP + 64]));
+        shop.write("perf.data", recording.to_file());
+        let mut dump = JitDump::new(false, 62, PID);
+        dump.load(written + 1, HEAP, 0, "first", &[0x90; 16]);
+        dump.load(written + 2, HEAP + 64, 1, "alone", &[0x90; 16]);
+        dump.load(written + 9, HEAP, 2, "second", &[0x90; 16]);
+        shop.write(format!("jit-{PID}.dump"), &dump.0.bytes);
+        assert_eq!(leaves(&shop, "").0, expected);
+    }
 }

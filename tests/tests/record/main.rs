@@ -1,6 +1,7 @@
 //! `xunwind record`, on programs that run for a fraction of a second.
 
 mod files;
+mod jit;
 mod stacks;
 mod targets;
 

@@ -58,7 +58,8 @@ const ENVIRONMENT: &[Note] = &[
         "As in debuginfod-client-config(7).",
     ),
     note(
-        "NODE_OPTIONS, JAVA_TOOL_OPTIONS, PYTHONPERFSUPPORT, DOTNET_PerfMapEnabled, ERL_AFLAGS",
+        "NODE_OPTIONS, JAVA_TOOL_OPTIONS, _JAVA_OPTIONS, PYTHONPERFSUPPORT, DOTNET_PerfMapEnabled, \
+         ERL_OTPnn_FLAGS",
         &["jit"],
         "--jit sets or extends these for the command.",
     ),

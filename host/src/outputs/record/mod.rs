@@ -16,12 +16,13 @@ pub use outcome::Outcome;
 use crate::engine::{Live, Settings};
 use crate::pipeline::THREAD_STACK_SIZE;
 use crate::plugins::Plugins;
-use crate::runtimes::jit_environment;
+use crate::runtimes::{Launch, jit_environment};
 use crate::sources::recorder::{self, Sampling, Session, Target};
 use crate::text::printable_path;
 use anyhow::{Context, Result, anyhow};
 use cache::Cache;
 use file::{Destination, GrowingFile};
+use jit_logs::JitLogs;
 use names::Names;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Pid, Signal, kill_process};
@@ -31,7 +32,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use writer::Writer;
 
 /// After Ctrl-C, which it gets too, a command has this long to end by itself.
@@ -69,13 +70,15 @@ impl Recorder {
         let destination =
             Destination::prepare(&path).map_err(|error| write_failure(&path, &error))?;
         if let Some(command) = command.as_mut().filter(|_| enables_jit) {
-            command.envs(jit_environment(|name| std::env::var_os(name)));
+            command.envs(jit_environment(&Launch::of(command)));
         }
         // Names are kept as their binaries spell them.
         let mut settings = Settings::default();
         (settings.symbols.inline, settings.symbols.demangle) = (false, false);
         let live = Live::new(recorder::description(), plugins, settings)?.with_current_code();
         let (machine, warnings) = (&live.engine().images.machine, &live.engine().warnings);
+        let places = live.engine().images.locator.attachments.kept.clone();
+        let jit_logs = JitLogs::new(places, "/proc".into(), (SystemTime::now(), recorder::now()));
         let (session, command) =
             Session::start((target, command), &sampling, machine, warnings, stop.clone())?;
         let mut recorder = Self { path, stop, writer: None, command, file_lock: Arc::default() };
@@ -87,7 +90,7 @@ impl Recorder {
         let thread =
             thread::Builder::new().name("xunwind-unwind".into()).stack_size(THREAD_STACK_SIZE);
         recorder.writer =
-            Some(thread.spawn(move || Writer::new(session, live, file, names).run())?);
+            Some(thread.spawn(move || Writer::new(session, live, file, names, jit_logs).run())?);
         Ok(recorder)
     }
 

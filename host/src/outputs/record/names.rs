@@ -2,7 +2,6 @@
 
 use super::cache::Cache;
 use super::changed::has_changed;
-use super::file::GrowingFile;
 use crate::engine::Engine;
 use crate::processes::{Module, ModuleId, ModuleKind};
 use crate::runtimes::jit_runtime_in;
@@ -11,17 +10,19 @@ use crate::unwind::SiteId;
 use foldhash::HashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(Default)]
 pub struct Names {
     cache: Option<Cache>,
     /// The runtimes with a JIT compiler that have had frames.
     pub runtimes: BTreeSet<&'static str>,
-    /// The perf maps and jitdumps that frames need.
-    pub jit_logs: BTreeSet<PathBuf>,
+    /// The processes whose perf maps and jitdumps frames need. Whoever passes them on clears it.
+    pub jit_processes: BTreeSet<u32>,
     lists: Vec<List>,
     by_name: BTreeMap<PathBuf, usize>,
+    /// How often lists have been dropped. A binary that comes back starts another part of its file.
+    part: u64,
     /// These two hold until the engine is renewed.
     by_module: HashMap<ModuleId, Option<usize>>,
     named_sites: usize,
@@ -29,6 +30,8 @@ pub struct Names {
 
 #[derive(Default)]
 struct List {
+    /// The file, or the part of it, that it is kept in.
+    kept_as: PathBuf,
     /// By each listed function's start, its end.
     functions: HashMap<u64, u64>,
     unwritten: Vec<u8>,
@@ -40,8 +43,21 @@ impl Names {
         Self { cache, ..Self::default() }
     }
 
-    /// Call it when the ids of sites and modules start again.
+    /// Call it when the ids of sites and modules start again. It drops the lists of the binaries
+    /// that have had no frame since the last time.
     pub fn forget_sites(&mut self) {
+        let used: BTreeSet<usize> = self.by_module.values().flatten().copied().collect();
+        let mut old = std::mem::take(&mut self.lists);
+        self.by_name.retain(|_, index| {
+            let list = std::mem::take(&mut old[*index]);
+            if !used.contains(index) && list.unwritten.is_empty() {
+                return false;
+            }
+            *index = self.lists.len();
+            self.lists.push(list);
+            true
+        });
+        self.part += u64::from(self.lists.len() < old.len());
         self.by_module.clear();
         self.named_sites = 0;
     }
@@ -111,22 +127,61 @@ impl Names {
             }
             ModuleKind::Kernel { .. } | ModuleKind::KernelModule { .. } => {}
             _ => {
-                self.jit_logs.extend(module.is_jit.then(|| module.path.clone()));
+                for module in module.with_parents(&engine.images.modules) {
+                    if let ModuleKind::Anonymous { pid, .. } | ModuleKind::JitDump { pid, .. } =
+                        module.kind
+                    {
+                        self.jit_processes.insert(pid);
+                    }
+                }
                 return None;
             }
         }
-        Some(*self.by_name.entry(kept::file_name(module)).or_insert_with(|| {
-            self.lists.push(List::default());
-            self.lists.len() - 1
-        }))
+        Some(self.list_of(kept::file_name(module)))
     }
 
-    pub fn write(&mut self, file: &mut GrowingFile) {
-        for (name, &index) in &self.by_name {
-            let list = &mut self.lists[index];
+    fn list_of(&mut self, name: PathBuf) -> usize {
+        *self.by_name.entry(name).or_insert_with_key(|name| {
+            let kept_as =
+                if self.part == 0 { name.clone() } else { name.join(self.part.to_string()) };
+            self.lists.push(List { kept_as, ..List::default() });
+            self.lists.len() - 1
+        })
+    }
+
+    /// Gives `keep` the name of each file that has grown, the offset and the new lines.
+    pub fn write(&mut self, mut keep: impl FnMut(&Path, u64, &[u8])) {
+        for list in self.lists.iter_mut().filter(|list| !list.unwritten.is_empty()) {
             let lines = std::mem::take(&mut list.unwritten);
-            file.keep(name, list.written_size, &lines);
+            keep(&list.kept_as, list.written_size, &lines);
             list.written_size += lines.len() as u64;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sources::KeptFiles;
+    use crate::sources::kept::Piece;
+
+    #[test]
+    fn lists_of_ended_binaries_are_dropped_and_their_names_stay_in_the_file() {
+        let (mut names, mut files) = (Names::default(), KeptFiles::default());
+        for round in 0..100 {
+            let binary = if round % 40 == 0 { "again".into() } else { format!("once{round}") };
+            let list = names.list_of(binary.into());
+            names.by_module.insert(0, Some(list));
+            writeln!(names.lists[list].unwritten, "in{round}").unwrap();
+            names.write(|name, offset, bytes| {
+                let packed = zstd::bulk::compress(bytes, 1).unwrap().into();
+                files.add_piece(name.as_os_str().as_encoded_bytes(), Piece { offset, packed });
+            });
+            names.forget_sites();
+            assert_eq!((names.lists.len(), names.by_name.len()), (1, 1));
+        }
+        let read = |name: &str| files.read(&files.find(name.as_ref()).unwrap()).unwrap();
+        assert_eq!(read("again"), "in0\n\nin40\n\nin80\n");
+        assert_eq!(read("once5"), "in5\n");
     }
 }

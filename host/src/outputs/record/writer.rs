@@ -9,20 +9,20 @@ use super::outcome::Outcome;
 use super::samples::{self, SampleUnwinder};
 use crate::engine::Live;
 use crate::outputs::perf_data::ChainWriter;
-use crate::processes::{jit_log_of, perf_map_name};
+use crate::processes::jit_log_of;
 use crate::runtimes::jit_runtime_in;
 use crate::sources::perf::record::kind;
 use crate::sources::perf::sample::Sample;
 use crate::sources::process::Process;
 use crate::sources::recorder::synthesize::{self, Stamp};
-use crate::sources::recorder::{Captured, NATIVE, Round, Session};
+use crate::sources::recorder::{self, Captured, NATIVE, Round, Session};
 use crate::sources::{Change, Mode};
 use crate::stop::Stop;
 use crate::text::{base_name, printable};
 use foldhash::HashSet;
 use std::collections::VecDeque;
 use std::io;
-use std::path::Path;
+use std::time::SystemTime;
 
 /// In nanoseconds: how much is lost at most if we are killed, beside what waits to be unwound.
 const FLUSH_INTERVAL: u64 = 250_000_000;
@@ -49,9 +49,15 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(session: Session, live: Live, file: GrowingFile, names: Names) -> Self {
+    pub fn new(
+        session: Session,
+        live: Live,
+        file: GrowingFile,
+        names: Names,
+        jit_logs: JitLogs,
+    ) -> Self {
         Self {
-            jit_logs: JitLogs::new(live.engine().images.locator.attachments.kept.clone()),
+            jit_logs,
             outcome: Outcome::new(&session),
             session,
             live,
@@ -78,6 +84,7 @@ impl Writer {
                 flushed = now;
             }
         }
+        self.write_jit_logs(None, u64::MAX);
         self.flush(now)?;
         self.outcome.size = self.file.size();
         self.outcome.warnings = self.live.take_warnings();
@@ -117,7 +124,9 @@ impl Writer {
             Some(Change::Mmap(mmap)) => {
                 if mmap.mode == Mode::User {
                     self.describe_if_new(mmap.pid, time);
-                    jit_log_of(&mmap).and_then(|log| self.jit_logs.follow(mmap.pid, log));
+                    if jit_log_of(&mmap).is_some_and(|log| self.jit_logs.follow(mmap.pid, log)) {
+                        self.write_jit_logs(Some(mmap.pid), time);
+                    }
                 }
                 let (pid, runtime) = (mmap.pid, jit_runtime_in(base_name(&printable(mmap.name))));
                 self.binaries.map(&mut captured.record, time, &mut self.live);
@@ -143,12 +152,14 @@ impl Writer {
                 self.describe_if_new(parent_pid, time);
                 if pid != parent_pid {
                     self.binaries.parents.insert(pid, parent_pid);
-                    self.jit_logs.fork(parent_pid, pid);
+                    self.jit_logs.fork(parent_pid, pid, time);
                 }
                 None
             }
             Change::Comm { pid, tid, is_exec, .. } => {
-                if !is_exec {
+                if is_exec {
+                    self.jit_logs.exec(pid, time);
+                } else {
                     self.describe_if_new(pid, time);
                 }
                 is_exec.then_some(tid)
@@ -156,7 +167,7 @@ impl Writer {
             Change::Exit { tid } => {
                 if self.live.processes().space(tid).is_some() {
                     // Java writes its perf map as it exits, and a container may go right after.
-                    self.write_jit_logs(Some(tid));
+                    self.write_jit_logs(Some(tid), time);
                     self.exited.push_back((time, tid));
                 }
                 Some(tid)
@@ -224,24 +235,28 @@ impl Writer {
     }
 
     /// Of a whole system's logs, only those that frames need are kept.
-    fn write_jit_logs(&mut self, only: Option<u32>) {
-        let (needed, takes_all) = (&self.names.jit_logs, !self.session.target.is_system_wide());
-        self.jit_logs.write(&mut self.file, |pid, log| {
-            // Frames in code that no jitdump had yet stand under the process's perf map.
-            let is_needed =
-                || needed.contains(log) || needed.contains(Path::new(&perf_map_name(pid)));
-            only.is_none_or(|only| only == pid) && (takes_all || is_needed())
-        });
+    fn write_jit_logs(&mut self, only: Option<u32>, now: u64) {
+        let (needed, takes_all) =
+            (&self.names.jit_processes, !self.session.target.is_system_wide());
+        self.jit_logs.set_clock((SystemTime::now(), recorder::now()));
+        self.jit_logs.read_new(
+            only,
+            now,
+            |pid| takes_all || needed.contains(&pid),
+            |name, offset, bytes| self.file.keep(name, offset, bytes),
+        );
     }
 
     fn flush(&mut self, now: u64) -> io::Result<()> {
-        self.names.write(&mut self.file);
-        self.write_jit_logs(None);
-        while let Some((_, pid)) = self.exited.pop_front_if(|(time, _)| *time + EXIT_DELAY < now) {
+        self.names.write(|name, offset, lines| self.file.keep(name, offset, lines));
+        self.write_jit_logs(None, now);
+        self.names.jit_processes.clear();
+        while let Some((time, pid)) = self.exited.pop_front_if(|(time, _)| *time + EXIT_DELAY < now)
+        {
             // Its other threads may run on.
             if Process::open(pid).ok().is_none_or(|process| process.has_ended()) {
                 self.live.forget(pid);
-                self.jit_logs.forget(pid);
+                self.jit_logs.forget(pid, time);
                 self.binaries.parents.remove(&pid);
                 self.reread.as_mut().map(|reread| reread.remove(&pid));
             }

@@ -161,7 +161,8 @@ impl Sequencer {
     fn await_jit_log(&mut self, change: &Change<'_>) {
         if let Change::Mmap(mmap) = change
             && self.records.is_live()
-            && jit_log_of(mmap).is_some_and(|log| self.locator.jit_file(&log).is_some())
+            && jit_log_of(mmap)
+                .is_some_and(|log| self.locator.jit_file(mmap.pid, 0, &log).is_some())
         {
             self.records.await_end();
         }

@@ -18,6 +18,9 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+/// `/proc` tells a process's start to a hundredth of a second, and file times lag as much.
+pub const START_TIME_SLACK: Duration = Duration::from_millis(50);
+
 pub struct Process {
     pub pid: u32,
     /// `/proc/PID`.
@@ -63,6 +66,15 @@ impl Process {
         let ticks: u64 = fields.split_whitespace().nth(19)?.parse().ok()?;
         let milliseconds = ticks * 1000 / rustix::param::clock_ticks_per_second();
         Some(boot_time()? + Duration::from_millis(milliseconds))
+    }
+
+    /// The nanoseconds by which its time namespace sets `CLOCK_MONOTONIC` ahead of the kernel's.
+    pub fn monotonic_offset(&self) -> Option<i64> {
+        let text = fs::read_to_string(self.folder.join("timens_offsets")).ok()?;
+        let line = text.lines().find_map(|line| line.strip_prefix("monotonic"))?;
+        let mut numbers = line.split_whitespace().map(|word| word.parse::<i64>().ok());
+        let (seconds, nanoseconds) = (numbers.next()??, numbers.next()??);
+        seconds.checked_mul(1_000_000_000)?.checked_add(nanoseconds)
     }
 
     /// The ids of its threads, oldest first.

@@ -1,0 +1,106 @@
+//! Perf maps that grow while their processes run. Each version of one is another module.
+
+use super::{Mapping, Module, ModuleKind, Modules, Processes};
+use foldhash::HashMap;
+use std::sync::Arc;
+
+impl Processes {
+    /// Gives a process's anonymous code the latest versions of its own map and of those that it has
+    /// inherited. `version_of` has that of a pid's map, if there is one. Returns whether any is new.
+    pub fn update_perf_maps(&mut self, pid: u32, version_of: impl Fn(u32) -> Option<u64>) -> bool {
+        let Some(process) = self.processes.get(&pid) else { return false };
+        // The pid of an ancestor that has ended may be another process's by now.
+        let current_version = |(pid, start_time)| {
+            let is_running = self.processes.get(&pid)?.start_time == start_time;
+            if is_running { version_of(pid) } else { None }
+        };
+        let own = (pid, process.start_time);
+        let (mut latest, mut changed) = (HashMap::default(), Vec::new());
+        for mapping in process.space.mappings() {
+            let ModuleKind::Anonymous { pid: owner, start_time, .. } = mapping.module.kind else {
+                continue;
+            };
+            let module = latest.entry(mapping.module.id).or_insert_with(|| {
+                let module = updated(&mut self.modules, &mapping.module, &current_version);
+                // A child may have begun a map of its own since its fork.
+                match current_version(own).filter(|_| (owner, start_time) != own) {
+                    Some(version) => self.modules.jit_code(own, Some(module.id), version),
+                    None => module,
+                }
+            });
+            if module.id != mapping.module.id {
+                changed.push(Mapping { module: module.clone(), ..mapping.clone() });
+            }
+        }
+        let has_changed = !changed.is_empty();
+        if let Some(process) = self.processes.get_mut(&pid) {
+            for mapping in changed {
+                Arc::make_mut(&mut process.space).insert(mapping);
+            }
+        }
+        has_changed
+    }
+}
+
+/// A module whose map has gone stays as it is, and so keeps the names that were read.
+fn updated(
+    modules: &mut Modules,
+    module: &Arc<Module>,
+    version_of: &impl Fn((u32, u64)) -> Option<u64>,
+) -> Arc<Module> {
+    let ModuleKind::Anonymous { pid, start_time, parent } = module.kind else {
+        return module.clone();
+    };
+    let parent = parent.and_then(|id| modules.list.get(id as usize).cloned());
+    let parent = parent.map(|parent| updated(modules, &parent, version_of).id);
+    let version = version_of((pid, start_time)).unwrap_or(module.part.version);
+    modules.jit_code((pid, start_time), parent, version)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::address::ProcessAddress;
+    use crate::engine::{Engine, Settings};
+    use crate::plugins::Plugins;
+    use crate::processes::{Processes, perf_map_name};
+    use crate::sources::kept::Redirection;
+    use crate::sources::{Change, Description, Mmap};
+
+    #[test]
+    fn a_child_keeps_its_parent_s_names_as_both_maps_grow() {
+        let (parent, child, code) = (5_000_000, 5_000_001, ProcessAddress(0x1000));
+        let (folder, description) = (tempfile::tempdir().unwrap(), Description::default());
+        let write_map = |pid: u32, text: &str| {
+            let path = folder.path().join(pid.to_string());
+            std::fs::write(&path, text).unwrap();
+            let place = Redirection { path, ..Redirection::default() };
+            description.attachments.kept.redirect(pid, perf_map_name(pid).as_ref(), Some(place));
+        };
+        let new_engine = |processes: &mut Processes| {
+            let plugins = Plugins::built_in().unwrap().into();
+            Engine::new(description.clone(), processes, plugins, &Settings::default()).unwrap()
+        };
+        let names = |engine: &Engine, processes: &Processes| {
+            let module = &processes.space(child).unwrap().find(code).unwrap().module;
+            let map = engine.images.perf_map(module).unwrap();
+            [0x1000, 0x1010].map(|address| map.at(address)[0].0.to_vec())
+        };
+        let mut processes = Processes::default();
+        let engine = new_engine(&mut processes);
+        processes.apply(Change::Mmap(Mmap::code(parent, code.span(4096), b"")), 1);
+        let (parent_pid, parent_tid) = (parent, parent);
+        let fork =
+            Change::Fork { pid: child, tid: child, parent_pid, parent_tid, was_running: false };
+        processes.apply(fork, 2);
+
+        write_map(parent, "1000 10 outer\n");
+        write_map(child, "1010 10 inner\n");
+        assert!(processes.update_perf_maps(child, |_| Some(1)));
+        assert!(!processes.update_perf_maps(child, |_| Some(1)));
+        assert_eq!(names(&engine, &processes), [b"outer", b"inner"]);
+
+        processes.forget(parent);
+        processes.drop_unmapped_modules(&[]);
+        assert_eq!(names(&new_engine(&mut processes), &processes), [b"outer", b"inner"]);
+    }
+}
