@@ -4,12 +4,12 @@
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Rust's runtime allocates before `main`, so this runs as one of the loader's initialisers.
+/// Rust's runtime allocates and ignores SIGPIPE before `main`, so this runs as one of the loader's initialisers.
 // SAFETY: the function needs nothing that the runtime sets up.
 #[allow(unsafe_code)]
 #[unsafe(link_section = ".init_array")]
 #[used]
-static BEFORE_MAIN: extern "C" fn() = xunwind::cli::configure_allocator;
+static BEFORE_MAIN: extern "C" fn() = xunwind::cli::before_main;
 
 fn main() -> std::process::ExitCode {
     xunwind::cli::main()

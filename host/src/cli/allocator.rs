@@ -12,7 +12,7 @@ use std::ffi::c_long;
 const ARENA_KIB_UNDER_LIMIT: c_long = 32 << 10;
 
 /// Takes effect only before the first allocation.
-pub extern "C" fn configure_allocator() {
+pub fn configure_allocator() {
     // A short run leaves much of each huge page unused, and a hypervisor may have to fetch all of it.
     // mimalloc is started first, or it would turn huge pages off for the commands that we record too.
     // SAFETY: no other thread runs yet, and starting it twice does nothing.

@@ -29,8 +29,6 @@ mod types;
 mod view;
 mod view_args;
 
-pub use allocator::configure_allocator;
-
 use anstyle::AnsiColor;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::io::{self, Write};
@@ -230,4 +228,11 @@ fn say(colour: AnsiColor, label: &str, message: &str) {
     let (style, message) = (colour.on_default().bold(), crate::text::printable(message.as_bytes()));
     // If standard error is closed, there is nobody to tell.
     let _ = writeln!(anstream::stderr(), "{style}xunwind:{label}{style:#} {message}");
+}
+
+/// What has to be done before Rust's runtime starts.
+pub extern "C" fn before_main() {
+    allocator::configure_allocator();
+    #[cfg(feature = "recorder")]
+    record::note_ignored_signals();
 }

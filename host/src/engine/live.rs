@@ -9,7 +9,7 @@ use crate::images::elf::ElfFile;
 use crate::plugins::Plugins;
 use crate::processes::{ModuleKind, Processes, Task, jit_log_of, perf_map_name};
 use crate::runtimes::jit::Invocation;
-use crate::sources::{Change, Description, Mmap, Sample, SlotRegisters, UserRegisters};
+use crate::sources::{Change, Description, Mmap, Sample, UserRegisters};
 use crate::unwind::{CallStack, SlotMap, Walker};
 use anyhow::Result;
 use foldhash::fast::FixedState;
@@ -124,13 +124,6 @@ impl Live {
         &self.engine
     }
 
-    /// A thread as it is now, with its name.
-    pub fn task(&mut self, pid: u32, tid: u32) -> &Task {
-        // One that was made for its process as a whole has no name.
-        self.last_task.take_if(|task| (task.pid, task.tid) != (pid, tid) || task.comm.is_empty());
-        self.last_task.get_or_insert_with(|| self.processes.task(pid, tid))
-    }
-
     pub fn processes(&self) -> &Processes {
         &self.processes
     }
@@ -237,11 +230,6 @@ impl Live {
             self.walk(pid, sample);
         }
         self.stack()
-    }
-
-    /// See [`Walker::prefetch`].
-    pub fn prefetch(&self, registers: &SlotRegisters<'_>, stack: &[u8]) -> Option<()> {
-        self.walker.prefetch(registers, stack)
     }
 
     /// See [`Engine::restore_tail_calls`].

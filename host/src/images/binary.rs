@@ -71,7 +71,7 @@ impl Binary {
 
     /// Whether a guarded file that it has read from has been written to since it was opened.
     pub fn has_changed(&self) -> bool {
-        let mut files = self.debug_files.get().into_iter().flatten().chain([&self.file]);
+        let mut files = self.tables.debug_files.get().into_iter().flatten().chain([&self.file]);
         files.any(|file| guarded::file_of(&file.bytes).is_some_and(|file| file.has_changed()))
     }
 

@@ -1,5 +1,7 @@
 //! Running the engine over a source's samples.
 
+#[cfg(feature = "recorder")]
+pub mod live;
 #[cfg(feature = "program")]
 mod ordered;
 mod other_builds;

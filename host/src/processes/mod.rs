@@ -24,7 +24,7 @@ use crate::sources::{Change, Mmap, Mode};
 use crate::text::printable;
 use foldhash::{HashMap, HashSet};
 use process::Process;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 /// Samples still come from a thread after its EXIT, so it is forgotten only this many exits later.
@@ -50,7 +50,6 @@ pub struct Lost {
 struct Thread {
     pid: u32,
     comm: Option<Arc<str>>,
-    has_exited: bool,
 }
 
 #[derive(Default)]
@@ -63,7 +62,10 @@ pub struct Processes {
     /// Whether their code can be read as they run, which serves better than a jitdump that lags.
     pub has_current_code: bool,
     processes: HashMap<u32, Process>,
+    /// By pid, how many of the threads that are remembered are its own.
     thread_counts: HashMap<u32, usize>,
+    /// The pid and the tid of each thread that has not exited.
+    living: BTreeSet<(u32, u32)>,
     /// The processes whose libraries a lost record may replace.
     with_transient_libraries: HashSet<u32>,
     kernel: Arc<AddressSpace>,
@@ -90,6 +92,18 @@ impl Processes {
 
     pub fn space(&self, pid: u32) -> Option<&AddressSpace> {
         Some(&self.processes.get(&pid)?.space)
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.processes.keys().copied()
+    }
+
+    pub fn living_threads(&self, pid: u32) -> impl Iterator<Item = u32> {
+        self.living.range((pid, 0)..=(pid, u32::MAX)).map(|&(_, tid)| tid)
+    }
+
+    pub fn is_living(&self, pid: u32, tid: u32) -> bool {
+        self.living.contains(&(pid, tid))
     }
 
     /// The modules that some process maps, or has inherited JIT code from.
@@ -142,7 +156,7 @@ impl Processes {
 
     pub fn forget(&mut self, pid: u32) {
         self.processes.remove(&pid);
-        self.thread_counts.remove(&pid);
+        self.with_transient_libraries.remove(&pid);
     }
 
     /// Puts in place the jitdumps' code that has been loaded or moved by `time`.
@@ -161,6 +175,7 @@ impl Processes {
             Change::Comm { pid, tid, name, is_exec } => {
                 self.start_thread(pid, tid, Some(printable(name).into()));
                 if is_exec {
+                    self.end_other_threads(pid, tid);
                     self.jit.cancel(pid);
                     self.processes.insert(pid, Process::started_at(time));
                 }
@@ -169,6 +184,7 @@ impl Processes {
                 let comm = self.threads.get(&parent_tid).and_then(|parent| parent.comm.clone());
                 self.start_thread(pid, tid, comm);
                 if pid != parent_pid && pid == tid {
+                    self.end_other_threads(pid, tid);
                     match was_running {
                         true => _ = self.processes.insert(pid, Process::default()),
                         false => self.fork(parent_pid, pid, time),
@@ -279,18 +295,26 @@ impl Processes {
 
     fn start_thread(&mut self, pid: u32, tid: u32, comm: Option<Arc<str>>) {
         *self.thread_counts.entry(pid).or_default() += 1;
-        if let Some(old) = self.threads.insert(tid, Thread { pid, comm, has_exited: false }) {
+        if let Some(old) = self.threads.insert(tid, Thread { pid, comm }) {
+            self.living.remove(&(old.pid, tid));
             self.leave(old.pid);
         }
+        self.living.insert((pid, tid));
+    }
+
+    /// A new process has one thread, and so has one after an exec, whatever records were lost.
+    fn end_other_threads(&mut self, pid: u32, tid: u32) {
+        let others: Vec<_> = self.living_threads(pid).filter(|&other| other != tid).collect();
+        others.into_iter().for_each(|other| self.exit(other));
     }
 
     fn exit(&mut self, tid: u32) {
-        let Some(thread) = self.threads.get_mut(&tid) else { return };
-        thread.has_exited = true;
+        let Some(thread) = self.threads.get(&tid) else { return };
+        self.living.remove(&(thread.pid, tid));
         self.exited.push_back(tid);
         if self.exited.len() > REMEMBERED_EXITS
             && let Some(oldest) = self.exited.pop_front()
-            && self.threads.get(&oldest).is_some_and(|thread| thread.has_exited)
+            && self.threads.get(&oldest).is_some_and(|thread| !self.is_living(thread.pid, oldest))
             && let Some(thread) = self.threads.remove(&oldest)
         {
             self.leave(thread.pid);
@@ -301,6 +325,7 @@ impl Processes {
         let count = self.thread_counts.entry(pid).or_default();
         *count = count.saturating_sub(1);
         if *count == 0 {
+            self.thread_counts.remove(&pid);
             self.forget(pid);
         }
     }

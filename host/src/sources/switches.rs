@@ -2,7 +2,7 @@
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SwitchKind {
-    /// The thread was created, perhaps with the id of one that has ended.
+    /// The thread was created or has executed a program, perhaps with the id of one that has ended.
     Start,
     In,
     /// It left the CPU to wait for something.

@@ -2,18 +2,21 @@
 
 use super::{ViewerArgs, background_threads, diagnose_later, subject_of};
 use crate::cli::input::{ProfileWithEngines, Reader};
+use crate::cli::record::command::{self, Interrupts, Launched};
 use crate::cli::record::parse_frequency;
 use crate::cli::warn;
 use crate::outputs::record::{Options, Recorder};
 use crate::profile::{Keep, Profile, ProfileBuilder, TimeSpent};
-use crate::sources::recorder::{Rate, Sampling, Target};
+use crate::sources::recorder::system::Linux;
+use crate::sources::recorder::{Rate, Request, Sampling, Target};
 use crate::text::printable;
 use crate::viewer::{self, Selection, Session, Subject};
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 use std::ffi::OsString;
-use std::fs::File;
-use std::io;
+use std::fs::{File, Permissions};
+use std::io::{self, Seek};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -75,14 +78,9 @@ impl LiveArgs {
     }
 
     /// The screen and the keyboard are the viewer's, so the command prints to files.
-    fn command(&self, [output, errors]: &[PathBuf; 2]) -> io::Result<Option<Command>> {
-        let Some((program, arguments)) = self.command.split_first() else { return Ok(None) };
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .stdin(Stdio::null())
-            .stdout(File::create(output)?)
-            .stderr(File::create(errors)?);
+    fn command(&self, [output, errors]: &[File; 2]) -> io::Result<Option<Command>> {
+        let Some(mut command) = command::prepare(&self.command, self.jit) else { return Ok(None) };
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(errors.try_clone()?);
         Ok(Some(command))
     }
 }
@@ -90,8 +88,10 @@ impl LiveArgs {
 /// Returns the signal that ended the viewer.
 pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Result<Option<i32>> {
     let live = &args.live;
-    let scratch = tempfile::Builder::new().prefix("xunwind-").tempdir()?;
-    let logs = ["output", "errors"].map(|name| scratch.path().join(name));
+    // What the command prints may be secret, so these files have no names.
+    let mut logs = [tempfile::tempfile()?, tempfile::tempfile()?];
+    let private = Permissions::from_mode(0o700);
+    let scratch = tempfile::Builder::new().prefix("xunwind-").permissions(private).tempdir()?;
     let path = live.output.clone().unwrap_or_else(|| scratch.path().join("perf.data"));
     let sampling = Sampling {
         events: std::mem::take(&mut reader.settings.filter.events),
@@ -101,15 +101,13 @@ pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Resul
     };
     let ((target, name), stop) = (live.target(), Arc::<AtomicBool>::default());
     let options = Options {
-        target,
-        command: live.command(&logs)?,
-        sampling,
+        request: Request { target, sampling, stop: stop.clone() },
         path: path.clone(),
-        enables_jit: live.jit,
         caches_binaries: live.output.is_some(),
-        stop: stop.clone(),
     };
-    let mut recorder = Recorder::start(options, reader.plugins.clone())?;
+    let mut command = Launched::new(live.command(&logs)?)?;
+    let (system, plugins) = (Arc::new(Linux::new()?), reader.plugins.clone());
+    let recorder = Recorder::start(system, options, plugins, || command.launch())?;
 
     let feed =
         Feed { recorder: &recorder, reader: reader.without_progress(), path: &path, name, folders };
@@ -127,14 +125,14 @@ pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Resul
     });
 
     stop.store(true, Ordering::Relaxed);
-    let outcome = recorder.finish();
-    recorder.wait_for_command()?;
-    if !live.command.is_empty() {
-        // The terminal may have gone, which is no reason to hide why the viewer ended.
-        let _ = io::copy(&mut File::open(&logs[0])?, &mut io::stdout());
-        let _ = io::copy(&mut File::open(&logs[1])?, &mut io::stderr());
-    }
-    outcome?.warnings().iter().for_each(|warning| warn(warning));
+    let interrupts = Interrupts::catch(&stop)?;
+    let recorded = recorder.finish(|| command.terminate().and_then(|()| command.wait(&interrupts)));
+    command.terminate()?;
+    command.wait(&interrupts)?;
+    // The terminal may have gone, which is no reason to hide why the viewer ended.
+    let _ = logs[0].rewind().and_then(|()| io::copy(&mut logs[0], &mut io::stdout()));
+    let _ = logs[1].rewind().and_then(|()| io::copy(&mut logs[1], &mut io::stderr()));
+    recorded?.outcome.warnings().iter().for_each(|warning| warn(warning));
     viewed
 }
 

@@ -1,12 +1,12 @@
 //! Copying sampled binaries into perf's build-id cache, `~/.debug`. The recording itself has their
 //! functions' names; the copies keep lines, inlined frames and instructions past a rebuild.
 
-use super::binaries::is_unstripped;
 use crate::build_id::BuildId;
 use crate::images::elf::ElfFile;
 use crate::mapped::guarded::{self, GuardedFile};
 use crate::outputs::place::{Folder, Place};
 use crate::outputs::replace;
+use crate::pipeline::live::is_unstripped;
 use bytes::Bytes;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;

@@ -1,8 +1,8 @@
 //! Keeping the name of each sampled function in the recording, in the form of `symbols::kept`.
 
 use super::cache::Cache;
-use super::changed::has_changed;
 use crate::engine::Engine;
+use crate::pipeline::live::has_changed;
 use crate::processes::{Module, ModuleId, ModuleKind};
 use crate::runtimes::jit_runtime_in;
 use crate::symbols::kept;

@@ -30,18 +30,23 @@ pub mod field {
 pub mod flag {
     pub const DISABLED: u32 = 0;
     pub const INHERIT: u32 = 1;
+    pub const PINNED: u32 = 2;
     pub const EXCLUDE_USER: u32 = 4;
     pub const EXCLUDE_KERNEL: u32 = 5;
     pub const EXCLUDE_HV: u32 = 6;
+    pub const EXCLUDE_IDLE: u32 = 7;
     pub const MMAP: u32 = 8;
     pub const COMM: u32 = 9;
     pub const FREQUENCY: u32 = 10;
+    pub const INHERIT_STAT: u32 = 11;
     pub const ENABLE_ON_EXEC: u32 = 12;
     pub const TASK: u32 = 13;
     pub const WATERMARK: u32 = 14;
     /// Two bits.
     pub const PRECISE_IP: u32 = 15;
     pub const SAMPLE_ID_ALL: u32 = 18;
+    pub const EXCLUDE_HOST: u32 = 19;
+    pub const EXCLUDE_GUEST: u32 = 20;
     pub const EXCLUDE_CALLCHAIN_KERNEL: u32 = 21;
     pub const EXCLUDE_CALLCHAIN_USER: u32 = 22;
     pub const MMAP2: u32 = 23;

@@ -18,6 +18,7 @@ pub mod kind {
     pub const THROTTLE: u32 = 5;
     pub const UNTHROTTLE: u32 = 6;
     pub const FORK: u32 = 7;
+    pub const READ: u32 = 8;
     pub const SAMPLE: u32 = 9;
     pub const MMAP2: u32 = 10;
     pub const LOST_SAMPLES: u32 = 13;
@@ -43,6 +44,8 @@ pub mod kind {
 
 /// The meaning of this `misc` bit depends on the record: a data mapping, an exec, an old task.
 pub const MISC_VARIANT: u16 = 0x2000;
+/// In the record of a switch out: the thread could have run on.
+pub const MISC_PREEMPTED: u16 = 0x4000;
 pub const MISC_MMAP_BUILD_ID: u16 = 0x4000;
 const MISC_BUILD_ID_SIZE: u16 = 0x8000;
 

@@ -2,16 +2,16 @@
 
 use super::event::field;
 use super::metadata::Metadata;
-use super::record::{MISC_VARIANT, Record, kind};
+use super::record::{MISC_PREEMPTED, MISC_VARIANT, Record, kind};
 use crate::sources::switches::{Switch, SwitchKind};
-
-const MISC_PREEMPTED: u16 = 0x4000;
 
 /// `None` for a record that says nothing of the kind.
 pub fn read(record: &Record, time: u64, metadata: &Metadata) -> Option<Switch> {
     let body = record.body(metadata.big_endian);
     let (kind, tid) = match record.kind {
         kind::FORK => (SwitchKind::Start, body.at(8).u32()?),
+        // A thread that executes a program takes the id of the main thread, which has just exited.
+        kind::COMM if record.misc & MISC_VARIANT != 0 => (SwitchKind::Start, body.at(4).u32()?),
         kind::EXIT => (SwitchKind::Exit, body.at(8).u32()?),
         kind::SWITCH | kind::SWITCH_CPU_WIDE => {
             let kind = match (record.misc & MISC_VARIANT, record.misc & MISC_PREEMPTED) {

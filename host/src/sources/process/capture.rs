@@ -115,7 +115,7 @@ impl Process {
                 layout.thread(tid, |kind| sets.get(&kind).map(Vec::as_slice))
             }
             State::Unstoppable => {
-                let (sp, pc) = self.blocked_at(tid).unzip();
+                let (sp, pc) = self.blocked_at(tid).unwrap_or_default().unzip();
                 layout.unstopped_thread(tid, pc, sp)
             }
         }

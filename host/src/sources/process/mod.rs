@@ -4,8 +4,10 @@ mod capture;
 mod maps;
 mod ptrace;
 mod refusal;
+mod stat;
 
 pub use capture::Wanted;
+pub use stat::Stat;
 
 use super::Region;
 use crate::images::elf::ElfFile;
@@ -60,12 +62,25 @@ impl Process {
     }
 
     pub fn start_time(&self) -> Option<SystemTime> {
-        let stat = fs::read(self.main_folder.join("stat")).ok()?;
-        // The fields follow a name in parentheses, which may hold anything.
-        let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-        let ticks: u64 = fields.split_whitespace().nth(19)?.parse().ok()?;
-        let milliseconds = ticks * 1000 / rustix::param::clock_ticks_per_second();
-        Some(boot_time()? + Duration::from_millis(milliseconds))
+        Some(boot_time()? + Duration::from_nanos(self.stat()?.start_time))
+    }
+
+    /// Its times are those of all its threads.
+    pub fn stat(&self) -> Option<Stat> {
+        Stat::parse(&fs::read(self.main_folder.join("stat")).ok()?)
+    }
+
+    pub fn thread_stat(&self, tid: u32) -> Option<Stat> {
+        Stat::parse(&self.thread_file(tid, "stat").ok()?)
+    }
+
+    /// The processes that its threads have started. `None` if the kernel does not list them.
+    pub fn children(&self) -> Option<Vec<u32>> {
+        self.thread_file(self.pid, "children").ok()?;
+        let threads = self.threads().unwrap_or_default();
+        let lists = threads.iter().filter_map(|&tid| self.thread_file(tid, "children").ok());
+        let text = lists.collect::<Vec<_>>().join(&b' ');
+        Some(String::from_utf8_lossy(&text).split_whitespace().flat_map(str::parse).collect())
     }
 
     /// The nanoseconds by which its time namespace sets `CLOCK_MONOTONIC` ahead of the kernel's.
@@ -90,33 +105,25 @@ impl Process {
         Some(name)
     }
 
-    /// The stack pointer and the program counter of a thread that is blocked. It is not disturbed.
-    pub fn blocked_at(&self, tid: u32) -> Option<(u64, u64)> {
-        let text = String::from_utf8(self.thread_file(tid, "syscall").ok()?).ok()?;
+    /// The stack pointer and the program counter of a thread, if it is blocked. It is not disturbed.
+    pub fn blocked_at(&self, tid: u32) -> io::Result<Option<(u64, u64)>> {
+        let text = self.thread_file(tid, "syscall")?;
+        let text = String::from_utf8_lossy(&text);
         let mut words = text.split_whitespace().rev();
         let mut address = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
-        let (pc, sp) = (address()?, address()?);
-        (sp != 0).then_some((sp, pc))
+        let (pc, sp) = (address(), address());
+        Ok(sp.filter(|&sp| sp != 0).zip(pc))
     }
 
-    /// Has a blocked thread make its system call again, if that is one which the kernel resumes
-    /// unnoticed. Others, such as `epoll_wait`, would fail with `EINTR`.
-    pub fn restart_wait(&self, tid: u32) {
-        // Parts of the names of the kernel functions in which those calls sleep.
-        const RESUMED: [&str; 8] = [
-            "futex",
-            "nanosleep",
-            "pause",
-            "sigsuspend",
-            "do_wait",
-            "pipe_read",
-            "do_sys_poll",
-            "poll_schedule",
-        ];
-        let function = String::from_utf8(self.thread_file(tid, "wchan").unwrap_or_default());
-        if function.is_ok_and(|function| RESUMED.iter().any(|part| function.contains(part))) {
-            ptrace::interrupt(self, tid);
-        }
+    /// Why the kernel would not let us read its memory or trace it, and what to do about that.
+    pub fn why_refused(&self) -> String {
+        refusal::explain(self)
+    }
+
+    /// Whether a signal has been sent to it that it has not taken yet.
+    pub fn has_pending(&self, signal: i32) -> bool {
+        let bits = self.status("ShdPnd").and_then(|digits| u128::from_str_radix(&digits, 16).ok());
+        bits.is_some_and(|bits| bits >> (signal - 1) & 1 != 0)
     }
 
     /// Whether all its threads have exited.

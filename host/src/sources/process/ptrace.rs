@@ -41,15 +41,6 @@ pub fn while_stopped<T: Send>(
     on_tracer_thread(|| stop(process).and_then(|tracees| copy(&tracees)))
 }
 
-/// Stops one thread, and lets it go at once.
-pub fn interrupt(process: &Process, tid: u32) {
-    on_tracer_thread(|| {
-        if request(Request::Seize, tid).and_then(|()| request(Request::Interrupt, tid)).is_ok() {
-            await_stop(process, tid, Instant::now());
-        }
-    });
-}
-
 fn on_tracer_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let trace = || (Path::new("/proc/thread-self").canonicalize(), work());
     let joined = thread::scope(|scope| scope.spawn(trace).join());

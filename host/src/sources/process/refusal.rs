@@ -7,17 +7,18 @@ use std::os::unix::fs::MetadataExt;
 const CAP_SYS_PTRACE: u32 = 19;
 
 pub fn explain(process: &Process) -> String {
+    let procfs = process.folder.parent().unwrap_or(&process.folder);
     let status = fs::read(process.folder.join("status")).unwrap_or_default();
-    let own_status = fs::read("/proc/self/status").unwrap_or_default();
+    let own_status = fs::read(procfs.join("self/status")).unwrap_or_default();
     let capabilities = status_field(&own_status, "CapEff");
     let capabilities = capabilities.and_then(|digits| u64::from_str_radix(digits, 16).ok());
     let is_privileged = capabilities.is_some_and(|bits| bits >> CAP_SYS_PTRACE & 1 != 0);
-    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let scope = fs::read_to_string(procfs.join("sys/kernel/yama/ptrace_scope")).unwrap_or_default();
     let is_ours = ["Uid", "Gid"].map(|ids| status_field(&status, ids))
         == ["Uid", "Gid"].map(|ids| status_field(&own_status, ids));
     // The kernel gives root the files of a process that is not dumpable.
     let owner = |path: &std::path::Path| path.metadata().ok().map(|file| file.uid());
-    let is_dumpable = owner(&process.folder.join("mem")) == owner("/proc/self/mem".as_ref());
+    let is_dumpable = owner(&process.folder.join("mem")) == owner(&procfs.join("self/mem"));
     let is_root = rustix::process::geteuid().is_root();
     let privilege = match is_root {
         true => "give xunwind CAP_SYS_PTRACE (for a container, `--cap-add SYS_PTRACE`)",

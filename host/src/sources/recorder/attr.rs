@@ -1,9 +1,7 @@
 //! Making a `perf_event_attr`.
 
-use super::sys::{EventFd, Scope};
 use crate::sources::perf::encode::ByteOrder;
 use crate::sources::perf::event::{field, flag};
-use std::io;
 
 /// The byte order of what the running kernel reads and writes.
 pub const NATIVE: ByteOrder = ByteOrder { big_endian: cfg!(target_endian = "big") };
@@ -48,6 +46,12 @@ pub mod software {
     pub const BPF_OUTPUT: u64 = 10;
 }
 
+/// The bits of `read_format`.
+pub mod format {
+    pub const TIME_RUNNING: u64 = 1 << 1;
+    pub const LOST: u64 = 1 << 4;
+}
+
 impl Attr {
     pub fn new(pmu: u32, config: u64) -> Self {
         let attr = Self { pmu, config: [config, 0, 0], sample_type: SAMPLE_ID, ..Self::default() };
@@ -76,8 +80,14 @@ impl Attr {
         self.dump_size > 0 && self.pmu != pmu::TRACEPOINT
     }
 
-    pub fn open(&self, scope: Scope<'_>, cpu: u32) -> io::Result<EventFd> {
-        EventFd::open(self.to_bytes(), scope, cpu)
+    /// Whether it counts nanoseconds.
+    pub fn is_clock(&self) -> bool {
+        self.is(pmu::SOFTWARE, software::CPU_CLOCK) || self.is(pmu::SOFTWARE, software::TASK_CLOCK)
+    }
+
+    /// Whether its samples are taken in the interrupt of a processor's counter.
+    pub fn is_hardware(&self) -> bool {
+        ![pmu::SOFTWARE, pmu::TRACEPOINT].contains(&self.pmu)
     }
 
     pub fn to_bytes(self) -> [u8; SIZE] {

@@ -1,114 +1,115 @@
 //! Copying a record out of its ring. Of a sample's 64 KiB, only the valid part of the dump is taken.
 
 use super::attr::NATIVE;
-use super::counters::Writer;
-use super::deep::{BoundsMap, PageCollector, Pages};
-use super::round::Captured;
+use super::counters::{Role, Writer};
+use super::pages::{PageCollector, Pages};
+use super::round::{Captured, Stamp};
 use crate::sources::perf::event::Event;
 use crate::sources::perf::record::{HEADER_SIZE, Record, kind};
 use crate::sources::perf::sample::Sample;
 use crate::wire::Cursor;
 use bytes::BytesMut;
 use foldhash::HashMap;
-use std::sync::Arc;
 
 /// Records are cut from blocks of this size.
 const BLOCK_SIZE: usize = 256 << 10;
 /// Any record but a sample ends with its pid and tid, time, CPU and id.
 pub const TRAILER_SIZE: usize = 32;
 
-/// Reads the rings' records, one after another.
-pub struct Capturer {
-    pub events: Vec<Event>,
-    pub writers: HashMap<u64, Writer>,
-    /// If events may overlap: by thread, CPU and event, the id of the one whose records count.
-    pub chosen_ids: Option<HashMap<(u32, u32, u16), u64>>,
-    /// Those of the BPF program, if there is one.
-    pub bounds: Option<Arc<BoundsMap>>,
-    pub block: BytesMut,
+/// What a record of a ring yields.
+pub enum Yield {
+    Record(Captured),
+    /// This many records before it were lost.
+    Lost(u64),
 }
 
-/// What is carried from one record of a ring to the next.
-#[derive(Default)]
-pub struct RingState {
-    /// As the kernel has counted them.
-    pub lost_records: u64,
-    /// The pages for the next sample.
-    pages: PageCollector,
+/// Reads the rings' records, one after another.
+pub struct Capturer {
+    events: Vec<Event>,
+    /// The event that the recording has the switch records under.
+    switches: u16,
+    block: BytesMut,
 }
 
 impl Capturer {
-    /// `None` if the record yields nothing by itself.
-    pub fn capture(&mut self, bytes: &[u8], cpu: u32, ring: &mut RingState) -> Option<Captured> {
+    pub fn new(events: Vec<Event>, switches: Option<u16>) -> Self {
+        Self { events, switches: switches.unwrap_or(0), block: BytesMut::new() }
+    }
+
+    /// `None` if the record yields nothing by itself. `pages` belong to its ring.
+    pub fn capture(
+        &mut self,
+        bytes: &[u8],
+        writers: &HashMap<u64, Writer>,
+        pages: &mut PageCollector,
+    ) -> Option<Yield> {
         let mut body = Cursor::new(bytes, NATIVE.big_endian);
         let (kind, misc, _size) = (body.u32()?, body.u16()?, body.u16()?);
-        if kind == kind::SAMPLE && self.writers.get(&body.at(0).u64()?) == Some(&Writer::Pages) {
-            return ring.pages.add(body.at(8)).and(None);
-        }
-        // Pages belong to the very next record or to none, since their sample may have been lost.
-        let pages = ring.pages.take();
-        if kind == kind::LOST {
-            ring.lost_records += body.at(8).u64()?;
+        let id_offset = if kind == kind::SAMPLE { 0 } else { body.rest.len().checked_sub(8)? };
+        let writer = writers.get(&body.at(id_offset).u64()?).copied();
+        if kind == kind::SAMPLE && writer.is_some_and(|writer| writer.role == Role::Pages) {
+            pages.add(body.at(8));
             return None;
+        }
+        // Pages belong to the very next sample or to none, since their sample may have been lost.
+        // The record of a throttling may stand between them.
+        let pages = if kind == kind::THROTTLE { Pages::default() } else { pages.take() };
+        if kind == kind::LOST {
+            return body.at(8).u64().map(Yield::Lost);
         }
         if self.block.capacity() < bytes.len() {
             self.block.reserve(BLOCK_SIZE);
         }
-        match kind {
-            kind::SAMPLE => self.sample(bytes, misc, cpu, pages),
-            kind::THROTTLE | kind::UNTHROTTLE => {
-                // These name their event in their body too.
-                let captured = self.other(bytes, kind, misc, cpu)?;
-                let mut bytes = BytesMut::from(captured.record.bytes.clone());
-                bytes[HEADER_SIZE + 8..][..16]
-                    .copy_from_slice(&NATIVE.words([u64::from(captured.record.event) + 1; 2]));
-                Some(Captured::new(
-                    captured.time,
-                    Record { bytes: bytes.freeze(), ..captured.record },
-                ))
-            }
-            _ => self.other(bytes, kind, misc, cpu),
-        }
+        let Writer { role, attached_tid } = writer?;
+        let event = match (role, kind) {
+            (Role::Sampling(event), _) => event,
+            (_, kind::SWITCH | kind::SWITCH_CPU_WIDE) => self.switches,
+            _ => 0,
+        };
+        let captured = match kind {
+            kind::SAMPLE => self.sample(bytes, misc, event, pages)?,
+            // A thread that exits tells of every CPU, even of those on which it never ran.
+            kind::READ if body.at(16).u64()? == 0 => return None,
+            _ => self.other(bytes, (kind, misc), event)?,
+        };
+        Some(Yield::Record(Captured { attached_tid, ..captured }))
     }
 
-    fn sample(&mut self, bytes: &[u8], misc: u16, cpu: u32, pages: Pages) -> Option<Captured> {
-        let id = Cursor::new(bytes, NATIVE.big_endian).at(HEADER_SIZE).u64()?;
-        let &Writer::Event(event) = self.writers.get(&id)? else { return None };
+    fn sample(&mut self, bytes: &[u8], misc: u16, event: u16, pages: Pages) -> Option<Captured> {
         let fields =
             Sample::parse_bytes(bytes, misc, &self.events[usize::from(event)], NATIVE.big_endian)?;
-        self.is_chosen(id, (fields.tid, cpu, event)).then_some(())?;
-        self.bounds.iter().for_each(|bounds| bounds.limit_first_copies(fields.tid, &pages));
+        let Sample { pid, tid, period, .. } = fields;
+        let stamp = Stamp { pid, tid, time: fields.time?, cpu: fields.cpu?, event };
         // The dump is the last field. What stays says that it is empty.
         let register_count = fields.registers.map_or(0, |registers| registers.values.len());
         let dump_start = fields.user_state_span.start + 8 + 8 * register_count;
         self.block.extend_from_slice(bytes.get(..dump_start)?);
         self.block.extend_from_slice(&[0; 8]);
-        self.block[HEADER_SIZE..][..8].copy_from_slice(&NATIVE.u64(u64::from(event) + 1));
+        self.block[HEADER_SIZE..][..8].copy_from_slice(&id_in_file(event));
         let record = Record { bytes: self.block.split().freeze(), kind: kind::SAMPLE, misc, event };
         self.block.extend_from_slice(fields.stack);
-        Some(Captured {
-            stack: self.block.split().freeze(),
-            pages,
-            ..Captured::new(fields.time?, record)
-        })
+        let stack = self.block.split().freeze();
+        Some(Captured { period, stack, pages, ..Captured::new(stamp, record) })
     }
 
-    fn other(&mut self, bytes: &[u8], kind: u32, misc: u16, cpu: u32) -> Option<Captured> {
-        let trailer =
-            Cursor::new(bytes, NATIVE.big_endian).at(bytes.len().checked_sub(TRAILER_SIZE)?);
-        let (tid, time, id) = (trailer.at(4).u32()?, trailer.at(8).u64()?, trailer.at(24).u64()?);
-        let event = match *self.writers.get(&id)? {
-            Writer::Event(event) => self.is_chosen(id, (tid, cpu, event)).then_some(event)?,
-            _ => 0,
-        };
+    fn other(&mut self, bytes: &[u8], (kind, misc): (u32, u16), event: u16) -> Option<Captured> {
+        let trailer_start = bytes.len().checked_sub(TRAILER_SIZE)?;
+        let mut trailer = Cursor::new(bytes, NATIVE.big_endian).at(trailer_start);
+        let (pid, tid) = (trailer.u32()?, trailer.u32()?);
+        let stamp = Stamp { pid, tid, time: trailer.u64()?, cpu: trailer.u32()?, event };
         self.block.extend_from_slice(&bytes[..bytes.len() - 8]);
-        self.block.extend_from_slice(&NATIVE.u64(u64::from(event) + 1));
-        Some(Captured::new(time, Record { bytes: self.block.split().freeze(), kind, misc, event }))
+        self.block.extend_from_slice(&id_in_file(event));
+        // After their time, these name their event twice more.
+        if let kind::THROTTLE | kind::UNTHROTTLE = kind {
+            let ids = [id_in_file(event); 2];
+            self.block[HEADER_SIZE + 8..][..16].copy_from_slice(ids.as_flattened());
+        }
+        Some(Captured::new(stamp, Record { bytes: self.block.split().freeze(), kind, misc, event }))
     }
+}
 
-    fn is_chosen(&mut self, id: u64, key: (u32, u32, u16)) -> bool {
-        self.chosen_ids.as_mut().is_none_or(|chosen| *chosen.entry(key).or_insert(id) == id)
-    }
+fn id_in_file(event: u16) -> [u8; 8] {
+    NATIVE.u64(u64::from(event) + 1)
 }
 
 #[cfg(test)]
@@ -143,16 +144,17 @@ mod tests {
     fn captured(records: &[Vec<u8>]) -> Vec<Captured> {
         let sample_type = SAMPLE_ID | field::REGS_USER | field::STACK_USER;
         let attr = Attr { sample_type, register_mask: 1, ..Attr::dummy() }.to_bytes();
-        let writers = [(PAGES, Writer::Pages), (SAMPLES, Writer::Event(0)), (72, Writer::Event(0))];
-        let mut capturer = Capturer {
-            events: vec![Event::parse(attr.to_vec().into(), Vec::new(), NATIVE.big_endian)],
-            writers: writers.into_iter().collect(),
-            chosen_ids: Some(HashMap::default()),
-            bounds: None,
-            block: BytesMut::new(),
+        let writers = [(PAGES, Role::Pages), (SAMPLES, Role::Sampling(0))];
+        let writers =
+            HashMap::from_iter(writers.map(|(id, role)| (id, Writer { role, attached_tid: 1 })));
+        let event = Event::parse(attr.to_vec().into(), Vec::new(), NATIVE.big_endian);
+        let (mut capturer, mut pages) =
+            (Capturer::new(vec![event], None), PageCollector::default());
+        let sample = |record: &Vec<u8>| match capturer.capture(record, &writers, &mut pages)? {
+            Yield::Record(captured) => Some(captured).filter(Captured::is_sample),
+            Yield::Lost(_) => None,
         };
-        let mut ring = RingState::default();
-        records.iter().filter_map(|record| capturer.capture(record, 0, &mut ring)).collect()
+        records.iter().filter_map(sample).collect()
     }
 
     #[test]
@@ -188,7 +190,9 @@ mod tests {
     }
 
     #[test]
-    fn a_thread_with_two_events_is_counted_once() {
-        assert_eq!(captured(&[sample(SAMPLES), sample(72), sample(SAMPLES)]).len(), 2);
+    fn a_throttled_sample_keeps_its_pages() {
+        let body = NATIVE.words([5, SAMPLES, SAMPLES, 0, 5, 0, SAMPLES]);
+        let throttle = NATIVE.record(kind::THROTTLE, 0, &[&body]).unwrap();
+        assert_eq!(captured(&[page(0x2000), throttle, sample(SAMPLES)])[0].pages.size(), 4096);
     }
 }

@@ -1,212 +1,353 @@
-//! The open events and their rings.
-//!
-//! Each CPU has two rings: one for samples, and one for mappings, forks and exits, so that a flood
-//! of samples cannot push those out.
+//! The open events: which are opened on which threads and CPUs, and what they have counted.
 
 use super::attr::{Attr, pmu, software};
-use super::deep::Copier;
-use super::kernel::{self, Kernel};
+use super::cpus::{self, CpuSet};
+use super::kernel::Kernel;
 use super::plan::Plan;
 use super::refusal;
-use super::ring::Ring;
-use super::sys::{EventFd, Scope};
+use super::rings::Rings;
+use super::round::Count;
+use super::system::{Event, Scope, StackCopy, System};
 use super::target::{self, Target};
 use crate::sources::perf::event::{field, flag};
-use anyhow::{Context, Result, bail};
+use crate::sources::perf::sample::NO_TASK;
+use crate::warnings::Warnings;
+use anyhow::Result;
 use foldhash::{HashMap, HashSet};
-use std::io::{self, Read};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-/// A ring for samples must hold the largest record.
-pub const MIN_RING_SIZE: usize = 128 << 10;
-/// The rings for samples share this much, but each has from 2 to 16 MiB.
-const ALL_RINGS_SIZE: usize = 64 << 20;
-const TRACKING_RING_SIZE: usize = 512 << 10;
 /// How often the threads are listed again, for those that started while we attached.
 const ATTACH_PASSES: usize = 4;
+/// With `inherit_stat`, a switch between two threads takes the kernel time for each CPU's events.
+/// On a larger machine, we do without the counts of single threads.
+const MAX_CPUS_FOR_THREAD_COUNTS: usize = 64;
 
-/// Which event a record comes from.
+/// What an event is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Writer {
-    Event(u16),
+pub enum Role {
+    /// With its index in the recording.
+    Sampling(u16),
     Tracking,
-    /// Our BPF program.
+    /// It takes the pages of our BPF program.
     Pages,
 }
 
-pub struct CpuRings {
-    pub cpu: u32,
-    pub samples: Ring,
-    pub tracking: Ring,
+/// The event that has written a record.
+#[derive(Clone, Copy)]
+pub struct Writer {
+    pub role: Role,
+    /// The thread on which it was opened.
+    pub attached_tid: u32,
 }
 
 pub struct Counters {
-    pub rings: Vec<CpuRings>,
+    pub rings: Rings,
     /// By the id in their records.
     pub writers: HashMap<u64, Writer>,
-    /// Whether a thread may both have inherited an event and have got its own.
-    pub may_overlap: bool,
-    events: Vec<(Writer, EventFd)>,
+    system: Arc<dyn System>,
+    plan: Arc<Plan>,
+    target: Target,
+    pub stack_copy: Option<Arc<dyn StackCopy>>,
+    warnings: Arc<Warnings>,
+    /// When we last looked, and at the start.
+    online_cpus: CpuSet,
+    first_online_cpus: CpuSet,
+    /// One for each thread that we attached to, or for each CPU of a whole system.
+    groups: Vec<Group>,
+    page_outputs: BTreeMap<u32, Box<dyn Event>>,
+    /// What the events that are closed had counted.
+    closed_counts: Counts,
+    /// Their ids are known for one more pass, since their last records are still in the rings.
+    closed_ids: Vec<u64>,
+}
+
+/// Events that end together.
+struct Group {
+    attached_tid: u32,
+    /// For a whole system.
+    cpu: Option<u32>,
+    events: Vec<(Role, Box<dyn Event>)>,
+}
+
+#[derive(Clone)]
+pub struct Counts {
+    pub sampling: Vec<Count>,
+    pub tracking: Count,
+}
+
+/// What came of attaching.
+#[derive(Default)]
+pub struct Attached {
+    pub pids: Vec<u32>,
+    /// These started while we attached, so they may have inherited the events that they also got.
+    pub late_tids: Vec<u32>,
 }
 
 impl Counters {
-    /// Maps the rings. If that is more memory than we may lock, they are made smaller.
-    pub fn new(kernel: &Kernel, ring_size: Option<usize>) -> Result<Self> {
-        let cpu_count = kernel.cpus.len();
-        let affordable =
-            usize::try_from(kernel::memory_size() / 16).unwrap_or(usize::MAX) / cpu_count;
-        let usual = (ALL_RINGS_SIZE / cpu_count).clamp(2 << 20, 16 << 20).min(affordable);
-        let mut size = 1 << ring_size.unwrap_or(usual).max(MIN_RING_SIZE).ilog2();
-        let rings = loop {
-            match kernel.cpus.iter().map(|&cpu| map_rings(cpu, size)).collect() {
-                Ok(rings) => break rings,
-                Err(error) if !matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {
-                    return Err(refusal::explain(
-                        &error,
-                        "anything",
-                        &Attr::dummy(),
-                        Scope::CallingThread,
-                    ));
-                }
-                Err(_) if size > MIN_RING_SIZE => size /= 2,
-                Err(_) => bail!(
-                    "cannot lock {} KiB of memory for each CPU: raise `ulimit -l` or \
-                     kernel.perf_event_mlock_kb, or end your other recordings",
-                    size >> 10
-                ),
-            }
-        };
-        Ok(Self { rings, writers: HashMap::default(), may_overlap: false, events: Vec::new() })
+    pub fn new(
+        system: Arc<dyn System>,
+        kernel: &Kernel,
+        (plan, target): (Arc<Plan>, Target),
+        rings: Rings,
+        stack_copy: Option<Arc<dyn StackCopy>>,
+        warnings: Arc<Warnings>,
+    ) -> Self {
+        let sampling = vec![Count::default(); plan.events.len()];
+        Self {
+            rings,
+            writers: HashMap::default(),
+            system,
+            plan,
+            target,
+            stack_copy,
+            warnings,
+            online_cpus: kernel.online_cpus.clone(),
+            first_online_cpus: kernel.online_cpus.clone(),
+            groups: Vec::new(),
+            page_outputs: BTreeMap::new(),
+            closed_counts: Counts { sampling, tracking: Count::default() },
+            closed_ids: Vec::new(),
+        }
     }
 
-    /// Gives the BPF program a way into each CPU's ring. These events themselves record nothing.
-    pub fn connect(&mut self, copier: &Copier) -> io::Result<()> {
-        let sample_type = field::IDENTIFIER | field::RAW;
+    /// Opens the events, and returns the threads that may have them twice.
+    ///
+    /// For a command, they are opened on the calling thread: its next child inherits them, and its
+    /// exec enables them. The others are enabled at once.
+    pub fn open(&mut self) -> Result<Vec<u32>> {
+        let online_cpus = self.online_cpus.clone();
+        online_cpus.iter().for_each(|&cpu| self.open_page_output(cpu));
+        match self.target.clone() {
+            Target::Command => {
+                let group = self.open_on_thread(Scope::CallingThread, None, "the command")?;
+                self.groups.push(group);
+            }
+            Target::Processes(pids) => return Ok(self.attach(&pids)?.late_tids),
+            Target::AllCpus | Target::Cgroup(_) => {
+                online_cpus.iter().try_for_each(|&cpu| self.open_on_cpu(cpu))?;
+                self.enable_from(0);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// Opens and enables events on running processes and their descendants. Only future threads
+    /// inherit an event, so each that exists needs its own.
+    pub fn attach(&mut self, pids: &[u32]) -> Result<Attached> {
+        let (first_group, mut attached) = (self.groups.len(), Attached::default());
+        let mut seen_tids = HashSet::default();
+        for pass in 0..ATTACH_PASSES {
+            let mut new_threads = Vec::new();
+            for process in target::with_descendants(&*self.system, pids) {
+                let mut tids = process.threads().unwrap_or_default();
+                tids.retain(|&tid| seen_tids.insert(tid));
+                new_threads.extend(tids.into_iter().map(|tid| (process.pid, tid)));
+            }
+            if new_threads.is_empty() {
+                break;
+            }
+            for (pid, tid) in new_threads {
+                match self.open_on_thread(Scope::Thread(tid), None, &format!("process {pid}")) {
+                    Ok(group) => self.groups.push(group),
+                    Err(error) if pids.contains(&pid) => {
+                        self.close(first_group, |_| true);
+                        return Err(error);
+                    }
+                    Err(error) => {
+                        self.warnings.add(format!("a descendant is left out: {error}"));
+                        continue;
+                    }
+                }
+                attached.pids.extend((pid == tid).then_some(pid));
+                attached.late_tids.extend((pass > 0).then_some(tid));
+            }
+        }
+        self.enable_from(first_group);
+        Ok(attached)
+    }
+
+    /// On every CPU that has rings, unless `only_cpu` is given. The kernel takes a thread's events
+    /// on a CPU that is offline too.
+    fn open_on_thread(
+        &mut self,
+        scope: Scope<'_>,
+        only_cpu: Option<u32>,
+        what: &str,
+    ) -> Result<Group> {
+        let attached_tid = if let Scope::Thread(tid) = scope { tid } else { NO_TASK };
+        let mut group = Group { attached_tid, cpu: None, events: Vec::new() };
+        let cpus =
+            only_cpu.map_or_else(|| self.rings.by_cpu.keys().copied().collect(), |cpu| vec![cpu]);
+        for cpu in cpus {
+            self.open_into(&mut group, scope, cpu, what)?;
+        }
+        // When the kernel switches between a thread and an heir of all its events, it exchanges their
+        // counts by their places in two lists whose order may differ. One that is not inherited
+        // prevents that.
+        if let (Scope::Thread(_), Some(rings)) = (scope, self.rings.by_cpu.values().next()) {
+            let unshared = rings.tracking.open_event(&Attr::dummy(), scope);
+            group.events.extend(unshared.map(|event| (Role::Tracking, event)));
+        }
+        Ok(self.register(group))
+    }
+
+    fn open_on_cpu(&mut self, cpu: u32) -> Result<()> {
+        let mut group = Group { attached_tid: NO_TASK, cpu: Some(cpu), events: Vec::new() };
+        if let Target::Cgroup(path) = &self.target {
+            let folder = target::open_cgroup(&*self.system, path)?;
+            self.open_into(&mut group, Scope::Cgroup(&folder), cpu, "a cgroup")?;
+        } else {
+            self.open_into(&mut group, Scope::Everything, cpu, "all CPUs")?;
+        }
+        let group = self.register(group);
+        self.groups.push(group);
+        Ok(())
+    }
+
+    /// Opens the plan's events on one CPU, disabled. `what` is the subject of a refusal.
+    fn open_into(&self, group: &mut Group, scope: Scope<'_>, cpu: u32, what: &str) -> Result<()> {
+        let rings = &self.rings.by_cpu[&cpu];
+        // Which PMU a CPU has is known only once it has been online, so there we try them all.
+        let is_known = self.first_online_cpus.contains(&cpu);
+        let mut wanted = vec![(Role::Tracking, self.plan.tracking)];
+        for (event, index) in self.plan.events.iter().zip(0..) {
+            let parts = event.parts.iter().filter(|part| part.serves(cpu) || !is_known);
+            wanted.extend(parts.map(|part| (Role::Sampling(index), part.attr)));
+        }
+        for (role, attr) in wanted {
+            let attr = self.for_scope(attr, role, scope);
+            let ring = if role == Role::Tracking { &rings.tracking } else { &rings.samples };
+            match ring.open_event(&attr, scope) {
+                Ok(event) => group.events.push((role, event)),
+                // The thread has exited since it was listed.
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
+                Err(_) if !is_known && attr.is_hardware() => {}
+                Err(error) => {
+                    return Err(refusal::explain(&*self.system, &error, what, &attr, scope));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn for_scope(&self, mut attr: Attr, role: Role, scope: Scope<'_>) -> Attr {
+        attr = match scope {
+            Scope::CallingThread => attr.with(&[flag::INHERIT, flag::ENABLE_ON_EXEC]),
+            Scope::Thread(_) => attr.with(&[flag::INHERIT]),
+            Scope::Everything | Scope::Cgroup(_) => return attr,
+        };
+        // This has each thread tell its own count as it exits.
+        let is_small = self.first_online_cpus.len() <= MAX_CPUS_FOR_THREAD_COUNTS;
+        if is_small && role != Role::Tracking { attr.with(&[flag::INHERIT_STAT]) } else { attr }
+    }
+
+    fn register(&mut self, group: Group) -> Group {
+        for &(role, ref event) in &group.events {
+            self.writers.insert(event.id(), Writer { role, attached_tid: group.attached_tid });
+        }
+        group
+    }
+
+    /// Gives the BPF program a way into a CPU's ring. This event itself records nothing.
+    fn open_page_output(&mut self, cpu: u32) {
+        let Some(program) = &self.stack_copy else { return };
         let attr = Attr {
-            sample_type,
+            sample_type: field::IDENTIFIER | field::RAW,
             period_or_frequency: 1,
             ..Attr::new(pmu::SOFTWARE, software::BPF_OUTPUT)
         };
-        for index in 0..self.rings.len() {
-            let event = attr.open(Scope::Everything, self.rings[index].cpu)?;
-            copier.set_output(self.rings[index].cpu, &event)?;
-            event.enable()?;
-            self.add(Writer::Pages, event, index)?;
-        }
-        Ok(())
-    }
-
-    /// Opens the events, disabled. For a command, they are opened on the calling thread: its next
-    /// child inherits them, and its exec enables them.
-    pub fn open(&mut self, target: &Target, events: &Events<'_>) -> Result<()> {
-        match target {
-            Target::Command => self.open_on(
-                Scope::CallingThread,
-                &[flag::INHERIT, flag::ENABLE_ON_EXEC],
-                events,
-                "the command",
-            ),
-            Target::AllCpus => self.open_on(Scope::Everything, &[], events, "all CPUs"),
-            Target::Cgroup(path) => {
-                self.open_on(Scope::Cgroup(&target::open_cgroup(path)?), &[], events, "a cgroup")
+        let rings = &self.rings.by_cpu[&cpu];
+        match rings.samples.open_event(&attr, Scope::Everything) {
+            Ok(event) => {
+                event.set_enabled(true);
+                rings.allow_more_pages(cpu, &**program);
+                self.writers
+                    .insert(event.id(), Writer { role: Role::Pages, attached_tid: NO_TASK });
+                self.closed_ids.extend(self.page_outputs.insert(cpu, event).map(|old| old.id()));
             }
-            Target::Processes(_) => self.attach(target, events),
+            Err(error) => self.warnings.add(format!("deep stacks are cut on CPU {cpu}: {error}")),
         }
     }
 
-    /// Only future threads inherit an event, so each that exists needs its own.
-    fn attach(&mut self, target: &Target, events: &Events<'_>) -> Result<()> {
-        let mut attached = HashSet::default();
-        for pass in 0..ATTACH_PASSES {
-            let count = attached.len();
-            for process in target.running() {
-                let what = format!("process {}", process.pid);
-                for tid in process.threads().unwrap_or_default() {
-                    if attached.insert(tid) {
-                        self.open_on(Scope::Thread(tid), &[flag::INHERIT], events, &what)?;
-                        self.may_overlap |= pass > 0;
-                    }
-                }
-            }
-            if attached.len() == count {
-                break;
+    /// Opens what is needed on the CPUs that have come online. `pids` are the target's own.
+    pub fn follow_cpus(&mut self, pids: &[u32]) {
+        let Some(online) = cpus::cpus(&*self.system, "online") else { return };
+        let new_cpus = &online - &self.online_cpus;
+        self.online_cpus = online;
+        for cpu in new_cpus {
+            if let Err(error) = self.add_cpu(cpu, pids) {
+                self.warnings.add(format!("CPU {cpu} has come online, and is left out: {error}"));
             }
         }
-        Ok(())
     }
 
-    fn open_on(
-        &mut self,
-        scope: Scope<'_>,
-        flags: &[u32],
-        events: &Events<'_>,
-        what: &str,
-    ) -> Result<()> {
-        let sampled = events
-            .plan
-            .events
-            .iter()
-            .zip(0..)
-            .map(|(event, index)| (Writer::Event(index), event.attr));
-        for (writer, attr) in [(Writer::Tracking, events.tracking)].into_iter().chain(sampled) {
-            let attr = attr.with(flags);
-            for index in 0..self.rings.len() {
-                let event = match attr.open(scope, self.rings[index].cpu) {
-                    Ok(event) => event,
-                    // The thread has exited since it was listed.
-                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Ok(()),
-                    Err(error) => return Err(refusal::explain(&error, what, &attr, scope)),
-                };
-                if let Some(copier) = events.copier.filter(|_| attr.takes_bpf()) {
-                    event.set_bpf(&copier.program).context("cannot attach a BPF program")?;
-                }
-                self.add(writer, event, index).with_context(|| format!("cannot record {what}"))?;
+    fn add_cpu(&mut self, cpu: u32, pids: &[u32]) -> Result<()> {
+        let is_unforeseen = !self.rings.by_cpu.contains_key(&cpu);
+        if is_unforeseen {
+            self.rings.add_cpu(&*self.system, cpu)?;
+        }
+        self.open_page_output(cpu);
+        // The events of a whole CPU end for good when it goes offline.
+        self.close(0, |group| group.cpu == Some(cpu));
+        let first_group = self.groups.len();
+        if self.target.is_system_wide() {
+            self.open_on_cpu(cpu)?;
+        } else if is_unforeseen {
+            let processes = target::with_descendants(&*self.system, pids);
+            let tids: Vec<_> = processes.iter().flat_map(|process| process.threads()).collect();
+            for tid in tids.concat() {
+                let group = self.open_on_thread(Scope::Thread(tid), Some(cpu), "a thread");
+                self.groups.extend(group);
             }
         }
+        self.enable_from(first_group);
         Ok(())
     }
 
-    fn add(&mut self, writer: Writer, event: EventFd, index: usize) -> io::Result<()> {
-        let CpuRings { samples, tracking, .. } = &self.rings[index];
-        event.set_output(&if writer == Writer::Tracking { tracking } else { samples }.owner)?;
-        self.writers.insert(event.id()?, writer);
-        self.events.push((writer, event));
-        Ok(())
+    fn enable_from(&self, first_group: usize) {
+        let events = self.groups[first_group..].iter().flat_map(|group| &group.events);
+        events.for_each(|(_, event)| event.set_enabled(true));
     }
 
-    /// An event whose thread has exited refuses, which does no harm.
-    pub fn enable(&self) {
-        self.events.iter().for_each(|(_, event)| _ = event.enable());
+    /// The tracking events run on.
+    pub fn stop_sampling(&self) {
+        let events = self.groups.iter().flat_map(|group| &group.events);
+        let sampling = events.filter(|(role, _)| *role != Role::Tracking);
+        sampling.for_each(|(_, event)| event.set_enabled(false));
     }
 
-    pub fn disable(&self) {
-        self.events.iter().rev().for_each(|(_, event)| _ = event.disable());
-    }
-
-    /// How many samples the kernel has found no room for, if it counts them.
-    pub fn lost_samples(&self) -> Option<u64> {
-        let sampled = self.events.iter().filter(|(writer, _)| matches!(writer, Writer::Event(_)));
-        let lost = sampled.map(|(_, event)| {
-            let mut values = [[0; 8]; 2];
-            let size = (&event.0).read(values.as_flattened_mut()).ok()?;
-            (size == size_of_val(&values)).then(|| u64::from_ne_bytes(values[1]))
+    /// What all events have counted so far. Those whose threads have all exited are closed.
+    pub fn read(&mut self) -> Counts {
+        self.close(0, |group| {
+            group.cpu.is_none() && group.events.first().is_none_or(|(_, event)| event.has_ended())
         });
-        lost.sum()
+        let mut counts = self.closed_counts.clone();
+        self.groups.iter().for_each(|group| group.add_to(&mut counts));
+        counts
+    }
+
+    fn close(&mut self, first_group: usize, mut is_over: impl FnMut(&Group) -> bool) {
+        for group in self.groups.extract_if(first_group.., |group| is_over(group)) {
+            group.add_to(&mut self.closed_counts);
+            self.closed_ids.extend(group.events.iter().map(|(_, event)| event.id()));
+        }
+    }
+
+    /// Call it after a pass over the rings.
+    pub fn forget_closed(&mut self) {
+        self.closed_ids.drain(..).for_each(|id| _ = self.writers.remove(&id));
     }
 }
 
-/// What is opened on each thread or CPU.
-pub struct Events<'a> {
-    pub plan: &'a Plan,
-    pub tracking: Attr,
-    pub copier: Option<&'a Copier>,
-}
-
-/// A ring belongs to an event on our own process, which outlives any that we record.
-fn map_rings(cpu: u32, size: usize) -> io::Result<CpuRings> {
-    let map = |size: usize| {
-        let size = size.max(rustix::param::page_size());
-        let attr = Attr { watermark: (size / 4) as u32, ..Attr::dummy().with(&[flag::WATERMARK]) };
-        Ring::new(attr.open(Scope::Thread(std::process::id()), cpu)?, size)
-    };
-    Ok(CpuRings { cpu, samples: map(size)?, tracking: map(TRACKING_RING_SIZE.min(size / 16))? })
+impl Group {
+    fn add_to(&self, counts: &mut Counts) {
+        for (role, event) in &self.events {
+            let count = Count::from_words(event.read().unwrap_or_default());
+            match *role {
+                Role::Sampling(index) => counts.sampling[usize::from(index)] += count,
+                Role::Tracking | Role::Pages => counts.tracking += count,
+            }
+        }
+    }
 }

@@ -1,18 +1,19 @@
-//! The thread that empties the rings. It never opens a binary or writes a file, so it keeps up
-//! while the unwinder does those.
+//! Emptying the rings into rounds. This never opens a binary or writes a file, so on a thread of its
+//! own it keeps up while the unwinder does those.
 
-use super::capture::{Capturer, RingState};
-use super::counters::Counters;
-use super::deep::BoundsMap;
-use super::kernel;
-use super::round::{Captured, Round};
-use crate::sources::perf::event::Event;
-use crate::sources::perf::record::kind;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use std::os::fd::OwnedFd;
+use super::backlog::Intake;
+use super::bounds::limit_first_copies;
+use super::capture::{Capturer, Yield};
+use super::counters::{Counters, Counts};
+use super::duplicates::Duplicates;
+use super::losses::Losses;
+use super::pages::PageCollector;
+use super::round::{Captured, Round, Stamp};
+use super::set_uid::SetUidWatch;
+use super::system::System;
+use super::target::Target;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::Sender;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 /// In nanoseconds, how often the rings are read if none gets a quarter full. The short interval is
 /// for new binaries, which must be opened before they vanish, and for threads that have blocked.
@@ -20,142 +21,224 @@ const SHORT_INTERVAL: u64 = 10_000_000;
 /// Waking up costs as much as several samples, so this holds once nothing has changed for a while.
 const LONG_INTERVAL: u64 = 50_000_000;
 const QUIET_TIME: u64 = 200_000_000;
+/// How often we look for CPUs that have come online.
+const CPU_INTERVAL: u64 = 100_000_000;
+/// How often the events' counts are read, unless something is being lost.
+const COUNT_INTERVAL: u64 = 1_000_000_000;
+/// That is slow with many threads, so the pause after it is at least this many times as long.
+const COUNT_PAUSE_FACTOR: u64 = 100;
 /// Past this much waiting for the unwinder, samples are dropped.
 const MAX_BACKLOG: u64 = 48 << 20;
-/// Asking each event for its losses is slow with many threads.
-const LOSS_INTERVAL: u64 = 1_000_000_000;
+/// The largest record of a mapping, with the longest path. A ring with less room may have lost one.
+const MAX_TRACKING_RECORD_SIZE: usize = 4096 + 128;
+
+/// When a recording ends.
+pub struct Ending {
+    pub target: Target,
+    /// The pid of the command, which with another target only sets the time.
+    pub command: Option<u32>,
+    /// Setting it ends the recording.
+    pub stop: Arc<AtomicBool>,
+}
 
 pub struct Drainer {
+    system: Arc<dyn System>,
     counters: Counters,
     capturer: Capturer,
-    /// For each CPU's ring of samples, and for its other.
-    states: Vec<[RingState; 2]>,
+    ending: Ending,
+    duplicates: Duplicates,
+    /// A whole CPU's events go on in such processes.
+    set_uid: Option<SetUidWatch>,
+    losses: Losses,
     /// The size of the records that the unwinder has yet to take.
-    backlog: Arc<AtomicUsize>,
+    pub backlog: Arc<AtomicUsize>,
     max_backlog: usize,
+    random: fastrand::Rng,
     /// Those that an older record may still come before.
     held: Vec<Captured>,
-    /// Of the kernel's count of lost samples: its last value, and when that was read.
-    reported_losses: (u64, u64),
+    /// The end of the last round.
+    until: u64,
     /// When the last record came that was no sample.
     last_change: u64,
-    /// Wakes us when the command exits.
-    pub command: Option<OwnedFd>,
+    cpus_due: u64,
+    /// When the counts are to be read, and when they may be at the earliest.
+    counts_due: u64,
+    counts_allowed: u64,
 }
 
 impl Drainer {
     pub fn new(
-        mut counters: Counters,
-        events: Vec<Event>,
-        bounds: Option<Arc<BoundsMap>>,
-        backlog: Arc<AtomicUsize>,
+        system: Arc<dyn System>,
+        (counters, duplicates): (Counters, Duplicates),
+        (capturer, losses): (Capturer, Losses),
+        set_uid: Option<SetUidWatch>,
+        ending: Ending,
     ) -> Self {
-        let capturer = Capturer {
-            events,
-            writers: std::mem::take(&mut counters.writers),
-            chosen_ids: counters.may_overlap.then(Default::default),
-            bounds,
-            block: Default::default(),
-        };
+        let now = system.now();
         Self {
-            states: counters.rings.iter().map(|_| Default::default()).collect(),
             counters,
             capturer,
-            backlog,
-            max_backlog: MAX_BACKLOG.min(kernel::memory_size() / 8) as usize,
+            ending,
+            duplicates,
+            set_uid,
+            losses,
+            backlog: Arc::default(),
+            max_backlog: MAX_BACKLOG.min(system.memory_size() / 8) as usize,
+            random: fastrand::Rng::with_seed(0),
             held: Vec::new(),
-            reported_losses: (0, 0),
-            last_change: kernel::now(),
-            command: None,
+            until: 0,
+            last_change: now,
+            cpus_due: now + CPU_INTERVAL,
+            counts_due: now + COUNT_INTERVAL,
+            counts_allowed: now,
+            system,
         }
     }
 
-    /// Sends rounds until `has_ended`, or until nobody takes them.
-    pub fn run(mut self, rounds: &Sender<Round>, mut has_ended: impl FnMut() -> bool) {
-        // Where we may, we run ahead of the programs that fill the rings.
-        _ = rustix::process::nice(-10);
-        loop {
-            self.wait();
-            let is_last = has_ended();
-            if is_last {
-                self.counters.disable();
-            }
-            let mut round = self.read_rings();
-            if is_last {
-                round.records.append(&mut self.held);
-            }
-            if is_last || self.are_losses_due(round.until) {
-                round.lost_samples += self.new_losses(round.until);
-            }
-            if rounds.send(round).is_err() || is_last {
-                return;
-            }
+    /// Waits for the next round. Do not call it after the last.
+    pub fn next_round(&mut self) -> Round {
+        let is_quiet = self.system.now() > self.last_change + QUIET_TIME
+            && !self.set_uid.as_ref().is_some_and(SetUidWatch::is_busy);
+        self.system.wait(if is_quiet { LONG_INTERVAL } else { SHORT_INTERVAL });
+        let is_last = self.has_ended();
+        if is_last {
+            self.counters.stop_sampling();
+        } else {
+            self.follow_cpus();
+        }
+        let counts = self.read_counts_if_due(is_last);
+        let mut round = Round { is_last, ..self.read_rings(counts) };
+        if let Some(watch) = &mut self.set_uid {
+            self.duplicates.expect(watch.update(&mut round, &mut self.counters));
+        }
+        self.backlog.fetch_add(round.records.iter().map(Captured::size).sum(), Ordering::Relaxed);
+        round
+    }
+
+    /// What the tracking events have written since the last round.
+    pub fn aftermath(&mut self) -> Round {
+        self.read_rings(None)
+    }
+
+    fn has_ended(&self) -> bool {
+        self.ending.stop.load(Ordering::Relaxed)
+            || self.system.has_command_exited()
+            || self.ending.target.has_ended(&*self.system)
+    }
+
+    fn follow_cpus(&mut self) {
+        let now = self.system.now();
+        if now >= self.cpus_due {
+            self.cpus_due = now + CPU_INTERVAL;
+            self.counters.follow_cpus(match &self.ending.target {
+                Target::Processes(pids) => pids,
+                _ => self.ending.command.as_slice(),
+            });
         }
     }
 
-    fn wait(&self) {
-        let rings = self.counters.rings.iter().flat_map(|rings| [&rings.samples, &rings.tracking]);
-        let mut rings: Vec<_> =
-            rings.map(|ring| PollFd::new(&ring.owner.0, PollFlags::IN)).collect();
-        rings.extend(self.command.iter().map(|command| PollFd::new(command, PollFlags::IN)));
-        let is_quiet = kernel::now() > self.last_change + QUIET_TIME;
-        let interval = if is_quiet { LONG_INTERVAL } else { SHORT_INTERVAL };
-        // A signal only cuts the wait short.
-        _ = poll(&mut rings, Some(&Timespec { tv_sec: 0, tv_nsec: interval as _ }));
+    fn read_counts_if_due(&mut self, is_last: bool) -> Option<Counts> {
+        let start = self.system.now();
+        let is_due = start >= self.counts_due || self.losses.has_unreported();
+        if !(is_last || is_due && start >= self.counts_allowed) {
+            return None;
+        }
+        let counts = self.counters.read();
+        let end = self.system.now();
+        self.counts_due = end + COUNT_INTERVAL;
+        self.counts_allowed = end + COUNT_PAUSE_FACTOR * (end - start);
+        Some(counts)
     }
 
     /// A record is in its ring before anything can happen that depends on it. So whatever a record
     /// from before this pass depends on has been read by the end of the pass.
-    fn read_rings(&mut self) -> Round {
-        let latest_held = self.held.last().map_or(0, |captured| captured.time);
-        let mut round = Round { until: kernel::now().max(latest_held), ..Round::default() };
-        let Self { counters, capturer, states, backlog, max_backlog, held, .. } = self;
-        let (room, mut taken) = (max_backlog.saturating_sub(backlog.load(Ordering::Relaxed)), 0);
-        for (rings, states) in counters.rings.iter_mut().zip(states) {
-            for (ring, state) in
-                [&mut rings.samples, &mut rings.tracking].into_iter().zip(&mut *states)
-            {
-                ring.drain(|bytes| match capturer.capture(bytes, rings.cpu, state) {
-                    Some(captured) if captured.record.kind == kind::SAMPLE && taken > room => {
-                        round.lost_samples += 1;
-                    }
-                    Some(mut captured) => {
-                        // A cut stack is better than a lost sample, and most pages are not needed.
-                        if taken + *max_backlog / 4 > room {
-                            captured.pages = Default::default();
-                        }
-                        taken += captured.size();
-                        held.push(captured);
-                    }
-                    None => {}
-                });
-            }
-            round.lost_changes += std::mem::take(&mut states[1].lost_records);
+    fn read_rings(&mut self, counts: Option<Counts>) -> Round {
+        let latest_held = self.held.last().map_or(0, |captured| captured.stamp.time);
+        let mut round = Round { until: self.system.now().max(latest_held), ..Round::default() };
+        self.drain_samples();
+        let count_before = self.held.len();
+        let loss_start = self.drain_tracking();
+        self.counters.forget_closed();
+        if self.held.len() > count_before {
+            self.last_change = round.until;
         }
-        backlog.fetch_add(taken, Ordering::Relaxed);
-        if held.iter().any(|captured| captured.record.kind != kind::SAMPLE) {
-            self.last_change = kernel::now();
+
+        if let Some(start) = loss_start {
+            let stamp = Stamp::of_no_task(start.clamp(self.until, round.until));
+            self.held.push(stamp.lost_records(0));
+            round.loss_end = self.system.now();
         }
-        held.sort_by_key(|captured| captured.time);
-        let later = held.split_off(held.partition_point(|captured| captured.time <= round.until));
-        round.records = std::mem::replace(held, later);
+        if let Some(mut counts) = counts {
+            round.lost = self.losses.take_unreported(&mut counts);
+            round.counts = Some(counts.sampling);
+        }
+
+        self.held.sort_by_key(|captured| captured.stamp.time);
+        let ready = self.held.partition_point(|captured| captured.stamp.time <= round.until);
+        let later = self.held.split_off(ready);
+        round.records = std::mem::replace(&mut self.held, later);
+        self.duplicates.remove_from(&mut round.records, round.until);
+        round.has_duplicates = self.duplicates.were_seen;
+        self.until = round.until;
         round
     }
 
-    fn are_losses_due(&self, now: u64) -> bool {
-        let has_losses = self.states.iter().any(|[samples, _]| samples.lost_records > 0);
-        has_losses && now.saturating_sub(self.reported_losses.1) > LOSS_INTERVAL
+    fn drain_samples(&mut self) {
+        let Counters { rings, writers, stack_copy, .. } = &mut self.counters;
+        let backlog = (self.backlog.load(Ordering::Relaxed), self.max_backlog);
+        let mut intake = Intake::new(backlog, &mut self.random, &mut self.losses.dropped_samples);
+        for (&cpu, rings) in &mut rings.by_cpu {
+            let page_count = rings.pages.page_count;
+            rings.samples.drain(&mut |bytes| match self.capturer.capture(
+                bytes,
+                writers,
+                &mut rings.pages,
+            ) {
+                Some(Yield::Record(sample)) if sample.is_sample() => {
+                    if let Some(program) = stack_copy {
+                        let tid = sample.stamp.tid;
+                        limit_first_copies(&*self.system, &**program, tid, &sample.pages);
+                    }
+                    intake.add(sample);
+                }
+                Some(Yield::Record(other)) => self.held.push(other),
+                Some(Yield::Lost(count)) => self.losses.in_sample_rings += count,
+                None => {}
+            });
+            if let Some(program) =
+                stack_copy.as_ref().filter(|_| rings.pages.page_count != page_count)
+            {
+                rings.allow_more_pages(cpu, &**program);
+            }
+        }
+        self.held.extend(intake.into_samples());
     }
 
-    /// A ring's own count takes in our pages, so it serves only where the events have none.
-    fn new_losses(&mut self, now: u64) -> u64 {
-        let by_rings: u64 = self
-            .states
-            .iter_mut()
-            .map(|[samples, _]| std::mem::take(&mut samples.lost_records))
-            .sum();
-        let before = self.reported_losses.0;
-        self.reported_losses = (self.counters.lost_samples().unwrap_or(before + by_rings), now);
-        self.reported_losses.0.saturating_sub(before)
+    /// Returns the time from which records may be missing, if any may.
+    ///
+    /// The kernel tells of a loss only with the next record on that CPU, which may never come. So a
+    /// ring that was full counts as one that has lost some.
+    fn drain_tracking(&mut self) -> Option<u64> {
+        let Counters { rings, writers, .. } = &mut self.counters;
+        let mut loss_starts = Vec::new();
+        for rings in rings.by_cpu.values_mut() {
+            let mut last_time = 0;
+            let least_room = rings.tracking.drain(&mut |bytes| {
+                match self.capturer.capture(bytes, writers, &mut PageCollector::default()) {
+                    Some(Yield::Record(captured)) => {
+                        last_time = captured.stamp.time;
+                        self.held.push(captured);
+                    }
+                    Some(Yield::Lost(count)) => {
+                        self.losses.in_tracking_rings += count;
+                        // At the start of a pass, it tells of the full ring that the last pass saw.
+                        loss_starts.extend((last_time != 0).then_some(last_time));
+                    }
+                    None => {}
+                }
+            });
+            loss_starts.extend((least_room < MAX_TRACKING_RECORD_SIZE).then_some(last_time));
+        }
+        loss_starts.into_iter().min()
     }
 }

@@ -1,6 +1,8 @@
 //! Events by the names that `perf record -e` takes.
 
 use super::attr::{Attr, pmu};
+use super::cpus::{self, CpuSet, PMU_FOLDER};
+use super::system::System;
 use super::tracefs::Tracefs;
 use crate::sources::perf::event::{flag, generic_names};
 use anyhow::{Context, Result, bail, ensure};
@@ -22,7 +24,11 @@ const CACHES: [&str; 7] = ["l1-dcache", "l1-icache", "llc", "dtlb", "itlb", "bra
 const CACHE_RESULTS: [&str; 6] =
     ["loads", "load-misses", "stores", "store-misses", "prefetches", "prefetch-misses"];
 
-const PMU_FOLDER: &str = "/sys/bus/event_source/devices";
+const MODIFIERS: &str = "ukhpPGHID";
+const UNKNOWN_MODIFIER: &str = "the modifiers are u, k, h, p, P, G, H, I and D";
+
+/// A generic event names a hybrid processor's PMU in the high half of its `config`.
+pub const PMU_TYPE_SHIFT: u32 = 32;
 
 #[derive(Clone, Debug)]
 pub struct NamedEvent {
@@ -30,6 +36,10 @@ pub struct NamedEvent {
     pub attr: Attr,
     /// Whether its modifiers say which modes to count.
     pub has_modes: bool,
+    /// Whether it is to be as precise as the machine allows.
+    pub wants_most_precision: bool,
+    /// If it names a PMU that serves only some CPUs, those.
+    pub cpus: Option<CpuSet>,
 }
 
 /// Splits a list at the commas that do not stand among a PMU's terms.
@@ -43,8 +53,8 @@ pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Reads `NAME[:MODIFIERS]`, `SYSTEM:TRACEPOINT`, `rHEX`, `PMU/TERMS/` or `NAME/period=N/`.
-pub fn parse(name: &str, tracefs: &mut Tracefs) -> Result<NamedEvent> {
-    let is_modifiers = |text: &str| text.chars().all(|letter| "ukhp".contains(letter));
+pub fn parse(name: &str, system: &dyn System, tracefs: &mut Tracefs) -> Result<NamedEvent> {
+    let is_modifiers = |text: &str| text.chars().all(|letter| MODIFIERS.contains(letter));
     let (base, terms, modifiers) = match name.splitn(3, '/').collect::<Vec<_>>()[..] {
         [base, terms, modifiers] => (base, terms, modifiers.trim_start_matches(':')),
         _ => match name.rsplit_once(':') {
@@ -52,38 +62,66 @@ pub fn parse(name: &str, tracefs: &mut Tracefs) -> Result<NamedEvent> {
             _ => (name, "", ""),
         },
     };
-    ensure!(is_modifiers(modifiers), "the modifiers are u, k, h and p");
-    let folder = Path::new(PMU_FOLDER).join(base);
-    let mut attr = if let Some(attr) = generic(&base.to_ascii_lowercase()) {
+    ensure!(is_modifiers(modifiers), UNKNOWN_MODIFIER);
+    let mut attr = if let Some(attr) = generic(base) {
         attr
-    } else if let Some((system, tracepoint)) = base.split_once(':') {
-        ensure!(generic(system).is_none(), "the modifiers are u, k, h and p");
-        Attr::new(pmu::TRACEPOINT, tracefs.add(system, tracepoint)?)
-    } else if let Ok(number) = fs::read_to_string(folder.join("type")) {
-        Attr::new(number.trim().parse()?, 0)
+    } else if let Some((subsystem, tracepoint)) = base.split_once(':') {
+        ensure!(generic(subsystem).is_none(), UNKNOWN_MODIFIER);
+        Attr::new(pmu::TRACEPOINT, tracefs.add(subsystem, tracepoint)?)
+    } else if let Some(number) = cpus::type_of_pmu(system, base) {
+        Attr::new(number, 0)
     } else {
         bail!("no such event; try cycles, cpu-clock, page-faults, rHEX or SYSTEM:TRACEPOINT");
     };
+    let folder = system.root().join(PMU_FOLDER).join(base);
+    let cpus = cpus::cpus_of_pmu(system, base);
     for term in split_list(terms) {
-        match fs::read_to_string(folder.join("events").join(term)) {
-            Ok(terms) => split_list(&terms).try_for_each(|term| apply(term, &folder, &mut attr))?,
-            Err(_) => apply(term, &folder, &mut attr)?,
+        if let Ok(terms) = fs::read_to_string(folder.join("events").join(term)) {
+            split_list(&terms).try_for_each(|term| apply(term, &folder, &mut attr))?;
+        } else if let Some(named) = generic(term).filter(|_| folder.exists()) {
+            // As in `cpu_core/cycles/`, or `cpu/r01c2/`.
+            attr.config[0] = named.config[0];
+            if named.pmu != pmu::RAW {
+                let own_type = if cpus.is_some() { u64::from(attr.pmu) } else { 0 };
+                attr.config[0] |= own_type << PMU_TYPE_SHIFT;
+                attr.pmu = named.pmu;
+            }
+        } else {
+            apply(term, &folder, &mut attr)?;
         }
     }
-    let has_modes = modifiers.contains(['u', 'k', 'h']);
-    for (mode, exclusion) in
-        [('u', flag::EXCLUDE_USER), ('k', flag::EXCLUDE_KERNEL), ('h', flag::EXCLUDE_HV)]
-    {
-        if has_modes && !modifiers.contains(mode) {
-            attr = attr.with(&[exclusion]);
+    Ok(NamedEvent {
+        name: name.into(),
+        attr: with_modifiers(attr, modifiers),
+        has_modes: modifiers.contains(['u', 'k', 'h']),
+        wants_most_precision: modifiers.contains('P'),
+        cpus,
+    })
+}
+
+fn with_modifiers(mut attr: Attr, modifiers: &str) -> Attr {
+    // To name some members of one of these groups is to exclude the others.
+    let groups: [&[(char, u32)]; 2] = [
+        &[('u', flag::EXCLUDE_USER), ('k', flag::EXCLUDE_KERNEL), ('h', flag::EXCLUDE_HV)],
+        &[('G', flag::EXCLUDE_GUEST), ('H', flag::EXCLUDE_HOST)],
+    ];
+    for group in groups {
+        if group.iter().any(|&(letter, _)| modifiers.contains(letter)) {
+            let unnamed = group.iter().filter(|&&(letter, _)| !modifiers.contains(letter));
+            attr = unnamed.fold(attr, |attr, &(_, exclusion)| attr.with(&[exclusion]));
         }
     }
-    attr.precision = modifiers.matches('p').count().min(3) as u8;
-    Ok(NamedEvent { name: name.into(), attr, has_modes })
+    for (letter, flag) in [('I', flag::EXCLUDE_IDLE), ('D', flag::PINNED)] {
+        if modifiers.contains(letter) {
+            attr = attr.with(&[flag]);
+        }
+    }
+    Attr { precision: modifiers.matches('p').count().min(3) as u8, ..attr }
 }
 
 /// An event that every kernel numbers alike, or a raw one.
 fn generic(name: &str) -> Option<Attr> {
+    let name = &*name.to_ascii_lowercase();
     let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, usual)| usual);
     let listed = |pmu| Some((pmu, generic_names(pmu).position(|known| known == name)? as u64));
     let of_cache = || {
@@ -114,9 +152,10 @@ fn apply(term: &str, folder: &Path, attr: &mut Attr) -> Result<()> {
         *attr = Attr { period_or_frequency: value, ..attr.with(flags) };
         return Ok(());
     }
-    let format = match name.starts_with("config") {
-        true => format!("{name}:0-63"),
-        false => fs::read_to_string(folder.join("format").join(name)).unwrap_or_default(),
+    let format = if name.starts_with("config") {
+        format!("{name}:0-63")
+    } else {
+        fs::read_to_string(folder.join("format").join(name)).unwrap_or_default()
     };
     set_bits(format.trim(), value, attr).with_context(|| format!("it takes no term {term}"))
 }
@@ -139,9 +178,10 @@ fn set_bits(format: &str, mut value: u64, attr: &mut Attr) -> Option<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sources::recorder::system::canned::Canned;
 
     fn attr(name: &str) -> Result<Attr> {
-        Ok(parse(name, &mut Tracefs::default())?.attr)
+        Ok(parse(name, &*Canned::new(1), &mut Tracefs::default())?.attr)
     }
 
     #[test]
@@ -166,6 +206,14 @@ mod tests {
         assert!(user.has_flag(flag::EXCLUDE_KERNEL) && !user.has_flag(flag::EXCLUDE_USER));
         assert_eq!((user.precision, user.period_or_frequency), (2, 16));
         assert!(split_list("cs, cpu/a=1,b=2/u,r1").eq(["cs", "cpu/a=1,b=2/u", "r1"]));
+
+        let excluded = |name| {
+            let attr = attr(name).unwrap();
+            [flag::EXCLUDE_HOST, flag::EXCLUDE_GUEST].map(|flag| attr.has_flag(flag))
+        };
+        assert_eq!(excluded("cycles:G"), [true, false]);
+        assert_eq!(excluded("cycles:HP"), [false, true]);
+        assert_eq!(excluded("cycles:GH"), [false, false]);
 
         let mut split = Attr::default();
         assert_eq!(set_bits("config:0-7,32-35", 0x3c0, &mut split), Some(()));

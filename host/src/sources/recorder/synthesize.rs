@@ -2,16 +2,16 @@
 //! kernel itself, and of threads that wait.
 
 use super::attr::NATIVE;
-use super::round::Captured;
+use super::round::{Captured, SampleKind, Stamp};
+use super::system::System;
 use crate::build_id::BuildId;
 use crate::images::perf_map::split_hex;
 use crate::images::running;
 use crate::sources::Region;
 use crate::sources::perf::encode::padded_name;
 use crate::sources::perf::record::{HEADER_SIZE, MISC_MMAP_BUILD_ID, MISC_VARIANT, Record, kind};
-use crate::sources::perf::sample::NO_TASK;
 use crate::sources::process::Process;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 
 const MODE_KERNEL: u16 = 1;
@@ -19,20 +19,7 @@ const MODE_USER: u16 = 2;
 /// Where an MMAP2 record has its file's build id, or else its device, inode and generation.
 const FILE_IDENTITY: usize = HEADER_SIZE + 32;
 
-/// Whom and when a record is about, and which of our events it counts as coming from.
-#[derive(Clone, Copy)]
-pub struct Stamp {
-    pub pid: u32,
-    pub tid: u32,
-    pub time: u64,
-    pub event: u16,
-}
-
 impl Stamp {
-    pub fn of_no_task(time: u64) -> Self {
-        Self { pid: NO_TASK, tid: NO_TASK, time, event: 0 }
-    }
-
     fn ids(self) -> Vec<u8> {
         [self.pid, self.tid].map(|id| NATIVE.u32(id)).concat()
     }
@@ -41,14 +28,19 @@ impl Stamp {
         u64::from(self.event) + 1
     }
 
-    fn record(self, kind: u32, misc: u16, body: &[&[u8]]) -> Captured {
-        let trailer = [self.ids(), NATIVE.words([self.time, 0, self.id()])].concat();
+    /// Any record but a sample.
+    pub(super) fn record(self, kind: u32, misc: u16, body: &[&[u8]]) -> Captured {
+        let trailer = [self.ids_time_and_cpu(), NATIVE.words([self.id()])].concat();
         self.captured(kind, misc, &[&body.concat(), &trailer])
+    }
+
+    fn ids_time_and_cpu(self) -> Vec<u8> {
+        [&self.ids()[..], &NATIVE.u64(self.time), &NATIVE.u32(self.cpu), &[0; 4]].concat()
     }
 
     fn captured(self, kind: u32, misc: u16, parts: &[&[u8]]) -> Captured {
         let bytes = NATIVE.record(kind, misc, parts).unwrap_or_default().into();
-        Captured::new(self.time, Record { bytes, kind, misc, event: self.event })
+        Captured::new(self, Record { bytes, kind, misc, event: self.event })
     }
 
     pub fn lost_samples(self, count: u64) -> Captured {
@@ -63,11 +55,31 @@ impl Stamp {
         self.record(kind::SWITCH, MISC_VARIANT, &[])
     }
 
-    /// A sample with a period of 1, and with no chain, registers or dump.
-    pub fn sample(self, ip: u64) -> Captured {
-        let parts =
-            [NATIVE.words([self.id(), ip]), self.ids(), NATIVE.words([self.time, 0, 1, 0, 0, 0])];
-        self.captured(kind::SAMPLE, MODE_USER, &[&parts.concat()])
+    pub fn switch_in(self) -> Captured {
+        self.record(kind::SWITCH, 0, &[])
+    }
+
+    pub fn comm(self, name: &[u8], is_exec: bool) -> Captured {
+        let misc = if is_exec { MISC_VARIANT } else { 0 };
+        self.record(kind::COMM, misc, &[&self.ids(), &padded_name(name)])
+    }
+
+    pub fn exit(self) -> Captured {
+        let ids = [self.pid, self.pid, self.tid, self.tid].map(|id| NATIVE.u32(id));
+        self.record(kind::EXIT, 0, &[ids.as_flattened(), &NATIVE.u64(self.time)])
+    }
+
+    /// A sample without chain, registers or dump. `period` is `None` if its event's is fixed.
+    pub fn sample(self, kind: SampleKind, period: Option<u64>) -> Captured {
+        let ip = if let SampleKind::Blocked { pc, .. } = kind { pc } else { 0 };
+        let rest = NATIVE.words(period.into_iter().chain([0; 3]));
+        let body = [NATIVE.words([self.id(), ip]), self.ids_time_and_cpu(), rest].concat();
+        let captured = self.captured(kind::SAMPLE, MODE_USER, &[&body]);
+        Captured { kind, period: period.unwrap_or(0), ..captured }
+    }
+
+    pub fn user_mapping(self, region: &Region) -> Captured {
+        self.mapping(MODE_USER, region)
     }
 
     fn mapping(self, mode: u16, region: &Region) -> Captured {
@@ -86,22 +98,17 @@ impl Stamp {
     }
 }
 
-/// A running process's threads and code.
-pub fn process(process: &Process, time: u64) -> Vec<Captured> {
-    let stamp = |tid| Stamp { pid: process.pid, tid, time, event: 0 };
-    let named = |tid| {
-        let name = padded_name(&process.comm(tid)?);
-        Some(stamp(tid).record(kind::COMM, 0, &[&stamp(tid).ids(), &name]))
-    };
-    let threads = process.threads().unwrap_or_default().into_iter().filter_map(named);
+/// A running process's threads and code. `is_exec` says that these replace all that it had.
+pub fn process(process: &Process, time: u64, is_exec: bool) -> Vec<Captured> {
+    let stamp = |tid| Stamp::new(process.pid, tid, time);
+    let comm = |tid| Some(stamp(tid).comm(&process.comm(tid)?, is_exec && tid == process.pid));
+    let threads = process.threads().unwrap_or_default().into_iter().filter_map(comm);
     let regions = process.code_regions().unwrap_or_default();
-    threads
-        .chain(regions.iter().map(|region| stamp(process.pid).mapping(MODE_USER, region)))
-        .collect()
+    threads.chain(regions.iter().map(|region| stamp(process.pid).user_mapping(region))).collect()
 }
 
 /// The kernel's code, and then its modules'.
-pub fn kernel() -> Vec<Captured> {
+pub fn kernel(system: &dyn System) -> Vec<Captured> {
     let mapping = |name: String, range, offset, id: Option<BuildId>| {
         let region = Region { range, offset, name: name.into(), ..Region::default() };
         let mut captured = Stamp { tid: 0, ..Stamp::of_no_task(0) }.mapping(MODE_KERNEL, &region);
@@ -109,14 +116,14 @@ pub fn kernel() -> Vec<Captured> {
         captured
     };
     // Finding the end would take reading all the symbols. An address of 0 says that they are hidden.
-    let (anchor, start) = text_start().unwrap_or(("_text", 0));
+    let (anchor, start) = text_start(system).unwrap_or(("_text", 0));
     let text = mapping(
         format!("[kernel.kallsyms]{anchor}"),
         start..u64::MAX,
         start,
         running::kernel_build_id(),
     );
-    let list = fs::read_to_string("/proc/modules").unwrap_or_default();
+    let list = system.read("proc/modules").unwrap_or_default();
     let modules = list.lines().filter_map(|line| {
         let [name, size, _, _, _, start, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
             return None;
@@ -134,9 +141,10 @@ pub fn kernel() -> Vec<Captured> {
     [text].into_iter().chain(modules).collect()
 }
 
-fn text_start() -> Option<(&'static str, u64)> {
-    let mut lines =
-        BufReader::new(File::open("/proc/kallsyms").ok()?).split(b'\n').map_while(Result::ok);
+fn text_start(system: &dyn System) -> Option<(&'static str, u64)> {
+    let mut lines = BufReader::new(File::open(system.procfs().join("kallsyms")).ok()?)
+        .split(b'\n')
+        .map_while(Result::ok);
     lines.find_map(|line| {
         let (address, rest) = split_hex(&line)?;
         let anchor =

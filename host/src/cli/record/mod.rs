@@ -1,18 +1,26 @@
 //! `xunwind record`.
 
+pub mod command;
+mod inherited;
+mod witness;
+
+pub use inherited::note_ignored_signals;
+
 use super::{say, warn};
-use crate::outputs::record::{Options, Recorder};
+use crate::outputs::record::{Options, Recorded, Recorder};
 use crate::plugins::Plugins;
-use crate::sources::recorder::{Rate, Sampling, Target};
+use crate::sources::recorder::system::Linux;
+use crate::sources::recorder::{Rate, Request, Sampling, Target};
 use crate::text::printable_path;
 use anstyle::AnsiColor;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, value_parser};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use command::{Interrupts, Launched};
+use signal_hook::consts::SIGXFSZ;
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -48,7 +56,7 @@ pub struct RecordArgs {
     /// Have the command's CPython, Node.js, Java and .NET name their own functions
     #[arg(long, conflicts_with = "running")]
     jit: bool,
-    /// Record these running processes
+    /// Record these running processes and their descendants
     #[arg(short, long, value_name = "PID,...", value_delimiter = ',')]
     pid: Vec<u32>,
     /// Record the whole system
@@ -69,8 +77,8 @@ pub struct RecordArgs {
     /// Accepted as in perf, and without effect
     #[arg(short, hide = true)]
     g: bool,
-    /// Accepted as in perf, and without effect
-    #[arg(long, hide = true)]
+    /// Accepted as in perf if it is dwarf, which is how stacks are always found
+    #[arg(long, hide = true, value_name = "dwarf", value_parser = parse_call_graph)]
     call_graph: Option<String>,
     /// Take plugins from this registry alone
     #[arg(long, value_name = "FILE")]
@@ -83,31 +91,27 @@ pub struct RecordArgs {
 /// The exit status is the command's.
 pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let stop = Arc::<AtomicBool>::default();
-    catch_signals(&stop)?;
+    let interrupts = Interrupts::catch(&stop)?;
+    // A file that is too large then makes the write fail, rather than kill us.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    let mut command = Launched::new(command::prepare(&args.command, args.jit))?;
     let plugins = Plugins::discover(args.registry.as_deref())?;
-    let mut recorder = Recorder::start(args.options(stop), plugins.into())?;
-    let outcome = match recorder.finish() {
-        Ok(outcome) => outcome,
+    let options = args.options(stop);
+    let is_timer = options.request.target != Target::Command;
+    let recorder =
+        Recorder::start(Arc::new(Linux::new()?), options, plugins.into(), || command.launch())?;
+    let recorded = match recorder.finish(|| command.wait(&interrupts)) {
+        Ok(recorded) => recorded,
         // The command's work is worth more than our file, so it runs on.
         Err(error) => {
             say(AnsiColor::Red, "", &format!("{error:#}; what was recorded before that is whole"));
-            return recorder.wait_for_command().map(|_| ExitCode::FAILURE);
+            command.wait(&interrupts)?;
+            return Ok(ExitCode::FAILURE);
         }
     };
-    let status = recorder.wait_for_command()?;
-    outcome.warnings().iter().for_each(|line| warn(line));
-    let cure = match args.jit {
-        true => "it is too old for that, or was started without our environment",
-        false => "start it with `xunwind record --jit`",
-    };
-    for runtime in &outcome.silent_runtimes {
-        warn(&format!("{runtime} did not name its own functions: {cure}"));
-    }
-    if !args.quiet {
-        let name = printable_path(&args.output);
-        let input_flag = if name == USUAL_FILE { String::new() } else { format!(" -i {name}") };
-        say(AnsiColor::Green, "", &outcome.line(&name, &input_flag));
-    }
+    args.tell(&recorded);
+    // A command that only sets the time has not failed when we cut that short.
+    let status = command.status.filter(|_| !(is_timer && command.was_terminated()));
     // As a shell gives it.
     let code =
         status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
@@ -115,6 +119,23 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
 }
 
 impl RecordArgs {
+    fn tell(&self, Recorded { outcome, size, silent_runtimes }: &Recorded) {
+        outcome.warnings().iter().for_each(|line| warn(line));
+        let cure = if self.jit {
+            "it is too old for that, could not be asked without harm, or was started without our environment"
+        } else {
+            "start it with `xunwind record --jit`"
+        };
+        for runtime in silent_runtimes {
+            warn(&format!("{runtime} did not name its own functions: {cure}"));
+        }
+        if !self.quiet {
+            let name = printable_path(&self.output);
+            let input_flag = if name == USUAL_FILE { String::new() } else { format!(" -i {name}") };
+            say(AnsiColor::Green, "", &outcome.line((&name, *size), &input_flag));
+        }
+    }
+
     fn options(&self, stop: Arc<AtomicBool>) -> Options {
         let target = match &self.cgroup {
             Some(path) => Target::Cgroup(path.clone()),
@@ -122,11 +143,6 @@ impl RecordArgs {
             None if self.pid.is_empty() => Target::Command,
             None => Target::Processes(self.pid.clone()),
         };
-        let command = self.command.split_first().map(|(program, arguments)| {
-            let mut command = Command::new(program);
-            command.args(arguments);
-            command
-        });
         let sampling = Sampling {
             events: self.event.clone(),
             rate: self.freq.map(Rate::Frequency).or(self.count.map(Rate::Period)),
@@ -134,23 +150,18 @@ impl RecordArgs {
             ring_size: self.mmap_pages,
         };
         let (path, caches_binaries) = (self.output.clone(), !self.no_buildid_cache);
-        Options { target, command, sampling, path, enables_jit: self.jit, caches_binaries, stop }
+        Options { request: Request { target, sampling, stop }, path, caches_binaries }
     }
 }
 
-fn catch_signals(stop: &Arc<AtomicBool>) -> Result<()> {
-    // A hangup that `nohup` has us ignore must stay ignored, for the command too.
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status
-        .lines()
-        .find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    let hangup = Some(SIGHUP).filter(|signal| ignored.unwrap_or(0) >> (signal - 1) & 1 == 0);
-    for signal in [SIGINT, SIGQUIT, SIGTERM].into_iter().chain(hangup) {
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
-    // A file that is too large then makes the write fail, rather than kill us.
-    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
-    Ok(())
+fn parse_call_graph(text: &str) -> Result<String> {
+    let method = text.split(',').next().unwrap_or(text).trim();
+    ensure!(
+        method.eq_ignore_ascii_case("dwarf"),
+        "xunwind always unwinds the stack itself. For another method, use `perf record \
+         --call-graph {method}`, whose file xunwind reads too"
+    );
+    Ok(text.into())
 }
 
 pub fn parse_frequency(text: &str) -> Result<u64> {

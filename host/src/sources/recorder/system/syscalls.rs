@@ -1,18 +1,10 @@
 //! The system calls that no safe library offers: `perf_event_open`, its ioctls, and `bpf`.
 #![allow(unsafe_code)]
 
+use super::Scope;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-
-/// Whose activity an event counts, on one CPU.
-#[derive(Clone, Copy)]
-pub enum Scope<'a> {
-    CallingThread,
-    Thread(u32),
-    Everything,
-    Cgroup(&'a File),
-}
 
 /// An open perf event.
 pub struct EventFd(pub File);
@@ -90,6 +82,7 @@ struct Element {
 
 impl<const SIZE: usize> BpfMap<SIZE> {
     pub const HASH: u32 = 1;
+    pub const ARRAY: u32 = 2;
     pub const PERF_EVENT_ARRAY: u32 = 4;
     pub const PERCPU_ARRAY: u32 = 6;
 
@@ -125,8 +118,8 @@ impl<const SIZE: usize> BpfMap<SIZE> {
     }
 }
 
-/// Loads a program for perf events.
-pub fn load_bpf(instructions: &[[u8; 8]]) -> io::Result<OwnedFd> {
+/// Loads a program for perf events. Unless `log` is empty, the verifier writes to it.
+pub fn load_bpf(instructions: &[[u8; 8]], log: &mut [u8]) -> io::Result<OwnedFd> {
     const PROG_LOAD: libc::c_long = 5;
     const TYPE_PERF_EVENT: u32 = 7;
     #[repr(C)]
@@ -135,6 +128,9 @@ pub fn load_bpf(instructions: &[[u8; 8]]) -> io::Result<OwnedFd> {
         count: u32,
         instructions: u64,
         licence: u64,
+        log_level: u32,
+        log_size: u32,
+        log: u64,
     }
     let load = Load {
         kind: TYPE_PERF_EVENT,
@@ -143,8 +139,12 @@ pub fn load_bpf(instructions: &[[u8; 8]]) -> io::Result<OwnedFd> {
         // The helpers that read memory serve only programs that may be used under the GPL, as any
         // under the MIT licence may.
         licence: pointer(c"Dual MIT/GPL"),
+        log_level: u32::from(!log.is_empty()),
+        log_size: log.len() as u32,
+        log: if log.is_empty() { 0 } else { log.as_mut_ptr().expose_provenance() as u64 },
     };
-    // SAFETY: the kernel only reads the instructions and the licence, and returns a new descriptor.
+    // SAFETY: the kernel reads the instructions and the licence, writes no more than the log's size,
+    // and returns a new descriptor.
     unsafe { Ok(OwnedFd::from_raw_fd(bpf(PROG_LOAD, &load)?)) }
 }
 

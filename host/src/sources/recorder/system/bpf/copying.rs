@@ -18,15 +18,25 @@ pub mod place {
     /// Go's `g` and `m`.
     pub const G: i16 = 32;
     pub const M: i16 = 40;
+    /// How many pages have been written on this CPU so far, and how many may be.
+    pub const PAGES_WRITTEN: i16 = 48;
+    pub const PAGE_LIMIT: i16 = 56;
+    /// With a budget of time: when this run began, and when it has to stop copying.
+    pub const START_TIME: i16 = 64;
+    pub const DEADLINE: i16 = 72;
+    /// The time that the runs on this CPU have taken, in which older runs count for ever less.
+    pub const DECAYING_TIME: i16 = 80;
     /// These three make up a record. The first is the stack pointer in a sample's first record, else 0.
-    pub const HEADER: i16 = 48;
-    pub const ADDRESS: i16 = 56;
-    pub const CONTENTS: i16 = 64;
+    pub const HEADER: i16 = 88;
+    pub const ADDRESS: i16 = 96;
+    pub const CONTENTS: i16 = 104;
 }
 pub const SCRATCH_SIZE: usize = place::CONTENTS as usize + PAGE_SIZE;
 
 pub mod helper {
     pub const MAP_LOOKUP_ELEM: i32 = 1;
+    pub const KTIME_GET_NS: i32 = 5;
+    pub const GET_SMP_PROCESSOR_ID: i32 = 8;
     pub const GET_CURRENT_PID_TGID: i32 = 14;
     pub const PERF_EVENT_OUTPUT: i32 = 25;
     pub const PROBE_READ_USER: i32 = 112;
@@ -68,14 +78,33 @@ pub fn jump_if_at_end(code: &mut Assembler, target: Label) {
     code.load(U64, R1, SCRATCH, place::END).jump_if(SOURCE, AtLeast, R1, target);
 }
 
+/// Where copied pages go, and what limits them.
+#[derive(Clone, Copy)]
+pub struct Destination<'a> {
+    /// By CPU, the event that takes the pages.
+    pub outputs: &'a OwnedFd,
+    /// Whether copying stops at `DEADLINE`.
+    pub has_deadline: bool,
+}
+
 /// Copies the pages from `SOURCE` to `END`, but no more than `max_size` bytes, and past no more holes
 /// than `HOLES_LEFT`. A hole's record has no contents.
-pub fn copy_pages(code: &mut Assembler, outputs: &OwnedFd, max_size: u64) {
+pub fn copy_pages(code: &mut Assembler, destination: Destination<'_>, max_size: u64) {
+    let Destination { outputs, has_deadline } = destination;
     let [page, hole, next, done] = code.new_labels();
     code.set(COUNT, 0).place(page);
     jump_if_at_end(code, done);
+    // Pages that filled the ring would leave no room for the sample that they belong to.
+    code.load(U64, R1, SCRATCH, place::PAGES_WRITTEN).load(U64, R2, SCRATCH, place::PAGE_LIMIT);
+    code.jump_if(R1, AtLeast, R2, done);
+    if has_deadline {
+        code.call(helper::KTIME_GET_NS).load(U64, R1, SCRATCH, place::DEADLINE);
+        code.jump_if(RESULT, AtLeast, R1, done);
+    }
     read(code, PAGE_SIZE as i32, hole);
     output(code, outputs, PAGE_SIZE as i32, done);
+    code.load(U64, R1, SCRATCH, place::PAGES_WRITTEN).add(R1, 1);
+    code.store(U64, SCRATCH, place::PAGES_WRITTEN, R1);
     code.jump(next).place(hole);
     output(code, outputs, 0, done);
     code.load(U64, R1, SCRATCH, place::HOLES_LEFT);

@@ -33,8 +33,6 @@ pub struct JitLogs {
     /// They are read once more.
     ended: Vec<Followed>,
     leftovers: Leftovers,
-    /// Whether any log has had contents.
-    pub has_kept_any: bool,
 }
 
 /// A process, from its fork through all its execs.
@@ -66,7 +64,6 @@ impl JitLogs {
             running: HashMap::default(),
             ended: Vec::new(),
             leftovers: Leftovers::default(),
-            has_kept_any: false,
         };
         for entry in logs.our_root().join("tmp").read_dir().into_iter().flatten().flatten() {
             let name = entry.file_name();
@@ -174,14 +171,14 @@ impl JitLogs {
             if self.look(&mut process, now) {
                 self.redirect(&process);
             }
-            self.has_kept_any |= process.read_new(&mut keep);
+            process.read_new(&mut keep);
             self.running.insert(pid, process);
         }
         if only.is_none() {
             for mut process in std::mem::take(&mut self.ended) {
                 process.is_wanted |= is_wanted(process.pid);
                 self.look_a_last_time(&mut process, now);
-                self.has_kept_any |= process.read_new(&mut keep);
+                process.read_new(&mut keep);
             }
         }
     }
@@ -308,10 +305,9 @@ impl Followed {
         }
     }
 
-    /// Returns whether a log had anything new.
-    fn read_new(&mut self, keep: &mut impl FnMut(&Path, u64, &[u8])) -> bool {
+    fn read_new(&mut self, keep: &mut impl FnMut(&Path, u64, &[u8])) {
         if !self.is_wanted || self.logs.is_empty() {
-            return false;
+            return;
         }
         let folder = kept::process_folder(self.pid, self.start.since);
         // This also tells a reader that the logs of the pid's earlier processes are not this one's.
@@ -319,16 +315,11 @@ impl Followed {
             keep(&folder.join(kept::CLOCK), 0, format!("{}\n", self.clock_offset).as_bytes());
             self.is_clock_kept = true;
         }
-        let mut has_read = false;
         for (recorded, log) in &mut self.logs {
             let name = folder.join(kept::relative(recorded));
             // A log that was cut meanwhile is read again the next time.
-            _ = log.read_new(|offset, bytes| {
-                has_read = true;
-                keep(&name, offset, bytes);
-            });
+            _ = log.read_new(|offset, bytes| keep(&name, offset, bytes));
         }
-        has_read
     }
 }
 

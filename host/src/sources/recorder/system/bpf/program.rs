@@ -7,19 +7,22 @@ use super::assembler::Assembler;
 use super::assembler::Test::{Above, AtLeast, Below, Equal, NotEqual};
 use super::assembler::Width::{self, U32, U64};
 use super::copying::{
-    CONTEXT, COUNT, FRAME, R1, R2, R3, R4, RESULT, SCRATCH, SOURCE, copy_pages, helper,
-    jump_if_at_end, place, read,
+    CONTEXT, COUNT, Destination, FRAME, R1, R2, R3, R4, RESULT, SCRATCH, SOURCE, copy_pages,
+    helper, jump_if_at_end, place, read,
 };
 use super::goroutines::Goroutines;
 use super::{FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE};
+use crate::sources::recorder::system::CopySettings;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use xunwind_plugin_api::UserStackPointer;
 
 /// A large array that was never written leaves pages that do not exist. Each costs a page fault.
 const MAX_HOLES: i32 = 256;
 /// The same for a new thread. Its copy does not end at the stack's top, past which all may be holes.
 const FIRST_HOLES: i32 = 32;
+
+/// The kernel averages the time of a PMU's interrupts over 2 to the power of this many.
+const AVERAGE_SHIFT: i32 = 7;
 
 /// Which registers the stack pointer is taken from.
 #[derive(Clone, Copy)]
@@ -44,39 +47,57 @@ impl Registers {
 
 pub struct Program<'a> {
     pub registers: Registers,
-    pub stack_pointer: UserStackPointer,
-    /// Where Go's `g` is among the registers.
-    pub goroutine_offset: Option<u16>,
-    /// The size of a register.
-    pub word: Width,
+    pub settings: &'a CopySettings,
     pub scratch: &'a OwnedFd,
     /// By thread, the stack's top and the depth to copy.
     pub bounds: &'a OwnedFd,
+    /// By CPU, how many pages may have been written.
+    pub page_limits: &'a OwnedFd,
     /// By CPU, the event that takes the pages.
     pub outputs: &'a OwnedFd,
 }
 
 impl Program<'_> {
     pub fn assemble(&self) -> Vec<[u8; 8]> {
+        let time_budget = self.settings.time_budget;
+        let destination =
+            Destination { outputs: self.outputs, has_deadline: time_budget.is_some() };
         let mut code = Assembler::default();
         let [done] = code.new_labels();
         code.set(CONTEXT, R1).set(R1, 0).store(U32, FRAME, -8, R1);
         look_up(&mut code, self.scratch);
         code.jump_if(RESULT, Equal, 0, done).set(SCRATCH, RESULT);
         code.set(R1, 0).store(U64, SCRATCH, place::TOP, R1);
+
+        code.call(helper::GET_SMP_PROCESSOR_ID).store(U32, FRAME, -8, RESULT);
+        look_up(&mut code, self.page_limits);
+        code.jump_if(RESULT, Equal, 0, done);
+        code.load(U64, R1, RESULT, 0).store(U64, SCRATCH, place::PAGE_LIMIT, R1);
+        if let Some(budget) = time_budget {
+            set_deadline(&mut code, budget);
+        }
+
         self.point_to_registers(&mut code);
         self.save_stack_pointer(&mut code);
-        if let Some(offset) = self.goroutine_offset {
-            code.load(self.word, SOURCE, RESULT, offset as i16);
-            Goroutines { word: self.word, outputs: self.outputs }.follow(&mut code);
+        if let Some(offset) = self.settings.goroutine_offset {
+            code.load(self.word(), SOURCE, RESULT, offset as i16);
+            Goroutines { word: self.word(), destination }.follow(&mut code);
         }
         self.choose_end(&mut code);
         code.and(SOURCE, -(PAGE_SIZE as i32));
         skip_dumped_pages(&mut code, self.registers.dumped_pages());
-        copy_pages(&mut code, self.outputs, MAX_DEPTH);
+        copy_pages(&mut code, destination, MAX_DEPTH);
+        if time_budget.is_some() {
+            add_time_taken(&mut code);
+        }
         // Any other result would drop the sample.
         code.place(done).set(RESULT, 1).exit();
         code.finish()
+    }
+
+    /// The size of a register.
+    fn word(&self) -> Width {
+        if self.settings.is_64 { U64 } else { U32 }
     }
 
     /// Leaves the address of the `pt_regs` in `RESULT`.
@@ -90,11 +111,11 @@ impl Program<'_> {
     }
 
     fn save_stack_pointer(&self, code: &mut Assembler) {
-        code.load(self.word, R1, RESULT, self.stack_pointer.offset as i16);
+        code.load(self.word(), R1, RESULT, self.settings.stack_pointer.offset as i16);
         // A 32-bit task that keeps its stack pointer elsewhere leaves the usual place at 0.
-        if let Some(offset) = self.stack_pointer.compat_offset.into_option() {
+        if let Some(offset) = self.settings.stack_pointer.compat_offset.into_option() {
             let [has_sp] = code.new_labels();
-            code.jump_if(R1, NotEqual, 0, has_sp).load(self.word, R1, RESULT, offset as i16);
+            code.jump_if(R1, NotEqual, 0, has_sp).load(self.word(), R1, RESULT, offset as i16);
             code.set_wide(R2, u32::MAX.into()).and(R1, R2).place(has_sp);
         }
         code.store(U64, SCRATCH, place::STACK_POINTER, R1).store(U64, SCRATCH, place::HEADER, R1);
@@ -123,6 +144,23 @@ impl Program<'_> {
         code.set(end, top).set(holes, MAX_HOLES).place(has_end);
         code.store(U64, SCRATCH, place::END, end).store(U64, SCRATCH, place::HOLES_LEFT, holes);
     }
+}
+
+/// Keeps the same moving average as the kernel, and lets this run take what raises it to `budget`.
+/// So one deep stack among shallow ones is still copied whole.
+fn set_deadline(code: &mut Assembler, budget: u32) {
+    code.load(U64, R1, SCRATCH, place::DECAYING_TIME).set(R2, R1).shift_right(R2, AVERAGE_SHIFT);
+    code.subtract(R1, R2).store(U64, SCRATCH, place::DECAYING_TIME, R1);
+    code.call(helper::KTIME_GET_NS).store(U64, SCRATCH, place::START_TIME, RESULT);
+    code.set_wide(R1, u64::from(budget) << AVERAGE_SHIFT).add(RESULT, R1);
+    code.load(U64, R1, SCRATCH, place::DECAYING_TIME).subtract(RESULT, R1);
+    code.store(U64, SCRATCH, place::DEADLINE, RESULT);
+}
+
+fn add_time_taken(code: &mut Assembler) {
+    code.call(helper::KTIME_GET_NS).load(U64, R1, SCRATCH, place::START_TIME).subtract(RESULT, R1);
+    code.load(U64, R1, SCRATCH, place::DECAYING_TIME).add(R1, RESULT);
+    code.store(U64, SCRATCH, place::DECAYING_TIME, R1);
 }
 
 /// The kernel's dump ends at the first hole.

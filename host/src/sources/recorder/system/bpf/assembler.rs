@@ -72,6 +72,14 @@ impl Assembler {
         self.with_operand(0x07, target, value.into())
     }
 
+    pub fn subtract(&mut self, target: Register, value: impl Into<Operand>) -> &mut Self {
+        self.with_operand(0x17, target, value.into())
+    }
+
+    pub fn shift_right(&mut self, target: Register, bits: i32) -> &mut Self {
+        self.with_operand(0x77, target, bits.into())
+    }
+
     pub fn and(&mut self, target: Register, value: impl Into<Operand>) -> &mut Self {
         self.with_operand(0x57, target, value.into())
     }

@@ -9,7 +9,7 @@ use crate::mapped::guarded::{self, Stamp};
 use crate::mapped::{MAX_COPIED_SIZE, map_whole, open_regular};
 use crate::processes::{Module, ModuleKind, jit_log_of};
 use crate::sources::perf::record::Record;
-use crate::sources::process::Process;
+use crate::sources::recorder::system::System;
 use crate::sources::recorder::{NATIVE, synthesize};
 use crate::sources::{Change, Inode, Mmap, Mode};
 use crate::text::path_from;
@@ -34,8 +34,7 @@ const MAX_FIRST_STAMPS: usize = 16 << 10;
 pub struct Binaries {
     /// A process that has ended still leads to its container by way of its parent.
     pub parents: HashMap<u32, u32>,
-    procfs: PathBuf,
-    now: Option<fn() -> u64>,
+    system: Arc<dyn System>,
     /// How each file without a build id was when it was first mapped.
     first_stamps: HashMap<Inode, Stamp>,
     copied_bytes: Arc<AtomicUsize>,
@@ -51,13 +50,10 @@ struct Found {
 }
 
 impl Binaries {
-    /// `now` reads the records' clock, if they are of the present. It tells which files have been
-    /// written since they were mapped.
-    pub fn new(procfs: PathBuf, now: Option<fn() -> u64>) -> Self {
+    pub fn new(system: Arc<dyn System>) -> Self {
         Self {
             parents: HashMap::default(),
-            procfs,
-            now,
+            system,
             first_stamps: HashMap::default(),
             copied_bytes: Arc::default(),
         }
@@ -102,7 +98,7 @@ impl Binaries {
     }
 
     fn map_vdso(&self, record: &mut Record, time: u64, live: &mut Live) {
-        let file = mmap_in(record).and_then(|mmap| vdso(&self.procfs, &mmap, live));
+        let file = mmap_in(record).and_then(|mmap| vdso(&*self.system, &mmap, live));
         if let Some(id) = file.as_ref().and_then(|file| file.build_id.as_ref()) {
             synthesize::set_build_id(record, id);
         }
@@ -116,9 +112,9 @@ impl Binaries {
         if !name.has_root() {
             return None;
         }
-        let folder_of = |pid: u32| match Process::open_in(&self.procfs, pid) {
+        let folder_of = |pid: u32| match self.system.process(pid) {
             Ok(process) => process.folder().to_owned(),
-            Err(_) => self.procfs.join(pid.to_string()),
+            Err(_) => self.system.procfs().join(pid.to_string()),
         };
         let folder = folder_of(mmap.pid);
         let end = mmap.start.wrapping_add(mmap.size);
@@ -152,8 +148,8 @@ impl Binaries {
 
     /// A `time` of 0 is that of a mapping that was found in a running process.
     fn is_written_since(&self, status: &Metadata, time: u64) -> bool {
-        let (Some(now), Some(age)) = (self.now, age_of(status)) else { return false };
-        time != 0 && age < Duration::from_nanos(now().saturating_sub(time))
+        let Some(age) = age_of(status) else { return false };
+        time != 0 && age < Duration::from_nanos(self.system.now().saturating_sub(time))
     }
 
     /// A file that is overwritten keeps its inode. A build id, or else another generation, makes it
@@ -260,7 +256,7 @@ fn mmap_in(record: &Record) -> Option<Mmap<'_>> {
 }
 
 /// A program of our own kind has the same as we have, which is there even if its process is not.
-fn vdso(procfs: &Path, mmap: &Mmap<'_>, live: &Live) -> Option<ElfFile> {
+fn vdso(system: &dyn System, mmap: &Mmap<'_>, live: &Live) -> Option<ElfFile> {
     static OURS: std::sync::LazyLock<Option<ElfFile>> = std::sync::LazyLock::new(running::vdso);
     let program = live.processes().space(mmap.pid)?.program.as_ref()?;
     let program = &live.engine().images.binary(program).ok()?.file;
@@ -269,12 +265,7 @@ fn vdso(procfs: &Path, mmap: &Mmap<'_>, live: &Live) -> Option<ElfFile> {
         .filter(|ours| (ours.machine, ours.is_64) == (program.machine, program.is_64))
     {
         Some(ours) => ours.bytes.clone(),
-        None => Process::open_in(procfs, mmap.pid)
-            .ok()?
-            .memory()
-            .ok()?
-            .read(mmap.start, mmap.size)
-            .into(),
+        None => system.process(mmap.pid).ok()?.memory().ok()?.read(mmap.start, mmap.size).into(),
     };
     ElfFile::parse(bytes, "[vdso]".as_ref()).ok()
 }

@@ -7,16 +7,17 @@ use super::PAGE_SIZE;
 use super::assembler::Test::{AtLeast, Below, Equal, NotEqual};
 use super::assembler::Width::{self, U64};
 use super::assembler::{Assembler, Label, Register};
-use super::copying::{COUNT, R1, R2, SCRATCH, SOURCE, copy_pages, output, place, read};
+use super::copying::{
+    COUNT, Destination, R1, R2, SCRATCH, SOURCE, copy_pages, output, place, read,
+};
 use crate::runtimes::goroutines::{G_WORDS, M_WORDS, field};
-use std::os::fd::OwnedFd;
 
 /// The most that is copied of a waiting goroutine's stack. The verifier takes time for each page.
 const MAX_WAITING_DEPTH: u64 = 512 << 10;
 
 pub struct Goroutines<'a> {
     pub word: Width,
-    pub outputs: &'a OwnedFd,
+    pub destination: Destination<'a>,
 }
 
 impl Goroutines<'_> {
@@ -46,7 +47,7 @@ impl Goroutines<'_> {
         self.load(code, R1, field::STACK_HIGH).store(U64, SCRATCH, place::END, R1);
         code.set(R1, 0).store(U64, SCRATCH, place::HOLES_LEFT, R1);
         self.load(code, SOURCE, field::SCHED_SP).and(SOURCE, -(PAGE_SIZE as i32));
-        copy_pages(code, self.outputs, MAX_WAITING_DEPTH);
+        copy_pages(code, self.destination, MAX_WAITING_DEPTH);
         code.place(done);
     }
 
@@ -77,7 +78,7 @@ impl Goroutines<'_> {
     }
 
     fn output_words(&self, code: &mut Assembler, count: u64, on_failure: Label) {
-        output(code, self.outputs, self.size_of(count), on_failure);
+        output(code, self.destination.outputs, self.size_of(count), on_failure);
     }
 
     /// Loads a field of the record that has just been read.

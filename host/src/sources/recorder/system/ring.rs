@@ -1,7 +1,7 @@
 //! The ring buffer into which the kernel writes one CPU's records.
 #![allow(unsafe_code)]
 
-use super::sys::EventFd;
+use super::syscalls::EventFd;
 use crate::sources::perf::record::HEADER_SIZE;
 use memmap2::{MmapOptions, MmapRaw};
 use std::io;
@@ -11,8 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 const HEAD: usize = 1024;
 const TAIL: usize = 1032;
 
-pub struct Ring {
-    pub owner: EventFd,
+pub struct MappedRing {
     map: MmapRaw,
     /// A power of two. The data follow the control page.
     size: usize,
@@ -20,14 +19,15 @@ pub struct Ring {
     joined: Vec<u8>,
 }
 
-impl Ring {
-    pub fn new(owner: EventFd, size: usize) -> io::Result<Self> {
+impl MappedRing {
+    pub fn new(owner: &EventFd, size: usize) -> io::Result<Self> {
         let map = MmapOptions::new().len(rustix::param::page_size() + size).map_raw(&owner.0)?;
-        Ok(Self { owner, map, size, joined: Vec::new() })
+        Ok(Self { map, size, joined: Vec::new() })
     }
 
-    /// Calls `each` on the records that are there now, and gives their room back.
-    pub fn drain(&mut self, mut each: impl FnMut(&[u8])) {
+    /// See [`super::Ring::drain`].
+    pub fn drain(&mut self, each: &mut dyn FnMut(&[u8])) -> usize {
+        let mut most_used = 0;
         let mut joined = std::mem::take(&mut self.joined);
         let head = self.position(HEAD).load(Ordering::Acquire);
         let mut tail = self.position(TAIL).load(Ordering::Relaxed);
@@ -45,10 +45,13 @@ impl Ring {
                 joined.extend(self.filled(0, size - first.len()));
                 each(&joined);
             }
+            let used = self.position(HEAD).load(Ordering::Relaxed).wrapping_sub(tail);
+            most_used = most_used.max(used);
             tail = tail.wrapping_add(size);
             self.position(TAIL).store(tail, Ordering::Release);
         }
         self.joined = joined;
+        self.size.saturating_sub(most_used)
     }
 
     /// Up to `size` bytes between the tail and the head, as far as the ring's end.

@@ -7,8 +7,9 @@
 
 use crate::address::ProcessAddress;
 use crate::sources::Memory;
-use crate::sources::process::{Process, ProcessMemory};
-use crate::sources::recorder::{Captured, PAGE_SIZE, now};
+use crate::sources::process::ProcessMemory;
+use crate::sources::recorder::Captured;
+use crate::sources::recorder::system::{PAGE_SIZE, System};
 use crate::stop::Stop;
 use foldhash::HashMap;
 use std::cell::{OnceCell, RefCell};
@@ -30,40 +31,49 @@ struct KnownPage {
 }
 
 pub struct BeyondDump<'a> {
+    system: &'a dyn System,
     captured: &'a Captured,
-    pid: u32,
     uncopied: &'a UncopiedPages,
     /// It is opened for the first frame that needs it.
     memory: OnceCell<Option<ProcessMemory>>,
 }
 
 impl<'a> BeyondDump<'a> {
-    pub fn new(captured: &'a Captured, pid: u32, uncopied: &'a UncopiedPages) -> Self {
-        Self { captured, pid, uncopied, memory: OnceCell::new() }
+    pub fn new(
+        system: &'a dyn System,
+        captured: &'a Captured,
+        uncopied: &'a UncopiedPages,
+    ) -> Self {
+        Self { system, captured, uncopied, memory: OnceCell::new() }
     }
 
     fn read_now(&self, address: u64, size: u64) -> Option<Vec<u8>> {
-        let open = || Process::open(self.pid).ok()?.memory().ok();
+        let open = || self.system.process(self.captured.stamp.pid).ok()?.memory().ok();
         let bytes = self.memory.get_or_init(open).as_ref()?.read(address, size);
         (!bytes.is_empty()).then_some(bytes)
     }
 
-    fn read_uncopied(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
-        let (offset, time) = (address as usize % PAGE_SIZE, self.captured.time);
-        let (key, mut known) = ((self.pid, address - offset as u64), self.uncopied.0.borrow_mut());
-        self.captured.pages.is_hole(key.1).then_some(())?;
+    /// Whether the page could not be copied, but is known not to have changed around the sample.
+    fn read_uncopied(&self, address: u64, buffer: &mut [u8]) -> bool {
+        let offset = address as usize % PAGE_SIZE;
+        let (start, time) = (address - offset as u64, self.captured.stamp.time);
+        if !self.captured.pages.is_hole(start) {
+            return false;
+        }
+        let (key, mut known) = ((self.captured.stamp.pid, start), self.uncopied.0.borrow_mut());
         if known.get(&key).is_none_or(|page| page.until < time) {
             if known.len() >= MAX_KNOWN_PAGES {
                 known.clear();
             }
-            let (until, contents) = (now(), self.read_now(key.1, PAGE_SIZE as u64)?);
+            let until = self.system.now();
+            let Some(contents) = self.read_now(start, PAGE_SIZE as u64) else { return false };
             let unchanged = known.get(&key).filter(|page| page.contents == contents);
-            let since = unchanged.map_or_else(now, |page| page.since);
+            let since = unchanged.map_or_else(|| self.system.now(), |page| page.since);
             known.insert(key, KnownPage { contents, since, until });
         }
-        let page = known.get(&key).filter(|page| page.since < time)?;
-        buffer.copy_from_slice(page.contents.get(offset..offset + buffer.len())?);
-        Some(())
+        let page = known.get(&key).filter(|page| page.since < time);
+        let bytes = page.and_then(|page| page.contents.get(offset..offset + buffer.len()));
+        bytes.map(|bytes| buffer.copy_from_slice(bytes)).is_some()
     }
 }
 
@@ -73,9 +83,11 @@ impl Memory for BeyondDump<'_> {
     }
 
     fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> bool {
-        let copied = self.bytes_at(address).get(..buffer.len());
-        let copied = copied.map(|bytes| buffer.copy_from_slice(bytes));
-        copied.or_else(|| self.read_uncopied(address.0, buffer)).is_some()
+        let Some(copied) = self.bytes_at(address).get(..buffer.len()) else {
+            return self.read_uncopied(address.0, buffer);
+        };
+        buffer.copy_from_slice(copied);
+        true
     }
 
     fn stop_at(&self, _: ProcessAddress) -> Stop {
@@ -83,8 +95,8 @@ impl Memory for BeyondDump<'_> {
     }
 
     fn current_code(&self, address: ProcessAddress, size: u64) -> Option<Vec<u8>> {
-        (now().saturating_sub(self.captured.time) < MAX_DELAY).then_some(())?;
-        self.read_now(address.0, size)
+        let delay = self.system.now().saturating_sub(self.captured.stamp.time);
+        if delay < MAX_DELAY { self.read_now(address.0, size) } else { None }
     }
 
     fn is_whole_process(&self) -> bool {

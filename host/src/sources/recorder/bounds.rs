@@ -3,8 +3,12 @@
 //! At first we copy past a few pages that do not exist. That is too little if a frame has a large
 //! untouched array, and far too much if the stack lies in the heap, as a coroutine's may.
 
-use super::{FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE};
+use super::pages::Pages;
+use super::system::{Bounds, FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE, StackCopy, System};
 use crate::stop::Stop;
+use foldhash::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 /// Some ABIs have a callee save registers in its caller's frame, so the root's is copied this far.
 const ROOT_FRAME_SIZE: u64 = 512;
@@ -12,14 +16,8 @@ const ROOT_FRAME_SIZE: u64 = 512;
 const MIN_DEPTH: u64 = 64 << 10;
 /// A copy that is longer than needed by more than this is worth avoiding.
 const TOLERATED_WASTE: u64 = 64 << 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Bounds {
-    /// Where the thread's stack ends, or 0. Holes below it are skipped.
-    pub top: u64,
-    /// How much is copied at most.
-    pub depth: u64,
-}
+/// A first copy of this size is worth the search for the stack's mapping.
+const LARGE_COPY_SIZE: u64 = 64 << 10;
 
 /// How one sample unwound.
 #[derive(Clone, Copy)]
@@ -31,8 +29,56 @@ pub struct Walked {
     pub copied: u64,
 }
 
-pub struct Learner {
-    pub bounds: Bounds,
+/// Tells the BPF program each thread's bounds.
+pub struct StackBounds {
+    system: Arc<dyn System>,
+    program: Arc<dyn StackCopy>,
+    threads: HashMap<u32, ThreadBounds>,
+}
+
+impl StackBounds {
+    pub fn new(system: Arc<dyn System>, program: Arc<dyn StackCopy>) -> Self {
+        Self { system, program, threads: HashMap::default() }
+    }
+
+    /// Fits the copies of a thread's next samples to how its last one unwound.
+    /// A sample may come after its thread's exit, which is not to bring the thread back.
+    pub fn learn(&mut self, tid: u32, walked: Walked, is_living: impl FnOnce() -> bool) {
+        let thread = match self.threads.entry(tid) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) if is_living() => unknown.insert(ThreadBounds::default()),
+            Entry::Vacant(_) => return self.program.set_bounds(tid, None),
+        };
+        let before = thread.bounds;
+        thread.learn(walked, || mapping_end(&*self.system, tid, walked.outermost_sp));
+        if thread.bounds != before {
+            self.program.set_bounds(tid, Some(thread.bounds));
+        }
+    }
+
+    /// The thread has exited, or has a new stack after an exec.
+    pub fn forget(&mut self, tid: u32) {
+        self.threads.remove(&tid);
+        self.program.set_bounds(tid, None);
+    }
+}
+
+/// Ends a new thread's copies where its stack's mapping does. That cannot wait for the unwinder,
+/// which may be busy opening a large binary while the copies fill its backlog.
+pub fn limit_first_copies(system: &dyn System, program: &dyn StackCopy, tid: u32, pages: &Pages) {
+    if pages.size() >= LARGE_COPY_SIZE && !program.has_bounds(tid) {
+        let top = mapping_end(system, tid, pages.stack_pointer);
+        program.set_bounds(tid, top.map(|top| Bounds { top, depth: MAX_DEPTH }));
+    }
+}
+
+fn mapping_end(system: &dyn System, tid: u32, address: u64) -> Option<u64> {
+    let mut regions = system.process(tid).ok()?.regions().ok()?.into_iter();
+    Some(regions.find(|region| region.range.contains(&address))?.range.end)
+}
+
+struct ThreadBounds {
+    bounds: Bounds,
     first_root: Option<u64>,
     has_many_stacks: bool,
     deepest: u64,
@@ -40,16 +86,16 @@ pub struct Learner {
     cuts: u64,
 }
 
-impl Default for Learner {
+impl Default for ThreadBounds {
     fn default() -> Self {
         let bounds = Bounds { top: 0, depth: FIRST_DEPTH };
         Self { bounds, first_root: None, has_many_stacks: false, deepest: 0, cuts: 0 }
     }
 }
 
-impl Learner {
+impl ThreadBounds {
     /// `mapping_end` gives the end of the mapping that the stack pointer is in.
-    pub fn learn(&mut self, walked: Walked, mapping_end: impl FnOnce() -> Option<u64>) {
+    fn learn(&mut self, walked: Walked, mapping_end: impl FnOnce() -> Option<u64>) {
         let Walked { stop, innermost_sp, outermost_sp, copied } = walked;
         let (bounds, used) = (&mut self.bounds, outermost_sp.saturating_sub(innermost_sp));
         // A walk that crosses to another stack says nothing about depth.
@@ -87,13 +133,13 @@ mod tests {
     const SP: u64 = 0x7000_0000;
 
     fn after(walks: &[(Stop, u64, u64)]) -> Bounds {
-        let mut learner = Learner::default();
+        let mut thread = ThreadBounds::default();
         for &(stop, innermost_sp, used) in walks {
             let walked =
                 Walked { stop, innermost_sp, outermost_sp: innermost_sp + used, copied: 1 << 20 };
-            learner.learn(walked, || Some(SP + 0x9_0000));
+            thread.learn(walked, || Some(SP + 0x9_0000));
         }
-        learner.bounds
+        thread.bounds
     }
 
     #[test]

@@ -1,5 +1,6 @@
-//! The memory that the BPF program has copied for one sample.
+//! The memory that has been copied for one sample besides its dump, mostly by the BPF program.
 
+use super::system::PAGE_SIZE;
 use crate::address::ProcessAddress;
 use crate::wire::Cursor;
 use std::sync::Arc;
@@ -18,6 +19,12 @@ pub struct Pages {
 }
 
 impl Pages {
+    /// `pieces` are in the order of their addresses.
+    pub fn new(pieces: Vec<(u64, Arc<[u8]>)>) -> Self {
+        let own_size = pieces.iter().map(|(_, bytes)| bytes.len()).sum();
+        Self { stack_pointer: 0, pieces, own_size }
+    }
+
     /// How much was copied.
     pub fn size(&self) -> u64 {
         self.pieces.iter().map(|(_, bytes)| bytes.len() as u64).sum()
@@ -49,14 +56,15 @@ pub struct PageCollector {
     next: Pages,
     /// A deep stack's outer pages seldom change, so the next sample shares those that are equal.
     last: Pages,
+    /// How many whole pages have come so far. The program counts those that it writes.
+    pub page_count: u64,
 }
 
 impl PageCollector {
     /// `raw` is at the size of a record's raw data.
-    pub fn add(&mut self, mut raw: Cursor<'_>) -> Option<()> {
-        let (size, stack_pointer, address) = (raw.u32()?, raw.u64()?, raw.u64()?);
-        // The kernel pads the data, so that with their size they fill whole words.
-        let contents = raw.bytes(u64::from(size).checked_sub(16)? & !7)?;
+    pub fn add(&mut self, raw: Cursor<'_>) {
+        let Some((stack_pointer, address, contents)) = Self::parse(raw) else { return };
+        self.page_count += u64::from(contents.len() == PAGE_SIZE);
         // Only a sample's first record has it.
         if stack_pointer != 0 {
             self.next = Pages { stack_pointer, ..Pages::default() };
@@ -67,7 +75,12 @@ impl PageCollector {
             contents.into()
         });
         self.next.pieces.push((address, bytes));
-        Some(())
+    }
+
+    fn parse(mut raw: Cursor<'_>) -> Option<(u64, u64, &[u8])> {
+        let (size, stack_pointer, address) = (raw.u32()?, raw.u64()?, raw.u64()?);
+        // The kernel pads the data, so that with their size they fill whole words.
+        Some((stack_pointer, address, raw.bytes(u64::from(size).checked_sub(16)? & !7)?))
     }
 
     pub fn take(&mut self) -> Pages {

@@ -1,0 +1,208 @@
+//! The BPF program that copies, at the moment of a sample, a stack that is deeper than the kernel's
+//! dump.
+
+mod assembler;
+mod copying;
+mod goroutines;
+mod program;
+
+use super::syscalls::{self, BpfMap, EventFd};
+use super::{Bounds, CopySettings, StackCopy};
+use assembler::Assembler;
+use assembler::Width::U64;
+use copying::{FRAME, R1, R2, R3, R4, RESULT, SCRATCH_SIZE, helper};
+use program::{Program, Registers};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+/// The most that is copied of a stack.
+pub const MAX_DEPTH: u64 = 4 << 20;
+/// The same until a thread's first sample has been unwound. Its stack may border on other memory.
+pub const FIRST_DEPTH: u64 = 1 << 20;
+/// The unit of copying. Every machine's pages are a multiple of it.
+pub const PAGE_SIZE: usize = 4096;
+/// Any further threads are copied as at their start.
+const MAX_THREADS: u32 = 16 << 10;
+/// Older kernels keep only the start of a log that does not fit, and the verdict is at its end.
+const LOG_SIZE: usize = (16 << 20) - 1;
+const REPORTED_LOG_LINES: usize = 12;
+
+/// Why there is no program.
+#[derive(Debug)]
+pub enum BpfError {
+    /// The kernel refuses even a trivial program, or a map.
+    Refused(io::Error),
+    /// The kernel is older than the helpers that we need.
+    OldKernel,
+    /// The verifier has rejected our program, which is a fault of ours. This is the end of its log.
+    Rejected(String),
+}
+
+pub struct LoadedProgram {
+    program: OwnedFd,
+    dump_size: u32,
+    maps: Maps,
+}
+
+struct Maps {
+    scratch: BpfMap<SCRATCH_SIZE>,
+    bounds: BpfMap<16>,
+    page_limits: BpfMap<8>,
+    outputs: BpfMap<4>,
+}
+
+impl Maps {
+    fn new(cpu_limit: u32) -> io::Result<Self> {
+        Ok(Self {
+            scratch: BpfMap::new(BpfMap::<SCRATCH_SIZE>::PERCPU_ARRAY, 1)?,
+            bounds: BpfMap::new(BpfMap::<16>::HASH, MAX_THREADS)?,
+            page_limits: BpfMap::new(BpfMap::<8>::ARRAY, cpu_limit)?,
+            outputs: BpfMap::new(BpfMap::<4>::PERF_EVENT_ARRAY, cpu_limit)?,
+        })
+    }
+}
+
+impl LoadedProgram {
+    pub fn load(settings: &CopySettings) -> Result<Self, BpfError> {
+        Self::load_for(offered_registers()?, settings)
+    }
+
+    fn load_for(registers: Registers, settings: &CopySettings) -> Result<Self, BpfError> {
+        let maps = Maps::new(settings.cpu_limit).map_err(BpfError::Refused)?;
+        let program = Program {
+            registers,
+            settings,
+            scratch: &maps.scratch.0,
+            bounds: &maps.bounds.0,
+            page_limits: &maps.page_limits.0,
+            outputs: &maps.outputs.0,
+        };
+        let dump_size = registers.dumped_pages() as u32 * PAGE_SIZE as u32;
+        Ok(Self { program: verify(&program.assemble())?, dump_size, maps })
+    }
+
+    /// Has the program run just before each of the event's samples is written.
+    pub fn attach_to(&self, event: &EventFd) -> io::Result<()> {
+        event.set_bpf(&self.program)
+    }
+
+    /// Names the `bpf-output` event that takes a CPU's pages.
+    pub fn set_output(&self, cpu: u32, event: &EventFd) -> io::Result<()> {
+        self.maps.outputs.set(cpu, Some(event.0.as_raw_fd().to_ne_bytes()))
+    }
+}
+
+impl StackCopy for LoadedProgram {
+    fn dump_size(&self) -> u32 {
+        self.dump_size
+    }
+
+    fn set_bounds(&self, tid: u32, bounds: Option<Bounds>) {
+        let to_bytes = |Bounds { top, depth }| {
+            let mut bytes = [0; 16];
+            bytes.copy_from_slice([top, depth].map(u64::to_ne_bytes).as_flattened());
+            bytes
+        };
+        // A thread for which the map has no room is copied as at its start.
+        _ = self.maps.bounds.set(tid, bounds.map(to_bytes));
+    }
+
+    fn has_bounds(&self, tid: u32) -> bool {
+        self.maps.bounds.contains(tid)
+    }
+
+    fn set_page_limit(&self, cpu: u32, limit: u64) {
+        // It fails only for a CPU that has no entry, on which the program copies nothing.
+        _ = self.maps.page_limits.set(cpu, Some(limit.to_ne_bytes()));
+    }
+}
+
+/// Finds what the kernel offers by programs too small to be wrong, so that a fault in the real one
+/// cannot pass for an old kernel.
+fn offered_registers() -> Result<Registers, BpfError> {
+    let try_program = |body: fn(&mut Assembler)| {
+        let mut code = Assembler::default();
+        body(&mut code);
+        code.set(RESULT, 1).exit();
+        syscalls::load_bpf(&code.finish(), &mut [])
+    };
+    try_program(|_| {}).map_err(BpfError::Refused)?;
+    let newest_helper = try_program(|code| {
+        code.set(R1, 0).set(R2, 0).store(U64, FRAME, -8, R1);
+        code.set(R3, FRAME).add(R3, -8).set(R4, 8).call(helper::GET_NS_CURRENT_PID_TGID);
+    });
+    newest_helper.map_err(|_| BpfError::OldKernel)?;
+    let task_registers = try_program(|code| {
+        code.call(helper::GET_CURRENT_TASK_BTF).set(R1, RESULT).call(helper::TASK_PT_REGS);
+    });
+    Ok(if task_registers.is_ok() { Registers::OfTask } else { Registers::OfSample })
+}
+
+fn verify(instructions: &[[u8; 8]]) -> Result<OwnedFd, BpfError> {
+    // Writing the log takes the verifier far longer than its work, so only a second attempt has one.
+    let error = match syscalls::load_bpf(instructions, &mut []) {
+        Ok(program) => return Ok(program),
+        // It is short of memory, or of memory that we may lock.
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {
+            return Err(BpfError::Refused(error));
+        }
+        Err(error) => error,
+    };
+    let mut log = vec![0; LOG_SIZE];
+    syscalls::load_bpf(instructions, &mut log).map_err(|_| {
+        log.truncate(memchr::memchr(0, &log).unwrap_or(LOG_SIZE));
+        let log = String::from_utf8_lossy(&log);
+        let lines: Vec<_> = log.lines().collect();
+        let last_lines = &lines[lines.len().saturating_sub(REPORTED_LOG_LINES)..];
+        BpfError::Rejected(format!("{error}\n{}", last_lines.join("\n")))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::Write;
+    use xunwind_plugin_api::{RSome, UserStackPointer};
+
+    /// `None` if this kernel refuses even a trivial program.
+    fn offered() -> Option<Registers> {
+        // The test harness would hide what `eprintln!` prints in a test that passes.
+        let skip =
+            |error: &BpfError| _ = writeln!(io::stderr(), "skipped a test of BPF: {error:?}");
+        offered_registers().inspect_err(skip).ok()
+    }
+
+    #[test]
+    fn the_verifier_accepts_every_form_of_the_program() {
+        let Some(offered) = offered() else { return };
+        for registers in [offered, Registers::OfSample] {
+            for (goroutine_offset, time_budget) in [(None, None), (Some(8), Some(40_000))] {
+                let settings = CopySettings {
+                    stack_pointer: UserStackPointer { offset: 16, compat_offset: RSome(24) },
+                    goroutine_offset,
+                    is_64: usize::BITS == 64,
+                    cpu_limit: 256,
+                    time_budget,
+                };
+                if let Err(BpfError::Rejected(log)) = LoadedProgram::load_for(registers, &settings)
+                {
+                    panic!("the verifier rejects the program: {log}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_broken_program_is_rejected_with_the_verifier_s_log() {
+        if offered().is_none() {
+            return;
+        }
+        let mut code = Assembler::default();
+        code.set(RESULT, R4).exit();
+        let result = verify(&code.finish());
+        assert!(
+            matches!(&result, Err(BpfError::Rejected(log)) if log.contains("R4")),
+            "{result:?}"
+        );
+    }
+}
