@@ -1,9 +1,8 @@
 //! JIT code: whose names it gets, and that asking for them does no harm.
 
 use crate::{Folder, wait_until};
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
 use xunwind_tests::product::workspace;
 use xunwind_tests::{has_programs, skip};
@@ -125,15 +124,14 @@ fn node_prints_no_log_and_names_its_code_in_a_folder_that_it_cannot_write() {
     let Some(folder) = Folder::new().filter(|_| has_programs(&["node"])) else { return };
     let release = Command::new("node").args(["-p", "parseInt(process.versions.node)"]).output();
     let release: u32 = String::from_utf8(release.unwrap().stdout).unwrap().trim().parse().unwrap();
-    let program = "function hot() { for (let i = 0; i < 3e8; i++); } hot(); console.log('ok'); \
-                   fs.rmSync(`/tmp/perf-${process.pid}.map`, { force: true })";
-    fs::set_permissions(&folder.0, Permissions::from_mode(0o755)).unwrap();
-    if release > 22 && !crate::is_root() {
+    let program = "function hot() { for (let i = 0; i < 3e8; i++); } hot(); console.log('ok')";
+    if release > 22 {
         return skip("this Node.js logs whenever it names its code");
     }
     // Not even root can make a file in /proc.
     let call = folder.call("record -qN --jit /bin/sh -c").arg("cd /proc && node -e \"$0\"");
     let recorded = call.arg(program).env("PATH", std::env::var_os("PATH").unwrap()).succeeds();
+    let _map = map_of(&folder, "node");
     assert_eq!(recorded.stdout, "ok\n");
-    assert!(release > 22 || folder.stacks("").weight(&["hot"]) > 0.0);
+    assert!(folder.stacks("").weight(&["hot"]) > 0.0);
 }
