@@ -147,3 +147,29 @@ pub fn replace_with_zeros(address: usize) -> bool {
     let mapped = unsafe { libc::mmap(first_page as *mut _, size, libc::PROT_READ, flags, -1, 0) };
     mapped != libc::MAP_FAILED
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::mapped::Window;
+    use std::time::UNIX_EPOCH;
+
+    #[test]
+    fn a_write_is_a_change_and_a_new_time_is_none_if_a_build_id_tells() {
+        enable_in_this_thread();
+        for (head, is_told) in [(BUILD_ID_NOTES[0], true), (b"no build id", false)] {
+            let file = tempfile::tempfile().unwrap();
+            file.write_all_at(head, 0).unwrap();
+            file.set_len(100_000).unwrap();
+            let bytes = Window::map(&file, 0, 100_000).unwrap().bytes();
+            let (guarded, mut copy) = (file_of(&bytes[5000..]).unwrap(), Vec::new());
+            guarded.copy_to(&mut copy).unwrap();
+            assert!(copy == bytes && !guarded.has_changed());
+            file.set_modified(UNIX_EPOCH).unwrap();
+            assert_eq!(guarded.has_changed(), !is_told);
+            file.write_all_at(b"another build", 16).unwrap();
+            file.set_modified(UNIX_EPOCH).unwrap();
+            assert!(guarded.has_changed() && guarded.copy_to(&mut copy).is_err());
+        }
+    }
+}

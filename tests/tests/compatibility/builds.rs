@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 use xunwind_tests::product::{cargo, workspace};
 
 const RELEASE: &str = "352701e";
+/// Its `record` wrote one zstd stream, and no checksums.
+const FIRST_RECORDER: &str = "7ad8556";
 
 pub struct Builds {
     /// The release's tree.
@@ -32,17 +34,8 @@ impl Builds {
     }
 
     fn new() -> Option<Self> {
-        let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("compatibility");
-        fs::create_dir_all(&root).unwrap();
-        // Some test runners give each test a process of its own.
-        let lock = File::create(root.join("lock")).unwrap();
-        lock.lock().unwrap();
-        let mut git = Command::new("git");
-        let archive = git.args(["archive", RELEASE]).current_dir(workspace()).output().ok()?;
-        let release = root.join("release");
-        // The files keep the commit's time, so that cargo does not build them again.
-        let archive = archive.status.success().then_some(archive.stdout)?;
-        tar::Archive::new(&archive[..]).unpack(&release).unwrap();
+        let (root, _lock) = locked_root();
+        let release = unpack(RELEASE, root.join("release"))?;
 
         let example = release.join("examples/m68k-plugin");
         fs::copy(release.join("Cargo.lock"), example.join("Cargo.lock")).unwrap();
@@ -65,6 +58,39 @@ impl Builds {
             release,
         })
     }
+}
+
+/// The first program that could record. `None` as for [`Builds::get`].
+pub fn first_recorder() -> Option<PathBuf> {
+    let (root, _lock) = locked_root();
+    let Some(tree) = unpack(FIRST_RECORDER, root.join("first-recorder")) else {
+        xunwind_tests::skip(&format!("commit {FIRST_RECORDER} is not in this checkout's history"));
+        return None;
+    };
+    let features = "--features=built-ins,cli,recorder";
+    let host = ["--locked", "-p", "xunwind", "--no-default-features", features];
+    Some(build(&tree, &host).join("xunwind"))
+}
+
+/// The folder of all builds. Some test runners give each test a process of its own, hence the lock.
+fn locked_root() -> (PathBuf, File) {
+    let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("compatibility");
+    fs::create_dir_all(&root).unwrap();
+    let lock = File::create(root.join("lock")).unwrap();
+    lock.lock().unwrap();
+    (root, lock)
+}
+
+/// Puts a commit's tree in a folder. `None` if git does not have it.
+fn unpack(commit: &str, folder: PathBuf) -> Option<PathBuf> {
+    let mut git = Command::new("git");
+    let archive = git.args(["archive", commit]).current_dir(workspace()).output().ok()?;
+    if !archive.status.success() {
+        return None;
+    }
+    // The files keep the commit's time, so that cargo does not build them again.
+    tar::Archive::new(&archive.stdout[..]).unpack(&folder).unwrap();
+    Some(folder)
 }
 
 /// The rest of a manifest, from inside its dependencies, for the programs that use the library.

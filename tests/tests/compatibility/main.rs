@@ -98,3 +98,33 @@ fn a_plugin_library_that_would_abort_is_refused_by_either_host() {
         assert!(String::from_utf8_lossy(&output.stdout).contains("built with panic = \"abort\""));
     }
 }
+
+#[test]
+fn a_file_of_the_first_recorder_opens_whole() {
+    if !xunwind_tests::has_programs(&["cc"]) {
+        return;
+    }
+    let Some(recorder) = builds::first_recorder() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let mut compiler = Command::new("cc");
+    compiler
+        .arg(workspace().join("tests/programs/recorded.c"))
+        .args(["-O2", "-pthread", "-o", "app"]);
+    assert!(compiler.current_dir(&folder).status().unwrap().success());
+    let mut record = Command::new(&recorder);
+    record.args(["record", "-N", "-F", "4000", "/bin/sh", "-c", "./app spin 800; ./app jit"]);
+    let recorded = record.current_dir(&folder).env_clear().output().unwrap();
+    let said = String::from_utf8_lossy(&recorded.stderr);
+    if said.contains("cannot record anything") {
+        return xunwind_tests::skip(said.trim());
+    }
+    assert!(recorded.status.success(), "{said}");
+    // Its names can then come only from the file.
+    fs::remove_file(folder.path().join("app")).unwrap();
+    let script = ["script", "--no-inline", "--ns", "-F", "time,ip,sym"];
+    let theirs = output(Command::new(&recorder).args(script).current_dir(&folder));
+    let ours = xunwind(script).in_folder(&folder).succeeds();
+    assert!(theirs.contains("first_build") && theirs.contains("compiled_function"));
+    assert!(ours.stdout == theirs, "the samples differ");
+    assert!(!ours.stderr.contains("damaged") && !ours.stderr.contains("cut short"), "{ours:?}");
+}

@@ -3,7 +3,7 @@
 use crate::recorded;
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, chown, lchown, symlink};
 use std::process::Stdio;
 use xunwind_tests::Event;
 use xunwind_tests::probe::{Identity, PID, Workshop};
@@ -70,4 +70,42 @@ fn a_plugin_and_its_registry_are_inputs() {
 fn a_full_disk_is_reported_with_the_file_s_name() {
     let outcome = recorded(Identity::BuildId).xunwind("fold -o /dev/full").exits_with(1);
     assert!(outcome.stderr.contains("cannot write /dev/full: No space"), "{outcome:?}");
+}
+
+#[test]
+fn another_user_s_link_leads_only_to_a_folder_of_theirs() {
+    const OTHER_USER: Option<u32> = Some(54321);
+    let shop = recorded(Identity::BuildId);
+    shop.write("private/settings", "precious");
+    shop.write("theirs/out", "earlier");
+    if chown(shop.path("theirs"), OTHER_USER, None).is_err() {
+        return xunwind_tests::skip("it needs root");
+    }
+    let links = [("private/settings", "file"), ("private", "folder"), ("theirs", "fair")];
+    for (target, name) in links {
+        symlink(target, shop.path(name)).unwrap();
+        lchown(shop.path(name), OTHER_USER, None).unwrap();
+    }
+    symlink("folder/settings", shop.path("own")).unwrap();
+    let folded = shop.xunwind("fold").succeeds().stdout.into_bytes();
+    for name in ["folder/settings", "folder/new", "own"] {
+        let refused = shop.xunwind(&format!("fold -o {name}")).exits_with(1);
+        assert!(refused.stderr.contains("another user's link"), "{refused:?}");
+    }
+    shop.xunwind("fold -o file").succeeds();
+    shop.xunwind("fold -o fair/out").succeeds();
+    assert_eq!([shop.read("file"), shop.read("theirs/out")], [folded.clone(), folded]);
+    assert_eq!(shop.read("private/settings"), b"precious");
+    assert_eq!(fs::read_dir(shop.path("private")).unwrap().count(), 1);
+}
+
+#[test]
+fn one_s_own_link_stays_and_a_loop_is_refused() {
+    let shop = recorded(Identity::BuildId);
+    shop.write("folder/other", "");
+    symlink("folder/out", shop.path("link")).unwrap();
+    symlink("loop", shop.path("loop")).unwrap();
+    shop.xunwind("fold -o link").succeeds();
+    assert!(shop.path("link").is_symlink() && !shop.read("folder/out").is_empty());
+    shop.xunwind("fold -o loop").exits_with(1);
 }

@@ -1,10 +1,11 @@
 //! What the file holds, and what it outlasts.
 
-use crate::{Folder, wait_until};
+use crate::{Folder, NOBODY, wait_until};
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, lchown, symlink};
 use std::process::{Command, Stdio};
 use xunwind_tests::has_programs;
+use xunwind_tests::product::workspace;
 
 fn is_private(path: std::path::PathBuf) -> bool {
     path.metadata().unwrap().mode() & 0o077 == 0
@@ -149,4 +150,115 @@ fn perf_reads_the_same_stacks() {
     };
     assert!(own_frames(&ours).len() > 100);
     assert_eq!(own_frames(&String::from_utf8_lossy(&theirs.stdout)), own_frames(&ours));
+}
+
+#[test]
+fn perf_reads_every_sample_of_many_frames() {
+    let Some(folder) = Folder::new().filter(|_| has_programs(&["perf"])) else { return };
+    folder.call("record -N -F 10000 ./app spin 1000").succeeds();
+    let mut perf = Command::new("perf");
+    perf.args(["script", "-F", "time", "--ns"]).current_dir(&folder.0).env("HOME", folder.0.path());
+    let theirs = perf.output().unwrap();
+    assert!(theirs.status.success(), "{theirs:?}");
+    let ours = folder.call("script -F time --ns").succeeds().stdout;
+    let file = fs::read(folder.path("perf.data")).unwrap();
+    let checksummed_frames =
+        file.windows(5).filter(|start| start == b"\x28\xb5\x2f\xfd\x64").count();
+    assert!(checksummed_frames >= 4, "{checksummed_frames}");
+    assert!(String::from_utf8_lossy(&theirs.stdout).split_whitespace().eq(ours.split_whitespace()));
+}
+
+#[test]
+fn a_lost_block_costs_some_samples_and_gives_no_wrong_frame() {
+    let Some(folder) = Folder::new() else { return };
+    folder.call("record -N -F 4000 ./app spin 1000").succeeds();
+    fs::remove_file(folder.path("app")).unwrap();
+    let script = || folder.call("script --no-inline -F time,ip,sym,dso --ns").succeeds();
+    let whole = script().samples();
+    let file = fs::read(folder.path("perf.data")).unwrap();
+    for start in (0..file.len()).step_by(file.len() / 8) {
+        let mut damaged = file.clone();
+        damaged[start..file.len().min(start + 512)].fill(0);
+        fs::write(folder.path("perf.data"), damaged).unwrap();
+        let read = script();
+        let (samples, mut truths) = (read.samples(), whole.iter());
+        assert!(samples == whole || read.stderr.contains("damaged"), "{start}: {}", read.stderr);
+        assert!(samples.len() + 2000 >= whole.len(), "{start}: {}", samples.len());
+        for sample in &samples {
+            let truth = truths.find(|truth| truth.heading == sample.heading).unwrap();
+            let mut names = sample.functions().into_iter().zip(truth.functions());
+            assert!(names.all(|(name, right)| name == right || name == "[unknown]"), "{sample:?}");
+        }
+    }
+}
+
+#[test]
+fn another_user_s_link_is_not_followed_and_one_s_own_is() {
+    let Some(folder) = Folder::of_root() else { return };
+    let link = |target: &str, name: &str, owner: u32| {
+        symlink(folder.path(target), folder.path(name)).unwrap();
+        lchown(folder.path(name), Some(owner), None).unwrap();
+    };
+    fs::create_dir(folder.path("private")).unwrap();
+    fs::write(folder.path("private/settings"), "precious").unwrap();
+    link("private/settings", "perf.data", NOBODY);
+    link("private/settings", "perf.data.old", NOBODY);
+    link("private", ".debug", NOBODY);
+    link("private", "out", NOBODY);
+    folder.call("record ./app spin 50").succeeds();
+    folder.stacks("").assert_share(&["main"], 0.5);
+    let refused = folder.call("record -o out/settings ./app spin 1").exits_with(1);
+    assert!(refused.stderr.contains("another user's link"), "{refused:?}");
+    assert_eq!(fs::read(folder.path("private/settings")).unwrap(), b"precious");
+    assert_eq!(fs::read_dir(folder.path("private")).unwrap().count(), 1);
+
+    link("private/settings", "own", 0);
+    folder.call("record -o own ./app spin 1").succeeds();
+    assert!(folder.path("own").is_symlink());
+    assert_eq!(fs::read(folder.path("private/settings.old")).unwrap(), b"precious");
+}
+
+fn build_reloads(folder: &Folder, name: &str, flags: &str) {
+    let mut compiler = Command::new("cc");
+    compiler.arg(workspace().join("tests/programs/reloads.c")).args(flags.split(' '));
+    assert!(compiler.args(["-O1", "-o", name]).current_dir(&folder.0).status().unwrap().success());
+}
+
+/// The recorder copies the smaller library, and maps the larger.
+#[test]
+fn a_library_that_is_cut_or_overwritten_gives_no_wrong_frame() {
+    let Some(folder) = Folder::new() else { return };
+    build_reloads(&folder, "reloads", "-pthread -ldl");
+    fs::write(folder.path("empty"), "").unwrap();
+    for (size, id) in [(100_000, "sha1"), (9_000_000, "sha1"), (9_000_000, "none")] {
+        for name in ["right", "wrong"] {
+            let flags = format!("-shared -fPIC -DNAME={name} -DPADDING={size} -Wl,--build-id={id}");
+            build_reloads(&folder, name, &flags);
+        }
+        for successor in ["empty", "wrong"] {
+            folder.call(&format!("record ./reloads right {successor}")).succeeds();
+            let stacks = folder.stacks("");
+            assert!(stacks.weight(&["main", "afterwards"]) > 0.0, "{stacks:?}");
+            assert!(stacks.weight(&["main", "run", "right"]) > 0.0, "{stacks:?}");
+            for (stack, _) in &stacks.0 {
+                let has_its_caller = !stack.contains(";right") || stack.contains(";run;right");
+                let is_right = has_its_caller || !stack.contains(";main;");
+                assert!(is_right && !stack.contains("wrong"), "{size} {id} {successor}: {stack}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_deleted_program_opens_after_its_main_thread_has_exited() {
+    let Some(folder) = Folder::new() else { return };
+    build_reloads(&folder, "reloads", "-pthread -ldl");
+    let mut target = Command::new(folder.path("reloads")).env_clear().spawn().unwrap();
+    let status = || fs::read_to_string(format!("/proc/{}/status", target.id())).unwrap();
+    wait_until("its main thread has exited", || status().contains("State:\tZ"));
+    let recorded = folder.call(&format!("record -N -p {} -- /bin/sleep 0.5", target.id())).run();
+    target.kill().unwrap();
+    target.wait().unwrap();
+    assert_eq!(recorded.code, 0, "{recorded:?}");
+    folder.stacks("").assert_share(&["serve", "afterwards"], 0.8);
 }

@@ -174,3 +174,112 @@ fn surroundings(container: &Container, data: Range<u64>) -> (Vec<u8>, Vec<u8>) {
 fn finished_round() -> [u8; HEADER_SIZE] {
     NATIVE.record_header(kind::FINISHED_ROUND, 0, HEADER_SIZE as u16)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sources::perf::Recording;
+    use crate::sources::perf::event::{Event, field};
+    use std::collections::BTreeSet;
+    use std::fs;
+
+    const LIST: &str = "/tmp/perf-1.map";
+    const SAMPLES: u64 = 6000;
+    const SAMPLE_SIZE: usize = 128;
+
+    /// All that a reader takes from a file.
+    #[derive(PartialEq)]
+    struct Contents {
+        attr: Vec<u8>,
+        host: Option<String>,
+        samples: BTreeSet<Vec<u8>>,
+        lines: BTreeSet<String>,
+    }
+
+    fn write(path: &Path, random: &mut fastrand::Rng) {
+        let mut attr = NATIVE.words([0, 0, 1, field::TIME | field::CALLCHAIN]);
+        attr.resize(128, 0);
+        attr[80..88].copy_from_slice(&NATIVE.u64(Extension::StopReasonsAndKeptFiles.mark()));
+        let mut metadata = Metadata::new(NATIVE.big_endian);
+        metadata.events.push(Event::parse(attr.into(), vec![1], NATIVE.big_endian));
+        metadata.add_feature(feature::HOSTNAME, NATIVE.string(b"host").into());
+        let mut file = GrowingFile::create(Destination::prepare(path).unwrap(), &metadata).unwrap();
+        let list: String = (0..400).map(|line| format!("{line:x}00 10 name_{line}\n")).collect();
+        let mut pieces = list.as_bytes().chunks(list.len() / 6 + 1);
+        let mut kept_size = 0;
+        for time in 1..=SAMPLES {
+            let chain = (0..13).map(|_| 0x40_0000 + random.u64(..16));
+            let body = NATIVE.words([time, 13].into_iter().chain(chain));
+            file.records.extend(NATIVE.record(kind::SAMPLE, 0, &[&body]).unwrap());
+            file.compress_if_due().unwrap();
+            if time % 1000 == 0 {
+                let piece = pieces.next().unwrap();
+                file.keep(LIST.as_ref(), kept_size, piece);
+                kept_size += piece.len() as u64;
+                file.flush().unwrap();
+            }
+        }
+        assert_eq!(file.size(), path.metadata().unwrap().len());
+    }
+
+    /// Also gives the warning, and how many holes the sequencer would be told of.
+    fn read(path: &Path) -> (Contents, Option<String>, usize) {
+        let Recording { metadata, mut records, attachments, .. } = Recording::open(path).unwrap();
+        let (holes, samples): (Vec<_>, Vec<_>) = (records.by_ref())
+            .map(|(record, _)| record)
+            .filter(|record| record.kind != kind::HEADER_EVENT_TYPE)
+            .partition(|record| record.kind == kind::HOLE);
+        let list =
+            attachments.kept.find(LIST.as_ref()).and_then(|path| attachments.kept.read(&path));
+        let contents = Contents {
+            attr: metadata.events[0].attr.to_vec(),
+            host: attachments.host,
+            samples: samples.iter().map(|record| record.bytes.to_vec()).collect(),
+            lines: str::from_utf8(&list.unwrap()).unwrap().lines().map(String::from).collect(),
+        };
+        (contents, records.damage(), holes.len())
+    }
+
+    #[test]
+    fn damage_changes_nothing_or_leaves_a_large_part_with_a_warning() {
+        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(21));
+        let path = folder.path().join("perf.data");
+        write(&path, &mut random);
+        let ((whole, warning, _), bytes) = (read(&path), fs::read(&path).unwrap());
+        assert_eq!(
+            (whole.samples.len(), whole.lines.len(), warning),
+            (SAMPLES as usize, 400, None)
+        );
+        let magics = [&b"\x28\xb5\x2f\xfd"[..], b"XUNWFILE"];
+        let after_headers: Vec<_> =
+            magics.iter().flat_map(|magic| memchr::memmem::find_iter(&bytes, magic)).collect();
+        for round in 0..300 {
+            let mut damaged = bytes.clone();
+            let anywhere = random.usize(..bytes.len());
+            let at = match round % 5 {
+                0 | 1 => anywhere,
+                2 => random.choice(&after_headers).unwrap() - HEADER_SIZE + random.usize(..32),
+                3 => random.usize(..280),
+                _ => bytes.len() - random.usize(1..400),
+            };
+            if round % 5 == 0 || round < 5 {
+                damaged.chunks_mut(4096).nth(at / 4096).unwrap().fill(0);
+            } else {
+                damaged[at] ^= 1 << random.u8(..8);
+            }
+            fs::write(&path, damaged).unwrap();
+            let (part, warning, holes) = read(&path);
+            if part == whole {
+                continue;
+            }
+            assert!(warning.is_some_and(|warning| warning.contains("damaged")), "round {round}");
+            assert!(part.attr == whole.attr && (part.host.is_none() || part.host == whole.host));
+            assert!(part.samples.is_subset(&whole.samples), "round {round}");
+            assert!(part.lines.is_subset(&whole.lines) && part.lines.len() > 320, "round {round}");
+            let lost = whole.samples.len() - part.samples.len();
+            assert!(lost * SAMPLE_SIZE <= 3 * FRAME_SIZE, "round {round}: {lost}");
+            let is_at_end = at >= bytes.len() - 3 * 4096;
+            assert!(lost == 0 || holes > 0 || is_at_end, "round {round}");
+        }
+    }
+}

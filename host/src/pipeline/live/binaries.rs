@@ -269,3 +269,17 @@ fn vdso(system: &dyn System, mmap: &Mmap<'_>, live: &Live) -> Option<ElfFile> {
     };
     ElfFile::parse(bytes, "[vdso]".as_ref()).ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_gives_its_bytes_back_with_its_last_slice() {
+        let total = Arc::default();
+        let slice = Bytes::from_owner(CountedCopy::of(&[0; 100], &total)).slice(..1);
+        assert_eq!(total.load(Ordering::Relaxed), 100);
+        drop(slice);
+        assert_eq!(total.load(Ordering::Relaxed), 0);
+    }
+}
