@@ -1,4 +1,4 @@
-// Loads a library, runs it, unloads it and overwrites its file, four times. With -DNAME, it is the
+// Loads a library, runs it, unloads it and overwrites its file, in turns. With -DNAME, it is the
 // library. With no arguments, it deletes itself and runs on without its main thread.
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -54,11 +54,13 @@ int main(int count, char **arguments) {
     pthread_exit(NULL);
   }
   int is_empty = lseek(open(arguments[2], O_RDONLY), 0, SEEK_END) == 0;
-  for (int turn = 0; turn < 4; turn++) {
+  for (int turn = 0;; turn++) {
     write_over_library(arguments[1], O_TRUNC);
     void *library = dlopen("./library.so", RTLD_NOW);
     ((void (*)(void))dlsym(library, "run"))();
     dlclose(library);
+    // However far the recorder lags, it can read the last one.
+    if (turn == 3) break;
     write_over_library(arguments[2], is_empty ? O_TRUNC : 0);
     usleep(150000);
   }

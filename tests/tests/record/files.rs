@@ -237,6 +237,7 @@ fn a_library_that_is_cut_or_overwritten_gives_no_wrong_frame() {
         }
         for successor in ["empty", "wrong"] {
             folder.call(&format!("record ./reloads right {successor}")).succeeds();
+            fs::copy(folder.path(successor), folder.path("library.so")).unwrap();
             let stacks = folder.stacks("");
             assert!(stacks.weight(&["main", "afterwards"]) > 0.0, "{stacks:?}");
             assert!(stacks.weight(&["main", "run", "right"]) > 0.0, "{stacks:?}");
