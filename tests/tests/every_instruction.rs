@@ -6,6 +6,9 @@ use xunwind_tests::Fixtures;
 const FLOOR_WITHOUT_CFI: f64 = 95.0;
 /// The same for the smallest register mask, which leaves out the scratch registers of prologues.
 const FLOOR_WITH_MINIMAL_MASK: f64 = 97.0;
+/// The same for what /proc shows of a sleeping thread, in code that keeps frame pointers. Frames
+/// with `alloca` cannot be left then, nor can a leaf whose return address is in a register.
+const FLOOR_WITH_SP_AND_PC: f64 = 45.0;
 
 fn check(target: &str) {
     let fixtures = Fixtures::unpack(&[target]);
@@ -17,6 +20,10 @@ fn check(target: &str) {
         if build.ends_with("/O2") {
             runs.push((", minimal mask", trace.machine.minimal_mask, FLOOR_WITH_MINIMAL_MASK));
         }
+        // csky's program spends most of its steps under a realigned frame.
+        let has_floor = build.ends_with("O0") && target != "csky";
+        let least = if has_floor { FLOOR_WITH_SP_AND_PC } else { 0.0 };
+        runs.push((", sp and pc", 1 << trace.machine.sp_slot | 1 << trace.machine.pc_slot, least));
         for (variant, mask, floor) in runs {
             let recording = trace.recording_of(mask, trace.samples(100));
             let score = fixtures.score(&recording, &trace.truths());

@@ -159,8 +159,15 @@ impl UnwindRule {
 
     /// Whether the return address is taken to be still in the register where the call left it.
     pub fn returns_by_link_register(&self) -> bool {
-        let link = self.return_column;
-        matches!(self.return_address, Some(Operand::Register { column, .. }) if column == link)
+        self.return_register() == Some(self.return_column)
+    }
+
+    /// The register that holds the return address, unless that is on the stack.
+    pub fn return_register(&self) -> Option<Column> {
+        match self.return_address {
+            Some(Operand::Register { column, .. }) => Some(column),
+            _ => None,
+        }
     }
 
     pub fn is_signal_frame(&self) -> bool {

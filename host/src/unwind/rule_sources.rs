@@ -1,9 +1,10 @@
 //! Where a site's rules come from, in the order in which they are tried.
 
+use super::operand::Operand;
 use super::rule::{RuleList, UnwindRule};
 use super::site::Site;
 use super::{Origin, Stop};
-use crate::cfi::Row;
+use crate::cfi::{CfaRule, Row};
 use crate::images::{Images, PluginAbi};
 use crate::processes::ModuleKind;
 use crate::runtimes::{self, Boundary, NativeCode, RuntimeSet};
@@ -17,8 +18,14 @@ type RuleSource = fn(&Question<'_>, &mut RuleList) -> ControlFlow<()>;
 const PRIMARY: &[RuleSource] = &[runtime_boundary, runtime_rules, plugin_rules, cfi];
 
 /// These are asked only once a sample has found no caller by the first.
-const FALLBACK: &[RuleSource] =
-    &[runtime_boundary, runtime_rules, cfi_alternatives, plugin_rules, jit_frame_pointer];
+const FALLBACK: &[RuleSource] = &[
+    runtime_boundary,
+    runtime_rules,
+    cfi_alternatives,
+    plugin_rules,
+    cfi_from_stack_pointer,
+    jit_frame_pointer,
+];
 
 pub struct Question<'a> {
     pub site: &'a Site,
@@ -162,6 +169,31 @@ fn cfi_alternatives(question: &Question<'_>, list: &mut RuleList) -> ControlFlow
         list.alternatives.push(UnwindRule { cfa: cfa.into(), ..UnwindRule::from_row(&row, sheet) });
     }
     list.alternatives.iter_mut().for_each(|rule| rule.is_trusted = false);
+    Continue(())
+}
+
+/// The CFI counts from a frame pointer, which a sample may lack. Where the instructions give the CFA
+/// by the stack pointer, the CFI still knows best where the registers are saved.
+fn cfi_from_stack_pointer(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()> {
+    let (Some((code, row)), sheet) = (question.row(), &question.abi.sheet) else {
+        return Continue(());
+    };
+    let is_by_sp = |column| column == sheet.sp_column;
+    let has_frame_pointer = matches!(row.cfa, CfaRule::Offset { column, .. } if !is_by_sp(column));
+    if !has_frame_pointer || row.is_signal_frame || question.runtimes.is_cfi_wrong(code, &row) {
+        return Continue(());
+    }
+    let by_cfi = UnwindRule::from_row(&row, sheet);
+    for rule in &mut list.rules {
+        // A row that has the return address elsewhere lags behind the code.
+        if rule.origin == Origin::Analysis
+            && matches!(rule.cfa, Operand::Register { column, .. } if is_by_sp(column))
+            && rule.return_address == by_cfi.return_address
+            && rule.guards.is_empty()
+        {
+            (rule.saves, rule.recoveries) = (by_cfi.saves.clone(), by_cfi.recoveries.clone());
+        }
+    }
     Continue(())
 }
 

@@ -171,6 +171,13 @@ impl Walk<'_> {
         {
             return Err(stop);
         }
+        // The return address has not been saved yet, so its place on the stack holds an older one.
+        if let Some(stop @ Stop::RegisterUnknown(column)) = failure
+            && sites.get(frame.site).kind == SiteKind::Exact
+            && primary.rules.iter().any(|rule| rule.return_register() == Some(column))
+        {
+            return Err(stop);
+        }
         if let Some(caller) = self.step_by_current_code(frame) {
             return Ok(caller);
         }

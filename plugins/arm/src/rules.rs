@@ -28,6 +28,10 @@ impl RuleSources for Arm {
         })
     }
 
+    fn by_stack_pointer(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+        program(abi, image, site)?.in_fixed_frame(site)
+    }
+
     /// The kernel maps a signal page and a page of helpers, which have no frames, beside the vdso.
     fn in_missing_vdso(abi: &Abi, _image: &Image<'_>, site: &Site) -> Vec<Rule> {
         let mut rules = signal::candidates();

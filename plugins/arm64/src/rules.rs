@@ -17,6 +17,10 @@ impl RuleSources for Arm64 {
         )
     }
 
+    fn by_stack_pointer(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+        A64.program(abi, image).in_fixed_frame(site)
+    }
+
     fn in_jit_code(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
         let program = A64.program(abi, image);
         let rule = program.by_jit_prologue(site).or_else(|| program.analyse(site));

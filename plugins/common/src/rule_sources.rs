@@ -11,6 +11,11 @@ pub trait RuleSources {
     /// The rules that linker stubs, the architecture's own tables or the instructions give.
     fn without_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule>;
 
+    /// The rule for a sample that lacks the frame pointer: [`crate::Program::in_fixed_frame`].
+    fn by_stack_pointer(_abi: &Abi, _image: &Image<'_>, _site: &Site) -> Option<Rule> {
+        None
+    }
+
     /// The candidates in a vdso or a signal page of which no copy was found.
     fn in_missing_vdso(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule>;
 
@@ -31,7 +36,16 @@ pub trait RuleSources {
             (Stage::BEFORE_CFI, _) => {
                 return Vec::from_iter(Self::before_cfi(abi, image, &query.site));
             }
-            (Stage::WITHOUT_CFI, Code::AT_HAND | Code::MISSING_FILE) => Self::without_cfi,
+            (Stage::WITHOUT_CFI, Code::AT_HAND) => {
+                let mut rules = Self::without_cfi(abi, image, &query.site);
+                let is_by_sp =
+                    |rule: &Rule| rule.cfa.base() == abi.sp_column && rule.guards.is_empty();
+                if !rules.iter().any(is_by_sp) {
+                    rules.extend(Self::by_stack_pointer(abi, image, &query.site));
+                }
+                return rules;
+            }
+            (Stage::WITHOUT_CFI, Code::MISSING_FILE) => Self::without_cfi,
             (Stage::WITHOUT_CFI, Code::MISSING_VDSO) => Self::in_missing_vdso,
             (Stage::WITHOUT_CFI, Code::GENERATED) => Self::in_jit_code,
             (Stage::OTHER_STACK, _) => Self::to_other_stack,

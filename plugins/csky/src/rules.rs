@@ -15,6 +15,10 @@ impl RuleSources for Csky {
         Vec::from_iter(stubs::rule(abi, image, site).or_else(|| program(abi, image).analyse(site)))
     }
 
+    fn by_stack_pointer(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+        program(abi, image).in_fixed_frame(site)
+    }
+
     fn in_missing_vdso(abi: &Abi, _image: &Image<'_>, site: &Site) -> Vec<Rule> {
         [vec![signal::guarded_frame(abi)], link::missing_vdso(abi, site)].concat()
     }

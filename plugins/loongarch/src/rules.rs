@@ -17,6 +17,10 @@ impl RuleSources for LoongArch {
         )
     }
 
+    fn by_stack_pointer(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+        LA.program(abi, image).in_fixed_frame(site)
+    }
+
     fn in_missing_vdso(abi: &Abi, _image: &Image<'_>, site: &Site) -> Vec<Rule> {
         [vec![signal::guarded_frame(abi)], link::missing_vdso(abi, site)].concat()
     }

@@ -25,6 +25,13 @@ impl RuleSources for Mips {
         Vec::from_iter(MIPS.program(abi, image).analyse(site))
     }
 
+    fn by_stack_pointer(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+        if is_compressed(image, site) {
+            return None;
+        }
+        MIPS.program(abi, image).in_fixed_frame(site)
+    }
+
     /// The vdso finds its data with a call, so `ra` alone is no guide there.
     fn in_missing_vdso(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
         if is_compressed(image, site) {

@@ -20,6 +20,10 @@ impl RuleSources for PowerPc {
         known.into_iter().chain((!site.interrupted).then_some(chain)).collect()
     }
 
+    fn by_stack_pointer(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+        POWER.program(abi, image).in_fixed_frame(site)
+    }
+
     /// The vdso's functions are leaves, or wrappers that push two frames, save the link register in
     /// the first, and call a leaf.
     fn in_missing_vdso(abi: &Abi, _image: &Image<'_>, site: &Site) -> Vec<Rule> {

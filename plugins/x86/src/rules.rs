@@ -20,6 +20,10 @@ impl RuleSources for X86 {
         program.in_new_thread(site).into_iter().chain(program.analyse(site)).collect()
     }
 
+    fn by_stack_pointer(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+        program(abi, image).in_fixed_frame(site)
+    }
+
     fn in_missing_vdso(abi: &Abi, _image: &Image<'_>, site: &Site) -> Vec<Rule> {
         vdso::rules(Mode::of(abi), site)
     }

@@ -328,3 +328,31 @@ fn a_jit_caller_is_unwound_by_its_prologue_only_if_that_always_builds_a_frame_re
         assert_eq!(by_prologue(prologue), None);
     }
 }
+
+/// The CFA by the stack pointer, for the first call in a function that starts by setting `rbp`.
+fn cfa_without_frame_pointer(name: &'static str, rest: &[u8], cold: &[u8]) -> Option<Value> {
+    // push rbp; mov rbp, rsp; sub rsp, 32; call 0x3000
+    let function = [b"\x55\x48\x89\xe5\x48\x83\xec\x20\xe8\xf3\x1f\0\0", rest].concat();
+    let image = code(&function).function(name, 0x1000, 0x1000 + function.len() as u64);
+    let image = image.bytes(0x2000, cold).function("f.cold", 0x2000, 0x2000 + cold.len() as u64);
+    let rules = image.rules::<X86>(&abi("x86-64"), caller(0x100d), Stage::WITHOUT_CFI);
+    rules.iter().map(|rule| rule.cfa).find(|cfa| cfa.base() == SP)
+}
+
+#[test]
+fn a_frame_is_left_by_the_stack_pointer_only_if_no_path_changes_its_size() {
+    let fixed = Some(Value::register(SP).plus(48));
+    // leave; ret
+    assert_eq!(cfa_without_frame_pointer("f", b"\xc9\xc3", b"\xc3"), fixed);
+    assert_eq!(cfa_without_frame_pointer("", b"\xc9\xc3", b"\xc3"), fixed);
+    // je out; jmp rax; case: X; jmp call; out: leave; ret
+    let switch = |case: &[u8; 3]| [b"\x74\x07\xff\xe0", &case[..], b"\xeb\xf2\xc9\xc3"].concat();
+    // je cold; leave; ret, and in the cold part: X; jmp call
+    let to_cold = b"\x0f\x84\xed\x0f\0\0\xc9\xc3";
+    let cold = |start: &[u8; 3]| [&start[..], b"\xe9\0\xf0\xff\xff"].concat();
+    // X is `sub rdx, rcx`, and then `sub rsp, rcx`.
+    for (instruction, expected) in [(b"\x48\x29\xca", fixed), (b"\x48\x29\xcc", None)] {
+        assert_eq!(cfa_without_frame_pointer("f", &switch(instruction), b"\xc3"), expected);
+        assert_eq!(cfa_without_frame_pointer("f", to_cold, &cold(instruction)), expected);
+    }
+}

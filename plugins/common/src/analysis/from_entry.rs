@@ -22,6 +22,10 @@ pub struct FunctionFlow {
     pub at_every_jump: Option<State>,
     /// Whether the function was seen to return to its caller.
     pub returns: bool,
+    /// The address of each instruction that was run, with the stack pointer before it.
+    pub steps: Vec<(u64, Term)>,
+    /// The stack pointer at each computed jump that may stay in the function.
+    pub stack_at_jumps: Vec<Term>,
 }
 
 /// An instruction at which paths join, or a block starts.
@@ -148,8 +152,10 @@ impl Run<'_, '_, '_> {
     }
 
     fn step(&mut self, address: u64, state: State, edges: &mut Edges) {
-        let (site, at_site) = (self.site, &mut self.flow.at_site);
+        let (site, sp) = (self.site, self.program.abi.sp_column);
+        let FunctionFlow { at_site, steps, .. } = &mut self.flow;
         let mut observe = |address: u64, state: &State| {
+            steps.push((address, state.get(sp)));
             if site.interrupted && address == site.address {
                 merge_into(at_site, state);
             }
@@ -183,7 +189,10 @@ impl Run<'_, '_, '_> {
                     {
                         return Err(Interruption::Doubt);
                     }
-                    None => merge_into(&mut self.flow.at_every_jump, &state),
+                    None => {
+                        self.flow.stack_at_jumps.push(state.get(self.program.abi.sp_column));
+                        merge_into(&mut self.flow.at_every_jump, &state);
+                    }
                     _ => {}
                 }
                 Ok(())

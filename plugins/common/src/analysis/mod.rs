@@ -6,6 +6,7 @@
 
 mod callees;
 mod exit;
+mod fixed_frame;
 mod from_entry;
 mod handlers;
 mod jit;
@@ -62,8 +63,7 @@ impl Program<'_, '_> {
         !self.follows_release(site) && !self.precedes_prologue(site)
     }
 
-    /// What the function's entry alone shows. It counts from the stack pointer wherever it can, and
-    /// so serves where [`Self::analyse`] counts from a frame pointer that has been lost.
+    /// What the function's entry alone shows. It counts from the stack pointer wherever it can.
     pub fn rule_by_entry(&self, site: &Site) -> Option<Rule> {
         let Some(function) = self.image.function_at(site.inside()).into_option() else {
             return self.rule_by_searched_entry(site);
