@@ -31,6 +31,8 @@ pub enum Stop {
     NotMapped,
     /// The last frame's rule led somewhere that no caller can be.
     ImplausibleCaller,
+    /// A precise event gave the address of one instruction, and the stack of a later one.
+    Skid,
     /// The stack is deeper than was asked for.
     DepthLimit,
     /// The kernel stopped its call chain at the most entries that it may record.
@@ -135,6 +137,7 @@ impl Stop {
             Self::RegistersMissing => "registers-missing",
             Self::NotMapped => "not-mapped",
             Self::ImplausibleCaller => "implausible-caller",
+            Self::Skid => "skid",
             Self::DepthLimit => "depth-limit",
             Self::ChainLimit => "chain-limit",
             Self::MemoryMissing => "memory-missing",
@@ -165,6 +168,7 @@ impl fmt::Display for Stop {
             Self::RegistersMissing => "the program counter or stack pointer was not sampled",
             Self::NotMapped => "the sampled address is in no mapping",
             Self::ImplausibleCaller => "an unwind rule led to no possible caller",
+            Self::Skid => "a precise event's address does not fit its stack",
             Self::DepthLimit => "--max-stack was reached",
             Self::ChainLimit => "the kernel cut the call chain at its limit",
             Self::MemoryMissing => "part of the stack is not at hand",

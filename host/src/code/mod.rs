@@ -4,7 +4,9 @@
 mod decoder;
 mod flow;
 mod graph;
+mod tail_jumps;
 
 pub use decoder::{Decoded, Decoder};
 pub use flow::Flow;
 pub use graph::Graph;
+pub use tail_jumps::TailJumps;

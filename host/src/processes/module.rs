@@ -130,6 +130,12 @@ impl Module {
         self.kind == ModuleKind::Unknown && self.name == LOST_NAME
     }
 
+    /// Whether it is named as the dynamic loader is.
+    pub fn is_loader(&self) -> bool {
+        let name = self.short_name();
+        name.starts_with("ld") && name.contains(".so")
+    }
+
     pub fn is_unsampled(&self) -> bool {
         self.kind == ModuleKind::Unsampled
     }

@@ -108,12 +108,10 @@ impl Process {
 
     /// The kernel maps the program and the loader with gaps, in which libraries may lie beside them.
     fn is_unloadable(&self, module: &Module) -> bool {
-        let name = module.short_name();
-        let is_loader = name.starts_with("ld") && name.contains(".so");
         matches!(module.kind, ModuleKind::File | ModuleKind::Unknown)
             && !module.is_jit
             && !self.space.is_program(module)
-            && !is_loader
+            && !module.is_loader()
     }
 
     /// Whether a library has had some of a mapping's addresses, or will have.

@@ -1,6 +1,6 @@
 //! A site in a binary, with the questions about its instructions that several runtimes have.
 
-use crate::code::{Decoder, Flow};
+use crate::code::{Decoder, Flow, TailJumps};
 use crate::images::{Binary, PluginAbi};
 use std::cell::OnceCell;
 use xunwind_plugin_api::{
@@ -11,7 +11,7 @@ use xunwind_plugin_api::{
 /// A function that switches stacks is written in assembly, and does so within this many bytes.
 const MAX_SWITCH_DISTANCE: u64 = 1024;
 
-/// Only this much of a function is searched for its jumps to another.
+/// Only this much of a function is searched for a return instruction.
 const MAX_SEARCHED_SIZE: u64 = 16 << 10;
 
 pub struct NativeCode<'a> {
@@ -60,18 +60,14 @@ impl<'a> NativeCode<'a> {
         self.decoder().range(code).any(|decoded| decoded.flow == Flow::Return)
     }
 
-    /// Whether a call to `callee` may have led to this frame's function, at once or by one tail call.
+    /// Whether a call to `callee` may have led to this frame's function, at once or by tail calls.
     pub fn is_reached_from(&self, callee: u64) -> bool {
-        let (Some(own), Some(called)) = (self.function(), self.binary.function_at(callee)) else {
+        let Some(own) = self.function() else { return true };
+        if (own.start..own.end).contains(&callee) {
             return true;
-        };
-        let end = called.end.min(called.start.saturating_add(MAX_SEARCHED_SIZE));
-        let may_lead_here = |flow| match flow {
-            Flow::Jump(target) => (own.start..own.end).contains(&target),
-            flow => flow == Flow::IndirectJump,
-        };
-        own.start == called.start
-            || self.decoder().range(called.start..end).any(|decoded| may_lead_here(decoded.flow))
+        }
+        let jumps = TailJumps::from_call_to(self.decoder(), callee);
+        jumps.is_open || jumps.contains(self.site.inside())
     }
 
     /// Whether the function has, before this site, given its stack pointer a value that does not

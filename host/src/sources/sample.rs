@@ -32,6 +32,9 @@ pub struct Sample<'a> {
     /// The cost that the hardware measured, such as a load's latency.
     pub weight: Option<u64>,
     pub mode: Mode,
+    /// Whether the program counter may be that of an earlier instruction than the stack pointer and
+    /// the stack, as with a precise event.
+    pub may_skid: bool,
     /// `None` in a kernel thread, or if they were not asked for.
     pub registers: Option<UserRegisters<'a>>,
     /// `None` if the source takes no memory, so that there is nothing to unwind.
@@ -51,6 +54,7 @@ impl<'a> Sample<'a> {
             data_address: None,
             weight: None,
             mode: Mode::User,
+            may_skid: false,
             registers: Some(registers),
             memory: Some(memory),
             chain: &NO_CHAIN,
@@ -156,6 +160,9 @@ pub struct RecordedChain {
     pub kernel: Vec<KernelFrame>,
     /// The instruction at which the task was stopped, then its callers.
     pub user: Vec<ProcessAddress>,
+    /// Where the kernel began the user chain, if that is not the sampled address: a precise event's
+    /// interrupt came there.
+    pub interrupted_at: Option<ProcessAddress>,
     pub kind: ChainKind,
     /// Why there are no more.
     pub stop: Stop,
@@ -165,6 +172,7 @@ impl RecordedChain {
     pub const EMPTY: Self = Self {
         kernel: Vec::new(),
         user: Vec::new(),
+        interrupted_at: None,
         kind: ChainKind::Calls,
         stop: Stop::AsRecorded,
     };

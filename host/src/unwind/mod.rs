@@ -22,11 +22,13 @@
 //!    candidate caller.
 //! 5. `validate` accepts or rejects the candidate. The walk goes on from the first that is accepted.
 //!    If there is none, the stack ends with a [`Stop`] that says why.
+//! 6. For a precise event, `skid` checks that the stack is one that the sampled address can have had.
 //!
 //! Nothing here knows an architecture or a language. That is left to the plugins and to
 //! [`crate::runtimes`].
 
 mod call_stack;
+mod calls;
 mod current_code;
 mod fast_rule;
 mod frame_pointer;
@@ -45,6 +47,7 @@ mod rule_sources;
 mod site;
 mod site_cache;
 mod sites;
+mod skid;
 #[cfg(test)]
 mod tests;
 pub mod unsampled;

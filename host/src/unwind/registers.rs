@@ -72,6 +72,14 @@ impl SlotMap {
         Ok(())
     }
 
+    /// Starts `seed` at another instruction than the sampled one.
+    pub fn move_pc(&self, pc: u64, seed: &mut Seed) {
+        seed.pc = pc;
+        if let Some(&(_, column)) = self.columns.iter().find(|(index, _)| Some(*index) == self.pc) {
+            seed.registers.set(column, Some(pc));
+        }
+    }
+
     /// Lets the plugin make up for what a kernel leaves out of its samples.
     #[inline]
     pub fn correct(&self, sampled: Sampled<'_>, seed: &mut Seed) -> Result<(), Stop> {

@@ -273,9 +273,7 @@ impl<'a> Sites<'a> {
         if self.get(part).module.id != self.get(whole).module.id {
             return Some(false);
         }
-        let (part, whole) = (self.function(part)?, self.function(whole)?);
-        let suffix = part.name.strip_prefix(whole.name.as_slice());
-        Some(part.start == whole.start || suffix.is_some_and(|suffix| suffix.starts_with(b".cold")))
+        Some(is_part_of(&self.function(part)?, &self.function(whole)?))
     }
 
     fn function(self, id: SiteId) -> Option<Function<'a>> {
@@ -289,4 +287,10 @@ impl<'a> Sites<'a> {
         let read = || entry.site.code(self.images).is_some_and(|code| code.has_switched_stacks());
         *entry.has_switched_stacks.get_or_init(read)
     }
+}
+
+/// Whether `part` is the function `whole`, or its cold part. Both must be of one binary.
+pub fn is_part_of(part: &Function<'_>, whole: &Function<'_>) -> bool {
+    let suffix = part.name.strip_prefix(whole.name.as_slice());
+    part.start == whole.start || suffix.is_some_and(|suffix| suffix.starts_with(b".cold"))
 }

@@ -1,6 +1,7 @@
 //! One sample's stack: the kernel's frames as recorded, then the user's as unwound or as recorded.
 
-use super::call_stack::CallStack;
+use super::call_stack::{CallStack, Frame};
+use super::calls::Calls;
 use super::memory::StackMemory;
 use super::prefetch::PrefetchHints;
 use super::recorded_chain::{Continuation, correct_leaf_caller};
@@ -8,6 +9,7 @@ use super::registers::{Sampled, SlotMap, SlotMaps};
 use super::site::{SiteId, SiteKind};
 use super::site_cache::{SiteCache, SiteFinder};
 use super::sites::Sites;
+use super::skid::Judge;
 use super::walk::{Scratch, Walk};
 use super::{Origin, Stop, unsampled};
 use crate::address::ProcessAddress;
@@ -28,6 +30,17 @@ pub struct Walker {
     prefetch_hints: PrefetchHints,
     seed: Seed,
     scratch: Scratch,
+    calls: Calls,
+}
+
+/// What a walk starts from.
+#[derive(Clone, Copy)]
+struct Start<'a> {
+    space: &'a AddressSpace,
+    sample: &'a Sample<'a>,
+    registers: &'a UserRegisters<'a>,
+    memory: UserMemory<'a>,
+    max_depth: usize,
 }
 
 impl Walker {
@@ -60,9 +73,16 @@ impl Walker {
         let is_only_chain =
             |memory: UserMemory<'_>| chain.user.len() > 1 && memory.stack.is_empty();
         self.stack.stop = match (&sample.registers, sample.memory) {
-            (Some(registers), Some(memory)) if !is_only_chain(memory) => self
-                .walk(sites, &task.space, sample, (registers, memory), max_depth)
-                .unwrap_or_else(|stop| stop),
+            (Some(registers), Some(memory)) if !is_only_chain(memory) => {
+                let start = Start { space: &task.space, sample, registers, memory, max_depth };
+                // In the kernel, the user's registers are those of its entry, and fit their stack.
+                let walked = if sample.may_skid && sample.mode == Mode::User {
+                    self.walk_precise(sites, start)
+                } else {
+                    self.walk(sites, start, None)
+                };
+                walked.unwrap_or_else(|stop| stop)
+            }
             // A kernel thread has no user part.
             (None, Some(_)) if chain.user.is_empty() && !chain.stop.is_incomplete() => Stop::Root,
             _ => chain.stop,
@@ -142,20 +162,63 @@ impl Walker {
         correct_leaf_caller(&mut self.stack, &self.seed.registers, &map.abi.sheet, &mut finder);
     }
 
+    /// As [`Self::walk`], for a program counter that may be older than the stack.
+    #[inline(never)]
+    fn walk_precise(&mut self, sites: Sites<'_>, start: Start<'_>) -> Result<Stop, Stop> {
+        let (space, chain, leaf) = (start.space, start.sample.chain, self.stack.kernel_depth);
+        let mut has_returned = false;
+        if let Some(interrupt) = chain.interrupted_at
+            && let Some(sampled) = self.sampled_frame(sites, start)
+        {
+            let stop = self.walk(sites, start, Some(interrupt))?;
+            let (frames, calls) = (&mut self.stack.frames, &mut self.calls);
+            let mut judge = Judge { sites, space, calls };
+            if judge.fits_interrupt(&frames[leaf..], stop, chain) {
+                if let Some(own) = judge.position_of(&sampled, &frames[leaf..]) {
+                    frames.drain(leaf..leaf + own);
+                    frames[leaf] = Frame { sp: frames[leaf].sp, ..sampled };
+                    return Ok(stop);
+                }
+                has_returned = true;
+            }
+            frames.truncate(leaf);
+            self.stack.wanted_dump_size = None;
+        }
+        let stop = self.walk(sites, start, None)?;
+        let frames = &self.stack.frames[leaf..];
+        let mut judge = Judge { sites, space, calls: &mut self.calls };
+        // The stack of a function that has returned is another's, whose caller may not be its own.
+        if judge.can_be_right(frames, stop) && (!has_returned || judge.is_proved(frames)) {
+            return Ok(stop);
+        }
+        self.stack.frames.truncate(leaf + 1);
+        self.stack.wanted_dump_size = None;
+        Ok(Stop::Skid)
+    }
+
+    fn sampled_frame(&mut self, sites: Sites<'_>, start: Start<'_>) -> Option<Frame> {
+        let map = self.slot_maps.find(sites.images, start.space, Some(start.registers))?;
+        let pc = ProcessAddress(map.pc(start.registers)?);
+        let mut finder = SiteFinder::new(sites, &mut self.cache, start.space, Some(&map.abi));
+        Some(finder.recorded(pc, SiteKind::Exact, Origin::Sampled))
+    }
+
     /// Appends the user frames that the registers and the memory lead to. An error leaves none.
+    /// `other_pc` takes the place of the sampled program counter.
     #[inline]
     fn walk(
         &mut self,
         sites: Sites<'_>,
-        space: &AddressSpace,
-        sample: &Sample<'_>,
-        (registers, mut memory): (&UserRegisters<'_>, UserMemory<'_>),
-        max_depth: usize,
+        Start { space, sample, registers, mut memory, max_depth }: Start<'_>,
+        other_pc: Option<ProcessAddress>,
     ) -> Result<Stop, Stop> {
         let (images, big_endian, seed) = (sites.images, sites.table.big_endian, &mut self.seed);
         let map = self.slot_maps.find(images, space, Some(registers));
         let map = map.ok_or_else(|| why_no_abi(images, space))?;
         map.load(registers, seed)?;
+        if let Some(pc) = other_pc {
+            map.move_pc(pc.0, seed);
+        }
         if let (&[], Some(rest)) = (memory.stack, memory.rest) {
             memory.stack = rest.bytes_at(ProcessAddress(seed.stack_base & map.abi.pointer_mask()));
         }

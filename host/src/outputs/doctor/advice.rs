@@ -35,7 +35,7 @@ pub fn for_stacks(images: &Images, stop: Stop, module: &Module) -> Vec<String> {
         _ if !is_rule_at_fault => format!("copy {name} again, or rebuild it"),
         (_, Ok(binary)) if binary.file.section(".go.buildinfo").is_some() => {
             "Go's runtime moves between stacks, and its assembly does not describe all its frames. \
-             Go keeps frame pointers, so record with `--call-graph fp`"
+             Go keeps frame pointers, so use `perf record --call-graph fp`"
                 .into()
         }
         (_, Ok(binary)) if stop == Stop::NoUnwindInfo => format!(
@@ -54,7 +54,7 @@ pub fn for_stacks(images: &Images, stop: Stop, module: &Module) -> Vec<String> {
     vec![cure]
 }
 
-fn is_about_module(stop: Stop) -> bool {
+pub fn is_about_module(stop: Stop) -> bool {
     use Stop::{BinaryMissing, BuildIdDiffers, CorruptUnwindInfo, ImplausibleCaller, NoUnwindInfo};
     matches!(
         stop,
@@ -121,8 +121,8 @@ fn for_vdso(images: &Images, module: &Module) -> String {
              `perf-read-vdso32` is installed"
         ),
         (true, false) => format!(
-            "the cache has no {name} that is known to be the recorded one: record into an empty \
-             cache, without `-N`, and copy that"
+            "the cache has no {name} that is known to be the recorded one: run `perf record` with \
+             an empty cache and without `-N`, and copy that"
         ),
     }
 }
@@ -160,8 +160,12 @@ pub fn in_general(images: &Images, stop: Stop) -> Option<&'static str> {
         }
         Stop::StackSwitched => {
             "the kernel dumps one stack, and a signal handler, a coroutine or a language's runtime ran \
-             on a stack of its own. `--call-graph fp` crosses over if the code keeps frame pointers, \
-             as Go does"
+             on a stack of its own. `perf record --call-graph fp` crosses over if the code keeps frame \
+             pointers, as Go does"
+        }
+        Stop::Skid => {
+            "the processor had moved on to another frame before the stack was copied. For whole \
+             stacks, record an event that is not precise, such as `-e cycles` or `-e cpu-clock`"
         }
         Stop::MemoryMissing => {
             "if the core is truncated, raise `ulimit -c` or systemd-coredump's limits. Otherwise \

@@ -56,6 +56,7 @@ impl SampleReader {
             data_address: None,
             weight: None,
             mode: fields.mode,
+            may_skid: event.may_skid(fields.misc),
             registers: registers.map(UserRegisters::Slots),
             memory,
             chain,

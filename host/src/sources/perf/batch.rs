@@ -144,7 +144,7 @@ impl<'a> Parsed<'a> {
     #[inline]
     pub fn with_callers(&self, chain: &'a mut RecordedChain) -> sources::Sample<'a> {
         let Self { queued, fields, metadata, .. } = self;
-        let layout = &metadata.events[usize::from(queued.record.event)];
+        let layout = self.layout();
         let deferred = queued.deferred.as_ref();
         let deferred = deferred.and_then(|record| record.deferred_chain(metadata.big_endian));
         chain::read(fields, layout, deferred.map(|user| user.entries).unwrap_or_default(), chain);
@@ -155,8 +155,7 @@ impl<'a> Parsed<'a> {
     /// The sample with its own instruction alone.
     #[inline]
     pub fn without_callers(&self, chain: &'a mut RecordedChain) -> sources::Sample<'a> {
-        let layout = &self.metadata.events[usize::from(self.queued.record.event)];
-        chain::read_sampled_address(self.fields, layout, chain);
+        chain::read_sampled_address(self.fields, self.layout(), chain);
         self.sample(None, chain)
     }
 
@@ -177,10 +176,17 @@ impl<'a> Parsed<'a> {
             data_address,
             weight,
             mode,
+            may_skid: self.layout().may_skid(self.fields.misc),
             registers,
             memory,
             chain,
         }
+    }
+
+    /// The event that wrote the record: in a sampled group, the leader.
+    #[inline]
+    fn layout(&self) -> &'a Event {
+        &self.metadata.events[usize::from(self.queued.record.event)]
     }
 
     #[inline]

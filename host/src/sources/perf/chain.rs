@@ -37,6 +37,7 @@ pub fn read(sample: &Sample<'_>, event: &Event, deferred: Words<'_>, chain: &mut
             }
         }
     }
+    chain.interrupted_at = chain.user.first().copied().filter(|first| Some(first.0) != sample.ip);
     let is_from_kernel = event.has_stacks() && !event.has_unwound_chains();
     let limit = if event.max_stack == 0 { USUAL_MAX_STACK } else { event.max_stack.into() };
     let is_cut = is_from_kernel && chain.kernel.len() + chain.user.len() >= limit;
@@ -59,6 +60,7 @@ pub fn read(sample: &Sample<'_>, event: &Event, deferred: Words<'_>, chain: &mut
 pub fn read_sampled_address(sample: &Sample<'_>, event: &Event, chain: &mut RecordedChain) {
     chain.kernel.clear();
     chain.user.clear();
+    chain.interrupted_at = None;
     (chain.kind, chain.stop) = (ChainKind::Calls, Stop::AsRecorded);
     if let stop @ Stop::Unsampled(_) = extension::stop_in(sample.misc)
         && Extension::of(event).is_some()

@@ -65,6 +65,9 @@ const TYPE_BREAKPOINT: u32 = 5;
 /// `task-clock`, which follows `cpu-clock` at the start of the software events.
 const LAST_CLOCK: u64 = 1;
 
+/// In a sample's `misc`: its address is the one that the hardware recorded.
+const MISC_EXACT_IP: u16 = 1 << 14;
+
 /// The size of the first `perf_event_attr`, which a size of 0 stands for.
 pub const FIRST_ATTR_SIZE: usize = 64;
 
@@ -176,6 +179,19 @@ impl Event {
                     || self.name.starts_with("ibs_")
             }
         }
+    }
+
+    /// Whether a processor's counter raises it.
+    #[inline]
+    pub fn is_hardware(&self) -> bool {
+        ![TYPE_SOFTWARE, TYPE_TRACEPOINT, TYPE_BREAKPOINT].contains(&self.pmu)
+    }
+
+    /// Whether the kernel may have put the address that the hardware recorded among the registers
+    /// of the interrupt, which came later. `misc` is the sample's.
+    #[inline]
+    pub fn may_skid(&self, misc: u16) -> bool {
+        misc & MISC_EXACT_IP != 0 || self.is_hardware() && self.is_precise()
     }
 
     pub fn info(&self) -> EventInfo {

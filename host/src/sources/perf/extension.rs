@@ -56,6 +56,11 @@ impl Extension {
     }
 }
 
+/// A register's DWARF number, as a stop reason has room for it.
+pub fn stored_column(column: u16) -> u16 {
+    column.min(255)
+}
+
 /// Files hold these numbers, so a new reason takes a new one.
 macro_rules! stop_codes {
     ($($code:literal => $stop:ident,)*) => {
@@ -64,7 +69,7 @@ macro_rules! stop_codes {
             let code = match stop {
                 $(Stop::$stop => $code,)*
                 Stop::Unsampled(cause) => FIRST_UNSAMPLED_CODE + cause as u16,
-                Stop::RegisterUnknown(column) => FIRST_REGISTER_CODE + column.min(255),
+                Stop::RegisterUnknown(column) => FIRST_REGISTER_CODE + stored_column(column),
             };
             misc & !(STOP_MASK << STOP_SHIFT) | code << STOP_SHIFT
         }
@@ -101,6 +106,7 @@ stop_codes! {
     13 => PluginMissing,
     14 => PluginFailed,
     15 => MemoryMissing,
+    16 => Skid,
 }
 
 /// The records that make `bytes` the contents of a kept file from `offset` on.
