@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use std::fs;
+use xunwind_tests::perf_data::{context, field, kind};
 use xunwind_tests::probe::{build_id, to_hex};
 use xunwind_tests::{Event, Fixtures, PerfData, Trace};
 
@@ -108,4 +109,53 @@ fn a_handler_on_another_stack_is_told_from_a_dump_that_the_kernel_cut() {
     trace.steps[0].registers[trace.machine.sp_slot] -= 1 << 30;
     let reason = &diagnose(&fixtures, &trace.recording())["reasons"][0];
     assert!(reason["cures"][0].as_str().unwrap().contains("a stack of its own"), "{reason}");
+}
+
+/// A file of `xunwind record`, with one sample in `walk` that has this stop code.
+fn own_recording(trace: &Trace, event: Event, stop: u16) -> PerfData {
+    const VERSION: u32 = 5;
+    let regs_user = u64::from(u32::from_be_bytes(*b"XUNW")) << 32 | 1;
+    let event = Event { regs_user, stack_user: 8192, ..event.sampling(field::CALLCHAIN) };
+    let mut recording = PerfData::new(false, event);
+    trace.start_process(recording.arch(trace.machine.uname), 100);
+    let (ip, mut body) = (trace.truths()[0][0], recording.bytes());
+    body.u64(ip).u32(100).u32(100).u64s(&[1, 1, 2, context::USER, ip]);
+    recording.string_feature(VERSION, "xunwind 1").record(kind::SAMPLE, 2 | stop << 3, &body.bytes);
+    recording
+}
+
+#[test]
+fn our_own_recordings_get_only_cures_that_our_recorder_acts_on() {
+    let (fixtures, trace) = walk();
+    let cures = |event: &Event, stop| {
+        let diagnosis = diagnose(&fixtures, &own_recording(&trace, event.clone(), stop));
+        diagnosis["reasons"][0]["cures"].to_string()
+    };
+    let clock = Event::default();
+    let cycles = Event { name: "cycles".into(), kind: 0, ..Event::default() };
+    let switches = Event { name: "context-switches".into(), config: 3, ..Event::default() };
+    let (exhausted, switched, no_binary, no_registers, no_frame_pointer) = (2, 3, 4, 8, 256 + 6);
+    assert!(cures(&clock, switched).contains("`perf record --call-graph fp`"));
+    assert!(cures(&cycles, exhausted).contains("`-e cpu-clock`"));
+    assert!(!cures(&clock, exhausted).contains("cpu-clock"));
+    assert!(cures(&clock, no_binary).contains("record again"));
+    for stop in [no_registers, no_frame_pointer] {
+        assert!(cures(&switches, stop).contains("perf_event_paranoid"));
+        assert!(!(cures(&switches, stop) + &cures(&clock, stop)).contains("--user-regs"));
+    }
+}
+
+#[test]
+fn a_vector_length_is_named_and_not_blamed_on_the_cfi() {
+    // A file has room for DWARF numbers up to 255.
+    for (target, name, column) in [("riscv64", "vlenb", 255), ("arm64", "vg", 46)] {
+        let fixtures = Fixtures::unpack(&[target]);
+        let trace = fixtures.trace(&format!("{target}/O2"));
+        let recording = own_recording(&trace, Event::default(), 256 + column);
+        let reason = &diagnose(&fixtures, &recording)["reasons"][0];
+        assert_eq!(reason["registers"], json!([name]));
+        let cures = reason["cures"].to_string();
+        assert!(cures.contains(name) && cures.contains("perf cannot sample"), "{cures}");
+        assert!(!cures.contains("CFI") && !cures.contains("--user-regs"), "{cures}");
+    }
 }

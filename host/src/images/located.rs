@@ -66,7 +66,7 @@ impl Files for LocatedFiles {
         } else {
             self.locator.warnings.add(format!(
                 "{} has another clock than the recording, so code that shared its address with \
-                 other code has no name: record with `-k mono`",
+                 other code has no name: use `perf record -k mono`",
                 printable_path(recorded)
             ));
             dump.undisputed_placements()

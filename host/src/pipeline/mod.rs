@@ -21,7 +21,7 @@ use crate::engine::{Engine, Settings};
 use crate::plugins::Plugins;
 use crate::sources::EventInfo;
 use crate::sources::filter::Filter;
-use crate::sources::perf::metadata::Metadata;
+use crate::sources::perf::metadata::{Metadata, feature};
 use crate::sources::perf::{Recording, Replay};
 use crate::stop::Stop;
 use anyhow::Result;
@@ -83,6 +83,13 @@ impl Analysis {
                 self.name
             ),
         }
+    }
+
+    /// Whether `xunwind record` made the input, whose flags are not all perf's.
+    pub fn is_own_recording(&self) -> bool {
+        let version =
+            self.perf_metadata().ok().and_then(|file| file.text_feature(feature::VERSION));
+        version.is_some_and(|version| version.starts_with("xunwind "))
     }
 
     /// The warnings that the work has given rise to, one line each. Call it last.

@@ -1,10 +1,8 @@
 //! Each reason for incomplete stacks, with the modules concerned and what to do.
 
-use super::advice;
 use super::depths::{Depths, LARGEST_DUMP};
 use super::survey::{Ending, Survey};
-use super::{Culprit, Reason};
-use crate::images::register_name;
+use super::{Culprit, Reason, advice, registers};
 use crate::pipeline::Analysis;
 use crate::processes::Module;
 use crate::stop::Stop;
@@ -55,10 +53,21 @@ fn reason(survey: &Survey<'_>, endings: &[(Ending, u64)]) -> Reason {
         dump_size: None,
         registers: Vec::new(),
     };
+    let is_own = survey.analysis.is_own_recording();
+    let is_from_file = endings.iter().all(|(ending, _)| ending.is_from_file);
     match stop {
-        Stop::DumpExhausted => cure_dumps(&survey.depths, &mut reason),
+        Stop::DumpExhausted => {
+            cure_dumps(&survey.depths, &mut reason);
+            if is_own && has_hardware_event(survey.analysis, endings) {
+                reason.cures.push(HARDWARE_CURE.into());
+            }
+        }
+        Stop::DepthLimit if is_from_file => reason.cures.push(CUT_IN_FILE_CURE.into()),
+        Stop::BinaryMissing | Stop::BuildIdDiffers if is_own && is_from_file => {
+            reason.cures.push(UNREAD_BINARY_CURE.into());
+        }
         Stop::RegisterUnknown(_) | Stop::RegistersMissing => {
-            cure_registers(survey.analysis, endings, &mut reason);
+            registers::cure(survey.analysis, endings, &mut reason);
         }
         _ => {
             let mut seen = BTreeSet::new();
@@ -68,6 +77,11 @@ fn reason(survey: &Survey<'_>, endings: &[(Ending, u64)]) -> Reason {
             );
             cures.extend(advice::in_general(images, stop).map(String::from));
             cures.retain(|cure| seen.insert(cure.clone()));
+            let is_cured_by_files = advice::is_about_module(stop) || stop == Stop::PluginMissing;
+            if is_from_file && is_cured_by_files && !cures.is_empty() {
+                let again = if is_own { "record again" } else { "run `xunwind inject` again" };
+                cures.push(format!("then {again}: this file has no stack dumps left to unwind"));
+            }
             reason.cures = cures;
         }
     }
@@ -109,6 +123,18 @@ fn groups<'a>(analysis: &'a Analysis, endings: &[(Ending, u64)]) -> Vec<Group<'a
 }
 
 const DEEP_CURE: &str = "as root, `xunwind record` follows a stack for 4 MiB";
+const HARDWARE_CURE: &str = "on a hardware event, `xunwind record` bounds the time that it spends \
+    copying deep stacks: `-e cpu-clock` lifts that bound";
+const CUT_IN_FILE_CURE: &str = "these were cut when the file was written, so `--max-stack` cannot \
+    lengthen them now. A sample has room for about 8,000 frames";
+const UNREAD_BINARY_CURE: &str = "`xunwind record` unwinds as it runs, and could not read these \
+    files: keep them in place and readable, and record again";
+
+fn has_hardware_event(analysis: &Analysis, endings: &[(Ending, u64)]) -> bool {
+    analysis.perf_metadata().is_ok_and(|metadata| {
+        endings.iter().any(|(ending, _)| metadata.events[usize::from(ending.event)].is_hardware())
+    })
+}
 
 fn cure_dumps(depths: &Depths, reason: &mut Reason) {
     if let Some(needs) = depths.needs() {
@@ -135,70 +161,4 @@ fn cure_dumps(depths: &Depths, reason: &mut Reason) {
     if let count @ 1.. = depths.past_largest {
         reason.cures.push(format!("{count} of them already have perf's largest dump: {DEEP_CURE}"));
     }
-}
-
-fn cure_registers(analysis: &Analysis, endings: &[(Ending, u64)], reason: &mut Reason) {
-    let (mut names, mut cures) = (BTreeSet::new(), BTreeSet::new());
-    for (ending, _) in endings {
-        if let Some(site) = ending.missing_vdso {
-            let (images, vdso) = (&analysis.engine.images, analysis.engine.module_of(site));
-            cures.extend(advice::for_stacks(images, Stop::BinaryMissing, vdso));
-            continue;
-        }
-        cures.insert(match missing_registers(analysis, ending) {
-            Some(missing) if !missing.is_empty() => {
-                names.extend(missing);
-                continue;
-            }
-            // `record --wall` has had to read these waits from /proc.
-            _ if ending.registers.is_none() && analysis.events.iter().any(|event| event.name == "context-switches:u") => {
-                "waits get all their registers and stacks from root, or with kernel.perf_event_paranoid at 1".into()
-            }
-            _ if ending.stop == Stop::RegistersMissing => "record without `--user-regs`".into(),
-            _ => format!(
-                "where {} was sampled, a callee's unwind information does not say where it was \
-                 saved: correct the CFI of the functions that these frames call",
-                lost_register(analysis, ending).unwrap_or("the register".into())
-            ),
-        });
-    }
-    reason.registers = names.into_iter().collect();
-    if !reason.registers.is_empty() {
-        let names = reason.registers.join(",");
-        reason.cures.push(format!("add {names} to `--user-regs`, or record without that flag"));
-    }
-    reason.cures.extend(cures);
-}
-
-fn lost_register(analysis: &Analysis, ending: &Ending) -> Option<String> {
-    let Stop::RegisterUnknown(column) = ending.stop else { return None };
-    let abi = analysis.engine.place(ending.site?)?.0.abi.as_ref()?;
-    Some(register_name(&abi.sheet, column))
-}
-
-/// If the register that was needed was not sampled: it, and the others that frames commonly need.
-fn missing_registers(analysis: &Analysis, ending: &Ending) -> Option<Vec<String>> {
-    let (images, (is_64, mask)) = (&analysis.engine.images, ending.registers?);
-    let module = ending.site.map(|site| analysis.engine.module_of(site));
-    let own = module.and_then(|module| images.binary(module).ok()?.abi.as_ref());
-    let abi = &own.or_else(|| images.machine.usual_abi(is_64))?.sheet;
-    let layout = abi.layout_for(mask)?;
-    // `--user-regs` takes the kernel's names.
-    let kernel_layout = match images.machine.compat_for(abi) {
-        Some(_) => images.machine.usual_abi(true)?.sheet.layout_for(mask)?,
-        None => layout,
-    };
-    let kernel_slot = |slot| images.machine.kernel_slots(abi, slot).next();
-    let has = |mask: u64, slot: u8| mask.checked_shr(slot.into()).is_some_and(|bits| bits & 1 != 0);
-    let mut needed = None;
-    if let Stop::RegisterUnknown(column) = ending.stop {
-        let register = layout
-            .registers
-            .iter()
-            .find(|register| register.column.into_option() == Some(column))?;
-        needed = Some(kernel_slot(register.slot).filter(|&slot| !has(mask, slot))?);
-    }
-    let is_wanted = |slot| has(kernel_layout.minimal_mask & !mask, slot) || needed == Some(slot);
-    let wanted = kernel_layout.registers.iter().filter(|register| is_wanted(register.slot));
-    Some(wanted.map(|register| register.name.to_string()).collect())
 }

@@ -6,6 +6,7 @@ mod advice;
 mod cures;
 mod depths;
 mod modules;
+mod registers;
 mod survey;
 mod text;
 mod unsampled;
@@ -20,6 +21,9 @@ use survey::Survey;
 #[derive(Serialize)]
 pub struct Diagnosis {
     pub recording: String,
+    /// Whether `xunwind record` made it.
+    #[serde(skip)]
+    is_own_recording: bool,
     pub architecture: Option<String>,
     pub events: Vec<EventFacts>,
     pub samples: u64,
@@ -139,6 +143,7 @@ pub fn diagnose(analysis: &Analysis) -> std::io::Result<(Diagnosis, Summary)> {
     let plugin_name = || Some(plugins.next()?.sheet().name.to_string());
     let diagnosis = Diagnosis {
         recording: analysis.name.clone(),
+        is_own_recording: analysis.is_own_recording(),
         architecture: analysis.uname.clone().or_else(plugin_name),
         events: events(analysis, &summary),
         samples,

@@ -15,6 +15,9 @@ use std::collections::BTreeMap;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Ending {
     pub stop: Stop,
+    pub event: u16,
+    /// Whether the stack ended so when `record` or `inject` wrote it. No flag of a reader changes that.
+    pub is_from_file: bool,
     /// The outermost frame, if one was unwound.
     pub site: Option<SiteId>,
     /// A frame in a vdso that is not at hand. Leaving it is guesswork, which can fail frames later.
@@ -95,7 +98,9 @@ impl Visitor for Survey<'_> {
                 use Stop::{ImplausibleCaller, NoUnwindInfo, RegisterUnknown};
                 matches!(stack.stop, ImplausibleCaller | NoUnwindInfo | RegisterUnknown(_))
             });
-            let ending = Ending { stop: stack.stop, site, missing_vdso, registers };
+            let (stop, event) = (stack.stop, sample.event);
+            let is_from_file = sample.memory.is_none() && sample.chain.stop == stop;
+            let ending = Ending { stop, event, is_from_file, site, missing_vdso, registers };
             *self.endings.entry(ending).or_default() += 1;
         }
         if let Some(runtime) = unwound.task.space.jit_runtimes().last() {

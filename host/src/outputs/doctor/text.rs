@@ -58,7 +58,12 @@ fn write_overview(diagnosis: &Diagnosis, out: &mut dyn Write) -> io::Result<()> 
         return writeln!(out, "No records were lost.");
     }
     writeln!(out, "The kernel lost {}.", counted(diagnosis.lost_records, "record"))?;
-    paragraph("  cure: ", "record with a larger `-m`, a lower `-F` or smaller dumps", out)
+    let cure = if diagnosis.is_own_recording {
+        "record with a larger `-m` or a lower `-F`"
+    } else {
+        "record with a larger `-m`, a lower `-F` or smaller dumps"
+    };
+    paragraph("  cure: ", cure, out)
 }
 
 fn write_reason(reason: &Reason, unwound: u64, out: &mut dyn Write) -> io::Result<()> {
