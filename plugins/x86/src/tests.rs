@@ -347,12 +347,15 @@ fn a_frame_is_left_by_the_stack_pointer_only_if_no_path_changes_its_size() {
     assert_eq!(cfa_without_frame_pointer("", b"\xc9\xc3", b"\xc3"), fixed);
     // je out; jmp rax; case: X; jmp call; out: leave; ret
     let switch = |case: &[u8; 3]| [b"\x74\x07\xff\xe0", &case[..], b"\xeb\xf2\xc9\xc3"].concat();
+    // The same in a function that never returns: `ud2` takes the place of `leave; ret`.
+    let endless = |case: &[u8; 3]| [&switch(case)[..9], b"\x0f\x0b"].concat();
     // je cold; leave; ret, and in the cold part: X; jmp call
     let to_cold = b"\x0f\x84\xed\x0f\0\0\xc9\xc3";
     let cold = |start: &[u8; 3]| [&start[..], b"\xe9\0\xf0\xff\xff"].concat();
     // X is `sub rdx, rcx`, and then `sub rsp, rcx`.
     for (instruction, expected) in [(b"\x48\x29\xca", fixed), (b"\x48\x29\xcc", None)] {
         assert_eq!(cfa_without_frame_pointer("f", &switch(instruction), b"\xc3"), expected);
+        assert_eq!(cfa_without_frame_pointer("f", &endless(instruction), b"\xc3"), expected);
         assert_eq!(cfa_without_frame_pointer("f", to_cold, &cold(instruction)), expected);
     }
 }

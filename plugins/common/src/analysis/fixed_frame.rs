@@ -36,14 +36,18 @@ impl Program<'_, '_> {
         let at_other_calls = flow.at_every_call.as_ref().filter(|_| !site.interrupted);
         let state = flow.at_site.as_ref().or(at_other_calls)?;
         let rule = self.rule_in(state).filter(|rule| rule.cfa.base() == sp)?;
-        let is_fixed = self.has_set_frame_pointer(state)
-            && self.is_fixed_where_reached(&flow, state.get(sp))
-            && self.is_fixed_elsewhere(&flow, bounds, state);
+        let is_fixed = self.has_set_frame_pointer(state) && self.is_fixed(&flow, bounds, state);
         is_fixed.then_some(rule)
     }
 
+    /// Whether every path to a site leaves the stack pointer where `state` has it.
+    pub(super) fn is_fixed(&self, flow: &FunctionFlow, bounds: Range<u64>, state: &State) -> bool {
+        self.is_fixed_where_reached(flow, state.get(self.abi.sp_column))
+            && self.is_fixed_elsewhere(flow, bounds, state)
+    }
+
     /// This also tells a function from a cold part that has lost its name.
-    fn has_set_frame_pointer(&self, state: &State) -> bool {
+    pub(super) fn has_set_frame_pointer(&self, state: &State) -> bool {
         self.abi.calls.preserved.iter().any(|&column| {
             let initial = Term::of(Base::Initial(column));
             let is_saved = state.slots.iter().any(|slot| slot.value == initial)

@@ -73,7 +73,15 @@ impl Program<'_, '_> {
             return None;
         }
         let flow = self.flow_from(function.start, function.start..function.end, site)?;
-        let at_site = flow.at_site.or(flow.at_every_call.filter(|_| !site.interrupted))?;
+        let at_other_calls = flow.at_every_call.as_ref().filter(|_| !site.interrupted);
+        let mut at_site = flow.at_site.as_ref().or(at_other_calls)?.clone();
+        // The run has not seen the cases of a switch, one of which may have called `alloca`.
+        if flow.at_every_jump.is_some()
+            && self.has_set_frame_pointer(&at_site)
+            && !self.is_fixed(&flow, function.start..function.end, &at_site)
+        {
+            at_site.move_stack(self, site.address);
+        }
         self.rule_in(&at_site)
     }
 }
