@@ -1,10 +1,13 @@
 // Workloads for the tests of `xunwind record`. The first argument chooses one.
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -19,8 +22,19 @@
 static volatile unsigned long sink;
 static int zeros;
 
+// With WARM_UP set, the work goes on until input comes. Its time counts from then, under a new name.
+static int is_warming_up;
+static clock_t warm_up_end;
+
 static int has_time(clock_t start, long milliseconds) {
-  return (clock() - start) / (CLOCKS_PER_SEC / 1000) < milliseconds;
+  struct pollfd input = {.fd = 0, .events = POLLIN};
+  if (is_warming_up && poll(&input, 1, 0) > 0) {
+    is_warming_up = 0;
+    warm_up_end = clock();
+    prctl(PR_SET_NAME, "warm");
+  }
+  if (start < warm_up_end) start = warm_up_end;
+  return is_warming_up || (clock() - start) / (CLOCKS_PER_SEC / 1000) < milliseconds;
 }
 
 static inline __attribute__((always_inline)) void inlined_loop(void) {
@@ -159,10 +173,39 @@ static void run_jit_code(void) {
   unlink(path);
 }
 
+// Lives for less than a sampling period.
+APART void *request(void *unused) {
+  for (clock_t start = clock(); clock() - start < CLOCKS_PER_SEC / 2500;) sink++;
+  return unused;
+}
+
+static volatile sig_atomic_t signal_count;
+static void count_signal(int signal) { signal_count += signal != 0; }
+
+// Takes its time after a signal, and exits with 40 plus the number of those that it has got.
+static int clean_up_slowly(long milliseconds) {
+  signal(SIGINT, count_signal);
+  signal(SIGTERM, count_signal);
+  puts("ready");
+  fflush(stdout);
+  while (!signal_count) usleep(1000);
+  puts("cleaning up");
+  fflush(stdout);
+  while (milliseconds-- > 0) usleep(1000);
+  return 40 + signal_count;
+}
+
 int main(int count, char **arguments) {
   const char *mode = arguments[1];
   long number = count > 2 ? atol(arguments[2]) : 0;
   pthread_t thread;
+  is_warming_up = getenv("WARM_UP") != NULL;
+  if (!strcmp(mode, "cleanup")) return clean_up_slowly(number);
+  if (!strcmp(mode, "requests")) {
+    HOT(200);
+    while (number-- > 0) pthread_create(&thread, NULL, request, NULL), pthread_join(thread, NULL);
+    printf("%ld\n", (long)(clock() / (CLOCKS_PER_SEC / 1000)));
+  }
   if (!strcmp(mode, "spin")) HOT(number);
   if (!strcmp(mode, "deep")) alternate(descend, number);
   if (!strcmp(mode, "hole")) alternate(cross_hole, number);

@@ -1,7 +1,9 @@
 //! `xunwind record`, on programs that run for a fraction of a second.
 
+mod accounting;
 mod files;
 mod jit;
+mod signals;
 mod stacks;
 mod targets;
 
@@ -9,7 +11,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
 use xunwind_tests::product::{binary, workspace};
@@ -31,6 +33,8 @@ impl Folder {
             return None;
         }
         assert_eq!(trial.code, 0, "{}", trial.stderr);
+        // This warning has the verifier's log.
+        assert!(!trial.stderr.contains("verifier"), "{}", trial.stderr);
         folder.build("-O2 -g");
         Some(folder)
     }
@@ -81,13 +85,30 @@ impl Folder {
         call
     }
 
-    /// What `fold` gives with these flags.
+    /// Records a workload that goes on until the file has such a stack, and gives the stacks of what it
+    /// does after that. By then the recorder has learnt from it, however busy the machine is.
+    fn stacks_after_warm_up(&self, words: &str, frames: &[&str]) -> Stacks {
+        _ = fs::remove_file(self.path("perf.data"));
+        let mut call = self.call(words).env("WARM_UP", "1").command;
+        let mut recorder = call.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        wait_until(&format!("a stack has {frames:?}"), || {
+            Stacks::parse(&self.call("fold").run().stdout).weight(frames) > 0.0
+        });
+        drop(recorder.stdin.take());
+        assert!(recorder.wait().unwrap().success());
+        self.stacks("--comms warm")
+    }
+
+    /// The stacks that `fold` gives with these flags. A busy machine may leave any share unsampled.
     fn stacks(&self, flags: &str) -> Stacks {
-        let text = self.call(format!("fold {flags}").trim()).succeeds().stdout;
-        let lines = text.lines().filter_map(|line| line.rsplit_once(' '));
-        Stacks(
-            lines.map(|(stack, weight)| (format!("{stack};"), weight.parse().unwrap())).collect(),
-        )
+        let mut stacks = self.all_weights(flags);
+        stacks.0.retain(|(stack, _)| !stack.contains(";[unsampled];"));
+        stacks
+    }
+
+    /// What `fold` gives with these flags.
+    fn all_weights(&self, flags: &str) -> Stacks {
+        Stacks::parse(&self.call(format!("fold {flags}").trim()).succeeds().stdout)
     }
 }
 
@@ -107,6 +128,11 @@ fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 struct Stacks(Vec<(String, f64)>);
 
 impl Stacks {
+    fn parse(folded: &str) -> Self {
+        let lines = folded.lines().filter_map(|line| line.rsplit_once(' '));
+        Self(lines.map(|(stack, weight)| (format!("{stack};"), weight.parse().unwrap())).collect())
+    }
+
     /// The weight of the stacks that have all of these frames.
     fn weight(&self, frames: &[&str]) -> f64 {
         let has = |stack: &str| frames.iter().all(|frame| stack.contains(&format!(";{frame};")));

@@ -1,6 +1,6 @@
 //! Deep stacks, waits and events.
 
-use crate::{Folder, Stacks, wait_until};
+use crate::{Folder, Stacks};
 use std::process::Command;
 use xunwind_tests::product::workspace;
 use xunwind_tests::{Outcome, has_programs, skip};
@@ -22,11 +22,12 @@ fn assert_whole_and_right(stacks: &Stacks) {
     stacks.assert_share(&["main"], 0.97);
 }
 
-/// Goes by the closing line of a recording of deep stacks.
+/// Goes by the closing line of a recording of deep stacks. It gives these cures only where the kernel
+/// refuses even a trivial program.
 fn lacks_bpf(line: &str) -> bool {
-    let lacks = line.contains("CAP_BPF") || line.contains("takes BPF");
+    let lacks = ["CAP_BPF", "takes BPF", "locked memory"].iter().any(|cure| line.contains(cure));
     if lacks {
-        skip("BPF is refused");
+        skip(line.trim());
     }
     lacks
 }
@@ -34,7 +35,7 @@ fn lacks_bpf(line: &str) -> bool {
 #[test]
 fn root_gets_whole_stacks_far_past_the_kernel_s_dump() {
     let Some(folder) = Folder::of_root() else { return };
-    let line = folder.call("record -F 499 ./app deep 300").succeeds().stderr;
+    let line = folder.call("record -e cpu-clock -F 499 ./app deep 300").succeeds().stderr;
     if lacks_bpf(&line) {
         return;
     }
@@ -44,15 +45,18 @@ fn root_gets_whole_stacks_far_past_the_kernel_s_dump() {
     stacks.assert_share(&["main", "right", "right_leaf", "vfs_read"], 0.02);
 
     // A few holes are crossed from the first sample on, and more once the stack's top is known.
-    folder.call("record ./app hole 100").succeeds();
+    folder.call("record -e cpu-clock ./app hole 100").succeeds();
     assert_whole_and_right(&folder.stacks(""));
-    // How soon that is depends on how busy the machine is.
-    wait_until("most stacks cross many holes", || {
-        folder.call("record ./app hole 300").succeeds();
-        let stacks = folder.stacks("");
-        assert_right(&stacks);
-        stacks.weight(&["main"]) > 0.5 * stacks.weight(&[])
-    });
+    let stacks = folder.stacks_after_warm_up("record -e cpu-clock ./app hole 300", &["left_leaf"]);
+    assert_whole_and_right(&stacks);
+}
+
+#[test]
+fn a_stack_that_is_larger_than_the_ring_is_cut_and_its_sample_is_kept() {
+    let Some(folder) = Folder::of_root() else { return };
+    let line = folder.call("record -e cpu-clock -F 49 -m 2M ./app deep 2500").succeeds().stderr;
+    assert!(!line.contains("were lost"), "{line}");
+    folder.stacks("").assert_share(&[CUT, "descend"], 0.5);
 }
 
 #[test]
@@ -61,18 +65,15 @@ fn a_page_that_cannot_be_copied_is_crossed_while_it_does_not_change() {
     if lacks_bpf(&folder.call("record ./app deep 300").succeeds().stderr) {
         return;
     }
-    // The page must be read before a sample and after it, which a busy machine may not allow at first.
-    wait_until("most stacks are whole", || {
-        folder.call("record ./app absent").succeeds();
-        let stacks = folder.stacks("");
-        stacks.weight(&["on_shared_stack", "past_absent_page"]) > 0.5 * stacks.weight(&[])
-    });
+    // The page must be read before a sample and after it.
+    let stacks = folder.stacks_after_warm_up("record ./app absent", &["past_absent_page"]);
+    stacks.assert_share(&["on_shared_stack", "past_absent_page"], 0.9);
 }
 
 #[test]
 fn a_new_thread_s_first_samples_are_whole_at_any_usual_depth() {
     let Some(folder) = Folder::of_root() else { return };
-    let line = folder.call("record -F 499 ./app threads 700").succeeds().stderr;
+    let line = folder.call("record -e cpu-clock -F 499 ./app threads 700").succeeds().stderr;
     if !lacks_bpf(&line) {
         let stacks = folder.stacks("");
         let (whole, all) = (stacks.weight(&["brief", "left_leaf"]), stacks.weight(&["left_leaf"]));
@@ -103,11 +104,8 @@ fn root_follows_go_s_system_stack_back_to_its_goroutine() {
 #[test]
 fn jit_code_without_a_frame_is_unwound_by_what_its_process_has() {
     let Some(folder) = Folder::new() else { return };
-    // Code is read only soon after its sample, which a busy machine may not allow at first.
-    wait_until("a stack is whole", || {
-        folder.call("record ./app jit").succeeds();
-        folder.stacks("").weight(&["main", "compiled_function"]) > 0.0
-    });
+    let stacks = folder.stacks_after_warm_up("record ./app jit", &["compiled_function"]);
+    assert!(stacks.weight(&["main", "compiled_function"]) > 0.0, "{stacks:?}");
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Launching, attaching, ending and refusing.
 
 use crate::{Folder, wait_until};
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, Stdio};
 
 #[test]
@@ -45,7 +47,7 @@ fn start_server(folder: &Folder) -> Child {
 fn a_running_process_is_recorded_until_it_ends_though_its_program_is_gone() {
     let Some(folder) = Folder::new() else { return };
     let mut server = start_server(&folder);
-    std::fs::remove_file(folder.path("app")).unwrap();
+    fs::remove_file(folder.path("app")).unwrap();
     let mut recorder =
         folder.call(&format!("record -qN -p {}", server.id())).command.spawn().unwrap();
     wait_until("the recorder has started", || folder.path("perf.data").exists());
@@ -74,19 +76,58 @@ fn threads_that_were_blocked_before_we_attached_count_to_the_end() {
 }
 
 #[test]
-fn an_interrupt_ends_the_recording_and_the_command() {
-    let Some(folder) = Folder::new() else { return };
-    let script = "./app spin 100; kill -INT $PPID; exec /bin/sleep 1000";
-    let line = folder.call("record /bin/sh -c").arg(script).succeeds().stderr;
-    assert!(line.contains("with whole stacks"), "{line}");
-    let read = folder.call("fold").succeeds();
-    assert!(read.stdout.contains("first_build") && !read.stderr.contains("cut short"));
+fn reading_a_blocked_thread_neither_wakes_it_nor_maps_a_page_for_it() {
+    let Some(folder) = Folder::of_root() else { return };
+    folder.build("-O0 -fno-omit-frame-pointer");
+    let mut server = start_server(&folder);
+    let process = std::path::PathBuf::from(format!("/proc/{}", server.id()));
+    let switches = || {
+        let threads = process.join("task").read_dir().unwrap().flatten();
+        let text = String::from_iter(
+            threads.flat_map(|thread| fs::read_to_string(thread.path().join("status"))),
+        );
+        Vec::from_iter(text.lines().filter(|line| line.contains("ctxt_switches")).map(String::from))
+    };
+    let present_pages = || {
+        let (maps, pagemap) =
+            (fs::read_to_string(process.join("maps")), File::open(process.join("pagemap")));
+        let (maps, pagemap, mut count) = (maps.unwrap(), pagemap.unwrap(), 0);
+        for (range, _) in maps.lines().filter_map(|line| line.split_once(" rw-p ")) {
+            let page = |digits| u64::from_str_radix(digits, 16).unwrap() / page_size();
+            let (start, end) = range.split_once('-').unwrap();
+            let mut entries = vec![[0; 8]; (page(end) - page(start)) as usize];
+            pagemap.read_exact_at(entries.as_flattened_mut(), 8 * page(start)).unwrap();
+            count += entries.iter().filter(|&&entry| u64::from_ne_bytes(entry) >> 63 != 0).count();
+        }
+        count
+    };
+    wait_until("both threads sleep", || {
+        let stats = process
+            .join("task")
+            .read_dir()
+            .unwrap()
+            .flatten()
+            .map(|thread| thread.path().join("stat"));
+        stats.flat_map(fs::read_to_string).all(|stat| stat.contains(") S "))
+    });
+    let before = (switches(), present_pages());
+    folder.call(&format!("record --wall -p {} /bin/true", server.id())).succeeds();
+    let after = (switches(), present_pages());
+    drop(server.stdin.take());
+    assert!(server.wait().unwrap().success());
+    assert_eq!(before, after);
+    folder.all_weights("").assert_share(&["never_woken"], 0.4);
+}
+
+fn page_size() -> u64 {
+    let output = Command::new("getconf").arg("PAGESIZE").output().unwrap().stdout;
+    String::from_utf8(output).unwrap().trim().parse().unwrap()
 }
 
 #[test]
 fn a_refusal_names_its_cause_and_leaves_the_earlier_recording() {
     let Some(folder) = Folder::new() else { return };
-    std::fs::write(folder.path("perf.data"), "earlier").unwrap();
+    fs::write(folder.path("perf.data"), "earlier").unwrap();
     let refusals = [
         ("./missing", "cannot run ./missing"),
         ("-e cylces ./app", "-e cylces: no such event"),
@@ -99,9 +140,11 @@ fn a_refusal_names_its_cause_and_leaves_the_earlier_recording() {
         let message = folder.call(&format!("record {words}")).exits_with(1).stderr;
         assert!(message.contains(cause), "{message}");
     }
+    let message = folder.call("record --call-graph fp ./app").exits_with(2).stderr;
+    assert!(message.contains("`perf record --call-graph fp`"), "{message}");
     for wrong in ["record", "record -F 0 ./app", "record -F 9 -c 9 ./app", "record -p 1 -a"] {
         folder.call(wrong).exits_with(2);
     }
-    assert_eq!(std::fs::read(folder.path("perf.data")).unwrap(), b"earlier");
-    assert_eq!(std::fs::read_dir(&folder.0).unwrap().count(), 2);
+    assert_eq!(fs::read(folder.path("perf.data")).unwrap(), b"earlier");
+    assert_eq!(fs::read_dir(&folder.0).unwrap().count(), 2);
 }
