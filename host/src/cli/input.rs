@@ -301,15 +301,27 @@ impl Reader {
         if is_core(path) {
             return Ok((Analysis::of_core(path, self.plugins.clone(), &self.settings)?, None));
         }
-        let mut settings = self.settings.clone();
-        for times in &self.times {
-            settings.filter.times.extend(times.ranges_in(path)?);
-        }
+        let settings = self.settings_for(path)?;
         let recording = Recording::open(path)?;
         let size = recording.size;
         let mut analysis = Analysis::new(recording, self.plugins.clone(), &settings)?;
         let progress = self.shows_progress.then(|| Progress::follow(&mut analysis, size));
         Ok((analysis, progress))
+    }
+
+    /// The settings, with the times that `--time` means in this recording.
+    pub fn settings_for(&self, path: &Path) -> Result<Settings> {
+        let mut settings = self.settings.clone();
+        for times in &self.times {
+            settings.filter.times.extend(times.ranges_in(path)?);
+        }
+        Ok(settings)
+    }
+
+    /// Whether the times that `--time` means depend on how long the recording is.
+    #[cfg(all(feature = "recorder", feature = "viewer"))]
+    pub fn has_time_shares(&self) -> bool {
+        self.times.iter().any(|times| matches!(times, Times::Shares(_)))
     }
 
     /// A reader for use behind the viewer's screen.

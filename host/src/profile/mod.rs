@@ -9,6 +9,7 @@ mod build;
 mod calls;
 pub mod diff;
 mod filter;
+mod lazy;
 mod lists;
 mod metric;
 pub mod names;
@@ -23,6 +24,8 @@ mod tree;
 mod unsampled;
 mod view;
 
+#[cfg(all(feature = "recorder", feature = "viewer"))]
+pub use build::GrowingProfile;
 pub use build::{Keep, ProfileBuilder, WantedTimes};
 pub use filter::{FrameFilter, Pattern};
 pub use lists::Lists;
@@ -40,6 +43,7 @@ use crate::build_id::BuildId;
 use crate::processes;
 use crate::stop::Stop;
 use crate::symbols::SourceLine;
+use lazy::Lazy;
 use stacks::Span;
 use std::borrow::Cow;
 use std::ops::Range;
@@ -62,7 +66,7 @@ pub struct Profile {
     /// The same stack may be listed several times.
     pub stacks: Vec<Stack>,
     /// Every sample in the order of time, under [`Keep::Timeline`].
-    pub timeline: Vec<TimedSample>,
+    pub timeline: Lazy<Vec<TimedSample>>,
     /// The stacks' locations, in parts as the threads collected them: joining them would be serial work.
     parts: Vec<Vec<u32>>,
 }
@@ -99,6 +103,7 @@ impl Thread {
     }
 }
 
+#[derive(Clone)]
 pub struct Module {
     /// Its path as recorded.
     pub name: Arc<str>,
@@ -109,8 +114,8 @@ pub struct Module {
     /// The first recording that has it, and what that recording's engine knows it as.
     pub recording: u32,
     pub source: Arc<processes::Module>,
-    /// Its `.rodata`, if its file was found.
-    constants: bytes::Bytes,
+    /// The crates from a registry that its `.rodata` names, if its file was found.
+    registry_crates: Lazy<foldhash::HashSet<String>>,
 }
 
 /// What users take for one function, in however many processes, builds and compiled forms.
@@ -134,6 +139,7 @@ impl Function {
 }
 
 /// An address in a module.
+#[derive(Clone)]
 pub struct Location {
     pub module: u32,
     /// As the binary states it, or else the offset in the module. For a caller, inside the call.
@@ -145,6 +151,7 @@ pub struct Location {
 }
 
 /// One of the functions that are running at a location.
+#[derive(Clone)]
 pub struct Frame {
     pub function: u32,
     pub location: u32,

@@ -96,8 +96,7 @@ impl OwnCode {
 
     /// Returns a test for the profile's frames. A frame without a source line is judged by its names.
     pub(super) fn judge<'a>(&'a self, profile: &'a Profile) -> impl FnMut(&'a Frame) -> bool {
-        let (mut files, mut names, mut crates) =
-            (HashMap::default(), HashMap::default(), HashMap::default());
+        let (mut files, mut names) = (HashMap::default(), HashMap::default());
         let is_system: Vec<_> = profile.modules.iter().map(is_system_module).collect();
         move |frame| {
             let function = &profile.functions[frame.function as usize];
@@ -110,12 +109,7 @@ impl OwnCode {
                     self.has_file(&function.name) || self.has_file(&module.name)
                 });
             }
-            let has_own_name = || {
-                let crates = crates
-                    .entry(function.module)
-                    .or_insert_with(|| registry_crates(&module.constants));
-                !is_library_name(&function.name, crates)
-            };
+            let has_own_name = || !is_library_name(&function.name, &module.registry_crates);
             !is_system[function.module as usize]
                 && !is_runtime_name(&function.name)
                 && has_file
@@ -173,7 +167,7 @@ fn is_library_name(name: &str, crates: &HashSet<String>) -> bool {
 
 /// The crates that Cargo fetched for a Rust program. Even without debug information, its constants
 /// hold the places of their panics: `.../registry/src/INDEX/NAME-VERSION/src/lib.rs`.
-fn registry_crates(constants: &[u8]) -> HashSet<String> {
+pub(super) fn registry_crates(constants: &[u8]) -> HashSet<String> {
     const FOLDER: &[u8] = b"/registry/src/";
     let crate_at = |start: usize| {
         let rest = &constants[start + FOLDER.len()..];

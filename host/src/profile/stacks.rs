@@ -50,7 +50,7 @@ impl Span {
 }
 
 /// Sequences of ids, each stored once with its cost. They are numbered in the order of arrival.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StackTable {
     /// Each sequence's length, then its ids.
     ids: Vec<u32>,

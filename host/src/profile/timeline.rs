@@ -1,6 +1,6 @@
 //! A profile's samples in time.
 
-use super::{Cost, MetricKind, Profile, Thread};
+use super::{Cost, Lazy, MetricKind, Profile, Thread};
 use crate::sources::FIRST_FAKE_TIME;
 use rayon::prelude::*;
 use std::ops::Range;
@@ -43,7 +43,7 @@ impl Profile {
         timeline.par_sort_unstable_by(|a, b| {
             a.time.cmp(&b.time).then_with(|| tie_breaker(a).cmp(&tie_breaker(b)))
         });
-        self.timeline = timeline;
+        self.timeline = Lazy::new(move || timeline);
     }
 
     /// perf gives a long wait the time at which it ended. It sums the short ones, and makes up
@@ -110,7 +110,7 @@ impl Profile {
             track_of.extend(names.iter().map(|_| tracks.len()));
             tracks.push(Track { threads: first..track_of.len() as u32, samples: Vec::new() });
         }
-        for (index, sample) in (0..).zip(&self.timeline) {
+        for (index, sample) in (0..).zip(self.timeline.iter()) {
             let thread = self.stacks[sample.stack as usize].thread;
             tracks[track_of[thread as usize]].samples.push(index);
         }

@@ -82,6 +82,29 @@ impl Waits {
     }
 }
 
+/// For an input that is still growing. Later switches change nothing before a thread's last return
+/// to a CPU, its start or its exit.
+#[cfg(all(feature = "recorder", feature = "viewer"))]
+impl Waits {
+    /// Whether the wait that starts with a thread's sample at `time` is known for good.
+    pub fn is_settled(&self, tid: u32, time: u64) -> bool {
+        let later =
+            self.switches.partition_point(|switch| (switch.tid, switch.time) <= (tid, time));
+        let mut own = self.switches[later..].iter().take_while(|switch| switch.tid == tid);
+        own.any(|switch| !is_out(switch))
+    }
+
+    /// The switches that the other samples need, and those that are yet to come.
+    pub fn unsettled_switches(&self) -> Vec<Switch> {
+        let threads = self.switches.chunk_by(|a, b| a.tid == b.tid);
+        let tails = threads.flat_map(|own| {
+            let start = own.iter().rposition(|switch| !is_out(switch));
+            &own[start.unwrap_or(0)..]
+        });
+        tails.copied().collect()
+    }
+}
+
 fn is_out(switch: &Switch) -> bool {
     matches!(switch.kind, SwitchKind::Blocked | SwitchKind::Preempted)
 }

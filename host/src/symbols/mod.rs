@@ -18,7 +18,7 @@ use crate::images::list::SymbolList;
 use crate::images::{Binary, Images};
 use crate::memo::{DenseMemo, Memo};
 use crate::processes::{Module, ModuleId, ModuleKind};
-use crate::sources::Attachments;
+use crate::sources::{Attachments, KeptFiles};
 use crate::text::printable;
 use crate::unwind::unsampled;
 use crate::warnings::Warnings;
@@ -77,6 +77,8 @@ pub struct Symbolizer {
     debug_info: DenseMemo<Option<DebugInfo>>,
     kernel: OnceLock<Option<KernelSymbols>>,
     lists: DenseMemo<Option<Box<SymbolList>>>,
+    /// What a recording that is still being made has kept since it was opened.
+    later_kept: KeptFiles,
     /// By where the raw name lies. Binaries and lists stay in memory as long as this does.
     names: Memo<(usize, usize), Arc<str>>,
     /// The functions that DWARF describes, without lines.
@@ -88,7 +90,25 @@ pub struct Symbolizer {
 impl Symbolizer {
     pub fn new(options: SymbolOptions, warnings: Arc<Warnings>) -> Self {
         let (debug_info, kernel, lists, names, scopes, folded_names) = Default::default();
-        Self { options, warnings, debug_info, kernel, lists, names, scopes, folded_names }
+        let later_kept = KeptFiles::default();
+        Self {
+            options,
+            warnings,
+            debug_info,
+            kernel,
+            lists,
+            later_kept,
+            names,
+            scopes,
+            folded_names,
+        }
+    }
+
+    /// For adding to them. The lists are read again when they are next needed.
+    #[cfg(all(feature = "recorder", feature = "viewer"))]
+    pub fn later_kept_files(&mut self) -> &mut KeptFiles {
+        (self.lists, self.names) = Default::default();
+        &mut self.later_kept
     }
 
     /// For a caller, `offset` must already point into the call.
@@ -154,7 +174,9 @@ impl Symbolizer {
             _ => None,
         };
         let Attachments { embedded, kept, .. } = &locator.attachments;
-        let embedded = || embedded::list(embedded, module).or_else(|| kept::list(kept, module));
+        let from_kept =
+            || kept::list(kept, module).or_else(|| kept::list(&self.later_kept, module));
+        let embedded = || embedded::list(embedded, module).or_else(from_kept);
         let other =
             || self.lists.get(module.id, || from_file().or_else(embedded).map(Box::new)).as_deref();
         images.perf_map(module).or_else(other)

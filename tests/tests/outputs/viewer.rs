@@ -2,6 +2,7 @@
 
 use crate::annotate::Kernel;
 use crate::{Saved, Scene};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use vt100::{Color, MouseProtocolMode};
@@ -258,12 +259,53 @@ fn signals_and_ctrl_z_give_the_terminal_back() {
     assert_eq!(terminal.shows("absent.data").wait().code(), Some(1));
 }
 
+/// Says why if it cannot.
+fn can_record(saved: &Saved) -> bool {
+    let trial = saved.call("record -o /dev/null /bin/true").run();
+    let is_refused = trial.stderr.contains("cannot record anything");
+    if is_refused {
+        skip(trial.stderr.trim());
+    }
+    !is_refused
+}
+
+#[test]
+fn other_users_cannot_read_a_watched_command_s_output_or_its_recording() {
+    let saved = Saved::new(b"");
+    if !can_record(&saved) {
+        return;
+    }
+    let temporary = saved.path("temporary");
+    std::fs::create_dir(&temporary).unwrap();
+    let script = "echo secret; echo secret >&2; stat -L -c %h /proc/$$/fd/1 /proc/$$/fd/2 | tee links; \
+                  while :; do :; done";
+    let call = saved.call("view -- /bin/sh -c").arg(script);
+    let mut terminal = open(call.env("TMPDIR", &temporary).env("PATH", "/usr/bin:/bin"));
+    let links = || std::fs::read_to_string(saved.path("links")).unwrap_or_default();
+    terminal.shows("● live").wait_for("· total ");
+    let start = std::time::Instant::now();
+    while links().lines().count() < 2 && start.elapsed().as_secs() < 60 {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    // No name leads to what it prints.
+    assert_eq!(links(), "0\n0\n");
+
+    let entries: Vec<_> =
+        temporary.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    let [scratch] = &entries[..] else { panic!("{entries:?}") };
+    for path in [scratch, &scratch.join("perf.data")] {
+        assert_eq!(path.metadata().unwrap().mode() & 0o077, 0, "{path:?}");
+    }
+    assert!(terminal.press("q").wait().success());
+    terminal.shows("secret");
+    assert_eq!(temporary.read_dir().unwrap().count(), 0);
+}
+
 #[test]
 fn a_command_is_watched_live_and_its_output_is_kept() {
     let saved = Saved::new(b"");
-    let trial = saved.call("record -o /dev/null /bin/true").run();
-    if trial.stderr.contains("cannot record anything") {
-        return skip(trial.stderr.trim());
+    if !can_record(&saved) {
+        return;
     }
     let script = "echo printed; while [ ! -e done ]; do :; done";
     let mut terminal =

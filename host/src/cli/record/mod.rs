@@ -98,8 +98,9 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let plugins = Plugins::discover(args.registry.as_deref())?;
     let options = args.options(stop);
     let is_timer = options.request.target != Target::Command;
-    let recorder =
-        Recorder::start(Arc::new(Linux::new()?), options, plugins.into(), || command.launch())?;
+    let recorder = Recorder::start(Arc::new(Linux::new()?), options, plugins.into(), None, || {
+        command.launch()
+    })?;
     let recorded = match recorder.finish(|| command.wait(&interrupts)) {
         Ok(recorded) => recorded,
         // The command's work is worth more than our file, so it runs on.

@@ -1,34 +1,28 @@
 //! Viewing a recording while it is being made, as `perf top` does.
 
-use super::{ViewerArgs, background_threads, diagnose_later, subject_of};
-use crate::cli::input::{ProfileWithEngines, Reader};
+use super::ViewerArgs;
+use super::feed::Feed;
+use crate::cli::input::Reader;
 use crate::cli::record::command::{self, Interrupts, Launched};
 use crate::cli::record::parse_frequency;
 use crate::cli::warn;
-use crate::outputs::record::{Options, Recorder};
-use crate::profile::{Keep, Profile, ProfileBuilder, TimeSpent};
+use crate::outputs::record::{Options, Recorder, Relay};
+use crate::profile::{Profile, TimeSpent};
 use crate::sources::recorder::system::Linux;
 use crate::sources::recorder::{Rate, Request, Sampling, Target};
 use crate::text::printable;
-use crate::viewer::{self, Selection, Session, Subject};
+use crate::viewer::{self, Selection, Session};
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 use std::ffi::OsString;
 use std::fs::{File, Permissions};
 use std::io::{self, Seek};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::time::{Duration, Instant};
-
-const FIRST_UPDATE: Duration = Duration::from_millis(300);
-const UPDATE_INTERVAL: Duration = Duration::from_secs(1);
-/// The pause after a reading is at least this many times as long, so that the viewer takes little
-/// time from what it watches, however large the recording grows.
-const PAUSE_FACTOR: u32 = 5;
+use std::sync::mpsc;
 
 #[derive(Args)]
 #[command(next_help_heading = "Live")]
@@ -107,11 +101,12 @@ pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Resul
     };
     let mut command = Launched::new(live.command(&logs)?)?;
     let (system, plugins) = (Arc::new(Linux::new()?), reader.plugins.clone());
-    let recorder = Recorder::start(system, options, plugins, || command.launch())?;
+    let (relay, parts) = Relay::new();
+    let recorder =
+        Recorder::start(system, options, plugins, Some(Box::new(relay)), || command.launch())?;
 
-    let feed =
-        Feed { recorder: &recorder, reader: reader.without_progress(), path: &path, name, folders };
-    let subject = feed.read()?;
+    let mut feed = Feed::new((&recorder, parts), reader.without_progress(), &path, name, folders)?;
+    let subject = feed.refresh(false)?;
     // Which events there are is known only once they have samples.
     let event = args.view.metric.map(|time| time.measure_name().into());
     let selection = Selection {
@@ -119,7 +114,7 @@ pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Resul
         ..Selection::new(args.view.query(&Profile::default())?, args.view.own_code())
     };
     let viewed = std::thread::scope(|scope| {
-        let ((sender, updates), (_is_open, closed)) = (mpsc::sync_channel(0), mpsc::channel());
+        let ((sender, updates), (_is_open, closed)) = (mpsc::sync_channel(1), mpsc::channel());
         scope.spawn(move || feed.run(&sender, &closed));
         viewer::run(Session { subject, baseline: None, selection, updates: Some(updates) })
     });
@@ -134,44 +129,4 @@ pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Resul
     let _ = logs[1].rewind().and_then(|()| io::copy(&mut logs[1], &mut io::stderr()));
     recorded?.outcome.warnings().iter().for_each(|warning| warn(warning));
     viewed
-}
-
-/// Reads the growing recording again and again.
-struct Feed<'a> {
-    recorder: &'a Recorder,
-    reader: Reader,
-    path: &'a Path,
-    name: String,
-    folders: &'a [PathBuf],
-}
-
-impl Feed<'_> {
-    fn run(self, updates: &SyncSender<Result<Subject>>, closed: &Receiver<()>) {
-        let mut pause = FIRST_UPDATE;
-        while closed.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-            let (is_last, start) = (self.recorder.has_ended(), Instant::now());
-            let subject = self.read();
-            pause = UPDATE_INTERVAL.max(start.elapsed() * PAUSE_FACTOR);
-            if updates.send(subject).is_err() || is_last {
-                return;
-            }
-        }
-    }
-
-    fn read(&self) -> Result<Subject> {
-        let whole_file = self.recorder.pause_writes();
-        let (analysis, _) = self.reader.open(self.path)?;
-        drop(whole_file);
-        let (profile, mut summary) = background_threads()?.install(|| {
-            let mut builder = ProfileBuilder::new(Keep::Timeline);
-            builder.add(&analysis).map(|summary| (builder.finish().into(), summary))
-        })?;
-        // That the file grew while it was being read is no damage.
-        summary.damage = None;
-        let warnings = analysis.warnings(&summary);
-        let read = ProfileWithEngines { profile, engines: vec![analysis.engine], warnings };
-        let diagnose =
-            self.recorder.has_ended().then(|| diagnose_later(&self.reader, &[self.path]));
-        Ok(Subject { name: self.name.clone(), diagnose, ..subject_of(read, self.folders) })
-    }
 }

@@ -1,6 +1,8 @@
 //! `xunwind view`.
 
 #[cfg(feature = "recorder")]
+mod feed;
+#[cfg(feature = "recorder")]
 mod live;
 
 use super::annotate::SourceArgs;
@@ -112,7 +114,8 @@ fn diagnose_later(reader: &Reader, paths: &[&Path]) -> Diagnose {
         let mut text = Vec::new();
         for path in &paths {
             let (analysis, _) = reader.lock().open(path)?;
-            let (diagnosis, _) = background_threads()?.install(|| doctor::diagnose(&analysis))?;
+            let (diagnosis, _) =
+                background_threads().build()?.install(|| doctor::diagnose(&analysis))?;
             doctor::write_text(&diagnosis, &mut text)?;
             text.push(b'\n');
         }
@@ -121,7 +124,7 @@ fn diagnose_later(reader: &Reader, paths: &[&Path]) -> Diagnose {
 }
 
 /// The queries behind each key run on the global pool, and must not queue behind a whole reading.
-fn background_threads() -> Result<rayon::ThreadPool> {
+fn background_threads() -> rayon::ThreadPoolBuilder {
     let builder = rayon::ThreadPoolBuilder::new().stack_size(THREAD_STACK_SIZE);
-    Ok(builder.num_threads(rayon::current_num_threads().div_ceil(2)).build()?)
+    builder.num_threads(rayon::current_num_threads().div_ceil(2))
 }

@@ -3,11 +3,13 @@
 mod cache;
 mod file;
 mod names;
+#[cfg(feature = "viewer")]
+mod relay;
 mod writer;
 
 use crate::engine::Settings;
 use crate::pipeline::THREAD_STACK_SIZE;
-use crate::pipeline::live::{LiveSource, Outcome};
+use crate::pipeline::live::{Consumer, LiveSource, Outcome};
 use crate::plugins::Plugins;
 use crate::sources::recorder::Request;
 use crate::sources::recorder::system::System;
@@ -17,6 +19,8 @@ use cache::Cache;
 use file::{Destination, GrowingFile};
 use names::Names;
 use parking_lot::{Mutex, MutexGuard};
+#[cfg(feature = "viewer")]
+pub use relay::Relay;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -63,23 +67,38 @@ pub fn begin(
 pub struct Recorder {
     path: PathBuf,
     stop: Arc<AtomicBool>,
-    thread: Option<JoinHandle<io::Result<(LiveSource, Writer)>>>,
+    thread: Option<JoinHandle<io::Result<(LiveSource, Consumers)>>>,
     file_lock: Arc<Mutex<()>>,
 }
 
+struct Consumers {
+    writer: Writer,
+    viewer: Option<Box<dyn Consumer>>,
+}
+
+impl Consumers {
+    fn all(&mut self) -> Vec<&mut (dyn Consumer + 'static)> {
+        let mut all: Vec<&mut dyn Consumer> = vec![&mut self.writer];
+        all.extend(self.viewer.as_deref_mut());
+        all
+    }
+}
+
 impl Recorder {
-    /// See [`begin`].
+    /// See [`begin`]. `viewer` sees the recording after the writer.
     pub fn start(
         system: Arc<dyn System>,
         options: Options,
         plugins: Arc<Plugins>,
+        viewer: Option<Box<dyn Consumer>>,
         launch: impl FnOnce() -> Result<Option<u32>> + Send,
     ) -> Result<Self> {
         let (path, stop) = (options.path.clone(), options.request.stop.clone());
-        let (mut source, mut writer) = begin(system, options, plugins, launch)?;
+        let (mut source, writer) = begin(system, options, plugins, launch)?;
         let file_lock = writer.file.lock.clone();
         source.drain_on_own_thread()?;
-        let record = move || source.run(&mut [&mut writer]).map(|()| (source, writer));
+        let mut consumers = Consumers { writer, viewer };
+        let record = move || source.run(&mut consumers.all()).map(|()| (source, consumers));
         let builder = thread::Builder::new().name("xunwind-unwind".into());
         let thread = Some(builder.stack_size(THREAD_STACK_SIZE).spawn(record)?);
         Ok(Self { path, stop, thread, file_lock })
@@ -99,14 +118,14 @@ impl Recorder {
     pub fn finish(mut self, await_command: impl FnOnce() -> io::Result<()>) -> Result<Recorded> {
         let failure = |error| write_failure(&self.path, &error);
         let joined = self.thread.take().context("the recording has ended")?.join();
-        let (source, mut writer) =
+        let (source, mut consumers) =
             joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(failure)?;
         await_command()?;
-        let outcome = source.finish(&mut [&mut writer]).map_err(failure)?;
+        let outcome = source.finish(&mut consumers.all()).map_err(failure)?;
         Ok(Recorded {
             outcome,
-            size: writer.file.size(),
-            silent_runtimes: writer.silent_runtimes(),
+            size: consumers.writer.file.size(),
+            silent_runtimes: consumers.writer.silent_runtimes(),
         })
     }
 }

@@ -6,6 +6,8 @@
 mod beyond_dump;
 mod binaries;
 mod changed;
+#[cfg(feature = "viewer")]
+mod growing;
 mod jit_logs;
 mod outcome;
 mod reread;
@@ -15,6 +17,8 @@ mod tests;
 
 pub use binaries::is_unstripped;
 pub use changed::has_changed;
+#[cfg(feature = "viewer")]
+pub use growing::{GrowingAnalysis, Part};
 pub use outcome::Outcome;
 
 use super::Unwound;

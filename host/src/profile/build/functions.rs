@@ -12,7 +12,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 /// A function as one module has it.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Instance {
     pub name: Arc<str>,
     pub module: u32,
@@ -23,7 +23,7 @@ pub struct Instance {
     pub kind: FrameKind,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Functions {
     instances: IndexSet<Instance>,
 }

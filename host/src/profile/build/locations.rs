@@ -6,7 +6,8 @@ use crate::build_id::BuildId;
 use crate::engine::Engine;
 use crate::pipeline::Analysis;
 use crate::processes::{self, ModuleId, ModuleKind};
-use crate::profile::{Frame, FrameKind, IndexMap, Location, Module, Profile};
+use crate::profile::own_code::registry_crates;
+use crate::profile::{Frame, FrameKind, IndexMap, Lazy, Location, Module, Profile};
 use crate::runtimes::jit_runtime_in;
 use crate::symbols::Symbolized;
 use crate::text::ShortNames;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 const SITES_AT_ONCE: usize = 32 << 10;
 
 /// Equal for modules in which an address is sure to mean the same.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum ModuleKey {
     Build {
         name: Arc<str>,
@@ -29,7 +30,7 @@ enum ModuleKey {
     InRecording(u32, ModuleId),
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct LocationKey {
     module: u32,
     address: u64,
@@ -38,7 +39,7 @@ struct LocationKey {
     folded_index: Option<u16>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Locations {
     modules: IndexMap<ModuleKey, Module>,
     functions: Functions,
@@ -91,7 +92,8 @@ impl Locations {
                 let section =
                     images.binary(source).ok().and_then(|binary| binary.file.section(".rodata"));
                 let constants = section.map(|section| section.bytes().clone()).unwrap_or_default();
-                Module { name, label, build_id, recording, source: source.clone(), constants }
+                let registry_crates = Lazy::new(move || registry_crates(&constants));
+                Module { name, label, build_id, recording, source: source.clone(), registry_crates }
             });
             for (&id, symbolized) in ids.iter().zip(symbolized) {
                 locations[id as usize] = self.add_location(engine, id, module, symbolized);
@@ -130,6 +132,24 @@ impl Locations {
             Location { module, address, function_start, frames: first..self.frames.len() as u32 }
         });
         location
+    }
+
+    /// Reads now what the modules would read later, so that none keeps its file open.
+    #[cfg(all(feature = "recorder", feature = "viewer"))]
+    pub fn release_binaries(&self) {
+        self.modules.values().for_each(|module| _ = &*module.registry_crates);
+    }
+
+    /// Tells apart the modules of one file name that came in different calls of [`Self::add`].
+    #[cfg(all(feature = "recorder", feature = "viewer"))]
+    pub fn label_modules_together(&mut self) {
+        let names: Vec<_> = self.modules.values().map(|module| module.name.clone()).collect();
+        let labels = ShortNames::new(names.iter().map(|name| &**name));
+        for (module, name) in self.modules.values_mut().zip(&names) {
+            if !module.source.is_jit {
+                module.label = labels.of(name).into();
+            }
+        }
     }
 
     /// A profile of this code, without samples.

@@ -2,21 +2,26 @@
 
 mod collect;
 mod functions;
+#[cfg(all(feature = "recorder", feature = "viewer"))]
+mod growing;
 mod jit;
 mod locations;
 mod metrics;
 mod wall_time;
 
+#[cfg(all(feature = "recorder", feature = "viewer"))]
+pub use growing::GrowingProfile;
 pub use wall_time::WantedTimes;
 
 use super::stacks::Span;
 use super::{Cost, IndexSet, Metric, Profile, Source, Stack, StackTable, Thread, TimedSample};
 use crate::pipeline::{Analysis, Summary};
 use crate::sources::EventInfo;
+use crate::sources::filter::Census;
 use crate::stacks::waits::Waits;
 use crate::unwind::SiteId;
 use anyhow::Result;
-use collect::Collector;
+use collect::{Collector, Label};
 use locations::Locations;
 use rayon::prelude::*;
 use std::ops::Range;
@@ -66,7 +71,7 @@ impl ProfileBuilder {
             waits.as_ref(),
         );
         let (recording, first_sample) = (self.recordings.len() as u32, self.timeline.len());
-        self.recordings.push(describe(analysis, &mut summary, metrics.all));
+        self.recordings.push(describe(analysis, &summary.census, metrics.all));
 
         let locations = self.locations.add(analysis, recording, used_sites(analysis, &collectors));
         self.stacks.reserve(collectors.iter().map(|part| part.stacks.iter().len()).sum());
@@ -76,7 +81,12 @@ impl ProfileBuilder {
             .map(|collector| locate_frames(std::mem::take(&mut collector.stacks), &locations))
             .collect();
         for (collector, located) in collectors.into_iter().zip(located) {
-            self.add_stacks(recording, collector, &metrics.by_event, located);
+            let first = self.stacks.len() as u32;
+            self.add_stacks(recording, collector.labels, &metrics.by_event, located);
+            let samples = collector.timeline.into_iter().flatten();
+            self.timeline.extend(
+                samples.map(|sample| TimedSample { stack: first + sample.stack, ..sample }),
+            );
         }
         if let Some((waits, [waiting, preempted])) = waits.zip(metrics.of_waits) {
             let is_switch =
@@ -93,27 +103,24 @@ impl ProfileBuilder {
     fn add_stacks(
         &mut self,
         recording: u32,
-        collector: Collector<'_>,
+        labels: impl IntoIterator<Item = Label>,
         metrics: &[u16],
         (ids, places): Located,
     ) {
-        let labels: Vec<_> = (collector.labels.into_iter())
+        let labels: Vec<_> = (labels.into_iter())
             .map(|label| {
                 let thread = Thread { recording, pid: label.pid, tid: label.tid, comm: label.comm };
                 let thread = self.threads.insert_full(thread).0 as u32;
                 (thread, metrics[usize::from(label.event)], label.stop)
             })
             .collect();
-        let (part, first) = (self.parts.len(), self.stacks.len() as u32);
+        let part = self.parts.len();
         self.stacks.extend(places.into_iter().map(|(place, cost)| {
             let (thread, metric, stop) = labels[ids[place.start] as usize];
             let locations = Span::new(part, place.start + 1..place.end);
             Stack { thread, metric, stop, cost, locations }
         }));
         self.parts.push(ids);
-        let samples = collector.timeline.into_iter().flatten();
-        self.timeline
-            .extend(samples.map(|sample| TimedSample { stack: first + sample.stack, ..sample }));
     }
 
     pub fn finish(self) -> Profile {
@@ -133,9 +140,9 @@ impl ProfileBuilder {
     }
 }
 
-fn describe(analysis: &Analysis, summary: &mut Summary, metrics: Vec<u16>) -> Source {
-    let (metadata, census) = (analysis.perf_metadata().ok(), &mut summary.census);
-    let mut commands = std::mem::take(&mut census.process_names);
+fn describe(analysis: &Analysis, census: &Census, metrics: Vec<u16>) -> Source {
+    let metadata = analysis.perf_metadata().ok();
+    let mut commands = census.process_names.clone();
     if let Some(name) = census.first_to_exec.and_then(|pid| commands.get_mut(&pid))
         && let Some(line) = metadata.and_then(|metadata| metadata.command_line_of(name))
     {

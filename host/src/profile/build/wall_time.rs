@@ -42,19 +42,32 @@ impl ProfileBuilder {
             }
         }
 
-        let (name, warnings) = (&analysis.name, &analysis.engine.warnings);
-        if samples.iter().any(|sample| sample.weight > 1) {
-            warnings.add(format!(
-                "{name} has samples of only some context switches, so time off the CPU is missing: \
-                 give `perf record` the event as `-e context-switches/period=1/`"
-            ));
-        }
-        if let count @ 1.. = waits.unmatched {
-            warnings.add(format!(
-                "{name}: {count} waits are left out, as their switch records were lost"
-            ));
+        let has_unsampled_switches = samples.iter().any(|sample| sample.weight > 1);
+        for warning in wait_warnings(&analysis.name, has_unsampled_switches, waits.unmatched) {
+            analysis.engine.warnings.add(warning);
         }
     }
+}
+
+/// About the waits of the recording called `name`.
+pub(super) fn wait_warnings(
+    name: &str,
+    has_unsampled_switches: bool,
+    unmatched: u64,
+) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if has_unsampled_switches {
+        warnings.push(format!(
+            "{name} has samples of only some context switches, so time off the CPU is missing: \
+             give `perf record` the event as `-e context-switches/period=1/`"
+        ));
+    }
+    if unmatched > 0 {
+        warnings.push(format!(
+            "{name}: {unmatched} waits are left out, as their switch records were lost"
+        ));
+    }
+    warnings
 }
 
 /// The times that a filter admits, as ranges that do not overlap.

@@ -158,6 +158,13 @@ impl Records {
         Self { order, index: EventIndex::new(metadata) }
     }
 
+    /// `bytes` are whole records.
+    #[cfg(all(feature = "recorder", feature = "viewer"))]
+    pub fn in_memory(bytes: Vec<u8>, metadata: &Metadata) -> Self {
+        let stream = Stream::new(super::source::Source::in_memory(bytes), metadata.big_endian);
+        Self::new(TimeOrder::new(vec![stream]), metadata)
+    }
+
     pub(super) fn streams_mut(&mut self) -> &mut [Stream] {
         &mut self.order.streams
     }

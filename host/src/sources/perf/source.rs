@@ -51,6 +51,13 @@ impl Source {
         Self { unread: Bytes::new(), end_offset: super::Magic::SIZE as u64, input }
     }
 
+    #[cfg(all(feature = "recorder", feature = "viewer"))]
+    pub fn in_memory(bytes: Vec<u8>) -> Self {
+        let reader = Box::new(io::Cursor::new(bytes));
+        let input = Input::Piped { reader, buffers: Buffers::default(), is_live: false };
+        Self { unread: Bytes::new(), end_offset: 0, input }
+    }
+
     /// Files that are read side by side share the memory that one would get.
     pub fn one_of(mut self, count: usize) -> Self {
         if let Input::Mapped(windows) = &mut self.input {

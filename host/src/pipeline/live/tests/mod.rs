@@ -1,6 +1,8 @@
 //! The whole recorder on a canned machine, from its plan to the folded stacks of its file.
 
 mod accounting;
+#[cfg(feature = "viewer")]
+mod growing;
 mod machines;
 mod processes;
 mod waits;
