@@ -162,7 +162,7 @@ fn busy_machine() -> Arc<Canned> {
 fn the_live_profile_is_that_of_the_file_so_far() {
     let watched = watch(&busy_machine(), sampling(), Filter::default());
     let profile = watched.assert_equals_file_after_each_part();
-    assert_has(&profile, &["in none/app", "in else/app", "brief", "[unsampled"]);
+    assert_has(&profile, &["in /none/app", "in /else/app", "brief", "[unsampled"]);
 }
 
 #[test]
