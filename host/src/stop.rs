@@ -79,6 +79,12 @@ impl Unsampled {
         Self::Other,
     ];
 
+    /// Up to this share of the weight, it is not worth a warning. A busy hypervisor often makes the
+    /// timer late by a few percent, and nothing cures that.
+    pub(crate) fn negligible_percent(self) -> u64 {
+        if self == Self::Other { 5 } else { 1 }
+    }
+
     /// A short name that does not change between versions.
     pub fn name(self) -> &'static str {
         match self {

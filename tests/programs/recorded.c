@@ -179,6 +179,15 @@ APART void *request(void *unused) {
   return unused;
 }
 
+// Two of these make threads exit on two CPUs at once.
+APART void *do_nothing(void *unused) { return unused; }
+
+APART void *churn(void *unused) {
+  pthread_t thread;
+  for (clock_t start = clock(); has_time(start, 1000);) pthread_create(&thread, NULL, do_nothing, NULL), pthread_join(thread, NULL);
+  return unused;
+}
+
 static volatile sig_atomic_t signal_count;
 static void count_signal(int signal) { signal_count += signal != 0; }
 
@@ -201,6 +210,12 @@ int main(int count, char **arguments) {
   pthread_t thread;
   is_warming_up = getenv("WARM_UP") != NULL;
   if (!strcmp(mode, "cleanup")) return clean_up_slowly(number);
+  if (!strcmp(mode, "churn")) {
+    pthread_create(&thread, NULL, churn, NULL);
+    churn(NULL);
+    pthread_join(thread, NULL);
+    on_cpu();
+  }
   if (!strcmp(mode, "requests")) {
     HOT(200);
     while (number-- > 0) pthread_create(&thread, NULL, request, NULL), pthread_join(thread, NULL);

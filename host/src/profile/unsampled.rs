@@ -5,9 +5,6 @@ use crate::stop::Unsampled;
 use crate::text::STANDARD_INPUT;
 use std::collections::BTreeMap;
 
-/// Up to this share, no reader would draw another conclusion.
-const NEGLIGIBLE_PERCENT: f64 = 1.0;
-
 #[derive(Clone, Debug, Default)]
 pub struct UnsampledWeight {
     /// Sampled or not.
@@ -39,7 +36,7 @@ impl UnsampledWeight {
         let (cause, _) = self.by_cause.iter().max_by_key(|(_, weight)| **weight)?;
         let unsampled = self.by_cause.values().fold(0, |sum: u64, &part| sum.saturating_add(part));
         let share = percent(unsampled, self.total);
-        if share <= NEGLIGIBLE_PERCENT {
+        if share <= cause.negligible_percent() as f64 {
             return None;
         }
         let input = match recordings {

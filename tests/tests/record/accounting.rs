@@ -24,6 +24,14 @@ fn the_time_of_very_short_threads_is_all_there() {
 }
 
 #[test]
+fn sampling_goes_on_after_very_many_threads_have_exited() {
+    let Some(folder) = Folder::new() else { return };
+    folder.call("record --wall ./app churn").succeeds();
+    let afterwards = folder.stacks("--metric cpu").weight(&["on_cpu"]) / MILLISECOND;
+    assert!(afterwards > 100.0, "{afterwards}");
+}
+
+#[test]
 fn a_set_uid_program_is_recorded_by_root_and_accounted_for_by_others() {
     let Some(folder) = Folder::of_root() else { return };
     let program = folder.path("privileged");

@@ -121,10 +121,12 @@ impl Launched {
                         self.terminate()?;
                     }
                 }
-                (Some(SIGINT | SIGQUIT), Some(time)) if time.elapsed() > SAME_REQUEST => {
+                (Some(SIGINT), Some(time)) if time.elapsed() > SAME_REQUEST => {
                     self.signal(Signal::KILL)?;
                 }
-                (Some(_), Some(time)) if time.elapsed() > SAME_REQUEST => self.terminate()?,
+                (Some(SIGTERM | SIGHUP), Some(time)) if time.elapsed() > SAME_REQUEST => {
+                    self.terminate()?
+                }
                 (None, Some(time)) if time.elapsed() > PATIENCE && !has_told => {
                     has_told = true;
                     say(AnsiColor::Yellow, "", "waiting for the command to end; Ctrl-C kills it");

@@ -16,7 +16,7 @@ use anstyle::AnsiColor;
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, value_parser};
 use command::{Interrupts, Launched};
-use signal_hook::consts::SIGXFSZ;
+use signal_hook::consts::{SIGINT, SIGXFSZ};
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -113,6 +113,11 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     args.tell(&recorded);
     // A command that only sets the time has not failed when we cut that short.
     let status = command.status.filter(|_| !(is_timer && command.was_terminated()));
+    // A shell ends its script after Ctrl-C only if the job has died of that signal.
+    if status.is_some_and(|status| status.signal() == Some(SIGINT)) {
+        drop(command);
+        signal_hook::low_level::emulate_default_handler(SIGINT)?;
+    }
     // As a shell gives it.
     let code =
         status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));

@@ -5,7 +5,7 @@ use crate::sources::recorder::{Captured, Session, paranoid_cure};
 use crate::stop::{Stop, Unsampled};
 use std::collections::BTreeMap;
 
-/// Less unsampled weight than this, in thousandths, is not worth a warning.
+/// From this many thousandths of incomplete stacks on, doctor is worth a look.
 const NOTABLE_PER_MILLE: u64 = 10;
 
 #[derive(Default)]
@@ -15,7 +15,8 @@ pub struct Outcome {
     whole: u64,
     /// The stacks that were deeper than what was copied of them.
     cut: u64,
-    /// Of the first event: its weight, and the part of that without stacks.
+    /// Of the first event: its name, its weight, and the part of that without stacks.
+    first_event: String,
     weight: u64,
     unsampled: BTreeMap<Unsampled, u64>,
     lost: Lost,
@@ -29,6 +30,7 @@ pub struct Outcome {
 impl Outcome {
     pub(super) fn new(session: &Session) -> Self {
         Self {
+            first_event: session.metadata.events[0].name.clone(),
             cure_for_cuts: session.cure_for_cuts.clone(),
             lacks_switch_samples: session.has_wall_time() && !session.kernel.can_be_sampled,
             ..Self::default()
@@ -73,8 +75,9 @@ impl Outcome {
         }
         for (cause, &weight) in &self.unsampled {
             let per_mille = per_mille(weight, self.weight);
-            if per_mille >= NOTABLE_PER_MILLE && self.samples > 0 {
-                lines.push(format!("{} is [unsampled], because {cause}", percent(per_mille)));
+            if per_mille > cause.negligible_percent() * 10 && self.samples > 0 {
+                let (share, event) = (percent(per_mille), &self.first_event);
+                lines.push(format!("{share} of {event} is [unsampled], because {cause}"));
             }
         }
         lines
@@ -100,8 +103,7 @@ impl Outcome {
             0 => String::new(),
             share => format!(" ({} were cut: {})", percent(share), self.cure_for_cuts),
         };
-        let needs_doctor = per_mille(samples - self.whole - self.cut, samples) >= NOTABLE_PER_MILLE
-            || per_mille(self.unsampled.values().sum(), self.weight) >= NOTABLE_PER_MILLE;
+        let needs_doctor = per_mille(samples - self.whole - self.cut, samples) >= NOTABLE_PER_MILLE;
         let doctor =
             if needs_doctor { format!(" or `xunwind doctor{input_flag}`") } else { String::new() };
         let whole = percent(per_mille(self.whole, samples));

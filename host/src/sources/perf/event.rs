@@ -38,7 +38,6 @@ pub mod flag {
     pub const MMAP: u32 = 8;
     pub const COMM: u32 = 9;
     pub const FREQUENCY: u32 = 10;
-    pub const INHERIT_STAT: u32 = 11;
     pub const ENABLE_ON_EXEC: u32 = 12;
     pub const TASK: u32 = 13;
     pub const WATERMARK: u32 = 14;

@@ -14,7 +14,7 @@ use foldhash::HashMap;
 /// Records are cut from blocks of this size.
 const BLOCK_SIZE: usize = 256 << 10;
 /// Any record but a sample ends with its pid and tid, time, CPU and id.
-pub const TRAILER_SIZE: usize = 32;
+const TRAILER_SIZE: usize = 32;
 
 /// What a record of a ring yields.
 pub enum Yield {
@@ -68,8 +68,6 @@ impl Capturer {
         };
         let captured = match kind {
             kind::SAMPLE => self.sample(bytes, misc, event, pages)?,
-            // A thread that exits tells of every CPU, even of those on which it never ran.
-            kind::READ if body.at(16).u64()? == 0 => return None,
             _ => self.other(bytes, (kind, misc), event)?,
         };
         Some(Yield::Record(Captured { attached_tid, ..captured }))

@@ -19,9 +19,6 @@ use std::sync::Arc;
 
 /// How often the threads are listed again, for those that started while we attached.
 const ATTACH_PASSES: usize = 4;
-/// With `inherit_stat`, a switch between two threads takes the kernel time for each CPU's events.
-/// On a larger machine, we do without the counts of single threads.
-const MAX_CPUS_FOR_THREAD_COUNTS: usize = 64;
 
 /// What an event is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,6 +53,9 @@ pub struct Counters {
     /// One for each thread that we attached to, or for each CPU of a whole system.
     groups: Vec<Group>,
     page_outputs: BTreeMap<u32, Box<dyn Event>>,
+    /// By the thread that they were opened on, the last readings of groups.
+    open_counts: Vec<(u32, Counts)>,
+    newly_closed_counts: Vec<(u32, Counts)>,
     /// What the events that are closed had counted.
     closed_counts: Counts,
     /// Their ids are known for one more pass, since their last records are still in the rings.
@@ -93,7 +93,7 @@ impl Counters {
         stack_copy: Option<Arc<dyn StackCopy>>,
         warnings: Arc<Warnings>,
     ) -> Self {
-        let sampling = vec![Count::default(); plan.events.len()];
+        let closed_counts = Counts::new(plan.events.len());
         Self {
             rings,
             writers: HashMap::default(),
@@ -106,7 +106,9 @@ impl Counters {
             first_online_cpus: kernel.online_cpus.clone(),
             groups: Vec::new(),
             page_outputs: BTreeMap::new(),
-            closed_counts: Counts { sampling, tracking: Count::default() },
+            closed_counts,
+            open_counts: Vec::new(),
+            newly_closed_counts: Vec::new(),
             closed_ids: Vec::new(),
         }
     }
@@ -182,13 +184,6 @@ impl Counters {
         for cpu in cpus {
             self.open_into(&mut group, scope, cpu, what)?;
         }
-        // When the kernel switches between a thread and an heir of all its events, it exchanges their
-        // counts by their places in two lists whose order may differ. One that is not inherited
-        // prevents that.
-        if let (Scope::Thread(_), Some(rings)) = (scope, self.rings.by_cpu.values().next()) {
-            let unshared = rings.tracking.open_event(&Attr::dummy(), scope);
-            group.events.extend(unshared.map(|event| (Role::Tracking, event)));
-        }
         Ok(self.register(group))
     }
 
@@ -216,7 +211,7 @@ impl Counters {
             wanted.extend(parts.map(|part| (Role::Sampling(index), part.attr)));
         }
         for (role, attr) in wanted {
-            let attr = self.for_scope(attr, role, scope);
+            let attr = for_scope(attr, scope);
             let ring = if role == Role::Tracking { &rings.tracking } else { &rings.samples };
             match ring.open_event(&attr, scope) {
                 Ok(event) => group.events.push((role, event)),
@@ -229,17 +224,6 @@ impl Counters {
             }
         }
         Ok(())
-    }
-
-    fn for_scope(&self, mut attr: Attr, role: Role, scope: Scope<'_>) -> Attr {
-        attr = match scope {
-            Scope::CallingThread => attr.with(&[flag::INHERIT, flag::ENABLE_ON_EXEC]),
-            Scope::Thread(_) => attr.with(&[flag::INHERIT]),
-            Scope::Everything | Scope::Cgroup(_) => return attr,
-        };
-        // This has each thread tell its own count as it exits.
-        let is_small = self.first_online_cpus.len() <= MAX_CPUS_FOR_THREAD_COUNTS;
-        if is_small && role != Role::Tracking { attr.with(&[flag::INHERIT_STAT]) } else { attr }
     }
 
     fn register(&mut self, group: Group) -> Group {
@@ -317,19 +301,32 @@ impl Counters {
         sampling.for_each(|(_, event)| event.set_enabled(false));
     }
 
-    /// What all events have counted so far. Those whose threads have all exited are closed.
-    pub fn read(&mut self) -> Counts {
+    /// Reads what all events have counted so far. Those whose threads have all exited are closed.
+    pub fn read(&mut self) {
         self.close(0, |group| {
             group.cpu.is_none() && group.events.first().is_none_or(|(_, event)| event.has_ended())
         });
-        let mut counts = self.closed_counts.clone();
-        self.groups.iter().for_each(|group| group.add_to(&mut counts));
-        counts
+        let event_count = self.plan.events.len();
+        self.open_counts = self.groups.iter().map(|group| group.read(event_count)).collect();
+    }
+
+    /// The sum of what was read. The time of the threads in `doubled` is also in the events that they
+    /// have inherited, so their own are left out.
+    pub fn total(&mut self, doubled: &mut HashSet<u32>) -> Counts {
+        for (tid, counts) in self.newly_closed_counts.drain(..) {
+            if !doubled.remove(&tid) {
+                self.closed_counts.add(&counts);
+            }
+        }
+        let mut total = self.closed_counts.clone();
+        let single = self.open_counts.iter().filter(|(tid, _)| !doubled.contains(tid));
+        single.for_each(|(_, counts)| total.add(counts));
+        total
     }
 
     fn close(&mut self, first_group: usize, mut is_over: impl FnMut(&Group) -> bool) {
         for group in self.groups.extract_if(first_group.., |group| is_over(group)) {
-            group.add_to(&mut self.closed_counts);
+            self.newly_closed_counts.push(group.read(self.plan.events.len()));
             self.closed_ids.extend(group.events.iter().map(|(_, event)| event.id()));
         }
     }
@@ -340,8 +337,17 @@ impl Counters {
     }
 }
 
+fn for_scope(attr: Attr, scope: Scope<'_>) -> Attr {
+    match scope {
+        Scope::CallingThread => attr.with(&[flag::INHERIT, flag::ENABLE_ON_EXEC]),
+        Scope::Thread(_) => attr.with(&[flag::INHERIT]),
+        Scope::Everything | Scope::Cgroup(_) => attr,
+    }
+}
+
 impl Group {
-    fn add_to(&self, counts: &mut Counts) {
+    fn read(&self, event_count: usize) -> (u32, Counts) {
+        let mut counts = Counts::new(event_count);
         for (role, event) in &self.events {
             let count = Count::from_words(event.read().unwrap_or_default());
             match *role {
@@ -349,5 +355,17 @@ impl Group {
                 Role::Tracking | Role::Pages => counts.tracking += count,
             }
         }
+        (self.attached_tid, counts)
+    }
+}
+
+impl Counts {
+    fn new(event_count: usize) -> Self {
+        Self { sampling: vec![Count::default(); event_count], tracking: Count::default() }
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.sampling.iter_mut().zip(&other.sampling).for_each(|(sum, &count)| *sum += count);
+        self.tracking += other.tracking;
     }
 }

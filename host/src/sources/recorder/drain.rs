@@ -4,7 +4,7 @@
 use super::backlog::Intake;
 use super::bounds::limit_first_copies;
 use super::capture::{Capturer, Yield};
-use super::counters::{Counters, Counts};
+use super::counters::Counters;
 use super::duplicates::Duplicates;
 use super::losses::Losses;
 use super::pages::PageCollector;
@@ -106,8 +106,8 @@ impl Drainer {
         } else {
             self.follow_cpus();
         }
-        let counts = self.read_counts_if_due(is_last);
-        let mut round = Round { is_last, ..self.read_rings(counts) };
+        let has_counts = self.read_counts_if_due(is_last);
+        let mut round = Round { is_last, ..self.read_rings(has_counts) };
         if let Some(watch) = &mut self.set_uid {
             self.duplicates.expect(watch.update(&mut round, &mut self.counters));
         }
@@ -117,7 +117,7 @@ impl Drainer {
 
     /// What the tracking events have written since the last round.
     pub fn aftermath(&mut self) -> Round {
-        self.read_rings(None)
+        self.read_rings(false)
     }
 
     fn has_ended(&self) -> bool {
@@ -137,22 +137,22 @@ impl Drainer {
         }
     }
 
-    fn read_counts_if_due(&mut self, is_last: bool) -> Option<Counts> {
+    fn read_counts_if_due(&mut self, is_last: bool) -> bool {
         let start = self.system.now();
         let is_due = start >= self.counts_due || self.losses.has_unreported();
         if !(is_last || is_due && start >= self.counts_allowed) {
-            return None;
+            return false;
         }
-        let counts = self.counters.read();
+        self.counters.read();
         let end = self.system.now();
         self.counts_due = end + COUNT_INTERVAL;
         self.counts_allowed = end + COUNT_PAUSE_FACTOR * (end - start);
-        Some(counts)
+        true
     }
 
     /// A record is in its ring before anything can happen that depends on it. So whatever a record
     /// from before this pass depends on has been read by the end of the pass.
-    fn read_rings(&mut self, counts: Option<Counts>) -> Round {
+    fn read_rings(&mut self, has_counts: bool) -> Round {
         let latest_held = self.held.last().map_or(0, |captured| captured.stamp.time);
         let mut round = Round { until: self.system.now().max(latest_held), ..Round::default() };
         self.drain_samples();
@@ -168,17 +168,17 @@ impl Drainer {
             self.held.push(stamp.lost_records(0));
             round.loss_end = self.system.now();
         }
-        if let Some(mut counts) = counts {
-            round.lost = self.losses.take_unreported(&mut counts);
-            round.counts = Some(counts.sampling);
-        }
 
         self.held.sort_by_key(|captured| captured.stamp.time);
         let ready = self.held.partition_point(|captured| captured.stamp.time <= round.until);
         let later = self.held.split_off(ready);
         round.records = std::mem::replace(&mut self.held, later);
         self.duplicates.remove_from(&mut round.records, round.until);
-        round.has_duplicates = self.duplicates.were_seen;
+        if has_counts {
+            let mut counts = self.counters.total(&mut self.duplicates.doubled);
+            round.lost = self.losses.take_unreported(&mut counts);
+            round.counts = Some(counts.sampling);
+        }
         self.until = round.until;
         round
     }

@@ -5,7 +5,7 @@
 
 use super::round::Captured;
 use crate::sources::Change;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 /// A thread's last records come within this many nanoseconds of its `EXIT`.
 const EXIT_DELAY: u64 = 500_000_000;
@@ -13,7 +13,8 @@ const EXIT_DELAY: u64 = 500_000_000;
 #[derive(Default)]
 pub struct Duplicates {
     threads: HashMap<u32, Thread>,
-    pub were_seen: bool,
+    /// The threads that have turned out to have both.
+    pub doubled: HashSet<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,8 +42,8 @@ impl Duplicates {
 
     fn admits(&mut self, captured: &Captured) -> bool {
         let own = self.threads.get(&captured.stamp.tid).copied();
-        if own.is_some_and(|own| own.attached_tid != captured.attached_tid) {
-            self.were_seen = true;
+        if let Some(own) = own.filter(|own| own.attached_tid != captured.attached_tid) {
+            self.doubled.insert(own.attached_tid);
             return false;
         }
         match (captured.change(), own) {

@@ -45,7 +45,6 @@ pub use round::{Captured, Round, SampleKind, Stamp};
 pub use target::{Target, has_ended};
 
 use super::perf::metadata::Metadata;
-use super::perf::record::kind;
 use crate::images::Machine;
 use crate::plugins::Feature;
 use crate::warnings::Warnings;
@@ -195,7 +194,6 @@ impl Session {
             waits.complete(&mut round);
         }
         self.accounts.iter_mut().for_each(|account| account.complete(&mut round));
-        round.records.retain(|captured| captured.record.kind != kind::READ);
         self.describe_attached(&mut round);
         self.stage = if round.is_last { Stage::Ended(round.until) } else { Stage::Running };
         Some(round)
@@ -231,7 +229,7 @@ impl Session {
         let time = if let Stage::Starting(_) = self.stage { 0 } else { round.until };
         for process in round.attached.iter().flat_map(|&pid| self.system.process(pid)) {
             round.records.extend(synthesize::process(&process, time, false));
-            self.accounts.iter_mut().for_each(|account| account.add_running(&process));
+            self.accounts.iter_mut().for_each(|account| account.add_running(&process, round.until));
             if let Some(waits) = &mut self.waits {
                 // The wait's sample stands just before this, and after the process's mappings.
                 waits.add_running(&process, round.until + 2);

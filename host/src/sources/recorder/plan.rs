@@ -16,6 +16,8 @@ use std::io;
 pub const DEFAULT_FREQUENCY: u64 = 999;
 /// perf's default. We never make the kernel lower the system's limit to less.
 const PERF_FREQUENCY: u64 = 4000;
+/// In nanoseconds. The kernel's timer fires no more often, whatever it is asked for.
+const MIN_CLOCK_PERIOD: u64 = 10_000;
 const MOST_PRECISE: u8 = 3;
 
 /// What to sample, and how often.
@@ -212,6 +214,13 @@ impl Planner<'_> {
         // The kernel throttles an event that reaches its limit within one tick, so we stay clear of it.
         let limit = max_sample_rate(self.system);
         let highest = limit - limit / 5;
+        let shortest = MIN_CLOCK_PERIOD.max(1_000_000_000 / highest.max(1));
+        if attr.is_clock() && !attr.has_flag(flag::FREQUENCY) && attr.period_or_frequency < shortest
+        {
+            attr.period_or_frequency = shortest;
+            self.warnings
+                .add(format!("sampling every {shortest} ns, as the kernel allows no more"));
+        }
         if attr.has_flag(flag::FREQUENCY) && attr.period_or_frequency > highest {
             attr.period_or_frequency = highest;
             self.warnings.add(format!(

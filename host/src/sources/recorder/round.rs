@@ -101,28 +101,12 @@ pub struct Round {
     pub attached: Vec<u32>,
     /// CPU time that no event has counted, in nanoseconds.
     pub uncounted: Vec<(Stamp, u64)>,
+    /// The same for time off the CPU. Each wait ends at its stamp.
+    pub uncounted_waits: Vec<(Stamp, u64)>,
     /// What has been lost since the last round that told of any.
     pub lost: Lost,
-    /// Whether some thread has had each event twice, so that the counts are too high.
-    pub has_duplicates: bool,
     /// Whether the recording ends at `until`.
     pub is_last: bool,
-}
-
-impl Round {
-    /// Puts each record after those that are not later. `added` are in time order.
-    pub fn insert_in_order(&mut self, added: Vec<Captured>) {
-        if added.is_empty() {
-            return;
-        }
-        let mut added = added.into_iter().peekable();
-        for captured in std::mem::take(&mut self.records) {
-            let is_earlier = |next: &Captured| next.stamp.time < captured.stamp.time;
-            self.records.extend(std::iter::from_fn(|| added.next_if(is_earlier)));
-            self.records.push(captured);
-        }
-        self.records.extend(added);
-    }
 }
 
 /// What an event has counted.

@@ -9,7 +9,6 @@ use super::round::{Round, Stamp};
 use super::system::System;
 use super::target;
 use crate::sources::Change;
-use crate::sources::perf::record::kind;
 use crate::sources::process::Stat;
 use crate::text::printable;
 use crate::warnings::Warnings;
@@ -22,6 +21,9 @@ pub const LAUNCHER_NAME: &str = "xunwind-launch";
 /// In nanoseconds. After an exec from another thread than the main one, a process also lives on past
 /// an `EXIT`, but then its next record comes within this time.
 const GRACE: u64 = 5_000_000;
+
+/// `/proc` counts in hundredths of a second, so less than this may yet turn out to be CPU time.
+const MIN_WAIT: u64 = 20_000_000;
 
 pub struct SetUidWatch {
     system: Arc<dyn System>,
@@ -40,6 +42,12 @@ struct Unrecorded {
     /// Of it and its descendants: how much has been accounted for, and how much we saw last.
     accounted_cpu_time: u64,
     cpu_time: u64,
+    /// By pid, it and its descendants as we saw them last. They stay its own when their parents end.
+    family: BTreeMap<u32, Stat>,
+    /// The CPU time of those that have ended, and that none of the others has waited for.
+    departed_cpu_time: u64,
+    /// Once it is watched, the end of the last wait that was given out, and its CPU time then.
+    last_wait: Option<(u64, u64)>,
 }
 
 impl SetUidWatch {
@@ -70,8 +78,10 @@ impl SetUidWatch {
         for (pid, (mut process, _)) in confirmed {
             let stamp = Stamp::new(pid, pid, round.until);
             round.records.push(stamp.comm(&process.stat.name, true));
-            let is_running = process.refresh(&*self.system, pid) && !round.is_last;
-            match is_running.then(|| counters.attach(&[pid])) {
+            let is_running = process.refresh(&*self.system) && !round.is_last;
+            match is_running
+                .then(|| counters.attach(&Vec::from_iter(process.family.keys().copied())))
+            {
                 Some(Ok(attached)) => {
                     process.account(stamp, round);
                     round.attached.extend(attached.pids);
@@ -85,8 +95,9 @@ impl SetUidWatch {
         }
         self.watched.retain(|&pid, process| {
             let (is_running, stamp) =
-                (process.refresh(&*self.system, pid), Stamp::new(pid, pid, round.until));
+                (process.refresh(&*self.system), Stamp::new(pid, pid, round.until));
             process.account(stamp, round);
+            process.account_wait(stamp, round);
             round.records.extend((!is_running).then(|| stamp.exit()));
             is_running
         });
@@ -95,7 +106,7 @@ impl SetUidWatch {
 
     fn take_records(&mut self, round: &Round) {
         let mut exits = BTreeMap::new();
-        for captured in round.records.iter().filter(|captured| captured.record.kind != kind::READ) {
+        for captured in &round.records {
             let Stamp { pid, time, .. } = captured.stamp;
             self.silent_command.take_if(|(command, _)| *command == pid);
             let living = match captured.change() {
@@ -129,8 +140,15 @@ impl SetUidWatch {
 
     /// Its events were closed at `since`.
     fn suspect(&mut self, pid: u32, stat: Stat, since: u64) {
-        let mut process = Unrecorded { stat, accounted_cpu_time: 0, cpu_time: 0 };
-        process.refresh(&*self.system, pid);
+        let mut process = Unrecorded {
+            family: [(pid, stat.clone())].into(),
+            stat,
+            accounted_cpu_time: 0,
+            cpu_time: 0,
+            departed_cpu_time: 0,
+            last_wait: None,
+        };
+        process.refresh(&*self.system);
         let now = self.system.now();
         // What it cannot have taken since then is from before, and has been counted.
         process.accounted_cpu_time = process.cpu_time.saturating_sub(now.saturating_sub(since));
@@ -148,16 +166,36 @@ impl SetUidWatch {
 }
 
 impl Unrecorded {
-    /// Reads its CPU time again. Returns whether it still runs.
-    fn refresh(&mut self, system: &dyn System, pid: u32) -> bool {
-        let family = target::with_descendants(system, &[pid]);
-        let stats: Vec<_> = family.iter().filter_map(|process| process.stat()).collect();
-        if stats.first().is_none_or(|own| own.start_time != self.stat.start_time) {
-            return false;
+    /// Reads its family's CPU time again. Returns whether any of them still runs.
+    fn refresh(&mut self, system: &dyn System) -> bool {
+        let stat_of = |pid| system.process(pid).ok()?.stat();
+        let earlier = std::mem::take(&mut self.family);
+        let mut remaining = Vec::new();
+        for (&pid, stat) in &earlier {
+            if stat_of(pid).is_some_and(|now| now.start_time == stat.start_time) {
+                remaining.push(pid);
+            } else if !earlier.contains_key(&stat.parent) {
+                self.departed_cpu_time += stat.cpu_time + stat.children_cpu_time;
+            }
         }
-        let total = stats.iter().map(|stat| stat.cpu_time + stat.children_cpu_time).sum();
-        self.cpu_time = self.cpu_time.max(total);
-        !family[0].has_ended()
+        let processes = target::with_descendants(system, &remaining);
+        self.family
+            .extend(processes.iter().filter_map(|process| Some((process.pid, process.stat()?))));
+        let present: u64 =
+            self.family.values().map(|stat| stat.cpu_time + stat.children_cpu_time).sum();
+        self.cpu_time = self.cpu_time.max(present + self.departed_cpu_time);
+        processes.iter().any(|process| !process.has_ended())
+    }
+
+    /// For wall time, its whole family counts as one thread, which waits whenever it does not run.
+    fn account_wait(&mut self, stamp: Stamp, round: &mut Round) {
+        let (since, cpu_time) = *self.last_wait.get_or_insert((stamp.time, self.cpu_time));
+        // Its records stand a few nanoseconds apart from those before.
+        let length = (stamp.time - since).saturating_sub(self.cpu_time - cpu_time + 4);
+        if length >= MIN_WAIT {
+            round.uncounted_waits.push((stamp, length));
+            self.last_wait = Some((stamp.time, self.cpu_time));
+        }
     }
 
     fn account(&mut self, stamp: Stamp, round: &mut Round) {

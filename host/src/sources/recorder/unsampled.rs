@@ -1,26 +1,25 @@
 //! Accounting for what an event has counted but not sampled, so that no share is inflated.
 //!
-//! The kernel tells each thread's count as it exits, and the total whenever we ask. Where either is
-//! more than the samples weigh, the difference becomes a sample without a stack.
+//! Where the event's count is more than its samples weigh, the difference becomes samples without a
+//! stack. The count is exact, but it is one for all threads, so their shares of it are estimated.
+//!
+//! `inherit_stat` would give each thread's own count. But a thread writes that into the rings of
+//! other CPUs as it exits, which races with their own records and can stop a ring for good.
 
 use super::attr::{Attr, pmu};
-use super::capture::TRAILER_SIZE;
 use super::plan::PlannedEvent;
 use super::round::{Captured, Count, Round, SampleKind, Stamp};
 use super::system::System;
 use crate::sources::Change;
 use crate::sources::perf::event::{field, flag};
-use crate::sources::perf::record::kind;
+use crate::sources::perf::record::{MISC_VARIANT, kind};
 use crate::sources::process::Process;
-use crate::sources::recorder::NATIVE;
 use crate::stop::Unsampled;
 use foldhash::HashMap;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// A thread's `READ` records come within this many nanoseconds of its `EXIT`.
-const READ_DELAY: u64 = 20_000_000;
-/// Sampling cannot be more exact than to about this many periods, so less is not worth showing.
+/// Sampling cannot be more exact than to about this many periods for each thread.
 const TOLERATED_PERIODS: u64 = 2;
 
 /// The account of one event. All weights are in its unit, and since the start.
@@ -30,50 +29,47 @@ pub struct Account {
     attr: Attr,
     usual_shortfall: Option<Unsampled>,
     cpu_count: u64,
-    /// `None` for a whole system, whose events belong to no thread.
-    threads: Option<HashMap<u32, Thread>>,
-    /// With the time of each exit, the threads that have yet to be settled.
-    exited: VecDeque<(u64, u32)>,
-    /// Takes the weight that no living thread can be charged with.
-    last_settled: Stamp,
-    total: Share,
+    /// A whole system's events belong to no thread.
+    follows_threads: bool,
+    living: HashMap<u32, Thread>,
+    /// Those that have exited since the count was last read.
+    exited: Vec<Thread>,
+    /// Takes the weight for which no thread is left.
+    last_exited: Stamp,
+    count: Count,
     sample_count: u64,
     sampled: u64,
     /// By cause, the weight that has been given out.
     given: BTreeMap<Unsampled, u64>,
     /// By cause, what has not been given out yet because the event's samples have a fixed period.
     below_period: BTreeMap<Unsampled, u64>,
-    /// By how much the samples of exited threads outweigh their counts. A thread may take over
-    /// another's unfinished period, and its sample then stands for both.
-    surplus: u64,
-    /// What the first threads left unsampled as they exited.
-    tolerated: u64,
-    /// By CPU, the record that began the throttling which lasts now.
-    throttled: HashMap<u32, Stamp>,
+    /// In nanoseconds.
+    throttled_time: u64,
+    /// By CPU, when the throttling began that lasts now.
+    throttled_since: HashMap<u32, u64>,
     /// Whether `EXIT` records may have been lost.
     may_have_dead_threads: bool,
 }
 
-/// What has been counted and written, of one thread or of all.
-#[derive(Clone, Copy, Default)]
-struct Share {
-    count: Count,
-    /// In nanoseconds.
-    throttled_time: u64,
-    /// The weight of the samples, with or without stacks.
-    written: u64,
-}
-
+/// Times are in nanoseconds.
 #[derive(Default)]
 struct Thread {
     pid: u32,
-    share: Share,
-    /// The CPU time that it had before we attached, in nanoseconds.
+    tid: u32,
+    /// When we first and last saw it.
+    start: u64,
+    end: u64,
+    /// The weight of its samples, with or without stacks.
+    written: u64,
+    /// The CPU time that it had before we attached.
     earlier_cpu_time: u64,
-    /// On how many CPUs it has run, once it has exited.
-    cpu_count: u64,
-    has_exited: bool,
+    /// With wall time, its CPU time by the switch records, and when it last came onto a CPU.
+    switched_time: Option<u64>,
+    switched_in: Option<u64>,
 }
+
+/// A thread, and how large its part of some weight is in proportion to the others'.
+type Claim = (Stamp, u64);
 
 impl Account {
     /// `None` for an event whose count says nothing about its samples.
@@ -81,7 +77,7 @@ impl Account {
         system: Arc<dyn System>,
         (event, planned): (u16, &PlannedEvent),
         cpu_count: usize,
-        has_threads: bool,
+        follows_threads: bool,
     ) -> Option<Self> {
         let attr = planned.attr;
         // A tracepoint may count something else than its hits, and a wait is weighed by its length.
@@ -94,254 +90,241 @@ impl Account {
             attr,
             usual_shortfall: planned.usual_shortfall,
             cpu_count: cpu_count as u64,
-            threads: has_threads.then(HashMap::default),
-            exited: VecDeque::new(),
-            last_settled: Stamp::of_no_task(0),
-            total: Share::default(),
+            follows_threads,
+            living: HashMap::default(),
+            exited: Vec::new(),
+            last_exited: Stamp::of_no_task(0),
+            count: Count::default(),
             sample_count: 0,
             sampled: 0,
             given: BTreeMap::new(),
             below_period: BTreeMap::new(),
-            surplus: 0,
-            tolerated: 0,
-            throttled: HashMap::default(),
+            throttled_time: 0,
+            throttled_since: HashMap::default(),
             may_have_dead_threads: false,
         })
     }
 
     #[cfg(test)]
     pub fn thread_count(&self) -> usize {
-        self.threads.as_ref().map_or(0, HashMap::len)
+        self.living.len() + self.exited.len()
     }
 
-    /// The process was running when we attached to it.
-    pub fn add_running(&mut self, process: &Process) {
-        let Some(threads) = &mut self.threads else { return };
+    /// The process was running when we attached to it, at `time`.
+    pub fn add_running(&mut self, process: &Process, time: u64) {
+        if !self.follows_threads {
+            return;
+        }
         for tid in process.threads().unwrap_or_default() {
             if let Some(stat) = process.thread_stat(tid).filter(|stat| !stat.is_exiting()) {
-                let (pid, earlier_cpu_time) = (process.pid, stat.cpu_time);
-                threads.insert(tid, Thread { pid, earlier_cpu_time, ..Thread::default() });
+                self.thread(Stamp::new(process.pid, tid, time)).earlier_cpu_time = stat.cpu_time;
             }
         }
     }
 
     /// Adds the samples that stand for what the round shows to be missing.
     pub fn complete(&mut self, round: &mut Round) {
-        if round.has_duplicates {
-            self.usual_shortfall = None;
+        for captured in &round.records {
+            self.take(captured);
+            if self.follows_threads {
+                self.follow_thread(captured);
+            }
         }
         if let Some(counts) = &round.counts {
-            self.total.count = counts[usize::from(self.event)];
-        }
-        let mut added = Vec::new();
-        for captured in &round.records {
-            self.take(captured, &mut added);
-        }
-        let is_due =
-            |(time, _): &mut (u64, u32)| *time + READ_DELAY <= round.until || round.is_last;
-        while let Some((_, tid)) = self.exited.pop_front_if(is_due) {
-            self.settle(tid, round.until, &mut added);
+            self.count = counts[usize::from(self.event)];
         }
         // Only these events grow with the time on a CPU.
         if self.attr.is_clock() || self.attr.is(pmu::HARDWARE, 0) {
             for &(stamp, nanoseconds) in &round.uncounted {
-                self.give(stamp, self.weight_of_time(nanoseconds), Unsampled::SetUid, &mut added);
+                let weight = self.weight_of_time(nanoseconds);
+                self.write(stamp, weight, Unsampled::SetUid, &mut round.records);
             }
         }
         if round.counts.is_some() {
-            self.forget_dead_threads();
-            self.reconcile(round, &mut added);
+            self.reconcile(round.until, round.is_last, &mut round.records);
+            self.forget_ended_threads();
         }
-        round.insert_in_order(added);
     }
 
-    fn take(&mut self, captured: &Captured, out: &mut Vec<Captured>) {
-        let stamp = captured.stamp;
-        match (captured.record.kind, captured.change()) {
-            (_, Some(Change::Fork { pid, tid, .. })) => {
-                self.settle(tid, stamp.time - 1, out);
-                self.thread(Stamp::new(pid, tid, 0));
+    fn take(&mut self, Captured { stamp, record, period, .. }: &Captured) {
+        match record.kind {
+            kind::LOST => self.may_have_dead_threads = true,
+            _ if stamp.event != self.event => {}
+            kind::SAMPLE => {
+                self.sample_count += 1;
+                self.sampled += period;
             }
-            (_, Some(Change::Comm { pid, is_exec: true, .. })) => {
-                self.take_exec(pid, stamp.time, out)
-            }
-            (_, Some(Change::Exit { tid })) => {
-                if let Some(thread) = self.thread(stamp) {
-                    thread.has_exited = true;
-                    self.exited.push_back((stamp.time, tid));
+            kind::THROTTLE | kind::UNTHROTTLE => {
+                // It ends with the next tick. If that is later, the thread was off the CPU meanwhile.
+                if let Some(start) = self.throttled_since.remove(&stamp.cpu) {
+                    self.throttled_time += stamp.time.saturating_sub(start).min(self.system.tick());
+                }
+                if record.kind == kind::THROTTLE {
+                    self.throttled_since.insert(stamp.cpu, stamp.time);
                 }
             }
-            (kind::LOST, _) => self.may_have_dead_threads = true,
-            _ if stamp.event != self.event => {}
-            (kind::SAMPLE, _) => {
-                self.sample_count += 1;
-                self.sampled += captured.period;
-                self.note_written(stamp, captured.period);
-            }
-            (kind::READ, _) => self.take_count(captured),
-            (kind::THROTTLE, _) => {
-                self.end_throttling(stamp);
-                self.throttled.insert(stamp.cpu, stamp);
-            }
-            (kind::UNTHROTTLE, _) => self.end_throttling(stamp),
             _ => {}
         }
     }
 
-    fn thread(&mut self, stamp: Stamp) -> Option<&mut Thread> {
-        let new = || Thread { pid: stamp.pid, ..Thread::default() };
-        Some(self.threads.as_mut()?.entry(stamp.tid).or_insert_with(new))
-    }
-
-    fn known_thread(&mut self, tid: u32) -> Option<&mut Thread> {
-        self.threads.as_mut()?.get_mut(&tid)
-    }
-
-    fn note_written(&mut self, stamp: Stamp, weight: u64) {
-        self.total.written += weight;
-        if let Some(thread) = self.thread(stamp) {
-            thread.share.written += weight;
-        }
-    }
-
-    fn take_count(&mut self, captured: &Captured) {
-        // The words follow the pid and the tid.
-        let mut body = captured.record.body(NATIVE.big_endian).at(8);
-        let word_count = body.rest.len().saturating_sub(TRAILER_SIZE) / 8;
-        let words = body.words(word_count as u64).unwrap_or_default();
-        if let Some(thread) = self.known_thread(captured.stamp.tid) {
-            thread.share.count += Count::from_words(words.iter());
-            thread.cpu_count += 1;
-        }
-    }
-
-    /// Any thread that executes a program takes the id of the main thread, which has exited by then.
-    fn take_exec(&mut self, pid: u32, time: u64, out: &mut Vec<Captured>) {
-        if self.known_thread(pid).is_none_or(|main| main.has_exited) {
-            self.settle(pid, time - 1, out);
-            if let Some(threads) = &mut self.threads {
-                let survivor =
-                    threads.extract_if(|_, thread| thread.pid == pid && !thread.has_exited).next();
-                let thread =
-                    survivor.map_or(Thread { pid, ..Thread::default() }, |(_, thread)| thread);
-                threads.insert(pid, thread);
+    fn follow_thread(&mut self, captured: &Captured) {
+        let Captured { stamp, record, period, .. } = captured;
+        match (record.kind, captured.change()) {
+            (_, Some(Change::Fork { pid, tid, .. })) => {
+                self.living.remove(&tid);
+                self.thread(Stamp::new(pid, tid, stamp.time));
             }
-        }
-    }
-
-    fn end_throttling(&mut self, end: Stamp) {
-        let Some(start) = self.throttled.remove(&end.cpu) else { return };
-        // It ends with the next tick. If that is later, the thread was off the CPU meanwhile.
-        let time = end.time.saturating_sub(start.time).min(self.system.tick());
-        self.total.throttled_time += time;
-        if let Some(thread) = self.known_thread(start.tid) {
-            thread.share.throttled_time += time;
-        }
-    }
-
-    /// Closes the account of a thread that has exited.
-    fn settle(&mut self, tid: u32, time: u64, out: &mut Vec<Captured>) {
-        let Some(&mut Thread { pid, share, cpu_count, has_exited: true, .. }) =
-            self.known_thread(tid)
-        else {
-            return;
-        };
-        let (stamp, counted) = (Stamp::new(pid, tid, time), self.counted(&share));
-        // A thread that we attached to tells no count of its own, so that is left to the total.
-        if cpu_count > 0 {
-            let covered = share.written + std::mem::take(&mut self.surplus);
-            self.surplus = covered.saturating_sub(counted);
-            let missing = counted.saturating_sub(covered);
-            // Each CPU has an event of its own, and so an unfinished period.
-            if missing >= cpu_count * self.period() {
-                self.charge(stamp, missing, out);
-            } else if self.tolerated + missing < TOLERATED_PERIODS * self.period() {
-                self.tolerated += missing;
-            } else if !self.attr.has_flag(flag::EXCLUDE_USER) {
-                self.note_written(stamp, missing);
-                self.give(stamp, missing, Unsampled::ShortThreads, out);
+            // Any thread that executes a program takes the id of the main thread, which has exited.
+            (_, Some(Change::Comm { pid, is_exec: true, .. }))
+                if !self.living.contains_key(&pid) =>
+            {
+                let survivor = self.living.extract_if(|_, thread| thread.pid == pid).next();
+                self.living
+                    .extend(survivor.map(|(_, thread)| (pid, Thread { tid: pid, ..thread })));
+                self.thread(*stamp);
             }
+            (_, Some(Change::Exit { tid })) => {
+                self.thread(*stamp).switch_out(stamp.time);
+                let thread = self.living.remove(&tid);
+                self.exited.extend(thread.map(|thread| Thread { end: stamp.time, ..thread }));
+                self.last_exited = *stamp;
+            }
+            (kind::SAMPLE, _) if stamp.event == self.event => self.thread(*stamp).written += period,
+            (kind::SWITCH, _) => {
+                // A wait that was held back comes after its thread's exit.
+                let Some(thread) = self.living.get_mut(&stamp.tid) else { return };
+                if record.misc & MISC_VARIANT == 0 {
+                    thread.switched_in = Some(stamp.time);
+                } else {
+                    thread.switch_out(stamp.time);
+                }
+            }
+            _ => {}
         }
-        self.threads.as_mut().and_then(|threads| threads.remove(&tid));
-        self.last_settled = stamp;
     }
 
-    /// Compares the event's total with all that has been written.
-    fn reconcile(&mut self, round: &Round, out: &mut Vec<Captured>) {
-        let threads = || self.threads.iter().flatten().map(|(_, thread)| thread);
-        let missing = if self.usual_shortfall.is_some() {
-            let unsettled = threads()
-                .map(|thread| self.counted(&thread.share).saturating_sub(thread.share.written));
-            self.counted(&self.total).saturating_sub(self.total.written + unsettled.sum::<u64>())
-        } else {
-            self.known_losses().iter().map(|(_, weight)| weight).sum()
-        };
-        let missing = if round.is_last {
-            if missing < TOLERATED_PERIODS * self.period() { 0 } else { missing }
-        } else {
+    fn thread(&mut self, Stamp { pid, tid, time, .. }: Stamp) -> &mut Thread {
+        self.living.entry(tid).or_insert(Thread { pid, tid, start: time, ..Thread::default() })
+    }
+
+    /// Compares the event's count with all that has been written.
+    fn reconcile(&mut self, time: u64, is_last: bool, out: &mut Vec<Captured>) {
+        let known_losses: u64 = self.known_losses().iter().map(|(_, weight)| weight).sum();
+        let mut missing = self.counted().saturating_sub(self.sampled + self.given_of_count());
+        if !is_last {
             // This much may still be sampled, in the periods that are under way.
-            let unfinished = TOLERATED_PERIODS * (threads().count() as u64 + self.cpu_count);
-            missing.saturating_sub(unfinished.saturating_mul(self.period()))
-        };
-        if missing > 0 && missing >= self.period() {
-            self.spread(missing, round.until, out);
+            let unfinished = TOLERATED_PERIODS * (self.living.len() as u64 + self.cpu_count);
+            missing = missing.saturating_sub(unfinished.saturating_mul(self.period()));
+        }
+        if missing == 0 || missing < TOLERATED_PERIODS * self.period() {
+            return;
+        }
+
+        let claims = self.claims_for_last_periods(time);
+        let most: u64 = claims.iter().map(|(_, size)| size).sum();
+        let of_short_threads = missing.saturating_sub(known_losses).min(most);
+        for (stamp, weight) in divided(of_short_threads, &claims) {
+            self.write(stamp, weight, Unsampled::ShortThreads, out);
+        }
+        missing -= of_short_threads;
+        if self.usual_shortfall.is_none() {
+            missing = missing.min(known_losses);
+        }
+        if missing >= self.period() {
+            self.spread(missing, time, out);
         }
     }
 
-    /// Divides weight among the living threads, by how much of their CPU time has none yet.
+    /// For each thread that has exited, the most that its unfinished periods can have held.
+    fn claims_for_last_periods(&self, time: u64) -> Vec<Claim> {
+        if self.attr.has_flag(flag::EXCLUDE_USER) {
+            return Vec::new();
+        }
+        // Before its first sample, an event's period may be unknown.
+        let is_period_known = self.sample_count > 0 || self.attr.is_clock();
+        let most = if is_period_known { TOLERATED_PERIODS * self.period() } else { u64::MAX };
+        let claim = |thread: &Thread| {
+            let cpu_time = thread.switched_time.unwrap_or(thread.end.saturating_sub(thread.start));
+            (
+                thread.stamp(time),
+                self.weight_of_time(cpu_time).saturating_sub(thread.written).min(most),
+            )
+        };
+        self.exited.iter().map(claim).collect()
+    }
+
+    /// Divides weight among the threads, by how much of their CPU time has none yet.
     fn spread(&mut self, weight: u64, time: u64, out: &mut Vec<Captured>) {
-        let mut claims = Vec::new();
         let mut processes = HashMap::default();
-        for (&tid, thread) in self.threads.iter().flatten() {
+        let mut shown = Vec::new();
+        for thread in self.living.values() {
             let process =
                 processes.entry(thread.pid).or_insert_with(|| self.system.process(thread.pid));
-            let stat = process.as_ref().ok().and_then(|process| process.thread_stat(tid));
-            let cpu_time = stat.map_or(0, |stat| stat.cpu_time);
-            let due = self.weight_of_time(cpu_time.saturating_sub(thread.earlier_cpu_time));
-            let stamp = Stamp::new(thread.pid, tid, time);
-            claims.push((stamp, due.saturating_sub(thread.share.written), thread.share.written));
+            let stat = process.as_ref().ok().and_then(|process| process.thread_stat(thread.tid));
+            let cpu_time =
+                stat.map_or(0, |stat| stat.cpu_time.saturating_sub(thread.earlier_cpu_time));
+            shown.push(self.shortfall(thread, cpu_time, time));
         }
-        claims.sort_by_key(|(stamp, ..)| stamp.tid);
-        // `/proc` is too coarse to show a small shortfall, which is then likeliest in the busy threads.
-        let is_shown = claims.iter().any(|&(_, lacking, _)| lacking > 0);
-        let size =
-            |&(_, lacking, written): &(Stamp, u64, u64)| if is_shown { lacking } else { written };
-        let total: u64 = claims.iter().map(size).sum();
-        if total == 0 {
-            let stamp = claims.first().map_or(self.last_settled.at(time), |&(stamp, ..)| stamp);
-            return self.charge(stamp, weight, out);
+        let switched = |thread| Some(self.shortfall(thread, thread.switched_time?, time));
+        shown.extend(self.exited.iter().filter_map(switched));
+        shown.sort_by_key(|(stamp, _)| stamp.tid);
+        let of_shown = weight.min(shown.iter().map(|(_, size)| size).sum());
+
+        // The rest is likeliest in the busy ones of those that `/proc` no longer shows.
+        let by_samples = |thread: &Thread| (thread.stamp(time), thread.written + self.period());
+        let mut guessed: Vec<_> = self.exited.iter().map(by_samples).collect();
+        if guessed.is_empty() {
+            let shows_any = of_shown > 0;
+            guessed = if shows_any {
+                shown.clone()
+            } else {
+                self.living.values().map(by_samples).collect()
+            };
+            guessed.sort_by_key(|(stamp, _)| stamp.tid);
         }
-        for claim in &claims {
-            self.charge(claim.0, scaled(weight, size(claim), total), out);
+        if guessed.is_empty() {
+            guessed.push((self.last_exited.at(time), 1));
+        }
+        for (stamp, part) in divided(of_shown, &shown).chain(divided(weight - of_shown, &guessed)) {
+            self.charge(stamp, part, out);
         }
     }
 
-    /// Gives out missing weight, under the causes that are known to have cost some.
+    fn shortfall(&self, thread: &Thread, cpu_time: u64, time: u64) -> Claim {
+        (thread.stamp(time), self.weight_of_time(cpu_time).saturating_sub(thread.written))
+    }
+
+    /// Gives out missing weight, first under the causes that are known to have cost some.
     fn charge(&mut self, stamp: Stamp, mut weight: u64, out: &mut Vec<Captured>) {
+        if let Some(thread) = self.living.get_mut(&stamp.tid) {
+            thread.written += weight;
+        }
         let usual = self.usual_shortfall.map(|cause| (cause, u64::MAX));
         for (cause, most) in self.known_losses().into_iter().chain(usual) {
             let part = weight.min(most);
+            self.write(stamp, part, cause, out);
             weight -= part;
-            self.total.written += part;
-            if let Some(thread) = self.known_thread(stamp.tid) {
-                thread.share.written += part;
-            }
-            self.give(stamp, part, cause, out);
         }
     }
 
     /// What throttling and lost samples have cost, and has not been given out yet.
     fn known_losses(&self) -> [(Unsampled, u64); 2] {
         let costs = [
-            (Unsampled::Throttled, self.weight_of_time(self.total.throttled_time)),
-            (Unsampled::Lost, self.total.count.lost.saturating_mul(self.period())),
+            (Unsampled::Throttled, self.weight_of_time(self.throttled_time)),
+            (Unsampled::Lost, self.count.lost.saturating_mul(self.period())),
         ];
         costs.map(|(cause, cost)| {
             (cause, cost.saturating_sub(*self.given.get(&cause).unwrap_or(&0)))
         })
     }
 
-    fn give(&mut self, stamp: Stamp, weight: u64, cause: Unsampled, out: &mut Vec<Captured>) {
+    /// The time of set-uid programs is in no count.
+    fn given_of_count(&self) -> u64 {
+        let counted = self.given.iter().filter(|(cause, _)| **cause != Unsampled::SetUid);
+        counted.map(|(_, weight)| weight).sum()
+    }
+
+    fn write(&mut self, stamp: Stamp, weight: u64, cause: Unsampled, out: &mut Vec<Captured>) {
         if weight == 0 {
             return;
         }
@@ -350,18 +333,17 @@ impl Account {
         if self.attr.sample_type & field::PERIOD != 0 {
             return out.push(stamp.sample(kind, Some(weight)));
         }
-        let (period, pending) =
-            (self.attr.period_or_frequency, self.below_period.entry(cause).or_default());
+        let period = self.attr.period_or_frequency;
+        let pending = self.below_period.entry(cause).or_default();
         *pending += weight;
         out.extend((0..*pending / period).map(|_| Captured { period, ..stamp.sample(kind, None) }));
         *pending %= period;
     }
 
-    fn forget_dead_threads(&mut self) {
-        if std::mem::take(&mut self.may_have_dead_threads)
-            && let Some(threads) = &mut self.threads
-        {
-            threads.retain(|&tid, thread| thread.has_exited || self.system.process(tid).is_ok());
+    fn forget_ended_threads(&mut self) {
+        self.exited.clear();
+        if std::mem::take(&mut self.may_have_dead_threads) {
+            self.living.retain(|&tid, _| self.system.process(tid).is_ok());
         }
     }
 
@@ -379,20 +361,38 @@ impl Account {
 
     /// What the event would have counted, had it never been throttled. That stops a counter, and some
     /// kernels' clocks too.
-    fn counted(&self, Share { count, throttled_time, .. }: &Share) -> u64 {
+    fn counted(&self) -> u64 {
+        let Count { value, time_running, .. } = self.count;
         if self.attr.is_clock() {
-            return count.time_running;
+            return time_running;
         }
-        let counting_time = count.time_running.saturating_sub(*throttled_time);
-        scaled(count.value, count.time_running, counting_time.max(count.time_running / 100))
+        let counting_time = time_running.saturating_sub(self.throttled_time);
+        scaled(value, time_running, counting_time.max(time_running / 100))
     }
 
     fn weight_of_time(&self, nanoseconds: u64) -> u64 {
         if self.attr.is_clock() {
             return nanoseconds;
         }
-        scaled(nanoseconds, self.counted(&self.total), self.total.count.time_running)
+        scaled(nanoseconds, self.counted(), self.count.time_running)
     }
+}
+
+impl Thread {
+    fn stamp(&self, time: u64) -> Stamp {
+        Stamp::new(self.pid, self.tid, time)
+    }
+
+    fn switch_out(&mut self, time: u64) {
+        if let Some(start) = self.switched_in.take() {
+            *self.switched_time.get_or_insert(0) += time.saturating_sub(start);
+        }
+    }
+}
+
+fn divided(weight: u64, claims: &[Claim]) -> impl Iterator<Item = Claim> {
+    let total = claims.iter().map(|(_, size)| size).sum();
+    claims.iter().map(move |&(stamp, size)| (stamp, scaled(weight, size, total)))
 }
 
 /// 0 if the denominator is.

@@ -109,6 +109,11 @@ impl Waits {
         }
         self.resume_after_loss(round.until, out);
         self.write_confirmed(round.until, out);
+        for &(end, length) in &round.uncounted_waits {
+            let start = Stamp { event: self.event, ..end.at(end.time - length) };
+            let sample = self.without_stack(start, Unsampled::SetUid);
+            out.extend([sample, start.switch_out(), start.at(end.time).switch_in()]);
+        }
         while let Some((_, tid)) =
             self.exited.pop_front_if(|(time, _)| *time + EXIT_DELAY < round.until)
         {

@@ -25,21 +25,14 @@ fn run_short_threads(canned: &Canned) {
 #[test]
 fn threads_that_live_less_than_a_period_keep_their_share() {
     // A fixed period leaves no room for a weight in a sample.
-    for rate in [Rate::Frequency(1000), Rate::Period(MILLISECOND)] {
-        let canned = Canned::new(2);
+    for (rate, cpu_count) in [(Rate::Frequency(1000), 256), (Rate::Period(MILLISECOND), 2)] {
+        let canned = Canned::new(cpu_count);
         run_short_threads(&canned);
         let recorded =
             record(&canned, Target::Command, Sampling { rate: Some(rate), ..sampling() });
         recorded.assert_weight(&["app;[app]"], 200);
         recorded.assert_weight(&["request;[unsampled];[unsampled: short-threads]"], 200);
     }
-}
-
-#[test]
-fn on_256_cpus_they_keep_it_without_counts_of_their_own() {
-    let canned = Canned::new(256);
-    run_short_threads(&canned);
-    record(&canned, Target::Command, sampling()).assert_weight(&["[unsampled]"], 200);
 }
 
 #[test]
@@ -108,13 +101,13 @@ fn an_ordinary_user_s_time_in_the_kernel_goes_to_the_threads_that_spent_it() {
         record(&canned, Target::Command, sampling)
     };
     for recorded in [sampling(), wall_time()].map(run) {
-        recorded.assert_weight(&["ends;", "unsampled: kernel"], 200);
+        recorded.assert_weight(&["ends;", "unsampled"], 200);
         recorded.assert_weight(&["stays;", "unsampled: kernel"], 300);
         recorded.assert_weight(&["app;"], 100);
     }
     // This user has asked for the time in user code alone.
     run(Sampling { events: vec!["cpu-clock:u".into()], ..sampling() })
-        .assert_weight(&["unsampled"], 0);
+        .assert_weight(&["kernel"], 0);
 }
 
 #[test]
@@ -177,4 +170,16 @@ fn a_command_that_is_set_uid_itself_has_no_record_at_all() {
     let recorded = record(&canned, Target::Command, sampling());
     recorded.assert_weight(&["ping;", "set-uid"], 30);
     recorded.assert_warns("ping, which is set-uid");
+}
+
+#[test]
+fn under_wall_time_an_unrecorded_program_s_waits_count_and_so_does_its_orphan() {
+    let canned = Canned::new(2);
+    canned.state().refusal =
+        |attr, cpu, tid| tid.map(|_| libc::EACCES).or(refuse_ordinary_user(attr, cpu, tid));
+    start_set_uid_child(&canned);
+    canned.then(|canned| _ = canned.thread(21, 21).pass(300).show("daemon", 'S', 20, 0));
+    canned.then(|canned| _ = canned.thread(20, 20).hide());
+    canned.then(|canned| _ = canned.thread(21, 21).pass(200).show("daemon", 'R', 1, 200));
+    record(&canned, Target::Command, wall_time()).assert_weight(&["sudo;", "set-uid"], 550);
 }

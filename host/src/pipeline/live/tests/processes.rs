@@ -91,10 +91,14 @@ fn a_thread_that_started_while_we_attached_counts_once_and_so_does_the_next_with
     canned.then(|canned| _ = canned.thread(PID, 11).run(10, PROGRAM.start).exit());
     canned.then(|canned| {
         let reused = canned.thread(PID, PID).with_events_of(PID).fork(PID, 11);
-        reused.rename("reused").run(20, PROGRAM.start);
+        reused.rename("reused").run(20, PROGRAM.start).run_unsampled(40 * MILLISECOND);
     });
     let recorded = record(&canned, Target::Processes(vec![PID]), sampling());
-    assert_eq!(recorded.folded, [("late;[app]".into(), 10.0), ("reused;[app]".into(), 20.0)]);
+    assert_eq!(
+        [recorded.weight(&["late;[app]"]), recorded.weight(&["reused;[app]"])],
+        [10.0, 20.0]
+    );
+    recorded.assert_weight(&["unsampled"], 40);
 }
 
 #[test]

@@ -66,8 +66,6 @@ pub struct OpenEvent {
     ring: usize,
     is_enabled: bool,
     count: Count,
-    /// By thread, what it has counted there.
-    thread_counts: HashMap<u32, Count>,
 }
 
 #[derive(Default)]
@@ -231,14 +229,7 @@ impl Thread<'_> {
     }
 
     pub fn exit(self) -> Self {
-        self.track(Stamp::exit);
-        let ids = [self.pid, self.tid].map(|id| NATIVE.u32(id));
-        self.write_with_each(|event, stamp| {
-            let count = event.thread_counts.remove(&self.tid)?;
-            let words = NATIVE.words(words_of(count, &event.attr));
-            let record = stamp.record(kind::READ, 0, &[ids.as_flattened(), &words]);
-            event.attr.has_flag(flag::INHERIT_STAT).then(|| bytes_of(record))
-        })
+        self.track(Stamp::exit)
     }
 
     /// Its events count, and take no sample.
@@ -318,9 +309,7 @@ impl Thread<'_> {
         self.write_with_each(|event, _| {
             if is_timer(&event.attr) {
                 let value = if event.attr.is_clock() { time_running } else { cycles };
-                let count = Count { value, time_running, lost: 0 };
-                event.count += count;
-                *event.thread_counts.entry(self.tid).or_default() += count;
+                event.count += Count { value, time_running, lost: 0 };
             }
             None
         })
@@ -517,7 +506,6 @@ impl Ring for CannedRing {
             ring: self.index,
             is_enabled: attr.has_flag(flag::ENABLE_ON_EXEC),
             count: Count::default(),
-            thread_counts: HashMap::default(),
         };
         state.last_id += 1;
         state.events.insert(state.last_id, event);
