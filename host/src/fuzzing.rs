@@ -1,12 +1,12 @@
 //! The ways into private parsers that the targets in `fuzz/` take.
 
-use crate::cfi::{FrameSection, Placed, SectionKind};
 use crate::plugins::Plugins;
-use crate::sources::jitdump::JitDump;
 use crate::unwind::exercise_row;
 use bytes::Bytes;
 use std::path::Path;
 use std::sync::LazyLock;
+use xunwind_debuginfo::cfi::{FrameSection, Placed, SectionKind};
+use xunwind_debuginfo::jitdump::JitDump;
 use xunwind_plugin_api::Abi;
 
 const SECTION_ADDRESS: u64 = 0x1000;

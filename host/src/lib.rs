@@ -21,52 +21,59 @@
 // The engine has parts that only the commands, the recorder and the viewer use.
 #![cfg_attr(not(all(feature = "recorder", feature = "viewer")), allow(dead_code, unused_imports))]
 
-mod address;
-mod build_id;
-mod cfi;
+mod archive;
 #[cfg(feature = "program")]
 #[doc(hidden)]
 pub mod cli;
 mod code;
+mod core_file;
+mod description;
 mod engine;
+mod filter;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod images;
 mod library;
-mod limits;
-mod mapped;
-mod memo;
+#[cfg(feature = "recorder")]
+mod live;
+#[cfg(feature = "program")]
+mod output_file;
 #[cfg(feature = "program")]
 mod outputs;
 mod packed;
+mod perf;
+#[cfg(feature = "program")]
+mod perf_data;
 mod pipeline;
 mod plugins;
+mod process;
 mod processes;
 #[cfg(feature = "program")]
 mod profile;
+#[cfg(feature = "recorder")]
+mod record;
+#[cfg(feature = "recorder")]
+mod recorder;
+#[cfg(all(test, feature = "recorder"))]
+mod recorder_tests;
 mod runtimes;
-mod search_index;
-mod sources;
+mod snapshot;
 mod stacks;
-mod stop;
 mod symbols;
-mod text;
 #[cfg(feature = "program")]
 mod types;
 mod unwind;
 #[cfg(feature = "viewer")]
 mod viewer;
-mod warnings;
-mod wire;
 
 pub use library::{
     Addresses, Core, Error, ErrorKind, Frame, Location, Mapping, Options, RawFrame, Recording,
     RegisterSet, Registers, Sample, Stack, Symbolizer, Symbols, ThreadState, Unwinder, UserState,
 };
-pub use sources::snapshot::Signal;
-pub use stop::Unsampled;
+pub use snapshot::Signal;
 pub use symbols::{Scope, SourceLine};
-pub use unwind::{Origin, Stop};
+pub use unwind::Origin;
+pub use xunwind_model::stop::{Stop, Unsampled};
 
 /// The call frame information of a binary, as `xunwind cfa` prints it.
 pub mod cfa {

@@ -1,12 +1,12 @@
 //! The settings of the program's allocator.
 #![allow(unsafe_code)]
 
-use crate::limits;
 use mimalloc::sys::{
     mi_collect, mi_option_allow_thp, mi_option_arena_reserve, mi_option_set_default,
     mi_process_init,
 };
 use std::ffi::c_long;
+use xunwind_debuginfo::limits;
 
 /// mimalloc reserves 1 GiB at a time. Under a limit, that would leave no room for files and threads.
 const ARENA_KIB_UNDER_LIMIT: c_long = 32 << 10;

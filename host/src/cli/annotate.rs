@@ -11,11 +11,11 @@ use crate::outputs::shorten::shorten;
 use crate::outputs::table::Format;
 use crate::profile::{Keep, View};
 use crate::symbols::dwarf::Detail;
-use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
+use xunwind_model::text::printable_path;
 
 const EXAMPLES: &str = "\
 Examples:

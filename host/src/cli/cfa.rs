@@ -2,11 +2,11 @@
 
 use super::input::SearchArgs;
 use crate::library::cfa::CallFrames;
-use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::io::Write;
 use std::path::PathBuf;
+use xunwind_model::text::printable_path;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -9,10 +9,10 @@ use crate::outputs::diff::Diff;
 use crate::outputs::table;
 use crate::profile::diff::{Comparison, Order};
 use crate::profile::{Keep, View, counts_same};
-use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use std::path::{Path, PathBuf};
+use xunwind_model::text::printable_path;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -2,16 +2,17 @@
 //! program with a message and exit code 1, in place of a crash. Only the recorder outlives a file that shrinks.
 #![allow(unsafe_code)]
 
-use crate::limits::{self, OutOfMemory};
-use crate::mapped::guarded;
-use crate::sources::process::Process;
-use crate::text::printable;
+use crate::process::Process;
 use mimalloc::sys::mi_register_error;
 use parking_lot::Mutex;
 use std::ffi::{c_int, c_void};
 use std::fmt;
 use std::io::{self, Write};
 use std::ptr::null_mut;
+use xunwind_debuginfo::limits;
+use xunwind_debuginfo::limits::OutOfMemory;
+use xunwind_debuginfo::mapped::guarded;
+use xunwind_model::text::printable;
 
 pub fn install() {
     limits::on_exhaustion(out_of_memory);

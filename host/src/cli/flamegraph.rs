@@ -6,9 +6,9 @@ use super::table::parse_percent;
 use super::view_args::ViewArgs;
 use crate::outputs::flamegraph::{self, Options};
 use crate::profile::Keep;
-use crate::text::printable;
 use anyhow::Result;
 use clap::Args;
+use xunwind_model::text::printable;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -3,15 +3,15 @@
 use super::progress::Progress;
 use super::times::Times;
 use super::warn;
+use crate::core_file::is_core;
+use crate::engine::THREAD_STACK_SIZE;
 use crate::engine::{Engine, Settings};
+use crate::filter::Filter;
 use crate::images::{Layout, SearchPaths, Sysroot};
-use crate::limits;
-use crate::pipeline::{Analysis, Summary, THREAD_STACK_SIZE};
+use crate::perf::Recording;
+use crate::pipeline::{Analysis, Summary};
 use crate::plugins::Plugins;
 use crate::profile::{Keep, Profile, ProfileBuilder};
-use crate::sources::core::is_core;
-use crate::sources::filter::Filter;
-use crate::sources::perf::Recording;
 use crate::symbols::SymbolOptions;
 use crate::symbols::dwarf::Detail;
 use anyhow::{Context, Result, ensure};
@@ -24,6 +24,7 @@ use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use xunwind_debuginfo::limits;
 
 /// Each thread takes about 10 MiB, and the serial share leaves little to gain from more.
 const MAX_USUAL_THREADS: usize = 8;

@@ -225,7 +225,8 @@ fn warn(warning: &str) {
 }
 
 fn say(colour: AnsiColor, label: &str, message: &str) {
-    let (style, message) = (colour.on_default().bold(), crate::text::printable(message.as_bytes()));
+    let (style, message) =
+        (colour.on_default().bold(), xunwind_model::text::printable(message.as_bytes()));
     // If standard error is closed, there is nobody to tell.
     let _ = writeln!(anstream::stderr(), "{style}xunwind:{label}{style:#} {message}");
 }

@@ -1,16 +1,16 @@
 //! The part of `xunwind plugins check` that tries a plugin on real files.
 
 use super::input::{InputArgs, Reader};
-use crate::images::elf::ElfFile;
 use crate::images::{Binary, Locator, Machine};
 use crate::outputs::fold;
 use crate::plugins::{Plugin, check};
 use crate::profile::{Keep, ProfileBuilder, Query, View};
 use crate::symbols::dwarf::Detail;
-use crate::text::printable_path;
 use anyhow::{Context, Result};
 use std::fs;
 use std::path::Path;
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_model::text::printable_path;
 
 /// `expect` is a file of the folded stacks that the inputs should give.
 pub fn findings(library: &Path, expect: Option<&Path>, input: &InputArgs) -> Result<Vec<String>> {
@@ -45,9 +45,9 @@ fn compare_stacks(
     for path in input.paths() {
         reader.analyse(path, |analysis| {
             let (summary, engine) = (builder.add(analysis)?, &analysis.engine);
-            is_used |= engine.images.machine.plugins_in_use().any(|plugin| is_ours(plugin));
+            is_used |= engine.images().machine.plugins_in_use().any(|plugin| is_ours(plugin));
             for (_, module) in engine.modules_with_frames() {
-                let binary = engine.images.binary(module).ok();
+                let binary = engine.images().binary(module).ok();
                 let ours = binary
                     .filter(|binary| binary.abi.as_ref().is_some_and(|abi| is_ours(&abi.plugin)));
                 findings.extend(ours.into_iter().flat_map(check::findings_in_binary));

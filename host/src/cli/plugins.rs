@@ -3,11 +3,11 @@
 use super::input::InputArgs;
 use crate::outputs::table::{Look, Table};
 use crate::plugins::{Entry, Plugins, Source, check};
-use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use xunwind_model::text::printable_path;
 use xunwind_plugin_api::{Abi, Facts, Layout};
 
 const MAX_FINDINGS: usize = 30;

@@ -1,12 +1,12 @@
 //! The argument of `--time`.
 
-use crate::sources::FIRST_FAKE_TIME;
-use crate::sources::perf::Recording;
-use crate::sources::perf::record::kind;
-use crate::text::printable_path;
+use crate::perf::Recording;
+use crate::perf::record::kind;
 use anyhow::{Context, Result, ensure};
 use std::ops::RangeInclusive;
 use std::path::Path;
+use xunwind_model::sample::FIRST_FAKE_TIME;
+use xunwind_model::text::printable_path;
 
 #[derive(Clone)]
 pub enum Times {

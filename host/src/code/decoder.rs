@@ -1,9 +1,9 @@
 //! Decoding one instruction, or a run of them.
 
 use super::Flow;
-use crate::cfi::CfaRule;
 use crate::images::{Binary, PluginAbi};
 use std::ops::Range;
+use xunwind_debuginfo::cfi::CfaRule;
 use xunwind_plugin_api::{Column, Instruction, Operation, Sum};
 
 /// An instruction at its address in a binary.

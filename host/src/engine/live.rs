@@ -4,12 +4,10 @@
 
 use super::retention::Retention;
 use super::{Engine, Settings};
-use crate::address::ProcessAddress;
-use crate::images::elf::ElfFile;
+use crate::description::Description;
 use crate::plugins::Plugins;
 use crate::processes::{ModuleKind, Processes, Task, jit_log_of, perf_map_name};
 use crate::runtimes::jit::Invocation;
-use crate::sources::{Change, Description, Mmap, Sample, UserRegisters};
 use crate::unwind::{CallStack, SlotMap, Walker};
 use anyhow::Result;
 use foldhash::fast::FixedState;
@@ -20,6 +18,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_model::address::ProcessAddress;
+use xunwind_model::change::{Change, Mmap};
+use xunwind_model::sample::{Sample, UserRegisters};
 
 /// About 50 MiB, which is reached only by JIT code that keeps moving.
 const MAX_SITES: usize = 1 << 18;
@@ -39,7 +41,7 @@ const SHORT_JIT_LOG_INTERVAL: Duration = Duration::from_millis(20);
 const SMALL_JIT_LOG_SIZE: u64 = 256 << 10;
 
 pub struct Live {
-    engine: Arc<Engine>,
+    engine: Engine,
     walker: Walker,
     processes: Processes,
     /// The process of the last sample, as it is until the next change.
@@ -92,7 +94,7 @@ impl Live {
         let mut processes = Processes::default();
         let engine = Engine::new(description.clone(), &mut processes, plugins.clone(), &settings)?;
         Ok(Self {
-            engine: engine.into(),
+            engine,
             walker: Walker::default(),
             processes,
             last_task: None,
@@ -108,19 +110,13 @@ impl Live {
         })
     }
 
-    /// For samples whose memory has [`Memory::current_code`](crate::sources::Memory::current_code).
+    /// For samples whose memory has [`Memory::current_code`](xunwind_model::sample::Memory::current_code).
     pub fn with_current_code(mut self) -> Self {
         self.processes.has_current_code = true;
         self
     }
 
     pub fn engine(&self) -> &Engine {
-        &self.engine
-    }
-
-    /// The engine that the last stack's sites belong to. A renewal makes another, and the binaries
-    /// of this one stay open for as long as it is held.
-    pub fn shared_engine(&self) -> &Arc<Engine> {
         &self.engine
     }
 
@@ -175,7 +171,7 @@ impl Live {
     pub fn map(&mut self, mut mmap: Mmap<'_>, time: u64, file: Option<ElfFile>) {
         self.renew_if_large();
         let (pid, start) = (mmap.pid, ProcessAddress(mmap.start));
-        let path = crate::text::path_from(mmap.name);
+        let path = xunwind_model::text::path_from(mmap.name);
         match jit_log_of(&mmap) {
             // It is read when a sample needs it, by which time it has some code.
             Some(log) if log == path => {
@@ -186,7 +182,7 @@ impl Live {
             Some(_) => mmap.version = self.jit_logs.entry(pid).or_default().perf_map.version,
             None if file.is_some() => {}
             None => {
-                mmap.version = FileState::of(self.engine.images.locator.local_path(&path)).version
+                mmap.version = FileState::of(self.engine.images().locator.local_path(&path)).version
             }
         }
         self.apply_in_place(Change::Mmap(mmap), time);
@@ -194,8 +190,8 @@ impl Live {
             return;
         };
         match file {
-            Some(file) => self.engine.images.provide(&mapping.module, Ok(file.into())),
-            None => _ = self.engine.images.binary(&mapping.module),
+            Some(file) => self.engine.images().provide(&mapping.module, Ok(file.into())),
+            None => _ = self.engine.images().binary(&mapping.module),
         }
     }
 
@@ -240,7 +236,7 @@ impl Live {
     /// How a process's registers are read. `None` without a plugin for it.
     pub fn slot_map(&mut self, pid: u32, registers: &UserRegisters<'_>) -> Option<&SlotMap> {
         let task = task_of(&mut self.last_task, &self.processes, pid);
-        self.walker.slot_map(&self.engine.images, &task.space, registers)
+        self.walker.slot_map(self.engine.images(), &task.space, registers)
     }
 
     #[inline]
@@ -270,7 +266,7 @@ impl Live {
             (self.engine.module_of(frame.site), self.engine.offset_of(frame.site));
         let offset = offset - self.engine.lookup_adjustment(frame.site);
         matches!(module.kind, ModuleKind::Anonymous { .. })
-            && self.engine.images.perf_map(module).is_none_or(|map| map.at(offset.0).is_empty())
+            && self.engine.images().perf_map(module).is_none_or(|map| map.at(offset.0).is_empty())
     }
 
     fn are_jit_logs_due(&self, pid: u32) -> bool {
@@ -286,7 +282,8 @@ impl Live {
         if !self.are_jit_logs_due(pid) {
             return false;
         }
-        let (logs, locator) = (self.jit_logs.entry(pid).or_default(), &self.engine.images.locator);
+        let (logs, locator) =
+            (self.jit_logs.entry(pid).or_default(), &self.engine.images().locator);
         logs.checked = Some(Instant::now());
         let state_of = |pid, path: &Path| FileState::of(locator.jit_file(pid, 0, path));
         let mut new_version = |path: &Path, known: &mut FileState| {
@@ -316,20 +313,20 @@ impl Live {
 
     #[inline]
     fn renew_if_large(&mut self) {
-        if self.engine.images.modules.count() > self.module_limit
+        if self.engine.images().modules.count() > self.module_limit
             || self.engine.site_count() > MAX_SITES
             || self.outdated_bytes > MAX_OUTDATED_BYTES
         {
-            self.retention.review(&self.engine.images, &self.processes);
+            self.retention.review(self.engine.images(), &self.processes);
             self.renew();
-        } else if self.retention.is_due(&self.engine.images) {
+        } else if self.retention.is_due(self.engine.images()) {
             self.review_binaries();
         }
     }
 
     #[cold]
     fn review_binaries(&mut self) {
-        self.retention.review(&self.engine.images, &self.processes);
+        self.retention.review(self.engine.images(), &self.processes);
         if self.retention.holds_too_much() {
             self.renew();
         }
@@ -342,17 +339,21 @@ impl Live {
         let (description, plugins) = (self.description.clone(), self.plugins.clone());
         let engine = Engine::new(description, &mut self.processes, plugins, &self.settings);
         let engine = engine.expect("the same arguments were good before");
-        let old = std::mem::replace(&mut self.engine, engine.into());
+        let old = std::mem::replace(&mut self.engine, engine);
         for (&id, module) in &renumbered {
-            self.engine.images.take_over(module, &old.images, &old.images.modules[id as usize]);
+            self.engine.images().take_over(
+                module,
+                old.images(),
+                &old.images().modules[id as usize],
+            );
         }
-        self.retention.note_renewal(&self.engine.images);
+        self.retention.note_renewal(self.engine.images());
         let mut warnings = old.take_warnings();
         if warnings.len() > MAX_WAITING_WARNINGS {
             warnings.truncate(MAX_WAITING_WARNINGS);
             warnings.push("there were more warnings than are shown".into());
         }
-        warnings.into_iter().for_each(|warning| self.engine.warnings.add(warning));
+        warnings.into_iter().for_each(|warning| self.engine.warnings().add(warning));
         self.jit_logs.retain(|&pid, _| self.processes.space(pid).is_some());
         // The functions of jitdumps were dropped, and come back with the next sample that needs them.
         for logs in self.jit_logs.values_mut() {

@@ -7,29 +7,33 @@ mod settings;
 pub use live::Live;
 pub use settings::Settings;
 
-use crate::address::{ElfAddress, FileOffset};
-use crate::build_id::BuildId;
+use crate::description::Description;
 use crate::images::{Binary, Images, LocatedFiles, Locator, Machine, Missing};
 use crate::plugins::Plugins;
 use crate::processes::{Module, Processes, Task};
-use crate::sources::{Description, Sample};
 use crate::stacks::tail_calls::TailCalls;
 use crate::symbols::{Symbolized, Symbolizer, kept};
 use crate::unwind::{CallStack, SiteId, SiteKind, SiteTable, Sites, Walker};
-use crate::warnings::Warnings;
 use anyhow::Result;
 use settings::DEFAULT_MAX_DEPTH;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use xunwind_model::address::{ElfAddress, FileOffset};
+use xunwind_model::build_id::BuildId;
+use xunwind_model::sample::Sample;
+use xunwind_model::warnings::Warnings;
+
+/// For the threads that analyse: demangling and expression evaluation recurse.
+pub const THREAD_STACK_SIZE: usize = 16 << 20;
 
 /// How many of the binaries that could not be used get a warning of their own.
 const LISTED_BINARIES: usize = 10;
 
 /// Everything that is worked out once about one machine's code. Any number of threads share it.
 pub struct Engine {
-    pub images: Images,
-    pub symbolizer: Symbolizer,
-    pub warnings: Arc<Warnings>,
+    images: Images,
+    symbolizer: Symbolizer,
+    warnings: Arc<Warnings>,
     sites: SiteTable,
     max_depth: usize,
 }
@@ -57,6 +61,24 @@ impl Engine {
             max_depth: settings.max_depth.unwrap_or(DEFAULT_MAX_DEPTH),
             warnings,
         })
+    }
+
+    #[inline]
+    pub fn images(&self) -> &Images {
+        &self.images
+    }
+
+    pub fn symbolizer(&self) -> &Symbolizer {
+        &self.symbolizer
+    }
+
+    /// See [`Symbolizer::later_kept_files`].
+    pub fn later_kept_files(&mut self) -> &mut crate::description::KeptFiles {
+        self.symbolizer.later_kept_files()
+    }
+
+    pub fn warnings(&self) -> &Arc<Warnings> {
+        &self.warnings
     }
 
     /// A sample's frames. `walker` has one thread's caches, and serves one engine only.

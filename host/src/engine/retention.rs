@@ -105,12 +105,13 @@ fn key_of(module: &Module, binary: &Binary) -> Key {
 
 #[cfg(test)]
 mod tests {
-    use crate::address::ProcessAddress;
+    use crate::description::Description;
     use crate::engine::{Live, Settings};
-    use crate::images::elf::ElfFile;
     use crate::plugins::Plugins;
-    use crate::sources::{Change, Description, Mmap};
     use bytes::Bytes;
+    use xunwind_debuginfo::elf::ElfFile;
+    use xunwind_model::address::ProcessAddress;
+    use xunwind_model::change::{Change, Mmap};
 
     const MIB: usize = 1 << 20;
 
@@ -119,7 +120,7 @@ mod tests {
         let start = ProcessAddress(0x1000);
         live.apply(Change::Mmap(Mmap::code(1, start.span(4096), name.as_bytes())), 1);
         let module = &live.processes().space(1).unwrap().find(start).unwrap().module;
-        let images = &live.engine().images;
+        let images = live.engine().images();
         let is_new = !images.is_open(module);
         images.provide(module, Ok(ElfFile { bytes, ..ElfFile::default() }.into()));
         assert!(images.binary(module).is_ok());
@@ -136,7 +137,7 @@ mod tests {
         for build in 0..200 {
             compiler_opens += usize::from(run(&mut live, "/gone/compiler", zeros.clone()));
             run(&mut live, &format!("/gone/test{build}"), zeros.slice(..5 * MIB));
-            assert!(live.engine().images.opened_bytes() as usize <= (150 + 64 + 16 + 5) * MIB);
+            assert!(live.engine().images().opened_bytes() as usize <= (150 + 64 + 16 + 5) * MIB);
         }
         assert_eq!(compiler_opens, 2);
         assert!(live.renewals() <= 20, "{}", live.renewals());

@@ -1,7 +1,7 @@
 //! What the user chooses about unwinding and naming.
 
+use crate::filter::Filter;
 use crate::images::SearchPaths;
-use crate::sources::filter::Filter;
 use crate::symbols::SymbolOptions;
 use crate::symbols::dwarf::Detail;
 

@@ -1,9 +1,9 @@
 //! Libraries that Android maps straight out of an APK, where they are stored uncompressed.
 
-use super::elf::ElfFile;
-use crate::mapped::map_file;
 use std::io;
 use std::path::{Path, PathBuf};
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_debuginfo::mapped::map_file;
 
 /// Which of an APK's members is meant.
 #[derive(Clone, Copy)]

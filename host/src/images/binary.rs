@@ -1,16 +1,16 @@
 //! A binary with its debug files, and the tables that are built from them on first use.
 
-use super::elf::ElfFile;
-use super::jit::JitCode;
 use super::locate::Locator;
 use super::machine::PluginAbi;
-use super::symtab::{SymbolSource, SymbolTable};
-use crate::cfi::{Corrupt, Fde, FrameSection, Placed, Row, SectionKind};
-use crate::mapped::guarded;
 use object::elf;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use xunwind_debuginfo::cfi::{Corrupt, Fde, FrameSection, Placed, Row, SectionKind};
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_debuginfo::function::plain_function;
+use xunwind_debuginfo::jit_code::JitCode;
+use xunwind_debuginfo::mapped::guarded;
+use xunwind_debuginfo::symtab::{SymbolSource, SymbolTable};
 use xunwind_plugin_api::{
     Abi, Function, Image, ImageView, ROption, RSlice, RStr, RVec, RawSymbol, Relocation, Section,
     Stub,
@@ -186,11 +186,6 @@ impl Binary {
     pub fn image(&self) -> Image<'_> {
         Image::new(self)
     }
-}
-
-/// A function that has no ELF symbol, and so neither a mode bit nor an `st_other`.
-pub fn plain_function(range: Range<u64>, name: &[u8]) -> Function<'_> {
-    Function { start: range.start, end: range.end, name: name.into(), mode_bit: false, other: 0 }
 }
 
 fn unnamed(fde: &Fde<'_>) -> Function<'static> {

@@ -1,13 +1,13 @@
 //! perf's build-id caches, as folders or as the tarballs of `perf archive`.
 
 use super::SearchPaths;
-use crate::build_id::BuildId;
-use crate::sources::archive::Archive;
-use crate::text::printable_path;
-use crate::warnings::Warnings;
+use crate::archive::Archive;
 use bytes::Bytes;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use xunwind_model::build_id::BuildId;
+use xunwind_model::text::printable_path;
+use xunwind_model::warnings::Warnings;
 
 pub struct Caches {
     /// A tarball counts as a folder.

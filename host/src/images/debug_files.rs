@@ -1,12 +1,12 @@
 //! Finding what a binary was stripped of.
 
 use super::Locator;
-use super::elf::ElfFile;
-use crate::build_id::BuildId;
 use crate::packed;
-use crate::text::{path_from, printable_path};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_model::build_id::BuildId;
+use xunwind_model::text::{path_from, printable_path};
 
 pub const DEBUG_FOLDER: &str = "/usr/lib/debug";
 

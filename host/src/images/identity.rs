@@ -1,13 +1,14 @@
 //! Whether a file is the one that was mapped, when no build id says.
 
-use super::elf::{ElfFile, Segment};
 use super::running;
+use crate::description::Attachments;
 use crate::processes::{FirstMapping, Module};
-use crate::sources::{Attachments, Inode};
 use name_to_handle_at::{AT_SYMLINK_FOLLOW, name_to_handle_at};
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, UNIX_EPOCH};
+use xunwind_debuginfo::elf::{ElfFile, Segment};
+use xunwind_model::change::Inode;
 
 const PAGE_SIZES: [u64; 5] = [4 << 10, 8 << 10, 16 << 10, 64 << 10, 256 << 10];
 

@@ -1,14 +1,14 @@
 //! The folders of `--binaries`: files in any layout, known by build id and by name.
 
-use super::elf::ElfFile;
-use crate::build_id::BuildId;
-use crate::text::printable_path;
-use crate::warnings::Warnings;
 use foldhash::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_model::build_id::BuildId;
+use xunwind_model::text::printable_path;
+use xunwind_model::warnings::Warnings;
 
 const MAX_ENTRIES: usize = 1 << 20;
 

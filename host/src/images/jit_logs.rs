@@ -1,17 +1,17 @@
 //! Finding the perf maps and jitdumps that JIT compilers wrote.
 
-use super::list::SymbolList;
 use super::locate::Locator;
-use super::perf_map;
-use crate::mapped::MAX_COPIED_SIZE;
+use crate::process::{Process, START_TIME_SLACK};
 use crate::processes::perf_map_name;
-use crate::sources::jitdump::JitDump;
-use crate::sources::process::{Process, START_TIME_SLACK};
-use crate::text::printable_path;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use xunwind_debuginfo::jitdump::JitDump;
+use xunwind_debuginfo::mapped::MAX_COPIED_SIZE;
+use xunwind_debuginfo::perf_map;
+use xunwind_debuginfo::symbol_list::SymbolList;
+use xunwind_model::text::printable_path;
 
 /// How many maps under other pids are tried for a process that has none under its own.
 const MAX_FOREIGN_MAPS: usize = 64;

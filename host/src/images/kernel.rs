@@ -1,12 +1,12 @@
 //! Finding the kernel's image and its modules.
 
 use super::debug_files::DEBUG_FOLDER;
-use super::elf::ElfFile;
 use super::locate::first_match;
 use super::{Locator, Missing};
-use crate::build_id::BuildId;
 use crate::processes::Module;
 use std::path::{Path, PathBuf};
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_model::build_id::BuildId;
 
 impl Locator {
     /// `--vmlinux`, or else an image in one of the usual places that has the recorded build id.

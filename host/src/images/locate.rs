@@ -1,24 +1,24 @@
 //! Finding the files that a recording names.
 
 use super::cache::Caches;
-use super::elf::ElfFile;
 use super::identity::{Mismatch, Place, Proof};
 use super::index::FileIndex;
 use super::sysroot::Neighbours;
 use super::{Missing, SearchPaths, apk, identity};
-use crate::build_id::BuildId;
-use crate::mapped::{MAX_COPIED_SIZE, map_file};
+use crate::description::Attachments;
 use crate::packed;
 use crate::processes::Module;
-use crate::sources::Attachments;
-use crate::text::printable_path;
-use crate::warnings::Warnings;
 use bytes::Bytes;
 use foldhash::HashSet;
 use parking_lot::Mutex;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_debuginfo::mapped::{MAX_COPIED_SIZE, map_file};
+use xunwind_model::build_id::BuildId;
+use xunwind_model::text::printable_path;
+use xunwind_model::warnings::Warnings;
 
 pub struct Locator {
     pub paths: SearchPaths,

@@ -1,15 +1,15 @@
 //! Answering the questions that following a process raises about its files.
 
-use super::elf::{ElfFile, Segment};
 use super::locate::Locator;
-use crate::address::FileOffset;
-use crate::memo::Memo;
+use crate::description::Description;
 use crate::processes::{Files, Module, ModuleId, ModuleKind, perf_map_name};
-use crate::sources::Description;
-use crate::sources::jitdump::{JitDump, Placement};
-use crate::text::printable_path;
 use object::elf;
 use std::sync::Arc;
+use xunwind_debuginfo::elf::{ElfFile, Segment};
+use xunwind_debuginfo::jitdump::{JitDump, Placement};
+use xunwind_model::address::FileOffset;
+use xunwind_model::memo::Memo;
+use xunwind_model::text::printable_path;
 
 /// A mapping starts at a page boundary, which may lie this far before its segment.
 const LARGEST_PAGE_SIZE: u64 = 64 << 10;

@@ -1,14 +1,14 @@
 //! Which plugin and which of its ABIs serve a recording and each of its binaries.
 
-use super::elf::ElfFile;
-use crate::limits;
-use crate::memo::Memo;
+use crate::description::Description;
 use crate::plugins::{Plugin, Plugins};
-use crate::sources::Description;
-use crate::warnings::Warnings;
 use anyhow::{Context, Result};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_debuginfo::limits;
+use xunwind_model::memo::Memo;
+use xunwind_model::warnings::Warnings;
 use xunwind_plugin_api::{Abi, Column, Compat, Facts};
 
 /// One ABI of a loaded plugin.

@@ -2,10 +2,10 @@
 
 use super::identity::Mismatch;
 use super::sysroot::Sysroot;
-use crate::build_id::BuildId;
-use crate::text::printable_path;
 use std::fmt;
 use std::path::PathBuf;
+use xunwind_model::build_id::BuildId;
+use xunwind_model::text::printable_path;
 
 #[derive(Clone, Debug)]
 pub enum Missing {

@@ -6,47 +6,39 @@ mod cache;
 mod debug_files;
 #[cfg(feature = "debuginfod")]
 mod debuginfod;
-pub mod elf;
 mod identity;
 mod index;
-mod jit;
 mod jit_logs;
 mod kernel;
-pub mod list;
 mod locate;
 mod located;
 mod machine;
 mod missing;
 mod paths;
-pub mod pclntab;
-pub mod perf_map;
-mod ready_to_run;
 pub mod running;
-mod symbols;
-pub mod symtab;
 mod sysroot;
-pub mod tables;
 mod vdso;
 
-pub use binary::{Binary, plain_function};
+pub use binary::Binary;
 pub use identity::{Mismatch, Proof};
 pub use locate::Locator;
 pub use located::LocatedFiles;
 pub use machine::{Machine, PluginAbi, register_name};
 pub use missing::Missing;
 pub use paths::SearchPaths;
-pub use symbols::ElfSymbol;
 pub use sysroot::{Layout, Sysroot};
 
-use crate::address::{ElfAddress, FileOffset};
-use crate::build_id::BuildId;
-use crate::memo::DenseMemo;
 use crate::processes::{Module, ModuleKind, ModuleList};
-use crate::sources::jitdump::JitDump;
-use elf::ElfFile;
-use list::SymbolList;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_debuginfo::jit_code::JitCode;
+use xunwind_debuginfo::jitdump::JitDump;
+use xunwind_debuginfo::ready_to_run;
+use xunwind_debuginfo::symbol_list::SymbolList;
+use xunwind_model::address::{ElfAddress, FileOffset};
+use xunwind_model::build_id::BuildId;
+use xunwind_model::memo::DenseMemo;
 
 pub struct Images {
     pub machine: Machine,
@@ -206,7 +198,7 @@ impl Images {
             flags: program.map_or(0, |program| program.file.flags),
             ..ElfFile::default()
         };
-        let code = jit::JitCode::new(dump, file.pointer_size());
+        let code = JitCode::new(dump, file.pointer_size());
         let mut binary = Binary::new(file, &module.path, abi.cloned(), self.locator.clone());
         binary.jit = Some(code);
         Ok(binary)
@@ -217,7 +209,7 @@ impl Images {
         if let Some(precompiled) = ready_to_run::parse(&file.bytes, &file.path) {
             let abi = self.machine.usual_abi(file.is_64).cloned();
             let methods = JitDump::of_ranges(&file.path, &file.bytes, precompiled.methods);
-            let code = jit::JitCode::new(methods.into(), file.pointer_size());
+            let code = JitCode::new(methods.into(), file.pointer_size());
             let mut binary = Binary::new(file, &module.path, abi, self.locator.clone());
             binary.jit = Some(code);
             return Ok(binary);

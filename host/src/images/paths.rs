@@ -1,10 +1,10 @@
 //! The places that the user names.
 
 use super::sysroot::Sysroot;
-use crate::sources::archive::Archive;
-use crate::text::printable_path;
+use crate::archive::Archive;
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
+use xunwind_model::text::printable_path;
 
 /// Where to look for binaries and symbols.
 #[derive(Clone, Debug, Default)]

@@ -1,12 +1,12 @@
 //! The kernel that we run on. It is of use only when its build id proves that it is the recorded one.
 
-use super::elf::{ElfFile, build_id_in};
-use crate::build_id::BuildId;
 use object::read::elf::NoteIterator;
 use object::{Endianness, elf};
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
+use xunwind_debuginfo::elf::{ElfFile, build_id_in};
+use xunwind_model::build_id::BuildId;
 
 pub fn is_running(kernel: &BuildId) -> bool {
     kernel_build_id().is_some_and(|running| running.matches(kernel))

@@ -1,10 +1,10 @@
 //! Following a recorded path inside a copy of the recorded machine's files.
 
-use crate::memo::Memo;
-use crate::text::printable_path;
 use std::ffi::OsString;
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
+use xunwind_model::memo::Memo;
+use xunwind_model::text::printable_path;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;

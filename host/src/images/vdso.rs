@@ -1,10 +1,10 @@
 //! Finding the code that the kernel maps into every process.
 
-use super::elf::ElfFile;
 use super::{Binary, Images, running};
+use crate::process::boot_time;
 use crate::processes::{Module, ModuleKind};
-use crate::sources::process::boot_time;
 use std::path::PathBuf;
+use xunwind_debuginfo::elf::ElfFile;
 
 impl Images {
     /// perf caches the vdso but does not always record its build id, and one id can stand for the

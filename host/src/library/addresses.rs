@@ -1,8 +1,10 @@
 //! A stack as addresses alone, lent by the unwinder until its next call.
 
 use crate::engine::Engine;
-use crate::unwind::{self, CallStack, Origin, Stop};
+use crate::unwind;
+use crate::unwind::{CallStack, Origin};
 use std::path::Path;
+use xunwind_model::stop::Stop;
 
 /// A call stack without names.
 #[derive(Clone, Copy)]

@@ -1,16 +1,16 @@
 //! The CFI rules at an address, in words.
 
-use crate::cfi::{CfaRule, ExpressionFormat, RegisterRule};
-use crate::images::elf::ElfFile;
 use crate::images::{Binary, Locator, Machine, PluginAbi, SearchPaths};
 use crate::plugins::Plugins;
 use crate::symbols::demangle;
-use crate::text::printable_path;
-use crate::warnings::Warnings;
 use anyhow::{Context, Result, anyhow, bail};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use xunwind_debuginfo::cfi::{CfaRule, ExpressionFormat, RegisterRule};
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_model::text::printable_path;
+use xunwind_model::warnings::Warnings;
 use xunwind_plugin_api::{Column, Value};
 
 /// The call frame information of one binary, of any architecture.

@@ -3,7 +3,7 @@
 use super::error::invalid_data;
 use super::{Error, Options, Recording, Sample};
 use crate::pipeline::Analysis;
-use crate::sources::snapshot::Signal;
+use crate::snapshot::Signal;
 use std::path::Path;
 
 /// What a core file says about its process, as `xunwind stack` prints it.

@@ -3,10 +3,10 @@
 use super::error::{Error, ErrorKind, invalid_data};
 use super::options::Options;
 use super::stack::{Locations, Stack};
+use crate::core_file::is_core;
 use crate::engine::Engine;
+use crate::perf::Batch;
 use crate::pipeline::{Analysis, Source, Unwound, Visitor, Worker};
-use crate::sources::core::is_core;
-use crate::sources::perf::Batch;
 use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
@@ -54,7 +54,7 @@ impl Recording {
         let analysis = if is_core(path) {
             Analysis::of_core(path, options.plugins()?, &options.settings).map_err(invalid_data)?
         } else {
-            let recording = crate::sources::perf::Recording::open(path).map_err(invalid_data)?;
+            let recording = crate::perf::Recording::open(path).map_err(invalid_data)?;
             let analysis = Analysis::new(recording, options.plugins()?, &options.settings);
             analysis.map_err(|cause| ErrorKind::InvalidInput.of(cause))?
         };
@@ -62,7 +62,7 @@ impl Recording {
     }
 
     pub(super) fn of(analysis: Analysis, warning: Option<String>) -> Self {
-        warning.inspect(|warning| analysis.engine.warnings.add(warning));
+        warning.inspect(|warning| analysis.engine.warnings().add(warning));
         let event_names = analysis.events.iter().map(|event| event.name.as_str().into()).collect();
         let (worker, locations, batch, ready) = Default::default();
         Self { analysis, event_names, worker, locations, batch, ready }

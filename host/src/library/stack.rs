@@ -4,9 +4,11 @@ use crate::engine::Engine;
 use crate::images::Images;
 use crate::processes::Module;
 use crate::symbols::{Scope, Symbolized};
-use crate::unwind::{self, CallStack, Origin, Stop};
+use crate::unwind;
+use crate::unwind::{CallStack, Origin};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use xunwind_model::stop::Stop;
 
 /// A call stack.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -82,7 +84,7 @@ impl Locations {
         let frames =
             stack.frames.iter().map(|&unwind::Frame { address, sp, site, origin, .. }| {
                 let location = self.0[site as usize].get_or_insert_with(|| {
-                    Location::new(engine.module_of(site), &engine.images, engine.symbolize(site))
+                    Location::new(engine.module_of(site), engine.images(), engine.symbolize(site))
                         .into()
                 });
                 let stack_pointer = Some(sp).filter(|&sp| sp != 0);

@@ -3,16 +3,16 @@
 use super::error::{Error, ErrorKind, invalid_data};
 use super::options::Options;
 use super::stack::Location;
-use crate::address::FileOffset;
-use crate::build_id::BuildId;
+use crate::description::Description;
 use crate::engine::Engine;
 use crate::images::{Binary, Missing};
 use crate::processes::{Module, ModuleKind, Processes};
-use crate::sources::Description;
 use anyhow::anyhow;
 use parking_lot::Mutex;
 use std::path::Path;
 use std::sync::Arc;
+use xunwind_model::address::FileOffset;
+use xunwind_model::build_id::BuildId;
 
 /// Gives functions, inlined calls and lines for the binaries of any architecture. It keeps what it
 /// has read, and threads can share it.
@@ -40,7 +40,7 @@ impl Symbolizer {
             &options.settings,
         );
         let engine = engine.map_err(invalid_data)?;
-        warning.inspect(|warning| engine.warnings.add(warning));
+        warning.inspect(|warning| engine.warnings().add(warning));
         Ok(Self { engine, processes: processes.into() })
     }
 
@@ -54,7 +54,7 @@ impl Symbolizer {
         let (name, build_id) =
             (path.as_ref().as_os_str().as_encoded_bytes(), build_id.and_then(BuildId::new));
         let module = self.processes.lock().modules.intern(name, ModuleKind::File, build_id);
-        let binary = self.engine.images.binary(&module).map_err(|missing| {
+        let binary = self.engine.images().binary(&module).map_err(|missing| {
             let kind = match missing {
                 Missing::BuildIdDiffers { .. } | Missing::AnotherFile { .. } => {
                     ErrorKind::BuildIdDiffers
@@ -69,14 +69,14 @@ impl Symbolizer {
 
     /// The warnings since the last call, such as a debug file that could not be read.
     pub fn take_warnings(&self) -> Vec<String> {
-        self.engine.warnings.take()
+        self.engine.warnings().take()
     }
 }
 
 impl Symbols<'_> {
     /// What is at an offset in the file. For a caller, give one inside the call.
     pub fn at_file_offset(&self, offset: u64) -> Location {
-        let Engine { symbolizer, images, .. } = self.engine;
+        let (images, symbolizer) = (self.engine.images(), self.engine.symbolizer());
         Location::new(
             &self.module,
             images,
@@ -86,7 +86,7 @@ impl Symbols<'_> {
 
     /// What is at an address as the binary states it, such as one from `nm` or `objdump`.
     pub fn at_address(&self, address: u64) -> Location {
-        let Engine { symbolizer, images, .. } = self.engine;
+        let (images, symbolizer) = (self.engine.images(), self.engine.symbolizer());
         Location::new(
             &self.module,
             images,

@@ -1,11 +1,11 @@
 //! The state of a thread, in the two forms in which a caller may have it.
 
-use crate::address::ProcessAddress;
-use crate::sources::{
+use xunwind_model::address::ProcessAddress;
+use xunwind_model::sample::{
     DwarfRegisters, Memory, Mode, Sample, SlotRegisters, UserMemory, UserRegisters,
 };
-use crate::stop::Stop;
-use crate::wire::Words;
+use xunwind_model::stop::Stop;
+use xunwind_model::wire::Words;
 
 /// What `PERF_SAMPLE_REGS_USER` and `PERF_SAMPLE_STACK_USER` put in a sample.
 #[derive(Clone, Copy, Debug)]

@@ -5,17 +5,18 @@ use super::error::{Error, ErrorKind, invalid_data};
 use super::options::Options;
 use super::stack::{Locations, Stack};
 use super::thread::{ThreadState, UserState};
-use crate::address::ProcessAddress;
-use crate::build_id::BuildId;
+use crate::description::Description;
 use crate::engine::Live;
-use crate::images::elf::ElfFile;
-use crate::sources::{Change, Description, Mmap};
-use crate::text::printable_path;
 use anyhow::{Context, anyhow};
 use foldhash::fast::FixedState;
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::path::PathBuf;
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_model::address::ProcessAddress;
+use xunwind_model::build_id::BuildId;
+use xunwind_model::change::{Change, Mmap};
+use xunwind_model::text::printable_path;
 
 /// Unwinds samples of one machine's processes. What it learns about a binary serves all of them.
 pub struct Unwinder {
@@ -77,13 +78,13 @@ impl Unwinder {
             Description { uname, big_endian, has_monotonic_times, ..Description::default() };
         let live =
             Live::new(description, plugins, options.settings.clone()).map_err(invalid_data)?;
-        warning.inspect(|warning| live.engine().warnings.add(warning));
+        warning.inspect(|warning| live.engine().warnings().add(warning));
         Ok(Self { live, locations: Locations::default(), renewals: 0 })
     }
 
     /// The register masks for the machine's 64-bit or 32-bit tasks, if it has such.
     pub fn register_set(&self, is_64: bool) -> Option<RegisterSet> {
-        let machine = &self.live.engine().images.machine;
+        let machine = &self.live.engine().images().machine;
         let abi = &machine.usual_abi(is_64)?.sheet;
         let layout = abi.layouts.first()?;
         let [full_mask, minimal_mask] =

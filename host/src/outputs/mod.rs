@@ -9,12 +9,7 @@ pub mod firefox;
 pub mod flamegraph;
 pub mod fold;
 pub mod inject;
-mod perf_data;
-pub mod place;
 pub mod pprof;
-#[cfg(feature = "recorder")]
-pub mod record;
-pub mod replace;
 pub mod report;
 pub mod script;
 pub mod shorten;

@@ -1,7 +1,7 @@
 //! Running the engine over a source's samples.
 
-#[cfg(feature = "recorder")]
-pub mod live;
+#[cfg(all(feature = "recorder", feature = "viewer"))]
+mod growing;
 #[cfg(feature = "program")]
 mod ordered;
 mod other_builds;
@@ -12,23 +12,22 @@ mod snapshot;
 mod summary;
 mod worker;
 
+#[cfg(all(feature = "recorder", feature = "viewer"))]
+pub use growing::GrowingAnalysis;
 pub use recording::RecordingSource;
 pub use snapshot::SnapshotSource;
 pub use summary::Summary;
 pub use worker::{Tally, Unwound, Visitor, Worker};
 
+use crate::description::EventInfo;
 use crate::engine::{Engine, Settings};
+use crate::filter::Filter;
+use crate::perf::metadata::{Metadata, feature};
+use crate::perf::{Recording, Replay};
 use crate::plugins::Plugins;
-use crate::sources::EventInfo;
-use crate::sources::filter::Filter;
-use crate::sources::perf::metadata::{Metadata, feature};
-use crate::sources::perf::{Recording, Replay};
-use crate::stop::Stop;
 use anyhow::Result;
 use std::sync::Arc;
-
-/// For the threads that analyse: demangling and expression evaluation recurse.
-pub const THREAD_STACK_SIZE: usize = 16 << 20;
+use xunwind_model::stop::Stop;
 
 /// One input, and the engine that works on it.
 pub struct Analysis {
@@ -97,7 +96,7 @@ impl Analysis {
         let name = &self.name;
         let mut lines = summary.input_warnings(name, &self.events, &self.filter);
         let lacks_binaries = summary.tally.incomplete.contains_key(&Stop::BinaryMissing);
-        if self.engine.images.machine.is_unknown() && lacks_binaries {
+        if self.engine.images().machine.is_unknown() && lacks_binaries {
             lines.push(format!(
                 "{name} does not name its architecture, and no binary of it was found: give --arch or --symfs"
             ));

@@ -3,14 +3,14 @@
 //! A wrong build misnames even the samples in which nothing looks wrong, so this is settled for the
 //! whole recording before any of the file's names is used.
 
+use crate::description::overview::FileKey;
 use crate::engine::Engine;
+use crate::perf::metadata::Metadata;
+use crate::perf::{Batch, Entry, Sequencer};
 use crate::processes::ModuleId;
-use crate::sources::RecordedChain;
-use crate::sources::overview::FileKey;
-use crate::sources::perf::metadata::Metadata;
-use crate::sources::perf::{Batch, Entry, Sequencer};
 use crate::unwind::{SiteId, Walker};
 use foldhash::{HashMap, HashSet};
+use xunwind_model::sample::RecordedChain;
 
 /// After this many samples, only those at new instructions and one in [`STRIDE`] are unwound.
 const ALL_UNWOUND: u64 = 16 << 10;
@@ -50,7 +50,7 @@ pub fn find(engine: &Engine, mut sequencer: Sequencer, metadata: &Metadata) -> H
         (Batch::default(), RecordedChain::default(), Walker::default());
     let (mut number, mut sampled) = (0, HashSet::default());
     let has_room =
-        || engine.images.modules.count() < MAX_MODULES && engine.site_count() < MAX_SITES;
+        || engine.images().modules.count() < MAX_MODULES && engine.site_count() < MAX_SITES;
     while has_room() && sequencer.next_batch(&mut batch) {
         batch.for_each(metadata, |entry| {
             let Entry::Sample(parsed) = entry else { return };
@@ -69,7 +69,7 @@ pub fn find(engine: &Engine, mut sequencer: Sequencer, metadata: &Metadata) -> H
         });
     }
     let refused = tally.modules.iter().filter(|(_, evidence)| evidence.shows_other_build());
-    refused.map(|(&module, _)| engine.images.modules[module as usize].file_key()).collect()
+    refused.map(|(&module, _)| engine.images().modules[module as usize].file_key()).collect()
 }
 
 #[derive(Default)]

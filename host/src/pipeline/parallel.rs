@@ -2,7 +2,7 @@
 
 use super::ordered::OrderedWriter;
 use super::{Analysis, RecordingSource, Source, Summary, Tally, Visitor, Worker};
-use crate::sources::perf::Batch;
+use crate::perf::Batch;
 use parking_lot::Mutex;
 use std::io::{self, Write};
 
@@ -97,7 +97,7 @@ impl Analysis {
             self.engine.modules_with_frames().get(*prepared).inspect(|_| *prepared += 1)
         };
         while let Some(module) = claim() {
-            self.engine.symbolizer.prepare(&self.engine.images, module);
+            self.engine.symbolizer().prepare(self.engine.images(), module);
         }
     }
 }

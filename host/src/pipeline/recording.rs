@@ -6,16 +6,17 @@
 use super::other_builds;
 use super::summary::Summary;
 use super::worker::{Tally, Unwound, Visitor, Worker};
+use crate::description::Description;
+use crate::description::overview::on_demand;
 use crate::engine::{Engine, Settings};
+use crate::perf::metadata::Metadata;
+use crate::perf::{Batch, Entry, Records, Replay, Sequencer, simpleperf};
 use crate::plugins::Plugins;
 use crate::processes::Processes;
-use crate::sources::overview::on_demand;
-use crate::sources::perf::metadata::Metadata;
-use crate::sources::perf::{Batch, Entry, Records, Replay, Sequencer, simpleperf};
-use crate::sources::{Description, Mode, RecordedChain};
 use anyhow::Result;
 use parking_lot::Mutex;
 use std::sync::Arc;
+use xunwind_model::sample::{Mode, RecordedChain};
 
 pub struct RecordingSource {
     pub metadata: Arc<Metadata>,
@@ -33,7 +34,7 @@ pub fn start(
     let mut processes = Processes::default();
     let engine = Engine::new(description, &mut processes, plugins, settings)?;
     metadata.build_ids().for_each(|declared| processes.modules.declare(declared));
-    let (locator, filter) = (engine.images.locator.clone(), settings.filter.clone());
+    let (locator, filter) = (engine.images().locator.clone(), settings.filter.clone());
     Ok((engine, Sequencer::new(records, processes, metadata.clone(), locator, filter)))
 }
 

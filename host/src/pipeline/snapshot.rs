@@ -3,25 +3,26 @@
 use super::summary::Summary;
 use super::worker::{Tally, Unwound, Visitor, Worker};
 use super::{Analysis, Source};
-use crate::address::ProcessAddress;
+use crate::core_file::CoreFile;
+use crate::description::{CallGraph, EventInfo};
 use crate::engine::{Engine, Settings};
+use crate::filter::{Census, Filter};
 use crate::images::Sysroot;
 use crate::plugins::Plugins;
+use crate::process::{Process, Wanted};
 use crate::processes::{Processes, Task};
-use crate::sources::core::CoreFile;
-use crate::sources::filter::{Census, Filter};
-use crate::sources::process::{Process, Wanted};
-use crate::sources::snapshot::{Snapshot, Thread};
-use crate::sources::{
-    CallGraph, Change, DwarfRegisters, EventInfo, Memory, RecordedChain, Sample, UserMemory,
-    UserRegisters,
-};
-use crate::stop::Stop;
-use crate::text::{input_name, printable};
+use crate::snapshot::{Snapshot, Thread};
 use anyhow::{Context, Result, anyhow};
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
+use xunwind_model::address::ProcessAddress;
+use xunwind_model::change::Change;
+use xunwind_model::sample::{
+    DwarfRegisters, Memory, RecordedChain, Sample, UserMemory, UserRegisters,
+};
+use xunwind_model::stop::Stop;
+use xunwind_model::text::{input_name, printable};
 
 /// The name of the event that a thread counts as.
 const EVENT: &str = "threads";
@@ -46,7 +47,7 @@ impl Analysis {
             let (core, mut processes) = (CoreFile::open(path)?, Processes::default());
             let settings = &for_whole_stacks(settings);
             let engine = Engine::new(core.description(), &mut processes, plugins, settings)?;
-            let snapshot = core.snapshot(&engine.images, settings.program.as_deref())?;
+            let snapshot = core.snapshot(engine.images(), settings.program.as_deref())?;
             let source = SnapshotSource::new(snapshot, &engine, &mut processes, &settings.filter);
             Ok(Self::of_snapshot(name.clone(), engine, source))
         };
@@ -69,7 +70,7 @@ impl Analysis {
             let engine = Engine::new(description, &mut processes, plugins, &settings)?;
             let source = capture(&process, &engine, &mut processes, &settings.filter)?;
             for thread in source.snapshot.threads.iter().filter(|thread| !thread.was_stopped) {
-                engine.warnings.add(format!(
+                engine.warnings().add(format!(
                     "thread {} could not be stopped, as it sleeps uninterruptibly in the kernel; \
                      its stack may end early",
                     thread.tid
@@ -119,7 +120,7 @@ fn capture(
 ) -> Result<SnapshotSource> {
     let (mut wanted, mut worker, mut stops) = (Wanted::default(), Worker::default(), 0);
     loop {
-        let snapshot = process.snapshot(&engine.images, &wanted)?;
+        let snapshot = process.snapshot(engine.images(), &wanted)?;
         stops += 1;
         let source = SnapshotSource::new(snapshot, engine, processes, filter);
         source.visit(engine, &mut worker, &mut Discard, &mut Vec::new());
@@ -161,7 +162,7 @@ impl SnapshotSource {
                 .space(pid)
                 .and_then(|space| space.find(ProcessAddress(code.region.range.start)));
             if let Some((mapping, binary)) = mapping.zip(code.binary.clone()) {
-                engine.images.provide(&mapping.module, binary);
+                engine.images().provide(&mapping.module, binary);
             }
         }
         processes.catch_up(u64::MAX);

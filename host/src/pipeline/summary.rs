@@ -1,12 +1,12 @@
 //! What the user is told once a recording has been read.
 
 use super::worker::Tally;
+use crate::description::EventInfo;
+use crate::filter::{Census, Filter};
 use crate::processes::Lost;
-use crate::sources::EventInfo;
-use crate::sources::filter::{Census, Filter};
-use crate::sources::switches::Switches;
-use crate::text::STANDARD_INPUT;
 use std::collections::BTreeMap;
+use xunwind_model::switches::Switches;
+use xunwind_model::text::STANDARD_INPUT;
 
 #[derive(Debug)]
 pub struct Summary {

@@ -1,12 +1,14 @@
 //! What each thread does with a sample, whatever its source.
 
 use crate::engine::Engine;
+use crate::perf::SampleRecord;
+use crate::perf::record::Record;
 use crate::processes::Task;
-use crate::sources::perf::SampleRecord;
-use crate::sources::perf::record::Record;
-use crate::sources::{Change, Sample};
-use crate::unwind::{CallStack, Stop, Walker};
+use crate::unwind::{CallStack, Walker};
 use std::collections::BTreeMap;
+use xunwind_model::change::Change;
+use xunwind_model::sample::Sample;
+use xunwind_model::stop::Stop;
 
 /// What one thread does with the samples that it gets, which are in time order within a batch.
 pub trait Visitor {

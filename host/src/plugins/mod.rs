@@ -247,5 +247,5 @@ fn listed(paths: &[PathBuf]) -> String {
 
 /// Paths, and messages from libraries, can hold line ends and terminal escapes.
 fn one_line(text: &str) -> String {
-    crate::text::printable(text.trim().as_bytes()).into_owned()
+    xunwind_model::text::printable(text.trim().as_bytes()).into_owned()
 }

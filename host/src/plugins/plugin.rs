@@ -40,7 +40,7 @@ pub struct Plugin {
 impl Plugin {
     /// Opens a library. `name` chooses the plugin if it holds several.
     pub(super) fn load(path: &Path, name: Option<&str>) -> Result<Self> {
-        crate::mapped::note_input(path);
+        xunwind_debuginfo::mapped::note_input(path);
         loader::open(path, name)
             .and_then(|header| Self::new(header, Some(path)))
             .with_context(|| path.display().to_string())

@@ -110,7 +110,7 @@ pub fn read(
     stock: &[Entry],
     entries: &mut Vec<Entry>,
 ) -> Result<()> {
-    crate::mapped::note_input(file);
+    xunwind_debuginfo::mapped::note_input(file);
     let read = || {
         let mut bytes = Vec::new();
         File::open(file)?.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;

@@ -1,8 +1,8 @@
 //! What only the files on disk can tell about a mapping.
 
 use super::module::Module;
-use crate::address::FileOffset;
-use crate::sources::jitdump::{JitDump, Placement};
+use xunwind_debuginfo::jitdump::{JitDump, Placement};
+use xunwind_model::address::FileOffset;
 
 pub trait Files: Send {
     /// A module's jitdump, and when each of its functions is in place.

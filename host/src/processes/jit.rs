@@ -3,11 +3,11 @@
 use super::files::Files;
 use super::module::Module;
 use super::tree::Mapping;
-use crate::address::{FileOffset, ProcessAddress};
 use crate::runtimes::jit::NameTest;
-use crate::sources::jitdump::{Placement, RELEASE_INTERVAL};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use xunwind_debuginfo::jitdump::{Placement, RELEASE_INTERVAL};
+use xunwind_model::address::{FileOffset, ProcessAddress};
 
 #[derive(Default)]
 pub struct JitSchedule {

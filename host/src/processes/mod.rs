@@ -18,14 +18,15 @@ pub use modules::{ModuleList, Modules};
 pub use space::AddressSpace;
 pub use tree::Mapping;
 
-use crate::address::{FileOffset, ProcessAddress};
 use crate::runtimes::jit::Invocation;
-use crate::sources::{Change, Mmap, Mode};
-use crate::text::printable;
 use foldhash::{HashMap, HashSet};
 use process::Process;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use xunwind_model::address::{FileOffset, ProcessAddress};
+use xunwind_model::change::{Change, Mmap};
+use xunwind_model::sample::Mode;
+use xunwind_model::text::printable;
 
 /// Samples still come from a thread after its EXIT, so it is forgotten only this many exits later.
 const REMEMBERED_EXITS: usize = 16 << 10;

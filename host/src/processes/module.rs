@@ -1,13 +1,13 @@
 //! The things that get mapped, each known once however many processes map it.
 
 use super::modules::ModuleList;
-use crate::build_id::BuildId;
-use crate::sources::jitdump::JitDump;
-use crate::sources::overview::FileKey;
-use crate::sources::{Inode, Mmap};
-use crate::text::path_from;
+use crate::description::overview::FileKey;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use xunwind_debuginfo::jitdump::JitDump;
+use xunwind_model::build_id::BuildId;
+use xunwind_model::change::{Inode, Mmap};
+use xunwind_model::text::path_from;
 
 /// The name of a mapping whose file is not known, because records were lost.
 pub const LOST_NAME: &str = "[lost mapping]";
@@ -159,7 +159,7 @@ impl Module {
 
     /// The name without its folders.
     pub fn short_name(&self) -> &str {
-        crate::text::base_name(&self.name)
+        xunwind_model::text::base_name(&self.name)
     }
 }
 

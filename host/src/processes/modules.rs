@@ -5,15 +5,16 @@ use super::module::{
     FirstMapping, Module, ModuleId, ModuleKind, Part, is_anonymous, is_jit, is_jitdump,
     perf_map_name,
 };
-use crate::build_id::BuildId;
-use crate::sources::embedded::{Embedded, file_kind};
-use crate::sources::{DeclaredBuildId, Mmap, Mode};
-use crate::text::{path_from, printable};
+use crate::description::embedded::{Embedded, file_kind};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
+use xunwind_model::build_id::BuildId;
+use xunwind_model::change::{DeclaredBuildId, Mmap};
+use xunwind_model::sample::Mode;
+use xunwind_model::text::{path_from, printable};
 
 const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
 

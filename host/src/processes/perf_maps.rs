@@ -59,12 +59,13 @@ fn updated(
 
 #[cfg(test)]
 mod tests {
-    use crate::address::ProcessAddress;
+    use crate::description::Description;
+    use crate::description::kept::Redirection;
     use crate::engine::{Engine, Settings};
     use crate::plugins::Plugins;
     use crate::processes::{Processes, perf_map_name};
-    use crate::sources::kept::Redirection;
-    use crate::sources::{Change, Description, Mmap};
+    use xunwind_model::address::ProcessAddress;
+    use xunwind_model::change::{Change, Mmap};
 
     #[test]
     fn a_child_keeps_its_parent_s_names_as_both_maps_grow() {
@@ -82,7 +83,7 @@ mod tests {
         };
         let names = |engine: &Engine, processes: &Processes| {
             let module = &processes.space(child).unwrap().find(code).unwrap().module;
-            let map = engine.images.perf_map(module).unwrap();
+            let map = engine.images().perf_map(module).unwrap();
             [0x1000, 0x1010].map(|address| map.at(address)[0].0.to_vec())
         };
         let mut processes = Processes::default();

@@ -6,10 +6,10 @@ use super::files::Files;
 use super::module::{Module, ModuleKind};
 use super::space::AddressSpace;
 use super::tree::{Mapping, MappingTree};
-use crate::address::ProcessAddress;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use xunwind_model::address::ProcessAddress;
 
 /// Huge pages are at least this large on every architecture.
 const HUGE_PAGE_ALIGNMENT: u64 = 1 << 20;

@@ -2,12 +2,12 @@
 
 use super::module::Module;
 use super::tree::{Mapping, MappingTree};
-use crate::address::ProcessAddress;
 use crate::runtimes::jit::JitRuntime;
 use crate::runtimes::jit_runtime_in;
 use parking_lot::Mutex;
 use std::ops::Range;
 use std::sync::Arc;
+use xunwind_model::address::ProcessAddress;
 
 /// Samples keep the space that they were taken in, so each change works on a copy.
 #[derive(Clone, Default)]

@@ -1,9 +1,9 @@
 //! A sorted set of mappings that is cheap to copy and then change.
 
 use super::module::Module;
-use crate::address::{FileOffset, ProcessAddress};
 use std::ops::Range;
 use std::sync::Arc;
+use xunwind_model::address::{FileOffset, ProcessAddress};
 
 /// A node is split in two when it grows past this.
 const MAX_ENTRIES: usize = 24;

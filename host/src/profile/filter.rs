@@ -2,8 +2,8 @@
 
 use super::names::{bare, unqualified};
 use super::{Frame, FrameKind, Function, Module, OwnCode, Profile};
-use crate::text::base_name;
 use rayon::prelude::*;
+use xunwind_model::text::base_name;
 
 /// A regular expression, which is tried on a frame's function and the name of its module.
 #[derive(Clone, Debug)]

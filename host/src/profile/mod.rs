@@ -39,15 +39,15 @@ pub use tree::{Direction, Label, Limits, NodeId, Subtree, Tree, TreeOptions};
 pub use unsampled::UnsampledWeight;
 pub use view::{Query, View, ViewStack};
 
-use crate::build_id::BuildId;
 use crate::processes;
-use crate::stop::Stop;
 use crate::symbols::SourceLine;
 use lazy::Lazy;
 use stacks::Span;
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
+use xunwind_model::build_id::BuildId;
+use xunwind_model::stop::Stop;
 
 pub type IndexSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
 pub type IndexMap<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;

@@ -2,9 +2,9 @@
 
 use super::filter::{FrameFilter, Marks};
 use crate::engine::Engine;
-use crate::memo::DenseMemo;
 use crate::symbols::{Scope, Symbolized};
 use crate::unwind::{CallStack, SiteId};
+use xunwind_model::memo::DenseMemo;
 
 pub struct SiteFilter<'a> {
     engine: &'a Engine,

@@ -1,9 +1,9 @@
 //! A profile's samples in time.
 
 use super::{Cost, Lazy, MetricKind, Profile, Thread};
-use crate::sources::FIRST_FAKE_TIME;
 use rayon::prelude::*;
 use std::ops::Range;
+use xunwind_model::sample::FIRST_FAKE_TIME;
 
 #[derive(Clone, Copy, Debug)]
 pub struct TimedSample {

@@ -4,7 +4,6 @@
 //! node only holds the stacks that pass through it, and is split when its children are asked for.
 
 use super::{Cost, FrameKind, Lists, View, ViewStack};
-use crate::stop::Stop;
 use foldhash::HashMap;
 use rayon::prelude::*;
 use std::borrow::Cow;
@@ -12,6 +11,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::sync::Arc;
+use xunwind_model::stop::Stop;
 
 pub type NodeId = usize;
 

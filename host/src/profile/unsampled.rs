@@ -1,9 +1,9 @@
 //! How much of some weight was counted but not sampled, and why.
 
 use super::{View, percent};
-use crate::stop::Unsampled;
-use crate::text::STANDARD_INPUT;
 use std::collections::BTreeMap;
+use xunwind_model::stop::Unsampled;
+use xunwind_model::text::STANDARD_INPUT;
 
 #[derive(Clone, Debug, Default)]
 pub struct UnsampledWeight {

@@ -4,10 +4,10 @@ use super::filter::Marks;
 use super::recursion::Collapser;
 use super::stacks::Span;
 use super::{Cost, Frame, FrameFilter, FrameKind, Lists, Measure, Profile, percent};
-use crate::stop::Stop;
 use rayon::prelude::*;
 use std::ops::Range;
 use std::sync::Arc;
+use xunwind_model::stop::Stop;
 
 /// Fewer stacks than this are not worth another thread.
 const SMALLEST_SHARE: usize = 4096;

@@ -2,11 +2,11 @@
 
 use super::native_code::{NativeCode, calls_push, rule_at_entry};
 use super::runtime::Runtime;
-use crate::cfi::Row;
 use crate::code::{Decoded, Flow};
 use crate::images::Binary;
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use xunwind_debuginfo::cfi::Row;
 use xunwind_plugin_api::{Evidence, Operation, RNone, RSome, Rule, Stage, Sum};
 
 /// Assembly builds its frame this early, if at all.

@@ -3,7 +3,7 @@
 use super::native_code::NativeCode;
 use super::runtime::{Boundary, Runtime};
 use crate::images::Binary;
-use crate::stop::Stop;
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::Stage;
 
 struct BoostContext;

@@ -2,11 +2,11 @@
 
 use super::jit::{JitRuntime, Variable};
 use super::launch::Launch;
-use crate::mapped::map_file;
 use memchr::memmem;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use xunwind_debuginfo::mapped::map_file;
 
 const PERF_FLAG: &str = "+JPperf true";
 

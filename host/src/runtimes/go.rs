@@ -5,8 +5,8 @@
 use super::native_code::{NativeCode, calls_push, rule_at_entry};
 use super::runtime::{Boundary, ProcessView, Runtime, SavedContext};
 use crate::images::Binary;
-use crate::images::pclntab::GoFunction;
-use crate::stop::Stop;
+use xunwind_debuginfo::pclntab::GoFunction;
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{Evidence, RSome, Rule, Stage, Value};
 
 /// The outermost functions of a goroutine, and of Go's first thread.

@@ -2,10 +2,10 @@
 
 use super::native_code::NativeCode;
 use super::runtime::{Boundary, Runtime};
-use crate::cfi::{CfaRule, Row};
 use crate::code::Flow;
 use crate::images::Binary;
-use crate::stop::Stop;
+use xunwind_debuginfo::cfi::{CfaRule, Row};
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{Function, Stage};
 
 const CONTEXT_SWITCHES: [&str; 2] = ["swapcontext", "setcontext"];

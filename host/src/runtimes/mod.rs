@@ -28,10 +28,10 @@ pub use libgcc::is_raise_routine_at;
 pub use native_code::{NativeCode, calls_push, rule_at_entry};
 pub use runtime::{Boundary, ProcessView, Runtime, SavedContext};
 
-use crate::cfi::Row;
 use crate::images::Binary;
 use jit::{JitFunction, JitRuntime};
 use std::ffi::OsString;
+use xunwind_debuginfo::cfi::Row;
 use xunwind_plugin_api::{Rule, Stage, Value};
 
 /// Gives a runtime if its code may be in the binary.

@@ -5,11 +5,11 @@
 
 use super::jit::Variable;
 use super::launch::Launch;
-use crate::mapped::open_regular;
 use rustix::fs::{Access, access};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use xunwind_debuginfo::mapped::open_regular;
 
 pub const JITDUMP: Variable =
     Variable::options("NODE_OPTIONS", "--perf-prof --interpreted-frames-native-stack");

@@ -7,10 +7,10 @@
 
 use super::native_code::NativeCode;
 use super::runtime::Runtime;
-use crate::cfi::{CfaRule, Row};
 use crate::images::Binary;
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use xunwind_debuginfo::cfi::{CfaRule, Row};
 use xunwind_plugin_api::Value;
 
 /// SHA-512 has 80 rounds, and a stride holds eight.

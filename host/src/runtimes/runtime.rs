@@ -1,8 +1,8 @@
 //! What a runtime can say about the code in a binary.
 
 use super::native_code::NativeCode;
-use crate::cfi::Row;
-use crate::stop::Stop;
+use xunwind_debuginfo::cfi::Row;
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{Registers, Rule, Stage, Value};
 
 /// A frame at which a stack ends.

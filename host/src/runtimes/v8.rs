@@ -6,7 +6,7 @@ use super::node;
 use super::runtime::{Boundary, Runtime};
 use crate::code::Flow;
 use crate::images::Binary;
-use crate::stop::Stop;
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{Column, Evidence, Operation, RSome, Rule, Stage};
 
 pub const V8: JitRuntime = JitRuntime {

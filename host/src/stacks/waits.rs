@@ -1,7 +1,7 @@
 //! The time off the CPU that each sample of a context switch stands for.
 
-use crate::sources::switches::{Switch, SwitchKind, Switches};
 use std::ops::Range;
+use xunwind_model::switches::{Switch, SwitchKind, Switches};
 
 /// The idle task has this id on every CPU, and does not wait for anything.
 const IDLE_TID: u32 = 0;

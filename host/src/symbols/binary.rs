@@ -2,11 +2,12 @@
 
 use super::dwarf::{Detail, EntryId, Identity, Index, Qualifier};
 use super::{Scope, SourceLine, Symbolized, Symbolizer};
-use crate::images::pclntab::{GoFunction, GoScope};
-use crate::images::{Binary, plain_function};
+use crate::images::Binary;
 use crate::processes::Module;
-use crate::text::printable;
 use std::sync::Arc;
+use xunwind_debuginfo::function::plain_function;
+use xunwind_debuginfo::pclntab::{GoFunction, GoScope};
+use xunwind_model::text::printable;
 use xunwind_plugin_api::Function;
 
 impl Symbolizer {

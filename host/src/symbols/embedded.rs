@@ -1,8 +1,8 @@
 //! The symbols that simpleperf has put in a recording.
 
-use crate::images::list::SymbolList;
+use crate::description::embedded::{Embedded, file_kind};
 use crate::processes::{Module, ModuleKind};
-use crate::sources::embedded::{Embedded, file_kind};
+use xunwind_debuginfo::symbol_list::SymbolList;
 
 pub fn list(embedded: &Embedded, module: &Module) -> Option<SymbolList> {
     let file = embedded.file(&module.path)?;

@@ -5,10 +5,11 @@
 
 use super::demangle::demangle;
 use super::{Symbolized, Symbolizer};
-use crate::images::{Binary, ElfSymbol};
+use crate::images::Binary;
 use crate::processes::Module;
 use object::elf;
 use std::sync::Arc;
+use xunwind_debuginfo::elf_symbols::ElfSymbol;
 
 /// How many of the names are shown.
 const MAX_NAMES: usize = 4;

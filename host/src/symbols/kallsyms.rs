@@ -1,8 +1,8 @@
 //! The kernel's symbols, as `/proc/kallsyms` or `System.map` lists them.
 
-use crate::images::perf_map::split_hex;
 use anyhow::{Result, bail};
 use bytes::Bytes;
+use xunwind_debuginfo::perf_map::split_hex;
 
 /// The list has no sizes. An address further than this from a symbol is in none.
 const MAX_FUNCTION_SIZE: u64 = 1 << 20;
@@ -24,7 +24,7 @@ pub struct KernelSymbol<'a> {
 impl Kallsyms {
     pub fn parse(text: Bytes) -> Result<Self> {
         let mut symbols = Vec::with_capacity(text.len() / 40);
-        for (address, rest) in crate::text::lines(&text).filter_map(split_hex) {
+        for (address, rest) in xunwind_model::text::lines(&text).filter_map(split_hex) {
             if rest.get(1).is_some_and(u8::is_ascii_whitespace) {
                 symbols.push((address, rest.as_ptr().addr() - text.as_ptr().addr()));
             }
@@ -67,7 +67,7 @@ impl Kallsyms {
 
     fn symbol(&self, index: usize) -> Option<KernelSymbol<'_>> {
         let (address, offset) = *self.symbols.get(index)?;
-        let line = crate::text::lines(&self.text[offset..]).next()?;
+        let line = xunwind_model::text::lines(&self.text[offset..]).next()?;
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         let (kind, name) = (words.next()?, words.next()?);
         let module = words.next().and_then(|word| word.strip_prefix(b"[")?.strip_suffix(b"]"));

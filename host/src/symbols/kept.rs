@@ -1,11 +1,11 @@
 //! The sampled functions that `record` has kept of a module: a perf map, with offsets in the module
 //! in place of addresses.
 
-use crate::images::list::SymbolList;
-use crate::images::perf_map;
+use crate::description::KeptFiles;
 use crate::processes::Module;
-use crate::sources::KeptFiles;
 use std::path::PathBuf;
+use xunwind_debuginfo::perf_map;
+use xunwind_debuginfo::symbol_list::SymbolList;
 
 /// The kept file's name, which tells apart the files that have had one path.
 pub fn file_name(module: &Module) -> PathBuf {

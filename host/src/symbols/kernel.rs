@@ -1,15 +1,15 @@
 //! Naming kernel addresses from a kallsyms list.
 
 use super::kallsyms::{Kallsyms, KernelSymbol};
+use crate::description::Attachments;
 use crate::images::Images;
-use crate::mapped::{map_file, open_regular};
 use crate::processes::{Module, ModuleKind};
-use crate::sources::Attachments;
-use crate::text::printable_path;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use xunwind_debuginfo::mapped::{map_file, open_regular};
+use xunwind_model::text::printable_path;
 
 const MIN_PAGE_SIZE: u64 = 4096;
 

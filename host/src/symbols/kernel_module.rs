@@ -1,8 +1,8 @@
 //! A kernel module's functions, from its `.ko` file.
 
-use crate::images::elf::ElfFile;
-use crate::images::list::SymbolList;
 use object::elf;
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_debuginfo::symbol_list::SymbolList;
 
 /// `start` is where the module was loaded.
 pub fn list(file: &ElfFile, start: u64) -> Option<SymbolList> {

@@ -13,18 +13,18 @@ mod kernel_module;
 pub use demangle::demangle;
 pub use kernel::KernelSymbols;
 
-use crate::address::FileOffset;
-use crate::images::list::SymbolList;
+use crate::description::{Attachments, KeptFiles};
 use crate::images::{Binary, Images};
-use crate::memo::{DenseMemo, Memo};
 use crate::processes::{Module, ModuleId, ModuleKind};
-use crate::sources::{Attachments, KeptFiles};
-use crate::text::printable;
 use crate::unwind::unsampled;
-use crate::warnings::Warnings;
 use dwarf::{DebugInfo, Detail, EntryId};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use xunwind_debuginfo::symbol_list::SymbolList;
+use xunwind_model::address::FileOffset;
+use xunwind_model::memo::{DenseMemo, Memo};
+use xunwind_model::text::printable;
+use xunwind_model::warnings::Warnings;
 
 /// A line of source code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -36,7 +36,7 @@ impl<'a> Attribution<'a> {
             }
         }
         let resolve = |(id, sampled): (ModuleId, Sampled)| {
-            let module = &engine.images.modules[id as usize];
+            let module = &engine.images().modules[id as usize];
             (id, Resolver::new(engine, module, selection).resolve(&sampled))
         };
         let mut modules: BTreeMap<_, _> = sampled.into_par_iter().map(resolve).collect();
@@ -89,14 +89,16 @@ fn warn_of_problems(engine: &Engine, modules: &BTreeMap<ModuleId, Resolved>) {
     ] {
         let affected = modules.iter().filter(|(_, module)| module.problem == Some(reason));
         let names: BTreeSet<_> =
-            affected.map(|(&id, _)| &*engine.images.modules[id as usize].name).collect();
+            affected.map(|(&id, _)| &*engine.images().modules[id as usize].name).collect();
         let named: Vec<_> = names.iter().copied().take(MAX_NAMED).collect();
         let rest = match names.len() - named.len() {
             0 => String::new(),
             count => format!(" and {count} more"),
         };
         if !names.is_empty() {
-            engine.warnings.add(format!("{problem}, so no types, for {}{rest}", named.join(", ")));
+            engine
+                .warnings()
+                .add(format!("{problem}, so no types, for {}{rest}", named.join(", ")));
         }
     }
 }

@@ -3,10 +3,10 @@
 use super::dwarf::{Callee, Catalog, Entries, Function, Space, TypeId};
 use super::linkage::Linkage;
 use crate::code::{Decoded, Decoder, Flow, Graph};
-use crate::memo::Memo;
 use crate::symbols::dwarf::UnitId;
 use object::elf;
 use std::ops::Range;
+use xunwind_model::memo::Memo;
 use xunwind_plugin_api::{Abi, Column, Operation, RSome};
 
 /// How far outside its variables code may point, with the rest in a displacement.

@@ -1,14 +1,14 @@
 //! Counting samples by instruction.
 
 use super::Cost;
-use crate::address::{FileOffset, ProcessAddress};
 use crate::images::Images;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
 use crate::processes::{AddressSpace, ModuleId};
 use crate::profile::{FrameFilter, SiteFilter};
-use crate::stop::Unsampled;
 use crate::unwind::SiteId;
 use foldhash::HashMap;
+use xunwind_model::address::{FileOffset, ProcessAddress};
+use xunwind_model::stop::Unsampled;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -40,7 +40,7 @@ fn count<const UNWINDS: bool>(
     analysis: &Analysis,
     filter: Option<&SiteFilter<'_>>,
 ) -> std::io::Result<(Samples, Summary)> {
-    let images = &analysis.engine.images;
+    let images = analysis.engine.images();
     let counter = || Counter::<UNWINDS> { filter, images, samples: Samples::default() };
     let (counters, summary) = analysis.run(&mut std::io::sink(), counter)?;
     let mut all = Samples::default();

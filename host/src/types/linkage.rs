@@ -2,11 +2,11 @@
 
 use super::dwarf::Space;
 use crate::images::Binary;
-use crate::images::ElfSymbol;
 use foldhash::HashMap;
 use object::elf;
 use std::ops::Range;
 use std::sync::OnceLock;
+use xunwind_debuginfo::elf_symbols::ElfSymbol;
 use xunwind_plugin_api::{Abi, RSome, Relocation};
 
 /// The sections whose words the linker or the loader fills, and the program never changes.

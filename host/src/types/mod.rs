@@ -229,7 +229,7 @@ impl TypeProfile {
                 }
             }
             if let Some(warning) = weight.warning(&[&analysis.name]) {
-                analysis.engine.warnings.add(warning);
+                analysis.engine.warnings().add(warning);
             }
             let sampled: BTreeSet<_> = event
                 .accesses

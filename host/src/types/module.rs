@@ -5,7 +5,6 @@ use super::dwarf::{Die, Entries, Precision, Space, TypeLayout};
 use super::namer::Namer;
 use super::skid::{self, Charge};
 use super::{Access, Place, Reason, Selection, Storage, TypeName, tracker};
-use crate::address::FileOffset;
 use crate::code::Decoder;
 use crate::engine::Engine;
 use crate::images::Binary;
@@ -15,6 +14,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use xunwind_model::address::FileOffset;
 
 /// What was sampled in a module.
 #[derive(Default)]
@@ -50,7 +50,7 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn resolve(&self, sampled: &Sampled) -> Resolved {
-        let Engine { images, symbolizer, .. } = self.engine;
+        let (images, symbolizer) = (self.engine.images(), self.engine.symbolizer());
         let binary = images.binary(self.module).ok();
         let debug_info = binary.and_then(|binary| symbolizer.debug_info(self.module, binary));
         let index = debug_info.map(|debug_info| debug_info.new_index());
@@ -84,7 +84,7 @@ impl<'a> Resolver<'a> {
         sampled: &Sampled,
         typed: Option<&TypedBinary<'_>>,
     ) -> HashMap<(FileOffset, Charge), Access> {
-        let place = |offset| self.engine.images.place(self.module, offset);
+        let place = |offset| self.engine.images().place(self.module, offset);
         let skidded = sampled.instructions.iter().filter(|(_, charge)| *charge == Charge::Previous);
         let skidded = skidded.filter_map(|&(offset, _)| Some(place(offset)?.1.0));
         let previous = typed.map(|typed| skid::previous_instructions(typed, skidded));
@@ -112,7 +112,7 @@ impl<'a> Resolver<'a> {
 
     /// What an instruction says by itself, unless it is outside the selected function.
     fn decoded(&self, binary: &Binary, address: u64) -> Option<Access> {
-        let symbolizer = &self.engine.symbolizer;
+        let symbolizer = self.engine.symbolizer();
         let mut access = Access::unresolved(&self.name, address, Reason::NoDecoder);
         if self.selection.function.is_some() {
             let found = symbolizer.resolve_in(self.module, binary, address);

@@ -2,9 +2,9 @@
 
 use super::dwarf::{Catalog, Field, TypeId, TypeLayout};
 use super::{Place, Selection, Storage, TypeName};
-use crate::memo::Memo;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
+use xunwind_model::memo::Memo;
 
 pub struct Namer<'n, 'a> {
     types: &'n Catalog<'a>,

@@ -1,9 +1,10 @@
 //! What the walker gives for a sample.
 
+use super::Origin;
 use super::rule::RuleListId;
 use super::site::SiteId;
-use super::{Origin, Stop};
-use crate::address::ProcessAddress;
+use xunwind_model::address::ProcessAddress;
+use xunwind_model::stop::Stop;
 
 /// One sample's frames, innermost first.
 #[derive(Clone, Debug)]

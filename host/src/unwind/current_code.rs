@@ -4,10 +4,10 @@ use super::call_stack::Frame;
 use super::rule::UnwindRule;
 use super::site::{SiteId, SiteKind};
 use super::walk::Walk;
-use crate::address::ProcessAddress;
 use crate::processes::ModuleKind;
 use foldhash::HashMap;
 use std::sync::Arc;
+use xunwind_model::address::ProcessAddress;
 use xunwind_plugin_api::{Code, Evidence, Image, ImageView, RSlice, RuleQuery, Stage};
 
 /// How much is read on each side of a site. The analysis needs one way from there to a return.

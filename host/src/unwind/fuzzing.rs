@@ -3,8 +3,8 @@
 use super::memory::StackMemory;
 use super::operand::FrameState;
 use super::rule::UnwindRule;
-use crate::cfi::Row;
-use crate::sources::UserMemory;
+use xunwind_debuginfo::cfi::Row;
+use xunwind_model::sample::UserMemory;
 use xunwind_plugin_api::{Abi, Registers};
 
 const STACK_BASE: u64 = 0x8000;

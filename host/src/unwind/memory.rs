@@ -1,9 +1,9 @@
 //! Reading the words that frames have saved. Nearly all lie in one slice: the stack dump.
 
-use super::Stop;
-use crate::address::ProcessAddress;
-use crate::sources::{Memory, UserMemory};
 use std::ops::Range;
+use xunwind_model::address::ProcessAddress;
+use xunwind_model::sample::{Memory, UserMemory};
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{Abi, Column, Registers, read_uint};
 
 /// A load further than this above the dump's start is not on the same stack.

@@ -55,7 +55,6 @@ mod validate;
 mod walk;
 mod walker;
 
-pub use crate::stop::Stop;
 pub use call_stack::{CallStack, Frame};
 #[cfg(fuzzing)]
 pub use fuzzing::exercise_row;

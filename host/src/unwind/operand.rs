@@ -1,8 +1,8 @@
 //! The values that an unwind rule names, and how they are computed in a frame.
 
 use super::memory::{StackMemory, Unavailable};
-use crate::wire::gimli_endian;
 use gimli::{EndianSlice, EvaluationResult, Location};
+use xunwind_model::wire::gimli_endian;
 use xunwind_plugin_api::{Column, Registers, Value};
 
 /// CFI expressions take a dozen steps or so.

@@ -3,10 +3,10 @@
 //! CFI is believed without a look at where it leads, since a running program's stack is sound. That
 //! of a core file or a hung process need not be.
 
-use super::Stop;
 use super::call_stack::Frame;
 use super::site::SiteKind;
 use super::sites::Sites;
+use xunwind_model::stop::Stop;
 
 /// Drops the frames from the first false one on, and returns why the stack then ends.
 #[cold]

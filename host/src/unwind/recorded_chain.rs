@@ -1,5 +1,6 @@
 //! Where the kernel's frame-pointer chain and the unwind rules make up for each other.
 
+use super::Origin;
 use super::call_stack::{CallStack, Frame};
 use super::frame_pointer::{FrameRecord, may_omit_frame_pointer};
 use super::memory::StackMemory;
@@ -7,9 +8,9 @@ use super::operand::Operand;
 use super::rule::UnwindRule;
 use super::site::{SiteId, SiteKind};
 use super::site_cache::SiteFinder;
-use super::{Origin, Stop};
 use crate::images::PluginAbi;
-use crate::sources::RecordedChain;
+use xunwind_model::sample::RecordedChain;
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{Abi, Registers};
 
 /// Corrects the second frame of a chain on a machine with a link register. The chain holds what

@@ -1,10 +1,10 @@
 //! From a sample's registers to the ABI and the DWARF registers that an unwind starts from.
 
-use super::Stop;
 use crate::images::{Images, Machine, PluginAbi};
 use crate::processes::{AddressSpace, ModuleKind};
-use crate::sources::{SlotRegisters, UserRegisters};
 use std::sync::Arc;
+use xunwind_model::sample::{SlotRegisters, UserRegisters};
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{Column, Layout, SampledState, Seed};
 
 /// How many of a process's files are tried for its ABI when its executable is missing.

@@ -1,8 +1,10 @@
 //! A CFI row or a plugin's rule, compiled once into the one form that the walk runs.
 
+use super::Origin;
 use super::operand::{Expression, Operand, Yields};
-use super::{Origin, Stop};
-use crate::cfi::{self, CfaRule, RegisterRule, Row};
+use xunwind_debuginfo::cfi;
+use xunwind_debuginfo::cfi::{CfaRule, RegisterRule, Row};
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{Abi, Column, Guard, Registers, Rule, Value};
 
 /// What the sources of rules have said about a site.

@@ -1,14 +1,15 @@
 //! Where a site's rules come from, in the order in which they are tried.
 
+use super::Origin;
 use super::operand::Operand;
 use super::rule::{RuleList, UnwindRule};
 use super::site::Site;
-use super::{Origin, Stop};
-use crate::cfi::{CfaRule, Row};
 use crate::images::{Images, PluginAbi};
 use crate::processes::ModuleKind;
 use crate::runtimes::{self, Boundary, NativeCode, RuntimeSet};
 use std::ops::ControlFlow::{self, Break, Continue};
+use xunwind_debuginfo::cfi::{CfaRule, Row};
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{Code, Evidence, Image, NoImage, Rule, RuleQuery, Stage};
 
 /// A source adds to the list. It breaks if the sources after it must not be asked.

@@ -1,13 +1,13 @@
 //! The distinct program counters of frames, and what their binaries say about each.
 
-use super::Stop;
-use crate::address::FileOffset;
 use crate::images::{Binary, Images, Missing, PluginAbi};
 use crate::plugins::HookPanic;
 use crate::processes::{Module, ModuleKind};
 use crate::runtimes::NativeCode;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
+use xunwind_model::address::FileOffset;
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{self as api, CallSite, RNone};
 
 /// Sites are numbered from 0 as threads come upon them, so the numbers differ between runs.

@@ -6,13 +6,13 @@ use super::fast_rule::FastRule;
 use super::rule::RuleListId;
 use super::site::{SiteId, SiteKind, SitePlace};
 use super::sites::{SiteKey, Sites, key_of};
-use crate::address::{FileOffset, ProcessAddress};
 use crate::images::PluginAbi;
 use crate::processes::{AddressSpace, Module};
 use crate::runtimes::jit::JitRuntime;
 use foldhash::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use xunwind_model::address::{FileOffset, ProcessAddress};
 
 /// At 32 bytes each, these stay in a core's own cache.
 const RECENT_COUNT: usize = 1 << 14;

@@ -1,17 +1,17 @@
 //! The table of every site and its rules, which all threads share, and the questions that it answers.
 
-use super::Stop;
 use super::rule::{RuleList, RuleListId, UnwindRule};
 use super::rule_sources::{self, Question};
 use super::site::{Site, SiteId, SiteKind, SitePlace};
-use crate::address::FileOffset;
 use crate::images::{Images, PluginAbi};
-use crate::memo::DenseMemo;
 use crate::processes::{Module, ModuleId, ModuleKind, Modules};
 use crate::runtimes::{Boundary, NativeCode, RuntimeSet, rule_at_entry};
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
+use xunwind_model::address::FileOffset;
+use xunwind_model::memo::DenseMemo;
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{Evidence, Function, Stage};
 
 /// The offset, then the module, the ABI and the kind of site in one word.

@@ -4,14 +4,15 @@
 //! AMD's IBS, and PEBS before Ice Lake, the stack pointer is the interrupt's. The instruction's rule
 //! may then read a local variable, or the return address of another call.
 
+use super::Origin;
 use super::call_stack::Frame;
 use super::calls::{Calls, Leads};
 use super::operand::Operand;
 use super::overwritten::has_zeroed_return_address;
 use super::sites::Sites;
-use super::{Origin, Stop};
 use crate::processes::AddressSpace;
-use crate::sources::RecordedChain;
+use xunwind_model::sample::RecordedChain;
+use xunwind_model::stop::Stop;
 
 /// A walk that starts wrongly goes through stale frames only until it meets the live ones or a word
 /// that is no return address. That shows within this many frames.

@@ -7,8 +7,8 @@ use super::call_stack::Frame;
 use super::rule::RuleListId;
 use super::site::{SiteKind, SitePlace};
 use super::sites::SiteTable;
-use crate::address::{FileOffset, ProcessAddress};
-use crate::stop::Unsampled;
+use xunwind_model::address::{FileOffset, ProcessAddress};
+use xunwind_model::stop::Unsampled;
 
 const ROOT_OFFSET: u64 = 0;
 

@@ -1,5 +1,6 @@
 //! Whether the caller that a rule has found is believed.
 
+use super::Origin;
 use super::call_stack::Frame;
 use super::frame_pointer::{self, LinkVerdict};
 use super::operand::{FrameState, Operand};
@@ -7,9 +8,9 @@ use super::rule::UnwindRule;
 use super::site::SiteKind;
 use super::site_cache::SiteFinder;
 use super::sites::Sites;
-use super::{Origin, Stop};
 use crate::images::PluginAbi;
 use std::cmp::Ordering;
+use xunwind_model::stop::Stop;
 
 /// A link register that points further than this from a sample is taken to be in another function.
 const OWN_CALL_DISTANCE: u64 = 4096;

@@ -1,5 +1,6 @@
 //! The hot loop: from the sampled registers, frame by frame, to the root.
 
+use super::Origin;
 use super::call_stack::{CallStack, Frame};
 use super::current_code::CurrentRules;
 use super::fast_rule::{FastRule, ReturnAddress, StackPointer};
@@ -10,10 +11,10 @@ use super::rule::{RuleList, RuleListId, Saves, UnwindRule};
 use super::site::SiteKind;
 use super::site_cache::SiteFinder;
 use super::validate::{Candidate, Rejection};
-use super::{Origin, Stop};
-use crate::address::ProcessAddress;
 use crate::images::PluginAbi;
 use crate::runtimes;
+use xunwind_model::address::ProcessAddress;
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{Column, Evidence, Registers};
 
 /// Past this many deferred restores, doing them once is cheaper than searching them again and again.

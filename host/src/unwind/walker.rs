@@ -11,12 +11,13 @@ use super::site_cache::{SiteCache, SiteFinder};
 use super::sites::Sites;
 use super::skid::Judge;
 use super::walk::{Scratch, Walk};
-use super::{Origin, Stop, unsampled};
-use crate::address::ProcessAddress;
+use super::{Origin, unsampled};
 use crate::images::Images;
 use crate::processes::{AddressSpace, Task};
-use crate::sources::{ChainKind, Mode, Sample, SlotRegisters, UserMemory, UserRegisters};
 use crate::stacks::tail_calls::TailCallCache;
+use xunwind_model::address::ProcessAddress;
+use xunwind_model::sample::{ChainKind, Mode, Sample, SlotRegisters, UserMemory, UserRegisters};
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::Seed;
 
 /// One thread's caches and scratch space.

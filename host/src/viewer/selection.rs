@@ -80,7 +80,7 @@ impl Selection {
             _ => "own code".into(),
         }));
         words.extend(self.filter.collapses_recursion.then(|| "no recursion".into()));
-        words.iter().map(|text| crate::text::printable(text.as_bytes()).into()).collect()
+        words.iter().map(|text| xunwind_model::text::printable(text.as_bytes()).into()).collect()
     }
 }
 

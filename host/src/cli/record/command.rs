@@ -4,7 +4,6 @@ use super::inherited;
 use super::witness::Witness;
 use crate::cli::say;
 use crate::runtimes::{Launch, jit_environment};
-use crate::text::printable;
 use anstyle::AnsiColor;
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process};
@@ -16,6 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
+use xunwind_model::text::printable;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// A signal this soon after the first is the same request: `timeout` signals us, and then our group.

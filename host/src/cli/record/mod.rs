@@ -7,11 +7,10 @@ mod witness;
 pub use inherited::note_ignored_signals;
 
 use super::{say, warn};
-use crate::outputs::record::{Options, Recorded, Recorder};
 use crate::plugins::Plugins;
-use crate::sources::recorder::system::Linux;
-use crate::sources::recorder::{Rate, Request, Sampling, Target};
-use crate::text::printable_path;
+use crate::record::{Options, Recorded, Recorder};
+use crate::recorder::system::Linux;
+use crate::recorder::{Rate, Request, Sampling, Target};
 use anstyle::AnsiColor;
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, value_parser};
@@ -23,6 +22,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use xunwind_model::text::printable_path;
 
 const USUAL_FILE: &str = "perf.data";
 

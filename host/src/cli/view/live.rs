@@ -6,11 +6,10 @@ use crate::cli::input::Reader;
 use crate::cli::record::command::{self, Interrupts, Launched};
 use crate::cli::record::parse_frequency;
 use crate::cli::warn;
-use crate::outputs::record::{Options, Recorder, Relay};
 use crate::profile::{Profile, TimeSpent};
-use crate::sources::recorder::system::Linux;
-use crate::sources::recorder::{Rate, Request, Sampling, Target};
-use crate::text::printable;
+use crate::record::{Options, Recorder, Relay};
+use crate::recorder::system::Linux;
+use crate::recorder::{Rate, Request, Sampling, Target};
 use crate::viewer::{self, Selection, Session};
 use anyhow::Result;
 use clap::{ArgGroup, Args};
@@ -23,6 +22,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
+use xunwind_model::text::printable;
 
 #[derive(Args)]
 #[command(next_help_heading = "Live")]

@@ -1,15 +1,15 @@
 //! The cache that elfutils, gdb and perf share: `BUILD_ID/KIND`, where an empty file is a miss.
 
 use super::config::variable;
-use crate::build_id::BuildId;
-use crate::images::elf::ElfFile;
-use crate::text::printable_path;
 use anyhow::{Context, Result, ensure};
 use std::fs::{self, DirBuilder};
 use std::io::{self, Read};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_model::build_id::BuildId;
+use xunwind_model::text::printable_path;
 
 /// Unless the cache's file `cache_miss_s` says otherwise.
 const USUAL_MISS_SECONDS: u64 = 600;

@@ -1,13 +1,13 @@
 //! What elfutils' environment variables say, as debuginfod-client-config(7) describes them.
 
-use crate::mapped::open_regular;
-use crate::text::{lines, path_from, printable_path};
-use crate::warnings::Warnings;
 use std::env;
 use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue};
+use xunwind_debuginfo::mapped::open_regular;
+use xunwind_model::text::{lines, path_from, printable_path};
+use xunwind_model::warnings::Warnings;
 
 /// A server may first have to take the file out of a package.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(90);

@@ -3,11 +3,6 @@
 mod cache;
 mod config;
 
-use super::elf::ElfFile;
-use crate::build_id::BuildId;
-use crate::mapped::open_regular;
-use crate::text::printable_path;
-use crate::warnings::Warnings;
 use anyhow::{Result, anyhow, bail};
 use cache::Cache;
 use config::{Config, Server, without_login};
@@ -16,6 +11,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use ureq::config::RedirectAuthHeaders;
 use ureq::tls::{RootCerts, TlsConfig};
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_debuginfo::mapped::open_regular;
+use xunwind_model::build_id::BuildId;
+use xunwind_model::text::printable_path;
+use xunwind_model::warnings::Warnings;
 
 pub struct Servers {
     /// Each server, and whether it has failed to answer.

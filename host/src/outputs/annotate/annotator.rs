@@ -23,8 +23,9 @@ pub struct Annotator {
 impl Annotator {
     pub fn new(engines: Vec<Engine>, source_folders: Vec<PathBuf>) -> Self {
         let with_symbolizer = |engine: Engine| {
-            let options = SymbolOptions { detail: Detail::Variables, ..engine.symbolizer.options };
-            let symbolizer = Symbolizer::new(options, engine.warnings.clone());
+            let options =
+                SymbolOptions { detail: Detail::Variables, ..engine.symbolizer().options };
+            let symbolizer = Symbolizer::new(options, engine.warnings().clone());
             (engine, symbolizer)
         };
         Self { engines: engines.into_iter().map(with_symbolizer).collect(), source_folders }
@@ -47,7 +48,7 @@ impl Annotator {
             let module = &profile.modules[copy[0].location.module as usize];
             let (engine, symbolizer) = &self.engines[module.recording as usize];
             let lister = Lister { profile, symbolizer, module: &module.source, copy, weights };
-            let mut listing = match engine.images.binary(&module.source) {
+            let mut listing = match engine.images().binary(&module.source) {
                 Ok(binary) => {
                     let listing = lister.list(binary, &mut notes);
                     files.note(

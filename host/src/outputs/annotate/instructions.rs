@@ -51,8 +51,9 @@ pub fn at(decoder: Decoder<'_>, address: u64) -> Option<Instruction> {
     let length = (decoded.as_ref().map(|decoded| decoded.instruction.length))
         .or(disassembly.as_ref().map(|disassembly| disassembly.length))?;
     let text = disassembly.filter(|disassembly| disassembly.length == length);
-    let text =
-        text.map(|disassembly| crate::text::printable(disassembly.text.as_bytes()).into_owned());
+    let text = text.map(|disassembly| {
+        xunwind_model::text::printable(disassembly.text.as_bytes()).into_owned()
+    });
     let branch = decoded.as_ref().and_then(|decoded| {
         let kind = match decoded.flow {
             Flow::Call(_) => BranchKind::Call,

@@ -4,7 +4,7 @@ use super::{Annotation, Branch, BranchKind, Frame, Instruction, Listing, Weights
 use crate::outputs::shorten::own_name;
 use crate::profile::names::bare;
 use crate::profile::percent;
-use crate::text::ShortNames;
+use xunwind_model::text::ShortNames;
 
 /// The operands of most instructions then start in one column.
 const MNEMONIC_WIDTH: usize = 7;

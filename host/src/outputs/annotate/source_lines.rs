@@ -7,10 +7,10 @@ use crate::engine::Engine;
 use crate::images::Binary;
 use crate::profile::{IndexMap, OwnCode, View};
 use crate::symbols::dwarf::DebugInfo;
-use crate::text::printable_path;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use xunwind_model::text::printable_path;
 
 /// Up to this many lines without code, such as a comment, are shown between two that have some.
 const LONGEST_GAP: u32 = 24;
@@ -43,7 +43,7 @@ impl<'a> SourceFiles<'a> {
                 last.0 = line.max(last.0);
             }
         }
-        let sysroots = engine.images.locator.paths.symfs.iter().map(|sysroot| &*sysroot.folder);
+        let sysroots = engine.images().locator.paths.symfs.iter().map(|sysroot| &*sysroot.folder);
         let paths = SourcePaths { folders: self.folders, sysroots: sysroots.collect() };
         let built = binary.file.path.metadata().and_then(|metadata| metadata.modified()).ok();
         for (path, (last_line, address)) in last_lines {

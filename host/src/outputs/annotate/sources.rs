@@ -1,13 +1,13 @@
 //! Finding source files, and checking that they are the ones that were compiled.
 
-use crate::mapped;
-use crate::text::{printable, printable_path};
 use bstr::ByteSlice;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 use unicode_width::UnicodeWidthStr;
+use xunwind_debuginfo::mapped;
+use xunwind_model::text::{printable, printable_path};
 
 /// SQLite's amalgamation, which is among the largest, has 9 MiB.
 const MAX_SOURCE_SIZE: u64 = 64 << 20;

@@ -3,7 +3,7 @@
 use crate::images::{Binary, Images, Missing};
 use crate::processes::{Module, ModuleKind};
 use crate::runtimes::jit::JitRuntime;
-use crate::stop::Stop;
+use xunwind_model::stop::Stop;
 
 /// For the stacks that end in `module`, or have gone astray in it.
 pub fn for_stacks(images: &Images, stop: Stop, module: &Module) -> Vec<String> {

@@ -5,9 +5,9 @@ use super::survey::{Ending, Survey};
 use super::{Culprit, Reason, advice, registers};
 use crate::pipeline::Analysis;
 use crate::processes::Module;
-use crate::stop::Stop;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use xunwind_model::stop::Stop;
 
 /// The stacks of one reason that end in one module.
 struct Group<'a> {
@@ -42,7 +42,7 @@ pub fn reasons(survey: &Survey<'_>) -> Vec<Reason> {
 }
 
 fn reason(survey: &Survey<'_>, endings: &[(Ending, u64)]) -> Reason {
-    let (stop, images) = (endings[0].0.stop, &survey.analysis.engine.images);
+    let (stop, images) = (endings[0].0.stop, survey.analysis.engine.images());
     let groups = groups(survey.analysis, endings);
     let mut reason = Reason {
         reason: stop.name(),

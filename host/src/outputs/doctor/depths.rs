@@ -2,10 +2,11 @@
 
 use super::{DumpSize, add_counts};
 use crate::pipeline::Unwound;
-use crate::sources::Change;
-use crate::unwind::{Frame, Stop};
+use crate::unwind::Frame;
 use foldhash::HashMap;
 use std::collections::BTreeSet;
+use xunwind_model::change::Change;
+use xunwind_model::stop::Stop;
 
 /// The most that perf asks for.
 pub const LARGEST_DUMP: u64 = 65528;

@@ -139,7 +139,7 @@ pub fn diagnose(analysis: &Analysis) -> std::io::Result<(Diagnosis, Summary)> {
     let (samples, complete) = (summary.tally.samples, survey.complete);
     let incomplete = summary.tally.incomplete.values().sum();
     let unwound = complete + incomplete;
-    let mut plugins = analysis.engine.images.machine.plugins_in_use();
+    let mut plugins = analysis.engine.images().machine.plugins_in_use();
     let plugin_name = || Some(plugins.next()?.sheet().name.to_string());
     let diagnosis = Diagnosis {
         recording: analysis.name.clone(),

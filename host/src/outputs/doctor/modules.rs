@@ -6,11 +6,11 @@ use super::{ModuleFacts, Source};
 use crate::images::{Binary, Proof};
 use crate::pipeline::Analysis;
 use crate::processes::{Module, ModuleKind};
-use crate::text::printable_path;
 use rayon::prelude::*;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
+use xunwind_model::text::printable_path;
 
 pub fn facts(survey: &Survey<'_>) -> Vec<ModuleFacts> {
     let analysis = survey.analysis;
@@ -28,7 +28,7 @@ pub fn facts(survey: &Survey<'_>) -> Vec<ModuleFacts> {
     frames.sort_unstable_by_key(|(module, ..)| module.id);
     let mut all = BTreeMap::new();
     for (module, origin, count, is_named) in frames {
-        let has_binary = analysis.engine.images.binary(module).is_ok();
+        let has_binary = analysis.engine.images().binary(module).is_ok();
         let key = (&module.name, module.build_id(), has_binary);
         let facts = all.entry(key).or_insert_with(|| describe(analysis, module));
         facts.frames += count;
@@ -38,7 +38,7 @@ pub fn facts(survey: &Survey<'_>) -> Vec<ModuleFacts> {
                     ModuleKind::Anonymous { pid, .. } => survey.jit_runtimes.get(&pid).copied(),
                     _ => None,
                 };
-                facts.cure = advice::for_names(&analysis.engine.images, module, runtime);
+                facts.cure = advice::for_names(analysis.engine.images(), module, runtime);
             }
             facts.unnamed_frames += count;
         }
@@ -52,12 +52,12 @@ pub fn facts(survey: &Survey<'_>) -> Vec<ModuleFacts> {
 }
 
 fn describe(analysis: &Analysis, module: &Module) -> ModuleFacts {
-    let images = &analysis.engine.images;
+    let images = analysis.engine.images();
     let found = images.binary(module);
     let binary = found.ok();
     let needs_binary = matches!(module.kind, ModuleKind::File | ModuleKind::Vdso { .. });
     let id = module.build_id().or_else(|| binary?.file.build_id.as_ref());
-    let symbols = analysis.engine.symbolizer.sources(images, module);
+    let symbols = analysis.engine.symbolizer().sources(images, module);
     ModuleFacts {
         name: module.name.clone(),
         build_id: id.map(ToString::to_string),
@@ -84,7 +84,7 @@ fn cfi_sources(binary: &Binary) -> Vec<Source> {
 }
 
 fn source(kind: &str, path: &Path) -> Source {
-    Source { kind: crate::text::printable(kind.as_bytes()).into(), file: shown(path) }
+    Source { kind: xunwind_model::text::printable(kind.as_bytes()).into(), file: shown(path) }
 }
 
 fn shown(path: &Path) -> String {

@@ -4,10 +4,10 @@ use super::Reason;
 use super::advice;
 use super::survey::Ending;
 use crate::images::{PluginAbi, register_name};
+use crate::perf::extension::stored_column;
 use crate::pipeline::Analysis;
-use crate::sources::perf::extension::stored_column;
-use crate::stop::Stop;
 use std::collections::BTreeSet;
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{Column, InferredRegister};
 
 const WAIT_CURE: &str = "of a thread that is already asleep, /proc shows only the stack pointer and \
@@ -25,7 +25,7 @@ pub fn cure(analysis: &Analysis, endings: &[(Ending, u64)], reason: &mut Reason)
         let is_own_wait = is_own && analysis.events[usize::from(ending.event)].is_context_switch;
         let missing = missing_registers(analysis, ending).unwrap_or_default();
         if let Some(site) = ending.missing_vdso {
-            let (images, vdso) = (&analysis.engine.images, analysis.engine.module_of(site));
+            let (images, vdso) = (analysis.engine.images(), analysis.engine.module_of(site));
             cures.extend(advice::for_stacks(images, Stop::BinaryMissing, vdso));
         } else if !missing.is_empty() {
             left_out.extend(missing);
@@ -62,7 +62,7 @@ pub fn cure(analysis: &Analysis, endings: &[(Ending, u64)], reason: &mut Reason)
 fn lost_register<'a>(analysis: &'a Analysis, ending: &Ending) -> Option<(&'a PluginAbi, Column)> {
     let Stop::RegisterUnknown(column) = ending.stop else { return None };
     let of_binary = ending.site.and_then(|site| analysis.engine.place(site)?.0.abi.as_ref());
-    Some((of_binary.or_else(|| analysis.engine.images.machine.usual_abi(true))?, column))
+    Some((of_binary.or_else(|| analysis.engine.images().machine.usual_abi(true))?, column))
 }
 
 /// The register that was needed, if it is one like a vector length, which no function saves.
@@ -96,7 +96,7 @@ fn for_inferred(
 
 /// If the register that was needed was not sampled: it, and the others that frames commonly need.
 fn missing_registers(analysis: &Analysis, ending: &Ending) -> Option<Vec<String>> {
-    let (images, (is_64, mask)) = (&analysis.engine.images, ending.registers?);
+    let (images, (is_64, mask)) = (analysis.engine.images(), ending.registers?);
     let module = ending.site.map(|site| analysis.engine.module_of(site));
     let own = module.and_then(|module| images.binary(module).ok()?.abi.as_ref());
     let abi = &own.or_else(|| images.machine.usual_abi(is_64))?.sheet;

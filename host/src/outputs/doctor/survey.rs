@@ -3,13 +3,15 @@
 use super::add_counts;
 use super::depths::Depths;
 use super::unsampled::Weights;
+use crate::description::CallGraph;
 use crate::pipeline::{Analysis, Unwound, Visitor};
 use crate::processes::ModuleKind;
 use crate::runtimes::jit::JitRuntime;
-use crate::sources::{CallGraph, Change};
-use crate::unwind::{Origin, SiteId, Stop};
+use crate::unwind::{Origin, SiteId};
 use foldhash::HashMap;
 use std::collections::BTreeMap;
+use xunwind_model::change::Change;
+use xunwind_model::stop::Stop;
 
 /// How some incomplete stacks ended.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -92,7 +94,7 @@ impl Visitor for Survey<'_> {
             let missing_vdso = stack.user_frames().iter().map(|frame| frame.site).find(|&site| {
                 let module = engine.module_of(site);
                 matches!(module.kind, ModuleKind::Vdso { .. })
-                    && engine.images.binary(module).is_err()
+                    && engine.images().binary(module).is_err()
             });
             let missing_vdso = missing_vdso.filter(|_| {
                 use Stop::{ImplausibleCaller, NoUnwindInfo, RegisterUnknown};

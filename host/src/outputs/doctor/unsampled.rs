@@ -3,9 +3,9 @@
 use super::UnsampledFacts;
 use crate::pipeline::{Analysis, Unwound};
 use crate::profile::{UnsampledWeight, WantedTimes};
-use crate::sources::switches::Switches;
 use crate::stacks::waits::Waits;
-use crate::stop::Unsampled;
+use xunwind_model::stop::Unsampled;
+use xunwind_model::switches::Switches;
 
 #[derive(Default)]
 pub struct Weights {
@@ -111,6 +111,6 @@ fn cure(cause: Unsampled) -> Option<&'static str> {
             "record as root, or set the sysctl `kernel.perf_event_paranoid` to 1. An ordinary \
              user's `-p` also needs `kernel.yama.ptrace_scope` at 0"
         }
-        Unsampled::Other => return None,
+        _ => return None,
     })
 }

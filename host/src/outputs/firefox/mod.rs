@@ -7,12 +7,12 @@ mod object;
 use crate::profile::{
     FrameKind, IndexSet, Lists, MetricKind, Thread, TimedSample, Track, View, ViewStack,
 };
-use crate::stop::Stop;
 use object::Object;
 use rayon::prelude::*;
 use serde_json::json;
 use std::borrow::Cow;
 use std::io::{self, Write};
+use xunwind_model::stop::Stop;
 
 const USUAL_INTERVAL_NS: u64 = 1_000_000;
 /// The first is the one that the Firefox Profiler falls back on.

@@ -3,10 +3,10 @@
 //! A reader takes each member's period from the increase of its total. If a filter drops a sample
 //! or a member, the totals must leave it out too, or the next sample would take its weight.
 
-use crate::sources::perf::SampleRecord;
-use crate::sources::perf::encode::ByteOrder;
-use crate::sources::perf::event::{Event, field, flag};
-use crate::sources::perf::record::HEADER_SIZE;
+use crate::perf::SampleRecord;
+use crate::perf::encode::ByteOrder;
+use crate::perf::event::{Event, field, flag};
+use crate::perf::record::HEADER_SIZE;
 use foldhash::HashMap;
 
 /// By id, and by thread where each thread has its own count.

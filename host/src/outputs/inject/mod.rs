@@ -3,11 +3,12 @@
 mod counters;
 mod samples;
 
-use super::perf_data::Container;
+use crate::perf::encode::ByteOrder;
+use crate::perf::event::field;
+use crate::perf::extension;
+use crate::perf::extension::Extension;
+use crate::perf_data::Container;
 use crate::pipeline::{Analysis, Summary};
-use crate::sources::perf::encode::ByteOrder;
-use crate::sources::perf::event::field;
-use crate::sources::perf::extension::{self, Extension};
 use anyhow::Result;
 use samples::Rewriter;
 use std::io::{self, Seek, Write};
@@ -29,7 +30,7 @@ pub fn write_file(analysis: &Analysis, out: &mut (impl Write + Seek + Send)) -> 
 pub fn write_pipe(analysis: &Analysis, out: &mut (dyn Write + Send)) -> Result<Summary> {
     out.write_all(
         &Container::new(analysis.perf_metadata()?, Extension::StopReasons)
-            .pipe_start(&analysis.engine.warnings),
+            .pipe_start(analysis.engine.warnings()),
     )?;
     write_records(analysis, out)
 }
@@ -41,12 +42,12 @@ fn write_records(analysis: &Analysis, out: &mut (dyn Write + Send)) -> Result<Su
         let name = &analysis.name;
         analysis
             .engine
-            .warnings
+            .warnings()
             .add(format!("{name} has no stack dumps, so its samples stay as they are"));
     }
     // They come first, where the reader of a pipe looks for them.
     let order = ByteOrder { big_endian: metadata.big_endian };
-    for (name, piece) in analysis.engine.images.locator.attachments.kept.pieces() {
+    for (name, piece) in analysis.engine.images().locator.attachments.kept.pieces() {
         let name = name.as_os_str().as_encoded_bytes();
         let record = extension::piece_record(order, name, piece.offset, &piece.packed);
         out.write_all(&record.unwrap_or_default())?;
@@ -57,8 +58,7 @@ fn write_records(analysis: &Analysis, out: &mut (dyn Write + Send)) -> Result<Su
         return Ok(run()?);
     }
     // Running totals need one visitor that sees every sample.
-    let pool = rayon::ThreadPoolBuilder::new()
-        .num_threads(1)
-        .stack_size(crate::pipeline::THREAD_STACK_SIZE);
+    let pool =
+        rayon::ThreadPoolBuilder::new().num_threads(1).stack_size(crate::engine::THREAD_STACK_SIZE);
     Ok(pool.build()?.install(run)?)
 }

@@ -2,14 +2,14 @@
 
 use super::counters::Counters;
 use crate::engine::Engine;
-use crate::outputs::perf_data::ChainWriter;
+use crate::perf::SampleRecord;
+use crate::perf::encode::ByteOrder;
+use crate::perf::event::field;
+use crate::perf::extension;
+use crate::perf::metadata::Metadata;
+use crate::perf::record::{HEADER_SIZE, Record, kind};
+use crate::perf_data::ChainWriter;
 use crate::pipeline::{Unwound, Visitor};
-use crate::sources::perf::SampleRecord;
-use crate::sources::perf::encode::ByteOrder;
-use crate::sources::perf::event::field;
-use crate::sources::perf::extension;
-use crate::sources::perf::metadata::Metadata;
-use crate::sources::perf::record::{HEADER_SIZE, Record, kind};
 
 /// simpleperf's records of failed unwinds hold stack dumps, and so may the pieces of split records.
 const SIMPLEPERF_WITH_STACKS: [u32; 3] = [32772, 32773, 32776];

@@ -1,7 +1,6 @@
 //! Samples as JSON: one object on each line.
 
 use super::{Field, Fields, Options, Plan};
-use crate::memo::DenseMemo;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
 use crate::profile::{SiteFilter, shown_scopes};
 use crate::symbols::Scope;
@@ -9,6 +8,7 @@ use crate::unwind::{CallStack, SiteId};
 use serde::Serialize;
 use serde_json::Map;
 use std::io::{self, Write};
+use xunwind_model::memo::DenseMemo;
 
 /// What separates the samples.
 #[derive(Clone, Copy)]

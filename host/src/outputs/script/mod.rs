@@ -7,8 +7,8 @@ pub mod text;
 pub use fields::{Field, Fields, Selection};
 
 use super::tracepoints::{Tracepoint, Tracepoints};
+use crate::perf::event::{Event, field};
 use crate::pipeline::{Analysis, Unwound};
-use crate::sources::perf::event::{Event, field};
 use crate::unwind::{SiteId, abi_by_binaries};
 use std::borrow::Cow;
 
@@ -35,7 +35,7 @@ fn plans(
     usual: fn(&Event) -> Fields,
 ) -> anyhow::Result<Vec<Plan>> {
     let (name, metadata, warnings) =
-        (&analysis.name, analysis.perf_metadata()?, &analysis.engine.warnings);
+        (&analysis.name, analysis.perf_metadata()?, analysis.engine.warnings());
     for (wanted, bit, flag) in [
         (Field::Cpu, field::CPU, "--sample-cpu"),
         (Field::Addr, field::ADDR, "-d"),
@@ -66,7 +66,7 @@ fn named_registers<'a>(analysis: &'a Analysis, unwound: &Unwound<'_>) -> Vec<(Co
     let Some(registers) = unwound.sample.registers.and_then(|registers| registers.slots()) else {
         return Vec::new();
     };
-    let images = &analysis.engine.images;
+    let images = analysis.engine.images();
     let abi = (images.machine.usual_abi(true).or_else(|| images.machine.usual_abi(false)))
         .or_else(|| abi_by_binaries(images, &unwound.task.space, Some(registers.is_64)));
     let layout = abi.and_then(|abi| abi.sheet.layout_for(registers.mask));

@@ -1,14 +1,14 @@
 //! The text layout of `perf script`.
 
 use super::{Field, Fields, Options, Plan};
-use crate::memo::DenseMemo;
+use crate::description::EventInfo;
+use crate::perf::event::Event;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
 use crate::profile::{SiteFilter, shown_scopes};
-use crate::sources::EventInfo;
-use crate::sources::perf::event::Event;
 use crate::symbols::Scope;
 use crate::unwind::{Frame, SiteId};
 use std::io::Write;
+use xunwind_model::memo::DenseMemo;
 
 pub fn write(
     analysis: &Analysis,
@@ -200,7 +200,7 @@ impl Layout<'_> {
                     format!("\n  {}:{}", place.file, place.line)
                 }
                 Some(place) => {
-                    format!("\n  {}:{}", crate::text::base_name(&place.file), place.line)
+                    format!("\n  {}:{}", xunwind_model::text::base_name(&place.file), place.line)
                 }
                 None => format!("\n  {}[{:x}]", module.short_name(), symbolized.address),
             };

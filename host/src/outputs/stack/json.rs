@@ -3,9 +3,9 @@
 use super::Threads;
 use crate::outputs::script::Fields;
 use crate::outputs::script::json::{Hex, StackPrinter, close, member};
-use crate::text::printable;
 use serde::Serialize;
 use std::io::{self, Write};
+use xunwind_model::text::printable;
 
 #[derive(Serialize)]
 struct Signal<'a> {

@@ -8,11 +8,12 @@ use crate::engine::Engine;
 use crate::images::Missing;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
 use crate::processes::Task;
-use crate::sources::snapshot::Snapshot;
-use crate::unwind::{CallStack, Stop};
+use crate::snapshot::Snapshot;
+use crate::unwind::CallStack;
 use anyhow::Result;
 use foldhash::HashSet;
 use rayon::prelude::*;
+use xunwind_model::stop::Stop;
 
 pub struct Threads<'a> {
     analysis: &'a Analysis,
@@ -44,11 +45,13 @@ impl<'a> Threads<'a> {
 /// The engine warns only of the files that it has refused.
 fn warn_of_missing_binary(engine: &Engine, stack: &CallStack) -> Option<()> {
     let module = engine.module_of(stack.frames.last()?.site);
-    let is_absent = matches!(engine.images.binary(module), Err(Missing::NotFound));
+    let is_absent = matches!(engine.images().binary(module), Err(Missing::NotFound));
     (stack.stop == Stop::BinaryMissing && is_absent).then(|| {
         let id = module.build_id().map(|id| format!(" (build id {id})")).unwrap_or_default();
         let cure = "give it to --symfs or --binaries, or try --debuginfod";
-        engine.warnings.add(format!("no binary for {}{id}: it was not found; {cure}", module.name));
+        engine
+            .warnings()
+            .add(format!("no binary for {}{id}: it was not found; {cure}", module.name));
     })
 }
 

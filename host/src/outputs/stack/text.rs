@@ -4,10 +4,10 @@ use super::Threads;
 use super::recursion::folded_runs;
 use crate::processes::Task;
 use crate::symbols::Scope;
-use crate::text::{base_name, printable};
 use crate::unwind::{CallStack, Frame, Origin};
 use indexmap::{IndexMap, IndexSet};
 use std::io::{self, Write};
+use xunwind_model::text::{base_name, printable};
 
 /// How many names a heading or a folded recursion lists.
 const LISTED_NAMES: usize = 6;

@@ -1,8 +1,8 @@
 //! The arguments of a `print fmt`, and their values for one sample.
 
 use super::Field;
-use crate::wire::Cursor;
 use std::fmt;
+use xunwind_model::wire::Cursor;
 
 #[derive(Clone)]
 pub enum Value {

@@ -4,11 +4,11 @@ mod expression;
 mod parser;
 mod printf;
 
-use crate::sources::perf::metadata::{Metadata, feature};
-use crate::text::printable;
-use crate::wire::{Cursor, until_nul};
+use crate::perf::metadata::{Metadata, feature};
 use expression::{Expression, Value};
 use foldhash::HashMap;
+use xunwind_model::text::printable;
+use xunwind_model::wire::{Cursor, until_nul};
 
 /// The kernel's longest formats have about 20 KiB.
 const MAX_FORMAT_SIZE: usize = 256 << 10;

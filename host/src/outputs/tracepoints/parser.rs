@@ -2,7 +2,7 @@
 
 use super::Field;
 use super::expression::{Expression, Value};
-use crate::wire::Cursor;
+use xunwind_model::wire::Cursor;
 
 /// Bounds the recursion of parsing and evaluating.
 const MAX_DEPTH: u32 = 200;

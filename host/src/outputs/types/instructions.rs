@@ -2,11 +2,11 @@
 
 use super::{Presentation, json_line, share};
 use crate::outputs::table::{Format, Table, write_omitted};
-use crate::text::base_name;
 use crate::types::{Access, Cost, EventAccesses};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::io::{self, Write};
+use xunwind_model::text::base_name;
 
 #[derive(Serialize)]
 struct Line<'a> {

@@ -1,9 +1,9 @@
 //! Compares a sheet with what a compiler wrote into a real binary: its ELF header and its CFI.
 
-use crate::cfi::{CfaRule, RegisterRule, Row};
 use crate::images::{Binary, PluginAbi};
-use crate::text::printable_path;
 use std::collections::{BTreeMap, BTreeSet};
+use xunwind_debuginfo::cfi::{CfaRule, RegisterRule, Row};
+use xunwind_model::text::printable_path;
 use xunwind_plugin_api::{Abi, Column, Value};
 
 /// How many functions are looked at, and at how many addresses each.
@@ -22,8 +22,9 @@ pub fn findings(binary: &Binary) -> Vec<String> {
     let (mut entries, mut rows, mut unreadable) = (Vec::new(), Vec::new(), None);
     for section in binary.frame_sections() {
         let first = section.fde_before(u64::MAX).ok().flatten();
-        let previous =
-            |fde: &crate::cfi::Fde<'_>| section.fde_before(fde.range.start.checked_sub(1)?).ok()?;
+        let previous = |fde: &xunwind_debuginfo::cfi::Fde<'_>| {
+            section.fde_before(fde.range.start.checked_sub(1)?).ok()?
+        };
         for fde in std::iter::successors(first, previous).take(MAX_FUNCTIONS) {
             let step = (fde.range.end - fde.range.start) / ROWS_PER_FUNCTION;
             for index in 0..ROWS_PER_FUNCTION {

@@ -2,9 +2,9 @@
 
 use crate::pipeline::{Unwound, Visitor};
 use crate::profile::{Cost, IndexSet, StackTable, TimedSample};
-use crate::stop::Stop;
 use std::ops::Range;
 use std::sync::Arc;
+use xunwind_model::stop::Stop;
 
 /// Everything that tells samples apart, besides their frames.
 #[derive(Clone, PartialEq, Eq, Hash)]

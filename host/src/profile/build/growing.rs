@@ -8,13 +8,14 @@ use super::locations::Locations;
 use super::metrics::{self, EventMetrics};
 use super::wall_time::wait_warnings;
 use super::{ProfileBuilder, WantedTimes, describe, locate_frames, sampled_events, used_sites};
-use crate::pipeline::live::{GrowingAnalysis, Part};
+use crate::pipeline::GrowingAnalysis;
 use crate::profile::{Cost, IndexSet, Lazy, Profile, StackTable, TimedSample};
-use crate::sources::switches::Switch;
+use crate::record::Part;
 use crate::stacks::waits::{Wait, Waits};
 use anyhow::Result;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use xunwind_model::switches::Switch;
 
 pub struct GrowingProfile {
     pub source: GrowingAnalysis,

@@ -2,7 +2,6 @@
 
 use super::functions::{Functions, Instance};
 use super::jit;
-use crate::build_id::BuildId;
 use crate::engine::Engine;
 use crate::pipeline::Analysis;
 use crate::processes::{self, ModuleId, ModuleKind};
@@ -10,10 +9,11 @@ use crate::profile::own_code::registry_crates;
 use crate::profile::{Frame, FrameKind, IndexMap, Lazy, Location, Module, Profile};
 use crate::runtimes::jit_runtime_in;
 use crate::symbols::Symbolized;
-use crate::text::ShortNames;
 use crate::unwind::SiteId;
 use rayon::prelude::*;
 use std::sync::Arc;
+use xunwind_model::build_id::BuildId;
+use xunwind_model::text::ShortNames;
 
 /// How many sites are symbolized before they are entered, which bounds the memory for that.
 const SITES_AT_ONCE: usize = 32 << 10;
@@ -51,7 +51,7 @@ pub struct Locations {
 impl Locations {
     /// Symbolizes the sites on every core. Returns the location of each, by its id.
     pub fn add(&mut self, analysis: &Analysis, recording: u32, mut used: Vec<SiteId>) -> Vec<u32> {
-        let (engine, images) = (&analysis.engine, &analysis.engine.images);
+        let (engine, images) = (&analysis.engine, analysis.engine.images());
         used.sort_by_cached_key(|&id| engine.sort_key(id));
         let module_of = |id: &SiteId| engine.module_of(*id);
         let is_same_module = |a: &SiteId, b: &SiteId| module_of(a).id == module_of(b).id;
@@ -67,7 +67,7 @@ impl Locations {
             let by_module: Vec<_> = part.chunk_by(is_same_module).collect();
             let symbolized: Vec<Vec<Symbolized>> = (by_module.par_iter().with_max_len(1))
                 .map(|ids| {
-                    engine.symbolizer.prepare(images, module_of(&ids[0]));
+                    engine.symbolizer().prepare(images, module_of(&ids[0]));
                     ids.par_iter().with_max_len(64).map(|&id| engine.symbolize(id)).collect()
                 })
                 .collect();

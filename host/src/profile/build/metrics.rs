@@ -53,7 +53,7 @@ pub fn assign(
                 let recording = &analysis.name;
                 analysis
                     .engine
-                    .warnings
+                    .warnings()
                     .add(format!("the {name} of {recording} is counted as {other}"));
             }
             result.all.push(index);

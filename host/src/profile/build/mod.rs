@@ -15,9 +15,9 @@ pub use wall_time::WantedTimes;
 
 use super::stacks::Span;
 use super::{Cost, IndexSet, Metric, Profile, Source, Stack, StackTable, Thread, TimedSample};
+use crate::description::EventInfo;
+use crate::filter::Census;
 use crate::pipeline::{Analysis, Summary};
-use crate::sources::EventInfo;
-use crate::sources::filter::Census;
 use crate::stacks::waits::Waits;
 use crate::unwind::SiteId;
 use anyhow::Result;

@@ -44,7 +44,7 @@ impl ProfileBuilder {
 
         let has_unsampled_switches = samples.iter().any(|sample| sample.weight > 1);
         for warning in wait_warnings(&analysis.name, has_unsampled_switches, waits.unmatched) {
-            analysis.engine.warnings.add(warning);
+            analysis.engine.warnings().add(warning);
         }
     }
 }

@@ -4,12 +4,12 @@
 
 mod call_graph;
 
-use crate::address::{ElfAddress, FileOffset};
 use crate::processes::{Module, ModuleId, ModuleKind};
 use crate::symbols::Symbolizer;
 use crate::unwind::{CallStack, SiteId, SiteKind, SitePlace, Sites};
 use call_graph::{CallGraph, Place};
 use foldhash::HashMap;
+use xunwind_model::address::{ElfAddress, FileOffset};
 
 /// What one thread has worked out. For most frames the pass costs one look at `sites`.
 #[derive(Default)]

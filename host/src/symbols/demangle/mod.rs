@@ -7,8 +7,8 @@ mod ocaml;
 #[cfg(test)]
 mod tests;
 
-use crate::text::printable;
 use std::fmt::{self, Write};
+use xunwind_model::text::printable;
 
 /// A mangled name can stand for one that is exponentially longer. Past this it stays mangled.
 const MAX_NAME_SIZE: usize = 64 << 10;

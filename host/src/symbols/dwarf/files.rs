@@ -2,11 +2,11 @@
 
 use super::Reader;
 use crate::images::Locator;
-use crate::images::elf::ElfFile;
-use crate::wire::gimli_endian;
 use gimli::{DwarfFileType, SectionId};
 use std::convert::Infallible;
 use std::sync::Arc;
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_model::wire::gimli_endian;
 
 /// What the debug information is opened for. Each level adds sections that may need decompressing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

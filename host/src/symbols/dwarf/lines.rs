@@ -3,9 +3,9 @@
 use super::files::section;
 use super::{Index, Reader, UnitId};
 use crate::symbols::SourceLine;
-use crate::text::printable;
 use gimli::{DebugLine, FileEntry, IncompleteLineProgram, LineProgramHeader, SectionId, UnitRef};
 use std::sync::{Arc, OnceLock};
+use xunwind_model::text::printable;
 
 pub struct FileNames<'a> {
     program: IncompleteLineProgram<Reader<'a>>,

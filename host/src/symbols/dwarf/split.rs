@@ -3,9 +3,6 @@
 use super::files::section;
 use super::unit::{open_unit, signed_type};
 use super::{Index, Reader};
-use crate::images::elf::ElfFile;
-use crate::text::{path_from, printable_path};
-use crate::wire::gimli_endian;
 use foldhash::HashMap;
 use gimli::{
     DebugInfo, DebugTypeSignature, DebugTypes, Dwarf, DwarfFileType, DwarfPackage, DwoId,
@@ -13,6 +10,9 @@ use gimli::{
 };
 use std::path::Path;
 use std::sync::OnceLock;
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_model::text::{path_from, printable_path};
+use xunwind_model::wire::gimli_endian;
 
 pub struct SplitUnit<'a> {
     dwarf: Dwarf<Reader<'a>>,

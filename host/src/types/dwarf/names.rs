@@ -3,8 +3,8 @@
 use super::catalog::{Catalog, dimension};
 use super::entries::{Die, Entry};
 use super::kinds::{Kind, Member, TypeId};
-use crate::text::printable;
 use gimli::constants as dw;
+use xunwind_model::text::printable;
 
 /// How many pointers, arrays and qualifiers are spelled out.
 const MAX_LAYERS: usize = 12;

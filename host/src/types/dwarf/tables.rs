@@ -2,11 +2,11 @@
 
 use super::entries::Die;
 use super::kinds::Link;
-use crate::memo::Memo;
 use crate::symbols::dwarf::UnitId;
 use foldhash::{HashMap, HashSet};
 use gimli::UnitOffset;
 use std::sync::OnceLock;
+use xunwind_model::memo::Memo;
 
 /// Where a variable's address counts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,13 +2,13 @@
 
 mod toy;
 
-use super::Stop;
-use crate::address::ProcessAddress;
 use crate::engine::Live;
-use crate::sources::{
+use toy::{FP, PID, SAVED, SP, back_in, name_at, start_of};
+use xunwind_model::address::ProcessAddress;
+use xunwind_model::sample::{
     ChainKind, DwarfRegisters, Memory, RecordedChain, Sample, UserMemory, UserRegisters,
 };
-use toy::{FP, PID, SAVED, SP, back_in, name_at, start_of};
+use xunwind_model::stop::Stop;
 use xunwind_plugin_api::Column;
 
 const STACK: u64 = 0x7000_0000;

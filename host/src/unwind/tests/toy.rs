@@ -3,12 +3,13 @@
 //! An instruction is one letter: `c` calls through a register, `r` returns, and `s` moves to another
 //! stack. Calls push their return address.
 
-use crate::address::ProcessAddress;
+use crate::description::Description;
 use crate::engine::{Live, Settings};
-use crate::images::elf::ElfFile;
 use crate::plugins::Plugins;
-use crate::sources::{Description, Mmap};
 use gimli::constants::*;
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_model::address::ProcessAddress;
+use xunwind_model::change::Mmap;
 use xunwind_plugin_api::*;
 
 pub const SP: Column = 0;
@@ -144,7 +145,7 @@ pub fn process() -> Live {
         Live::new(description, Plugins::built_in().unwrap().into(), Settings::default()).unwrap();
     let file = ElfFile::parse(program().into(), "toy".as_ref()).unwrap();
     let mut mmap = Mmap::code(PID, ProcessAddress(TEXT).span(0x1000), b"/toy");
-    mmap.build_id = crate::build_id::BuildId::new(b"toy");
+    mmap.build_id = xunwind_model::build_id::BuildId::new(b"toy");
     live.map(mmap, 0, Some(file));
     live
 }

@@ -1,7 +1,6 @@
 //! Drawing the current screen between its bars.
 
 use super::{App, Liveness};
-use crate::text::printable;
 use crate::viewer::keys::PatternFilter;
 use crate::viewer::screens::{ANNOTATE, TIMELINE};
 use crate::viewer::widgets::{self, take_bottom, take_top};
@@ -9,6 +8,7 @@ use crate::viewer::{bars, help};
 use ratatui::buffer::Buffer;
 use ratatui::text::Span;
 use ratatui::widgets::Widget;
+use xunwind_model::text::printable;
 
 impl App {
     pub fn draw(&mut self, buffer: &mut Buffer) {

@@ -1,7 +1,7 @@
 //! The warnings of the reading, and doctor's findings.
 
 use super::{Hint, Reply, Screen};
-use crate::pipeline::THREAD_STACK_SIZE;
+use crate::engine::THREAD_STACK_SIZE;
 use crate::viewer::context::Context;
 use crate::viewer::keys::Action;
 use crate::viewer::widgets::Pager;

@@ -1,7 +1,6 @@
 //! Text that scrolls, with its long lines wrapped.
 
 use super::cursor::WHEEL_ROWS;
-use crate::text::printable;
 use crate::viewer::keys::Action;
 use crate::viewer::theme::Theme;
 use ratatui::buffer::Buffer;
@@ -10,6 +9,7 @@ use ratatui::style::Style;
 use ratatui::text::Line;
 use ratatui::widgets::Widget;
 use unicode_width::UnicodeWidthStr;
+use xunwind_model::text::printable;
 
 #[derive(Default)]
 pub struct Pager {

@@ -3,8 +3,8 @@
 //! A C++ type is written on both sides of what it declares, as in `void (*name)(int)`, so each node
 //! has a left and a right part.
 
-use super::super::{MAX_DEPTH, MAX_NAME_SIZE};
 use super::tree::{List, Node, NodeId, Precedence, Tree};
+use crate::symbols::demangle::{MAX_DEPTH, MAX_NAME_SIZE};
 
 /// Empty packs print nothing, so the size of the text does not bound the work.
 const MAX_STEPS: usize = 4 * MAX_NAME_SIZE;

@@ -1,0 +1,80 @@
+//! Finding the first whole record after a hole.
+//!
+//! Nothing marks where a record starts, so what counts is a run of valid records, each of which
+//! starts where the one before it ends. Even that can be false: the kernel does not write the unused
+//! part of a stack dump, which so keeps the records of the ring buffer's previous lap. But those are
+//! older than the records that hold them.
+
+use super::record::{HEADER_SIZE, Record, kind};
+use bytes::Bytes;
+use xunwind_model::wire::Cursor;
+
+/// The size of the largest ordinary record. One search looks for starts this far.
+pub const STEP: usize = 64 << 10;
+/// Runs are followed this far.
+const HORIZON: usize = 3 * STEP;
+/// The bytes that a search needs, unless the input ends first.
+pub const WINDOW: usize = HORIZON + STEP;
+/// A shorter run counts only if it reaches the horizon or the input's end.
+const MIN_RECORDS: usize = 3;
+const SECTOR_SIZE: usize = 512;
+
+/// Valid records, each straight after the one before it.
+#[derive(Clone, Copy)]
+struct Run {
+    records: usize,
+    /// The offset after the last one.
+    end: usize,
+    latest_time: u64,
+}
+
+/// Whether a word is as in a block that was never written: zeros, or on flash memory ones.
+#[inline]
+pub fn is_blank(word: &[u8; HEADER_SIZE]) -> bool {
+    matches!(u64::from_ne_bytes(*word), 0 | u64::MAX)
+}
+
+/// The offset of the first true record, if one starts within [`STEP`]. `time_of` gives a record's
+/// time, or 0 for none, if it is valid.
+pub fn first_record(
+    bytes: &Bytes,
+    big_endian: bool,
+    time_of: &dyn Fn(Record) -> Option<u64>,
+) -> Option<usize> {
+    let horizon = bytes.len().min(HORIZON);
+    let mut runs: Vec<Option<Run>> = vec![None; horizon / HEADER_SIZE];
+    for index in (0..runs.len()).rev() {
+        let start = index * HEADER_SIZE;
+        let Some(record) = record_at(bytes, start, big_endian) else { continue };
+        let end = start + record.bytes.len();
+        let Some(time) = time_of(record) else { continue };
+        let rest = runs.get(end / HEADER_SIZE).copied().flatten();
+        let Run { records, end, latest_time } =
+            rest.unwrap_or(Run { records: 0, end, latest_time: 0 });
+        runs[index] = Some(Run { records: records + 1, end, latest_time: latest_time.max(time) });
+    }
+    let mut candidates = (0..).step_by(HEADER_SIZE).zip(runs).filter_map(|(start, run)| {
+        Some((start, run.filter(|run| run.records >= MIN_RECORDS || run.end >= horizon)?))
+    });
+    let first = candidates.next().filter(|(start, _)| *start < STEP)?;
+    let after = bytes.get(first.1.end..first.1.end + SECTOR_SIZE);
+    let ends_at_hole = after.is_some_and(|sector| sector.as_chunks().0.iter().all(is_blank));
+    let reach = (first.0 + STEP).min(if ends_at_hole { first.1.end } else { usize::MAX });
+    let rivals = candidates.take_while(|(start, _)| *start < reach);
+    let is_newer = |one: &Run, other: &Run| one.latest_time > other.latest_time;
+    Some(rivals.fold(first, |best, rival| if is_newer(&rival.1, &best.1) { rival } else { best }).0)
+}
+
+fn record_at(bytes: &Bytes, start: usize, big_endian: bool) -> Option<Record> {
+    let mut header = Cursor::new(bytes, big_endian).at(start);
+    let (kind, misc, size) = (header.u32()?, header.u16()?, usize::from(header.u16()?));
+    let is_kernels = (kind::MMAP..=kind::CALLCHAIN_DEFERRED).contains(&kind) && size > HEADER_SIZE;
+    let is_mark = matches!(kind, kind::FINISHED_ROUND | kind::FINISHED_INIT) && size == HEADER_SIZE;
+    let is_whole = size.is_multiple_of(HEADER_SIZE) && start + size <= bytes.len();
+    ((is_kernels || is_mark) && is_whole).then(|| Record {
+        bytes: bytes.slice(start..start + size),
+        kind,
+        misc,
+        event: 0,
+    })
+}

@@ -1,0 +1,193 @@
+//! What Android's simpleperf adds to the format: its events' names, and the symbols that it embeds.
+
+use super::metadata::{Metadata, feature};
+use super::protobuf::{self, Value};
+use super::record::{HEADER_SIZE, Record};
+use super::source::Source;
+use super::stream::Stream;
+use crate::description::embedded::{Embedded, EmbeddedFile, EmbeddedSymbol, file_kind};
+use bytes::{Buf, Bytes};
+use foldhash::HashMap;
+use std::collections::VecDeque;
+use xunwind_model::text::printable;
+use xunwind_model::wire::Cursor;
+
+const FEATURE_FILE: u64 = 128;
+const FEATURE_META_INFO: u64 = 129;
+const FEATURE_FILE2: u64 = 132;
+const FEATURE_INITIAL_MAPS: u64 = 134;
+
+const RECORD_KERNEL_SYMBOLS: u32 = 32769;
+const RECORD_FILE: u32 = 32770;
+const RECORD_SYMBOL: u32 = 32771;
+const RECORD_SPLIT: u32 = 32772;
+const RECORD_SPLIT_END: u32 = 32773;
+const RECORD_EVENT_IDS: u32 = 32774;
+const RECORD_TRACING_DATA: u32 = 32777;
+
+/// Only a kernel's symbol list comes near this.
+const MAX_JOINED_SIZE: usize = 256 << 20;
+const MAX_INITIAL_MAPS: usize = 4 << 20;
+
+pub fn is_writer_of(metadata: &Metadata) -> bool {
+    let names_it = |line: Cursor<'_>| {
+        let program = line.at(8).c_string();
+        memchr::memmem::find(program, b"simpleperf").is_some()
+    };
+    metadata.features.range(FEATURE_FILE..).next().is_some()
+        || metadata.feature(feature::CMDLINE).is_some_and(names_it)
+}
+
+/// Completes `metadata`. Its records may come after the samples that need them, so this takes a
+/// pass of its own over `data`.
+pub fn read(metadata: &mut Metadata, mut data: Stream) -> Embedded {
+    name_events(metadata);
+    let mut scan = Scan { metadata, kallsyms: None, files: HashMap::default(), joined: Vec::new() };
+    while let Some(record) = data.next() {
+        scan.take(&record);
+    }
+    let Scan { kallsyms, files, .. } = scan;
+    let mut embedded = Embedded { kallsyms, ..Embedded::default() };
+    let mut files: Vec<_> = files.into_iter().collect();
+    files.sort_unstable_by_key(|(id, _)| *id);
+    files.into_iter().for_each(|(_, file)| embedded.add(file));
+    let first =
+        entries(metadata, FEATURE_FILE).filter_map(|entry| file_v1(&entry, metadata.big_endian));
+    let second = entries(metadata, FEATURE_FILE2).filter_map(|entry| file_v2(&entry));
+    first.chain(second).for_each(|file| embedded.add(file));
+    embedded
+}
+
+/// The mappings and threads that existed at the start, where they are kept apart from the data.
+pub fn initial_records(metadata: &Metadata) -> VecDeque<Record> {
+    let bytes = metadata.features.get(&FEATURE_INITIAL_MAPS).cloned().unwrap_or_default();
+    let mut stream = Stream::new(Source::piped(Box::new(bytes.reader())), metadata.big_endian);
+    std::iter::from_fn(|| stream.next()).take(MAX_INITIAL_MAPS).collect()
+}
+
+/// The meta information lists `NAME,TYPE,CONFIG`, one event a line.
+fn name_events(metadata: &mut Metadata) -> Option<()> {
+    let info = metadata.features.get(&FEATURE_META_INFO)?.clone();
+    let mut strings = info.split(|&byte| byte == 0);
+    let mut pairs = std::iter::from_fn(|| strings.next().zip(strings.next()));
+    let (_, list) = pairs.find(|(key, _)| *key == b"event_type_info")?;
+    let names: HashMap<(u32, u64), _> = (list.split(|&byte| byte == b'\n'))
+        .filter_map(|line| {
+            let mut parts = str::from_utf8(line).ok()?.rsplitn(3, ',');
+            let (config, pmu) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+            Some(((pmu, config), printable(parts.next()?.as_bytes())))
+        })
+        .collect();
+    for event in &mut metadata.events {
+        if let Some(name) = names.get(&(event.pmu, event.config)) {
+            event.name = name.to_string();
+        }
+    }
+    Some(())
+}
+
+/// A feature's entries, each of which follows its size.
+fn entries(metadata: &Metadata, number: u64) -> impl Iterator<Item = Bytes> {
+    let mut rest = metadata.feature(number);
+    std::iter::from_fn(move || {
+        let size = rest.as_mut()?.u32()?;
+        Some(metadata.features[&number].slice_ref(rest.as_mut()?.bytes(size.into())?))
+    })
+}
+
+fn file_v1(entry: &Bytes, big_endian: bool) -> Option<EmbeddedFile> {
+    let mut body = Cursor::new(entry, big_endian);
+    let (path, kind, code_address) = (entry.slice_ref(body.c_string()), body.u32()?, body.u64()?);
+    let symbols = (0..body.u32()?).map(|_| {
+        let (address, size) = (body.u64()?, body.u32()?.into());
+        Some(EmbeddedSymbol { address, size, name: entry.slice_ref(body.c_string()) })
+    });
+    let symbols = symbols.collect::<Option<_>>()?;
+    let code_offset = body.u64().filter(|_| kind != file_kind::DEX);
+    Some(EmbeddedFile { path, kind, code_address, symbols, code_offset })
+}
+
+/// Reads simpleperf's `FileFeature` message.
+fn file_v2(entry: &Bytes) -> Option<EmbeddedFile> {
+    let mut file = EmbeddedFile::default();
+    for field in protobuf::fields(entry) {
+        match field? {
+            (1, Value::Bytes(path)) => file.path = entry.slice_ref(path),
+            (2, Value::Varint(kind)) => file.kind = kind as u32,
+            (3, Value::Varint(address)) => file.code_address = address,
+            (4, Value::Bytes(symbol)) => file.symbols.push(symbol_v2(&entry.slice_ref(symbol))?),
+            // The details of an ELF file or of a kernel module, which start with the offset.
+            (6 | 7, Value::Bytes(details)) => {
+                let offset = protobuf::fields(details).find_map(|field| match field? {
+                    (1, Value::Varint(offset)) => Some(offset),
+                    _ => None,
+                });
+                file.code_offset = Some(offset.unwrap_or(0));
+            }
+            _ => {}
+        }
+    }
+    Some(file)
+}
+
+fn symbol_v2(message: &Bytes) -> Option<EmbeddedSymbol> {
+    let mut symbol = EmbeddedSymbol::default();
+    for field in protobuf::fields(message) {
+        match field? {
+            (1, Value::Varint(address)) => symbol.address = address,
+            (2, Value::Varint(size)) => symbol.size = size,
+            (3, Value::Bytes(name)) => symbol.name = message.slice_ref(name),
+            _ => {}
+        }
+    }
+    Some(symbol)
+}
+
+struct Scan<'a> {
+    metadata: &'a mut Metadata,
+    kallsyms: Option<Bytes>,
+    /// By the id that symbol records refer to.
+    files: HashMap<u64, EmbeddedFile>,
+    /// The pieces so far of a record too large for perf to skip.
+    joined: Vec<u8>,
+}
+
+impl Scan<'_> {
+    fn take(&mut self, record: &Record) -> Option<()> {
+        let big_endian = self.metadata.big_endian;
+        let mut body = record.body(big_endian);
+        let sized = |mut body: Cursor<'_>| {
+            let size = body.u32()?;
+            Some(Bytes::copy_from_slice(body.bytes(size.into())?))
+        };
+        match record.kind {
+            RECORD_SPLIT if self.joined.len() < MAX_JOINED_SIZE => self.joined.extend(body.rest),
+            RECORD_SPLIT_END => {
+                let bytes = Bytes::from(std::mem::take(&mut self.joined));
+                let kind = Cursor::new(bytes.get(..HEADER_SIZE)?, big_endian).u32()?;
+                self.take(&Record { bytes, kind, ..record.clone() });
+            }
+            RECORD_KERNEL_SYMBOLS => self.kallsyms = sized(body),
+            RECORD_TRACING_DATA => self.metadata.add_feature(feature::TRACING_DATA, sized(body)?),
+            RECORD_FILE => {
+                let (kind, id, code_address) = (body.u64()? as u32, body.u64()?, body.u64()?);
+                let path = Bytes::copy_from_slice(body.c_string());
+                let file = EmbeddedFile { path, kind, code_address, ..EmbeddedFile::default() };
+                self.files.insert(id, file);
+            }
+            RECORD_SYMBOL => {
+                let (address, size, id) = (body.u64()?, body.u64()?, body.u64()?);
+                let name = Bytes::copy_from_slice(body.c_string());
+                self.files.get_mut(&id)?.symbols.push(EmbeddedSymbol { address, size, name });
+            }
+            RECORD_EVENT_IDS => {
+                for _ in 0..body.u64()? {
+                    let (index, id) = (usize::try_from(body.u64()?).ok()?, body.u64()?);
+                    self.metadata.events.get_mut(index)?.ids.push(id);
+                }
+            }
+            _ => {}
+        }
+        Some(())
+    }
+}
