@@ -3,7 +3,7 @@
 //! Nothing marks them: they are several symbols at one address, just as aliases are. So aliases are
 //! told by the forms that libraries give them.
 
-use super::demangle::demangle;
+use super::demangle;
 use super::{Symbolized, Symbolizer};
 use crate::images::Binary;
 use crate::processes::Module;

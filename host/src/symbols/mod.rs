@@ -1,7 +1,6 @@
 //! From an address in a module to its function, its inlined frames and its source line.
 
 mod binary;
-mod demangle;
 pub mod dwarf;
 mod embedded;
 mod folded;
@@ -10,8 +9,8 @@ pub mod kept;
 mod kernel;
 mod kernel_module;
 
-pub use demangle::demangle;
 pub use kernel::KernelSymbols;
+pub use xunwind_demangle::demangle;
 
 use crate::description::{Attachments, KeptFiles};
 use crate::images::{Binary, Images};

@@ -1,4 +1,5 @@
 //! C++, Rust, D and OCaml names as their authors wrote them.
+#![deny(missing_docs)]
 
 mod dlang;
 mod input;
@@ -15,6 +16,17 @@ const MAX_NAME_SIZE: usize = 64 << 10;
 /// So does one that nests deeper than this.
 const MAX_DEPTH: usize = 384;
 
+/// The readable form of a symbol's name, as one line of text that is safe to show.
+///
+/// A name is returned as it is, but for its control characters, if it is not mangled, is damaged, or
+/// would be too long or too deeply nested.
+///
+/// ```
+/// use xunwind_demangle::demangle;
+///
+/// assert_eq!(demangle(b"_ZN3ast4makeEi"), "ast::make(int)");
+/// assert_eq!(demangle(b"main"), "main");
+/// ```
 pub fn demangle(symbol: &[u8]) -> String {
     // `@plt` is no part of the mangled name.
     let (name, suffix) = symbol.split_at(memchr::memchr(b'@', symbol).unwrap_or(symbol.len()));

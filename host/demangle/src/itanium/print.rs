@@ -4,7 +4,7 @@
 //! has a left and a right part.
 
 use super::tree::{List, Node, NodeId, Precedence, Tree};
-use crate::symbols::demangle::{MAX_DEPTH, MAX_NAME_SIZE};
+use crate::{MAX_DEPTH, MAX_NAME_SIZE};
 
 /// Empty packs print nothing, so the size of the text does not bound the work.
 const MAX_STEPS: usize = 4 * MAX_NAME_SIZE;
