@@ -45,6 +45,8 @@ mod perf;
 #[cfg(feature = "program")]
 mod perf_data;
 mod pipeline;
+#[cfg(feature = "program")]
+mod plugin_check;
 mod plugins;
 mod process;
 mod processes;

@@ -3,7 +3,8 @@
 use super::input::{InputArgs, Reader};
 use crate::images::{Binary, Locator, Machine};
 use crate::outputs::fold;
-use crate::plugins::{Plugin, check};
+use crate::plugin_check;
+use crate::plugins::Plugin;
 use crate::profile::{Keep, ProfileBuilder, Query, View};
 use crate::symbols::dwarf::Detail;
 use anyhow::{Context, Result};
@@ -24,7 +25,7 @@ pub fn findings(library: &Path, expect: Option<&Path>, input: &InputArgs) -> Res
         let machine = Machine::undeclared(reader.plugins.clone(), Default::default());
         let abi = machine.abi_of(&file).filter(|abi| is_ours(&abi.plugin)).cloned();
         let locator = Locator::new(reader.settings.paths.clone());
-        findings = check::findings_in_binary(&Binary::new(file, path, abi, locator.into()));
+        findings = plugin_check::findings_in_binary(&Binary::new(file, path, abi, locator.into()));
     }
     match expect {
         Some(expected) if findings.is_empty() => compare_stacks(&reader, input, expected, is_ours),
@@ -50,7 +51,7 @@ fn compare_stacks(
                 let binary = engine.images().binary(module).ok();
                 let ours = binary
                     .filter(|binary| binary.abi.as_ref().is_some_and(|abi| is_ours(&abi.plugin)));
-                findings.extend(ours.into_iter().flat_map(check::findings_in_binary));
+                findings.extend(ours.into_iter().flat_map(plugin_check::findings_in_binary));
             }
             Ok(((), summary))
         })?;
@@ -61,7 +62,7 @@ fn compare_stacks(
     findings.sort();
     let mut found = Vec::new();
     fold::write(&View::new(&builder.finish().into(), &Query::default()), &mut found)?;
-    let differences = check::differences(&expected, &String::from_utf8(found)?);
+    let differences = plugin_check::differences(&expected, &String::from_utf8(found)?);
     findings.extend(differences.context(name.into_owned())?);
     Ok(findings)
 }

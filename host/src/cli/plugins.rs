@@ -2,7 +2,8 @@
 
 use super::input::InputArgs;
 use crate::outputs::table::{Look, Table};
-use crate::plugins::{Entry, Plugins, Source, check};
+use crate::plugin_check;
+use crate::plugins::{Plugins, RegistryEntry, Source};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use std::io::{self, Write};
@@ -69,7 +70,7 @@ pub fn run(args: &PluginsArgs) -> Result<()> {
 }
 
 fn list(plugins: &Plugins, out: &mut impl Write) -> Result<()> {
-    let row = |entry: &Entry, state: String, from: String, place: &str| {
+    let row = |entry: &RegistryEntry, state: String, from: String, place: &str| {
         let machines = joined(entry.machines.iter().map(|machine| machine.e_machine));
         [entry.name.clone(), state, machines, from, place.to_owned()]
     };
@@ -200,7 +201,7 @@ fn check(
     input: &InputArgs,
     out: &mut impl Write,
 ) -> Result<()> {
-    let mut findings = check::findings(library);
+    let mut findings = plugin_check::findings(library);
     if findings.is_empty() && (expect.is_some() || input.reading.exe.is_some()) {
         findings = super::plugin_trial::findings(library, expect, input)?;
     }

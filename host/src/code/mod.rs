@@ -1,11 +1,13 @@
 //! Reading a binary's instructions through its plugin: what each does to the flow of control, and
 //! the graph that they form.
 
+mod convention;
 mod decoder;
 mod flow;
 mod graph;
 mod tail_jumps;
 
+pub use convention::calls_push;
 pub use decoder::{Decoded, Decoder};
 pub use flow::Flow;
 pub use graph::Graph;

@@ -1,7 +1,6 @@
 //! The code that can run in the frame of one call: the callee, and whatever that jumps to.
 
-use super::{Decoded, Decoder, Flow};
-use crate::runtimes::calls_push;
+use super::{Decoded, Decoder, Flow, calls_push};
 use std::ops::Range;
 
 /// Past this many bytes of code, a call is taken to lead anywhere.

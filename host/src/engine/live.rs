@@ -8,6 +8,7 @@ use crate::description::Description;
 use crate::plugins::Plugins;
 use crate::processes::{ModuleKind, Processes, Task, jit_log_of, perf_map_name};
 use crate::runtimes::jit::Invocation;
+use crate::stacks::tail_calls::TailCallCache;
 use crate::unwind::{CallStack, SlotMap, Walker};
 use anyhow::Result;
 use foldhash::fast::FixedState;
@@ -43,6 +44,7 @@ const SMALL_JIT_LOG_SIZE: u64 = 256 << 10;
 pub struct Live {
     engine: Engine,
     walker: Walker,
+    tail_calls: TailCallCache,
     processes: Processes,
     /// The process of the last sample, as it is until the next change.
     last_task: Option<Task>,
@@ -96,6 +98,7 @@ impl Live {
         Ok(Self {
             engine,
             walker: Walker::default(),
+            tail_calls: TailCallCache::default(),
             processes,
             last_task: None,
             jit_logs: HashMap::default(),
@@ -230,7 +233,7 @@ impl Live {
 
     /// See [`Engine::restore_tail_calls`].
     pub fn restore_tail_calls(&mut self) {
-        self.engine.restore_tail_calls(&mut self.walker);
+        self.engine.restore_tail_calls(&mut self.walker, &mut self.tail_calls);
     }
 
     /// How a process's registers are read. `None` without a plugin for it.
@@ -360,7 +363,7 @@ impl Live {
             logs.checked = None;
             logs.jitdump.iter_mut().for_each(|(_, state)| *state = FileState::default());
         }
-        (self.walker, self.last_task, self.outdated_bytes) = Default::default();
+        (self.walker, self.tail_calls, self.last_task, self.outdated_bytes) = Default::default();
         self.module_limit = 2 * renumbered.len() + MAX_NEW_MODULES;
         self.renewals += 1;
     }

@@ -3,6 +3,8 @@
 mod live;
 mod retention;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 pub use live::Live;
 pub use settings::Settings;
@@ -11,7 +13,7 @@ use crate::description::Description;
 use crate::images::{Binary, Images, LocatedFiles, Locator, Machine, Missing};
 use crate::plugins::Plugins;
 use crate::processes::{Module, Processes, Task};
-use crate::stacks::tail_calls::TailCalls;
+use crate::stacks::tail_calls::{TailCallCache, TailCalls};
 use crate::symbols::{Symbolized, Symbolizer, kept};
 use crate::unwind::{CallStack, SiteId, SiteKind, SiteTable, Sites, Walker};
 use anyhow::Result;
@@ -93,12 +95,16 @@ impl Engine {
     }
 
     /// Adds to the walker's last stack what DWARF's call sites prove. That comes and goes with
-    /// inlined frames, which need the same debug information.
+    /// inlined frames, which need the same debug information. `cache` serves one engine only.
     #[inline]
-    pub fn restore_tail_calls<'a>(&self, walker: &'a mut Walker) -> &'a CallStack {
+    pub fn restore_tail_calls<'a>(
+        &self,
+        walker: &'a mut Walker,
+        cache: &mut TailCallCache,
+    ) -> &'a CallStack {
         if self.symbolizer.options.inline {
             let pass = TailCalls { sites: self.sites(), symbolizer: &self.symbolizer };
-            pass.restore(&mut walker.stack, &mut walker.tail_calls);
+            pass.restore(&mut walker.stack, cache);
             walker.stack.limit_to(self.max_depth);
         }
         &walker.stack

@@ -4,6 +4,7 @@ use crate::engine::Engine;
 use crate::perf::SampleRecord;
 use crate::perf::record::Record;
 use crate::processes::Task;
+use crate::stacks::tail_calls::TailCallCache;
 use crate::unwind::{CallStack, Walker};
 use std::collections::BTreeMap;
 use xunwind_model::change::Change;
@@ -64,6 +65,7 @@ impl Tally {
 #[derive(Default)]
 pub struct Worker {
     pub walker: Walker,
+    tail_calls: TailCallCache,
     pub tally: Tally,
 }
 
@@ -71,7 +73,7 @@ impl Worker {
     #[inline]
     pub fn unwind(&mut self, engine: &Engine, task: &Task, sample: &Sample<'_>) -> &CallStack {
         engine.unwind(&mut self.walker, task, sample);
-        let stack = engine.restore_tail_calls(&mut self.walker);
+        let stack = engine.restore_tail_calls(&mut self.walker, &mut self.tail_calls);
         self.tally.samples += 1;
         if stack.stop.is_incomplete() {
             *self.tally.incomplete.entry(stack.stop).or_default() += 1;

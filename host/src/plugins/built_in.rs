@@ -1,6 +1,6 @@
 //! The plugins that are linked into this program.
 
-use super::{Entry, Plugin, Source};
+use super::{Plugin, RegistryEntry, Source};
 use xunwind_plugin_api::boundary::BuiltIn;
 
 /// The linker drops a crate that nothing names, and its `inventory` record with it.
@@ -25,8 +25,8 @@ link! {
 }
 
 /// An entry for each, weakest first.
-pub fn entries(stock: &[Entry]) -> Vec<Entry> {
-    let entry = |built_in: &BuiltIn| Entry {
+pub fn entries(stock: &[RegistryEntry]) -> Vec<RegistryEntry> {
+    let entry = |built_in: &BuiltIn| RegistryEntry {
         name: built_in.name.to_owned(),
         machines: match stock.iter().find(|entry| entry.name == built_in.name) {
             Some(entry) => entry.machines.clone(),

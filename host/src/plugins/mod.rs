@@ -1,8 +1,6 @@
 //! Finds the plugin for an architecture, and opens it when it is first needed.
 
 mod built_in;
-#[cfg(feature = "program")]
-pub mod check;
 mod feature;
 mod folders;
 mod loader;
@@ -12,7 +10,7 @@ mod validate;
 
 pub use feature::Feature;
 pub use plugin::{HookPanic, Plugin};
-pub use registry::{Entry, MachineEntry, Source};
+pub use registry::{MachineEntry, RegistryEntry, Source};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use std::collections::BTreeSet;
@@ -40,11 +38,11 @@ impl std::error::Error for NotInstalled {}
 #[derive(Clone)]
 pub struct Plugins {
     /// Strongest first.
-    entries: Vec<Entry>,
+    entries: Vec<RegistryEntry>,
     /// What came of opening each entry.
     opened: Vec<OnceLock<Result<Arc<Plugin>, String>>>,
     /// Names the plugins that are not installed.
-    stock: Vec<Entry>,
+    stock: Vec<RegistryEntry>,
     searched: Searched,
 }
 
@@ -94,7 +92,7 @@ impl Plugins {
     /// Adds a library as the strongest entry, for the machines on its sheet.
     pub fn prefer(&mut self, library: &Path) -> Result<()> {
         let plugin = Arc::new(Plugin::load(library, None)?);
-        let entry = Entry {
+        let entry = RegistryEntry {
             name: plugin.sheet().name.to_ascii_lowercase(),
             machines: plugin.machines(),
             source: Source::Library(vec![library.to_owned()]),
@@ -138,12 +136,12 @@ impl Plugins {
     }
 
     /// Every entry that was found, strongest first.
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[RegistryEntry] {
         &self.entries
     }
 
     /// The plugins that the project ships, and for whose machines no entry was found.
-    pub fn missing(&self) -> impl Iterator<Item = &Entry> {
+    pub fn missing(&self) -> impl Iterator<Item = &RegistryEntry> {
         let is_found = |machine: &MachineEntry| {
             self.entries.iter().any(|entry| entry.serves(machine.e_machine))
         };
@@ -156,7 +154,7 @@ impl Plugins {
         names.into_iter().collect()
     }
 
-    fn known(&self) -> impl Iterator<Item = &Entry> {
+    fn known(&self) -> impl Iterator<Item = &RegistryEntry> {
         self.entries.iter().chain(&self.stock)
     }
 
@@ -168,10 +166,11 @@ impl Plugins {
     }
 
     /// The entry that disables the one at `index`: itself, or a stronger one of the same name.
-    pub fn disabled_by(&self, index: usize) -> Option<&Entry> {
+    pub fn disabled_by(&self, index: usize) -> Option<&RegistryEntry> {
         let name = &self.entries[index].name;
-        let disables =
-            |entry: &&Entry| entry.name == *name && matches!(entry.source, Source::Disabled);
+        let disables = |entry: &&RegistryEntry| {
+            entry.name == *name && matches!(entry.source, Source::Disabled)
+        };
         self.entries[..=index].iter().find(disables)
     }
 
@@ -211,7 +210,7 @@ impl Plugins {
     fn not_installed(&self, e_machine: u16) -> NotInstalled {
         let machine = self.describe(e_machine);
         let mut serving = (0..self.entries.len()).filter(|&n| self.entries[n].serves(e_machine));
-        if let Some(Entry { name, place, .. }) = serving.find_map(|n| self.disabled_by(n)) {
+        if let Some(RegistryEntry { name, place, .. }) = serving.find_map(|n| self.disabled_by(n)) {
             return NotInstalled(one_line(&format!(
                 "no plugin for {machine}: the {name} plugin is disabled at {place}; \
                  remove `enabled = false` there"
@@ -229,7 +228,7 @@ impl Plugins {
     }
 }
 
-fn open_entry(entry: &Entry) -> Result<Plugin> {
+fn open_entry(entry: &RegistryEntry) -> Result<Plugin> {
     match &entry.source {
         Source::BuiltIn(header) => Plugin::new(header, None),
         Source::Disabled => Err(anyhow!("it is disabled")),
@@ -245,7 +244,7 @@ fn listed(paths: &[PathBuf]) -> String {
     paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// Paths, and messages from libraries, can hold line ends and terminal escapes.
-fn one_line(text: &str) -> String {
+/// Makes text printable: paths and messages from libraries can hold line ends and terminal escapes.
+pub fn one_line(text: &str) -> String {
     xunwind_model::text::printable(text.trim().as_bytes()).into_owned()
 }

@@ -46,15 +46,25 @@ impl Plugin {
             .with_context(|| path.display().to_string())
     }
 
+    /// Opens a library even if its sheet has [`Self::faults`], so that all of them can be listed.
+    pub fn load_unvalidated(path: &Path) -> Result<Self> {
+        Self::unvalidated(loader::open(path, None)?, Some(path))
+    }
+
+    /// What is wrong with its sheet, in plain words. The host cannot use a plugin that has any.
+    pub fn faults(&self) -> Vec<String> {
+        validate::faults(&self.sheet, &self.facts)
+    }
+
     pub(super) fn new(header: &'static LibHeader, library: Option<&Path>) -> Result<Self> {
         let plugin = Self::unvalidated(header, library)?;
-        if let Some(fault) = validate::faults(&plugin.sheet, &plugin.facts).first() {
+        if let Some(fault) = plugin.faults().first() {
             bail!("its sheet is wrong: {fault}");
         }
         Ok(plugin)
     }
 
-    pub(super) fn unvalidated(header: &'static LibHeader, library: Option<&Path>) -> Result<Self> {
+    fn unvalidated(header: &'static LibHeader, library: Option<&Path>) -> Result<Self> {
         let hooks = loader::hooks(header)?;
         let sheet = hooks.sheet()().into_result();
         let sheet = sheet.map_err(|message| anyhow!("it panicked in `sheet`: {message}"))?;
@@ -76,11 +86,6 @@ impl Plugin {
     /// Its data. Every ABI has a layout, slots are below 64 and columns below `Registers::COLUMNS`.
     pub fn sheet(&self) -> &Sheet {
         &self.sheet
-    }
-
-    /// The facts of each ABI, in the sheet's order.
-    pub fn facts(&self) -> &[Facts] {
-        &self.facts
     }
 
     /// Each ABI of its sheet, with its facts.

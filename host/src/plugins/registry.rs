@@ -15,7 +15,7 @@ const SIZE_LIMIT: u64 = 1 << 20;
 
 /// A plugin, as a registry describes it.
 #[derive(Clone)]
-pub struct Entry {
+pub struct RegistryEntry {
     /// The family's name, in lower case.
     pub name: String,
     /// The machines that it is registered for.
@@ -26,7 +26,7 @@ pub struct Entry {
     pub place: String,
 }
 
-impl Entry {
+impl RegistryEntry {
     /// Whether it is registered for this `e_machine`.
     pub fn serves(&self, e_machine: u16) -> bool {
         self.machines.iter().any(|machine| machine.e_machine == e_machine)
@@ -94,7 +94,7 @@ struct Table {
 }
 
 /// The plugins that the project ships.
-pub fn stock() -> Vec<Entry> {
+pub fn stock() -> Vec<RegistryEntry> {
     let mut entries = Vec::new();
     // A link to the workspace's file, which `cargo package` replaces with a copy.
     parse(include_str!("../../registry.toml"), Path::new("registry.toml"), &[], &[], &mut entries)
@@ -107,8 +107,8 @@ pub fn stock() -> Vec<Entry> {
 pub fn read(
     file: &Path,
     folders: &[PathBuf],
-    stock: &[Entry],
-    entries: &mut Vec<Entry>,
+    stock: &[RegistryEntry],
+    entries: &mut Vec<RegistryEntry>,
 ) -> Result<()> {
     xunwind_debuginfo::mapped::note_input(file);
     let read = || {
@@ -128,8 +128,8 @@ fn parse(
     text: &str,
     file: &Path,
     folders: &[PathBuf],
-    stock: &[Entry],
-    entries: &mut Vec<Entry>,
+    stock: &[RegistryEntry],
+    entries: &mut Vec<RegistryEntry>,
 ) -> Result<()> {
     let line_ends: Vec<_> = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
     let place = |span: Range<usize>| {
@@ -172,7 +172,7 @@ fn parse(
             }
             Some(library) => Source::Library(candidates(&library, file, folders)),
         };
-        entries.push(Entry { name, machines, source, place: place(span) });
+        entries.push(RegistryEntry { name, machines, source, place: place(span) });
     }
     Ok(())
 }

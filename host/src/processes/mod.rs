@@ -8,6 +8,7 @@ mod perf_maps;
 mod process;
 mod space;
 mod tree;
+pub mod unsampled;
 
 pub use files::Files;
 pub use module::{

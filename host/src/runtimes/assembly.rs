@@ -1,8 +1,8 @@
 //! Assembly that moves the stack pointer without telling its CFI.
 
-use super::native_code::{NativeCode, calls_push, rule_at_entry};
+use super::native_code::{NativeCode, rule_at_entry};
 use super::runtime::Runtime;
-use crate::code::{Decoded, Flow};
+use crate::code::{Decoded, Flow, calls_push};
 use crate::images::Binary;
 use foldhash::HashMap;
 use parking_lot::Mutex;

@@ -2,8 +2,9 @@
 //!
 //! Its own table gives each function's frame size, so a stripped program unwinds like any other.
 
-use super::native_code::{NativeCode, calls_push, rule_at_entry};
+use super::native_code::{NativeCode, rule_at_entry};
 use super::runtime::{Boundary, ProcessView, Runtime, SavedContext};
+use crate::code::calls_push;
 use crate::images::Binary;
 use xunwind_debuginfo::pclntab::GoFunction;
 use xunwind_model::stop::Stop;

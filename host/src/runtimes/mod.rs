@@ -25,7 +25,7 @@ mod v8;
 pub use launch::Launch;
 pub use libc::ends_coroutine;
 pub use libgcc::is_raise_routine_at;
-pub use native_code::{NativeCode, calls_push, rule_at_entry};
+pub use native_code::{NativeCode, rule_at_entry};
 pub use runtime::{Boundary, ProcessView, Runtime, SavedContext};
 
 use crate::images::Binary;

@@ -1,6 +1,6 @@
 //! A site in a binary, with the questions about its instructions that several runtimes have.
 
-use crate::code::{Decoder, Flow, TailJumps};
+use crate::code::{Decoder, Flow, TailJumps, calls_push};
 use crate::images::{Binary, PluginAbi};
 use std::cell::OnceCell;
 use xunwind_plugin_api::{
@@ -101,14 +101,6 @@ fn follow(operation: &Operation, sp: Column, on_stack: &mut Vec<Column>) {
     let stays = from.into_option().is_some_and(|from| on_stack.contains(&from));
     on_stack.retain(|&column| column != to);
     on_stack.extend(stays.then_some(to));
-}
-
-/// Whether a call pushes its return address. Otherwise it leaves it in the link register.
-pub fn calls_push(abi: &Abi) -> bool {
-    abi.layouts.iter().any(|layout| {
-        let pc = layout.registers.iter().find(|register| register.slot == layout.pc_slot);
-        pc.is_some_and(|pc| pc.column == RSome(abi.return_column))
-    })
 }
 
 /// The rule of a function that has saved nothing, and has moved its stack pointer down by `depth`.

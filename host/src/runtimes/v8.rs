@@ -1,10 +1,10 @@
 //! V8, in Node.js: the names of its JIT code, and its builtins, which are in the binary but have no CFI.
 
 use super::jit::{JitFunction, JitRuntime};
-use super::native_code::{NativeCode, calls_push, rule_at_entry};
+use super::native_code::{NativeCode, rule_at_entry};
 use super::node;
 use super::runtime::{Boundary, Runtime};
-use crate::code::Flow;
+use crate::code::{Flow, calls_push};
 use crate::images::Binary;
 use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{Column, Evidence, Operation, RSome, Rule, Stage};

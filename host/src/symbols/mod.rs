@@ -14,8 +14,8 @@ pub use xunwind_demangle::demangle;
 
 use crate::description::{Attachments, KeptFiles};
 use crate::images::{Binary, Images};
+use crate::processes::unsampled;
 use crate::processes::{Module, ModuleId, ModuleKind};
-use crate::unwind::unsampled;
 use dwarf::{DebugInfo, Detail, EntryId};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};

@@ -48,9 +48,7 @@ mod site;
 mod site_cache;
 mod sites;
 mod skid;
-#[cfg(test)]
-mod tests;
-pub mod unsampled;
+mod unsampled;
 mod validate;
 mod walk;
 mod walker;

@@ -7,14 +7,9 @@ use super::call_stack::Frame;
 use super::rule::RuleListId;
 use super::site::{SiteKind, SitePlace};
 use super::sites::SiteTable;
+use crate::processes::unsampled::{ROOT_OFFSET, offset_of};
 use xunwind_model::address::{FileOffset, ProcessAddress};
 use xunwind_model::stop::Unsampled;
-
-const ROOT_OFFSET: u64 = 0;
-
-fn offset_of(cause: Unsampled) -> u64 {
-    ROOT_OFFSET + 1 + cause as u64
-}
 
 /// The leaf, which names the cause, and the root.
 #[cold]
@@ -26,12 +21,4 @@ pub fn frames(table: &SiteTable, cause: Unsampled) -> [Frame; 2] {
         let (origin, rules) = (Origin::Recorded, RuleListId::EMPTY);
         Frame { address: ProcessAddress(0), sp: 0, site, origin, rules }
     })
-}
-
-/// The name of the frame at an offset in their module.
-pub fn name_at(offset: u64) -> String {
-    match Unsampled::ALL.into_iter().find(|&cause| offset_of(cause) == offset) {
-        Some(cause) => format!("[unsampled: {}]", cause.name()),
-        None => "[unsampled]".into(),
-    }
 }

@@ -14,7 +14,6 @@ use super::walk::{Scratch, Walk};
 use super::{Origin, unsampled};
 use crate::images::Images;
 use crate::processes::{AddressSpace, Task};
-use crate::stacks::tail_calls::TailCallCache;
 use xunwind_model::address::ProcessAddress;
 use xunwind_model::sample::{ChainKind, Mode, Sample, SlotRegisters, UserMemory, UserRegisters};
 use xunwind_model::stop::Stop;
@@ -25,7 +24,6 @@ use xunwind_plugin_api::Seed;
 pub struct Walker {
     /// That of the last sample.
     pub stack: CallStack,
-    pub tail_calls: TailCallCache,
     cache: SiteCache,
     slot_maps: SlotMaps,
     prefetch_hints: PrefetchHints,

@@ -1,9 +1,7 @@
 //! Stacks that are drawn word by word, from the stack pointer up, and what the walker makes of them.
 
-mod toy;
-
+use super::toy::{self, FP, PID, SAVED, SP, back_in, name_at, start_of};
 use crate::engine::Live;
-use toy::{FP, PID, SAVED, SP, back_in, name_at, start_of};
 use xunwind_model::address::ProcessAddress;
 use xunwind_model::sample::{
     ChainKind, DwarfRegisters, Memory, RecordedChain, Sample, UserMemory, UserRegisters,
