@@ -2,10 +2,10 @@
 //!
 //! No name in a tarball is ever used to make a file, so none can lead outside the temporary ones.
 
+use crate::description::Archive;
 use crate::packed;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
@@ -18,45 +18,22 @@ const MAX_MEMBERS: usize = 1 << 20;
 const MAX_HEADER_SIZE: u64 = 1 << 20;
 const BLOCK_SIZE: u64 = 512;
 
-pub struct Archive {
-    pub path: PathBuf,
-    /// The cache's files, by their paths in a cache.
-    members: BTreeMap<PathBuf, Bytes>,
-    /// Why some members could not be read.
-    pub damage: Option<String>,
+pub fn is_tarball(path: &Path) -> bool {
+    let mut block = Vec::new();
+    let read = |bytes| packed::reader(bytes)?.take(BLOCK_SIZE).read_to_end(&mut block);
+    map_file(path).and_then(read).is_ok() && block.get(257..262) == Some(b"ustar")
 }
 
-impl Archive {
-    pub fn is_one(path: &Path) -> bool {
-        let mut block = Vec::new();
-        let read = |bytes| packed::reader(bytes)?.take(BLOCK_SIZE).read_to_end(&mut block);
-        map_file(path).and_then(read).is_ok() && block.get(257..262) == Some(b"ustar")
-    }
-
-    /// Also gives the recording, if there is one, as a folder that holds `data`.
-    pub fn open(path: &Path) -> Result<(Self, Option<TempDir>)> {
-        let spool = tempfile::tempfile().context("cannot make a temporary file")?;
-        let bytes = map_file(path)?;
-        let room = packed::size_limit(bytes.len());
-        let mut unpacker = Unpacker { spool, places: Vec::new(), recording: None, room };
-        let damage = unpacker.unpack(bytes, Nesting::Outer).err().map(|error| format!("{error:#}"));
-        let all = unpacker.spooled(0)?;
-        let members = unpacker.places.into_iter().map(|(name, place)| (name, all.slice(place)));
-        Ok((Self { path: path.into(), members: members.collect(), damage }, unpacker.recording))
-    }
-
-    pub fn unreadable(path: &Path, error: &anyhow::Error) -> Self {
-        Self { path: path.into(), members: BTreeMap::new(), damage: Some(format!("{error:#}")) }
-    }
-
-    /// `path` is as if the tarball were a folder.
-    pub fn member(&self, path: &Path) -> Option<&Bytes> {
-        self.members.get(path.strip_prefix(&self.path).ok()?)
-    }
-
-    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
-        self.members.keys().map(|name| self.path.join(name))
-    }
+/// Unpacks a tarball. Also gives the recording, if there is one, as a folder that holds `data`.
+pub fn open(path: &Path) -> Result<(Archive, Option<TempDir>)> {
+    let spool = tempfile::tempfile().context("cannot make a temporary file")?;
+    let bytes = map_file(path)?;
+    let room = packed::size_limit(bytes.len());
+    let mut unpacker = Unpacker { spool, places: Vec::new(), recording: None, room };
+    let damage = unpacker.unpack(bytes, Nesting::Outer).err().map(|error| format!("{error:#}"));
+    let all = unpacker.spooled(0)?;
+    let members = unpacker.places.into_iter().map(|(name, place)| (name, all.slice(place)));
+    Ok((Archive { path: path.into(), members: members.collect(), damage }, unpacker.recording))
 }
 
 /// `perf archive --all` puts a tarball in a tarball, and none goes deeper.

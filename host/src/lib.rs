@@ -21,11 +21,13 @@
 // The engine has parts that only the commands, the recorder and the viewer use.
 #![cfg_attr(not(all(feature = "recorder", feature = "viewer")), allow(dead_code, unused_imports))]
 
+mod api;
 mod archive;
 #[cfg(feature = "program")]
 #[doc(hidden)]
 pub mod cli;
 mod code;
+mod containers;
 mod core_file;
 mod description;
 mod engine;
@@ -68,16 +70,15 @@ mod unwind;
 #[cfg(feature = "viewer")]
 mod viewer;
 
-pub use library::{
-    Addresses, Core, Error, ErrorKind, Frame, Location, Mapping, Options, RawFrame, Recording,
-    RegisterSet, Registers, Sample, Stack, Symbolizer, Symbols, ThreadState, Unwinder, UserState,
+pub use api::{
+    Addresses, Error, ErrorKind, Frame, Location, Mapping, Origin, RawFrame, RegisterSet,
+    Registers, Scope, SourceLine, Stack, Stop, Symbols, ThreadState, Unsampled, UserState,
 };
+pub use library::{Core, Options, Recording, Sample, Symbolizer, Unwinder};
 pub use snapshot::Signal;
-pub use symbols::{Scope, SourceLine};
-pub use unwind::Origin;
-pub use xunwind_model::stop::{Stop, Unsampled};
 
 /// The call frame information of a binary, as `xunwind cfa` prints it.
 pub mod cfa {
-    pub use crate::library::cfa::{CallFrames, Cfa, Formula, FrameRules, NamedRegister, Saved};
+    pub use crate::api::cfa::{Cfa, Formula, FrameRules, NamedRegister, Saved};
+    pub use crate::library::CallFrames;
 }

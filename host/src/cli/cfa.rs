@@ -1,7 +1,7 @@
 //! `xunwind cfa`.
 
 use super::input::SearchArgs;
-use crate::library::cfa::CallFrames;
+use crate::api::cfa::CallFrames;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::io::Write;

@@ -93,7 +93,7 @@ pub fn run(args: &DiffArgs) -> Result<()> {
     let old_paths = old_paths.transpose().context("--old-symfs")?;
     let new = args.view.of(&reader.profile(&paths[1..], Keep::Totals)?)?;
     if let Some(paths) = old_paths {
-        reader.settings.paths = paths;
+        reader.settings.engine.paths = paths;
     }
     let old = args.view.of(&reader.profile(&paths[..1], Keep::Totals)?)?;
     check_alike([&old, &new], paths)?;

@@ -30,7 +30,7 @@ pub struct DoctorArgs {
 pub fn run(args: &DoctorArgs) -> Result<()> {
     let format = args.output.format(args.format);
     let mut reader = args.input.reading.reader(Detail::Functions)?;
-    reader.settings.symbols.inline = false;
+    reader.settings.engine.symbols.inline = false;
     let mut output = args.output.open(&args.input.files())?;
     for (index, path) in args.input.paths().into_iter().enumerate() {
         let diagnosis = reader.analyse(path, |analysis| {

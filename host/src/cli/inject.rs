@@ -32,7 +32,7 @@ pub fn run(args: &InjectArgs) -> Result<()> {
     let input = args.recording.as_ref().unwrap_or(&args.input);
     let mut reader = args.reading.reader(Detail::Functions)?;
     // Like inlined frames, tail calls are restored when the file is read.
-    reader.settings.symbols.inline = false;
+    reader.settings.engine.symbols.inline = false;
     let mut output = args.output.open_private(&args.reading.files(&[input]))?;
     output.refuse_terminal()?;
     reader.shows_progress = output.is_file();

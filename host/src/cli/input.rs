@@ -5,12 +5,14 @@ use super::times::Times;
 use super::warn;
 use crate::core_file::is_core;
 use crate::engine::THREAD_STACK_SIZE;
-use crate::engine::{Engine, Settings};
+use crate::engine::{self, Engine};
 use crate::filter::Filter;
 use crate::images::{Layout, SearchPaths, Sysroot};
 use crate::perf::Recording;
+use crate::pipeline::Settings;
 use crate::pipeline::{Analysis, Summary};
 use crate::plugins::Plugins;
+use crate::process::full_search;
 use crate::profile::{Keep, Profile, ProfileBuilder};
 use crate::symbols::SymbolOptions;
 use crate::symbols::dwarf::Detail;
@@ -147,6 +149,7 @@ impl SearchArgs {
             kallsyms: self.kallsyms.clone(),
             vmlinux: self.vmlinux.clone(),
             debuginfod: self.servers()?,
+            ..full_search()
         };
         paths.check()?.inspect(|warning| warn(warning));
         Ok(paths)
@@ -217,7 +220,7 @@ impl ReadingArgs {
                 format!("cannot start {jobs} threads: raise `ulimit -u`, or lower -j")
             })?;
         let FilterArgs { event, comms, pid, tid, cpu, time } = self.filter.clone();
-        let settings = Settings {
+        let engine = engine::Settings {
             paths: self.search.paths()?,
             arch: self.arch.clone(),
             program: self.exe.clone(),
@@ -228,15 +231,10 @@ impl ReadingArgs {
                 detail,
             },
             max_depth: self.max_stack.map(NonZeroUsize::get),
-            filter: Filter {
-                events: event,
-                comms,
-                pids: pid,
-                tids: tid,
-                cpus: cpu,
-                times: Vec::new(),
-            },
         };
+        let filter =
+            Filter { events: event, comms, pids: pid, tids: tid, cpus: cpu, times: Vec::new() };
+        let settings = Settings { engine, filter };
         let (plugins, finished) = (self.search.plugins()?, ManuallyDrop::default());
         Ok(Reader { plugins, settings, times: time, shows_progress: true, finished })
     }

@@ -24,7 +24,7 @@ pub fn findings(library: &Path, expect: Option<&Path>, input: &InputArgs) -> Res
             ElfFile::open(path).with_context(|| format!("--exe {}", printable_path(path)))?;
         let machine = Machine::undeclared(reader.plugins.clone(), Default::default());
         let abi = machine.abi_of(&file).filter(|abi| is_ours(&abi.plugin)).cloned();
-        let locator = Locator::new(reader.settings.paths.clone());
+        let locator = Locator::new(reader.settings.engine.paths.clone());
         findings = plugin_check::findings_in_binary(&Binary::new(file, path, abi, locator.into()));
     }
     match expect {

@@ -147,7 +147,7 @@ pub fn run(args: &ReportArgs) -> Result<()> {
     query.filter.charges_inlined_to =
         (shows_lines && !args.library_lines).then(|| args.view.own_code());
     let view = std::sync::Arc::new(ViewArgs::apply(&profile, &query)?);
-    report::unnamed_code_hint(&view, &reader.settings.paths).inspect(|hint| warn(hint));
+    report::unnamed_code_hint(&view, &reader.settings.engine.paths).inspect(|hint| warn(hint));
 
     let report = if trees.is_empty() {
         let options = Options {

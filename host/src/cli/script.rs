@@ -69,7 +69,7 @@ pub fn run(args: &ScriptArgs) -> Result<()> {
     let mut reader = args.input.reading.reader(detail)?;
     let mut output = args.output.open(&args.input.files())?;
     reader.shows_progress = output.is_file();
-    reader.settings.symbols.qualify = false;
+    reader.settings.engine.symbols.qualify = false;
     let write_all = |out: &mut (dyn Write + Send)| {
         args.input.paths().into_iter().try_for_each(|path| {
             reader.analyse(path, |analysis| {

@@ -1,9 +1,9 @@
 //! What comes with a recording and helps to find its binaries and symbols.
 
+use super::Archive;
 use super::KeptFiles;
 use super::embedded::Embedded;
 use super::overview::{FileKey, OnDemand, Overview};
-use crate::archive::Archive;
 use foldhash::HashSet;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};

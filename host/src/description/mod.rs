@@ -1,10 +1,12 @@
 //! What a source says about itself before its first sample.
 
+mod archive;
 pub mod attachments;
 pub mod embedded;
 pub mod kept;
 pub mod overview;
 
+pub use archive::Archive;
 pub use attachments::Attachments;
 pub use kept::KeptFiles;
 

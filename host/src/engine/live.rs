@@ -54,7 +54,8 @@ pub struct Live {
     /// How many modules there may be before the next renewal.
     module_limit: usize,
     retention: Retention,
-    renewals: u64,
+    /// Whether there was a reset that [`Self::unwind_reporting_reset`] has not reported yet.
+    pub(super) has_unreported_reset: bool,
     /// The engine repeats some warnings for as long as they hold.
     given_warnings: HashSet<String>,
     description: Description,
@@ -105,7 +106,7 @@ impl Live {
             outdated_bytes: 0,
             module_limit: MAX_NEW_MODULES,
             retention: Retention::default(),
-            renewals: 0,
+            has_unreported_reset: false,
             given_warnings: HashSet::default(),
             description,
             plugins,
@@ -130,11 +131,6 @@ impl Live {
     /// The stack of the last sample.
     pub fn stack(&self) -> &CallStack {
         &self.walker.stack
-    }
-
-    /// When this count changes, the ids of sites and modules start again.
-    pub fn renewals(&self) -> u64 {
-        self.renewals
     }
 
     /// The warnings that have not been given before.
@@ -227,6 +223,22 @@ impl Live {
         self.walk(pid, sample);
         if self.has_jit_frame(pid) && self.reread_jit_logs(pid) {
             self.walk(pid, sample);
+        }
+        self.stack()
+    }
+
+    /// The same, for a caller that has tables by the ids of sites or modules. If those ids have
+    /// started again since the last call, `on_reset` is called, and must drop the tables.
+    #[inline]
+    pub fn unwind_reporting_reset(
+        &mut self,
+        pid: u32,
+        sample: &Sample<'_>,
+        on_reset: impl FnOnce(),
+    ) -> &CallStack {
+        self.unwind(pid, sample);
+        if std::mem::take(&mut self.has_unreported_reset) {
+            on_reset();
         }
         self.stack()
     }
@@ -365,7 +377,7 @@ impl Live {
         }
         (self.walker, self.tail_calls, self.last_task, self.outdated_bytes) = Default::default();
         self.module_limit = 2 * renumbered.len() + MAX_NEW_MODULES;
-        self.renewals += 1;
+        self.has_unreported_reset = true;
     }
 }
 

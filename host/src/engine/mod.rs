@@ -10,9 +10,9 @@ pub use live::Live;
 pub use settings::Settings;
 
 use crate::description::Description;
-use crate::images::{Binary, Images, LocatedFiles, Locator, Machine, Missing};
+use crate::images::{Binary, Images, Locator, Machine, Missing};
 use crate::plugins::Plugins;
-use crate::processes::{Module, Processes, Task};
+use crate::processes::{LocatedFiles, Module, Processes, Task};
 use crate::stacks::tail_calls::{TailCallCache, TailCalls};
 use crate::symbols::{Symbolized, Symbolizer, kept};
 use crate::unwind::{CallStack, SiteId, SiteKind, SiteTable, Sites, Walker};

@@ -133,13 +133,15 @@ mod tests {
         let plugins = Plugins::built_in().unwrap().into();
         let mut live = Live::new(Description::default(), plugins, Settings::default()).unwrap();
         let zeros = Bytes::from(vec![0; 150 * MIB]);
-        let mut compiler_opens = 0;
+        let (mut compiler_opens, mut resets) = (0, 0);
         for build in 0..200 {
             compiler_opens += usize::from(run(&mut live, "/gone/compiler", zeros.clone()));
+            resets += usize::from(std::mem::take(&mut live.has_unreported_reset));
             run(&mut live, &format!("/gone/test{build}"), zeros.slice(..5 * MIB));
+            resets += usize::from(std::mem::take(&mut live.has_unreported_reset));
             assert!(live.engine().images().opened_bytes() as usize <= (150 + 64 + 16 + 5) * MIB);
         }
         assert_eq!(compiler_opens, 2);
-        assert!(live.renewals() <= 20, "{}", live.renewals());
+        assert!((1..=20).contains(&resets), "{resets}");
     }
 }

@@ -1,6 +1,5 @@
 //! What the user chooses about unwinding and naming.
 
-use crate::filter::Filter;
 use crate::images::SearchPaths;
 use crate::symbols::SymbolOptions;
 use crate::symbols::dwarf::Detail;
@@ -18,7 +17,6 @@ pub struct Settings {
     pub symbols: SymbolOptions,
     /// `None` leaves it to the kind of input.
     pub max_depth: Option<usize>,
-    pub filter: Filter,
 }
 
 impl Default for Settings {
@@ -34,7 +32,6 @@ impl Default for Settings {
                 detail: Detail::Functions,
             },
             max_depth: None,
-            filter: Filter::default(),
         }
     }
 }

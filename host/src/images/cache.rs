@@ -1,7 +1,7 @@
 //! perf's build-id caches, as folders or as the tarballs of `perf archive`.
 
-use super::SearchPaths;
-use crate::archive::Archive;
+use super::{Containers, SearchPaths};
+use crate::description::Archive;
 use bytes::Bytes;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -16,6 +16,7 @@ pub struct Caches {
     archives: Vec<(PathBuf, OnceLock<Arc<Archive>>)>,
     /// Whether the user chose them, so that they can be taken to be the recorded machine's.
     pub are_chosen: bool,
+    containers: Option<&'static dyn Containers>,
     warnings: Arc<Warnings>,
 }
 
@@ -40,7 +41,13 @@ impl Caches {
                 );
             }
         }
-        Self { roots, archives, are_chosen: own.is_some() || paths.buildid_dir.is_some(), warnings }
+        Self {
+            roots,
+            archives,
+            are_chosen: own.is_some() || paths.buildid_dir.is_some(),
+            containers: paths.containers,
+            warnings,
+        }
     }
 
     /// Where copies of a build would be. `name` is `elf`, `debug`, `vdso` or `kallsyms`.
@@ -76,9 +83,12 @@ impl Caches {
 
     fn archive_of(&self, path: &Path) -> Option<&Archive> {
         let (root, archive) = self.archives.iter().find(|(root, _)| path.starts_with(root))?;
+        if let Some(unpacked) = archive.get() {
+            return Some(unpacked);
+        }
+        let containers = self.containers?;
         Some(archive.get_or_init(|| {
-            let unreadable = |error: anyhow::Error| Archive::unreadable(root, &error);
-            let archive = Archive::open(root).map_or_else(unreadable, |(archive, _)| archive);
+            let archive = containers.open_tarball(root);
             describe_damage(&archive).into_iter().for_each(|damage| self.warnings.add(damage));
             archive.into()
         }))

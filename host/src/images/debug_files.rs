@@ -1,7 +1,6 @@
 //! Finding what a binary was stripped of.
 
-use super::Locator;
-use crate::packed;
+use super::{FileKind, Locator};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use xunwind_debuginfo::elf::ElfFile;
@@ -36,16 +35,16 @@ impl Locator {
         paths.dedup();
         let belongs = |other: &ElfFile| match (&file.build_id, &link) {
             (Some(id), _) => other.build_id.as_ref() == Some(id),
-            (None, Some((_, checksum))) => Some(crc32fast::hash(&other.bytes)) == *checksum,
+            (None, Some((_, checksum))) => Some(libdeflater::crc32(&other.bytes)) == *checksum,
             (None, None) => false,
         };
         let mut files: Vec<_> =
             paths.iter().filter_map(|path| self.open(path).ok()).filter(belongs).collect();
         if !files.iter().chain([file]).any(|file| file.section(".debug_info").is_some()) {
-            files.extend(file.build_id.as_ref().and_then(|id| self.fetch(id, "debuginfo")));
+            files.extend(file.build_id.as_ref().and_then(|id| self.fetch(id, FileKind::DebugInfo)));
         }
         if !files.iter().chain([file]).any(|file| file.section(".symtab").is_some()) {
-            files.extend(mini_debug_info(file));
+            files.extend(mini_debug_info(self, file));
         }
         files.into_iter().map(Arc::new).collect()
     }
@@ -71,7 +70,7 @@ impl Locator {
             file.is_build(&id) || supplement_link(file) == Some((PathBuf::new(), id.clone()))
         };
         let found = paths.filter_map(|path| self.open(&path).ok()).find(is_it);
-        found.or_else(|| self.fetch(&id, "debuginfo")).or_else(|| {
+        found.or_else(|| self.fetch(&id, FileKind::DebugInfo)).or_else(|| {
             self.warnings.add(format!(
                 "{} lacks names and types without {}: give its folder to --binaries",
                 printable_path(&debug_file.path),
@@ -103,8 +102,12 @@ fn supplement_link(file: &ElfFile) -> Option<(PathBuf, BuildId)> {
 }
 
 /// Fedora and Android pack the symbols that `.dynsym` lacks into the binary, and at times its CFI.
-fn mini_debug_info(file: &ElfFile) -> Option<ElfFile> {
-    let bytes = packed::unpack(file.section(".gnu_debugdata")?.bytes().clone()).ok()?;
+fn mini_debug_info(locator: &Locator, file: &ElfFile) -> Option<ElfFile> {
+    let bytes = locator
+        .containers()
+        .ok()?
+        .decompress(file.section(".gnu_debugdata")?.bytes().clone())
+        .ok()?;
     let mut path = file.path.clone().into_os_string();
     path.push("(.gnu_debugdata)");
     ElfFile::parse(bytes, Path::new(&path)).ok()

@@ -1,9 +1,8 @@
 //! Whether a file is the one that was mapped, when no build id says.
 
-use super::running;
+use super::module::{FirstMapping, Module};
+use super::{LocalSystem, running};
 use crate::description::Attachments;
-use crate::processes::{FirstMapping, Module};
-use name_to_handle_at::{AT_SYMLINK_FOLLOW, name_to_handle_at};
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, UNIX_EPOCH};
@@ -108,6 +107,7 @@ pub fn judge(
     mapping: &FirstMapping,
     place: Place,
     recording: &Attachments,
+    system: Option<&dyn LocalSystem>,
 ) -> Result<Option<Proof>, Mismatch> {
     let is_in_place = place == Place::RecordedPath;
     // Only the kernel's and perf's own records have an inode, and only they are held to the layout.
@@ -122,8 +122,8 @@ pub fn judge(
     let is_made_up = !(mapping.offset | mapping.size).is_multiple_of(PAGE_SIZES[0]);
     if let Some(found) = file.path.metadata().ok().filter(|_| is_in_place) {
         let is_successor = || {
-            name_to_handle_at(&rustix::fs::CWD, &file.path, AT_SYMLINK_FOLLOW)
-                .is_ok_and(|(found, _)| is_other_generation(&found.handle, mapping.inode))
+            let handle = system.and_then(|system| system.file_handle(&file.path).ok());
+            handle.is_some_and(|handle| is_other_generation(&handle, mapping.inode))
         };
         // Overlay file systems put their own bits on top, and report other device numbers.
         if found.ino() as u32 != mapping.inode.number as u32 || !is_made_up && is_successor() {

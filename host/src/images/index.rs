@@ -3,7 +3,8 @@
 use foldhash::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use xunwind_debuginfo::elf::ElfFile;
 use xunwind_model::build_id::BuildId;
@@ -22,13 +23,9 @@ impl FileIndex {
     pub fn new(roots: &[PathBuf], warnings: &Warnings) -> Self {
         let mut files = Self::default();
         for root in roots {
-            let walk = walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name();
-            let mut entries = walk.into_iter();
-            let readable = entries.by_ref().take(MAX_ENTRIES).flatten();
-            readable
-                .filter(|entry| entry.file_type().is_file())
-                .for_each(|entry| files.add(entry.path()));
-            if entries.next().is_some() {
+            let mut search = FolderSearch::default();
+            search.visit(root, &mut files);
+            if search.entry_count > MAX_ENTRIES {
                 let root = printable_path(root);
                 warnings
                     .add(format!("only the first {MAX_ENTRIES} entries of {root} were searched"));
@@ -61,8 +58,68 @@ impl FileIndex {
     }
 }
 
+/// Goes through a folder and those in it, in the order of the names. It follows links.
+#[derive(Default)]
+struct FolderSearch {
+    entry_count: usize,
+    /// The device and inode of each folder that is being listed, to which a link may lead back.
+    ancestors: Vec<(u64, u64)>,
+}
+
+impl FolderSearch {
+    fn visit(&mut self, path: &Path, index: &mut FileIndex) {
+        self.entry_count += 1;
+        if self.entry_count > MAX_ENTRIES {
+            return;
+        }
+        if let Err(error) = self.try_visit(path, index) {
+            log::debug!("{} was not searched: {error}", printable_path(path));
+        }
+    }
+
+    fn try_visit(&mut self, path: &Path, index: &mut FileIndex) -> io::Result<()> {
+        let status = path.metadata()?;
+        if status.is_file() {
+            index.add(path);
+        }
+        let identity = (status.dev(), status.ino());
+        if !status.is_dir() || self.ancestors.contains(&identity) {
+            return Ok(());
+        }
+        let mut names: Vec<_> = path.read_dir()?.flatten().map(|entry| entry.file_name()).collect();
+        names.sort();
+        self.ancestors.push(identity);
+        for name in names {
+            self.visit(&path.join(name), index);
+        }
+        self.ancestors.pop();
+        Ok(())
+    }
+}
+
 fn is_elf(path: &Path) -> bool {
     let mut magic = [0; 4];
     File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
         && magic == object::elf::ELFMAG
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    #[test]
+    fn links_are_followed_in_the_order_of_the_names_but_not_in_a_circle() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path();
+        fs::create_dir(root.join("b")).unwrap();
+        fs::write(root.join("b/file"), "").unwrap();
+        symlink("b", root.join("a")).unwrap();
+        symlink("..", root.join("b/up")).unwrap();
+        symlink("nowhere", root.join("b/dangling")).unwrap();
+        let index = FileIndex::new(&[root.into()], &Warnings::default());
+        assert_eq!(index.named(Some("file".as_ref())), [root.join("a/file"), root.join("b/file")]);
+        assert_eq!(index.paths().count(), 2);
+    }
 }

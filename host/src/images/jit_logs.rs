@@ -1,8 +1,8 @@
 //! Finding the perf maps and jitdumps that JIT compilers wrote.
 
 use super::locate::Locator;
-use crate::process::{Process, START_TIME_SLACK};
-use crate::processes::perf_map_name;
+use super::module::perf_map_name;
+use super::{RunningProcess, START_TIME_SLACK};
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use std::path::{Path, PathBuf};
@@ -66,17 +66,20 @@ impl Locator {
     }
 
     /// By how much the times in a process's jitdump are ahead of the recording's, if that is known.
-    pub(super) fn clock_offset(&self, pid: u32, start_time: u64, recorded: &Path) -> Option<i64> {
+    pub fn clock_offset(&self, pid: u32, start_time: u64, recorded: &Path) -> Option<i64> {
         let kept = self.attachments.kept.clock_offset(pid, start_time, recorded);
         kept.or_else(|| self.running(pid)?.monotonic_offset())
     }
 
     /// The recorded process, if it is still running on this machine.
-    fn running(&self, pid: u32) -> Option<Process> {
-        let process = self.attachments.is_from_this_machine().then(|| Process::open(pid))?.ok()?;
+    fn running(&self, pid: u32) -> Option<Box<dyn RunningProcess>> {
+        if !self.attachments.is_from_this_machine() {
+            return None;
+        }
+        let process = self.paths.local_system?.process(pid)?;
         let recording_ended = self.attachments.written.unwrap_or_else(SystemTime::now);
         let has_run_then = process.start_time()? - START_TIME_SLACK <= recording_ended;
-        (process.pid == pid && has_run_then).then_some(process)
+        has_run_then.then_some(process)
     }
 
     /// A process in a container writes under its own root, and by the pid that it has there.
@@ -178,7 +181,7 @@ impl Locator {
         maps.into_iter().take(MAX_FOREIGN_MAPS).filter_map(with_owner).collect()
     }
 
-    pub(super) fn jitdump(&self, pid: u32, start_time: u64, recorded: &Path) -> Option<JitDump> {
+    pub fn jitdump(&self, pid: u32, start_time: u64, recorded: &Path) -> Option<JitDump> {
         let path = self.jit_file(pid, start_time, recorded).context("it was not found");
         let dump = path.and_then(|path| {
             match path.metadata().is_ok_and(|file| file.len() > MAX_COPIED_SIZE) {

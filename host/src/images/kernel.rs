@@ -2,8 +2,8 @@
 
 use super::debug_files::DEBUG_FOLDER;
 use super::locate::first_match;
-use super::{Locator, Missing};
-use crate::processes::Module;
+use super::module::Module;
+use super::{FileKind, Locator, Missing};
 use std::path::{Path, PathBuf};
 use xunwind_debuginfo::elf::ElfFile;
 use xunwind_model::build_id::BuildId;
@@ -51,6 +51,6 @@ impl Locator {
         let paths = usual.into_iter().chain(self.by_build_id(id));
         let mut files = paths.filter_map(|path| self.open(&path).ok());
         let found = files.find(|file| file.is_build(id) && file.section(".symtab").is_some());
-        found.or_else(|| self.fetch(id, "debuginfo"))
+        found.or_else(|| self.fetch(id, FileKind::DebugInfo))
     }
 }

@@ -1,13 +1,13 @@
 //! Finding the files that a recording names.
 
 use super::cache::Caches;
+use super::containers::{Containers, FileKind, SymbolServers, split_apk_path};
 use super::identity::{Mismatch, Place, Proof};
 use super::index::FileIndex;
+use super::module::Module;
 use super::sysroot::Neighbours;
-use super::{Missing, SearchPaths, apk, identity};
+use super::{Missing, SearchPaths, identity};
 use crate::description::Attachments;
-use crate::packed;
-use crate::processes::Module;
 use bytes::Bytes;
 use foldhash::HashSet;
 use parking_lot::Mutex;
@@ -29,8 +29,7 @@ pub struct Locator {
     /// The contents of the binaries that are held in memory, which equal files share.
     small_files: Mutex<HashSet<Bytes>>,
     pub(super) foreign_maps: OnceLock<Vec<(u32, PathBuf)>>,
-    #[cfg(feature = "debuginfod")]
-    servers: Option<super::debuginfod::Servers>,
+    servers: Option<Box<dyn SymbolServers>>,
     pub warnings: Arc<Warnings>,
 }
 
@@ -51,8 +50,9 @@ impl Locator {
             neighbours: Neighbours::default(),
             small_files: Mutex::default(),
             foreign_maps: OnceLock::new(),
-            #[cfg(feature = "debuginfod")]
-            servers: super::debuginfod::Servers::new(&paths.debuginfod, warnings.clone()),
+            servers: paths
+                .containers
+                .and_then(|containers| containers.servers(&paths.debuginfod, warnings.clone())),
             paths,
             attachments,
             warnings,
@@ -77,15 +77,13 @@ impl Locator {
         self.index.get_or_init(|| FileIndex::new(&self.paths.binaries, &self.warnings))
     }
 
-    /// `kind` is `executable` or `debuginfo`.
-    #[cfg(feature = "debuginfod")]
-    pub(super) fn fetch(&self, id: &BuildId, kind: &str) -> Option<ElfFile> {
+    pub(super) fn fetch(&self, id: &BuildId, kind: FileKind) -> Option<ElfFile> {
         self.servers.as_ref()?.fetch(id, kind)
     }
 
-    #[cfg(not(feature = "debuginfod"))]
-    pub(super) fn fetch(&self, _: &BuildId, _: &str) -> Option<ElfFile> {
-        None
+    pub(super) fn containers(&self) -> io::Result<&dyn Containers> {
+        let cause = "it is packed, and xunwind-engine alone reads only plain files";
+        self.paths.containers.ok_or_else(|| io::Error::new(ErrorKind::Unsupported, cause))
     }
 
     /// The bytes of a file, which may be in a tarball.
@@ -108,7 +106,7 @@ impl Locator {
         let is_module =
             path.file_stem().is_some_and(|stem| stem.as_encoded_bytes().ends_with(b".ko"));
         let is_packed = is_module && !bytes.starts_with(b"\x7fELF");
-        ElfFile::parse(if is_packed { packed::unpack(bytes)? } else { bytes }, path)
+        ElfFile::parse(if is_packed { self.containers()?.decompress(bytes)? } else { bytes }, path)
     }
 
     /// The code of a mapped file, unless something shows that another file ran.
@@ -135,11 +133,14 @@ impl Locator {
     }
 
     /// The file that has the recorded build id or, without one, fits the mapping.
-    pub(super) fn find(&self, module: &Module) -> Result<ElfFile, Missing> {
-        let packed = apk::split(&module.path, module.first_mapping.offset);
+    pub fn find(&self, module: &Module) -> Result<ElfFile, Missing> {
+        let packed = split_apk_path(&module.path, module.first_mapping.offset);
         let recorded = packed.map_or(&*module.path, |(apk, _)| apk);
         let attempt = |path: PathBuf| match packed {
-            Some((_, member)) => (apk::open(&path, member), path),
+            Some((_, member)) => (
+                self.containers().and_then(|containers| containers.open_in_apk(&path, member)),
+                path,
+            ),
             None => (self.open(&path), path),
         };
         let undeleted = recorded.to_str().and_then(|path| path.strip_suffix(" (deleted)"));
@@ -153,7 +154,7 @@ impl Locator {
             Some(id) => {
                 let copies = lazily(|| self.copies_of(id)).map(|path| (self.open(&path), path));
                 first_match(at_path.chain(copies).chain(lazily(by_name)), Some(id))
-                    .or_else(|failure| self.fetch(id, "executable").ok_or(failure))
+                    .or_else(|failure| self.fetch(id, FileKind::Executable).ok_or(failure))
             }
             None => {
                 let judged = |attempt| self.judge(module, first_match([attempt], None)?);
@@ -206,7 +207,13 @@ impl Locator {
     ) -> Result<Option<Proof>, Mismatch> {
         let mut mapping = module.first_mapping;
         mapping.offset = mapping.offset.wrapping_sub(file.mapped_from);
-        identity::judge(file, &mapping, self.place_of(module, file), &self.attachments)
+        identity::judge(
+            file,
+            &mapping,
+            self.place_of(module, file),
+            &self.attachments,
+            self.paths.local_system,
+        )
     }
 }
 

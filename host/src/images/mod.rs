@@ -1,34 +1,34 @@
 //! From a mapped module to the ELF files that hold its code, CFI and symbols.
 
-mod apk;
 mod binary;
 mod cache;
+mod containers;
 mod debug_files;
-#[cfg(feature = "debuginfod")]
-mod debuginfod;
 mod identity;
 mod index;
 mod jit_logs;
 mod kernel;
+mod local_system;
 mod locate;
-mod located;
 mod machine;
 mod missing;
+pub mod module;
 mod paths;
 pub mod running;
 mod sysroot;
 mod vdso;
 
 pub use binary::Binary;
+pub use containers::{ApkMember, Containers, FileKind, SymbolServers};
 pub use identity::{Mismatch, Proof};
+pub use local_system::{LocalSystem, RunningProcess, START_TIME_SLACK};
 pub use locate::Locator;
-pub use located::LocatedFiles;
 pub use machine::{Machine, PluginAbi, register_name};
 pub use missing::Missing;
 pub use paths::SearchPaths;
 pub use sysroot::{Layout, Sysroot};
 
-use crate::processes::{Module, ModuleKind, ModuleList};
+use module::{Module, ModuleKind, ModuleList};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use xunwind_debuginfo::elf::ElfFile;

@@ -1,7 +1,7 @@
-//! The places that the user names.
+//! Where files are looked for, and by what means.
 
 use super::sysroot::Sysroot;
-use crate::archive::Archive;
+use super::{Containers, LocalSystem};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use xunwind_model::text::printable_path;
@@ -22,8 +22,11 @@ pub struct SearchPaths {
     pub vmlinux: Option<PathBuf>,
     /// debuginfod servers, which are asked for what is found nowhere else: the words of a
     /// `DEBUGINFOD_URLS`.
-    #[cfg_attr(not(feature = "debuginfod"), allow(dead_code))]
     pub debuginfod: Vec<String>,
+    /// Without it, only plain files are found.
+    pub containers: Option<&'static dyn Containers>,
+    /// Without it, no recorded process is taken to be running still.
+    pub local_system: Option<&'static dyn LocalSystem>,
 }
 
 impl SearchPaths {
@@ -38,7 +41,12 @@ impl SearchPaths {
         let Some(cache) = &self.buildid_dir else { return Ok(None) };
         if cache.is_file() {
             let name = printable_path(cache);
-            ensure!(Archive::is_one(cache), "--buildid-dir {name}: neither a folder nor a tarball");
+            let containers =
+                self.containers.with_context(|| format!("--buildid-dir {name}: not a folder"))?;
+            ensure!(
+                containers.is_tarball(cache),
+                "--buildid-dir {name}: neither a folder nor a tarball"
+            );
             return Ok(None);
         }
         // A cache need not exist yet.

@@ -1,8 +1,7 @@
 //! Finding the code that the kernel maps into every process.
 
+use super::module::{Module, ModuleKind};
 use super::{Binary, Images, running};
-use crate::process::boot_time;
-use crate::processes::{Module, ModuleKind};
 use std::path::PathBuf;
 use xunwind_debuginfo::elf::ElfFile;
 
@@ -57,6 +56,7 @@ impl Images {
     fn is_same_boot(&self) -> bool {
         let recording = &self.locator.attachments;
         let ended = recording.reference_time.map(|(wall, _)| wall).or(recording.written);
+        let boot_time = || self.locator.paths.local_system?.boot_time();
         recording.is_from_this_machine() && ended.is_none_or(|ended| boot_time() < Some(ended))
     }
 }

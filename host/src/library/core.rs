@@ -1,7 +1,7 @@
 //! The threads of a core file.
 
-use super::error::invalid_data;
-use super::{Error, Options, Recording, Sample};
+use super::{Options, Recording, Sample};
+use crate::api::{Error, invalid_data};
 use crate::pipeline::Analysis;
 use crate::snapshot::Signal;
 use std::path::Path;
@@ -22,7 +22,7 @@ impl Core {
     /// Reads a core file, which may be compressed, or standard input for `-`.
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
         let warning = options.check_paths()?;
-        let analysis = Analysis::of_core(path.as_ref(), options.plugins()?, &options.settings);
+        let analysis = Analysis::of_core(path.as_ref(), options.plugins()?, &options.settings());
         let analysis = analysis.map_err(invalid_data)?;
         let signal = analysis.snapshot().map_err(invalid_data)?.signal.clone();
         let mut samples = Recording::of(analysis, warning);

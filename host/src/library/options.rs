@@ -1,120 +1,109 @@
-//! What a caller can choose.
+//! What a caller can choose: the engine's options, and those for recordings and cores.
 
-use super::error::{Error, ErrorKind};
-use crate::engine::Settings;
+use crate::api::{self, Error};
+use crate::filter::Filter;
+use crate::pipeline::Settings;
 use crate::plugins::Plugins;
-use crate::symbols::dwarf::Detail;
+use crate::process::full_search;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 /// Where files are found, and how much is worked out. The defaults are the command line's.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
-    pub(super) settings: Settings,
-    plugins: PluginSource,
+    pub(super) engine: api::Options,
 }
 
-#[derive(Clone, Debug, Default)]
-enum PluginSource {
-    /// The user's and the system's registries, and the built-in plugins.
-    #[default]
-    Installed,
-    Registry(PathBuf),
-    BuiltIn,
+impl Default for Options {
+    fn default() -> Self {
+        let mut engine = api::Options::default();
+        engine.settings.paths = full_search();
+        Self { engine }
+    }
 }
 
 impl Options {
     /// Looks for the recorded machine's files under this folder, after those given before it.
-    pub fn symfs(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.settings.paths.symfs.push(crate::images::Sysroot::new(folder));
-        self
+    pub fn symfs(self, folder: impl Into<PathBuf>) -> Self {
+        Self { engine: self.engine.symfs(folder) }
     }
 
     /// Uses this build-id cache, or tarball of `perf archive`, instead of `~/.debug`.
-    pub fn buildid_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.settings.paths.buildid_dir = Some(folder.into());
-        self
+    pub fn buildid_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { engine: self.engine.buildid_dir(folder) }
     }
 
     /// Adds a folder of binaries and debug files in any layout, which are matched by build id.
-    pub fn binaries(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.settings.paths.binaries.push(folder.into());
-        self
+    pub fn binaries(self, folder: impl Into<PathBuf>) -> Self {
+        Self { engine: self.engine.binaries(folder) }
     }
 
     /// Names kernel frames from this copy of the recorded machine's `/proc/kallsyms`.
     pub fn kallsyms(mut self, file: impl Into<PathBuf>) -> Self {
-        self.settings.paths.kallsyms = Some(file.into());
+        self.engine.settings.paths.kallsyms = Some(file.into());
         self
     }
 
     /// Names kernel frames from this image of the recorded kernel.
     pub fn vmlinux(mut self, file: impl Into<PathBuf>) -> Self {
-        self.settings.paths.vmlinux = Some(file.into());
+        self.engine.settings.paths.vmlinux = Some(file.into());
         self
     }
 
     /// Gives the program of a core file that does not name it, or names another path.
     pub fn exe(mut self, file: impl Into<PathBuf>) -> Self {
-        self.settings.program = Some(file.into());
+        self.engine.settings.program = Some(file.into());
         self
     }
 
     /// Gives the architecture of a recording that does not name its own.
     pub fn arch(mut self, name: impl Into<String>) -> Self {
-        self.settings.arch = Some(name.into());
+        self.engine.settings.arch = Some(name.into());
         self
     }
 
     /// Takes plugins from this registry alone, instead of the installed and built-in ones.
-    pub fn registry(mut self, file: impl Into<PathBuf>) -> Self {
-        self.plugins = PluginSource::Registry(file.into());
-        self
+    pub fn registry(self, file: impl Into<PathBuf>) -> Self {
+        Self { engine: self.engine.registry(file) }
     }
 
     /// Takes only the plugins that are linked in. No registry or environment variable is read and no
     /// library is loaded, so nothing on the user's machine can change what unwinds.
-    pub fn built_in_plugins(mut self) -> Self {
-        self.plugins = PluginSource::BuiltIn;
-        self
+    pub fn built_in_plugins(self) -> Self {
+        Self { engine: self.engine.built_in_plugins() }
     }
 
     /// Whether inlined frames are looked up. They are by default.
-    pub fn inline(mut self, inline: bool) -> Self {
-        self.settings.symbols.inline = inline;
-        self
+    pub fn inline(self, inline: bool) -> Self {
+        Self { engine: self.engine.inline(inline) }
     }
 
     /// Whether C++ and Rust names are demangled. They are by default.
-    pub fn demangle(mut self, demangle: bool) -> Self {
-        self.settings.symbols.demangle = demangle;
-        self
+    pub fn demangle(self, demangle: bool) -> Self {
+        Self { engine: self.engine.demangle(demangle) }
     }
 
     /// Whether source lines are looked up. They are not by default.
-    pub fn source_lines(mut self, lines: bool) -> Self {
-        self.settings.symbols.detail = if lines { Detail::Lines } else { Detail::Functions };
-        self
+    pub fn source_lines(self, lines: bool) -> Self {
+        Self { engine: self.engine.source_lines(lines) }
     }
 
     /// Ends stacks at this many frames, not counting inlined ones. The sampled frame is always kept.
-    pub fn max_stack(mut self, frames: usize) -> Self {
-        self.settings.max_depth = Some(frames.max(1));
-        self
+    pub fn max_stack(self, frames: usize) -> Self {
+        Self { engine: self.engine.max_stack(frames) }
+    }
+
+    pub(super) fn settings(&self) -> Settings {
+        Settings { engine: self.engine.settings.clone(), filter: Filter::default() }
     }
 
     pub(super) fn plugins(&self) -> Result<Arc<Plugins>, Error> {
-        let plugins = match &self.plugins {
-            PluginSource::Installed => Plugins::discover(None),
-            PluginSource::Registry(file) => Plugins::discover(Some(file)),
-            PluginSource::BuiltIn => Plugins::built_in(),
-        };
-        plugins.map(Arc::new).map_err(|cause| ErrorKind::PluginUnusable.of(cause))
+        self.engine.plugins()
     }
 
     /// Returns a warning, if there is one.
     pub(super) fn check_paths(&self) -> Result<Option<String>, Error> {
-        self.settings.paths.check().map_err(|cause| ErrorKind::InvalidInput.of(cause))
+        self.engine.check_paths()
     }
 }

@@ -1,8 +1,7 @@
 //! A recording's samples, one at a time.
 
-use super::error::{Error, ErrorKind, invalid_data};
 use super::options::Options;
-use super::stack::{Locations, Stack};
+use crate::api::{Error, ErrorKind, Locations, Stack, invalid_data};
 use crate::core_file::is_core;
 use crate::engine::Engine;
 use crate::perf::Batch;
@@ -52,10 +51,11 @@ impl Recording {
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
         let (path, warning) = (path.as_ref(), options.check_paths()?);
         let analysis = if is_core(path) {
-            Analysis::of_core(path, options.plugins()?, &options.settings).map_err(invalid_data)?
+            Analysis::of_core(path, options.plugins()?, &options.settings())
+                .map_err(invalid_data)?
         } else {
             let recording = crate::perf::Recording::open(path).map_err(invalid_data)?;
-            let analysis = Analysis::new(recording, options.plugins()?, &options.settings);
+            let analysis = Analysis::new(recording, options.plugins()?, &options.settings());
             analysis.map_err(|cause| ErrorKind::InvalidInput.of(cause))?
         };
         Ok(Self::of(analysis, warning))

@@ -18,8 +18,6 @@ pub fn has_changed(engine: &Engine, module: &Module) -> bool {
 
 #[derive(Default)]
 pub struct ChangedBinaries {
-    /// The engine's count of them at the last sample.
-    renewals: u64,
     checked_sites: usize,
     /// The sites whose rules may have come from the new contents.
     late_sites: HashSet<SiteId>,
@@ -31,9 +29,6 @@ impl ChangedBinaries {
     /// Call it after each sample.
     pub fn reliable_stack<'a>(&'a mut self, live: &'a Live) -> &'a CallStack {
         let (engine, stack) = (live.engine(), live.stack());
-        if self.renewals != live.renewals() {
-            *self = Self { renewals: live.renewals(), ..Self::default() };
-        }
         // Each answer takes a system call, and neighbours are mostly in one module.
         let mut last_answer = None;
         let mut is_in_changed_file = |site: SiteId| {

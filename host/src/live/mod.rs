@@ -94,8 +94,6 @@ pub struct LiveSource {
     rereader: Rereader,
     reader: SampleReader,
     uncopied: UncopiedPages,
-    /// The engine's count of them at the last sample.
-    renewals: u64,
     /// The processes whose last thread has exited, after the time of that.
     exited: VecDeque<(u64, u32)>,
     /// The end of the last round.
@@ -127,7 +125,6 @@ impl LiveSource {
             wanted_jit_logs: BTreeSet::new(),
             reader: SampleReader::default(),
             uncopied: UncopiedPages::default(),
-            renewals: 0,
             until: 0,
             exited: VecDeque::new(),
         })
@@ -262,10 +259,12 @@ impl LiveSource {
         let Some(fields) = Fields::parse(record, event, NATIVE.big_endian) else { return };
         let memory = BeyondDump::new(&*session.system, captured, &self.uncopied);
         let sample = self.reader.read(captured, (&fields, event), &session.kernel.layout, &memory);
-        live.unwind(pid, &sample);
-        if std::mem::replace(&mut self.renewals, live.renewals()) != live.renewals() {
-            consumers.iter_mut().for_each(|consumer| consumer.forget_sites());
-        }
+        live.unwind_reporting_reset(pid, &sample, || {
+            self.changed_binaries = ChangedBinaries::default();
+            for consumer in consumers.iter_mut() {
+                consumer.forget_sites();
+            }
+        });
 
         let stack = self.changed_binaries.reliable_stack(live);
         self.outcome.count(captured, stack.stop);

@@ -1,7 +1,7 @@
 //! The rules at an address, as `xunwind cfa` prints them: the CFI's, and the plugin's where the
 //! unwinder takes those instead.
 
-use crate::library::cfa::{CallFrames, Cfa, FrameRules};
+use crate::api::cfa::{CallFrames, Cfa, FrameRules};
 use crate::unwind::Origin;
 use anyhow::Result;
 use std::fmt::Write;

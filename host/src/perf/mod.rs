@@ -24,7 +24,7 @@ mod stamp;
 mod stream;
 mod switches;
 
-use crate::archive::Archive;
+use crate::archive;
 use crate::description::embedded::Embedded;
 use crate::description::{Attachments, Description, KeptFiles};
 use anyhow::{Context, Result, bail};
@@ -76,7 +76,7 @@ impl Recording {
             false if path.ends_with("data") && path.with_file_name("data.0").is_file() => {
                 open_directory(&path.with_file_name("."))
             }
-            false if Archive::is_one(path) => open_archive(path, &mut attachments),
+            false if archive::is_tarball(path) => open_archive(path, &mut attachments),
             false => open_file(path),
         };
         let Parts { metadata, streams, size, embedded, mut kept } = parts.context(name.clone())?;
@@ -109,7 +109,7 @@ struct Parts {
 
 /// The unpacked recording stays readable after its folder is removed, since its files are open.
 fn open_archive(path: &Path, attachments: &mut Attachments) -> Result<Parts> {
-    let (archive, folder) = Archive::open(path)?;
+    let (archive, folder) = archive::open(path)?;
     let advice = "it holds no recording; a tarball of binaries goes to --buildid-dir";
     let folder = folder.with_context(|| archive.damage.clone().unwrap_or(advice.into()))?;
     attachments.archive = Some(Arc::new(archive));

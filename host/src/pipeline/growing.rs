@@ -1,8 +1,9 @@
 //! Analysing a recording part by part while it is made, with the reader's settings and on its threads.
 
+use super::Settings;
 use crate::description::Description;
 use crate::description::kept::{PIECE_SIZE, Piece};
-use crate::engine::{Engine, Settings};
+use crate::engine::Engine;
 use crate::perf::{Recording, Records};
 use crate::pipeline::{Analysis, RecordingSource, Source, Summary, Tally, Visitor};
 use crate::plugins::Plugins;
@@ -97,7 +98,12 @@ impl GrowingAnalysis {
     /// An engine that knows the same modules, and has opened none of them.
     pub fn fresh_engine(&self) -> Result<Engine> {
         let processes = &mut source_of(&self.analysis).sequencer.lock().processes;
-        Engine::new(self.description.clone(), processes, self.plugins.clone(), &self.settings)
+        Engine::new(
+            self.description.clone(),
+            processes,
+            self.plugins.clone(),
+            &self.settings.engine,
+        )
     }
 
     fn renew(&mut self) -> Result<()> {

@@ -8,6 +8,7 @@ mod other_builds;
 #[cfg(feature = "program")]
 mod parallel;
 mod recording;
+mod settings;
 mod snapshot;
 mod summary;
 mod worker;
@@ -20,12 +21,13 @@ pub use summary::Summary;
 pub use worker::{Tally, Unwound, Visitor, Worker};
 
 use crate::description::EventInfo;
-use crate::engine::{Engine, Settings};
+use crate::engine::Engine;
 use crate::filter::Filter;
 use crate::perf::metadata::{Metadata, feature};
 use crate::perf::{Recording, Replay};
 use crate::plugins::Plugins;
 use anyhow::Result;
+pub use settings::Settings;
 use std::sync::Arc;
 use xunwind_model::stop::Stop;
 
@@ -54,7 +56,7 @@ impl Analysis {
         let mut description = recording.description();
         let Recording { name, metadata, mut records, .. } = recording;
         let (metadata, uname) = (Arc::new(metadata), description.uname.clone());
-        if settings.paths.has_copies() {
+        if settings.engine.paths.has_copies() {
             Replay::prepare_pipe(&mut records, &metadata);
         }
         let replay = Replay::of(&mut records, metadata.clone());

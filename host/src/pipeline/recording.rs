@@ -3,12 +3,13 @@
 //! Threads take turns at the sequencer, and each unwinds the batch that it took. So no thread only
 //! reads, and a batch is unwound on the core that has just touched it.
 
+use super::Settings;
 use super::other_builds;
 use super::summary::Summary;
 use super::worker::{Tally, Unwound, Visitor, Worker};
 use crate::description::Description;
 use crate::description::overview::on_demand;
-use crate::engine::{Engine, Settings};
+use crate::engine::Engine;
 use crate::perf::metadata::Metadata;
 use crate::perf::{Batch, Entry, Records, Replay, Sequencer, simpleperf};
 use crate::plugins::Plugins;
@@ -32,7 +33,7 @@ pub fn start(
     settings: &Settings,
 ) -> Result<(Engine, Sequencer)> {
     let mut processes = Processes::default();
-    let engine = Engine::new(description, &mut processes, plugins, settings)?;
+    let engine = Engine::new(description, &mut processes, plugins, &settings.engine)?;
     metadata.build_ids().for_each(|declared| processes.modules.declare(declared));
     let (locator, filter) = (engine.images().locator.clone(), settings.filter.clone());
     Ok((engine, Sequencer::new(records, processes, metadata.clone(), locator, filter)))
@@ -48,7 +49,7 @@ pub fn offer_second_reading(
     let for_overview = replay.clone();
     description.attachments.overview = Some(on_demand(move || for_overview.overview()));
     // simpleperf moves the addresses of its chains back by amounts of its own.
-    if !settings.paths.has_copies() || simpleperf::is_writer_of(&replay.metadata) {
+    if !settings.engine.paths.has_copies() || simpleperf::is_writer_of(&replay.metadata) {
         return;
     }
     let (trusting, plugins) = (description.clone(), plugins.clone());

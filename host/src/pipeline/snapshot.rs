@@ -1,11 +1,12 @@
 //! A core file or a live process as the pipeline's source. Each thread is one sample.
 
+use super::Settings;
 use super::summary::Summary;
 use super::worker::{Tally, Unwound, Visitor, Worker};
 use super::{Analysis, Source};
 use crate::core_file::CoreFile;
 use crate::description::{CallGraph, EventInfo};
-use crate::engine::{Engine, Settings};
+use crate::engine::Engine;
 use crate::filter::{Census, Filter};
 use crate::images::Sysroot;
 use crate::plugins::Plugins;
@@ -46,8 +47,9 @@ impl Analysis {
         let open = || -> Result<_> {
             let (core, mut processes) = (CoreFile::open(path)?, Processes::default());
             let settings = &for_whole_stacks(settings);
-            let engine = Engine::new(core.description(), &mut processes, plugins, settings)?;
-            let snapshot = core.snapshot(engine.images(), settings.program.as_deref())?;
+            let engine =
+                Engine::new(core.description(), &mut processes, plugins, &settings.engine)?;
+            let snapshot = core.snapshot(engine.images(), settings.engine.program.as_deref())?;
             let source = SnapshotSource::new(snapshot, &engine, &mut processes, &settings.filter);
             Ok(Self::of_snapshot(name.clone(), engine, source))
         };
@@ -65,9 +67,9 @@ impl Analysis {
             let (mut settings, mut processes) = (for_whole_stacks(settings), Processes::default());
             // A container's debug files may be inside it or outside.
             let roots = process.own_root().map(|root| [root, "/".into()]);
-            settings.paths.symfs.extend(roots.into_iter().flatten().map(Sysroot::new));
+            settings.engine.paths.symfs.extend(roots.into_iter().flatten().map(Sysroot::new));
             let description = process.description()?;
-            let engine = Engine::new(description, &mut processes, plugins, &settings)?;
+            let engine = Engine::new(description, &mut processes, plugins, &settings.engine)?;
             let source = capture(&process, &engine, &mut processes, &settings.filter)?;
             for thread in source.snapshot.threads.iter().filter(|thread| !thread.was_stopped) {
                 engine.warnings().add(format!(
@@ -107,7 +109,9 @@ impl Analysis {
 }
 
 fn for_whole_stacks(settings: &Settings) -> Settings {
-    Settings { max_depth: settings.max_depth.or(Some(MAX_DEPTH)), ..settings.clone() }
+    let mut settings = settings.clone();
+    settings.engine.max_depth.get_or_insert(MAX_DEPTH);
+    settings
 }
 
 /// Only unwinding shows where a stack leads, as from a signal's alternate stack, and by then the

@@ -1,12 +1,14 @@
 //! A running process, as `/proc` shows it.
 
 mod capture;
+mod local_system;
 mod maps;
 mod ptrace;
 mod refusal;
 mod stat;
 
 pub use capture::Wanted;
+pub use local_system::full_search;
 pub use stat::Stat;
 
 use crate::runtimes::jit::Invocation;
@@ -19,9 +21,6 @@ use xunwind_debuginfo::elf::ElfFile;
 use xunwind_debuginfo::mapped::{identity, map_file};
 use xunwind_model::region::Region;
 use xunwind_model::text::path_from;
-
-/// `/proc` tells a process's start to a hundredth of a second, and file times lag as much.
-pub const START_TIME_SLACK: Duration = Duration::from_millis(50);
 
 pub struct Process {
     pub pid: u32,

@@ -1,6 +1,6 @@
 //! What only the files on disk can tell about a mapping.
 
-use super::module::Module;
+use crate::images::module::Module;
 use xunwind_debuginfo::jitdump::{JitDump, Placement};
 use xunwind_model::address::FileOffset;
 

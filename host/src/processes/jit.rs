@@ -1,8 +1,8 @@
 //! When the functions of each jitdump appear in their process.
 
 use super::files::Files;
-use super::module::Module;
 use super::tree::Mapping;
+use crate::images::module::Module;
 use crate::runtimes::jit::NameTest;
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 
 mod files;
 mod jit;
-mod module;
+mod located_files;
 mod modules;
 mod perf_maps;
 mod process;
@@ -10,12 +10,12 @@ mod space;
 mod tree;
 pub mod unsampled;
 
-pub use files::Files;
-pub use module::{
-    FirstMapping, LOST_NAME, Module, ModuleId, ModuleKind, is_anonymous, is_file, jit_log_of,
-    perf_map_name,
+pub use crate::images::module::{
+    LOST_NAME, Module, ModuleId, ModuleKind, is_anonymous, is_file, jit_log_of, perf_map_name,
 };
-pub use modules::{ModuleList, Modules};
+pub use files::Files;
+pub use located_files::LocatedFiles;
+pub use modules::Modules;
 pub use space::AddressSpace;
 pub use tree::Mapping;
 

@@ -1,11 +1,11 @@
 //! The table of modules, in which each is entered once however many processes map it.
 
 use super::LOST_NAME;
-use super::module::{
-    FirstMapping, Module, ModuleId, ModuleKind, Part, is_anonymous, is_jit, is_jitdump,
+use crate::description::embedded::{Embedded, file_kind};
+use crate::images::module::{
+    FirstMapping, Module, ModuleId, ModuleKind, ModuleList, Part, is_anonymous, is_jit, is_jitdump,
     perf_map_name,
 };
-use crate::description::embedded::{Embedded, file_kind};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -17,9 +17,6 @@ use xunwind_model::sample::Mode;
 use xunwind_model::text::{path_from, printable};
 
 const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
-
-/// Every module so far, by id. It can be read while it grows.
-pub type ModuleList = Arc<boxcar::Vec<Arc<Module>>>;
 
 /// When, and in what process, something is mapped.
 #[derive(Clone, Copy)]

@@ -3,9 +3,9 @@
 //! The kernel records no `munmap`. A mapping is known to be gone only when another takes its place.
 
 use super::files::Files;
-use super::module::{Module, ModuleKind};
 use super::space::AddressSpace;
 use super::tree::{Mapping, MappingTree};
+use crate::images::module::{Module, ModuleKind};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! The code that is mapped in one address space.
 
-use super::module::Module;
 use super::tree::{Mapping, MappingTree};
+use crate::images::module::Module;
 use crate::runtimes::jit::JitRuntime;
 use crate::runtimes::jit_runtime_in;
 use parking_lot::Mutex;

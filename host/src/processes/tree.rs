@@ -1,6 +1,6 @@
 //! A sorted set of mappings that is cheap to copy and then change.
 
-use super::module::Module;
+use crate::images::module::Module;
 use std::ops::Range;
 use std::sync::Arc;
 use xunwind_model::address::{FileOffset, ProcessAddress};

@@ -55,7 +55,7 @@ pub fn begin(
     let failure = |error| write_failure(&path, &error);
     let destination = Destination::prepare(&path).map_err(failure)?;
     // Names are kept as their binaries spell them.
-    let mut settings = Settings::default();
+    let mut settings = Settings { paths: crate::process::full_search(), ..Settings::default() };
     (settings.symbols.inline, settings.symbols.demangle) = (false, false);
     let source = LiveSource::start(system, request, (plugins, settings), launch)?;
     let file = GrowingFile::create(destination, source.metadata()).map_err(failure)?;

@@ -7,13 +7,13 @@ mod machines;
 mod processes;
 mod waits;
 
-use crate::engine::Settings;
 use crate::live::LiveSource;
 use crate::live::Outcome;
 use crate::outputs::fold;
 use crate::perf::Recording;
 use crate::perf::event::flag;
 use crate::pipeline::Analysis;
+use crate::pipeline::Settings;
 use crate::plugins::Plugins;
 use crate::profile::{Keep, ProfileBuilder, Query, View};
 use crate::record;

@@ -75,7 +75,7 @@ fn view_recordings(
     let mut baseline = None;
     if let Some(old_path) = &args.diff {
         if let Some(folder) = &args.old_symfs {
-            reader.settings.paths =
+            reader.settings.engine.paths =
                 args.input.reading.paths_under(folder).context("--old-symfs")?;
         }
         let old = read(&reader, &[old_path], folders)?;
@@ -108,7 +108,8 @@ fn subject_of(read: ProfileWithEngines, folders: &[PathBuf]) -> Subject {
 
 fn diagnose_later(reader: &Reader, paths: &[&Path]) -> Diagnose {
     let mut reader = reader.without_progress();
-    (reader.settings.symbols.inline, reader.settings.symbols.detail) = (false, Detail::Functions);
+    (reader.settings.engine.symbols.inline, reader.settings.engine.symbols.detail) =
+        (false, Detail::Functions);
     let (reader, paths) = (Mutex::new(reader), Vec::from_iter(paths.iter().map(PathBuf::from)));
     Arc::new(move || {
         let mut text = Vec::new();

@@ -1,7 +1,7 @@
 //! The perf maps that earlier processes have left behind. A process that gets the same pid may
 //! append to one, as CPython does, and nothing in the file then shows where its own lines begin.
 
-use crate::process::START_TIME_SLACK;
+use crate::images::START_TIME_SLACK;
 use foldhash::HashMap;
 use std::fs::{File, Metadata};
 use std::io;

@@ -38,7 +38,8 @@ impl Error {
 
 impl ErrorKind {
     /// An error of this kind, unless its cause tells a more exact one.
-    pub(super) fn of(self, cause: anyhow::Error) -> Error {
+    #[doc(hidden)]
+    pub fn of(self, cause: anyhow::Error) -> Error {
         let from_system = cause.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
         let kind = match from_system.filter(|error| error.raw_os_error().is_some()).last() {
             _ if cause.is::<NotInstalled>() => Self::PluginMissing,
@@ -52,7 +53,7 @@ impl ErrorKind {
 }
 
 /// Most of what fails is the reading of an input.
-pub(super) fn invalid_data(cause: anyhow::Error) -> Error {
+pub fn invalid_data(cause: anyhow::Error) -> Error {
     ErrorKind::InvalidData.of(cause)
 }
 

@@ -1,5 +1,6 @@
 //! The CFI rules at an address, in words.
 
+use super::{Error, Options, invalid_data};
 use crate::images::{Binary, Locator, Machine, PluginAbi, SearchPaths};
 use crate::plugins::Plugins;
 use crate::symbols::demangle;
@@ -15,8 +16,10 @@ use xunwind_plugin_api::{Column, Value};
 
 /// The call frame information of one binary, of any architecture.
 pub struct CallFrames {
-    pub(crate) binary: Binary,
-    pub(crate) abi: Arc<PluginAbi>,
+    #[doc(hidden)]
+    pub binary: Binary,
+    #[doc(hidden)]
+    pub abi: Arc<PluginAbi>,
 }
 
 /// How to find the caller's frame from one address.
@@ -88,7 +91,20 @@ pub struct Formula {
 }
 
 impl CallFrames {
-    pub(crate) fn with(path: &Path, plugins: Arc<Plugins>, paths: SearchPaths) -> Result<Self> {
+    /// Opens an executable or a library. Its debug file is found as `options` say.
+    pub fn open(binary: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
+        options.check_paths()?;
+        Self::with(binary.as_ref(), options.plugins()?, options.settings.paths.clone())
+            .map_err(invalid_data)
+    }
+
+    /// The rules at an address as the binary states it, or `None` if no CFI covers it.
+    pub fn rules_at(&self, address: u64) -> Result<Option<FrameRules>, Error> {
+        self.lookup(address).map_err(invalid_data)
+    }
+
+    #[doc(hidden)]
+    pub fn with(path: &Path, plugins: Arc<Plugins>, paths: SearchPaths) -> Result<Self> {
         let name = printable_path(path);
         let file = ElfFile::open(path).context(name.to_string())?;
         if file.kind == object::elf::ET_REL {
@@ -127,7 +143,8 @@ impl CallFrames {
         starts
     }
 
-    pub(crate) fn lookup(&self, address: u64) -> Result<Option<FrameRules>> {
+    #[doc(hidden)]
+    pub fn lookup(&self, address: u64) -> Result<Option<FrameRules>> {
         let row = self.binary.row_at(address, &self.abi.sheet).map_err(|_| {
             anyhow!(
                 "{}: the CFI for {address:#x} is corrupt",
@@ -155,13 +172,15 @@ impl CallFrames {
     }
 
     /// The function that holds an address, and the offset into it.
-    pub(crate) fn symbol_at(&self, address: u64) -> Option<(String, u64)> {
+    #[doc(hidden)]
+    pub fn symbol_at(&self, address: u64) -> Option<(String, u64)> {
         let function = self.binary.function_at(address).filter(|found| !found.name.is_empty())?;
         Some((demangle(&function.name), address - function.start))
     }
 
     /// Such as `[sp (13) + 8] + 4`, where brackets stand for a load.
-    pub(crate) fn spell(&self, value: Value) -> String {
+    #[doc(hidden)]
+    pub fn spell(&self, value: Value) -> String {
         let base = match value.base() {
             Value::CFA_BASE => "CFA".to_owned(),
             Value::ZERO_BASE => "0".to_owned(),
@@ -173,7 +192,8 @@ impl CallFrames {
         })
     }
 
-    pub(crate) fn register(&self, number: Column) -> NamedRegister {
+    #[doc(hidden)]
+    pub fn register(&self, number: Column) -> NamedRegister {
         let inferred =
             self.abi.facts.inferred_registers.iter().find(|known| known.column == number);
         let name = match inferred {

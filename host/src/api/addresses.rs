@@ -29,7 +29,7 @@ impl<'a> Addresses<'a> {
     }
 }
 
-/// A frame without names. A [`Symbolizer`](crate::Symbolizer) gives those later, on any machine,
+/// A frame without names. A [`Symbolizer`](super::Symbolizer) gives those later, on any machine,
 /// from its module, build id and file offset.
 #[derive(Clone, Copy)]
 pub struct RawFrame<'a> {

@@ -22,8 +22,6 @@ use xunwind_model::text::printable_path;
 pub struct Unwinder {
     live: Live,
     locations: Locations,
-    /// The count of the engine's renewals when `locations` were found.
-    renewals: u64,
 }
 
 /// Executable memory in a process, as `/proc/PID/maps` or an MMAP record gives it.
@@ -79,7 +77,7 @@ impl Unwinder {
         let live =
             Live::new(description, plugins, options.settings.clone()).map_err(invalid_data)?;
         warning.inspect(|warning| live.engine().warnings().add(warning));
-        Ok(Self { live, locations: Locations::default(), renewals: 0 })
+        Ok(Self { live, locations: Locations::default() })
     }
 
     /// The register masks for the machine's 64-bit or 32-bit tasks, if it has such.
@@ -142,11 +140,9 @@ impl Unwinder {
 
     /// The same for registers by DWARF number, or memory that is read on demand.
     pub fn unwind_thread(&mut self, thread: &ThreadState<'_>) -> Stack {
-        self.live.unwind(thread.pid, &thread.sample());
+        let drop_locations = || self.locations = Locations::default();
+        self.live.unwind_reporting_reset(thread.pid, &thread.sample(), drop_locations);
         self.live.restore_tail_calls();
-        if self.renewals != self.live.renewals() {
-            (self.renewals, self.locations) = (self.live.renewals(), Locations::default());
-        }
         self.locations.stack(self.live.stack(), self.live.engine())
     }
 

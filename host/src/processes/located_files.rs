@@ -1,8 +1,8 @@
 //! Answering the questions that following a process raises about its files.
 
-use super::locate::Locator;
+use super::{Files, Module, ModuleId, ModuleKind, perf_map_name};
 use crate::description::Description;
-use crate::processes::{Files, Module, ModuleId, ModuleKind, perf_map_name};
+use crate::images::Locator;
 use object::elf;
 use std::sync::Arc;
 use xunwind_debuginfo::elf::{ElfFile, Segment};

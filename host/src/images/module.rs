@@ -1,6 +1,5 @@
 //! The things that get mapped, each known once however many processes map it.
 
-use super::modules::ModuleList;
 use crate::description::overview::FileKey;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -17,6 +16,9 @@ const ANONYMOUS_PREFIXES: [&str; 8] =
 
 /// Modules are numbered from 0 in the order in which the recording names them.
 pub type ModuleId = u32;
+
+/// Every module so far, by id. It can be read while it grows.
+pub type ModuleList = Arc<boxcar::Vec<Arc<Module>>>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum ModuleKind {
@@ -84,13 +86,13 @@ pub struct Module {
     /// reads those ids when the recording ends, from whatever is at the path by then.
     pub declarations: u32,
     /// A pipe may declare it after the mapping.
-    pub(super) build_id: OnceLock<BuildId>,
-    pub(super) part: Part,
+    pub build_id: OnceLock<BuildId>,
+    pub part: Part,
 }
 
 /// Tells apart what one path stands for: files that replaced each other, or the libraries in an APK.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Part {
+pub struct Part {
     pub inode: Inode,
     pub offset: u64,
     pub version: u64,
@@ -185,13 +187,13 @@ pub fn is_anonymous(name: &[u8]) -> bool {
 }
 
 /// A JIT compiler maps its dump only to have the name recorded.
-pub(super) fn is_jitdump(path: &[u8]) -> bool {
+pub fn is_jitdump(path: &[u8]) -> bool {
     let rest = file_name(path).strip_prefix(b"jit-").filter(|rest| rest.ends_with(b".dump"));
     rest.is_some_and(|rest| rest[0].is_ascii_digit())
 }
 
 /// `perf inject --jit` makes a file of each function, and .NET maps code that it compiled earlier.
-pub(super) fn is_jit(kind: &ModuleKind, path: &[u8]) -> bool {
+pub fn is_jit(kind: &ModuleKind, path: &[u8]) -> bool {
     use ModuleKind::{Anonymous, JitDump, SymbolFile};
     matches!(kind, Anonymous { .. } | JitDump { .. } | SymbolFile)
         || (file_name(path).starts_with(b"jitted-") && path.ends_with(b".so"))

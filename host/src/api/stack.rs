@@ -76,7 +76,7 @@ pub struct Location {
 
 /// Each site's location, by its id.
 #[derive(Default)]
-pub(super) struct Locations(Vec<Option<Arc<Location>>>);
+pub struct Locations(Vec<Option<Arc<Location>>>);
 
 impl Locations {
     pub fn stack(&mut self, stack: &CallStack, engine: &Engine) -> Stack {

@@ -3,6 +3,7 @@
 mod cache;
 mod config;
 
+use crate::images::{FileKind, SymbolServers};
 use anyhow::{Result, anyhow, bail};
 use cache::Cache;
 use config::{Config, Server, without_login};
@@ -48,9 +49,11 @@ impl Servers {
             warnings,
         })
     }
+}
 
-    /// `kind` is `executable` or `debuginfo`.
-    pub fn fetch(&self, id: &BuildId, kind: &str) -> Option<ElfFile> {
+impl SymbolServers for Servers {
+    fn fetch(&self, id: &BuildId, kind: FileKind) -> Option<ElfFile> {
+        let kind = kind.name();
         let entry = self.cache.entry(id, kind);
         let cached = entry.open();
         if cached.is_some() || entry.is_recent_miss() {
@@ -81,7 +84,9 @@ impl Servers {
         }
         None
     }
+}
 
+impl Servers {
     /// `None` if the server says that it lacks the file.
     fn request(
         &self,
