@@ -25,6 +25,7 @@ mod stack;
 mod table;
 mod times;
 mod types;
+mod verbose;
 #[cfg(feature = "viewer")]
 mod view;
 mod view_args;
@@ -53,6 +54,9 @@ Examples:
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Say which files were tried, why one was passed over, and why a system call failed
+    #[arg(short, long, global = true, overrides_with = "verbose", display_order = 900)]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -165,56 +169,62 @@ pub fn main() -> ExitCode {
     fatal::install();
     xunwind_plugin_api::boundary::quiet_panics();
     let words = manual::with_compact_help(Cli::command()).get_matches();
-    let result: anyhow::Result<()> =
-        match Cli::from_arg_matches(&words).unwrap_or_else(|error| error.exit()).command {
-            #[cfg(feature = "recorder")]
-            Command::Record(args) => match record::run(&args) {
-                Ok(status) => return status,
-                Err(error) => Err(error),
-            },
-            #[cfg(feature = "cli")]
-            Command::Script(args) => script::run(&args),
-            #[cfg(feature = "cli")]
-            Command::Stack(args) => stack::run(&args),
-            #[cfg(feature = "cli")]
-            Command::Fold(args) => fold::run(&args),
-            #[cfg(feature = "cli")]
-            Command::Report(args) => report::run(&args),
-            #[cfg(feature = "cli")]
-            Command::Annotate(args) => annotate::run(&args),
-            #[cfg(feature = "viewer")]
-            Command::View(args) => view::run(&args),
-            #[cfg(feature = "flamegraph")]
-            Command::Flamegraph(args) => flamegraph::run(&args),
-            #[cfg(feature = "cli")]
-            Command::Diff(args) => diff::run(&args),
-            #[cfg(feature = "cli")]
-            Command::Export(args) => export::run(&args),
-            #[cfg(feature = "cli")]
-            Command::Inject(args) => inject::run(&args),
-            #[cfg(feature = "cli")]
-            Command::Types(args) => types::run(&args),
-            #[cfg(feature = "cli")]
-            Command::Doctor(args) => doctor::run(&args),
-            #[cfg(feature = "cli")]
-            Command::Cfa(args) => cfa::run(&args),
-            #[cfg(feature = "cli")]
-            Command::Plugins(args) => plugins::run(&args),
-            #[cfg(feature = "cli")]
-            Command::Man(args) => manual::man(&args, Cli::command()),
-            #[cfg(feature = "cli")]
-            Command::Completions(args) => manual::completions(&args, Cli::command()),
-        };
-    match result {
-        Err(error) if !is_closed_pipe(&error) => {
+    let cli = Cli::from_arg_matches(&words).unwrap_or_else(|error| error.exit());
+    if cli.verbose {
+        verbose::enable();
+    }
+    match run(cli.command) {
+        Ok(status) => status,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
             say(AnsiColor::Red, "", &format!("{error:#}"));
             if error.is::<diff::GateFailed>() { ExitCode::from(3) } else { ExitCode::FAILURE }
         }
-        _ => ExitCode::SUCCESS,
     }
 }
 
-/// The reader has had enough, as `head` has.
+#[cfg_attr(not(feature = "cli"), allow(unreachable_code, unused_variables))]
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let result: anyhow::Result<()> = match command {
+        #[cfg(feature = "recorder")]
+        Command::Record(args) => return record::run(&args),
+        #[cfg(feature = "cli")]
+        Command::Script(args) => script::run(&args),
+        #[cfg(feature = "cli")]
+        Command::Stack(args) => stack::run(&args),
+        #[cfg(feature = "cli")]
+        Command::Fold(args) => fold::run(&args),
+        #[cfg(feature = "cli")]
+        Command::Report(args) => report::run(&args),
+        #[cfg(feature = "cli")]
+        Command::Annotate(args) => annotate::run(&args),
+        #[cfg(feature = "viewer")]
+        Command::View(args) => view::run(&args),
+        #[cfg(feature = "flamegraph")]
+        Command::Flamegraph(args) => flamegraph::run(&args),
+        #[cfg(feature = "cli")]
+        Command::Diff(args) => diff::run(&args),
+        #[cfg(feature = "cli")]
+        Command::Export(args) => export::run(&args),
+        #[cfg(feature = "cli")]
+        Command::Inject(args) => inject::run(&args),
+        #[cfg(feature = "cli")]
+        Command::Types(args) => types::run(&args),
+        #[cfg(feature = "cli")]
+        Command::Doctor(args) => doctor::run(&args),
+        #[cfg(feature = "cli")]
+        Command::Cfa(args) => cfa::run(&args),
+        #[cfg(feature = "cli")]
+        Command::Plugins(args) => plugins::run(&args),
+        #[cfg(feature = "cli")]
+        Command::Man(args) => manual::man(&args, Cli::command()),
+        #[cfg(feature = "cli")]
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
+    };
+    result.map(|()| ExitCode::SUCCESS)
+}
+
+/// Whether the program that reads our output has stopped early, as `head` does. That is no failure.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
     causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)

@@ -20,8 +20,11 @@ impl Progress {
             Some(_) => "{spinner} {msg} {wide_bar} {bytes}/{total_bytes} {elapsed}",
             None => "{spinner} {msg} {bytes} {elapsed}",
         };
-        let style = ProgressStyle::with_template(template).ok();
-        let Some(style) = style.filter(|_| io::stderr().is_terminal()) else { return Self(None) };
+        // Debug lines would tear the bar apart.
+        if !io::stderr().is_terminal() || super::verbose::is_enabled() {
+            return Self(None);
+        }
+        let Ok(style) = ProgressStyle::with_template(template) else { return Self(None) };
         let bar = ProgressBar::with_draw_target(size, ProgressDrawTarget::hidden());
         let bar = bar.with_style(style).with_message(analysis.name.clone());
         let reporter = bar.clone();

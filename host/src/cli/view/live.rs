@@ -1,7 +1,7 @@
 //! Viewing a recording while it is being made, as `perf top` does.
 
-use super::ViewerArgs;
 use super::feed::Feed;
+use super::{ViewerArgs, run_viewer};
 use crate::cli::input::Reader;
 use crate::cli::record::command::{self, Interrupts, Launched};
 use crate::cli::record::parse_frequency;
@@ -10,7 +10,7 @@ use crate::profile::{Profile, TimeSpent};
 use crate::record::{Options, Recorder, Relay};
 use crate::recorder::system::Linux;
 use crate::recorder::{Rate, Request, Sampling, Target};
-use crate::viewer::{self, Selection, Session};
+use crate::viewer::{Selection, Session};
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 use std::ffi::OsString;
@@ -116,7 +116,7 @@ pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Resul
     let viewed = std::thread::scope(|scope| {
         let ((sender, updates), (_is_open, closed)) = (mpsc::sync_channel(1), mpsc::channel());
         scope.spawn(move || feed.run(&sender, &closed));
-        viewer::run(Session { subject, baseline: None, selection, updates: Some(updates) })
+        run_viewer(Session { subject, baseline: None, selection, updates: Some(updates) })
     });
 
     stop.store(true, Ordering::Relaxed);

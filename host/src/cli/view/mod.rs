@@ -86,7 +86,11 @@ fn view_recordings(
         baseline = Some(old);
     }
     let selection = Selection::new(query, args.view.own_code());
-    viewer::run(Session { subject, baseline, selection, updates: None })
+    run_viewer(Session { subject, baseline, selection, updates: None })
+}
+
+fn run_viewer(session: Session) -> Result<Option<i32>> {
+    super::verbose::hold_lines_during(|| viewer::run(session))
 }
 
 fn read(reader: &Reader, paths: &[&Path], folders: &[PathBuf]) -> Result<Subject> {
