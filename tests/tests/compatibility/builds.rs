@@ -1,4 +1,4 @@
-//! Builds the first release, and its users' sources against this tree.
+//! Builds each release, and its users' sources against this tree.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -6,14 +6,38 @@ use std::process::Command;
 use std::sync::LazyLock;
 use xunwind_tests::product::{cargo, workspace};
 
-const RELEASE: &str = "352701e";
-/// Its `record` wrote one zstd stream, and no checksums.
-const FIRST_RECORDER: &str = "7ad8556";
+pub struct Release {
+    pub commit: &'static str,
+    /// The version of its plugin interface, as `xunwind plugins show` prints it.
+    pub interface: &'static str,
+    /// The features with which its program is built.
+    features: &'static str,
+    /// The programs in its `host/examples`.
+    pub examples: &'static [&'static str],
+}
+
+const FIRST_RELEASE: Release = Release {
+    commit: "352701e",
+    interface: "1.0",
+    features: "",
+    examples: &["hottest", "one_sample"],
+};
+
+/// The first that could read core files and record. Its `record` wrote one zstd stream, and no checksums.
+pub const SECOND_RELEASE: Release = Release {
+    commit: "7ad8556",
+    interface: "1.1",
+    features: "built-ins,cli,recorder",
+    examples: &["hottest", "one_sample", "name_later"],
+};
+
+const RELEASES: [Release; 2] = [FIRST_RELEASE, SECOND_RELEASE];
 
 pub struct Builds {
-    /// The release's tree.
-    pub release: PathBuf,
-    /// Its program, without built-in plugins.
+    pub release: &'static Release,
+    /// The release's sources.
+    pub tree: PathBuf,
+    /// Its program.
     pub released_host: PathBuf,
     /// The folder of its example plugin, built against its own interface.
     pub released_plugin: PathBuf,
@@ -24,21 +48,29 @@ pub struct Builds {
 }
 
 impl Builds {
-    /// `None`, and the calling test is said to be skipped, if git does not have the release.
-    pub fn get() -> Option<&'static Self> {
-        static BUILDS: LazyLock<Option<Builds>> = LazyLock::new(Builds::new);
-        if BUILDS.is_none() {
-            xunwind_tests::skip(&format!("commit {RELEASE} is not in this checkout's history"));
-        }
-        BUILDS.as_ref()
+    /// Those of every release that git has. For any other, the calling test is said to be skipped.
+    pub fn all() -> Vec<&'static Self> {
+        RELEASES.iter().filter_map(Self::of).collect()
     }
 
-    fn new() -> Option<Self> {
-        let (root, _lock) = locked_root();
-        let release = unpack(RELEASE, root.join("release"))?;
+    /// `None`, and the calling test is said to be skipped, if git does not have the release.
+    pub fn of(release: &Release) -> Option<&'static Self> {
+        static BUILDS: LazyLock<Vec<Builds>> =
+            LazyLock::new(|| RELEASES.iter().filter_map(Builds::new).collect());
+        let commit = release.commit;
+        let builds = BUILDS.iter().find(|builds| builds.release.commit == commit);
+        if builds.is_none() {
+            xunwind_tests::skip(&format!("commit {commit} is not in this checkout's history"));
+        }
+        builds
+    }
 
-        let example = release.join("examples/m68k-plugin");
-        fs::copy(release.join("Cargo.lock"), example.join("Cargo.lock")).unwrap();
+    fn new(release: &'static Release) -> Option<Self> {
+        let (root, _lock) = locked_folder(release);
+        let tree = unpack(release.commit, root.join("release"))?;
+
+        let example = tree.join("examples/m68k-plugin");
+        fs::copy(tree.join("Cargo.lock"), example.join("Cargo.lock")).unwrap();
         let (rebuilt, aborting) = (root.join("rebuilt"), root.join("aborting"));
         let plugin = format!(
             "[lib]\nname = 'xunwind_arch_m68k'\npath = {:?}\ncrate-type = ['cdylib']\n\
@@ -47,34 +79,24 @@ impl Builds {
             workspace().join("plugin-api"),
         );
         write_package(&rebuilt, &plugin);
-        write_package(&aborting, &(plugin + &library_programs(&release)));
+        write_package(&aborting, &(plugin + &library_programs(release, &tree)));
 
-        let host = ["--locked", "-p", "xunwind", "--no-default-features"];
+        let features = format!("--features={}", release.features);
+        let host = ["--locked", "-p", "xunwind", "--no-default-features", &features];
         Some(Self {
-            released_host: build(&release, &host).join("xunwind"),
+            release,
+            released_host: build(&tree, &host).join("xunwind"),
             released_plugin: build(&example, &[]),
             rebuilt_plugin: build(&rebuilt, &[]),
             aborting: build(&aborting, &["--config", "profile.dev.panic='abort'"]),
-            release,
+            tree,
         })
     }
 }
 
-/// The first program that could record. `None` as for [`Builds::get`].
-pub fn first_recorder() -> Option<PathBuf> {
-    let (root, _lock) = locked_root();
-    let Some(tree) = unpack(FIRST_RECORDER, root.join("first-recorder")) else {
-        xunwind_tests::skip(&format!("commit {FIRST_RECORDER} is not in this checkout's history"));
-        return None;
-    };
-    let features = "--features=built-ins,cli,recorder";
-    let host = ["--locked", "-p", "xunwind", "--no-default-features", features];
-    Some(build(&tree, &host).join("xunwind"))
-}
-
-/// The folder of all builds. Some test runners give each test a process of its own, hence the lock.
-fn locked_root() -> (PathBuf, File) {
-    let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("compatibility");
+/// The folder of a release's builds. Some test runners give each test a process of its own, hence the lock.
+fn locked_folder(release: &Release) -> (PathBuf, File) {
+    let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("compatibility").join(release.commit);
     fs::create_dir_all(&root).unwrap();
     let lock = File::create(root.join("lock")).unwrap();
     lock.lock().unwrap();
@@ -94,14 +116,15 @@ fn unpack(commit: &str, folder: PathBuf) -> Option<PathBuf> {
 }
 
 /// The rest of a manifest, from inside its dependencies, for the programs that use the library.
-fn library_programs(release: &Path) -> String {
-    let programs = [
-        release.join("host/examples/hottest.rs"),
-        release.join("host/examples/one_sample.rs"),
-        workspace().join("tests/tests/compatibility/sources/panic_hook.rs"),
-    ];
-    let tables = programs
-        .map(|path| format!("[[bin]]\nname = {:?}\npath = {path:?}\n", path.file_stem().unwrap()));
+fn library_programs(release: &Release, tree: &Path) -> String {
+    let mut programs = vec![workspace().join("tests/tests/compatibility/sources/panic_hook.rs")];
+    for example in release.examples {
+        programs.push(tree.join(format!("host/examples/{example}.rs")));
+    }
+    let table = |path: &PathBuf| {
+        format!("[[bin]]\nname = {:?}\npath = {path:?}\n", path.file_stem().unwrap())
+    };
+    let tables: Vec<_> = programs.iter().map(table).collect();
     let host = workspace().join("host");
     format!(
         "xunwind = {{ path = {host:?}, default-features = false, features = ['s390'] }}\n{}",
