@@ -18,8 +18,9 @@ impl<'a, W: Write> Object<'a, W> {
     }
 
     fn key(&mut self, key: &str) -> io::Result<()> {
-        let start = if std::mem::take(&mut self.is_empty) { "\"" } else { ",\"" };
-        [start, key, "\":"].iter().try_for_each(|text| self.out.write_all(text.as_bytes()))
+        let separator = if self.is_empty { "" } else { "," };
+        self.is_empty = false;
+        write!(self.out, "{separator}\"{key}\":")
     }
 
     pub fn field(&mut self, key: &str, value: impl Serialize) -> io::Result<&mut Self> {
@@ -45,6 +46,7 @@ impl<'a, W: Write> Object<'a, W> {
         Ok(self)
     }
 
+    /// Writes columns in which every row has `value`.
     pub fn constant(
         &mut self,
         keys: &[&str],
