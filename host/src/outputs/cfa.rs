@@ -7,18 +7,19 @@ use anyhow::Result;
 use std::fmt::Write;
 use xunwind_plugin_api::{Code, Evidence, RSome, Rule, RuleQuery, Site, Stage, Value};
 
-/// A paragraph for each rule. None if nothing covers the address.
+/// A paragraph for each rule. There are none if nothing covers the address.
 pub fn paragraphs(frames: &CallFrames, address: u64) -> Result<Vec<String>> {
     let (abi, image) = (&frames.abi, frames.binary.image());
     let ask = |site, stage| {
         abi.plugin.rules(&abi.sheet, &image, &RuleQuery { site, stage, code: Code::AT_HAND })
     };
     let sample = Site { address, interrupted: true, mode_bit: false };
-    let (cfi, mut rules) = (frames.lookup(address)?, ask(sample, Stage::BEFORE_CFI)?);
+    let cfi = frames.lookup(address)?;
+    let mut rules = ask(sample, Stage::BEFORE_CFI)?;
     match &cfi {
         Some(cfi) => rules.retain(|rule| overrules(rule, cfi)),
         None => {
-            // A plugin may use its tables for callers alone.
+            // A plugin may trust its unwind tables only at call sites, so ask as for a caller too.
             let caller = Site { address: address.wrapping_add(1), interrupted: false, ..sample };
             let mut tables = ask(caller, Stage::WITHOUT_CFI)?;
             tables.retain(|rule| rule.evidence == Evidence::UNWIND_TABLE);

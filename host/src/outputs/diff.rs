@@ -31,7 +31,8 @@ impl<'a> Diff<'a> {
     pub fn new(views: [&'a View; 2], comparison: Comparison, order: Order) -> Self {
         let Comparison { weight, mut rows, .. } = comparison;
         diff::sort(&mut rows, order);
-        let measure = &views[usize::from(views[0].stacks.is_empty())].measure;
+        let [old, new] = views;
+        let measure = if old.stacks.is_empty() { &new.measure } else { &old.measure };
         Self {
             event: &measure.name,
             unit: measure.unit,
@@ -60,7 +61,8 @@ impl<'a> Diff<'a> {
     }
 
     pub fn write_text(&self, look: Look, out: &mut dyn Write) -> io::Result<()> {
-        let ([old, new], dimmed) = (self.views.map(View::describe), Style::new().dimmed());
+        let [old, new] = self.views.map(View::describe);
+        let dimmed = Style::new().dimmed();
         let (change, style) = self.cell(self.weight);
         let (style, relative) = (look.style(style), relative(self.weight));
         let noise = if self.noise { ", within sampling noise" } else { "" };
@@ -69,11 +71,14 @@ impl<'a> Diff<'a> {
         let cells = |row: &Row| {
             let Row { function, module, own, total, is_noise, .. } = row;
             let [old, new] = [total.old, total.new].map(|weight| self.unit.amount(weight));
-            let change = match (total.old, total.new) {
-                _ if *is_noise && total.change == 0 => "0".into(),
-                (0, _) | (_, 0) if *is_noise => format!("{}, noise", self::relative(*total)),
-                _ if *is_noise => "noise".into(),
-                _ => self::relative(*total),
+            let change = if !is_noise {
+                self::relative(*total)
+            } else if total.change == 0 {
+                "0".into()
+            } else if total.old == 0 || total.new == 0 {
+                format!("{}, noise", self::relative(*total))
+            } else {
+                "noise".into()
             };
             let style = if *is_noise { dimmed } else { Style::new() };
             let rest =
@@ -107,7 +112,11 @@ impl<'a> Diff<'a> {
 }
 
 pub fn signed_amount(unit: Unit, change: Change) -> String {
-    let sign = ["-", "", "+"][(change.change.signum() + 1) as usize];
+    let sign = match change.change {
+        ..0 => "-",
+        0 => "",
+        1.. => "+",
+    };
     format!("{sign}{}", unit.amount(change.old.abs_diff(change.new)))
 }
 

@@ -72,6 +72,7 @@ pub fn write(view: View, options: &Options, out: &mut dyn Write) -> Result<()> {
     draw(view, subtitle, paint, options, out)
 }
 
+/// The colour of the frames that are no function.
 const BASE: (u8, u8, u8) = (225, 215, 170);
 
 /// The new view's frames, coloured by the change that their functions caused.
@@ -82,8 +83,9 @@ pub fn write_diff(
     options: &Options,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let (is, was, unit) = (new.describe(), old.describe(), new.measure.unit);
-    let subtitle = format!("{is}, was {was}; red: causes more, blue: less");
+    let unit = new.measure.unit;
+    let subtitle =
+        format!("{}, was {}; red: causes more, blue: less", new.describe(), old.describe());
     let paint = |tree: &Tree, node: NodeId| {
         let Label::Function(function) = tree[node].label else {
             return (spell(tree, node) + ending::NO_FUNCTION, Color { r: 225, g: 225, b: 225 });
@@ -106,13 +108,14 @@ pub fn write_diff(
     draw(new, subtitle, paint, options, out)
 }
 
+/// A node's name as it must stand in a folded line.
 fn spell(tree: &Tree, node: NodeId) -> String {
     let name = tree.name(node);
-    let text =
-        if matches!(tree[node].label, Label::Comm(_)) { comm_word(&name) } else { word(&name) };
+    let is_comm = matches!(tree[node].label, Label::Comm(_));
+    let text = if is_comm { comm_word(&name) } else { word(&name) };
     let needs_guard = tree[node].depth == 1
         && text.starts_with(|first: char| first == '#' || first.is_whitespace());
-    [if needs_guard { GUARD } else { "" }, &text].concat()
+    if needs_guard { format!("{GUARD}{text}") } else { text.into_owned() }
 }
 
 /// `paint` gives a frame's word and its colour.
@@ -155,7 +158,10 @@ fn draw(
     settings.flame_chart = true;
     let mut svg = Vec::new();
     inferno_graph::from_lines(&mut settings, lines.iter().rev().map(String::as_str), &mut svg)?;
-    Ok(svg.split_str(GUARD).try_for_each(|piece| out.write_all(piece))?)
+    for piece in svg.split_str(GUARD) {
+        out.write_all(piece)?;
+    }
+    Ok(())
 }
 
 /// The frames to draw. If they are too many, recursion is collapsed, and then the narrowest and the
@@ -192,14 +198,19 @@ fn lines(tree: &Tree, drawn: &Subtree, mut word_of: impl FnMut(NodeId) -> String
     let mut pending = vec![(String::new(), Tree::ROOT, 0)];
     while let Some((word, node, start)) = pending.pop() {
         path.truncate(start);
-        path += if start > 0 { ";" } else { "" };
+        if start > 0 {
+            path.push(';');
+        }
         path += &word;
         let children = drawn.children_of(node);
-        let own = tree[node].total.weight
-            - children.iter().map(|&child| tree[child].total.weight).sum::<u64>();
+        let in_children: u64 = children.iter().map(|&child| tree[child].total.weight).sum();
+        let own = tree[node].total.weight - in_children;
         if own > 0 {
-            let rest = || format!("[narrow frames]{}", ending::NO_FUNCTION);
-            lines.push(format!("{} {own}", if node == Tree::ROOT { rest() } else { path.clone() }));
+            if node == Tree::ROOT {
+                lines.push(format!("[narrow frames]{} {own}", ending::NO_FUNCTION));
+            } else {
+                lines.push(format!("{path} {own}"));
+            }
         }
         let first = pending.len();
         pending.extend(children.iter().map(|&child| (word_of(child), child, path.len())));

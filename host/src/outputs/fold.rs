@@ -6,9 +6,11 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::ops::Range;
 
+/// Takes the place of `[incomplete: ...]` in a stack that is not incomplete.
 const NO_MARKER: u32 = u32::MAX;
-/// Sums are spelled out and begun anew at this size, so that a profile whose stacks all differ is
-/// not held a third time. Equal lines meet again when they are sorted.
+/// A table of sums that grows past this size is turned into lines and emptied, so that a profile
+/// whose stacks all differ is not held in memory a third time. Equal lines are merged after
+/// sorting.
 const MAX_SUMMED_IDS: usize = 1 << 20;
 
 pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
@@ -27,31 +29,31 @@ pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
     let (names, rest) = ranks.split_at(profile.functions.len());
     let (comms, markers) = rest.split_at(profile.threads.len());
 
-    // Many addresses have the same inlined functions. Stacks are summed by these phrases first, so
-    // that only the few distinct ones are spelled out.
+    // Many addresses have the same list of inlined functions. Stacks are first summed as sequences
+    // of such lists, so that only the few distinct stacks are expanded into words.
     let words_of_runs = view.map_frames(|frame| names[frame.function as usize]);
-    let mut phrases = IndexSet::default();
-    let phrase_of: Vec<_> =
-        words_of_runs.iter().map(|run| phrases.insert_full(run).0 as u32).collect();
-    let spell_share = |stacks: &[ViewStack]| {
+    let mut inline_lists = IndexSet::default();
+    let list_of_run: Vec<_> =
+        words_of_runs.iter().map(|run| inline_lists.insert_full(run).0 as u32).collect();
+    let spell_chunk = |stacks: &[ViewStack]| {
         let (mut sums, mut sequence, mut parts) = (StackTable::default(), Vec::new(), Vec::new());
         for stack in stacks {
             let marker = stops.binary_search(&stack.stop).map_or(NO_MARKER, |index| markers[index]);
             sequence.clear();
             sequence.extend([comms[stack.thread as usize], marker]);
-            sequence.extend(view.runs_of(stack).iter().map(|&run| phrase_of[run as usize]));
+            sequence.extend(view.runs_of(stack).iter().map(|&run| list_of_run[run as usize]));
             sums.add(&sequence, stack.cost);
             if sums.id_count() > MAX_SUMMED_IDS {
-                parts.push(spell(&sums, &phrases));
+                parts.push(spell(&sums, &inline_lists));
                 sums.clear();
             }
         }
-        parts.push(spell(&sums, &phrases));
+        parts.push(spell(&sums, &inline_lists));
         parts
     };
-    let shares: Vec<_> = view.par_shares().flat_map_iter(spell_share).collect();
-    let mut lines = Vec::with_capacity(shares.iter().map(|(_, places)| places.len()).sum());
-    for (words, places) in &shares {
+    let chunks: Vec<_> = view.par_chunks().flat_map_iter(spell_chunk).collect();
+    let mut lines = Vec::with_capacity(chunks.iter().map(|(_, places)| places.len()).sum());
+    for (words, places) in &chunks {
         lines.extend(places.iter().map(|(place, cost)| Line::new(&words[place.clone()], *cost)));
     }
     lines.par_sort_unstable_by(|a, b| (a.start, a.words).cmp(&(b.start, b.words)));
@@ -59,12 +61,19 @@ pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// The words of all the sums in one list, outermost first, and the place of each sum in that.
-fn spell(sums: &StackTable, phrases: &IndexSet<&[u32]>) -> (Vec<u32>, Vec<(Range<usize>, Cost)>) {
+fn spell(
+    sums: &StackTable,
+    inline_lists: &IndexSet<&[u32]>,
+) -> (Vec<u32>, Vec<(Range<usize>, Cost)>) {
     let mut words = Vec::with_capacity(sums.id_count());
     let place = |(ids, cost): (&[u32], Cost)| {
-        let ((roots, frames), start) = (ids.split_at(2), words.len());
+        let start = words.len();
+        // A sum begins with its thread's name and its marker.
+        let (roots, frames) = ids.split_at(2);
         words.extend(roots.iter().filter(|&&word| word != NO_MARKER));
-        frames.iter().rev().for_each(|&phrase| words.extend(phrases[phrase as usize].iter().rev()));
+        for &list in frames.iter().rev() {
+            words.extend(inline_lists[list as usize].iter().rev());
+        }
         (start..words.len(), cost)
     };
     let places = sums.iter().map(place).collect();
@@ -89,12 +98,15 @@ impl<'a> Line<'a> {
 fn write_lines(lines: &[Line<'_>], texts: &[Cow<'_, str>], out: &mut dyn Write) -> io::Result<()> {
     let (mut text, mut word_ends, mut previous) = (Vec::new(), Vec::new(), &[][..]);
     for equal in lines.chunk_by(|a, b| a.words == b.words) {
-        let (words, cost) = (equal[0].words, equal.iter().map(|line| line.cost).sum::<Cost>());
+        let words = equal[0].words;
+        let cost: Cost = equal.iter().map(|line| line.cost).sum();
         let shared = words.iter().zip(previous).take_while(|(a, b)| a == b).count();
         word_ends.truncate(shared);
         text.truncate(word_ends.last().copied().unwrap_or(0));
         for &word in &words[shared..] {
-            text.extend(word_ends.first().map(|_| b';'));
+            if !word_ends.is_empty() {
+                text.push(b';');
+            }
             text.extend(texts[word as usize].as_bytes());
             word_ends.push(text.len());
         }

@@ -95,8 +95,8 @@ struct Line {
     line: i64,
 }
 
-/// It has no system name. pprof takes a name that equals its system name for C++, and cuts out every
-/// `<...>`, which would make one function of all of a Rust trait's.
+/// The system name is left out on purpose. pprof takes a name that equals its system name for C++
+/// and cuts out every `<...>`, which would merge all the implementations of a Rust trait's method.
 #[derive(Message)]
 struct Function {
     #[prost(uint64, tag = "1")]
@@ -108,7 +108,9 @@ struct Function {
 }
 
 pub fn write(view: &View, out: &mut (dyn Write + Send)) -> io::Result<()> {
-    let (profile, mut tables) = (&*view.profile, Tables::default());
+    let profile = &*view.profile;
+    let mut tables = Tables::default();
+    // The format requires the first string to be empty.
     tables.string("");
     let unit = if view.measure.unit == Unit::Nanoseconds { "nanoseconds" } else { "count" };
     let event = if view.measure.name.is_empty() { "events" } else { &view.measure.name };
@@ -151,7 +153,9 @@ pub fn write(view: &View, out: &mut (dyn Write + Send)) -> io::Result<()> {
         || stacks.par_chunks(SAMPLES_PER_PART).map(encode).collect::<Vec<_>>(),
     );
     written?;
-    parts.iter().try_for_each(|part| gzip.write_all(part))?;
+    for part in &parts {
+        gzip.write_all(part)?;
+    }
     gzip.try_finish()
 }
 
@@ -190,11 +194,17 @@ impl Tables {
     fn add_runs(&mut self, view: &View) -> Vec<Option<u64>> {
         let profile = &*view.profile;
         let mut is_used = vec![false; view.runs.iter().len()];
-        let runs = view.stacks.iter().flat_map(|stack| view.runs_of(stack));
-        runs.for_each(|&run| is_used[run as usize] = true);
+        for stack in &view.stacks {
+            for &run in view.runs_of(stack) {
+                is_used[run as usize] = true;
+            }
+        }
         let mut names = vec![None; profile.functions.len()];
         let add = |(run, is_used): (&[u32], bool)| {
-            let innermost = &profile.frames[*run.first().filter(|_| is_used)? as usize];
+            if !is_used {
+                return None;
+            }
+            let innermost = &profile.frames[*run.first()? as usize];
             let lines = run.iter().map(|&frame| {
                 let profile::Frame { function, line, .. } = &profile.frames[frame as usize];
                 let function = *function as usize;
@@ -203,8 +213,8 @@ impl Tables {
                 let (file, line) = line.as_ref().map_or(("", 0), |line| (&*line.file, line.line));
                 self.line(name, file, line)
             });
-            let (lines, location) =
-                (lines.collect(), &profile.locations[innermost.location as usize]);
+            let lines = lines.collect();
+            let location = &profile.locations[innermost.location as usize];
             Some(self.location(u64::from(location.module) + 1, location.address, lines))
         };
         view.runs.iter().zip(is_used).map(add).collect()

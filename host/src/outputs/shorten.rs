@@ -26,19 +26,23 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     }
     let bare = bare(name);
     let own = own_name(&bare);
-    match bare.width() {
-        whole if whole <= width => bare.into(),
-        _ if own.width() <= room => format!("…{}", end_of(&bare, room)).into(),
-        _ => format!("{}…", start_of(own, room)).into(),
+    if bare.width() <= width {
+        bare.into()
+    } else if own.width() <= room {
+        format!("…{}", end_of(&bare, room)).into()
+    } else {
+        format!("{}…", start_of(own, room)).into()
     }
 }
 
 /// The start of a text, and `…` if that is not all of it.
 pub fn clip(text: &str, width: usize) -> Cow<'_, str> {
-    match width {
-        _ if text.width() <= width => text.into(),
-        0 => "".into(),
-        _ => format!("{}…", start_of(text, width - 1)).into(),
+    if text.width() <= width {
+        text.into()
+    } else if width == 0 {
+        "".into()
+    } else {
+        format!("{}…", start_of(text, width - 1)).into()
     }
 }
 
@@ -69,11 +73,17 @@ pub fn end_of(text: &str, width: usize) -> &str {
     &text[text.len() - fitting_bytes(text.chars().rev(), width)..]
 }
 
-fn fitting_bytes(letters: impl Iterator<Item = char>, mut room: usize) -> usize {
-    let fits = |letter: &char| {
-        room.checked_sub(letter.width().unwrap_or(0)).map(|rest| room = rest).is_some()
-    };
-    letters.take_while(fits).map(char::len_utf8).sum()
+/// The length in bytes of as many letters as fit in `width` columns.
+fn fitting_bytes(letters: impl Iterator<Item = char>, width: usize) -> usize {
+    let (mut columns, mut bytes) = (0, 0);
+    for letter in letters {
+        columns += letter.width().unwrap_or(0);
+        if columns > width {
+            break;
+        }
+        bytes += letter.len_utf8();
+    }
+    bytes
 }
 
 /// Shortens names so that different ones stay different. Those that would be equal end in the
@@ -84,10 +94,9 @@ pub fn shorten_apart<'a>(names: &[&'a str], width: usize) -> Vec<Cow<'a, str>> {
         return shortened;
     }
     let mut alike = HashMap::<_, Vec<&str>>::default();
-    names
-        .iter()
-        .zip(&shortened)
-        .for_each(|(name, short)| alike.entry(short).or_default().push(name));
+    for (name, short) in names.iter().zip(&shortened) {
+        alike.entry(short).or_default().push(name);
+    }
     let mut tags = HashMap::default();
     for mut group in alike.into_values() {
         group.sort_unstable();
@@ -97,15 +106,18 @@ pub fn shorten_apart<'a>(names: &[&'a str], width: usize) -> Vec<Cow<'a, str>> {
         }
     }
     for (name, short) in names.iter().zip(&mut shortened) {
-        if let Some(tag) = tags.get(name).filter(|_| name.width() > width) {
-            *short =
-                format!("{} ‹{tag}›", shorten(name, width.saturating_sub(tag.width() + 3))).into();
+        if name.width() > width
+            && let Some(tag) = tags.get(name)
+        {
+            let room = width.saturating_sub(tag.width() + 3);
+            *short = format!("{} ‹{tag}›", shorten(name, room)).into();
         }
     }
     shortened
 }
 
-/// A word for each of some sorted names, from where it parts from its neighbours.
+/// For each of some sorted names, the word in which it first differs from its neighbours. If those
+/// words do not tell all of them apart, the names are numbered instead.
 fn distinct_tags(names: &[&str], width: usize) -> Vec<String> {
     let shared = |a: &str, b: &str| {
         a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum()
@@ -113,17 +125,18 @@ fn distinct_tags(names: &[&str], width: usize) -> Vec<String> {
     let word = |(index, name): (usize, &&str)| {
         let neighbours =
             [index.wrapping_sub(1), index + 1].into_iter().filter_map(|other| names.get(other));
-        let (same, rest) =
-            name.split_at(neighbours.map(|other| shared(name, other)).max().unwrap_or(0));
-        let (start, end) =
-            (same.trim_end_matches(is_in_word).len(), rest.trim_start_matches(is_in_word).len());
-        start_of(&name[start..name.len() - end], width).to_owned()
+        let common_length = neighbours.map(|other| shared(name, other)).max().unwrap_or(0);
+        let (same, rest) = name.split_at(common_length);
+        let start = same.trim_end_matches(is_in_word).len();
+        let end = name.len() - rest.trim_start_matches(is_in_word).len();
+        start_of(&name[start..end], width).to_owned()
     };
     let words: Vec<_> = names.iter().enumerate().map(word).collect();
     let distinct: HashSet<_> = words.iter().filter(|word| !word.is_empty()).collect();
-    match distinct.len() == names.len() {
-        true => words,
-        false => (1..=names.len()).map(|number| number.to_string()).collect(),
+    if distinct.len() == names.len() {
+        words
+    } else {
+        (1..=names.len()).map(|number| number.to_string()).collect()
     }
 }
 

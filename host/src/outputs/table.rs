@@ -67,19 +67,18 @@ impl Table {
         let columns: Vec<_> = widths.iter().enumerate().map(shorten).collect();
         for (index, row) in rows().enumerate() {
             let last = row.iter().rposition(|(text, _)| !text.is_empty()).unwrap_or(0);
+            // Empty cells at the end are dropped, so that no line ends in spaces.
             let row = &row[..=last.max(self.figures).min(row.len() - 1)];
             for (column, ((_, style), &width)) in row.iter().zip(&widths).enumerate() {
                 let (text, style) = (&columns[column][index], look.style(*style));
                 let padding = " ".repeat(width.saturating_sub(text.width()));
-                match column {
-                    _ if column < self.figures => {
-                        write!(out, "{padding}{style}{text}{style:#}{GAP}")
-                    }
-                    _ if column + 1 < row.len() => {
-                        write!(out, "{style}{text}{style:#}{padding}{GAP}")
-                    }
-                    _ => writeln!(out, "{style}{text}{style:#}"),
-                }?;
+                if column < self.figures {
+                    write!(out, "{padding}{style}{text}{style:#}{GAP}")?;
+                } else if column + 1 < row.len() {
+                    write!(out, "{style}{text}{style:#}{padding}{GAP}")?;
+                } else {
+                    writeln!(out, "{style}{text}{style:#}")?;
+                }
             }
         }
         Ok(())
@@ -91,7 +90,9 @@ fn fit(widths: &mut [usize], room: usize) {
     let fits = |cap: &usize| widths.iter().map(|width| width.min(cap)).sum::<usize>() <= room;
     let widest = widths.iter().copied().max().unwrap_or(0);
     let cap = (NARROWEST_NAME..=widest.min(room)).rfind(fits).unwrap_or(NARROWEST_NAME);
-    widths.iter_mut().for_each(|width| *width = cap.min(*width));
+    for width in widths {
+        *width = cap.min(*width);
+    }
 }
 
 /// A percentage, in the colours that perf gives to such shares.
@@ -107,10 +108,10 @@ pub fn share_cell(share: f64) -> Cell {
 /// The line under a table that leaves out `count` rows.
 pub fn write_omitted(count: usize, look: Look, out: &mut dyn Write) -> io::Result<()> {
     let style = look.style(Style::new().dimmed());
-    match count {
-        0 => Ok(()),
-        _ => writeln!(out, "{style}and {count} more; --limit 0 shows all{style:#}"),
+    if count > 0 {
+        writeln!(out, "{style}and {count} more; --limit 0 shows all{style:#}")?;
     }
+    Ok(())
 }
 
 #[cfg(test)]

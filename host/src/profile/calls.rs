@@ -11,24 +11,26 @@ impl View {
     pub fn hottest_real_function(&self) -> Option<u32> {
         let mut costs = BTreeMap::<u32, Cost>::new();
         for stack in self.stacks.iter().filter(|stack| stack.stop.unsampled().is_none()) {
-            if let Some(&frame) =
-                self.runs_of(stack).iter().find_map(|&run| self.runs.of(run).last())
-            {
-                *costs.entry(self.profile.frames[frame as usize].function).or_default() +=
-                    stack.cost;
+            let real_frame = self.runs_of(stack).iter().find_map(|&run| self.runs.of(run).last());
+            if let Some(&frame) = real_frame {
+                let function = self.profile.frames[frame as usize].function;
+                *costs.entry(function).or_default() += stack.cost;
             }
         }
         costs.into_iter().min_by_key(|(_, cost)| Reverse(cost.weight)).map(|(function, _)| function)
     }
 
-    /// By location, the real functions that it called, the heaviest first. Hidden frames count too.
+    /// For each of `locations`, the functions that it called and did not inline, the heaviest
+    /// first. Hidden frames count too.
     pub fn callees_at(&self, locations: &[u32]) -> IndexMap<u32, Vec<u32>> {
         let profile = &*self.profile;
         let mut is_chosen = vec![false; profile.locations.len()];
-        locations.iter().for_each(|&location| is_chosen[location as usize] = true);
-        let sum_share = |share: &[ViewStack]| {
+        for &location in locations {
+            is_chosen[location as usize] = true;
+        }
+        let sum_chunk = |chunk: &[ViewStack]| {
             let mut costs = foldhash::HashMap::<_, Cost>::default();
-            for stack in share {
+            for stack in chunk {
                 let path = profile.locations_of(&profile.stacks[stack.number as usize]);
                 for &[callee, caller] in path.array_windows() {
                     if is_chosen[caller as usize] {
@@ -38,9 +40,9 @@ impl View {
             }
             costs
         };
-        let shares: Vec<_> = self.par_shares().map(sum_share).collect();
+        let chunks: Vec<_> = self.par_chunks().map(sum_chunk).collect();
         let mut by_function = BTreeMap::<_, Cost>::new();
-        for ((caller, callee), cost) in shares.into_iter().flatten() {
+        for ((caller, callee), cost) in chunks.into_iter().flatten() {
             let real_frame = profile.locations[callee as usize].frames.end - 1;
             let function = profile.frames[real_frame as usize].function;
             *by_function.entry((caller, function)).or_default() += cost;

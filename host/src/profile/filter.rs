@@ -56,7 +56,7 @@ pub struct FrameFilter {
     pub shows_interpreter: bool,
 }
 
-/// What a filter finds in a frame, or in any of several.
+/// A set of flags that says which of a filter's lists match a frame, or any of several frames.
 #[derive(Clone, Copy, Default)]
 pub struct Marks(u8);
 
@@ -175,22 +175,25 @@ impl FrameFilter {
             profile.functions.par_iter().with_min_len(1024).map(of_function).collect();
         let of_module = |module: &Module| self.marks_of_module(&module.name, &module.label);
         let modules: Vec<_> = profile.modules.iter().map(of_module).collect();
-        let (mut files, has_path_patterns) =
-            (foldhash::HashMap::default(), self.has_path_patterns());
-        let mut own_frames = self.own_code.as_ref().map(|own| own.judge(profile));
+        let has_path_patterns = self.has_path_patterns();
+        let mut files = foldhash::HashMap::default();
+        let mut own_frames = self.own_code.as_ref().map(|own| own.frame_test(profile));
         let mut marks = Vec::with_capacity(profile.frames.len());
         for frame @ Frame { function, location, line, .. } in &profile.frames {
             let module = profile.locations[*location as usize].module;
-            let of_file = (line.as_ref().filter(|_| has_path_patterns)).map(|line| {
-                *files.entry(&line.file).or_insert_with(|| self.marks_of_path(&line.file))
-            });
-            // Unsampled weight may be anyone's, so it stays in sight.
+            let of_file = match line {
+                Some(line) if has_path_patterns => {
+                    *files.entry(&line.file).or_insert_with(|| self.marks_of_path(&line.file))
+                }
+                _ => Marks::default(),
+            };
+            // Unsampled weight may belong to the user's own code, so it is never hidden as foreign.
             let is_foreign = !profile.modules[module as usize].source.is_unsampled()
                 && own_frames.as_mut().is_some_and(|is_own| !is_own(frame));
             marks.push(
                 functions[*function as usize]
                     | modules[module as usize]
-                    | of_file.unwrap_or_default()
+                    | of_file
                     | Marks::HIDE.only_if(is_foreign),
             );
         }

@@ -5,13 +5,20 @@ use std::sync::{Arc, LazyLock};
 
 type Work<T> = Box<dyn FnOnce() -> T + Send>;
 
-/// Its clones share the result. What the work holds is let go once it is done.
+/// A value that is computed on first use. Clones share it, and what the closure captured is freed
+/// once it has run.
 #[derive(Clone)]
 pub struct Lazy<T>(Arc<LazyLock<T, Work<T>>>);
 
 impl<T> Lazy<T> {
     pub fn new(work: impl FnOnce() -> T + Send + 'static) -> Self {
         Self(Arc::new(LazyLock::new(Box::new(work))))
+    }
+
+    /// Computes the value now.
+    #[cfg(all(feature = "recorder", feature = "viewer"))]
+    pub fn force(&self) {
+        LazyLock::force(&self.0);
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub struct Lists<T> {
     items: Vec<T>,
+    /// Where each list starts in `items`, and then where the last one ends.
     starts: Vec<u32>,
 }
 

@@ -28,7 +28,7 @@ pub enum MetricKind {
 
 impl MetricKind {
     pub fn of_event(name: &str) -> Self {
-        match counted(name) {
+        match base_event(name) {
             "cpu-clock" => Self::Cpu,
             "offcpu-time" => Self::OffCpu,
             _ => Self::Count,
@@ -107,9 +107,10 @@ impl Unit {
         };
         let Some(magnitude) = weight.checked_ilog10() else { return "0".into() };
         let step = (magnitude / 3).min(steps.len() as u32 - 1);
-        let decimals =
-            if step == 0 { 0 } else { 3usize.saturating_sub((magnitude - 3 * step) as usize) };
-        format!("{:.decimals$}{}", weight as f64 / 1000f64.powi(step as i32), steps[step as usize])
+        let digits_after_first = (magnitude - 3 * step) as usize;
+        let decimals = if step == 0 { 0 } else { 3usize.saturating_sub(digits_after_first) };
+        let scaled = weight as f64 / 1000f64.powi(step as i32);
+        format!("{scaled:.decimals$}{}", steps[step as usize])
     }
 }
 
@@ -118,18 +119,19 @@ pub fn percent(part: u64, whole: u64) -> f64 {
 }
 
 impl Profile {
-    /// All that can be shown. The default is first: the first event that has samples, or wall time
-    /// if that event is a clock and the recording tells how long threads were switched out.
+    /// Every measure that can be shown, the default first. The default is the first event that has
+    /// samples, or wall time if that event is a clock and the recording has context switches.
     pub fn measures(&self) -> Vec<Measure> {
         use TimeSpent::{OffCpu, Preempted, Waiting, Wall};
         let events = (0..).zip(&self.metrics).filter(|(_, metric)| !metric.kind.is_from_switches());
         let mut measures: Vec<_> = events.map(|(index, _)| self.measure_of_event(index)).collect();
         let has_switches = self.metrics.iter().any(|metric| metric.kind.is_from_switches());
         let times: &[_] = if has_switches { &[Wall, OffCpu, Waiting, Preempted] } else { &[Wall] };
-        let first_time = measures.len();
+        let wall_position = measures.len();
         measures.extend(times.iter().filter_map(|&time| self.measure_of_time(time).ok()));
         if has_switches && self.metrics[0].kind != MetricKind::Count {
-            measures[..=first_time].rotate_right(1);
+            // Wall time moves to the front.
+            measures[..=wall_position].rotate_right(1);
         }
         measures
     }
@@ -197,10 +199,11 @@ impl Profile {
 
 /// Whether two events differ only in modifiers and terms, or are both the clock.
 pub fn counts_same(one: &str, other: &str) -> bool {
-    counted(one) == counted(other)
+    base_event(one) == base_event(other)
 }
 
-fn counted(name: &str) -> &str {
+/// The event's name without its modifiers and sampling terms. Both clocks are `cpu-clock`.
+fn base_event(name: &str) -> &str {
     let is_modifiers = |text: &str| text.chars().all(|letter| "ukhIGHpPSDWeb".contains(letter));
     let name = match name.rsplit_once(':') {
         Some((start, modifiers)) if is_modifiers(modifiers) => start,

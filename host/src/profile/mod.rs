@@ -33,7 +33,7 @@ pub use metric::{Measure, Metric, MetricKind, TimeSpent, Unit, counts_same, perc
 pub use own_code::OwnCode;
 pub use site_filter::{SiteFilter, shown_scopes};
 pub use stacks::{Cost, StackTable};
-pub use tally::{Counted, Keys, Side, Totals};
+pub use tally::{Counted, GroupTotals, Keys, Side, Totals};
 pub use timeline::{Activity, TimedSample, Track};
 pub use tree::{Direction, Label, Limits, NodeId, Subtree, Tree, TreeOptions};
 pub use unsampled::UnsampledWeight;
@@ -57,7 +57,7 @@ pub type IndexMap<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
 pub struct Profile {
     pub recordings: Vec<Source>,
     pub metrics: Vec<Metric>,
-    /// Sorted.
+    /// Sorted by recording, pid, tid and name.
     pub threads: Vec<Thread>,
     pub modules: Vec<Module>,
     pub functions: Vec<Function>,
@@ -67,7 +67,8 @@ pub struct Profile {
     pub stacks: Vec<Stack>,
     /// Every sample in the order of time, under [`Keep::Timeline`].
     pub timeline: Lazy<Vec<TimedSample>>,
-    /// The stacks' locations, in parts as the threads collected them: joining them would be serial work.
+    /// The locations of all stacks, in one list for each worker thread that collected them. Joining
+    /// the lists would be serial work.
     parts: Vec<Vec<u32>>,
 }
 
@@ -76,7 +77,7 @@ pub struct Source {
     pub name: String,
     /// What it says about its machine and its making, as `--header` prints it.
     pub header: Vec<String>,
-    /// Those that it has samples of.
+    /// The metrics that it has samples of.
     pub metrics: Vec<u16>,
     /// By pid, each process's command line where the recording tells it, or else its last name.
     pub commands: foldhash::HashMap<u32, Arc<str>>,
@@ -97,7 +98,7 @@ impl Thread {
         (self.recording, self.pid) == (other.recording, other.pid)
     }
 
-    /// Whatever their names.
+    /// A thread that changed its name is still the same thread.
     pub fn is_same_thread(&self, other: &Self) -> bool {
         self.is_same_process(other) && self.tid == other.tid
     }
@@ -111,8 +112,9 @@ pub struct Module {
     /// file of that name.
     pub label: Arc<str>,
     pub build_id: Option<BuildId>,
-    /// The first recording that has it, and what that recording's engine knows it as.
+    /// The first recording that has it.
     pub recording: u32,
+    /// The same module in that recording's engine.
     pub source: Arc<processes::Module>,
     /// The crates from a registry that its `.rodata` names, if its file was found.
     registry_crates: Lazy<foldhash::HashSet<String>>,
@@ -123,9 +125,10 @@ pub struct Module {
 pub struct Function {
     /// Without a symbol, `[file+0xSTART]` if the CFI gives the bounds, else `[file]`.
     pub name: Arc<str>,
-    /// The first that has it. Any others have the same label.
+    /// The first module that has the function. Any others have the same label.
     pub module: u32,
-    /// The end of its source file's path, if only that tells it from a namesake.
+    /// The end of its source file's path, if that is needed to tell it from another function of its
+    /// name.
     pub file: Option<Arc<str>>,
     /// The kind of its frames, unless they are inlined or left by a tail call.
     pub kind: FrameKind,
@@ -176,6 +179,7 @@ pub enum FrameKind {
     Inlined,
 }
 
+/// The samples of one thread and metric that have the same frames.
 #[derive(Clone, Copy)]
 pub struct Stack {
     pub thread: u32,

@@ -9,8 +9,9 @@ use std::cmp::Reverse;
 const LISTED: usize = 10;
 
 impl Profile {
-    /// The functions with just this name; else with it apart from their arguments and namespaces;
-    /// else with it anywhere in theirs. Only an empty profile gives none.
+    /// The functions that have exactly this name. Failing that, those that have it once arguments
+    /// and namespaces are left out, and then those whose names contain it. It is an error if there
+    /// are none, unless the profile is empty.
     pub fn find_functions(&self, wanted: &str) -> Result<Vec<u32>> {
         let wanted = wanted.trim();
         let last_word = unqualified(wanted);
@@ -47,7 +48,7 @@ impl Profile {
             }
         }
         weights.sort_by_key(|(weight, _)| Reverse(*weight));
-        let names = (weights.iter().take(LISTED)).map(|(_, name)| {
+        let names = weights.iter().take(LISTED).map(|(_, name)| {
             if name.len() > LONGEST_WHOLE { bare(name) } else { name.to_string() }
         });
         names.collect::<Vec<_>>().join(", ")
@@ -72,7 +73,9 @@ impl<'a> PathEnds<'a> {
     pub fn new(paths: impl Iterator<Item = &'a str>) -> Self {
         let mut counts = foldhash::HashMap::default();
         for path in paths.collect::<foldhash::HashSet<_>>() {
-            endings(path).for_each(|ending| *counts.entry(ending).or_default() += 1);
+            for ending in endings(path) {
+                *counts.entry(ending).or_default() += 1;
+            }
         }
         Self { counts }
     }
@@ -98,9 +101,8 @@ pub fn unqualified(name: &str) -> &str {
 
 /// The name without template arguments, parameters and what follows them: `ns::Class::method`.
 pub fn bare(name: &str) -> String {
-    let outline = outline(name.split(" (.").next().unwrap_or(name), 0)
-        .replace("::<…>", "")
-        .replace("<…>", "");
+    let without_clone_suffix = name.split(" (.").next().unwrap_or(name);
+    let outline = outline(without_clone_suffix, 0).replace("::<…>", "").replace("<…>", "");
     let end = outline.rfind("(…)").max(outline.rfind("()")).unwrap_or(outline.len());
     // An inlined call operator may be named without its parameters.
     if outline[..end].ends_with("operator") && outline[end..].starts_with("()") {
@@ -120,7 +122,10 @@ pub fn outline(name: &str, kept_depth: usize) -> String {
             "<" | "(" => {
                 if depth <= kept {
                     text += token;
-                    text.extend((depth == kept && !rest.starts_with(['>', ')'])).then_some('…'));
+                    let is_empty = rest.starts_with(['>', ')']);
+                    if depth == kept && !is_empty {
+                        text.push('…');
+                    }
                 }
                 depth += 1;
             }
@@ -135,6 +140,7 @@ pub fn outline(name: &str, kept_depth: usize) -> String {
                 }
             }
             _ if depth > kept => {}
+            // Inside brackets, the word before `::` is a namespace.
             "::" if depth > 0 && text.ends_with(is_in_word) => {
                 text.truncate(text.trim_end_matches(is_in_word).len());
             }
@@ -151,20 +157,19 @@ pub fn is_in_word(letter: char) -> bool {
 /// Operators' names are single tokens, so that their signs are not taken for brackets.
 fn next_token<'a>(rest: &mut &'a str) -> Option<&'a str> {
     const SIGNS: [&str; 11] = ["()", "<=>", "<<=", ">>=", "<<", ">>", "<=", ">=", "->", "<", ">"];
-    let word = rest.len() - rest.trim_start_matches(is_in_word).len();
+    let after_word = rest.trim_start_matches(is_in_word);
+    let word = &rest[..rest.len() - after_word.len()];
     let size = match word {
-        0 if rest.starts_with("::") || rest.starts_with("->") => 2,
-        0 => rest.chars().next()?.len_utf8(),
-        _ if &rest[..word] == "operator" => {
-            word + SIGNS
-                .iter()
-                .find(|sign| rest[word..].starts_with(**sign))
-                .map_or(0, |sign| sign.len())
+        "" if rest.starts_with("::") || rest.starts_with("->") => 2,
+        "" => rest.chars().next()?.len_utf8(),
+        "operator" => {
+            let sign = SIGNS.iter().find(|sign| after_word.starts_with(**sign));
+            word.len() + sign.map_or(0, |sign| sign.len())
         }
-        _ => word,
+        _ => word.len(),
     };
-    let token;
-    (token, *rest) = rest.split_at(size);
+    let (token, after_token) = rest.split_at(size);
+    *rest = after_token;
     Some(token)
 }
 

@@ -86,16 +86,20 @@ impl OwnCode {
 
     /// By function, whether any of its frames is the user's own.
     pub fn functions(&self, profile: &Profile) -> Vec<bool> {
-        let (mut is_own, mut judge) = (vec![false; profile.functions.len()], self.judge(profile));
+        let mut is_own = vec![false; profile.functions.len()];
+        let mut is_own_frame = self.frame_test(profile);
         for frame in &profile.frames {
-            let function = &mut is_own[frame.function as usize];
-            *function = *function || judge(frame);
+            let function = frame.function as usize;
+            if !is_own[function] {
+                is_own[function] = is_own_frame(frame);
+            }
         }
         is_own
     }
 
-    /// Returns a test for the profile's frames. A frame without a source line is judged by its names.
-    pub(super) fn judge<'a>(&'a self, profile: &'a Profile) -> impl FnMut(&'a Frame) -> bool {
+    /// Returns a test of whether a frame is the user's own. A frame without a source line is judged
+    /// by the names of its function and its module.
+    pub(super) fn frame_test<'a>(&'a self, profile: &'a Profile) -> impl FnMut(&'a Frame) -> bool {
         let (mut files, mut names) = (HashMap::default(), HashMap::default());
         let is_system: Vec<_> = profile.modules.iter().map(is_system_module).collect();
         move |frame| {
@@ -123,20 +127,22 @@ fn is_system_module(module: &Module) -> bool {
     let is_installed = SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
         || SYSTEM_LIBRARIES.iter().any(|start| name.starts_with(start))
         || path.contains("-packages/");
-    !module.source.is_jit
-        && (module.source.is_kernel()
-            || path.starts_with('[')
-            || is_installed && name.contains(".so")
-            || jit_runtime_in(name).is_some())
+    if module.source.is_jit {
+        return false;
+    }
+    let is_system_library = is_installed && name.contains(".so");
+    module.source.is_kernel()
+        || path.starts_with('[')
+        || is_system_library
+        || jit_runtime_in(name).is_some()
 }
 
 fn is_runtime_name(name: &str) -> bool {
-    RUNTIME_NAMES.iter().filter_map(|start| name.strip_prefix(start).zip(Some(start))).any(
-        |(rest, start)| {
-            // `Interpreter` is HotSpot's, but `Interpreter::run` is not.
-            rest.is_empty() || start.ends_with(['.', '/', ':']) || rest.starts_with([' ', ']', '+'])
-        },
-    )
+    RUNTIME_NAMES.iter().any(|start| {
+        let Some(rest) = name.strip_prefix(start) else { return false };
+        // `Interpreter` is HotSpot's, but `Interpreter::run` is not.
+        rest.is_empty() || start.ends_with(['.', '/', ':']) || rest.starts_with([' ', ']', '+'])
+    })
 }
 
 /// For Rust's `<Type as Trait>::method`, both the type and the trait must be a library's.
@@ -145,9 +151,12 @@ fn is_library_name(name: &str, crates: &HashSet<String>) -> bool {
         STANDARD_NAMESPACES.contains(&root) || root.starts_with("__") || crates.contains(root)
     };
     let bare = bare(name);
-    let paths = match bare.strip_prefix('<') {
-        Some(_) => name.split(" as ").collect(),
-        None => Vec::from_iter(bare.rsplit(' ').find(|word| word.contains("::")).or(Some(&bare))),
+    let paths = if bare.starts_with('<') {
+        name.split(" as ").collect()
+    } else {
+        // A C++ name may begin with its return type.
+        let qualified = bare.rsplit(' ').find(|word| word.contains("::"));
+        vec![qualified.unwrap_or(&bare)]
     };
     paths.iter().all(|path| {
         let path = path.trim_start_matches(['<', '&', '*', '[', '(']);

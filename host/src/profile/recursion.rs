@@ -15,6 +15,13 @@ pub struct Collapser {
     runs: Vec<u32>,
 }
 
+/// A frame, with its function at hand so that the loop over a stack need not look it up.
+#[derive(Clone, Copy)]
+pub struct FrameOfFunction {
+    pub frame: u32,
+    pub function: u32,
+}
+
 struct Call {
     frame: u32,
     function: u32,
@@ -24,18 +31,20 @@ struct Call {
 
 impl Collapser {
     /// The stack in runs of one frame each, or `None` if there is nothing to leave out. `frames` has
-    /// each run's frames with their functions.
+    /// the frames of each run.
     pub fn collapse(
         &mut self,
         profile: &Profile,
         runs: &[u32],
-        frames: &Lists<(u32, u32)>,
+        frames: &Lists<FrameOfFunction>,
     ) -> Option<&[u32]> {
         self.positions.resize(profile.functions.len(), None);
         self.truncate(0);
         // The position of the last frame that is the first of its function.
-        let (mut newest, mut is_shorter) = (0, false);
-        for &(frame, function) in runs.iter().rev().flat_map(|&run| frames.of(run).iter().rev()) {
+        let mut newest = 0;
+        let mut is_shorter = false;
+        let outermost_first = runs.iter().rev().flat_map(|&run| frames.of(run).iter().rev());
+        for &FrameOfFunction { frame, function } in outermost_first {
             match self.positions[function as usize] {
                 None => newest = self.path.len() as u32,
                 Some(position) if position >= newest => {
@@ -47,12 +56,14 @@ impl Collapser {
             let previous = self.positions[function as usize].replace(self.path.len() as u32);
             self.path.push(Call { frame, function, previous });
         }
-        is_shorter.then(|| {
-            let first_single = profile.locations.len() as u32;
-            self.runs.clear();
-            self.runs.extend(self.path.iter().rev().map(|call| first_single + call.frame));
-            &self.runs[..]
-        })
+        if !is_shorter {
+            return None;
+        }
+        // In a view, the runs of single frames follow those of the locations.
+        let first_single = profile.locations.len() as u32;
+        self.runs.clear();
+        self.runs.extend(self.path.iter().rev().map(|call| first_single + call.frame));
+        Some(&self.runs)
     }
 
     fn truncate(&mut self, length: usize) {

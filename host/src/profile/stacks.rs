@@ -17,7 +17,9 @@ pub struct Cost {
 impl std::iter::Sum for Cost {
     fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
         let mut total = Self::default();
-        costs.for_each(|cost| total += cost);
+        for cost in costs {
+            total += cost;
+        }
         total
     }
 }
@@ -55,12 +57,13 @@ pub struct StackTable {
     /// Each sequence's length, then its ids.
     ids: Vec<u32>,
     costs: Vec<Cost>,
-    index: HashTable<Entry>,
+    index: HashTable<Slot>,
 }
 
-/// It leads straight to both the ids and the cost, so that the two are fetched side by side.
+/// An item of the hash table. It points to both the ids and the cost of a sequence, so that the
+/// processor can fetch the two at once.
 #[derive(Clone, Copy)]
-struct Entry {
+struct Slot {
     hash: u32,
     number: u32,
     start: usize,
@@ -88,14 +91,14 @@ impl StackTable {
     #[inline]
     pub fn add(&mut self, sequence: &[u32], cost: Cost) -> u32 {
         let hash = hash_of(sequence);
-        let is_equal = |entry: &Entry| {
+        let is_equal = |entry: &Slot| {
             entry.hash == hash && self.ids[range_at(&self.ids, entry.start)] == *sequence
         };
-        if let Some(&Entry { number, .. }) = self.index.find(spread(hash), is_equal) {
+        if let Some(&Slot { number, .. }) = self.index.find(spread(hash), is_equal) {
             self.costs[number as usize] += cost;
             return number;
         }
-        let entry = Entry { hash, number: self.costs.len() as u32, start: self.ids.len() };
+        let entry = Slot { hash, number: self.costs.len() as u32, start: self.ids.len() };
         self.ids.push(sequence.len() as u32);
         self.ids.extend(sequence);
         self.costs.push(cost);
@@ -109,7 +112,7 @@ impl StackTable {
         (self.ids, places)
     }
 
-    /// About as many as its sequences have together.
+    /// The total length of the sequences, plus one for each.
     pub fn id_count(&self) -> usize {
         self.ids.len()
     }
@@ -128,6 +131,7 @@ impl StackTable {
     }
 }
 
+/// The ids of the sequence whose length is stored at `start`.
 #[inline]
 fn range_at(ids: &[u32], start: usize) -> Range<usize> {
     start + 1..start + 1 + ids[start] as usize

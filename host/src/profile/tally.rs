@@ -1,6 +1,6 @@
 //! Self and total cost by key, where a key is whatever a view groups frames by.
 
-use super::view::share_of;
+use super::view::chunk_size;
 use super::{Cost, Lists, View, ViewStack};
 use rayon::prelude::*;
 
@@ -10,8 +10,17 @@ pub struct Totals {
     pub own: Cost,
     /// Of the samples that have the key in any frame, however often.
     pub total: Cost,
-    /// The fewest frames that it was seen to have under it. It tells a caller from its callee.
+    /// The least distance from the innermost frame at which the key was seen. It orders a caller
+    /// and a callee that have equal totals.
     pub height: u32,
+}
+
+/// The totals of one key in one group of stacks.
+#[derive(Clone, Copy)]
+pub struct GroupTotals {
+    pub group: u32,
+    pub key: u32,
+    pub totals: Totals,
 }
 
 /// The key of each frame of a view's runs.
@@ -62,10 +71,13 @@ impl View {
 
     /// The totals of some sorted functions together.
     pub fn totals_of(&self, functions: &[u32]) -> Totals {
-        let of_runs =
-            self.map_frames(|frame| functions.binary_search(&frame.function).is_err().into());
-        let sums = self.by_key(&Keys::new(of_runs, 2), Counted::All);
-        sums.first().filter(|(key, _)| *key == 0).map(|(_, totals)| *totals).unwrap_or_default()
+        const CHOSEN: u32 = 0;
+        const OTHER: u32 = 1;
+        let of_runs = self.map_frames(|frame| {
+            if functions.binary_search(&frame.function).is_ok() { CHOSEN } else { OTHER }
+        });
+        let sums = self.tally(&Keys::new(of_runs, 2), Counted::All, |_| 0);
+        sums.iter().find(|sum| sum.key == CHOSEN).map(|sum| sum.totals).unwrap_or_default()
     }
 
     /// The locations that have weight, whether or not their frames are shown.
@@ -87,14 +99,12 @@ impl View {
             }
         };
         let sums = self.sum(key_count, |_| 0, add);
-        sums.into_iter().map(|(_, key, totals)| (key, totals)).collect()
+        sums.into_iter().map(|sum| (sum.key, sum.totals)).collect()
     }
 
     fn by_key(&self, keys: &Keys, counted: Counted<'_>) -> Vec<(u32, Totals)> {
         let sums = self.tally(keys, counted, |_| 0).into_iter();
-        sums.filter(|(_, key, _)| *key != keys.no_frame)
-            .map(|(_, key, totals)| (key, totals))
-            .collect()
+        sums.filter(|sum| sum.key != keys.no_frame).map(|sum| (sum.key, sum.totals)).collect()
     }
 
     /// The totals of each key in each group of stacks, sorted by group and key.
@@ -103,25 +113,44 @@ impl View {
         keys: &Keys,
         counted: Counted<'_>,
         group_of: impl Fn(&ViewStack) -> u32 + Sync,
-    ) -> Vec<(u32, u32, Totals)> {
-        let key_count = keys.count as usize;
-        let Counted::Neighbours(functions, side) = counted else {
-            return self.sum(key_count, group_of, |tally, stack| {
-                let mut height = 0;
-                for &run in self.runs_of(stack) {
-                    for &key in keys.of_runs.of(run) {
-                        tally.add(key, height, stack.cost);
-                        height += 1;
-                    }
+    ) -> Vec<GroupTotals> {
+        match counted {
+            Counted::All => self.tally_all(keys, group_of),
+            Counted::Neighbours(functions, side) => {
+                self.tally_neighbours(keys, functions, side, group_of)
+            }
+        }
+    }
+
+    fn tally_all(
+        &self,
+        keys: &Keys,
+        group_of: impl Fn(&ViewStack) -> u32 + Sync,
+    ) -> Vec<GroupTotals> {
+        self.sum(keys.count as usize, group_of, |tally, stack| {
+            let mut height = 0;
+            for &run in self.runs_of(stack) {
+                for &key in keys.of_runs.of(run) {
+                    tally.add(key, height, stack.cost);
+                    height += 1;
                 }
-                if height == 0 {
-                    tally.add(keys.no_frame, 0, stack.cost);
-                }
-            });
-        };
+            }
+            if height == 0 {
+                tally.add(keys.no_frame, 0, stack.cost);
+            }
+        })
+    }
+
+    fn tally_neighbours(
+        &self,
+        keys: &Keys,
+        functions: &[u32],
+        side: Side,
+        group_of: impl Fn(&ViewStack) -> u32 + Sync,
+    ) -> Vec<GroupTotals> {
         let is_chosen = self.map_frames(|frame| functions.binary_search(&frame.function).is_ok());
         let has_chosen: Vec<_> = is_chosen.iter().map(|run| run.contains(&true)).collect();
-        self.sum(key_count, group_of, |tally, stack| {
+        self.sum(keys.count as usize, group_of, |tally, stack| {
             let runs = self.runs_of(stack);
             if !runs.iter().any(|&run| has_chosen[run as usize]) {
                 return;
@@ -130,12 +159,12 @@ impl View {
                 runs.iter().flat_map(|&run| keys.of_runs.of(run).iter().zip(is_chosen.of(run)));
             let Some(mut callee) = frames.next() else { return };
             for (height, caller) in (0..).zip(frames) {
-                let ((_, &is_next_to_chosen), (&key, _)) = match side {
-                    Side::Callers => (callee, caller),
-                    Side::Callees => (caller, callee),
-                };
-                if is_next_to_chosen {
-                    tally.add(key, height, stack.cost);
+                let (&caller_key, &is_caller_chosen) = caller;
+                let (&callee_key, &is_callee_chosen) = callee;
+                match side {
+                    Side::Callers if is_callee_chosen => tally.add(caller_key, height, stack.cost),
+                    Side::Callees if is_caller_chosen => tally.add(callee_key, height, stack.cost),
+                    _ => {}
                 }
                 callee = caller;
             }
@@ -148,29 +177,32 @@ impl View {
         key_count: usize,
         group_of: impl Fn(&ViewStack) -> u32 + Sync,
         add: impl Fn(&mut Tally, &ViewStack) + Sync,
-    ) -> Vec<(u32, u32, Totals)> {
+    ) -> Vec<GroupTotals> {
+        // Each stack's group and index, sorted so that the stacks of a group lie together.
         let mut order: Vec<_> = self.stacks.iter().map(&group_of).zip(0u32..).collect();
         order.sort_unstable();
-        let sum_share = |share: &[(u32, u32)]| {
+        let sum_chunk = |chunk: &[(u32, u32)]| {
             let (mut tally, mut sums) = (Tally::new(key_count), Vec::new());
-            for group in share.chunk_by(|a, b| a.0 == b.0) {
-                for &(_, index) in group {
+            for members in chunk.chunk_by(|(one, _), (other, _)| one == other) {
+                let (group, _) = members[0];
+                for &(_, index) in members {
                     tally.stack_number += 1;
                     add(&mut tally, &self.stacks[index as usize]);
                 }
-                sums.extend(tally.take().map(|(key, totals)| (group[0].0, key, totals)));
+                sums.extend(tally.take().map(|(key, totals)| GroupTotals { group, key, totals }));
             }
             sums
         };
-        let shares: Vec<_> = order.par_chunks(share_of(order.len())).map(sum_share).collect();
-        let mut sums = shares.concat();
-        sums.sort_by_key(|&(group, key, _)| (group, key));
-        sums.dedup_by(|(group, key, more), (first_group, first_key, totals)| {
-            let is_same = (group, key) == (first_group, first_key);
+        let chunks: Vec<_> = order.par_chunks(chunk_size(order.len())).map(sum_chunk).collect();
+        let mut sums = chunks.concat();
+        sums.sort_by_key(|sum| (sum.group, sum.key));
+        // A group that was split among threads has several sums for a key.
+        sums.dedup_by(|next, first| {
+            let is_same = (next.group, next.key) == (first.group, first.key);
             if is_same {
-                totals.own += more.own;
-                totals.total += more.total;
-                totals.height = totals.height.min(more.height);
+                first.totals.own += next.totals.own;
+                first.totals.total += next.totals.total;
+                first.totals.height = first.totals.height.min(next.totals.height);
             }
             is_same
         });
@@ -179,9 +211,12 @@ impl View {
 }
 
 struct Tally {
-    /// By key, with the number of the last stack that had the key.
+    /// By key, with the number of the last stack that had the key, so that a recursive function
+    /// counts once in each stack.
     totals: Vec<(Totals, u32)>,
+    /// The keys that have totals.
     seen: Vec<u32>,
+    /// The number of the stack that is being added, from 1.
     stack_number: u32,
 }
 
@@ -197,10 +232,11 @@ impl Tally {
         if *last_stack == self.stack_number {
             return;
         }
-        if std::mem::replace(last_stack, self.stack_number) == 0 {
+        if *last_stack == 0 {
             self.seen.push(key);
             totals.height = height;
         }
+        *last_stack = self.stack_number;
         totals.height = totals.height.min(height);
         totals.total += cost;
         if height == 0 {

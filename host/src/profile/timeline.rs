@@ -71,29 +71,30 @@ impl Profile {
 
     /// When a sample's time off the CPU ends, or else just after the sample.
     fn end_of(&self, sample: &TimedSample) -> u64 {
-        sample.time.saturating_add(if self.kind_of(sample).is_off_cpu() {
-            sample.weight
-        } else {
-            1
-        })
+        let duration = if self.kind_of(sample).is_off_cpu() { sample.weight } else { 1 };
+        sample.time.saturating_add(duration)
     }
 
     /// From the first sample to the end of the last.
     pub fn time_span(&self) -> Range<u64> {
         let end = self.timeline.iter().map(|sample| self.end_of(sample)).max();
-        self.timeline.first().map_or(0, |sample| sample.time)..end.unwrap_or(0)
+        let start = self.timeline.first().map_or(0, |sample| sample.time);
+        start..end.unwrap_or(0)
     }
 
-    /// By stack. Time off the CPU counts as far as it falls in the range.
+    /// The cost of each stack during `times`. Time off the CPU counts as far as it falls in the
+    /// range.
     pub(super) fn costs_during(&self, times: &Range<u64>) -> Vec<Cost> {
         let first_from = |time| self.timeline.partition_point(|sample| sample.time < time);
         let has_waits = self.metrics.iter().any(|metric| metric.kind.is_off_cpu());
+        // A wait that began before the range may reach into it.
         let first = if has_waits { 0 } else { first_from(times.start) };
         let mut costs = vec![Cost::default(); self.stacks.len()];
         for sample in self.timeline.get(first..first_from(times.end)).unwrap_or_default() {
-            let weight = match has_waits && self.kind_of(sample).is_off_cpu() {
-                true => overlap(&(sample.time..self.end_of(sample)), times),
-                false => times.contains(&sample.time).then_some(sample.weight),
+            let weight = if has_waits && self.kind_of(sample).is_off_cpu() {
+                overlap(&(sample.time..self.end_of(sample)), times)
+            } else {
+                times.contains(&sample.time).then_some(sample.weight)
             };
             if let Some(weight) = weight {
                 costs[sample.stack as usize] += Cost { weight, samples: 1 };
@@ -119,7 +120,8 @@ impl Profile {
 }
 
 impl Track {
-    /// In nanoseconds, of each of the stretches that [`Self::activity`] divides `times` into.
+    /// The length in nanoseconds of each of the stretches that [`Self::activity`] divides `times`
+    /// into.
     pub fn column_length(times: &Range<u64>, columns: usize) -> u64 {
         times.end.saturating_sub(times.start).div_ceil(columns.max(1) as u64).max(1)
     }
@@ -154,7 +156,8 @@ impl Track {
     }
 }
 
-/// `None` if they have no time in common.
+/// The time that two ranges have in common, if there is any.
 fn overlap(one: &Range<u64>, other: &Range<u64>) -> Option<u64> {
-    one.end.min(other.end).checked_sub(one.start.max(other.start)).filter(|&time| time > 0)
+    let (start, end) = (one.start.max(other.start), one.end.min(other.end));
+    if start < end { Some(end - start) } else { None }
 }

@@ -61,7 +61,7 @@ pub struct Node {
 }
 
 impl Node {
-    /// It tells without splitting the node.
+    /// This is known without splitting the node.
     pub fn has_children(&self) -> bool {
         self.total != self.own
     }
@@ -81,7 +81,7 @@ pub struct Limits {
 pub struct Subtree {
     children: HashMap<NodeId, Vec<NodeId>>,
     pub depth: u32,
-    /// Whether it has all those that weigh enough.
+    /// Whether it has every node that weighs enough, rather than being cut by the other limits.
     pub is_whole: bool,
 }
 
@@ -120,17 +120,27 @@ struct Step {
     kind: FrameKind,
 }
 
+/// The label of a cursor that has passed all of its stack.
 const END: u32 = u32::MAX;
 
-/// What the frames of stacks are called, with each run in the order of the tree.
+/// The labels of all frames, and the direction in which cursors pass through stacks.
 struct Steps {
     direction: Direction,
     /// The functions come first, so that their indices are the profile's.
     labels: Vec<Label>,
     of_runs: Lists<Step>,
-    /// Empty unless threads have nodes.
+    /// By thread, the label of its name. It is empty unless [`TreeOptions::by_comm`] is set.
     of_threads: Vec<u32>,
+    /// Where the labels of incomplete stacks begin. They are the last in `labels`.
     first_stop: usize,
+}
+
+/// What some cursors passed in one step.
+struct Passed {
+    kind: FrameKind,
+    total: Cost,
+    /// The cost of the stacks that ended with the step.
+    own: Cost,
 }
 
 impl Steps {
@@ -138,11 +148,14 @@ impl Steps {
         let profile = &*view.profile;
         let mut labels: Vec<_> = (0..profile.functions.len() as u32).map(Label::Function).collect();
         let (mut comms, mut of_threads) = (HashMap::default(), Vec::new());
-        for (index, thread) in (0..).zip(&profile.threads).filter(|_| options.by_comm) {
-            of_threads.push(*comms.entry(&thread.comm).or_insert_with(|| {
-                labels.push(Label::Comm(index));
-                labels.len() as u32 - 1
-            }));
+        if options.by_comm {
+            for (index, thread) in (0..).zip(&profile.threads) {
+                let label = comms.entry(&thread.comm).or_insert_with(|| {
+                    labels.push(Label::Comm(index));
+                    labels.len() as u32 - 1
+                });
+                of_threads.push(*label);
+            }
         }
         let first_stop = labels.len();
         labels.extend(view.incomplete_stops().into_iter().map(Label::Incomplete));
@@ -150,15 +163,19 @@ impl Steps {
         Self { direction: options.direction, labels, of_runs, of_threads, first_stop }
     }
 
+    /// Moves the cursor on to the stack's next frame, or to [`END`].
     #[inline]
     fn advance(&self, view: &View, stack: &ViewStack, cursor: &mut Cursor) {
-        let (runs, is_top_down) = (view.runs_of(stack), self.direction == Direction::TopDown);
-        let nth = |count: usize, passed: u32| match is_top_down {
-            true => count - 1 - passed as usize,
-            false => passed as usize,
+        let runs = view.runs_of(stack);
+        let is_top_down = self.direction == Direction::TopDown;
+        // Runs and their frames are stored innermost first.
+        let nth = |count: usize, passed: u32| {
+            if is_top_down { count - 1 - passed as usize } else { passed as usize }
         };
-        while (cursor.runs as usize) < runs.len() + 2 {
-            let position = nth(runs.len() + 2, cursor.runs);
+        // The stack's stop and its thread's name come after its outermost run.
+        let run_count = runs.len() + 2;
+        while (cursor.runs as usize) < run_count {
+            let position = nth(run_count, cursor.runs);
             let label = match runs.get(position) {
                 Some(&run) => {
                     let steps = self.of_runs.of(run);
@@ -172,7 +189,8 @@ impl Steps {
                 None if position == runs.len() => self.label_of_stop(stack.stop),
                 None => self.of_threads.get(stack.thread as usize).copied(),
             };
-            (cursor.runs, cursor.frames) = (cursor.runs + 1, 0);
+            cursor.runs += 1;
+            cursor.frames = 0;
             if let Some(label) = label {
                 cursor.next = Step { label, kind: FrameKind::Native };
                 return;
@@ -181,19 +199,21 @@ impl Steps {
         cursor.next.label = END;
     }
 
-    /// Returns the kind of the frames that were passed, their total cost and their self cost.
-    fn advance_all(&self, view: &View, cursors: &mut [Cursor]) -> (FrameKind, Cost, Cost) {
+    /// Moves each cursor on by one frame. There must be at least one.
+    fn advance_all(&self, view: &View, cursors: &mut [Cursor]) -> Passed {
         /// Fewer stacks than this are not worth another thread.
-        const SMALLEST_SHARE: usize = 8192;
-        if cursors.len() >= 2 * SMALLEST_SHARE {
+        const SMALLEST_CHUNK: usize = 8192;
+        if cursors.len() >= 2 * SMALLEST_CHUNK {
             let (first, second) = cursors.split_at_mut(cursors.len() / 2);
-            let (first, second) =
+            let (mut passed, more) =
                 rayon::join(|| self.advance_all(view, first), || self.advance_all(view, second));
-            let sum = |one, other| [one, other].into_iter().sum();
-            return (first.0.min(second.0), sum(first.1, second.1), sum(first.2, second.2));
+            passed.kind = passed.kind.min(more.kind);
+            passed.total += more.total;
+            passed.own += more.own;
+            return passed;
         }
-        let (mut kind, mut total, mut own) =
-            (cursors[0].next.kind, Cost::default(), Cost::default());
+        let mut kind = cursors[0].next.kind;
+        let (mut total, mut own) = (Cost::default(), Cost::default());
         for cursor in cursors {
             let stack = &view.stacks[cursor.stack as usize];
             kind = kind.min(cursor.next.kind);
@@ -203,13 +223,16 @@ impl Steps {
                 own += stack.cost;
             }
         }
-        (kind, total, own)
+        Passed { kind, total, own }
     }
 
     fn label_of_stop(&self, stop: Stop) -> Option<u32> {
         let is_same = |label: &Label| matches!(label, Label::Incomplete(other) if other.name() == stop.name());
-        let stops = stop.is_incomplete().then(|| &self.labels[self.first_stop..])?;
-        Some((self.first_stop + stops.iter().position(is_same)?) as u32)
+        if !stop.is_incomplete() {
+            return None;
+        }
+        let position = self.labels[self.first_stop..].iter().position(is_same)?;
+        Some((self.first_stop + position) as u32)
     }
 }
 
@@ -227,9 +250,11 @@ impl Tree {
     pub fn new(view: Arc<View>, options: &TreeOptions) -> Self {
         let steps = Steps::new(&view, options);
         let mut is_root = vec![options.root.is_empty(); steps.labels.len()];
-        options.root.iter().for_each(|&function| is_root[function as usize] = true);
-        let (mut cursors, mut total, mut own) = (Vec::new(), Cost::default(), Cost::default());
-        cursors.reserve(view.stacks.len());
+        for &function in &options.root {
+            is_root[function as usize] = true;
+        }
+        let mut cursors = Vec::with_capacity(view.stacks.len());
+        let (mut total, mut own) = (Cost::default(), Cost::default());
         for (index, stack) in (0..).zip(&view.stacks) {
             let next = Step { label: END, kind: FrameKind::Native };
             let mut cursor = Cursor { stack: index, next, runs: 0, frames: 0 };
@@ -263,15 +288,17 @@ impl Tree {
         if let Some(children) = &nodes[parent].children {
             return children.clone();
         }
-        let (first, depth, range) =
-            (nodes.len(), nodes[parent].depth + 1, nodes[parent].cursors.clone());
-        let (mut start, cursors) = (range.start, &mut cursors[range]);
+        let first = nodes.len();
+        let depth = nodes[parent].depth + 1;
+        let mut start = nodes[parent].cursors.start;
+        let cursors = &mut cursors[nodes[parent].cursors.clone()];
         // A stable sort is quick on few distinct keys, and keeps the stacks in the order of memory.
         cursors.par_sort_by_key(|cursor| cursor.next.label);
         *moves += cursors.len();
         for group in cursors.chunk_by_mut(|a, b| a.next.label == b.next.label) {
+            // The stacks that end at the parent have the label `END`, which sorts last.
             let Some(&label) = steps.labels.get(group[0].next.label as usize) else { break };
-            let (kind, total, own) = steps.advance_all(view, group);
+            let Passed { kind, total, own } = steps.advance_all(view, group);
             let cursors = start..start + group.len();
             start = cursors.end;
             nodes.push(Node { label, kind, total, own, parent, depth, cursors, children: None });
@@ -298,8 +325,11 @@ impl Tree {
                 taken.is_whole = false;
                 continue;
             }
-            (room, taken.depth) = (room - 1, depth.max(taken.depth));
-            taken.children.entry(parent).or_default().extend((node != Self::ROOT).then_some(node));
+            room -= 1;
+            taken.depth = taken.depth.max(depth);
+            if node != Self::ROOT {
+                taken.children.entry(parent).or_default().push(node);
+            }
             let children =
                 self.children(node).map(|child| (self[child].total.weight, Reverse(child)));
             let least_weight =

@@ -1,7 +1,7 @@
 //! The part of a profile that a query selects. Making one reads nothing again.
 
 use super::filter::Marks;
-use super::recursion::Collapser;
+use super::recursion::{Collapser, FrameOfFunction};
 use super::stacks::Span;
 use super::{Cost, Frame, FrameFilter, FrameKind, Lists, Measure, Profile, percent};
 use rayon::prelude::*;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use xunwind_model::stop::Stop;
 
 /// Fewer stacks than this are not worth another thread.
-const SMALLEST_SHARE: usize = 4096;
+const SMALLEST_CHUNK: usize = 4096;
 
 #[derive(Clone, Debug, Default)]
 pub struct Query {
@@ -37,7 +37,8 @@ pub struct View {
     pub runs: Lists<u32>,
     pub hides_frames: bool,
     query: Query,
-    /// The sequences that differ from the profile's.
+    /// The runs of the stacks that were shortened, in one list for each chunk of stacks. The other
+    /// stacks are read from the profile.
     rewritten: Vec<Vec<u32>>,
 }
 
@@ -58,33 +59,18 @@ impl View {
         let Query { filter, .. } = query;
         let measure = query.measure.clone().unwrap_or_else(|| profile.default_measure());
         let marks = filter.mark_frames(profile);
-        let mut runs = Lists::default();
-        for location in &profile.locations {
-            let first = filter.charges_inlined_to.as_ref().and_then(|own| {
-                let is_own = |frame: &Frame| {
-                    frame.line.as_ref().is_some_and(|line| own.has_file(&line.file))
-                };
-                profile.frames_at(location).iter().position(is_own)
-            });
-            let frames = location.frames.clone().skip(first.unwrap_or(0));
-            runs.push(frames.filter(|&frame| filter.shows(marks[frame as usize])));
-        }
-        if filter.collapses_recursion {
-            (0..profile.frames.len() as u32).for_each(|frame| runs.push([frame]));
-        }
+        let runs = shown_runs(profile, filter, &marks);
         let selector = Selector::new(profile, query, &measure, &marks, &runs);
-        let share = share_of(profile.stacks.len());
-        let shares: Vec<_> = (0..profile.stacks.len().div_ceil(share))
-            .into_par_iter()
-            .map(|part| {
-                selector.select(part, part * share..profile.stacks.len().min((part + 1) * share))
-            })
-            .collect();
+        let count = profile.stacks.len();
+        let size = chunk_size(count);
+        let select = |part: usize| selector.select(part, part * size..count.min((part + 1) * size));
+        let chunks: Vec<_> = (0..count.div_ceil(size)).into_par_iter().map(select).collect();
         let (mut stacks, mut rewritten, mut unfiltered) = (Vec::new(), Vec::new(), Cost::default());
-        for mut selected in shares {
-            match stacks.is_empty() {
-                true => stacks = selected.stacks,
-                false => stacks.append(&mut selected.stacks),
+        for mut selected in chunks {
+            if stacks.is_empty() {
+                stacks = selected.stacks;
+            } else {
+                stacks.append(&mut selected.stacks);
             }
             rewritten.push(selected.rewritten);
             unfiltered += selected.unfiltered;
@@ -106,10 +92,11 @@ impl View {
 
     /// `None` if that would change nothing.
     pub fn with_recursion_collapsed(&self) -> Option<Self> {
-        let mut query = self.query.clone();
-        if std::mem::replace(&mut query.filter.collapses_recursion, true) {
+        if self.query.filter.collapses_recursion {
             return None;
         }
+        let mut query = self.query.clone();
+        query.filter.collapses_recursion = true;
         let collapsed = Self::new(&self.profile, &query);
         (collapsed.rewritten != self.rewritten).then_some(collapsed)
     }
@@ -125,9 +112,9 @@ impl View {
         self.runs.map(|&frame| item(&self.profile.frames[frame as usize]))
     }
 
-    /// The stacks, in a share for each thread.
-    pub fn par_shares(&self) -> impl IndexedParallelIterator<Item = &[ViewStack]> {
-        self.stacks.par_chunks(share_of(self.stacks.len()))
+    /// The stacks, in one chunk for each worker thread.
+    pub fn par_chunks(&self) -> impl IndexedParallelIterator<Item = &[ViewStack]> {
+        self.stacks.par_chunks(chunk_size(self.stacks.len()))
     }
 
     pub fn has_callers(&self) -> bool {
@@ -155,15 +142,36 @@ impl View {
             1 => format!("{name}: {} in 1 sample", unit.amount(weight)),
             _ => format!("{name}: {} in {samples} samples", unit.amount(weight)),
         };
-        match self.total == self.unfiltered {
-            true => text,
-            false => format!("{text} ({:.1}% of all)", percent(weight, self.unfiltered.weight)),
+        if self.total == self.unfiltered {
+            return text;
         }
+        format!("{text} ({:.1}% of all)", percent(weight, self.unfiltered.weight))
     }
 }
 
-pub(super) fn share_of(stack_count: usize) -> usize {
-    stack_count.div_ceil(rayon::current_num_threads()).max(SMALLEST_SHARE)
+/// The runs of a [`View`]. `marks` is by frame.
+fn shown_runs(profile: &Profile, filter: &FrameFilter, marks: &[Marks]) -> Lists<u32> {
+    let mut runs = Lists::default();
+    for location in &profile.locations {
+        let first_own = filter.charges_inlined_to.as_ref().and_then(|own| {
+            let is_own =
+                |frame: &Frame| frame.line.as_ref().is_some_and(|line| own.has_file(&line.file));
+            profile.frames_at(location).iter().position(is_own)
+        });
+        let frames = location.frames.clone().skip(first_own.unwrap_or(0));
+        runs.push(frames.filter(|&frame| filter.shows(marks[frame as usize])));
+    }
+    if filter.collapses_recursion {
+        for frame in 0..profile.frames.len() as u32 {
+            runs.push([frame]);
+        }
+    }
+    runs
+}
+
+/// How many stacks each worker thread gets.
+pub(super) fn chunk_size(stack_count: usize) -> usize {
+    stack_count.div_ceil(rayon::current_num_threads()).max(SMALLEST_CHUNK)
 }
 
 /// A query, as tables that a stack is looked up in.
@@ -179,7 +187,7 @@ struct Selector<'a> {
     /// By location, if an interpreter's frames are to be left out.
     is_interpreter: Option<Vec<bool>>,
     /// Each run's frames with their functions, if recursion is to be collapsed.
-    functions: Option<Lists<(u32, u32)>>,
+    functions: Option<Lists<FrameOfFunction>>,
 }
 
 #[derive(Default)]
@@ -198,7 +206,9 @@ impl<'a> Selector<'a> {
         runs: &Lists<u32>,
     ) -> Self {
         let mut has_thread = vec![threads.is_none(); profile.threads.len()];
-        threads.iter().flatten().for_each(|&thread| has_thread[thread as usize] = true);
+        for &thread in threads.iter().flatten() {
+            has_thread[thread as usize] = true;
+        }
         let locations = || profile.locations.iter();
         let marks: Vec<Marks> = locations()
             .map(|location| {
@@ -209,7 +219,10 @@ impl<'a> Selector<'a> {
             !filter.shows_interpreter && marks.iter().any(|marks| marks.has(Marks::INTERPRETED));
         let is_interpreter =
             |location| profile.frames_at(location)[0].kind == FrameKind::Interpreter;
-        let with_function = |&frame: &u32| (frame, profile.frames[frame as usize].function);
+        let with_function = |&frame: &u32| FrameOfFunction {
+            frame,
+            function: profile.frames[frame as usize].function,
+        };
         Self {
             profile,
             filter,
@@ -228,7 +241,7 @@ impl<'a> Selector<'a> {
     fn select(&self, part: usize, numbers: Range<usize>) -> Selected {
         let Self { profile, filter, .. } = self;
         let mut selected = Selected::default();
-        // The first share's list takes in the others.
+        // The lists of the other chunks will be appended to that of the first.
         selected.stacks.reserve(if part == 0 { profile.stacks.len() } else { numbers.len() });
         let (mut kept, mut collapser) = (Vec::new(), Collapser::default());
         let looks_at_callers = filter.looks_at_callers() || self.is_interpreter.is_some();
@@ -257,8 +270,14 @@ impl<'a> Selector<'a> {
             if let Some(functions) = &self.functions {
                 runs = collapser.collapse(profile, runs, functions).unwrap_or(runs);
             }
-            let (is_rewritten, start) = (!std::ptr::eq(runs, locations), selected.rewritten.len());
-            selected.rewritten.extend(if is_rewritten { runs } else { &[] });
+            let is_rewritten = !std::ptr::eq(runs, locations);
+            let span = if is_rewritten {
+                let start = selected.rewritten.len();
+                selected.rewritten.extend(runs);
+                Span::new(part, start..selected.rewritten.len())
+            } else {
+                stack.locations
+            };
             selected.stacks.push(ViewStack {
                 number: number as u32,
                 thread: stack.thread,
@@ -266,10 +285,7 @@ impl<'a> Selector<'a> {
                 stop: stack.stop,
                 cost,
                 is_rewritten,
-                runs: match is_rewritten {
-                    true => Span::new(part, start..selected.rewritten.len()),
-                    false => stack.locations,
-                },
+                runs: span,
             });
         }
         selected

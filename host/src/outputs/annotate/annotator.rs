@@ -14,8 +14,8 @@ use std::cmp::Reverse;
 use std::path::PathBuf;
 
 pub struct Annotator {
-    /// For each of the profile's recordings. The symbolizer opens the parts of the debug
-    /// information that describe variables, which the profile was made without.
+    /// For each of the profile's recordings, its engine and a second symbolizer. That one also
+    /// opens the debug information about variables, which the profile did not need.
     engines: Vec<(Engine, Symbolizer)>,
     source_folders: Vec<PathBuf>,
 }
@@ -51,12 +51,8 @@ impl Annotator {
             let mut listing = match engine.images().binary(&module.source) {
                 Ok(binary) => {
                     let listing = lister.list(binary, &mut notes);
-                    files.note(
-                        &listing,
-                        engine,
-                        binary,
-                        symbolizer.debug_info(lister.module, binary),
-                    );
+                    let debug_info = symbolizer.debug_info(lister.module, binary);
+                    files.find_for(&listing, engine, binary, debug_info);
                     listing
                 }
                 Err(missing) => {

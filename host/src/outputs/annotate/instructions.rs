@@ -8,8 +8,8 @@ use std::ops::Range;
 /// Bytes that are no instruction are shown in rows of this many.
 const BYTES_IN_ROW: usize = 4;
 
-/// `starts` are known to be the addresses of instructions. They put the reading back in step after
-/// data that passed for code.
+/// Decodes the instructions in `range`. `starts` are addresses at which an instruction is known to
+/// begin, so decoding recovers there if it has mistaken data for code.
 pub fn in_range(
     decoder: Decoder<'_>,
     range: Range<u64>,
@@ -27,9 +27,9 @@ pub fn in_range(
         let has_room = |last: &&mut Instruction| {
             last.text.is_none() && last.operations.is_none() && last.bytes.len() < 2 * BYTES_IN_ROW
         };
-        match code.last_mut().filter(has_room).filter(|_| !starts.contains(&address)) {
-            Some(last) => last.bytes += &byte,
-            None => code.push(Instruction { address, bytes: byte, ..Instruction::default() }),
+        match code.last_mut().filter(has_room) {
+            Some(last) if !starts.contains(&address) => last.bytes += &byte,
+            _ => code.push(Instruction { address, bytes: byte, ..Instruction::default() }),
         }
         address += 1;
     }
@@ -48,8 +48,10 @@ pub fn at(decoder: Decoder<'_>, address: u64) -> Option<Instruction> {
     let decoded = decoder.at(address);
     let disassembly = abi.plugin.disassemble(&abi.sheet, &binary.image(), address).ok().flatten();
     // The decoder goes first: it knows the lengths of instructions that the disassembler lacks.
-    let length = (decoded.as_ref().map(|decoded| decoded.instruction.length))
-        .or(disassembly.as_ref().map(|disassembly| disassembly.length))?;
+    let length = match &decoded {
+        Some(decoded) => decoded.instruction.length,
+        None => disassembly.as_ref()?.length,
+    };
     let text = disassembly.filter(|disassembly| disassembly.length == length);
     let text = text.map(|disassembly| {
         xunwind_model::text::printable(disassembly.text.as_bytes()).into_owned()
@@ -63,12 +65,15 @@ pub fn at(decoder: Decoder<'_>, address: u64) -> Option<Instruction> {
         };
         Some(Branch { kind, target: decoded.flow.target(), functions: Vec::new() })
     });
+    let operations = match &decoded {
+        Some(decoded) if text.is_none() => Some(operations::describe(decoded, &abi.sheet)),
+        _ => None,
+    };
     Some(Instruction {
         address,
         bytes: hexadecimal(decoder, address, length.into())?,
         has_delay_slot: decoded.as_ref().is_some_and(|decoded| decoded.instruction.has_delay_slot),
-        operations: (decoded.filter(|_| text.is_none()))
-            .map(|decoded| operations::describe(&decoded, &abi.sheet)),
+        operations,
         text,
         branch,
         ..Instruction::default()

@@ -19,9 +19,10 @@ pub struct Lister<'a> {
     pub profile: &'a Profile,
     pub symbolizer: &'a Symbolizer,
     pub module: &'a Module,
-    /// Never empty. All are in one real function.
+    /// The sampled locations of one copy of the code. There is at least one, and all lie in one
+    /// symbol.
     pub copy: &'a [&'a Sampled<'a>],
-    /// Of all of them together.
+    /// The weights of the whole copy.
     pub weights: Weights,
 }
 
@@ -40,7 +41,9 @@ impl Lister<'_> {
         if !code.is_empty() && code.iter().all(|instruction| instruction.text.is_none()) {
             notes.push(decoder.abi.plugin.lacks(Feature::Disassembly).to_string());
         }
-        code.iter_mut().for_each(|instruction| self.symbolize(binary, instruction));
+        for instruction in &mut code {
+            self.symbolize(binary, instruction);
+        }
 
         let mut listing = self.listing_of(code);
         let addresses =
@@ -76,13 +79,15 @@ impl Lister<'_> {
     /// Leaves an instruction without frames if it is not the annotated function's.
     fn symbolize(&self, binary: &Binary, instruction: &mut Instruction) {
         let resolve = |address| self.symbolizer.resolve_in(self.module, binary, address);
-        let (here, name) =
-            (resolve(instruction.address), self.function_name(self.copy[0], self.copy[0].frame));
+        let here = resolve(instruction.address);
+        let name = self.function_name(self.copy[0], self.copy[0].frame);
         let mut scopes = vec![here.function];
         scopes.extend(here.inlined.into_iter().rev());
-        let first = match self.is_inlined() {
-            true => scopes.iter().position(|scope| scope.name.as_ref() == Some(name)),
-            false => Some(0),
+        let first = if self.is_inlined() {
+            let position = scopes.iter().position(|scope| scope.name.as_ref() == Some(name));
+            position.unwrap_or(scopes.len())
+        } else {
+            0
         };
         let frame = |Scope { name: own_name, line, .. }| Frame {
             function: own_name.unwrap_or_else(|| name.clone()),
@@ -90,17 +95,19 @@ impl Lister<'_> {
             file: line.map(|line| line.file),
             source: None,
         };
-        instruction.frames =
-            scopes.into_iter().skip(first.unwrap_or(usize::MAX)).map(frame).collect();
+        instruction.frames = scopes.into_iter().skip(first).map(frame).collect();
 
         if let Some(Branch { kind, target: Some(target), functions }) = &mut instruction.branch {
             let there = resolve(*target);
             let leaves = *kind == BranchKind::Call || there.function_start != here.function_start;
-            functions.extend(there.function.name.filter(|_| leaves).map(|name| name.to_string()));
+            if leaves && let Some(name) = there.function.name {
+                functions.push(name.to_string());
+            }
         }
     }
 
-    /// Puts the weights on the code. A sampled address that it lacks gets a row of its own.
+    /// Adds the weights to the instructions. A sampled address that `code` lacks gets a row of its
+    /// own.
     pub fn listing_of(&self, mut code: Vec<Instruction>) -> Listing {
         let mut unlisted = Vec::new();
         for &&Sampled { location, weights, .. } in self.copy {
@@ -162,5 +169,5 @@ fn call_at(code: &[Instruction], index: usize) -> usize {
             && before.end() == code[index].address
             && before.branch.as_ref().is_some_and(|branch| branch.kind == BranchKind::Call)
     };
-    index - usize::from(before.is_some_and(is_call))
+    if before.is_some_and(is_call) { index - 1 } else { index }
 }

@@ -26,7 +26,8 @@ pub struct Annotation {
     pub module: Arc<str>,
     pub event: String,
     pub unit: Unit,
-    /// Otherwise a sample lands just after the instruction that caused it.
+    /// Whether the event is precise. If not, a sample lands just after the instruction that caused
+    /// it.
     pub is_precise: bool,
     /// Of all the samples, in any function.
     pub profile_weight: u64,
@@ -117,6 +118,7 @@ pub struct Instruction {
 }
 
 impl Instruction {
+    /// The address after it. An instruction whose bytes are not at hand counts as one byte.
     fn end(&self) -> u64 {
         self.address.saturating_add(self.bytes.len().max(2) as u64 / 2)
     }

@@ -44,14 +44,14 @@ fn describe_sum(sum: Sum, name: &impl Fn(Column) -> String) -> String {
             text += &format!("*{}", sum.scale.unsigned_abs());
         }
     }
-    match (sum.base, sum.index, sum.offset) {
+    let whole = match (sum.base, sum.index, sum.offset) {
         (RNone, RNone, small @ -9..=9) => small.to_string(),
         (RNone, RNone, address) => format!("{address:#x}"),
         (_, _, 0) => text,
         (_, _, offset) => format!("{text} {} {}", sign(offset < 0), offset.unsigned_abs()),
-    }
-    .trim_start_matches([' ', '+'])
-    .into()
+    };
+    // Without a base, the text begins with the sign of the index.
+    whole.trim_start_matches([' ', '+']).into()
 }
 
 fn sign_of(operator: Operator) -> &'static str {

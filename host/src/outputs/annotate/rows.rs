@@ -97,7 +97,9 @@ impl Annotation {
         let files = ShortNames::new(self.sources.iter().map(|source| &*source.file));
         let mut rows = Vec::new();
         for (number, listing) in self.listings.iter().enumerate() {
-            rows.extend((number > 0).then(Row::default));
+            if number > 0 {
+                rows.push(Row::default());
+            }
             rows.extend(self.heading_of(listing));
             let mut previous: Option<&Instruction> = None;
             let mut shown: &[Frame] = &[];
@@ -149,9 +151,9 @@ impl Annotation {
             match index.checked_sub(1).map(|before| &self.lines[before]) {
                 Some(before) if before.file == line.file => {
                     let has_gap = before.line + 1 < line.line && line.source.is_some();
-                    rows.extend(
-                        has_gap.then(|| Row::of([(format!("{:>width$}", "⋮"), Role::Faint)])),
-                    );
+                    if has_gap {
+                        rows.push(Row::of([(format!("{:>width$}", "⋮"), Role::Faint)]));
+                    }
                 }
                 _ => rows.push(Row::of([(line.file.to_string(), Role::Heading)])),
             }
@@ -163,7 +165,8 @@ impl Annotation {
     }
 }
 
-/// The function's line and the inlined code's, where they are not those that are `shown`.
+/// The rows for the function's source line and for that of the inlined code. The function's line is
+/// not repeated if `shown`, the frames of the rows before, already had it.
 fn frame_rows(shown: &[Frame], frames: &[Frame], files: &ShortNames<'_>) -> Vec<Row> {
     let source = |frame: &Frame| {
         (frame.source.as_deref().unwrap_or_default().trim_start().to_owned(), Role::Source)
@@ -214,19 +217,25 @@ impl Instruction {
             }
             None => {
                 pieces.push((format!("{:8}  ", self.bytes), Role::Faint));
-                pieces.extend(self.operations.clone().map(|text| (text, Role::Code)));
+                if let Some(operations) = &self.operations {
+                    pieces.push((operations.clone(), Role::Code));
+                }
             }
         }
         let text = self.text.as_deref().or(self.operations.as_deref()).unwrap_or_default();
         let target = self.branch.as_ref().and_then(|branch| branch.describe_target(text));
-        pieces.extend(target.map(|target| (format!(" <{target}>"), Role::Target)));
-        pieces.extend(self.field.as_ref().map(|field| (format!("  # {field}"), Role::Field)));
+        if let Some(target) = target {
+            pieces.push((format!(" <{target}>"), Role::Target));
+        }
+        if let Some(field) = &self.field {
+            pieces.push((format!("  # {field}"), Role::Field));
+        }
         pieces
     }
 }
 
 impl Branch {
-    /// perf's marks.
+    /// The arrow that `perf annotate` shows for such a branch.
     fn mark(&self, address: u64) -> char {
         match (self.kind, self.target) {
             (BranchKind::Return, _) => '←',
@@ -251,7 +260,9 @@ impl Branch {
         }
         let mut names: Vec<_> =
             self.functions.iter().take(CALLEES_SHOWN).map(|name| bare(name)).collect();
-        names.extend((self.functions.len() > CALLEES_SHOWN).then(|| "…".into()));
+        if self.functions.len() > CALLEES_SHOWN {
+            names.push("…".into());
+        }
         Some(names.join(" | "))
     }
 }

@@ -36,11 +36,13 @@ pub fn group_by<'a, Key: Hash + Eq>(
     for place in places {
         let entry = groups.entry(key_of(place));
         group_of[place.number as usize] = entry.index() as u32;
-        entry.or_default().0.push(place);
+        let (members, _) = entry.or_default();
+        members.push(place);
     }
     let sums = view.by_location(places.len() + 1, |location| group_of[location as usize]);
     for (group, totals) in sums.into_iter().filter(|(group, _)| *group != no_group) {
-        groups[group as usize].1 = Weights::of(&totals);
+        let (_, weights) = &mut groups[group as usize];
+        *weights = Weights::of(&totals);
     }
     groups
 }

@@ -27,20 +27,20 @@ impl<'a> SourceFiles<'a> {
     }
 
     /// Looks for the files of a listing of `binary`.
-    pub fn note(
+    pub fn find_for(
         &mut self,
         listing: &Listing,
         engine: &Engine,
         binary: &Binary,
         debug_info: Option<&DebugInfo>,
     ) {
+        // By file, the highest line that is needed and the address of some code from the file.
         let mut last_lines = IndexMap::default();
         for instruction in &listing.instructions {
-            for (file, line) in
-                instruction.frames.iter().filter_map(|frame| frame.file.as_ref().zip(frame.line))
-            {
-                let last = last_lines.entry(file).or_insert((line, instruction.address));
-                last.0 = line.max(last.0);
+            for frame in &instruction.frames {
+                let (Some(file), Some(line)) = (&frame.file, frame.line) else { continue };
+                let (last_line, _) = last_lines.entry(file).or_insert((line, instruction.address));
+                *last_line = line.max(*last_line);
             }
         }
         let sysroots = engine.images().locator.paths.symfs.iter().map(|sysroot| &*sysroot.folder);

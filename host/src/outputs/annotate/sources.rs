@@ -79,7 +79,13 @@ impl SourceFile {
 impl SourcePaths<'_> {
     /// The most trustworthy copy; of equal ones, the first.
     pub fn find(&self, expected: &Expected<'_>) -> SourceFile {
-        let copies = self.candidates(expected).filter_map(|path| read(path, expected));
+        let copies = self.candidates(expected).filter_map(|path| match read(&path, expected) {
+            Ok(copy) => Some(copy),
+            Err(error) => {
+                log::debug!("passed over the source file {}: {error}", printable_path(&path));
+                None
+            }
+        });
         let missing = SourceFile { status: Status::Missing, found_at: None, lines: Vec::new() };
         copies.min_by_key(|copy| copy.status).unwrap_or(missing)
     }
@@ -99,16 +105,20 @@ impl SourcePaths<'_> {
     }
 }
 
-fn read(path: PathBuf, expected: &Expected<'_>) -> Option<SourceFile> {
-    let mut file = mapped::open_regular(&path).ok()?;
-    let metadata = file.metadata().ok().filter(|metadata| metadata.len() <= MAX_SOURCE_SIZE)?;
+fn read(path: &Path, expected: &Expected<'_>) -> anyhow::Result<SourceFile> {
+    let mut file = mapped::open_regular(path)?;
+    let metadata = file.metadata()?;
+    anyhow::ensure!(metadata.len() <= MAX_SOURCE_SIZE, "it is too large");
     let mut bytes = Vec::new();
     // Some files under /proc state no size and never end.
-    file.by_ref().take(metadata.len()).read_to_end(&mut bytes).ok()?;
+    file.by_ref().take(metadata.len()).read_to_end(&mut bytes)?;
 
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
     let text = text.replace("\r\n", "\n").replace("\r", "\n");
-    let is_newer = metadata.modified().ok().zip(expected.built).is_some_and(|(own, of)| own > of);
+    let is_newer = match (metadata.modified(), expected.built) {
+        (Ok(modified), Some(built)) => modified > built,
+        _ => false,
+    };
     // A checkout on another system may have converted the line ends.
     let has_checksum = |wanted| {
         [&bytes, &text, &text.replace("\n", "\r\n")]
@@ -122,10 +132,12 @@ fn read(path: PathBuf, expected: &Expected<'_>) -> Option<SourceFile> {
         None if is_newer => Status::Newer,
         None => Status::Found,
     };
-    let lines = text.lines().filter(|_| status != Status::Differs).map(shown).collect();
-    Some(SourceFile { status, found_at: Some(path), lines })
+    let lines =
+        if status == Status::Differs { Vec::new() } else { text.lines().map(shown).collect() };
+    Ok(SourceFile { status, found_at: Some(path.to_owned()), lines })
 }
 
+/// A line with its tabs expanded and its control characters made harmless.
 fn shown(line: &[u8]) -> Arc<str> {
     let mut text = String::new();
     for (index, piece) in line.trim_ascii_end().split_str("\t").enumerate() {

@@ -64,9 +64,12 @@ pub fn write_text(
     };
     let marked: Vec<_> =
         rows.iter().enumerate().map(|(index, row)| (row, is_shown(index))).collect();
-    for run in marked.chunk_by(|a, b| a.1 == b.1) {
-        if run[0].1 || run.len() < CONTEXT {
-            run.iter().try_for_each(|(row, _)| write_row(annotation, row, options, out))?;
+    for run in marked.chunk_by(|(_, one), (_, other)| one == other) {
+        let (_, is_run_shown) = run[0];
+        if is_run_shown || run.len() < CONTEXT {
+            for (row, _) in run {
+                write_row(annotation, row, options, out)?;
+            }
         } else {
             let count = run.len();
             writeln!(
@@ -92,10 +95,11 @@ fn write_row(
     for weight in [row.weights.own, row.weights.callees] {
         let percent = annotation.percent(weight, options.percent_type);
         let style = look.style(style_of_share(percent));
-        match weight {
-            0 => write!(out, "{:8}", ""),
-            _ => write!(out, "{style}{percent:6.2}%{style:#} "),
-        }?;
+        if weight == 0 {
+            write!(out, "{:8}", "")?;
+        } else {
+            write!(out, "{style}{percent:6.2}%{style:#} ")?;
+        }
     }
     let mut room = look.width.map_or(usize::MAX, |width| width.saturating_sub(FIGURES_WIDTH));
     let mut line = String::from(" ");
@@ -107,7 +111,7 @@ fn write_row(
     writeln!(out, "{}", line.trim_end())
 }
 
-/// perf's thresholds.
+/// The colours change at the same percentages as in perf.
 fn style_of_share(percent: f64) -> Style {
     match percent {
         5.0.. => AnsiColor::Red.on_default().bold(),

@@ -5,12 +5,14 @@ use crate::processes::{Module, ModuleKind};
 use crate::runtimes::jit::JitRuntime;
 use xunwind_model::stop::Stop;
 
-/// For the stacks that end in `module`, or have gone astray in it.
+/// The cures for the stacks that end in `module`, or whose unwinding went wrong there.
 pub fn for_stacks(images: &Images, stop: Stop, module: &Module) -> Vec<String> {
-    let (name, found) = (described(module), images.binary(module));
+    if !is_about_module(stop) {
+        return Vec::new();
+    }
+    let name = described(module);
     let is_rule_at_fault = matches!(stop, Stop::NoUnwindInfo | Stop::ImplausibleCaller);
-    let cure = match (&module.kind, found) {
-        _ if !is_about_module(stop) => return Vec::new(),
+    let cure = match (&module.kind, images.binary(module)) {
         (ModuleKind::Vdso { .. }, Err(_)) => for_vdso(images, module),
         (ModuleKind::KernelPage, _) => {
             format!("there is none for {name}: the kernel made this code, and perf keeps no copy")
@@ -42,14 +44,19 @@ pub fn for_stacks(images: &Images, stop: Stop, module: &Module) -> Vec<String> {
             "{}build {name} with -fasynchronous-unwind-tables; assembly needs .cfi directives",
             if has_debug_info(binary) { "" } else { "supply its debug file, or " }
         ),
-        (_, Ok(binary)) => format!(
-            "the unwind information of {name} is wrong there or reads below the stack pointer, which \
-             perf does not dump{}. `xunwind cfa BINARY FUNCTION` shows the rules",
-            match module.build_id().is_some() || images.is_unchanged_in_place(module, binary) {
-                true => "",
-                false => "; or the file is another build, since no build id was recorded",
-            }
-        ),
+        (_, Ok(binary)) => {
+            let is_recorded_build =
+                module.build_id().is_some() || images.is_unchanged_in_place(module, binary);
+            let doubt = if is_recorded_build {
+                ""
+            } else {
+                "; or the file is another build, since no build id was recorded"
+            };
+            format!(
+                "the unwind information of {name} is wrong there or reads below the stack pointer, \
+                 which perf does not dump{doubt}. `xunwind cfa BINARY FUNCTION` shows the rules"
+            )
+        }
     };
     vec![cure]
 }
@@ -62,7 +69,7 @@ pub fn is_about_module(stop: Stop) -> bool {
     )
 }
 
-/// For the frames of `module` that have no name. `runtime` is its process's JIT compiler.
+/// The cure for the frames of `module` that have no name. `runtime` is its process's JIT compiler.
 pub fn for_names(images: &Images, module: &Module, runtime: Option<&JitRuntime>) -> Option<String> {
     let paths = &images.locator.paths;
     Some(match (&module.kind, images.binary(module)) {
@@ -84,9 +91,10 @@ pub fn for_names(images: &Images, module: &Module, runtime: Option<&JitRuntime>)
         (ModuleKind::Vdso { .. }, Err(_)) => for_vdso(images, module),
         (ModuleKind::File, Ok(binary)) if has_debug_info(binary) => return None,
         (ModuleKind::File, Ok(_)) => {
-            let local = match paths.binaries.is_empty() {
-                true => "give its debug file to `--binaries`",
-                false => "add its debug file to the binaries that were given",
+            let local = if paths.binaries.is_empty() {
+                "give its debug file to `--binaries`"
+            } else {
+                "add its debug file to the binaries that were given"
             };
             let remote = if paths.debuginfod.is_empty() { ", or try `--debuginfod`" } else { "" };
             format!("{local}{remote}")
@@ -112,43 +120,46 @@ fn for_vdso(images: &Images, module: &Module) -> String {
     let name = described(module);
     let is_compat = matches!(module.kind, ModuleKind::Vdso { is_above_4_gib: false, .. })
         && images.machine.usual_abi(true).is_some();
-    match (images.locator.caches.are_chosen, is_compat) {
-        (false, _) => format!(
+    if !images.locator.caches.are_chosen {
+        format!(
             "for {name}, copy ~/.debug from the recorded machine and give it to `--buildid-dir`"
-        ),
-        (true, true) => format!(
+        )
+    } else if is_compat {
+        format!(
             "the cache has no {name} for this task: perf copies that of a 32-bit task only if \
              `perf-read-vdso32` is installed"
-        ),
-        (true, false) => format!(
+        )
+    } else {
+        format!(
             "the cache has no {name} that is known to be the recorded one: run `perf record` with \
              an empty cache and without `-N`, and copy that"
-        ),
+        )
     }
 }
 
 fn where_files_go(images: &Images) -> String {
     let paths = &images.locator.paths;
-    let given = [(!paths.symfs.is_empty(), "sysroot"), (!paths.binaries.is_empty(), "binaries")];
-    let given =
-        Vec::from_iter(given.into_iter().filter_map(|(is_given, name)| is_given.then_some(name)));
-    match (given.is_empty(), images.locator.caches.are_chosen) {
-        (false, _) => {
-            format!("add the recorded file to the {} that you gave", given.join(" or the "))
-        }
-        (true, is_cache_given) => {
-            let archive = ". For a recording, you can also run `perf archive` on its machine, and \
-                           give its tarball to `--buildid-dir`";
-            format!(
-                "give the files to `--symfs` (at their recorded paths) or to `--binaries` (in any \
-                 layout){}",
-                if is_cache_given { "" } else { archive }
-            )
-        }
+    let mut given = Vec::new();
+    if !paths.symfs.is_empty() {
+        given.push("sysroot");
     }
+    if !paths.binaries.is_empty() {
+        given.push("binaries");
+    }
+    if !given.is_empty() {
+        return format!("add the recorded file to the {} that you gave", given.join(" or the "));
+    }
+    let mut cure = String::from(
+        "give the files to `--symfs` (at their recorded paths) or to `--binaries` (in any layout)",
+    );
+    if !images.locator.caches.are_chosen {
+        cure += ". For a recording, you can also run `perf archive` on its machine, and give its \
+                 tarball to `--buildid-dir`";
+    }
+    cure
 }
 
-/// For what no one module is to blame.
+/// The cure for a reason that is not the fault of one module.
 pub fn in_general(images: &Images, stop: Stop) -> Option<&'static str> {
     Some(match stop {
         Stop::BinaryMissing if images.machine.e_machine.is_none() => {

@@ -42,7 +42,8 @@ pub fn reasons(survey: &Survey<'_>) -> Vec<Reason> {
 }
 
 fn reason(survey: &Survey<'_>, endings: &[(Ending, u64)]) -> Reason {
-    let (stop, images) = (endings[0].0.stop, survey.analysis.engine.images());
+    let (Ending { stop, .. }, _) = endings[0];
+    let images = survey.analysis.engine.images();
     let groups = groups(survey.analysis, endings);
     let mut reason = Reason {
         reason: stop.name(),
@@ -88,13 +89,14 @@ fn reason(survey: &Survey<'_>, endings: &[(Ending, u64)]) -> Reason {
     reason
 }
 
-/// The one with most stacks first.
+/// The modules that the stacks are blamed on, the one with most stacks first.
 fn modules_at_fault<'a>(analysis: &'a Analysis, endings: &[(Ending, u64)]) -> Vec<&'a Module> {
     let mut counts = BTreeMap::new();
     for (ending, count) in endings {
         if let Some(site) = ending.missing_vdso.or(ending.site) {
             let module = &**analysis.engine.module_of(site);
-            counts.entry(module.id).or_insert((module, 0)).1 += count;
+            let (_, total) = counts.entry(module.id).or_insert((module, 0));
+            *total += count;
         }
     }
     let mut counts = Vec::from_iter(counts.into_values());
@@ -104,7 +106,8 @@ fn modules_at_fault<'a>(analysis: &'a Analysis, endings: &[(Ending, u64)]) -> Ve
 
 fn groups<'a>(analysis: &'a Analysis, endings: &[(Ending, u64)]) -> Vec<Group<'a>> {
     let mut groups = BTreeMap::new();
-    for (site, count) in endings.iter().filter_map(|(ending, count)| Some((ending.site?, count))) {
+    for (ending, count) in endings {
+        let Some(site) = ending.site else { continue };
         let module = &**analysis.engine.module_of(site);
         let group = groups.entry((&module.name, module.build_id()));
         let group = group.or_insert_with(|| Group { module, places: BTreeMap::new() });
@@ -152,13 +155,15 @@ fn cure_dumps(depths: &Depths, reason: &mut Reason) {
     if depths.cut_earlier > 0 {
         reason.cures.push(format!("{DEEP_CURE}; for an ordinary user it takes 64 KiB"));
     }
-    if let count @ 1.. = depths.cut_by_kernel {
+    if depths.cut_by_kernel > 0 {
+        let count = depths.cut_by_kernel;
         reason.cures.push(format!(
             "for {count} of them no larger dump would help: the kernel stopped copying at a page \
              that was not in memory, as happens while a stack grows and during exec"
         ));
     }
-    if let count @ 1.. = depths.past_largest {
+    if depths.past_largest > 0 {
+        let count = depths.past_largest;
         reason.cures.push(format!("{count} of them already have perf's largest dump: {DEEP_CURE}"));
     }
 }

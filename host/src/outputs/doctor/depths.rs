@@ -16,13 +16,16 @@ const SURELY_GRANTED: u64 = 60 << 10;
 const ROOT_FRAME_SIZE: u64 = 256;
 /// A top further away than this is another stack's.
 const USUAL_STACK_LIMIT: u64 = 8 << 20;
+/// How far up a chain of forks the stack's mapping is looked for.
 const ANCESTORS_SEARCHED: usize = 16;
 
+/// A stack that went on past the end of its dump.
 #[derive(PartialEq, Eq, Hash)]
 struct Exhausted {
     pid: u32,
     tid: u32,
     innermost_sp: u64,
+    /// The dump that it is known to need, in bytes.
     at_least: u64,
 }
 
@@ -51,6 +54,7 @@ pub struct Needs {
 }
 
 impl Depths {
+    /// `asked` is the size of dump that the recording asked the kernel for.
     pub fn note_stack(&mut self, unwound: &Unwound<'_>, asked: u32) {
         let Unwound { sample, task, stack, .. } = unwound;
         let dumped = sample.memory.unwrap_or_default().stack.len() as u64;
@@ -106,26 +110,39 @@ impl Depths {
             let needed = depth.unwrap_or(0).max(stack.at_least);
             bytes = bytes.max(Some(needed.min(LARGEST_DUMP)));
             is_lower_bound |= depth.is_none() || needed > LARGEST_DUMP;
-            too_deep += if needed > LARGEST_DUMP { *count } else { 0 };
+            if needed > LARGEST_DUMP {
+                too_deep += count;
+            }
         }
         let bytes = bytes?.next_multiple_of(1024).min(LARGEST_DUMP);
         Some(Needs { size: DumpSize { bytes, is_lower_bound }, too_deep })
     }
 
-    /// A forked process keeps its parent's stack.
+    /// The distance in bytes from the stack pointer to the top of its stack. The top is known from
+    /// a complete stack of the same thread, or else from a `[stack]` mapping.
     fn depth(&self, stack: &Exhausted) -> Option<u64> {
         let sp = stack.innermost_sp;
         let distance = |tops: &BTreeSet<(u32, u64)>, owner| {
             let near = (owner, sp)..=(owner, sp.saturating_add(USUAL_STACK_LIMIT));
             tops.range(near).next().map(|(_, top)| top - sp)
         };
-        let parent = |&pid: &u32| Some(self.parents.range((pid, 0)..=(pid, u32::MAX)).next()?.1);
-        let mut family = std::iter::successors(Some(stack.pid), parent).take(ANCESTORS_SEARCHED);
+        // A root inside the dump would have been reached, so such a one is a coroutine's.
         let by_root = distance(&self.roots, stack.tid).map(|depth| depth + ROOT_FRAME_SIZE);
-        // A root inside the dump would have been reached, so that one is a coroutine's.
-        by_root.filter(|&depth| depth >= stack.at_least).or_else(|| {
-            family
-                .find_map(|pid| distance(&self.stack_ends, pid).filter(|_| stack.pid == stack.tid))
-        })
+        if let Some(depth) = by_root
+            && depth >= stack.at_least
+        {
+            return Some(depth);
+        }
+        // Only the main thread runs on `[stack]`.
+        if stack.pid != stack.tid {
+            return None;
+        }
+        // A forked process keeps its parent's stack.
+        let parent = |&pid: &u32| {
+            let (_, parent) = self.parents.range((pid, 0)..=(pid, u32::MAX)).next()?;
+            Some(*parent)
+        };
+        let mut family = std::iter::successors(Some(stack.pid), parent).take(ANCESTORS_SEARCHED);
+        family.find_map(|pid| distance(&self.stack_ends, pid))
     }
 }

@@ -175,5 +175,7 @@ fn add_counts<K: std::hash::Hash + Eq>(
     total: &mut foldhash::HashMap<K, u64>,
     part: foldhash::HashMap<K, u64>,
 ) {
-    part.into_iter().for_each(|(key, count)| *total.entry(key).or_default() += count);
+    for (key, count) in part {
+        *total.entry(key).or_default() += count;
+    }
 }

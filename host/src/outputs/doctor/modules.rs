@@ -17,12 +17,8 @@ pub fn facts(survey: &Survey<'_>) -> Vec<ModuleFacts> {
     let module_of = |site| &**analysis.engine.module_of(site);
     let mut frames: Vec<_> = (survey.frames.par_iter())
         .map(|(&(site, origin), &count)| {
-            (
-                module_of(site),
-                origin,
-                count,
-                analysis.engine.symbolize(site).function.name.is_some(),
-            )
+            let is_named = analysis.engine.symbolize(site).function.name.is_some();
+            (module_of(site), origin, count, is_named)
         })
         .collect();
     frames.sort_unstable_by_key(|(module, ..)| module.id);

@@ -2,7 +2,7 @@
 
 use super::Reason;
 use super::advice;
-use super::survey::Ending;
+use super::survey::{Ending, SampledRegisters};
 use crate::images::{PluginAbi, register_name};
 use crate::perf::extension::stored_column;
 use crate::pipeline::Analysis;
@@ -61,8 +61,10 @@ pub fn cure(analysis: &Analysis, endings: &[(Ending, u64)], reason: &mut Reason)
 
 fn lost_register<'a>(analysis: &'a Analysis, ending: &Ending) -> Option<(&'a PluginAbi, Column)> {
     let Stop::RegisterUnknown(column) = ending.stop else { return None };
-    let of_binary = ending.site.and_then(|site| analysis.engine.place(site)?.0.abi.as_ref());
-    Some((of_binary.or_else(|| analysis.engine.images().machine.usual_abi(true))?, column))
+    let place = ending.site.and_then(|site| analysis.engine.place(site));
+    let of_binary = place.and_then(|(binary, ..)| binary.abi.as_ref());
+    let abi = of_binary.or_else(|| analysis.engine.images().machine.usual_abi(true))?;
+    Some((abi, column))
 }
 
 /// The register that was needed, if it is one like a vector length, which no function saves.
@@ -72,9 +74,14 @@ fn inferred_register<'a>(
 ) -> Option<(&'a PluginAbi, &'a InferredRegister)> {
     let (abi, column) = lost_register(analysis, ending)?;
     let is_needed = |register: &&InferredRegister| {
-        column == if ending.is_from_file { stored_column(register.column) } else { register.column }
+        if ending.is_from_file {
+            column == stored_column(register.column)
+        } else {
+            column == register.column
+        }
     };
-    Some((abi, abi.facts.inferred_registers.iter().find(is_needed)?))
+    let register = abi.facts.inferred_registers.iter().find(is_needed)?;
+    Some((abi, register))
 }
 
 fn for_inferred(
@@ -94,9 +101,11 @@ fn for_inferred(
     )
 }
 
-/// If the register that was needed was not sampled: it, and the others that frames commonly need.
+/// The names of the register that was needed and of the others that frames commonly need, as far as
+/// they were not sampled. `None` if the needed one was sampled, or cannot be.
 fn missing_registers(analysis: &Analysis, ending: &Ending) -> Option<Vec<String>> {
-    let (images, (is_64, mask)) = (analysis.engine.images(), ending.registers?);
+    let images = analysis.engine.images();
+    let SampledRegisters { is_64, mask } = ending.registers?;
     let module = ending.site.map(|site| analysis.engine.module_of(site));
     let own = module.and_then(|module| images.binary(module).ok()?.abi.as_ref());
     let abi = &own.or_else(|| images.machine.usual_abi(is_64))?.sheet;
@@ -114,7 +123,11 @@ fn missing_registers(analysis: &Analysis, ending: &Ending) -> Option<Vec<String>
             .registers
             .iter()
             .find(|register| register.column.into_option() == Some(column))?;
-        needed = Some(kernel_slot(register.slot).filter(|&slot| !has(mask, slot))?);
+        let slot = kernel_slot(register.slot)?;
+        if has(mask, slot) {
+            return None;
+        }
+        needed = Some(slot);
     }
     let is_wanted = |slot| has(kernel_layout.minimal_mask & !mask, slot) || needed == Some(slot);
     let wanted = kernel_layout.registers.iter().filter(|register| is_wanted(register.slot));

@@ -22,10 +22,17 @@ pub struct Ending {
     pub is_from_file: bool,
     /// The outermost frame, if one was unwound.
     pub site: Option<SiteId>,
-    /// A frame in a vdso that is not at hand. Leaving it is guesswork, which can fail frames later.
+    /// A frame in a vdso whose file was not found. Its caller can only be guessed, and a wrong
+    /// guess may end the stack some frames later.
     pub missing_vdso: Option<SiteId>,
-    /// Whether the task was 64-bit, and the registers that were sampled.
-    pub registers: Option<(bool, u64)>,
+    pub registers: Option<SampledRegisters>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SampledRegisters {
+    /// Whether the task was 64-bit.
+    pub is_64: bool,
+    pub mask: u64,
 }
 
 pub struct Survey<'a> {
@@ -54,7 +61,8 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// A process may run several programs, and the choice must not depend on the threads.
+    /// A process may run several programs. The first runtime by name is kept, so that the choice
+    /// does not depend on the order in which worker threads see samples.
     fn note_runtime(&mut self, pid: u32, runtime: &'static JitRuntime) {
         let known = self.jit_runtimes.entry(pid).or_insert(runtime);
         *known = std::cmp::min_by_key(*known, runtime, |runtime| runtime.name);
@@ -66,7 +74,9 @@ impl<'a> Survey<'a> {
         add_counts(&mut self.frames, other.frames);
         self.depths.merge(other.depths);
         self.weights.merge(other.weights);
-        other.jit_runtimes.into_iter().for_each(|(pid, runtime)| self.note_runtime(pid, runtime));
+        for (pid, runtime) in other.jit_runtimes {
+            self.note_runtime(pid, runtime);
+        }
         self
     }
 }
@@ -89,17 +99,23 @@ impl Visitor for Survey<'_> {
         self.complete += u64::from(stack.stop == Stop::Root);
         if stack.stop.is_incomplete() {
             let site = stack.frames[stack.kernel_depth..].last().map(|frame| frame.site);
-            let registers = sample.registers.map(|registers| (registers.is_64(), registers.mask()));
+            let registers = sample.registers.map(|registers| SampledRegisters {
+                is_64: registers.is_64(),
+                mask: registers.mask(),
+            });
             let engine = &self.analysis.engine;
-            let missing_vdso = stack.user_frames().iter().map(|frame| frame.site).find(|&site| {
+            let is_in_missing_vdso = |&site: &SiteId| {
                 let module = engine.module_of(site);
                 matches!(module.kind, ModuleKind::Vdso { .. })
                     && engine.images().binary(module).is_err()
-            });
-            let missing_vdso = missing_vdso.filter(|_| {
-                use Stop::{ImplausibleCaller, NoUnwindInfo, RegisterUnknown};
-                matches!(stack.stop, ImplausibleCaller | NoUnwindInfo | RegisterUnknown(_))
-            });
+            };
+            let missing_vdso =
+                stack.user_frames().iter().map(|frame| frame.site).find(is_in_missing_vdso);
+            let may_follow_wrong_guess = matches!(
+                stack.stop,
+                Stop::ImplausibleCaller | Stop::NoUnwindInfo | Stop::RegisterUnknown(_)
+            );
+            let missing_vdso = if may_follow_wrong_guess { missing_vdso } else { None };
             let (stop, event) = (stack.stop, sample.event);
             let is_from_file = sample.memory.is_none() && sample.chain.stop == stop;
             let ending = Ending { stop, event, is_from_file, site, missing_vdso, registers };

@@ -19,7 +19,10 @@ pub fn write(diagnosis: &Diagnosis, out: &mut dyn Write) -> io::Result<()> {
     if !diagnosis.modules.is_empty() {
         writeln!(out, "\nModules")?;
     }
-    diagnosis.modules.iter().try_for_each(|module| write_module(module, out))
+    for module in &diagnosis.modules {
+        write_module(module, out)?;
+    }
+    Ok(())
 }
 
 fn write_overview(diagnosis: &Diagnosis, out: &mut dyn Write) -> io::Result<()> {
@@ -36,7 +39,8 @@ fn write_overview(diagnosis: &Diagnosis, out: &mut dyn Write) -> io::Result<()> 
         )?;
     }
     writeln!(out)?;
-    if let unwound @ 1.. = complete + incomplete {
+    let unwound = complete + incomplete;
+    if unwound > 0 {
         let share = percent(*complete, unwound);
         writeln!(out, "{share} of stacks are complete ({complete} of {unwound}).")?;
     }
@@ -51,8 +55,8 @@ fn write_overview(diagnosis: &Diagnosis, out: &mut dyn Write) -> io::Result<()> 
     if let Some(damage) = &diagnosis.damage {
         paragraph("", &format!("The file is {damage}."), out)?;
     }
-    if let count @ 1.. = diagnosis.damaged_samples {
-        writeln!(out, "Skipped as damaged: {}.", counted(count, "sample"))?;
+    if diagnosis.damaged_samples > 0 {
+        writeln!(out, "Skipped as damaged: {}.", counted(diagnosis.damaged_samples, "sample"))?;
     }
     if diagnosis.lost_records == 0 {
         return writeln!(out, "No records were lost.");
@@ -77,17 +81,25 @@ fn write_reason(reason: &Reason, unwound: u64, out: &mut dyn Write) -> io::Resul
             None => writeln!(out)?,
         }
     }
-    if let more @ 1.. = reason.modules.len().saturating_sub(LISTED_CULPRITS) {
+    let more = reason.modules.len().saturating_sub(LISTED_CULPRITS);
+    if more > 0 {
         writeln!(out, "  and in {}", counted(more as u64, "more module"))?;
     }
-    reason.cures.iter().try_for_each(|cure| paragraph("  cure: ", cure, out))
+    write_cures(&reason.cures, out)
 }
 
 fn write_unsampled(unsampled: &UnsampledFacts, out: &mut dyn Write) -> io::Result<()> {
     let UnsampledFacts { cause, description, event, weight, event_weight, cures, .. } = unsampled;
     let share = percent(*weight, *event_weight);
     writeln!(out, "\n{share} of the weight of {event}: {description} [unsampled: {cause}]")?;
-    cures.iter().try_for_each(|cure| paragraph("  cure: ", cure, out))
+    write_cures(cures, out)
+}
+
+fn write_cures(cures: &[String], out: &mut dyn Write) -> io::Result<()> {
+    for cure in cures {
+        paragraph("  cure: ", cure, out)?;
+    }
+    Ok(())
 }
 
 fn write_module(module: &ModuleFacts, out: &mut dyn Write) -> io::Result<()> {
@@ -98,37 +110,42 @@ fn write_module(module: &ModuleFacts, out: &mut dyn Write) -> io::Result<()> {
     }
     let is_binary = |file: &String| module.binary.as_ref() == Some(file);
     let list = |sources: &[Source]| {
-        let each = sources.iter().map(|Source { kind, file }| match is_binary(file) {
-            true => kind.clone(),
-            false => format!("{kind} in {file}"),
-        });
-        Some(each.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+        let describe = |Source { kind, file }: &Source| {
+            if is_binary(file) { kind.clone() } else { format!("{kind} in {file}") }
+        };
+        if sources.is_empty() {
+            return "none".into();
+        }
+        sources.iter().map(describe).collect::<Vec<_>>().join(", ")
     };
-    let none = || Some("none".into());
+    let has_cfi_row = !module.cfi.is_empty() || module.binary.is_some();
     let binary = match (&module.binary, module.checked_by) {
         (Some(path), Some(proof)) => Some(format!("{path} (its {proof} matches)")),
         (Some(path), None) => Some(format!("{path} (nothing recorded can confirm it)")),
         (None, _) => module.problem.as_ref().map(|problem| format!("none: {problem}")),
     };
-    let debug_info = module.debug_info.as_ref();
+    let debug_info = module
+        .debug_info
+        .as_ref()
+        .map(|file| if is_binary(file) { "in the binary".into() } else { file.clone() });
     let mut ways: Vec<_> = module.unwound_by.iter().collect();
     ways.sort_by_key(|(_, count)| Reverse(**count));
     let ways: Vec<_> = ways.iter().map(|(way, count)| format!("{way} {count}")).collect();
     let rows = [
         ("build id", module.build_id.clone()),
         ("binary", binary),
-        ("CFI", list(&module.cfi).or_else(|| module.binary.as_ref().and_then(|_| none()))),
-        ("symbols", list(&module.symbols).or_else(none)),
-        (
-            "DWARF",
-            debug_info
-                .map(|file| if is_binary(file) { "in the binary".into() } else { file.clone() }),
-        ),
+        ("CFI", has_cfi_row.then(|| list(&module.cfi))),
+        ("symbols", Some(list(&module.symbols))),
+        ("DWARF", debug_info),
         ("for names", module.cure.clone()),
         ("unwound by", Some(ways.join(", ")).filter(|text| !text.is_empty())),
     ];
-    let mut rows = rows.into_iter().filter_map(|(label, value)| Some((label, value?)));
-    rows.try_for_each(|(label, value)| writeln!(out, "  {label:<10}  {value}"))
+    for (label, value) in rows {
+        if let Some(value) = value {
+            writeln!(out, "  {label:<10}  {value}")?;
+        }
+    }
+    Ok(())
 }
 
 /// Wraps under the end of `label`, but never inside a `command`, which is there to be copied.
@@ -152,11 +169,14 @@ fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Only none is 0%, and only all is 100%.
+/// A share is never rounded to 0% or to 100%.
 fn percent(part: u64, whole: u64) -> String {
-    match 100.0 * part as f64 / whole as f64 {
-        share if part == 0 || part == whole => format!("{share}%"),
-        ..0.05 => "under 0.1%".into(),
-        share => format!("{:.1}%", share.min(99.9)),
+    let share = 100.0 * part as f64 / whole as f64;
+    if part == 0 || part == whole {
+        format!("{share}%")
+    } else if share < 0.05 {
+        "under 0.1%".into()
+    } else {
+        format!("{:.1}%", share.min(99.9))
     }
 }

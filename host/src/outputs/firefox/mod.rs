@@ -2,10 +2,10 @@
 //!
 //! Each thread has tables of its own, so it is converted, written and dropped before the next.
 //!
-//! The crate `fxprof-processed-profile` (0.8.1) can express all of this, but it holds a copy of every
-//! sample and the tables of every thread until the end. For a recording of rustc with 63,000 samples
-//! in 268 threads, that took 56 MiB, and it grows with the recording. This export's peak for the
-//! same recording was 180 MiB in all, which is no more than that of `report`.
+//! The crate `fxprof-processed-profile` (0.8.1) can express all of this, but it holds a copy of
+//! every sample and the tables of every thread until the end. For a recording of rustc with 63,000
+//! samples in 268 threads, that took 56 MiB, and it grows with the recording. This export's peak
+//! for the same recording was 180 MiB in all, which is no more than that of `report`.
 
 mod object;
 
@@ -47,7 +47,8 @@ fn category_of(kind: FrameKind) -> u32 {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Frame {
-    /// An index into the profile's functions. Past their end come the reasons for incomplete stacks.
+    /// An index into the profile's functions. Past their end come the reasons for incomplete
+    /// stacks.
     function: u32,
     category: u32,
 }
@@ -249,8 +250,8 @@ impl<'a> Export<'a> {
         Ok(())
     }
 
-    /// A track's tables, and a sorted list that gives each of its stacks' numbers in the profile with the
-    /// row in the stack table. A stack without frames has no row.
+    /// A track's tables, and a sorted list that gives each of its stacks' numbers in the profile
+    /// with the row in the stack table. A stack without frames has no row.
     fn tables(&self, track: &Track) -> (Tables, Vec<(u32, Option<u32>)>) {
         let numbers: foldhash::HashSet<_> =
             self.samples(track).map(|sample| sample.stack).collect();

@@ -35,6 +35,15 @@ pub struct Place<'a> {
     pub line: Option<u32>,
 }
 
+/// A [`Place`] with numbers in place of names, which is quicker to look up.
+#[derive(PartialEq, Eq, Hash)]
+struct PlaceKey<'a> {
+    function: Option<u32>,
+    module_label: Option<usize>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+}
+
 /// The parts of a thread that a report tells apart.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Owner<'a> {
@@ -105,15 +114,13 @@ impl Grouping {
             let source = frame.line.as_ref().filter(|_| self.needs_lines());
             let mut key = || {
                 let module = profile.functions[frame.function as usize].module;
-                let key = (
-                    self.shows_functions().then_some(frame.function),
-                    self.shows_modules().then_some(label_of_module[module as usize]),
-                    source.map(|source| &*source.file),
-                    source
-                        .filter(|_| self.has(SortKey::Line))
-                        .map(|source| source.line)
-                        .filter(|&line| line > 0),
-                );
+                let line = source.map(|source| source.line);
+                let key = PlaceKey {
+                    function: self.shows_functions().then_some(frame.function),
+                    module_label: self.shows_modules().then_some(label_of_module[module as usize]),
+                    file: source.map(|source| &*source.file),
+                    line: line.filter(|&line| line > 0 && self.has(SortKey::Line)),
+                };
                 distinct.insert_full(key).0 as u32
             };
             match source {
@@ -121,11 +128,11 @@ impl Grouping {
                 None => *key_of_function[frame.function as usize].get_or_insert_with(key),
             }
         });
-        let places = distinct.into_iter().map(|(function, label, file, line)| {
+        let places = distinct.into_iter().map(|PlaceKey { function, module_label, file, line }| {
             let function = function.map(|function| &profile.functions[function as usize]);
             Place {
                 function: function.map(|function| &*function.name),
-                module: label.map(|label| labels[label]),
+                module: module_label.map(|label| labels[label]),
                 file: file.or_else(|| function?.file.as_deref()),
                 line,
             }

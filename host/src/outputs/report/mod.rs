@@ -9,7 +9,7 @@ pub use hints::unnamed_code_hint;
 pub use keys::{Grouping, SortKey};
 pub use tree::CallTree;
 
-use crate::profile::{Counted, Keys, Side, Totals, Unit, View, percent};
+use crate::profile::{Cost, Counted, GroupTotals, Keys, Side, Totals, Unit, View, percent};
 use anyhow::Result;
 use keys::{Owner, Place};
 use serde::Serialize;
@@ -88,7 +88,7 @@ struct Row<'a> {
 impl<'a> Report<'a> {
     pub fn of_trees(view: &'a View, trees: Vec<CallTree>) -> Self {
         let incomplete = view.stacks.iter().filter(|stack| stack.stop.is_incomplete());
-        let incomplete: crate::profile::Cost = incomplete.map(|stack| stack.cost).sum();
+        let incomplete: Cost = incomplete.map(|stack| stack.cost).sum();
         Self {
             event: &view.measure.name,
             unit: view.measure.unit,
@@ -146,20 +146,22 @@ impl<'a> RowMaker<'a, '_> {
         let (owners, owner_of_thread) = options.grouping.owners(&view.profile);
         let sums = view.tally(keys, counted, |stack| owner_of_thread[stack.thread as usize]);
         let count = sums.len();
-        let rows = sums.into_iter().map(|(owner, key, Totals { own, total, height })| Row {
-            owner: owners[owner as usize],
-            place: places[key as usize],
-            own: own.weight,
-            total: total.weight,
-            self_samples: own.samples,
-            total_samples: total.samples,
-            height,
-            is_hidden: view.hides_frames
-                && key == keys.no_frame
-                && places[key as usize] != Place::default(),
-        });
-        let mut rows: Vec<_> = rows.collect();
+        let row_of = |GroupTotals { group, key, totals }| {
+            let place = places[key as usize];
+            Row {
+                owner: owners[group as usize],
+                place,
+                own: totals.own.weight,
+                total: totals.total.weight,
+                self_samples: totals.own.samples,
+                total_samples: totals.total.samples,
+                height: totals.height,
+                is_hidden: view.hides_frames && key == keys.no_frame && place != Place::default(),
+            }
+        };
+        let mut rows: Vec<_> = sums.into_iter().map(row_of).collect();
         let by_total = options.by_total || matches!(counted, Counted::Neighbours(..));
+        // The weight that orders the rows, and the one that breaks ties.
         let weights = |row: &Row| if by_total { (row.total, 0) } else { (row.own, row.total) };
         rows.retain(|row| percent(weights(row).0, view.total.weight) >= options.least_percent);
         let order = |row: &Row<'a>| {

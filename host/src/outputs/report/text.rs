@@ -19,7 +19,9 @@ type Column = (&'static str, fn(&Row<'_>, &PathEnds<'_>) -> Option<String>);
 impl Report<'_> {
     pub fn write_text(&self, look: Look, out: &mut dyn Write) -> io::Result<()> {
         self.write_heading(out)?;
-        self.trees.iter().try_for_each(|tree| tree.write_text(self.view, look, out))?;
+        for tree in &self.trees {
+            tree.write_text(self.view, look, out)?;
+        }
         if let Some(rows) = &self.all {
             self.write_rows(rows, look, out)?;
         }
@@ -62,39 +64,42 @@ impl Report<'_> {
 
     fn columns(&self) -> Vec<Column> {
         let grouping = &self.grouping;
-        let function: Column = match grouping.needs_lines() {
-            true => ("Function", |row, _| row.place.function.map(Into::into)),
-            false => ("Function", |row, _| Some(label(row.place.function?, row.place.file).into())),
-        };
-        let columns: [(bool, Column); 8] = [
-            (
-                grouping.has(SortKey::Process) && !grouping.has(SortKey::Thread),
-                ("Pid", |row, _| Some(row.owner.pid?.to_string())),
-            ),
-            (
-                grouping.has(SortKey::Thread),
-                ("Pid/Tid", |row, _| Some(format!("{}/{}", row.owner.pid?, row.owner.tid?))),
-            ),
-            (
-                grouping.has(SortKey::Thread) || grouping.has(SortKey::Comm),
-                ("Comm", |row, _| row.owner.comm.map(Into::into)),
-            ),
-            (
-                grouping.has(SortKey::Process),
-                ("Command", |row, _| row.owner.command.map(Into::into)),
-            ),
-            (grouping.shows_modules(), ("Module", |row, _| row.place.module.map(Into::into))),
-            (grouping.has(SortKey::File), ("File", |row, _| row.place.file.map(Into::into))),
-            (
-                grouping.has(SortKey::Line),
-                ("Line", |row, files| {
-                    let file = files.of(row.place.file?);
-                    Some(row.place.line.map_or(file.into(), |line| format!("{file}:{line}")))
-                }),
-            ),
-            (grouping.shows_functions(), function),
-        ];
-        columns.into_iter().filter_map(|(is_shown, column)| is_shown.then_some(column)).collect()
+        let mut columns = Vec::<Column>::new();
+        if grouping.has(SortKey::Thread) {
+            columns
+                .push(("Pid/Tid", |row, _| Some(format!("{}/{}", row.owner.pid?, row.owner.tid?))));
+        } else if grouping.has(SortKey::Process) {
+            columns.push(("Pid", |row, _| Some(row.owner.pid?.to_string())));
+        }
+        if grouping.has(SortKey::Thread) || grouping.has(SortKey::Comm) {
+            columns.push(("Comm", |row, _| row.owner.comm.map(Into::into)));
+        }
+        if grouping.has(SortKey::Process) {
+            columns.push(("Command", |row, _| row.owner.command.map(Into::into)));
+        }
+        if grouping.shows_modules() {
+            columns.push(("Module", |row, _| row.place.module.map(Into::into)));
+        }
+        if grouping.has(SortKey::File) {
+            columns.push(("File", |row, _| row.place.file.map(Into::into)));
+        }
+        if grouping.has(SortKey::Line) {
+            columns.push(("Line", |row, files| {
+                let file = files.of(row.place.file?);
+                Some(row.place.line.map_or(file.into(), |line| format!("{file}:{line}")))
+            }));
+        }
+        if grouping.shows_functions() {
+            if grouping.needs_lines() {
+                // Another column shows the file.
+                columns.push(("Function", |row, _| row.place.function.map(Into::into)));
+            } else {
+                columns.push(("Function", |row, _| {
+                    Some(label(row.place.function?, row.place.file).into())
+                }));
+            }
+        }
+        columns
     }
 
     /// The weight in all, and what a reader must know about it.

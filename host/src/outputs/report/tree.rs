@@ -35,7 +35,7 @@ struct Row {
     module: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     kind: Option<FrameKind>,
-    /// Bottom-up, only the first level has any.
+    /// In a bottom-up tree, only the rows of the first level have self weight.
     #[serde(rename = "self")]
     own: u64,
     total: u64,
@@ -78,11 +78,14 @@ impl CallTree {
                 Label::Function(function) => Some(&profile.functions[function as usize]),
                 _ => None,
             };
-            let own = match (options.direction, function) {
-                (Direction::TopDown, _) => node.own.weight,
-                _ if node.depth > 1 => 0,
-                _ if options.root.is_empty() => node.total.weight,
-                _ => own_weight(view, node.label),
+            let own = if options.direction == Direction::TopDown {
+                node.own.weight
+            } else if node.depth > 1 {
+                0
+            } else if options.root.is_empty() {
+                node.total.weight
+            } else {
+                own_weight(view, node.label)
             };
             rows.push(Row {
                 depth: node.depth - 1,
@@ -108,8 +111,8 @@ impl CallTree {
         };
         writeln!(out, "\n{bold}  Total     Self  {title}{bold:#}")?;
         let margins = self.margins(room);
-        for ((row, margin), name) in self.rows.iter().zip(&margins).zip(self.names(&margins, room))
-        {
+        let names = self.names(&margins, room);
+        for ((row, margin), name) in self.rows.iter().zip(&margins).zip(names) {
             for weight in [row.total, row.own] {
                 let (text, style) = share_cell(percent(weight, view.total.weight));
                 let (text, style) = (if weight == 0 { "" } else { &text }, look.style(style));
@@ -118,16 +121,15 @@ impl CallTree {
             writeln!(out, "{dimmed}{margin}{dimmed:#}{name}")?;
         }
         let Self { least_percent, .. } = self;
-        match self.is_whole {
-            true if *least_percent == 0.0 => Ok(()),
-            true => writeln!(
+        if !self.is_whole {
+            writeln!(out, "{dimmed}and more; try --collapse-recursion, or --limit 0{dimmed:#}")?;
+        } else if *least_percent != 0.0 {
+            writeln!(
                 out,
                 "{dimmed}without branches under {least_percent}%; --percent-limit shows more{dimmed:#}"
-            ),
-            false => {
-                writeln!(out, "{dimmed}and more; try --collapse-recursion, or --limit 0{dimmed:#}")
-            }
+            )?;
         }
+        Ok(())
     }
 
     /// The lines that lead to each row. If they would leave names too little room, an only child
@@ -147,7 +149,8 @@ impl CallTree {
             };
             let mut parts: Vec<_> =
                 path.iter().copied().chain([branch]).filter(|part| !part.is_empty()).collect();
-            if let excess @ 1.. = parts.len().saturating_sub((widest / 2).max(2)) {
+            let excess = parts.len().saturating_sub((widest / 2).max(2));
+            if excess > 0 {
                 parts.splice(..=excess, ["… "]);
             }
             path.push(below);

@@ -33,7 +33,9 @@ impl<'a> Threads<'a> {
         sites.into_par_iter().for_each(|site| _ = analysis.engine.symbolize(site));
         // Each stack says why it ends, so only what would cure that is worth a warning.
         summary.tally.incomplete.clear();
-        stacks.iter().for_each(|(_, stack)| _ = warn_of_missing_binary(&analysis.engine, stack));
+        for (_, stack) in &stacks {
+            warn_of_missing_binary(&analysis.engine, stack);
+        }
         Ok((Self { analysis, snapshot, stacks }, summary))
     }
 
@@ -42,17 +44,18 @@ impl<'a> Threads<'a> {
     }
 }
 
-/// The engine warns only of the files that it has refused.
-fn warn_of_missing_binary(engine: &Engine, stack: &CallStack) -> Option<()> {
-    let module = engine.module_of(stack.frames.last()?.site);
+/// Warns if a stack ends at a binary that was not found. The engine itself warns only of the files
+/// that it found and refused.
+fn warn_of_missing_binary(engine: &Engine, stack: &CallStack) {
+    let Some(outermost) = stack.frames.last() else { return };
+    let module = engine.module_of(outermost.site);
     let is_absent = matches!(engine.images().binary(module), Err(Missing::NotFound));
-    (stack.stop == Stop::BinaryMissing && is_absent).then(|| {
+    if stack.stop == Stop::BinaryMissing && is_absent {
         let id = module.build_id().map(|id| format!(" (build id {id})")).unwrap_or_default();
         let cure = "give it to --symfs or --binaries, or try --debuginfod";
-        engine
-            .warnings()
-            .add(format!("no binary for {}{id}: it was not found; {cure}", module.name));
-    })
+        let warning = format!("no binary for {}{id}: it was not found; {cure}", module.name);
+        engine.warnings().add(warning);
+    }
 }
 
 #[derive(Default)]

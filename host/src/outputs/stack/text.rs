@@ -31,7 +31,8 @@ pub fn write(threads: &Threads<'_>, paths: SourcePaths, out: &mut impl Write) ->
     for (task, stack) in &threads.stacks {
         let frames = stack.frames.iter().map(|frame| (frame.address, frame.site));
         let group = groups.entry((Vec::from_iter(frames), stack.stop));
-        group.or_insert((Vec::new(), stack)).0.push(task);
+        let (tasks, _) = group.or_insert((Vec::new(), stack));
+        tasks.push(task);
     }
     let printer = Printer { threads, paths };
     for (tasks, stack) in groups.values() {
@@ -53,8 +54,11 @@ fn write_heading(tasks: &[&Task], out: &mut impl Write) -> io::Result<()> {
 /// The first few distinct names.
 fn listed<'a>(names: impl Iterator<Item = &'a str>) -> String {
     let names = IndexSet::<_>::from_iter(names);
-    let more = (names.len() > LISTED_NAMES).then_some("...");
-    Vec::from_iter(names.into_iter().take(LISTED_NAMES).chain(more)).join(", ")
+    let mut shown = Vec::from_iter(names.iter().copied().take(LISTED_NAMES));
+    if names.len() > LISTED_NAMES {
+        shown.push("...");
+    }
+    shown.join(", ")
 }
 
 struct Printer<'a> {
@@ -106,14 +110,15 @@ impl Printer<'_> {
             let note = if frame.origin == Origin::TailCall { " [tail call]" } else { "" };
             writeln!(out, " ({place}){note}")
         };
-        symbolized.inlined.iter().try_for_each(|scope| write(scope, "inlined"))?;
+        for scope in &symbolized.inlined {
+            write(scope, "inlined")?;
+        }
         // Without a line, the address in the file is what finds the place later.
-        match symbolized.function.line.is_none() && engine.place(frame.site).is_some() {
-            true => write(
-                &symbolized.function,
-                &format!("{}+{:#x}", module.short_name(), symbolized.address),
-            ),
-            false => write(&symbolized.function, module.short_name()),
+        if symbolized.function.line.is_none() && engine.place(frame.site).is_some() {
+            let place = format!("{}+{:#x}", module.short_name(), symbolized.address);
+            write(&symbolized.function, &place)
+        } else {
+            write(&symbolized.function, module.short_name())
         }
     }
 

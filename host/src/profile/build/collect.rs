@@ -1,4 +1,4 @@
-//! One thread's share of a profile, in terms of sites.
+//! Counting the stacks that one worker thread unwinds. Their frames are still the engine's sites.
 
 use crate::pipeline::{Unwound, Visitor};
 use crate::profile::{Cost, IndexSet, StackTable, TimedSample};
@@ -16,14 +16,21 @@ pub struct Label {
     pub stop: Stop,
 }
 
-/// A label to look up, without changing the reference count of a name that all threads share.
+/// A borrowed [`Label`], with which a lookup need not change the reference count of a name that all
+/// threads share. It must hash like a `Label`, so its fields are in the same order.
 #[derive(Hash)]
-struct LabelRef<'a>(u16, u32, u32, &'a str, Stop);
+struct LabelRef<'a> {
+    event: u16,
+    pid: u32,
+    tid: u32,
+    comm: &'a str,
+    stop: Stop,
+}
 
 impl indexmap::Equivalent<Label> for LabelRef<'_> {
     #[inline]
     fn equivalent(&self, label: &Label) -> bool {
-        let Self(event, pid, tid, comm, stop) = *self;
+        let Self { event, pid, tid, comm, stop } = *self;
         (event, pid, tid, comm, stop)
             == (label.event, label.pid, label.tid, &label.comm, label.stop)
     }
@@ -33,13 +40,22 @@ pub struct Collector<'a> {
     pub labels: IndexSet<Label>,
     /// The index of a label, then the sites, innermost first.
     pub stacks: StackTable,
-    /// With the numbers of their stacks here. A list for each batch wastes no memory on growing.
+    /// The samples' `stack` is a number in `stacks`. Each batch has a list of its exact size, so no
+    /// memory is wasted on spare capacity.
     pub timeline: Vec<Vec<TimedSample>>,
     /// By event, whether its samples go into the timeline.
     is_timed: &'a [bool],
-    /// The batch's samples so far: each one's time if that is kept, its period and place in `sequences`.
-    pending: Vec<(Option<u64>, u64, Range<usize>)>,
+    /// The samples of the current batch.
+    pending: Vec<PendingSample>,
     sequences: Vec<u32>,
+}
+
+struct PendingSample {
+    /// `None` if it does not go into the timeline.
+    time: Option<u64>,
+    period: u64,
+    /// Where its label and sites are in [`Collector::sequences`].
+    place: Range<usize>,
 }
 
 impl<'a> Collector<'a> {
@@ -57,7 +73,7 @@ impl Visitor for Collector<'_> {
     fn sample(&mut self, unwound: &Unwound<'_>, _: &mut Vec<u8>) {
         let Unwound { sample, task, stack, .. } = unwound;
         let (event, pid, tid, stop) = (sample.event, task.pid, task.tid, stack.stop);
-        let known = self.labels.get_index_of(&LabelRef(event, pid, tid, &task.comm, stop));
+        let known = self.labels.get_index_of(&LabelRef { event, pid, tid, comm: &task.comm, stop });
         let label = known.unwrap_or_else(|| {
             self.labels.insert_full(Label { event, pid, tid, comm: task.comm.clone(), stop }).0
         });
@@ -65,22 +81,27 @@ impl Visitor for Collector<'_> {
         self.sequences.push(label as u32);
         self.sequences.extend(stack.frames.iter().map(|frame| frame.site));
         let time = self.is_timed[usize::from(event)].then(|| sample.time.unwrap_or(0));
-        self.pending.push((time, sample.period, start..self.sequences.len()));
+        let place = start..self.sequences.len();
+        self.pending.push(PendingSample { time, period: sample.period, place });
     }
 
     /// The table is larger than the cache, so a batch's lookups are made together and their misses overlap.
     fn end_batch(&mut self) {
-        for (_, _, place) in &self.pending {
+        for PendingSample { place, .. } in &self.pending {
             self.stacks.prefetch(&self.sequences[place.clone()]);
         }
-        let timed = self.pending.iter().filter(|(time, ..)| time.is_some());
+        let timed = self.pending.iter().filter(|sample| sample.time.is_some());
         let mut timeline = Vec::with_capacity(timed.count());
-        for (time, period, place) in self.pending.drain(..) {
+        for PendingSample { time, period, place } in self.pending.drain(..) {
             let number =
                 self.stacks.add(&self.sequences[place], Cost { weight: period, samples: 1 });
-            timeline.extend(time.map(|time| TimedSample { time, stack: number, weight: period }));
+            if let Some(time) = time {
+                timeline.push(TimedSample { time, stack: number, weight: period });
+            }
         }
-        self.timeline.extend((!timeline.is_empty()).then_some(timeline));
+        if !timeline.is_empty() {
+            self.timeline.push(timeline);
+        }
         self.sequences.clear();
     }
 }

@@ -48,21 +48,20 @@ impl Functions {
         let mut by_place = HashMap::default();
         for numbers in by_name.chunk_by(|&a, &b| first_of_name[a] == first_of_name[b]) {
             let instances = || numbers.iter().map(|&number| &self.instances[number]);
-            let places = match numbers.len() > 1 && has_namesakes(instances()) {
-                true => short_places(instances()),
-                false => Vec::new(),
-            };
+            let needs_places = numbers.len() > 1 && has_namesakes(instances());
+            let places = if needs_places { short_places(instances()) } else { Vec::new() };
             let mut places = places.into_iter();
-            // Clearing a map takes as long as it has ever been large.
+            // Clearing takes time in proportion to a map's capacity, so the map is kept small.
             by_place.clear();
             by_place.shrink_to(8);
             for (&number, Instance { name, module, kind, .. }) in numbers.iter().zip(instances()) {
-                by_instance[number] =
-                    *by_place.entry(places.next().flatten()).or_insert_with_key(|file| {
-                        let (name, file) = (name.clone(), file.clone());
-                        functions.push(Function { name, module: *module, file, kind: *kind });
-                        functions.len() as u32 - 1
-                    });
+                let place = places.next().flatten();
+                let function = by_place.entry(place).or_insert_with_key(|file| {
+                    let (name, file) = (name.clone(), file.clone());
+                    functions.push(Function { name, module: *module, file, kind: *kind });
+                    functions.len() as u32 - 1
+                });
+                by_instance[number] = *function;
             }
         }
         (functions, by_instance)
@@ -85,13 +84,16 @@ impl Functions {
     }
 }
 
-/// Two builds may have one file under different paths, so native code is compared within a module.
+/// Whether some instances of one name were declared in different places. Two builds may have one
+/// file under different paths, so native code is compared only within a module.
 fn has_namesakes<'a>(mut instances: impl Iterator<Item = &'a Instance>) -> bool {
     let mut first_places = HashMap::default();
     instances.any(|Instance { module, file, line, kind, .. }| {
         let is_native = !matches!(kind, FrameKind::Jit | FrameKind::Interpreted);
         let Some(file) = file else { return false };
-        *first_places.entry(is_native.then_some(*module)).or_insert((file, line)) != (file, line)
+        let scope = is_native.then_some(*module);
+        let first_place = first_places.entry(scope).or_insert((file, line));
+        *first_place != (file, line)
     })
 }
 
@@ -100,10 +102,13 @@ fn short_places<'a>(
     instances: impl Iterator<Item = &'a Instance> + Clone,
 ) -> Vec<Option<Arc<str>>> {
     let files = PathEnds::new(instances.clone().filter_map(|instance| instance.file.as_deref()));
+    // By file, the line of its instances if they all have the same.
     let mut only_lines = HashMap::default();
     for Instance { file, line, .. } in instances.clone() {
         let only = only_lines.entry(file).or_insert(Some(line));
-        *only = only.filter(|only| *only == line);
+        if *only != Some(line) {
+            *only = None;
+        }
     }
     let place = |instance: &Instance| {
         let file = files.of(instance.file.as_deref()?);

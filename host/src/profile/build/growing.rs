@@ -44,8 +44,20 @@ struct SwitchSample {
     sequence: Arc<[u32]>,
 }
 
-/// A part of a wait, and the stack that it counts for.
-type WaitPart = (Arc<[u32]>, TimedSample);
+/// The part of a wait that lies in one range of the time filter.
+struct WaitPart {
+    /// The stack that it counts for, as in [`GrowingProfile::stacks`].
+    sequence: Arc<[u32]>,
+    sample: TimedSample,
+}
+
+/// The waits that may not be over, as far as they have got.
+#[derive(Default)]
+struct OpenWaits {
+    parts: Vec<WaitPart>,
+    /// How many of them lack their switch records.
+    unmatched: u64,
+}
 
 impl GrowingProfile {
     pub fn new(source: GrowingAnalysis) -> Self {
@@ -84,13 +96,15 @@ impl GrowingProfile {
         for collector in collectors {
             self.add_samples(collector, &locations, &metrics, &mut timeline);
         }
-        let (open_parts, open_unmatched) =
-            waits.map(|waits| self.settle_waits(waits, &mut timeline)).unwrap_or_default();
-        self.timeline.extend((!timeline.is_empty()).then(|| timeline.into()));
+        let open = waits.map(|waits| self.settle_waits(waits, &mut timeline)).unwrap_or_default();
+        if !timeline.is_empty() {
+            self.timeline.push(timeline.into());
+        }
 
-        let profile = self.profile(builder, metrics, &open_parts);
+        let profile = self.profile(builder, metrics, &open.parts);
         let mut warnings = self.source.warnings();
-        let (name, unmatched) = (&self.source.analysis.name, self.unmatched_waits + open_unmatched);
+        let name = &self.source.analysis.name;
+        let unmatched = self.unmatched_waits + open.unmatched;
         warnings.extend(wait_warnings(name, self.has_unsampled_switches, unmatched));
         Ok((profile, warnings))
     }
@@ -131,7 +145,7 @@ impl GrowingProfile {
         timeline: &mut Vec<TimedSample>,
     ) {
         let (mut ids, places) = locate_frames(collector.stacks, locations);
-        let waiting = metrics.of_waits.map(|[waiting, _]| waiting);
+        let waiting = metrics.of_waits.map(|metrics| metrics.waiting);
         let (mut numbers, mut switch_sequences) = (Vec::new(), Vec::new());
         for (place, cost) in places {
             let sequence = &mut ids[place];
@@ -152,32 +166,30 @@ impl GrowingProfile {
         }
     }
 
-    /// Counts the waits that are over. Returns the others as far as they have got, and how many of
-    /// those lack their records.
-    fn settle_waits(
-        &mut self,
-        mut waits: Waits,
-        timeline: &mut Vec<TimedSample>,
-    ) -> (Vec<WaitPart>, u64) {
+    /// Counts the waits that are over, and returns the others.
+    fn settle_waits(&mut self, mut waits: Waits, timeline: &mut Vec<TimedSample>) -> OpenWaits {
         let mut samples = std::mem::take(&mut self.open_waits);
         samples.sort_by_key(|sample| sample.time);
-        let (settled, open): (Vec<_>, Vec<_>) = (samples.into_iter())
+        let (settled, open): (Vec<_>, Vec<_>) = samples
+            .into_iter()
             .partition(|sample| waits.is_settled(self.label_of(sample).tid, sample.time));
-        for (sequence, part) in self.weigh(&settled, &mut waits) {
-            self.stacks.add(&sequence, Cost { weight: part.weight, samples: 1 });
-            timeline.push(part);
+        for WaitPart { sequence, sample } in self.weigh(&settled, &mut waits) {
+            self.stacks.add(&sequence, Cost { weight: sample.weight, samples: 1 });
+            timeline.push(sample);
         }
         self.unmatched_waits += std::mem::take(&mut waits.unmatched);
-        let open_parts = self.weigh(&open, &mut waits);
-        (self.open_waits, self.open_switches) = (open, waits.unsettled_switches());
-        (open_parts, waits.unmatched)
+        let parts = self.weigh(&open, &mut waits);
+        self.open_waits = open;
+        self.open_switches = waits.unsettled_switches();
+        OpenWaits { parts, unmatched: waits.unmatched }
     }
 
     fn label_of(&self, sample: &SwitchSample) -> &Label {
         &self.labels[sample.sequence[0] as usize]
     }
 
-    /// The stacks of the parts are entered, but gain no cost.
+    /// Finds the wait that follows each sample. Their stacks get numbers in the table, but no cost
+    /// yet.
     fn weigh(&mut self, samples: &[SwitchSample], waits: &mut Waits) -> Vec<WaitPart> {
         let analysis = &self.source.analysis;
         let wanted_times = WantedTimes::new(&analysis.filter.times);
@@ -195,13 +207,13 @@ impl GrowingProfile {
             let stack = self.stacks.add(&sequence, Cost::default());
             for part in wanted_times.parts_of(times) {
                 let timed = TimedSample { time: part.start, stack, weight: part.end - part.start };
-                parts.push((sequence.clone(), timed));
+                parts.push(WaitPart { sequence: sequence.clone(), sample: timed });
             }
         }
         parts
     }
 
-    /// `builder` has only the metrics.
+    /// Copies what has been counted into a profile. `builder` must be empty apart from its metrics.
     fn profile(
         &self,
         mut builder: ProfileBuilder,
@@ -210,18 +222,20 @@ impl GrowingProfile {
     ) -> Profile {
         let GrowingAnalysis { analysis, summary, .. } = &self.source;
         let mut stacks = self.stacks.clone();
-        for (sequence, part) in open_parts {
-            stacks.add(sequence, Cost { weight: part.weight, samples: 1 });
+        for WaitPart { sequence, sample } in open_parts {
+            stacks.add(sequence, Cost { weight: sample.weight, samples: 1 });
         }
         let mut by_event = metrics.by_event;
-        by_event.extend(metrics.of_waits.map(|[_, preempted]| preempted));
+        if let Some(of_waits) = metrics.of_waits {
+            by_event.push(of_waits.preempted);
+        }
         builder.recordings.push(describe(analysis, &summary.census, metrics.all));
         builder.locations = self.locations.clone();
         builder.locations.label_modules_together();
         builder.add_stacks(0, self.labels.iter().cloned(), &by_event, stacks.into_parts());
 
         let mut lists = self.timeline.clone();
-        lists.push(open_parts.iter().map(|(_, part)| *part).collect());
+        lists.push(open_parts.iter().map(|part| part.sample).collect());
         let timeline = Lazy::new(move || {
             let mut samples = lists.concat();
             samples.sort_by_key(|sample| sample.time);

@@ -59,13 +59,15 @@ impl Locations {
             used.chunk_by(is_same_module).map(|ids| module_of(&ids[0]).name.as_str()),
         );
         let mut locations = vec![0; engine.site_count()];
-        // Tables that double leave as much behind as they hold.
+        // A table that grows by doubling would leave as much freed memory behind as it holds.
         self.locations.reserve(used.len());
         self.frames.reserve(used.len());
         self.functions.reserve(used.len());
         let parts = used.chunks(SITES_AT_ONCE).flat_map(|part| {
             let by_module: Vec<_> = part.chunk_by(is_same_module).collect();
-            let symbolized: Vec<Vec<Symbolized>> = (by_module.par_iter().with_max_len(1))
+            let symbolized: Vec<Vec<Symbolized>> = by_module
+                .par_iter()
+                .with_max_len(1)
                 .map(|ids| {
                     engine.symbolizer().prepare(images, module_of(&ids[0]));
                     ids.par_iter().with_max_len(64).map(|&id| engine.symbolize(id)).collect()
@@ -75,26 +77,8 @@ impl Locations {
         });
         for (ids, symbolized) in parts {
             let source = module_of(&ids[0]);
-            let build_id =
-                source.build_id().or_else(|| images.binary(source).ok()?.file.build_id.as_ref());
             let label = if source.is_jit { jit::MODULE_LABEL } else { labels.of(&source.name) };
-            let (name, label): (Arc<str>, Arc<str>) = (source.name.as_str().into(), label.into());
-            let entry = self.modules.entry(match build_id.filter(|_| !source.is_kernel()) {
-                Some(id) => ModuleKey::Build {
-                    name: name.clone(),
-                    label: label.clone(),
-                    build_id: id.clone(),
-                },
-                None => ModuleKey::InRecording(recording, source.id),
-            });
-            let (module, build_id) = (entry.index() as u32, build_id.cloned());
-            entry.or_insert_with(|| {
-                let section =
-                    images.binary(source).ok().and_then(|binary| binary.file.section(".rodata"));
-                let constants = section.map(|section| section.bytes().clone()).unwrap_or_default();
-                let registry_crates = Lazy::new(move || registry_crates(&constants));
-                Module { name, label, build_id, recording, source: source.clone(), registry_crates }
-            });
+            let module = self.add_module(engine, recording, source, label.into());
             for (&id, symbolized) in ids.iter().zip(symbolized) {
                 locations[id as usize] = self.add_location(engine, id, module, symbolized);
             }
@@ -102,6 +86,36 @@ impl Locations {
         locations
     }
 
+    /// Returns the module's index.
+    fn add_module(
+        &mut self,
+        engine: &Engine,
+        recording: u32,
+        source: &Arc<processes::Module>,
+        label: Arc<str>,
+    ) -> u32 {
+        let binary = || engine.images().binary(source).ok();
+        let build_id = source.build_id().or_else(|| binary()?.file.build_id.as_ref());
+        let name: Arc<str> = source.name.as_str().into();
+        let key = match build_id {
+            Some(id) if !source.is_kernel() => {
+                ModuleKey::Build { name: name.clone(), label: label.clone(), build_id: id.clone() }
+            }
+            _ => ModuleKey::InRecording(recording, source.id),
+        };
+        let entry = self.modules.entry(key);
+        let index = entry.index() as u32;
+        entry.or_insert_with(|| {
+            let section = binary().and_then(|binary| binary.file.section(".rodata"));
+            let constants = section.map(|section| section.bytes().clone()).unwrap_or_default();
+            let registry_crates = Lazy::new(move || registry_crates(&constants));
+            let build_id = build_id.cloned();
+            Module { name, label, build_id, recording, source: source.clone(), registry_crates }
+        });
+        index
+    }
+
+    /// Returns the location's index.
     fn add_location(&mut self, engine: &Engine, id: SiteId, module: u32, site: Symbolized) -> u32 {
         let source = engine.module_of(id);
         let kind = kind_of(source);
@@ -137,7 +151,9 @@ impl Locations {
     /// Reads now what the modules would read later, so that none keeps its file open.
     #[cfg(all(feature = "recorder", feature = "viewer"))]
     pub fn release_binaries(&self) {
-        self.modules.values().for_each(|module| _ = &*module.registry_crates);
+        for module in self.modules.values() {
+            module.registry_crates.force();
+        }
     }
 
     /// Tells apart the modules of one file name that came in different calls of [`Self::add`].
@@ -157,21 +173,25 @@ impl Locations {
         let Self { modules, functions, locations, mut frames } = self;
         let modules: Vec<_> = modules.into_values().collect();
         let (functions, by_instance) = functions.merge(&modules);
-        frames.iter_mut().for_each(|frame| frame.function = by_instance[frame.function as usize]);
+        for frame in &mut frames {
+            frame.function = by_instance[frame.function as usize];
+        }
         let locations = locations.into_values().collect();
         Profile { modules, functions, locations, frames, ..Profile::default() }
     }
 }
 
 fn kind_of(module: &processes::Module) -> FrameKind {
-    match module.kind {
-        _ if module.is_kernel() => FrameKind::Kernel,
-        ModuleKind::Bytecode => FrameKind::Interpreted,
-        _ if module.is_jit => FrameKind::Jit,
-        _ if jit_runtime_in(module.short_name()).is_some_and(|runtime| runtime.is_interpreter) => {
-            FrameKind::Interpreter
-        }
-        _ => FrameKind::Native,
+    if module.is_kernel() {
+        FrameKind::Kernel
+    } else if matches!(module.kind, ModuleKind::Bytecode) {
+        FrameKind::Interpreted
+    } else if module.is_jit {
+        FrameKind::Jit
+    } else if jit_runtime_in(module.short_name()).is_some_and(|runtime| runtime.is_interpreter) {
+        FrameKind::Interpreter
+    } else {
+        FrameKind::Native
     }
 }
 

@@ -6,15 +6,23 @@ use crate::stacks::waits::Waits;
 
 #[derive(Default)]
 pub struct EventMetrics {
-    /// For an event that has samples. For context switches that have waits, it is waiting.
+    /// The metric of each event that has samples. That of context switches is the time spent
+    /// waiting, if the recording tells it.
     pub by_event: Vec<u16>,
-    /// All that the recording has.
+    /// All the metrics that the recording has.
     pub all: Vec<u16>,
-    /// Waiting and preempted.
-    pub of_waits: Option<[u16; 2]>,
+    pub of_waits: Option<WaitMetrics>,
 }
 
-/// Adds those that earlier recordings did not have to `metrics`. `sampled` are sorted.
+/// The two metrics that the samples of context switches are divided into.
+#[derive(Clone, Copy)]
+pub struct WaitMetrics {
+    pub waiting: u16,
+    pub preempted: u16,
+}
+
+/// Finds the metrics of a recording, and adds to `metrics` those that earlier recordings did not
+/// have. `sampled` lists the events that have samples, in order.
 pub fn assign(
     metrics: &mut Vec<Metric>,
     analysis: &Analysis,
@@ -31,7 +39,11 @@ pub fn assign(
     });
     let is_clock = |&event: &usize| MetricKind::of_event(&events[event].name) == MetricKind::Cpu;
     let mut listed: Vec<_> = sampled.iter().copied().chain(switches).collect();
-    listed.extend(switches.and_then(|_| admitted().find(is_clock)));
+    if switches.is_some()
+        && let Some(clock) = admitted().find(is_clock)
+    {
+        listed.push(clock);
+    }
     listed.sort_unstable();
     listed.dedup();
 
@@ -59,11 +71,13 @@ pub fn assign(
             result.all.push(index);
             index
         };
-        result.by_event[event] = match switches == Some(event) {
-            true => {
-                result.of_waits.insert([MetricKind::Waiting, MetricKind::Preempted].map(add))[0]
-            }
-            false => add(MetricKind::of_event(name)),
+        result.by_event[event] = if switches == Some(event) {
+            let waiting = add(MetricKind::Waiting);
+            let preempted = add(MetricKind::Preempted);
+            result.of_waits = Some(WaitMetrics { waiting, preempted });
+            waiting
+        } else {
+            add(MetricKind::of_event(name))
         };
     }
     result
@@ -82,7 +96,7 @@ fn find(
         (0..).zip(metrics).filter(|(index, metric)| metric.kind == kind && !taken.contains(index))
     };
     let is_alike =
-        |other: &str| kind.is_off_cpu() || counts_same(other, name) && !names.contains(&other);
+        |other: &str| kind.is_off_cpu() || (counts_same(other, name) && !names.contains(&other));
     let exact = free().find(|(_, metric)| metric.event == name);
     exact.or_else(|| free().find(|(_, metric)| is_alike(&metric.event))).map(|(index, _)| index)
 }

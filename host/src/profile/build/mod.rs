@@ -23,10 +23,12 @@ use crate::unwind::SiteId;
 use anyhow::Result;
 use collect::{Collector, Label};
 use locations::Locations;
+use metrics::WaitMetrics;
 use rayon::prelude::*;
 use std::ops::Range;
 
-/// A collector's ids, and each stack's place among them.
+/// The ids of all of a collector's stacks, and each stack's range in them with its cost. A stack's
+/// first id is the index of its label, and the others are locations.
 type Located = (Vec<u32>, Vec<(Range<usize>, Cost)>);
 
 /// How much is kept of the samples.
@@ -77,7 +79,8 @@ impl ProfileBuilder {
         self.stacks.reserve(collectors.iter().map(|part| part.stacks.iter().len()).sum());
         self.timeline
             .reserve(collectors.iter().flat_map(|part| &part.timeline).map(Vec::len).sum());
-        let located: Vec<_> = (collectors.par_iter_mut())
+        let located: Vec<_> = collectors
+            .par_iter_mut()
             .map(|collector| locate_frames(std::mem::take(&mut collector.stacks), &locations))
             .collect();
         for (collector, located) in collectors.into_iter().zip(located) {
@@ -88,7 +91,9 @@ impl ProfileBuilder {
                 samples.map(|sample| TimedSample { stack: first + sample.stack, ..sample }),
             );
         }
-        if let Some((waits, [waiting, preempted])) = waits.zip(metrics.of_waits) {
+        if let Some(waits) = waits
+            && let Some(WaitMetrics { waiting, preempted }) = metrics.of_waits
+        {
             let is_switch =
                 |sample: &mut TimedSample| self.stacks[sample.stack as usize].metric == waiting;
             let samples = self.timeline.extract_if(first_sample.., is_switch).collect();
@@ -107,7 +112,8 @@ impl ProfileBuilder {
         metrics: &[u16],
         (ids, places): Located,
     ) {
-        let labels: Vec<_> = (labels.into_iter())
+        let labels: Vec<_> = labels
+            .into_iter()
             .map(|label| {
                 let thread = Thread { recording, pid: label.pid, tid: label.tid, comm: label.comm };
                 let thread = self.threads.insert_full(thread).0 as u32;
@@ -125,13 +131,16 @@ impl ProfileBuilder {
 
     pub fn finish(self) -> Profile {
         let Self { recordings, metrics, mut stacks, parts, timeline, .. } = self;
-        let mut threads: Vec<_> = self.threads.into_iter().zip(0..).collect();
+        // The order of arrival depends on timing, so the threads are sorted and numbered anew.
+        let mut threads: Vec<_> = self.threads.into_iter().zip(0usize..).collect();
         threads.sort_unstable();
-        let mut ranks = vec![0; threads.len()];
-        (0..)
-            .zip(&threads)
-            .for_each(|(rank, &(_, arrival)): (u32, &(_, usize))| ranks[arrival] = rank);
-        stacks.iter_mut().for_each(|stack| stack.thread = ranks[stack.thread as usize]);
+        let mut new_numbers = vec![0; threads.len()];
+        for (new_number, (_, old_number)) in (0..).zip(&threads) {
+            new_numbers[*old_number] = new_number;
+        }
+        for stack in &mut stacks {
+            stack.thread = new_numbers[stack.thread as usize];
+        }
         let threads = threads.into_iter().map(|(thread, _)| thread).collect();
         let code = self.locations.finish();
         let mut profile = Profile { recordings, metrics, threads, stacks, parts, ..code };
@@ -152,7 +161,7 @@ fn describe(analysis: &Analysis, census: &Census, metrics: Vec<u16>) -> Source {
     Source { name: analysis.name.clone(), header, metrics, commands }
 }
 
-/// Sorted.
+/// The events that have samples, in order.
 fn sampled_events(collectors: &[Collector<'_>]) -> Vec<usize> {
     let labels = collectors.iter().flat_map(|collector| &collector.labels);
     let events: std::collections::BTreeSet<_> = labels.map(|label| label.event.into()).collect();
@@ -163,7 +172,10 @@ fn sampled_events(collectors: &[Collector<'_>]) -> Vec<usize> {
 fn locate_frames(stacks: StackTable, locations: &[u32]) -> Located {
     let (mut ids, places) = stacks.into_parts();
     for (place, _) in &places {
-        ids[place.clone()][1..].iter_mut().for_each(|id| *id = locations[*id as usize]);
+        // The first id is the label's.
+        for id in &mut ids[place.start + 1..place.end] {
+            *id = locations[*id as usize];
+        }
     }
     (ids, places)
 }
@@ -173,7 +185,9 @@ fn used_sites(analysis: &Analysis, collectors: &[Collector<'_>]) -> Vec<SiteId> 
     let mark = |collector: &Collector<'_>| {
         let mut is_used = vec![false; count];
         for (ids, _) in collector.stacks.iter() {
-            ids[1..].iter().for_each(|&site| is_used[site as usize] = true);
+            for &site in &ids[1..] {
+                is_used[site as usize] = true;
+            }
         }
         is_used
     };

@@ -7,8 +7,8 @@ use crate::stacks::waits::{Wait, Waits};
 use std::ops::{Range, RangeInclusive};
 
 impl ProfileBuilder {
-    /// The stacks of `samples` count as waiting. They get new costs, and where it is needed a copy
-    /// under the metric `preempted`.
+    /// Replaces the cost of each stack of `samples` by the length of its waits. Where the thread
+    /// was preempted, the time goes to a copy of the stack under the metric `preempted`.
     pub(super) fn weigh_waits(
         &mut self,
         analysis: &Analysis,
@@ -17,9 +17,11 @@ impl ProfileBuilder {
         mut samples: Vec<TimedSample>,
     ) {
         samples.sort_unstable_by_key(|sample| sample.time);
-        samples.iter().for_each(|sample| self.stacks[sample.stack as usize].cost = Cost::default());
-        let (wanted_times, mut copies) =
-            (WantedTimes::new(&analysis.filter.times), foldhash::HashMap::default());
+        for sample in &samples {
+            self.stacks[sample.stack as usize].cost = Cost::default();
+        }
+        let wanted_times = WantedTimes::new(&analysis.filter.times);
+        let mut copies = foldhash::HashMap::default();
         for &TimedSample { time, mut stack, .. } in &samples {
             let original = self.stacks[stack as usize];
             let tid = self.threads[original.thread as usize].tid;
@@ -37,8 +39,9 @@ impl ProfileBuilder {
             for part in wanted_times.parts_of(times) {
                 let weight = part.end - part.start;
                 self.stacks[stack as usize].cost += Cost { weight, samples: 1 };
-                let timed = TimedSample { time: part.start, stack, weight };
-                self.timeline.extend((self.keep == super::Keep::Timeline).then_some(timed));
+                if self.keep == super::Keep::Timeline {
+                    self.timeline.push(TimedSample { time: part.start, stack, weight });
+                }
             }
         }
 
@@ -49,7 +52,7 @@ impl ProfileBuilder {
     }
 }
 
-/// About the waits of the recording called `name`.
+/// The warnings about the waits of the recording called `name`.
 pub(super) fn wait_warnings(
     name: &str,
     has_unsampled_switches: bool,
@@ -77,11 +80,15 @@ impl WantedTimes {
     pub fn new(times: &[RangeInclusive<u64>]) -> Self {
         let mut ranges: Vec<_> =
             times.iter().map(|range| *range.start()..range.end().saturating_add(1)).collect();
-        ranges.extend(times.is_empty().then_some(0..u64::MAX));
+        if times.is_empty() {
+            ranges.push(0..u64::MAX);
+        }
         ranges.sort_by_key(|range| range.start);
-        ranges.dedup_by(|next, kept| {
-            let overlaps = next.start <= kept.end;
-            kept.end = if overlaps { kept.end.max(next.end) } else { kept.end };
+        ranges.dedup_by(|next, earlier| {
+            let overlaps = next.start <= earlier.end;
+            if overlaps {
+                earlier.end = earlier.end.max(next.end);
+            }
             overlaps
         });
         Self(ranges)

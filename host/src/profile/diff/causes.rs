@@ -7,7 +7,7 @@
 //! in a thread pool.
 
 use super::change::{Change, Noise};
-use crate::profile::{Cost, Counted, Keys, Totals, View, ViewStack};
+use crate::profile::{Cost, Counted, GroupTotals, Keys, Totals, View, ViewStack};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -32,7 +32,8 @@ pub struct Blame {
 }
 
 impl Blame {
-    /// Takes in as much of `whole` as the function's own part of it, `change`, accounts for.
+    /// Records that `change` happened under the function, but no more of it than lies within
+    /// `whole`.
     fn carry(&mut self, change: i128, whole: Change) {
         let change = within(change, whole);
         if change != 0 {
@@ -41,7 +42,8 @@ impl Blame {
     }
 }
 
-/// A function's part in the samples of one innermost function.
+/// The change in those samples of one innermost function that have the function `key` on their
+/// stack.
 struct Above {
     key: usize,
     change: Change,
@@ -61,32 +63,47 @@ pub fn find(
     traced.sort_by_key(|&key| Reverse(own[key].change.abs()));
     let mut blames = vec![Blame::default(); own.len()];
     let untraced = traced.split_off(TRACED.min(traced.len()));
-    untraced.iter().for_each(|&key| blames[key].cause = own[key]);
+    for &key in &untraced {
+        blames[key].cause = own[key];
+    }
     let (above, rest) = functions_above(views, keys, &traced, noise);
     // Changes that are noise one by one are pooled, so that they cancel out.
-    let (mut pooled, mut pool) = (vec![0; own.len()], Change::default());
-    own.iter().filter(|change| change.is_noise()).for_each(|change| pool += *change);
-    untraced.iter().filter(|&&key| !own[key].is_noise()).for_each(|&key| pool += own[key]);
-    rest.iter().for_each(|function| pooled[function.key] += function.change.change);
+    let mut pool = Change::default();
+    for &change in own.iter().filter(|change| change.is_noise()) {
+        pool += change;
+    }
+    for &key in untraced.iter().filter(|&&key| !own[key].is_noise()) {
+        pool += own[key];
+    }
+    // By key, the part of the pool that happened under it.
+    let mut pooled = vec![0; own.len()];
+    for function in &rest {
+        pooled[function.key] += function.change.change;
+    }
     for (&key, above) in traced.iter().zip(&above) {
         for function in above {
-            match own[key].is_noise() {
-                true => pooled[function.key] += function.change.change,
-                false => blames[function.key].carry(function.change.change, own[key]),
+            if own[key].is_noise() {
+                pooled[function.key] += function.change.change;
+            } else {
+                blames[function.key].carry(function.change.change, own[key]);
             }
         }
     }
-    blames.iter_mut().zip(pooled).for_each(|(blame, change)| blame.carry(change, pool));
+    for (blame, change) in blames.iter_mut().zip(pooled) {
+        blame.carry(change, pool);
+    }
+
     for (&key, above) in traced.iter().zip(&above) {
         let suspects = Suspects { key, own: own[key], above, blames: &blames, totals, is_own_code };
         let (blamed, part) = match suspects.added_or_removed() {
-            Some(caller) => (
-                caller.key,
-                Change { change: within(caller.change.change, own[key]), ..caller.change },
-            ),
+            Some(caller) => {
+                let change = within(caller.change.change, own[key]);
+                (caller.key, Change { change, ..caller.change })
+            }
             None => (suspects.most_changed().unwrap_or(key), own[key]),
         };
         blames[blamed].cause += part;
+        // What the caller does not explain stays with the function itself.
         if part.change != own[key].change {
             blames[key].cause += Change { change: own[key].change - part.change, ..own[key] };
         }
@@ -102,7 +119,9 @@ fn functions_above(
     noise: Noise,
 ) -> (Vec<Vec<Above>>, Vec<Above>) {
     let mut group_of_key = vec![traced.len() as u32; keys[0].count as usize];
-    (0..).zip(traced).for_each(|(group, &key)| group_of_key[key] = group);
+    for (group, &key) in (0..).zip(traced) {
+        group_of_key[key] = group;
+    }
     let mut pairs = BTreeMap::new();
     for (side, (view, keys)) in views.into_iter().zip(keys).enumerate() {
         let group_of = |stack: &ViewStack| {
@@ -110,10 +129,11 @@ fn functions_above(
                 view.runs_of(stack).iter().find_map(|&run| keys.of_runs.of(run).first());
             group_of_key[*innermost.unwrap_or(&keys.no_frame) as usize]
         };
-        for (group, key, totals) in view.tally(keys, Counted::All, group_of) {
+        for GroupTotals { group, key, totals } in view.tally(keys, Counted::All, group_of) {
             let (costs, height) =
                 pairs.entry((group, key)).or_insert(([Cost::default(); 2], u32::MAX));
-            (costs[side], *height) = (totals.total, totals.height.min(*height));
+            costs[side] = totals.total;
+            *height = totals.height.min(*height);
         }
     }
     let mut groups: Vec<_> = (0..=traced.len()).map(|_| Vec::new()).collect();
@@ -125,7 +145,9 @@ fn functions_above(
         });
     }
     let rest = groups.pop().unwrap_or_default();
-    groups.iter_mut().for_each(|group| group.sort_by_key(|function| function.height));
+    for group in &mut groups {
+        group.sort_by_key(|function| function.height);
+    }
     (groups, rest)
 }
 
@@ -135,7 +157,7 @@ pub fn is_added_or_removed([old, new]: &[Totals; 2]) -> bool {
     old.min(new) <= old.max(new) / 10
 }
 
-/// As much of `change` as lies between nothing and `whole`.
+/// Clamps `change` to the range from 0 to `whole`, which may be negative.
 fn within(change: i128, whole: Change) -> i128 {
     change.clamp(whole.change.min(0), whole.change.max(0))
 }
@@ -151,12 +173,13 @@ struct Suspects<'a> {
 }
 
 impl<'a> Suspects<'a> {
+    /// `change` as a fraction of the change in the function's self weight.
     fn part_of(&self, change: i128) -> f64 {
         change as f64 / self.own.change as f64
     }
 
-    /// Innermost first, up to the height at which some caller changed the other way. From there on
-    /// the call paths vary.
+    /// The callers, innermost first, up to the height at which some caller changed the other way.
+    /// Above that height the work only moved between call paths, so nothing there is blamed.
     fn steady_callers(&self) -> impl Iterator<Item = &'a Above> {
         let goes_against = |caller: &&Above| self.part_of(caller.change.change) < MOST - 1.0;
         let varying_height =

@@ -1,8 +1,9 @@
-//! A change in weight, and how much of one sampling alone can make.
+//! A change in weight, and whether chance in sampling can explain it.
 
 use crate::profile::{Cost, View};
 
-/// A change of fewer standard deviations is noise. Chance gives more to one function in two thousand.
+/// A change of at most this many standard deviations is noise. By chance, one unchanged function in
+/// two thousand exceeds it.
 const SIGNIFICANT_DEVIATIONS: f64 = 3.5;
 
 #[derive(Clone, Copy, Default, serde::Serialize)]

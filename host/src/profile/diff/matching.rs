@@ -46,8 +46,12 @@ impl<'a> Matcher<'a> {
             let modules = profile.modules.iter();
             modules.map(|module| (&*module.label, &module.build_id)).collect::<HashMap<_, _>>()
         });
-        let shared = old.into_iter().filter_map(|(name, id)| Some((name, id == *new.get(name)?)));
-        let shared_modules = shared.collect();
+        let mut shared_modules = HashMap::default();
+        for (name, old_id) in old {
+            if let Some(&new_id) = new.get(name) {
+                shared_modules.insert(name, old_id == new_id);
+            }
+        }
         let [old, new] = profiles.map(|profile| {
             let with_file =
                 |function: &'a Function| Some((&*function.name, function.file.as_deref()?));
@@ -74,12 +78,16 @@ impl<'a> Matcher<'a> {
 
 /// The function that a clone was made from.
 fn original(name: &str) -> &str {
-    let is_clone = |dot: usize| {
-        let start = if name[..dot].ends_with(" (") { dot - " (".len() } else { dot };
+    let suffix_start = |dot: usize| {
+        let is_bracketed = name[..dot].ends_with(" (");
+        let start = if is_bracketed { dot - " (".len() } else { dot };
         let rest = CLONE_SUFFIXES.iter().find_map(|suffix| name[start..].strip_prefix(suffix))?;
-        (start < dot || rest.is_empty() || rest.starts_with('.')).then_some(start)
+        // `.part` is a suffix, but `.partition` is not.
+        let is_whole_suffix = is_bracketed || rest.is_empty() || rest.starts_with('.');
+        is_whole_suffix.then_some(start)
     };
-    &name[..memchr::memchr_iter(b'.', name.as_bytes()).find_map(is_clone).unwrap_or(name.len())]
+    let end = memchr::memchr_iter(b'.', name.as_bytes()).find_map(suffix_start);
+    &name[..end.unwrap_or(name.len())]
 }
 
 #[cfg(test)]

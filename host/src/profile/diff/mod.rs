@@ -33,6 +33,7 @@ pub struct Comparison {
     pub rows: Vec<Row>,
     /// By the new profile's function.
     row_of_function: Vec<Option<u32>>,
+    /// The largest size of any row's score.
     hottest: f64,
 }
 
@@ -44,7 +45,7 @@ pub struct Row {
     #[serde(rename = "self")]
     pub own: Change,
     pub total: Change,
-    /// The change in its own code and its callees' that is its doing.
+    /// The change, in its own code and in its callees, that is blamed on this function.
     pub cause: i128,
     #[serde(rename = "noise")]
     pub is_noise: bool,
@@ -58,7 +59,7 @@ pub struct Row {
     score: f64,
     #[serde(skip)]
     height: u32,
-    /// No other row has it.
+    /// Identifies the row, whatever the order.
     #[serde(skip)]
     pub key: u32,
 }
@@ -83,16 +84,16 @@ impl Comparison {
         });
         let mut totals = vec![[Totals::default(); 2]; count as usize + 1];
         for side in 0..2 {
-            for (_, key, sums) in views[side].tally(&keys[side], Counted::All, |_| 0) {
-                totals[key as usize][side] = sums;
+            for sum in views[side].tally(&keys[side], Counted::All, |_| 0) {
+                totals[sum.key as usize][side] = sum.totals;
             }
         }
         let noise = Noise::of(views);
         let mut is_own_code = vec![false; totals.len()];
         for (View { profile, .. }, keys) in views.into_iter().zip(&key_of_function) {
-            let mut is_own = OwnCode::AllButLibraries.judge(profile);
+            let mut is_own = OwnCode::AllButLibraries.frame_test(profile);
             for frame in &profile.frames {
-                // Only for a function that one profile lacks does it matter.
+                // Whose code it is matters only for a function that one profile lacks.
                 let key = keys[frame.function as usize] as usize;
                 is_own_code[key] |= causes::is_added_or_removed(&totals[key]) && is_own(frame);
             }
@@ -102,15 +103,25 @@ impl Comparison {
         let no_frame = views[1].no_frame_name();
         let names = modules.into_iter().map(|(identity, module)| (identity.label(), module));
         let names = names.chain([(no_frame.into(), no_frame)]);
-        let mut rows: Vec<_> = ((0..).zip(names).zip(totals.into_iter().zip(blames)))
-            .filter(|(_, ([old, new], _))| old.total.samples + new.total.samples > 0)
-            .map(|((key, (function, module)), (totals, blame))| {
-                Row::new(key, function, module.into(), totals, blame, noise)
-            })
-            .collect();
+        let mut rows = Vec::new();
+        for (key, (function, module)) in names.enumerate() {
+            let [old, new] = totals[key];
+            if old.total.samples + new.total.samples > 0 {
+                rows.push(Row::new(
+                    key as u32,
+                    function,
+                    module.into(),
+                    [old, new],
+                    blames[key],
+                    noise,
+                ));
+            }
+        }
         sort(&mut rows, Order::Cause);
         let mut row_of_key = vec![None; count as usize + 1];
-        (0..).zip(&rows).for_each(|(index, row)| row_of_key[row.key as usize] = Some(index));
+        for (index, row) in (0..).zip(&rows) {
+            row_of_key[row.key as usize] = Some(index);
+        }
         Self {
             weight: noise.change(views.map(|view| view.total)),
             row_of_function: key_of_function[1]
@@ -137,7 +148,8 @@ impl Comparison {
 
     /// The row of one of the new profile's functions.
     pub fn row_of(&self, function: u32) -> Option<&Row> {
-        Some(&self.rows[self.row_of_function[function as usize]? as usize])
+        let index = self.row_of_function[function as usize]?;
+        Some(&self.rows[index as usize])
     }
 
     /// How to colour one of the new profile's functions: from -1 for the main cause of a gain in
@@ -146,7 +158,8 @@ impl Comparison {
         /// Noise stays pale, even if there is nothing else.
         const PALE: f64 = 0.1;
         let Some(row) = self.row_of(function) else { return 0.0 };
-        row.score / self.hottest * if row.is_noise || row.only_passes_on { PALE } else { 1.0 }
+        let strength = if row.is_noise || row.only_passes_on { PALE } else { 1.0 };
+        row.score / self.hottest * strength
     }
 }
 
@@ -189,15 +202,19 @@ impl Row {
 }
 
 pub fn sort(rows: &mut [Row], order: Order) {
-    let rank = |row: &Row| match order {
-        Order::Cause if row.is_noise => (2, row.score.abs(), row.total.size()),
-        Order::Cause => (u8::from(row.only_passes_on), row.score.abs(), row.total.size()),
-        Order::Own => (0, row.own.size(), 0.0),
-        Order::Total => (0, row.total.size(), 0.0),
-    };
+    let larger_first = |a: f64, b: f64| b.total_cmp(&a);
+    // Causes come first, then the callers that pass a change on, then noise.
+    let class = |row: &Row| if row.is_noise { 2 } else { u8::from(row.only_passes_on) };
     rows.sort_by(|a, b| {
-        let ((class, first, second), other) = (rank(a), rank(b));
-        (class.cmp(&other.0).then(other.1.total_cmp(&first)).then(other.2.total_cmp(&second)))
-            .then(a.height.cmp(&b.height))
+        let by_total = || larger_first(a.total.size(), b.total.size());
+        let ordering = match order {
+            Order::Cause => class(a)
+                .cmp(&class(b))
+                .then(larger_first(a.score.abs(), b.score.abs()))
+                .then_with(by_total),
+            Order::Own => larger_first(a.own.size(), b.own.size()),
+            Order::Total => by_total(),
+        };
+        ordering.then(a.height.cmp(&b.height))
     });
 }
