@@ -13,6 +13,7 @@ mod fold;
 mod inject;
 mod input;
 mod manual;
+mod opened_files;
 mod output;
 mod plugin_trial;
 mod plugins;
@@ -172,6 +173,10 @@ pub fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&words).unwrap_or_else(|error| error.exit());
     if cli.verbose {
         verbose::enable();
+    }
+    // These two may run for days, and write no `Output`.
+    if !matches!(words.subcommand_name(), Some("record" | "view")) {
+        opened_files::remember();
     }
     match run(cli.command) {
         Ok(status) => status,

@@ -1,5 +1,6 @@
 //! Where a command's result goes.
 
+use super::opened_files;
 use crate::output_file::place::Place;
 use crate::output_file::replace;
 use anyhow::{Context, Result, bail, ensure};
@@ -86,7 +87,7 @@ impl Output {
         self.writer.flush()?;
         let Some(place) = self.pending else { return Ok(()) };
         let (Destination { file, name }, _) = self.writer.into_parts();
-        ensure!(!mapped::was_opened(&place.path()), "cannot write {name}: it is an input");
+        ensure!(!opened_files::contains(&place.path()), "cannot write {name}: it is an input");
         replace::take_over_permissions(&file, &place)
             .and_then(|()| replace::commit(file, &place))
             .with_context(|| format!("cannot write {name}"))?;

@@ -1,10 +1,10 @@
 //! What a binary's symbols and debug information say about an address.
 
-use super::dwarf::{Detail, EntryId, Identity, Index, Qualifier};
 use super::{Scope, SourceLine, Symbolized, Symbolizer};
 use crate::images::Binary;
 use crate::processes::Module;
 use std::sync::Arc;
+use xunwind_debuginfo::dwarf::{DebugInfo, Detail, DieId, Identity, Line, Qualifier};
 use xunwind_debuginfo::function::plain_function;
 use xunwind_debuginfo::pclntab::{GoFunction, GoScope};
 use xunwind_model::text::printable;
@@ -45,21 +45,21 @@ impl Symbolizer {
             function: Scope { name, line: None, declared_in },
             inlined: Vec::new(),
         };
-        if let Some(debug_info) = self.wanted_debug_info(module, binary) {
-            debug_info.with_index(|index| {
-                let is_called = |&entry: &EntryId| {
-                    called.is_none_or(|called| index.identify(entry).has_symbol(called))
-                };
-                match index.functions_at(address, symbol).find(is_called) {
-                    Some(function) => self.add_scopes(module, index, function, &mut symbolized),
-                    // An assembler may describe lines, but no functions.
-                    None if self.wants_lines() && called.is_none() => {
-                        symbolized.function.line =
-                            index.units_at(address).find_map(|unit| index.line_at(unit, address));
-                    }
-                    None => {}
+        if let Some(dwarf) = self.wanted_debug_info(module, binary) {
+            let is_called = |&entry: &DieId| {
+                called.is_none_or(|called| dwarf.identify(entry).has_symbol(called))
+            };
+            match dwarf.functions_at(address, symbol).find(is_called) {
+                Some(function) => self.add_scopes(module, dwarf, function, &mut symbolized),
+                // An assembler may describe lines, but no functions.
+                None if self.wants_lines() && called.is_none() => {
+                    symbolized.function.line = dwarf
+                        .units_at(address)
+                        .find_map(|unit| dwarf.line_at(unit, address))
+                        .map(source_line);
                 }
-            });
+                None => {}
+            }
         } else if let Some(jit) = binary.jit.as_ref().filter(|_| self.wants_lines()) {
             let line = |(file, line)| SourceLine { file: printable(file).into(), line };
             symbolized.function.line = jit.dump.line_at(address).map(line);
@@ -86,51 +86,54 @@ impl Symbolizer {
     fn add_scopes(
         &self,
         module: &Module,
-        index: &Index<'_>,
-        function: EntryId,
+        dwarf: &DebugInfo,
+        function: DieId,
         symbolized: &mut Symbolized,
     ) {
-        let (address, unit) = (symbolized.address, Some(function.0).filter(|_| self.wants_lines()));
-        let mut line = unit.and_then(|unit| index.line_at(unit, address));
-        for call in index.inlined_at(function, address).into_iter().rev() {
+        let (address, unit) =
+            (symbolized.address, Some(function.unit).filter(|_| self.wants_lines()));
+        let mut line = unit.and_then(|unit| dwarf.line_at(unit, address));
+        for call in dwarf.inlined_at(function, address).into_iter().rev() {
             if self.options.inline {
-                let callee = call.callee.map(|callee| self.scope(module, index, callee).clone());
-                symbolized.inlined.push(Scope { line, ..callee.unwrap_or_default() });
+                let callee = call.callee.map(|callee| self.scope(module, dwarf, callee).clone());
+                symbolized
+                    .inlined
+                    .push(Scope { line: line.map(source_line), ..callee.unwrap_or_default() });
             }
-            line = unit.and_then(|unit| index.source_line(unit, call.site.file, call.site.line));
+            line = unit.and_then(|unit| dwarf.source_line(unit, call.site.file, call.site.line));
         }
         let own = &mut symbolized.function;
-        own.line = line;
+        own.line = line.map(source_line);
         if own.name.is_none() && symbolized.function_start.is_some() {
-            *own = Scope { line: own.line.take(), ..self.scope(module, index, function).clone() };
+            *own = Scope { line: own.line.take(), ..self.scope(module, dwarf, function).clone() };
         } else if own.declared_in.is_some() {
             // The symbol table names the unit, where the function may be a header's.
-            own.declared_in = self.declared_in(index, &index.identify(function));
+            own.declared_in = self.declared_in(dwarf, &dwarf.identify(function));
         }
     }
 
-    fn scope(&self, module: &Module, index: &Index<'_>, function: EntryId) -> &Scope {
+    fn scope(&self, module: &Module, dwarf: &DebugInfo, function: DieId) -> &Scope {
         self.scopes.get((module.id, function), || {
-            let identity = index.identify(function);
+            let identity = dwarf.identify(function);
             let declaration =
                 identity.unqualified.filter(|_| self.options.demangle && self.options.qualify);
             let name = identity.name.map(|name| match declaration {
-                Some(declaration) => self.qualified_name(index, declaration, name),
+                Some(declaration) => self.qualified_name(dwarf, declaration, name),
                 None => self.name(name),
             });
-            Scope { name, line: None, declared_in: self.declared_in(index, &identity) }
+            Scope { name, line: None, declared_in: self.declared_in(dwarf, &identity) }
         })
     }
 
-    fn declared_in(&self, index: &Index<'_>, identity: &Identity<'_>) -> Option<Arc<str>> {
+    fn declared_in(&self, dwarf: &DebugInfo, identity: &Identity<'_>) -> Option<Arc<str>> {
         let (unit, file) =
             identity.file.filter(|_| self.options.qualify && !identity.is_external)?;
-        index.path(unit, file).map(without_dots)
+        dwarf.path(unit, file).map(without_dots)
     }
 
     /// Spells the scopes as a demangled name has them.
-    fn qualified_name(&self, index: &Index<'_>, declaration: EntryId, name: &[u8]) -> Arc<str> {
-        let parts = index.qualifiers(declaration).into_iter().rev().map(|part| match part {
+    fn qualified_name(&self, dwarf: &DebugInfo, declaration: DieId, name: &[u8]) -> Arc<str> {
+        let parts = dwarf.qualifiers(declaration).into_iter().rev().map(|part| match part {
             Qualifier::Name(name) => self.name(name),
             Qualifier::AnonymousNamespace => "(anonymous namespace)".into(),
             Qualifier::Unnamed(rank) => {
@@ -141,6 +144,10 @@ impl Symbolizer {
         });
         parts.chain([self.name(name)]).collect::<Vec<_>>().join("::").into()
     }
+}
+
+fn source_line(line: Line<'_>) -> SourceLine {
+    SourceLine { file: line.file.clone(), line: line.number }
 }
 
 fn function_or_stub(binary: &Binary, address: u64) -> Option<Function<'_>> {

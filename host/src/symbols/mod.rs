@@ -16,9 +16,9 @@ use crate::description::{Attachments, KeptFiles};
 use crate::images::{Binary, Images};
 use crate::processes::unsampled;
 use crate::processes::{Module, ModuleId, ModuleKind};
-use dwarf::{DebugInfo, Detail, EntryId};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use xunwind_debuginfo::dwarf::{DebugInfo, Detail, DieId};
 use xunwind_debuginfo::symbol_list::SymbolList;
 use xunwind_model::address::FileOffset;
 use xunwind_model::memo::{DenseMemo, Memo};
@@ -81,7 +81,7 @@ pub struct Symbolizer {
     /// By where the raw name lies. Binaries and lists stay in memory as long as this does.
     names: Memo<(usize, usize), Arc<str>>,
     /// The functions that DWARF describes, without lines.
-    scopes: Memo<(ModuleId, EntryId), Scope>,
+    scopes: Memo<(ModuleId, DieId), Scope>,
     /// By their start, the names of the functions that share their code.
     folded_names: Memo<(ModuleId, u64), Option<Arc<str>>>,
 }
@@ -219,9 +219,9 @@ impl Symbolizer {
     /// `binary` must be the module's.
     pub fn debug_info(&self, module: &Module, binary: &Binary) -> Option<&DebugInfo> {
         if self.debug_info.peek(module.id).is_none() {
-            DebugInfo::help_to_open(binary, self.options.detail);
+            dwarf::help_to_open(binary, self.options.detail);
         }
-        self.debug_info.get(module.id, || DebugInfo::open(binary, self.options.detail)).as_ref()
+        self.debug_info.get(module.id, || dwarf::open(binary, self.options.detail)).as_ref()
     }
 
     pub fn kernel(&self, images: &Images) -> Option<&KernelSymbols> {

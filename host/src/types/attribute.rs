@@ -1,13 +1,13 @@
 //! Attributes a recording's samples to types and fields, module by module.
 
 use super::collect::Key;
-use super::dwarf::{Precision, TypeLayout};
 use super::module::{Resolved, Resolver, Sampled};
 use super::{Access, Charge, Reason, Selection, TypeName};
 use crate::engine::Engine;
 use crate::processes::ModuleId;
 use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
+use xunwind_debuginfo::dwarf::types::{Precision, TypeLayout};
 
 /// How many binaries a warning names.
 const MAX_NAMED: usize = 5;

@@ -1,11 +1,12 @@
 //! One binary, as the tracker asks about it: its code, its variables and its linker's tables.
 
-use super::dwarf::{Callee, Catalog, Entries, Function, Space, TypeId};
 use super::linkage::Linkage;
 use crate::code::{Decoded, Decoder, Flow, Graph};
-use crate::symbols::dwarf::UnitId;
+use crate::symbols::demangle;
 use object::elf;
 use std::ops::Range;
+use xunwind_debuginfo::dwarf::types::{Callee, Catalog, Function, Space, TypeId};
+use xunwind_debuginfo::dwarf::{DebugInfo, UnitId};
 use xunwind_model::memo::Memo;
 use xunwind_plugin_api::{Abi, Column, Operation, RSome};
 
@@ -31,7 +32,7 @@ pub struct TypedBinary<'a> {
 }
 
 impl<'a> TypedBinary<'a> {
-    pub fn new(decoder: Decoder<'a>, entries: Entries<'a>) -> Self {
+    pub fn new(decoder: Decoder<'a>, debug_info: &'a DebugInfo) -> Self {
         let (file, sheet) = (&decoder.binary.file, &decoder.abi.sheet);
         let global_pointer = sheet.data.global_pointer.as_ref().into_option().and_then(|pointer| {
             Some((
@@ -56,7 +57,7 @@ impl<'a> TypedBinary<'a> {
             .unwrap_or(0);
         Self {
             abi: sheet,
-            types: Catalog::new(entries, file.pointer_size()),
+            types: Catalog::new(debug_info, file.pointer_size(), rayon::current_num_threads()),
             linkage: Linkage::new(decoder.binary, sheet),
             global_pointer,
             has_fixed_addresses: file.kind == elf::ET_EXEC,
@@ -101,11 +102,11 @@ impl<'a> TypedBinary<'a> {
             // A library calls even its own functions through stubs.
             let behind_stub = || {
                 let name = self.decoder.binary.stub_at(target)?.name.strip_suffix("@plt")?;
-                self.types.entries.function_at(self.linkage.exported(name.as_bytes())?)
+                self.types.debug_info.function_at(self.linkage.exported(name.as_bytes())?)
             };
             let read = || {
                 self.types
-                    .entries
+                    .debug_info
                     .function_at(target)
                     .or_else(behind_stub)
                     .map(|die| self.types.callee(die))
@@ -170,7 +171,8 @@ impl<'a> TypedBinary<'a> {
             let unit = user?.source_unit;
             // For arm64, compilers give thread-local variables no location.
             let unplaced = || {
-                let find = || self.types.unplaced_variable(unit, symbol.name, symbol.size);
+                let find =
+                    || self.types.unplaced_variable(unit, &demangle(symbol.name), symbol.size);
                 (space == Space::ThreadBlock)
                     .then(|| *self.unplaced.get((unit, symbol.place.1), find))?
             };

@@ -1,12 +1,11 @@
 //! The fields that given instructions access, whether or not they were sampled.
 
 use super::binary::TypedBinary;
-use super::dwarf::Entries;
 use super::namer::Namer;
 use super::{Place, Selection, tracker};
 use crate::code::Decoder;
-use crate::symbols::dwarf::DebugInfo;
 use std::collections::{BTreeMap, BTreeSet};
+use xunwind_debuginfo::dwarf::DebugInfo;
 
 /// What the instructions at these addresses of a binary load or store, where that is known. Its
 /// debug information must have been opened with `Detail::Variables`.
@@ -15,11 +14,12 @@ pub fn accessed_fields(
     debug_info: &DebugInfo,
     addresses: &BTreeSet<u64>,
 ) -> BTreeMap<u64, Place> {
-    let index = debug_info.new_index();
-    let (typed, everything) = (TypedBinary::new(decoder, Entries(&index)), Selection::default());
+    let (typed, everything) = (TypedBinary::new(decoder, debug_info), Selection::default());
     let namer = Namer::new(&typed.types, &everything);
-    let functions: BTreeSet<_> =
-        addresses.iter().filter_map(|&address| typed.types.entries.function_at(address)).collect();
+    let functions: BTreeSet<_> = addresses
+        .iter()
+        .filter_map(|&address| typed.types.debug_info.function_at(address))
+        .collect();
     let tracked = functions.into_iter().filter_map(|die| {
         tracker::accesses(&typed, &typed.types.function(die)?, &|at| addresses.contains(&at))
     });

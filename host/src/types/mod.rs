@@ -1,12 +1,11 @@
 //! Data-type profiling: which type and field each sampled instruction accessed.
 //!
 //! Samples are counted by instruction first. Then each function that has some is decoded by its
-//! plugin and followed by the `tracker`, once, with what `dwarf` says of its variables.
+//! plugin and followed by the `tracker`, once, with what DWARF says of its variables.
 
 mod attribute;
 mod binary;
 mod collect;
-mod dwarf;
 mod fields;
 mod linkage;
 mod module;
@@ -15,10 +14,10 @@ mod selection;
 mod skid;
 mod tracker;
 
-pub use dwarf::{LayoutMember, TypeLayout};
 pub use fields::accessed_fields;
 pub use selection::Selection;
 pub use skid::Charge;
+pub use xunwind_debuginfo::dwarf::types::{LayoutMember, TypeLayout};
 
 use crate::pipeline::{Analysis, Summary};
 use crate::profile::{FrameFilter, UnsampledWeight};

@@ -1,7 +1,6 @@
 //! The types and fields behind the sampled instructions and data addresses of one module.
 
 use super::binary::TypedBinary;
-use super::dwarf::{Die, Entries, Precision, Space, TypeLayout};
 use super::namer::Namer;
 use super::skid::{self, Charge};
 use super::{Access, Place, Reason, Selection, Storage, TypeName, tracker};
@@ -14,6 +13,8 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use xunwind_debuginfo::dwarf::DieId;
+use xunwind_debuginfo::dwarf::types::{Precision, Space, TypeLayout};
 use xunwind_model::address::FileOffset;
 
 /// What was sampled in a module.
@@ -53,10 +54,9 @@ impl<'a> Resolver<'a> {
         let (images, symbolizer) = (self.engine.images(), self.engine.symbolizer());
         let binary = images.binary(self.module).ok();
         let debug_info = binary.and_then(|binary| symbolizer.debug_info(self.module, binary));
-        let index = debug_info.map(|debug_info| debug_info.new_index());
         let decoder = binary.and_then(Decoder::of);
-        let typed = decoder.zip(index.as_ref());
-        let typed = typed.map(|(decoder, index)| TypedBinary::new(decoder, Entries(index)));
+        let typed = decoder.zip(debug_info);
+        let typed = typed.map(|(decoder, debug_info)| TypedBinary::new(decoder, debug_info));
 
         let instructions = self.charged_instructions(sampled, typed.as_ref());
         let mut resolved = Resolved { instructions, ..Resolved::default() };
@@ -142,14 +142,14 @@ impl<'a> Resolver<'a> {
         addresses.sort_unstable();
         let is_unsampled = lists_all && addresses.is_empty();
         let starts = if is_unsampled { self.selected_symbols(binary) } else { Vec::new() };
-        let functions: BTreeSet<Die> = addresses
+        let functions: BTreeSet<DieId> = addresses
             .par_iter()
             .chain(&starts)
-            .filter_map(|&address| typed.types.entries.function_at(address))
+            .filter_map(|&address| typed.types.debug_info.function_at(address))
             .collect();
 
         let is_wanted = |address| lists_all || addresses.binary_search(&address).is_ok();
-        let track = |&die: &Die| {
+        let track = |&die: &DieId| {
             let Some(function) = typed.types.function(die) else { return Vec::new() };
             let Some(tracked) = tracker::accesses(typed, &function, &is_wanted) else {
                 let inside = addresses

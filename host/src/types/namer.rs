@@ -1,9 +1,9 @@
 //! Turns fields into places, which do not depend on their binary.
 
-use super::dwarf::{Catalog, Field, TypeId, TypeLayout};
 use super::{Place, Selection, Storage, TypeName};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
+use xunwind_debuginfo::dwarf::types::{Catalog, Field, TypeId, TypeLayout};
 use xunwind_model::memo::Memo;
 
 pub struct Namer<'n, 'a> {

@@ -26,7 +26,7 @@ pub fn previous_instructions(
 ) -> HashMap<u64, Result<u64, Reason>> {
     let mut by_function: BTreeMap<_, Vec<u64>> = BTreeMap::new();
     for address in addresses {
-        if let Some(die) = binary.types.entries.function_at(address) {
+        if let Some(die) = binary.types.debug_info.function_at(address) {
             by_function.entry(die).or_default().push(address);
         }
     }

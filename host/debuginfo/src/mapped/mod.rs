@@ -5,33 +5,35 @@ pub mod guarded;
 use crate::limits;
 use bytes::Bytes;
 use memmap2::{Mmap, MmapOptions};
-use parking_lot::Mutex;
-use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 /// A file up to this size is copied, which is faster, and spares one of a process's 65,530 mappings.
 pub const MAX_COPIED_SIZE: u64 = 64 << 10;
 
-/// Which files a run reads is known only at its end, and its output must replace none of them.
-static OPENED: Mutex<BTreeSet<(u64, u64)>> = Mutex::new(BTreeSet::new());
+static INPUT_OBSERVER: OnceLock<fn(&Metadata)> = OnceLock::new();
+
+/// Has `observer` told of each file that is opened from now on. Nothing is remembered here.
+pub fn observe_inputs(observer: fn(&Metadata)) {
+    INPUT_OBSERVER.get_or_init(|| observer);
+}
 
 /// What all the names of one file have in common.
 pub fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }
 
-/// Keeps the output from replacing a file that is opened by other means.
+/// Tells the observer of a file that is opened by other means than [`open_regular`].
 pub fn note_input(path: &Path) {
-    OPENED.lock().extend(fs::metadata(path).as_ref().map(identity));
-}
-
-pub fn was_opened(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|status| OPENED.lock().contains(&identity(&status)))
+    if let Some(observer) = INPUT_OBSERVER.get()
+        && let Ok(metadata) = fs::metadata(path)
+    {
+        observer(&metadata);
+    }
 }
 
 /// Opens a regular file. Opening a FIFO would hang, and opening a device may act on it.
@@ -40,7 +42,9 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     if !metadata.is_file() {
         return Err(io::Error::other("not a regular file"));
     }
-    OPENED.lock().insert(identity(&metadata));
+    if let Some(observer) = INPUT_OBSERVER.get() {
+        observer(&metadata);
+    }
     File::open(path)
 }
 

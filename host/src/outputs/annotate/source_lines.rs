@@ -49,9 +49,7 @@ impl<'a> SourceFiles<'a> {
         for (path, (last_line, address)) in last_lines {
             self.files.entry(path.clone()).or_insert_with(|| {
                 let md5 = debug_info.and_then(|debug_info| {
-                    debug_info.with_index(|index| {
-                        index.units_at(address).find_map(|unit| index.md5_of(unit, path))
-                    })
+                    debug_info.units_at(address).find_map(|unit| debug_info.md5_of(unit, path))
                 });
                 paths.find(&Expected { path, is_library: is_library(path), md5, last_line, built })
             });

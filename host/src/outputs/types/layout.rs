@@ -3,7 +3,8 @@
 use super::{Presentation, Tally, json_line, share};
 use crate::outputs::table::{Format, Look, Table};
 use crate::types::{EventAccesses, LayoutMember, TypeLayout, TypeName, TypeProfile};
-use serde::Serialize;
+use serde::ser::SerializeStruct;
+use serde::{Serialize, Serializer};
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
@@ -19,10 +20,24 @@ struct Line<'a> {
 
 #[derive(Serialize)]
 struct MemberLine<'a> {
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "serialize_member")]
     member: &'a LayoutMember,
     #[serde(flatten)]
     tally: Tally,
+}
+
+fn serialize_member<S: Serializer>(member: &LayoutMember, out: S) -> Result<S::Ok, S::Error> {
+    let mut fields = out.serialize_struct("LayoutMember", 9)?;
+    fields.serialize_field("depth", &member.depth)?;
+    fields.serialize_field("offset", &member.offset)?;
+    fields.serialize_field("size", &member.size)?;
+    fields.serialize_field("bits", &member.bits)?;
+    fields.serialize_field("type", &member.type_name)?;
+    fields.serialize_field("name", &member.name)?;
+    fields.serialize_field("path", &member.path)?;
+    fields.serialize_field("is_base", &member.is_base)?;
+    fields.serialize_field("hole", &member.hole)?;
+    fields.end()
 }
 
 pub fn write(

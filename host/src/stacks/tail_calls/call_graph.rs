@@ -4,8 +4,8 @@ use crate::code::{Decoder, Flow};
 use crate::images::Binary;
 use crate::processes::Module;
 use crate::symbols::Symbolizer;
-use crate::symbols::dwarf::{CallSite, Definition, EntryId, Index};
 use object::elf;
+use xunwind_debuginfo::dwarf::{CallSite, DebugInfo, Definition, DieId};
 
 /// An interpreter's handlers all reach each other by tail calls, and then no path is certain.
 const MAX_FUNCTIONS: usize = 128;
@@ -90,10 +90,10 @@ impl<'a> CallGraph<'a> {
     /// `None` if no direct call is described there.
     pub fn path_from(&self, return_address: Place<'a>) -> Option<Path<'a>> {
         let inside = return_address.at(return_address.address.checked_sub(1)?);
-        self.in_function(inside, |index, function| {
-            let call = index.call_sites(function)?.returning_to(return_address.address)?;
-            let name = index.identify(call.callee?).name;
-            Some(match self.edge(inside, index, call) {
+        self.in_function(inside, |dwarf, function| {
+            let call = dwarf.call_sites(function)?.returning_to(return_address.address)?;
+            let name = dwarf.identify(call.callee?).name;
+            Some(match self.edge(inside, dwarf, call) {
                 Some(first) => self.follow(first).unwrap_or_default(),
                 // A name is enough to choose among folded functions.
                 None => Path { folded_index: self.folded_index(inside, name), ..Path::default() },
@@ -140,7 +140,7 @@ impl<'a> CallGraph<'a> {
         let is_cold = |name: &[u8]| memchr::memmem::find(name, b".cold").is_some();
         let entry = || {
             binary.function_at(address).filter(|function| is_cold(&function.name))?;
-            match self.in_function(self.callee, |index, function| index.definition(function))? {
+            match self.in_function(self.callee, |dwarf, function| dwarf.definition(function))? {
                 Definition::At(entry) => self.callee.at(entry).function(),
                 _ => None,
             }
@@ -150,25 +150,25 @@ impl<'a> CallGraph<'a> {
 
     /// `None` unless every one of a function's tail calls is known, and where it leads.
     fn tail_calls(&self, start: Place<'a>) -> Option<Vec<Edge<'a>>> {
-        self.in_function(start, |index, function| {
-            let sites = index.call_sites(function).filter(|sites| sites.has_all_tail_calls)?;
-            if index.may_omit_indirect_calls(function) && may_jump_indirectly(start) != Some(false)
+        self.in_function(start, |dwarf, function| {
+            let sites = dwarf.call_sites(function).filter(|sites| sites.has_all_tail_calls)?;
+            if dwarf.may_omit_indirect_calls(function) && may_jump_indirectly(start) != Some(false)
             {
                 return None;
             }
-            sites.tail_calls.iter().map(|&call| self.edge(start, index, call)).collect()
+            sites.tail_calls.iter().map(|&call| self.edge(start, dwarf, call)).collect()
         })
     }
 
-    fn edge(&self, caller: Place<'a>, index: &Index<'_>, call: CallSite) -> Option<Edge<'a>> {
-        let identity = index.identify(call.callee?);
-        let to = match index.definition(call.callee?)? {
+    fn edge(&self, caller: Place<'a>, dwarf: &DebugInfo, call: CallSite) -> Option<Edge<'a>> {
+        let identity = dwarf.identify(call.callee?);
+        let to = match dwarf.definition(call.callee?)? {
             Definition::At(entry) => caller.at(entry).function()?,
             Definition::Elsewhere => {
                 // The linker makes a hidden function local, but another unit's static one is not meant.
                 let is_meant = |start| {
                     let is_external =
-                        |index: &Index<'_>, function| Some(index.identify(function).is_external);
+                        |dwarf: &DebugInfo, function| Some(dwarf.identify(function).is_external);
                     !identity.is_external || self.in_function(start, is_external) != Some(false)
                 };
                 let own = caller.function_named(identity.name?, is_meant);
@@ -195,11 +195,11 @@ impl<'a> CallGraph<'a> {
     fn in_function<T>(
         &self,
         Place { module, binary, address }: Place<'_>,
-        read: impl FnOnce(&Index<'_>, EntryId) -> Option<T>,
+        read: impl FnOnce(&DebugInfo, DieId) -> Option<T>,
     ) -> Option<T> {
-        self.symbolizer.debug_info(module, binary)?.with_index(|index| {
-            read(index, index.functions_at(address, binary.function_at(address)).next()?)
-        })
+        let dwarf = self.symbolizer.debug_info(module, binary)?;
+        let function = dwarf.functions_at(address, binary.function_at(address)).next()?;
+        read(dwarf, function)
     }
 }
 

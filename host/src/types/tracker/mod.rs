@@ -13,7 +13,6 @@ mod value;
 
 use super::Reason;
 use super::binary::TypedBinary;
-use super::dwarf::{Anchor, Binding, Catalog, Field, Function, Holder, TypeId};
 use crate::code::Graph;
 use foldhash::HashMap;
 use resolve::Target;
@@ -21,6 +20,7 @@ use state::State;
 use std::cell::RefCell;
 use std::rc::Rc;
 use value::{Base, Origin, Pointer, Value};
+use xunwind_debuginfo::dwarf::types::{Anchor, Binding, Catalog, Field, Function, Holder, TypeId};
 
 /// How often each instruction may be run on average, before the function is given up.
 const MAX_ROUNDS: usize = 40;

@@ -3,9 +3,9 @@
 use super::Tracker;
 use super::state::State;
 use super::value::{Base, Offset, Origin, Pointer, Value};
-use crate::types::dwarf::{Anchor, Binding, Field, Holder, Precision, Space};
 use crate::types::{Reason, Storage};
 use std::rc::Rc;
+use xunwind_debuginfo::dwarf::types::{Anchor, Binding, Field, Holder, Precision, Space};
 
 /// The most that is subtracted from an index, as `'a'` is from a letter.
 const MAX_STEPS_BACK: u64 = 128;

@@ -1,7 +1,7 @@
 //! What is known of the value in a register or a stack slot.
 
-use crate::types::dwarf::TypeId;
 use crate::types::linkage::ImportId;
+use xunwind_debuginfo::dwarf::types::TypeId;
 
 /// `first + k * stride` for some integer `k`. With a stride of 0 the number is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

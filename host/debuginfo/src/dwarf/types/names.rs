@@ -1,9 +1,10 @@
 //! Spelling types and fields as their language does.
 
 use super::catalog::{Catalog, dimension};
-use super::entries::{Die, Entry};
 use super::kinds::{Kind, Member, TypeId};
+use crate::dwarf::{Die, DieId};
 use gimli::constants as dw;
+use std::borrow::Cow;
 use xunwind_model::text::printable;
 
 /// How many pointers, arrays and qualifiers are spelled out.
@@ -20,8 +21,9 @@ impl<'a> Catalog<'a> {
     }
 
     /// A type as it is declared, typedefs included.
-    pub(super) fn spell(&self, die: Option<Die>, layers: usize) -> String {
-        let Some(entry) = die.and_then(|die| self.entries.get(die)).filter(|_| layers < MAX_LAYERS)
+    pub(super) fn spell(&self, die: Option<DieId>, layers: usize) -> String {
+        let Some(entry) =
+            die.and_then(|die| self.debug_info.die(die)).filter(|_| layers < MAX_LAYERS)
         else {
             return if die.is_none() { "void" } else { "?" }.into();
         };
@@ -34,14 +36,7 @@ impl<'a> Catalog<'a> {
             _ if entry.has(dw::DW_AT_signature) => {
                 return self.spell(entry.reference(dw::DW_AT_signature), layers + 1);
             }
-            dw::DW_TAG_structure_type
-                if self
-                    .entries
-                    .children(&entry)
-                    .any(|child| child.tag() == dw::DW_TAG_variant_part) =>
-            {
-                "enum "
-            }
+            dw::DW_TAG_structure_type if is_rust_enum(&entry) => "enum ",
             dw::DW_TAG_structure_type => "struct ",
             dw::DW_TAG_class_type => "class ",
             dw::DW_TAG_union_type => "union ",
@@ -52,31 +47,30 @@ impl<'a> Catalog<'a> {
             dw::DW_TAG_rvalue_reference_type => return suffixed("&&"),
             dw::DW_TAG_subroutine_type => return suffixed("()"),
             dw::DW_TAG_array_type => {
-                let counts = self.entries.children(&entry).map(|range| dimension(&range));
-                let brackets =
-                    counts.map(|count| count.map_or("[]".into(), |count| format!("[{count}]")));
-                return brackets.fold(target(), |name, brackets| name + &brackets);
+                let mut name = target();
+                for range in entry.children() {
+                    match dimension(&range) {
+                        Some(count) => name += &format!("[{count}]"),
+                        None => name += "[]",
+                    }
+                }
+                return name;
             }
             _ => return target(),
         };
-        match entry.name() {
-            Some(_) => format!("{keyword}{}", self.qualified_name(&entry)),
-            None => {
-                let mut names =
-                    self.entries.children(&entry).filter_map(|child| child.name()).map(printable);
-                let first: Vec<_> = names.by_ref().take(3).collect();
-                format!(
-                    "{keyword}{{{}{}}}",
-                    first.join(", "),
-                    if names.next().is_some() { ", ..." } else { "" }
-                )
-            }
+        if entry.name().is_some() {
+            return format!("{keyword}{}", self.qualified_name(&entry));
         }
+        // A type without a name is shown by its first members.
+        let mut names = entry.children().filter_map(|child| child.name()).map(printable);
+        let first: Vec<_> = names.by_ref().take(3).collect();
+        let more = if names.next().is_some() { ", ..." } else { "" };
+        format!("{keyword}{{{}{more}}}", first.join(", "))
     }
 
     /// With the namespaces and classes that it is declared in.
-    pub(super) fn qualified_name(&self, entry: &Entry<'a>) -> String {
-        let declaration = entry.reference(dw::DW_AT_specification).unwrap_or(entry.die);
+    pub(super) fn qualified_name(&self, entry: &Die<'a>) -> String {
+        let declaration = entry.reference(dw::DW_AT_specification).unwrap_or(entry.id);
         let scopes = if entry.is_c() { Vec::new() } else { self.scopes_around(declaration) };
         let scopes = scopes.into_iter().rev().filter_map(|scope| Some(self.strip(scope)?.0));
         let names = scopes.map(|scope| scope.name()).chain([entry.name()]);
@@ -85,31 +79,34 @@ impl<'a> Catalog<'a> {
 
     /// `path.member`, or `path.Base::` for the members of a base class to follow.
     pub(super) fn extend_path(&self, path: &str, member: &Member, id: TypeId) -> String {
-        let entry = self.entries.get(member.die);
-        let name = |entry: Option<Entry<'a>>| entry?.name().map(printable);
-        let name = match member.is_base {
-            true => {
-                let class = name(self.get(id).die.and_then(|die| self.entries.get(die)))
-                    .unwrap_or_default();
-                format!("{}::", class.split('<').next().unwrap_or_default()).into()
-            }
-            false
-                if entry.as_ref().is_some_and(|entry| {
-                    entry.has(dw::DW_AT_artificial) && entry.name().is_none()
-                }) =>
-            {
-                "(tag)".into()
-            }
-            false => {
-                name(entry.filter(|entry| entry.tag() == dw::DW_TAG_member)).unwrap_or_default()
-            }
-        };
+        let name = if member.is_base { self.base_prefix(id) } else { self.member_name(member) };
         // Of a chain of bases, only the one that declares the member is named.
-        let path = match member.is_base && path.ends_with("::") {
-            true => &path[..path.rfind('.').map_or(0, |dot| dot + 1)],
-            false => path,
-        };
+        let follows_base = member.is_base && path.ends_with("::");
+        let path =
+            if follows_base { &path[..path.rfind('.').map_or(0, |dot| dot + 1)] } else { path };
         let is_joined = path.is_empty() || name.is_empty() || path.ends_with([':', '.']);
         format!("{path}{}{name}", if is_joined { "" } else { "." })
     }
+
+    /// `Base::`, without the arguments of a template.
+    fn base_prefix(&self, base: TypeId) -> Cow<'a, str> {
+        let name = self.get(base).die.and_then(|die| self.debug_info.die(die)?.name());
+        let name = printable(name.unwrap_or_default());
+        format!("{}::", name.split('<').next().unwrap_or_default()).into()
+    }
+
+    /// Empty for an anonymous member.
+    fn member_name(&self, member: &Member) -> Cow<'a, str> {
+        let Some(entry) = self.debug_info.die(member.die) else { return "".into() };
+        match entry.name() {
+            // This is the discriminant of a Rust enum.
+            None if entry.has(dw::DW_AT_artificial) => "(tag)".into(),
+            Some(name) if entry.tag() == dw::DW_TAG_member => printable(name),
+            _ => "".into(),
+        }
+    }
+}
+
+fn is_rust_enum(record: &Die<'_>) -> bool {
+    record.children().any(|child| child.tag() == dw::DW_TAG_variant_part)
 }

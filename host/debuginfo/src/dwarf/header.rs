@@ -43,9 +43,8 @@ pub(super) fn open_unit<'a>(
     }
     // These may be indices into the tables whose bases were just read.
     let text = |name| dwarf.attr_string(&unit, root.attr_value(name)?).ok();
-    let low_pc = root
-        .attr_value(dw::DW_AT_low_pc)
-        .and_then(|value| dwarf.attr_address(&unit, value).ok()?);
+    let low_pc = root.attr_value(dw::DW_AT_low_pc);
+    let low_pc = low_pc.and_then(|value| dwarf.attr_address(&unit, value).ok().flatten());
     (unit.name, unit.comp_dir) = (text(dw::DW_AT_name), text(dw::DW_AT_comp_dir));
     unit.low_pc = low_pc.unwrap_or(0);
     Some((unit, line_program))

@@ -1,9 +1,10 @@
 //! Location expressions, of the few shapes that lead to an address.
 
-use super::entries::{Reader, Unit};
+use super::{Reader, UnitRef};
 use gimli::{Expression, Operation};
 use xunwind_plugin_api::Column;
 
+/// What a location counts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
     Register(Column),
@@ -29,31 +30,36 @@ pub struct Piece {
 }
 
 /// The pieces that can be followed. The others are left out.
-pub fn pieces(unit: Unit<'_>, expression: Expression<Reader<'_>>) -> Vec<Piece> {
+pub fn pieces(unit: UnitRef<'_>, expression: Expression<Reader<'_>>) -> Vec<Piece> {
     let mut operations = expression.operations(unit.encoding());
     let (mut pieces, mut pending, mut bits) = (Vec::new(), Vec::new(), 0u64);
     loop {
         match operations.next() {
             Ok(Some(Operation::Piece { size_in_bits, bit_offset })) => {
                 let is_whole_bytes = (bits | size_in_bits) % 8 == 0 && bit_offset.unwrap_or(0) == 0;
-                let piece = piece(unit, &pending).filter(|_| is_whole_bytes);
-                pieces.extend(piece.map(|piece| Piece {
-                    position: bits / 8,
-                    size: Some(size_in_bits / 8),
-                    ..piece
-                }));
+                if is_whole_bytes && let Some(piece) = piece(unit, &pending) {
+                    pieces.push(Piece {
+                        position: bits / 8,
+                        size: Some(size_in_bits / 8),
+                        ..piece
+                    });
+                }
                 bits = bits.saturating_add(size_in_bits);
                 pending.clear();
             }
             Ok(Some(operation)) => pending.push(operation),
-            Ok(None) => break pieces.extend(piece(unit, &pending)),
+            Ok(None) => {
+                pieces.extend(piece(unit, &pending));
+                break;
+            }
             Err(_) => break,
         }
     }
     pieces
 }
 
-fn piece(unit: Unit<'_>, operations: &[Operation<Reader<'_>>]) -> Option<Piece> {
+/// What the operations up to a `DW_OP_piece`, or up to the end, compute.
+fn piece(unit: UnitRef<'_>, operations: &[Operation<Reader<'_>>]) -> Option<Piece> {
     let constant = |operation: &Operation<_>| match *operation {
         Operation::UnsignedConstant { value } | Operation::Address { address: value } => {
             Some(value as i64)
@@ -81,7 +87,7 @@ fn piece(unit: Unit<'_>, operations: &[Operation<Reader<'_>>]) -> Option<Piece> 
             (Operation::PlusConstant { value }, _) => added = *value as i64,
             (_, Some(Operation::Plus)) => (added, rest) = (constant(next)?, &after[1..]),
             (_, Some(Operation::Minus)) => {
-                (added, rest) = (constant(next)?.wrapping_neg(), &after[1..])
+                (added, rest) = (constant(next)?.wrapping_neg(), &after[1..]);
             }
             (Operation::Deref { .. }, _) if piece.loaded.is_none() => piece.loaded = Some(0),
             (Operation::TLS, _) if start == Start::Zero => piece.start = Start::ThreadBlock,

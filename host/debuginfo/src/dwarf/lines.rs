@@ -1,15 +1,32 @@
 //! A unit's line table, and the files that it lists.
 
-use super::files::section;
-use super::{Index, Reader, UnitId};
-use crate::symbols::SourceLine;
-use gimli::{DebugLine, FileEntry, IncompleteLineProgram, LineProgramHeader, SectionId, UnitRef};
+use super::{DebugInfo, Reader, UnitId, UnitRef};
+use gimli::{FileEntry, IncompleteLineProgram, LineProgramHeader};
 use std::sync::{Arc, OnceLock};
 use xunwind_model::text::printable;
 
+/// A line of source code.
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    /// The path that the compiler saw.
+    pub file: &'a Arc<str>,
+    /// From 1.
+    pub number: u32,
+}
+
+/// The header of a unit's line program, and the paths that have been put together from it.
 pub struct FileNames<'a> {
-    program: IncompleteLineProgram<Reader<'a>>,
+    /// With the type of offsets spelled out, the compiler may shorten `'a`.
+    program: IncompleteLineProgram<Reader<'a>, usize>,
     paths: Vec<OnceLock<Option<Arc<str>>>>,
+}
+
+impl<'a> FileNames<'a> {
+    pub fn new(program: IncompleteLineProgram<Reader<'a>>) -> Self {
+        // Before DWARF 5, files are numbered from 1.
+        let paths = vec![OnceLock::new(); program.header().file_names().len() + 1];
+        Self { program, paths }
+    }
 }
 
 /// By address. Line 0 is code without a line, or the end of a sequence.
@@ -22,52 +39,38 @@ struct Row {
     line: u32,
 }
 
-impl<'a> Index<'a> {
-    pub fn line_at(&self, id: UnitId, address: u64) -> Option<SourceLine> {
-        let read = || Some(read_table(self.file_names(id)?.program.clone()));
-        let LineTable(rows) = self.opened(id)?.lines.get_or_init(read).as_ref()?;
+impl DebugInfo {
+    pub fn line_at(&self, unit: UnitId, address: u64) -> Option<Line<'_>> {
+        let read = || Some(read_table(self.file_names(unit)?.program.clone()));
+        let LineTable(rows) = self.caches(unit)?.lines.get_or_init(read).as_ref()?;
         let row = rows[..rows.partition_point(|row| row.address <= address)].last()?;
-        self.source_line(id, row.file.into(), row.line.into())
+        self.source_line(unit, row.file.into(), row.line.into())
     }
 
-    pub fn source_line(&self, id: UnitId, file: u64, line: u64) -> Option<SourceLine> {
-        let line = line.try_into().ok().filter(|&line| line != 0)?;
-        Some(SourceLine { file: self.path(id, file)?.clone(), line })
+    /// A line of the file that a unit calls by the number `file`.
+    pub fn source_line(&self, unit: UnitId, file: u64, line: u64) -> Option<Line<'_>> {
+        let number = line.try_into().ok().filter(|&number| number != 0)?;
+        Some(Line { file: self.path(unit, file)?, number })
     }
 
     /// The path of the file that a unit calls by this number.
-    pub fn path(&self, id: UnitId, file: u64) -> Option<&Arc<str>> {
-        let FileNames { program, paths } = self.file_names(id)?;
-        let join = || {
-            let unit = UnitRef::new(self.file_of(id), &self.opened(id)?.unit);
-            path_of(unit, program.header(), program.header().file(file)?)
-        };
+    pub fn path(&self, unit: UnitId, file: u64) -> Option<&Arc<str>> {
+        let FileNames { program, paths } = self.file_names(unit)?;
+        let header = program.header();
+        let join = || path_of(self.unsplit_unit(unit)?, header, header.file(file)?);
         paths.get(usize::try_from(file).ok()?)?.get_or_init(join).as_ref()
     }
 
     /// The checksum of a unit's file, where DWARF 5 states one.
-    pub fn md5_of(&self, id: UnitId, path: &str) -> Option<[u8; 16]> {
-        let header = self.file_names(id)?.program.header();
-        let is_wanted = |&file: &u64| self.path(id, file).is_some_and(|own| **own == *path);
-        let mut files = (0..header.file_names().len() as u64).filter(|_| header.file_has_md5());
-        Some(*header.file(files.find(is_wanted)?)?.md5()).filter(|md5| *md5 != [0; 16])
-    }
-
-    fn file_names(&self, id: UnitId) -> Option<&FileNames<'a>> {
-        let opened = self.opened(id)?;
-        let read = || {
-            let (files, unit) = (self.files, &opened.unit);
-            let supplement =
-                files.supplement.as_ref().filter(|_| self.supplement.contains(&id.slot()));
-            let lines =
-                section(supplement.unwrap_or(&files.debug), Some(SectionId::DebugLine.name()));
-            let (lines, size) = (DebugLine::from(lines), unit.header.address_size());
-            let program =
-                lines.program(opened.line_program?, size, unit.comp_dir, unit.name).ok()?;
-            let paths = vec![OnceLock::new(); program.header().file_names().len() + 1];
-            Some(FileNames { program, paths })
-        };
-        opened.file_names.get_or_init(read).as_ref()
+    pub fn md5_of(&self, unit: UnitId, path: &str) -> Option<[u8; 16]> {
+        let header = self.file_names(unit)?.program.header();
+        if !header.file_has_md5() {
+            return None;
+        }
+        let is_wanted = |&file: &u64| self.path(unit, file).is_some_and(|own| **own == *path);
+        let file = (0..header.file_names().len() as u64).find(is_wanted)?;
+        let md5 = *header.file(file)?.md5();
+        (md5 != [0; 16]).then_some(md5)
     }
 }
 
@@ -96,7 +99,7 @@ fn read_table(program: IncompleteLineProgram<Reader<'_>>) -> LineTable {
 }
 
 fn path_of<'a>(
-    unit: UnitRef<'_, Reader<'a>>,
+    unit: UnitRef<'a>,
     header: &LineProgramHeader<Reader<'a>>,
     file: &FileEntry<Reader<'a>>,
 ) -> Option<Arc<str>> {

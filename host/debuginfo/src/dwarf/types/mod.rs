@@ -1,18 +1,15 @@
 //! What the debug information says of types and variables. Only what is asked for is read.
 
 mod catalog;
-mod entries;
 mod field;
 mod function;
-mod index;
 mod kinds;
 mod layout;
-mod location;
+mod lookup;
 mod names;
 mod tables;
 
 pub use catalog::Catalog;
-pub use entries::{Die, Entries};
 pub use field::{Field, Precision};
 pub use function::{Anchor, Binding, Callee, Function, Holder};
 pub use kinds::TypeId;

@@ -1,11 +1,11 @@
 //! The files that hold a binary's debug information, and the sections of them that are read.
 
 use super::Reader;
-use crate::images::Locator;
+use crate::elf::ElfFile;
 use gimli::{DwarfFileType, SectionId};
 use std::convert::Infallible;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use xunwind_debuginfo::elf::ElfFile;
 use xunwind_model::wire::gimli_endian;
 
 /// What the debug information is opened for. Each level adds sections that may need decompressing.
@@ -18,7 +18,7 @@ pub enum Detail {
 }
 
 impl Detail {
-    pub(super) fn needs(self, section: SectionId) -> bool {
+    fn needs(self, section: SectionId) -> bool {
         use SectionId::*;
         match section {
             DebugLine => self >= Self::Lines,
@@ -27,20 +27,54 @@ impl Detail {
             _ => true,
         }
     }
+
+    /// Decompresses the needed sections that no other thread has started on. Threads that all need
+    /// one file can so share out its sections, rather than wait for the one that opens it.
+    pub fn decompress_unclaimed(self, file: &ElfFile) {
+        let Ok(_) = gimli::DwarfSections::load(|id| {
+            if self.needs(id)
+                && let Some(section) = file.section(id.name())
+            {
+                section.inflate_if_unclaimed();
+            }
+            Ok::<_, Infallible>(())
+        });
+    }
 }
 
-/// The files that the index borrows from.
+/// Knows where on this machine the files of a binary's split DWARF may be.
+pub trait SplitFileFinder: Send + Sync {
+    /// The paths to try for the binary's `.dwp` file.
+    fn package_paths(&self) -> Vec<PathBuf>;
+
+    /// The paths to try for the `.dwo` file that the compiler wrote to `compiled_path`.
+    fn dwo_paths(&self, compiled_path: &Path) -> Vec<PathBuf>;
+
+    /// Called for each skeleton unit whose split unit is in none of those files.
+    fn report_missing(&self);
+}
+
+/// The files that a binary's units are read from.
 pub struct Files {
-    pub(super) binary: Arc<ElfFile>,
-    pub(super) recorded_path: std::path::PathBuf,
     pub(super) debug: Arc<ElfFile>,
     pub(super) supplement: Option<ElfFile>,
+    /// The `.dwp` and `.dwo` files that have been opened so far.
     pub(super) split: boxcar::Vec<ElfFile>,
-    pub(super) locator: Arc<Locator>,
-    pub(super) detail: Detail,
+    pub(super) finder: Box<dyn SplitFileFinder>,
+    detail: Detail,
 }
 
 impl Files {
+    /// `debug` has the `.debug_info`, and `supplement` what dwz has moved out of that.
+    pub fn new(
+        debug: Arc<ElfFile>,
+        supplement: Option<ElfFile>,
+        finder: Box<dyn SplitFileFinder>,
+        detail: Detail,
+    ) -> Self {
+        Self { debug, supplement, split: boxcar::Vec::new(), finder, detail }
+    }
+
     /// The sections that are not needed are left empty.
     pub(super) fn load<'a>(
         &self,

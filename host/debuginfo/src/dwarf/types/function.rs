@@ -1,10 +1,11 @@
 //! What a function's entry and its children say of its registers, stack slots and calls.
 
 use super::catalog::Catalog;
-use super::entries::{Die, Entry};
 use super::kinds::TypeId;
-use super::location::{Piece, Start, pieces};
-use crate::symbols::dwarf::UnitId;
+use crate::dwarf::UnitId;
+use crate::dwarf::call_sites::is_call_site;
+use crate::dwarf::location::{Piece, Start, pieces};
+use crate::dwarf::{Die, DieId};
 use foldhash::HashMap;
 use gimli::AttributeValue;
 use gimli::constants as dw;
@@ -19,14 +20,17 @@ const MAX_PARTS: usize = 64;
 
 type Ranges = Rc<[Range<u64>]>;
 
+/// What the location of a local variable counts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Anchor {
     Register(Column),
     Cfa,
 }
 
+/// What holds an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
+    /// The anchor itself.
     Direct(Anchor),
     /// The word at an offset from the anchor.
     Slot(Anchor, i64),
@@ -47,7 +51,7 @@ pub struct Binding {
 }
 
 pub struct Function {
-    pub die: Die,
+    pub die: DieId,
     /// The unit that declares what it uses. Link-time optimization moves the code to another.
     pub source_unit: UnitId,
     pub entry: u64,
@@ -70,13 +74,15 @@ pub struct Callee {
 
 impl<'a> Catalog<'a> {
     /// The function of a subprogram's entry, with those inlined into it.
-    pub fn function(&self, die: Die) -> Option<Function> {
-        let root = self.entries.get(die)?;
+    pub fn function(&self, die: DieId) -> Option<Function> {
+        let root = self.debug_info.die(die)?;
         let mut ranges = root.ranges();
         let entry = root.address(dw::DW_AT_entry_pc).or(ranges.first().map(|range| range.start))?;
         ranges.sort_by_key(|range| range.start);
         let frame_base = root.expression(dw::DW_AT_frame_base);
         let frame_base = frame_base.and_then(|expression| pieces(root.unit, expression).pop());
+        // The code of each entry around the current one. It is `None` for what is no scope of this
+        // function, such as a nested function.
         let mut scopes: Vec<Option<Ranges>> = vec![Some(ranges[..].into())];
         let source_unit = root.reference(dw::DW_AT_abstract_origin).unwrap_or(die).unit;
         let anchor = frame_base.and_then(|base| anchor(base.start)).unwrap_or(Anchor::Cfa);
@@ -90,82 +96,77 @@ impl<'a> Catalog<'a> {
             bindings: Vec::new(),
             callees: HashMap::default(),
         };
-        let is_wanted = |tag| {
-            !matches!(tag, dw::DW_TAG_call_site_parameter | dw::DW_TAG_GNU_call_site_parameter)
-        };
-        self.entries.scan(&root, is_wanted, |_, depth, child| {
-            // What is no scope, such as a nested function, leaves `None` for its children.
-            scopes.resize(depth, None);
-            let (Some(Some(scope)), Some(child)) = (scopes.last().cloned(), child) else { return };
-            match child.tag() {
+        let mut walk = root.descendants();
+        while let Some(step) = walk.step() {
+            scopes.resize(step.depth as usize, None);
+            let Some(Some(scope)) = scopes.last().cloned() else { continue };
+            match step.tag() {
                 dw::DW_TAG_lexical_block
                 | dw::DW_TAG_inlined_subroutine
                 | dw::DW_TAG_GNU_formal_parameter_pack => {
-                    let mut own = child.ranges();
+                    let Some(block) = walk.read(step) else { break };
+                    let mut own = block.ranges();
                     own.sort_by_key(|range| range.start);
                     scopes.push(Some(if own.is_empty() { scope } else { own.into() }));
                 }
                 dw::DW_TAG_variable | dw::DW_TAG_formal_parameter
                     if function.bindings.len() < MAX_BINDINGS =>
                 {
-                    self.add_bindings(child, scope, frame_base, &mut function.bindings);
+                    let Some(variable) = walk.read(step) else { break };
+                    self.add_bindings(variable, scope, frame_base, &mut function.bindings);
                 }
-                dw::DW_TAG_call_site | dw::DW_TAG_GNU_call_site => {
-                    let returns_to = child
-                        .address(dw::DW_AT_call_return_pc)
-                        .or_else(|| child.address(dw::DW_AT_low_pc));
-                    let origin = child
-                        .reference(dw::DW_AT_call_origin)
-                        .or_else(|| child.reference(dw::DW_AT_abstract_origin));
-                    function
-                        .callees
-                        .extend(returns_to.zip(origin.map(|origin| self.callee(origin))));
+                tag if is_call_site(tag) => {
+                    let Some(call) = walk.read(step) else { break };
+                    if let (Some(return_address), Some(callee)) =
+                        (call.return_address(), call.callee())
+                    {
+                        function.callees.insert(return_address, self.callee(callee));
+                    }
                 }
                 _ => {}
             }
-        });
+        }
         Some(function)
     }
 
-    pub fn callee(&self, subprogram: Die) -> Callee {
-        let Some(entry) = self.entries.get(subprogram) else { return Callee::default() };
+    pub fn callee(&self, subprogram: DieId) -> Callee {
+        let Some(entry) = self.debug_info.die(subprogram) else { return Callee::default() };
         let result = self.type_of(&entry);
         // C++ returns even a small class through memory, if it has a destructor.
         let is_in_register = self.get(result).size == self.pointer_size
             && (entry.is_rust() || !self.get(result).is_aggregate());
         Callee {
-            result_pointee: is_in_register.then(|| self.pointee_at(result, 0)).flatten(),
-            never_returns: self.entries.inherited(&entry, dw::DW_AT_noreturn).is_some(),
+            result_pointee: if is_in_register { self.pointee_at(result, 0) } else { None },
+            never_returns: entry.owner_of(dw::DW_AT_noreturn).is_some(),
         }
     }
 
     fn add_bindings(
         &self,
-        variable: &Entry<'a>,
+        variable: &Die<'a>,
         scope: Ranges,
         frame_base: Option<Piece>,
         bindings: &mut Vec<Binding>,
-    ) -> Option<()> {
-        let location = variable.value(dw::DW_AT_location)?;
+    ) {
+        let Some(location) = variable.value(dw::DW_AT_location) else { return };
         let id = self.type_of(variable);
         let mut add = |ranges: Ranges, expression, fills_scope: bool| {
             for piece in pieces(variable.unit, expression) {
                 // clang's lists keep a variable in its slot while another scope's has taken that.
                 let is_clipped = piece.is_address && !fills_scope;
                 let ranges = if is_clipped { within(&scope, &ranges[0]) } else { ranges.clone() };
-                let binding = self.binding(id, piece, frame_base, ranges);
-                bindings.extend(binding.map(|binding| Binding { fills_scope, ..binding }));
+                if let Some(binding) = self.binding(id, piece, frame_base, ranges) {
+                    bindings.push(Binding { fills_scope, ..binding });
+                }
             }
         };
         if let AttributeValue::Exprloc(expression) = location {
             add(scope.clone(), expression, true);
-            return Some(());
+        } else if let Ok(Some(list)) = variable.unit.attr_locations(location) {
+            for entry in list.map_while(Result::ok).take(MAX_BINDINGS) {
+                add(Rc::new([entry.range.begin..entry.range.end; 1]), entry.data, false);
+            }
         }
-        let list = variable.unit.attr_locations(location).ok()??;
-        for entry in list.map_while(Result::ok).take(MAX_BINDINGS) {
-            add(Rc::new([entry.range.begin..entry.range.end; 1]), entry.data, false);
-        }
-        Some(())
     }
 
     fn binding(
@@ -183,32 +184,31 @@ impl<'a> Catalog<'a> {
             start => (start, piece.offset),
         };
         let anchor = anchor(start)?;
-        let (holder, offset) = piece.loaded.map_or((Holder::Direct(anchor), offset), |added| {
-            (Holder::Slot(anchor, offset), added)
-        });
-        let size = |id| match (self.get(id).size, self.is_open_ended(id)) {
-            // Nothing but a variable-length array has its address loaded or in a register.
-            (0, true) => u64::MAX,
-            (size, _) => size,
+        let (holder, offset) = match piece.loaded {
+            Some(added) => (Holder::Slot(anchor, offset), added),
+            None => (Holder::Direct(anchor), offset),
+        };
+        // A variable-length array has no stated size, so it may reach anywhere.
+        let size = |id| match self.get(id).size {
+            0 if self.is_open_ended(id) => u64::MAX,
+            size => size,
         };
         let (target, offset, bytes) = if piece.is_address {
             let end = piece.size.map_or(size(id), |size| piece.position.saturating_add(size));
             (id, offset.wrapping_sub(piece.position as i64), piece.position..end)
         } else {
             let is_word = piece.size.unwrap_or(self.get(id).size) == self.pointer_size;
-            let target = is_word.then(|| self.pointee_at(id, piece.position))??;
+            if !is_word {
+                return None;
+            }
+            let target = self.pointee_at(id, piece.position)?;
             (target, offset, 0..size(target))
         };
+        if target == TypeId::VOID {
+            return None;
+        }
         let is_variable = piece.is_address;
-        (target != TypeId::VOID).then_some(Binding {
-            ranges,
-            holder,
-            offset,
-            target,
-            bytes,
-            is_variable,
-            fills_scope: false,
-        })
+        Some(Binding { ranges, holder, offset, target, bytes, is_variable, fills_scope: false })
     }
 }
 

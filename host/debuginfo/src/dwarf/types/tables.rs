@@ -1,12 +1,11 @@
-//! What is kept of the units that have been scanned.
+//! The variables and records that a scan of a unit finds.
 
-use super::entries::Die;
 use super::kinds::Link;
-use crate::symbols::dwarf::UnitId;
+use crate::dwarf::DieId;
+use crate::dwarf::UnitId;
+use crate::dwarf::scopes::Scopes;
 use foldhash::{HashMap, HashSet};
-use gimli::UnitOffset;
 use std::sync::OnceLock;
-use xunwind_model::memo::Memo;
 
 /// Where a variable's address counts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,20 +14,22 @@ pub enum Space {
     ThreadBlock,
 }
 
-/// A global or thread-local variable, or a piece that a compiler has split off one.
-pub(super) struct Variable {
-    pub place: (Space, u64),
-    pub position: u64,
-    pub size: Option<u64>,
-    pub die: Die,
-    pub link: OnceLock<Link>,
+/// The address of a global or thread-local variable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    pub space: Space,
+    pub address: u64,
 }
 
-/// A namespace or a type, and the entries up to `end` that are declared in it.
-pub(super) struct Scope {
-    pub die: Die,
-    pub end: UnitOffset,
-    pub parent: Option<usize>,
+/// A global or thread-local variable, or a piece that a compiler has split off one.
+pub(super) struct Variable {
+    pub place: Place,
+    /// Where the piece lies in the variable.
+    pub position: u64,
+    /// `None` for the whole variable.
+    pub size: Option<u64>,
+    pub die: DieId,
+    pub link: OnceLock<Link>,
 }
 
 #[derive(Default)]
@@ -36,10 +37,10 @@ pub(super) struct UnitIndex<'a> {
     /// By place.
     pub variables: Vec<Variable>,
     /// Variables that are defined elsewhere, by their symbols' names.
-    pub declared: HashMap<&'a [u8], Die>,
-    pub records: Vec<(&'a [u8], Die)>,
-    /// By start.
-    pub scopes: Vec<Scope>,
+    pub declared: HashMap<&'a [u8], DieId>,
+    /// The definitions of structs, classes and unions, with their names.
+    pub records: Vec<(&'a [u8], DieId)>,
+    pub scopes: Scopes,
     /// The units that hold the rest of its entries.
     pub imports: Vec<UnitId>,
     pub parts: OnceLock<Parts<'a>>,
@@ -50,19 +51,14 @@ pub(super) struct UnitIndex<'a> {
 pub(super) struct Parts<'a> {
     /// The names of the types that are part of another.
     pub embedded: HashSet<&'a [u8]>,
-    /// Each run of names that a struct's members start with and go on from, hashed.
-    pub heads: HashSet<u64>,
+    /// For each C struct, a hash of the names of its first member, of its first two, and so on up
+    /// to all but the last.
+    pub prefixes: HashSet<u64>,
 }
 
 #[derive(Default)]
 pub(super) struct WholeIndex<'a> {
     /// Each variable's place, and its unit.
-    pub variables: Vec<((Space, u64), UnitId)>,
-    pub records: HashMap<&'a [u8], Vec<Die>>,
-}
-
-#[derive(Default)]
-pub(super) struct Index<'a> {
-    pub units: Memo<UnitId, UnitIndex<'a>>,
-    pub whole: OnceLock<WholeIndex<'a>>,
+    pub variables: Vec<(Place, UnitId)>,
+    pub records: HashMap<&'a [u8], Vec<DieId>>,
 }

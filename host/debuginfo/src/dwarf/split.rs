@@ -1,16 +1,17 @@
 //! Split DWARF: the `.dwp` or `.dwo` file that holds what a skeleton unit stands for.
 
-use super::files::section;
-use super::unit::{open_unit, signed_type};
-use super::{Index, Reader};
+use super::Reader;
+use super::files::{Files, section};
+use super::header::{open_unit, signed_type};
+use super::units::Units;
+use crate::elf::ElfFile;
 use foldhash::HashMap;
 use gimli::{
     DebugInfo, DebugTypeSignature, DebugTypes, Dwarf, DwarfFileType, DwarfPackage, DwoId,
     SectionId, Unit, UnitHeader, UnitOffset, UnitRef,
 };
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::OnceLock;
-use xunwind_debuginfo::elf::ElfFile;
 use xunwind_model::text::{path_from, printable_path};
 use xunwind_model::wire::gimli_endian;
 
@@ -25,46 +26,57 @@ pub struct SplitUnit<'a> {
 /// The type units of a `.dwo` file.
 struct TypeHeaders<'a> {
     all: Vec<(UnitHeader<Reader<'a>>, Lazy<Unit<Reader<'a>>>)>,
-    /// Places in `all`, from 1.
+    /// Each type's position in `all`, from 1.
     parts: HashMap<DebugTypeSignature, u32>,
 }
 
 pub struct Package<'a> {
     sections: DwarfPackage<Reader<'a>>,
-    /// By their rows in its index, each with its own share of the sections.
+    /// In the order of the package's index. Each has its own share of the sections.
     type_units: Vec<Lazy<(Dwarf<Reader<'a>>, Unit<Reader<'a>>)>>,
 }
 
 type Lazy<T> = OnceLock<Option<Box<T>>>;
 
-pub fn open<'a>(index: &Index<'a>, skeleton: &Unit<Reader<'a>>) -> Option<SplitUnit<'a>> {
+/// `None` if the unit is no skeleton, or its split unit cannot be found.
+pub fn open<'a>(units: &Units<'a>, skeleton: &Unit<Reader<'a>>) -> Option<SplitUnit<'a>> {
     let id = skeleton.dwo_id?;
-    let packaged =
-        package(index).and_then(|package| package.sections.find_cu(id, &index.dwarf).ok()?);
-    let found = packaged.and_then(|dwarf| unit_with_id(dwarf, None, id)).or_else(|| {
-        let name = index.dwarf.attr_string(skeleton, skeleton.dwo_name().ok()??).ok()?;
-        let folder = path_from(skeleton.comp_dir.map_or(&[], |folder| folder.slice()));
-        files_at(index, &folder.join(path_from(&name))).find_map(|file| {
-            let mut dwarf = index.files.load(file, DwarfFileType::Dwo);
-            dwarf.make_dwo(&index.dwarf);
-            unit_with_id(dwarf, Some(file), id)
-        })
-    });
-    let Some(mut split) = found else {
-        index.files.locator.warnings.add(format!(
-            "{} lacks inlined frames and types where its .dwo files are missing or of another \
-             build: give their folder to --binaries",
-            printable_path(&index.files.recorded_path)
-        ));
+    let Some(mut split) = in_package(units, id).or_else(|| in_dwo_file(units, skeleton, id)) else {
+        units.files.finder.report_missing();
         return None;
     };
     split.unit.copy_relocated_attributes(skeleton);
     Some(split)
 }
 
+fn in_package<'a>(units: &Units<'a>, id: DwoId) -> Option<SplitUnit<'a>> {
+    let dwarf = package(units)?.sections.find_cu(id, &units.dwarf).ok()?;
+    unit_with_id(dwarf?, None, id)
+}
+
+fn in_dwo_file<'a>(
+    units: &Units<'a>,
+    skeleton: &Unit<Reader<'a>>,
+    id: DwoId,
+) -> Option<SplitUnit<'a>> {
+    let name = skeleton.dwo_name().ok()?;
+    let name = units.dwarf.attr_string(skeleton, name?).ok()?;
+    let folder = path_from(skeleton.comp_dir.map_or(&[], |folder| folder.slice()));
+    let paths = units.files.finder.dwo_paths(&folder.join(path_from(&name)));
+    for file in open_each(units.files, paths) {
+        let mut dwarf = units.files.load(file, DwarfFileType::Dwo);
+        dwarf.make_dwo(&units.dwarf);
+        if let Some(split) = unit_with_id(dwarf, Some(file), id) {
+            return Some(split);
+        }
+        log::debug!("passed over {}: it is of another build", printable_path(&file.path));
+    }
+    None
+}
+
 impl<'a> SplitUnit<'a> {
     /// The compilation unit for 0, or else a type unit.
-    pub fn part<'s>(&'s self, index: &'s Index<'a>, part: u32) -> Option<UnitRef<'s, Reader<'a>>> {
+    pub fn part<'s>(&'s self, units: &'s Units<'a>, part: u32) -> Option<UnitRef<'s, Reader<'a>>> {
         let Some(place) = (part as usize).checked_sub(1) else {
             return Some(UnitRef::new(&self.dwarf, &self.unit));
         };
@@ -73,9 +85,9 @@ impl<'a> SplitUnit<'a> {
             let open = || Some(Box::new(open_unit(&self.dwarf, *header)?.0));
             return Some(UnitRef::new(&self.dwarf, unit.get_or_init(open).as_deref()?));
         }
-        let Package { sections, type_units } = package(index)?;
+        let Package { sections, type_units } = package(units)?;
         let open = || {
-            let dwarf = sections.tu_sections(part, &index.dwarf).ok()?;
+            let dwarf = sections.tu_sections(part, &units.dwarf).ok()?;
             let (unit, _) = open_unit(&dwarf, headers(&dwarf, None).next()?)?;
             Some(Box::new((dwarf, unit)))
         };
@@ -83,17 +95,18 @@ impl<'a> SplitUnit<'a> {
         Some(UnitRef::new(dwarf, unit))
     }
 
-    /// The part that has a type, and the type's place in it.
+    /// The part that has a type, and the type's offset in it.
     pub fn find_type(
         &self,
-        index: &Index<'a>,
+        units: &Units<'a>,
         signature: DebugTypeSignature,
     ) -> Option<(u32, UnitOffset)> {
         let part = match self.file {
             Some(_) => *self.type_headers().parts.get(&signature)?,
-            None => package(index)?.sections.tu_index.find(signature.0)?,
+            None => package(units)?.sections.tu_index.find(signature.0)?,
         };
-        Some((part, signed_type(&self.part(index, part)?.header)?.1))
+        let (_, offset) = signed_type(&self.part(units, part)?.header)?;
+        Some((part, offset))
     }
 
     fn type_headers(&self) -> &TypeHeaders<'a> {
@@ -127,10 +140,9 @@ fn headers<'a>(
     units.chain(types.into_iter().flat_map(|section| section.units().map_while(Result::ok)))
 }
 
-fn package<'a, 'b>(index: &'b Index<'a>) -> Option<&'b Package<'a>> {
+fn package<'a, 'b>(units: &'b Units<'a>) -> Option<&'b Package<'a>> {
     let open = || {
-        let file =
-            files_at(index, &index.files.recorded_path.with_added_extension("dwp")).next()?;
+        let file = open_each(units.files, units.files.finder.package_paths()).next()?;
         // A unit's share is cut out of every section, so none may be left out.
         let load = |id: SectionId| Ok::<_, gimli::Error>(section(file, id.dwo_name()));
         let sections = DwarfPackage::load(load, section(file, None)).ok()?;
@@ -138,15 +150,18 @@ fn package<'a, 'b>(index: &'b Index<'a>) -> Option<&'b Package<'a>> {
         let count = (sections.tu_index.unit_count() as usize).min(file.bytes.len() / 8);
         Some(Package { sections, type_units: (0..count).map(|_| Lazy::new()).collect() })
     };
-    index.package.get_or_init(open).as_ref()
+    units.package.get_or_init(open).as_ref()
 }
 
-fn files_at<'a>(index: &Index<'a>, recorded: &Path) -> impl Iterator<Item = &'a ElfFile> + use<'a> {
-    let files = index.files;
-    let paths = files.locator.split_paths(recorded, &files.binary).into_iter();
-    paths
-        .filter_map(|path| ElfFile::open(&path).ok())
-        .map(|file| &files.split[files.split.push(file)])
+/// Opens the files one at a time, as they are asked for.
+fn open_each(files: &Files, paths: Vec<PathBuf>) -> impl Iterator<Item = &ElfFile> {
+    paths.into_iter().filter_map(|path| match ElfFile::open(&path) {
+        Ok(file) => Some(&files.split[files.split.push(file)]),
+        Err(error) => {
+            log::debug!("passed over {}: {error}", printable_path(&path));
+            None
+        }
+    })
 }
 
 fn unit_with_id<'a>(

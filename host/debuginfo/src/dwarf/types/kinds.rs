@@ -1,6 +1,6 @@
 //! A type as the catalog keeps it.
 
-use super::entries::Die;
+use crate::dwarf::DieId;
 use std::sync::OnceLock;
 
 /// A type of one binary. Its value depends on the order in which threads asked.
@@ -15,7 +15,7 @@ impl TypeId {
 pub struct Type {
     pub size: u64,
     pub(super) kind: Kind,
-    pub(super) die: Option<Die>,
+    pub(super) die: Option<DieId>,
     /// The same for one type's copies in several units.
     pub fingerprint: u64,
 }
@@ -24,7 +24,7 @@ pub(super) enum Kind {
     Unknown,
     Scalar,
     Pointer(Link),
-    /// With its result.
+    /// The link is to the type of its result.
     Function(Link),
     /// The count is `None` if it is not stated.
     Array {
@@ -34,13 +34,15 @@ pub(super) enum Kind {
     /// The members are in the order of their offsets.
     Record {
         members: Vec<Member>,
+        /// Whether it is a union, or has the variants of a Rust enum.
         overlaps: bool,
-        alias: Option<Die>,
+        /// The typedef that names it, if it has no name of its own.
+        alias: Option<DieId>,
     },
 }
 
 pub(super) struct Member {
-    pub die: Die,
+    pub die: DieId,
     pub offset: u64,
     pub link: Link,
     pub is_base: bool,
@@ -51,12 +53,12 @@ pub(super) struct Member {
 /// A reference to a type, which is followed on first use.
 #[derive(Default)]
 pub(super) struct Link {
-    pub die: Option<Die>,
+    pub die: Option<DieId>,
     pub followed: OnceLock<TypeId>,
 }
 
 impl Link {
-    pub fn new(die: Option<Die>) -> Self {
+    pub fn new(die: Option<DieId>) -> Self {
         Self { die, followed: OnceLock::new() }
     }
 }

@@ -15,7 +15,7 @@ pub struct TypeLayout {
     pub members: Vec<LayoutMember>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LayoutMember {
     pub depth: usize,
     /// From the start of the outermost type.
@@ -23,7 +23,6 @@ pub struct LayoutMember {
     pub size: u64,
     /// A bitfield's first bit within the byte at `offset`, and its width.
     pub bits: Option<(u64, u64)>,
-    #[serde(rename = "type")]
     pub type_name: String,
     /// Empty for a base class and for an anonymous member.
     pub name: String,
@@ -32,7 +31,7 @@ pub struct LayoutMember {
     pub is_base: bool,
     /// The unused bytes that follow it in its parent.
     pub hole: u64,
-    #[serde(skip)]
+    /// Where those bytes start.
     pub hole_offset: u64,
 }
 
@@ -47,9 +46,7 @@ impl Catalog<'_> {
         let mut pending = Vec::from_iter(self.get(class).die);
         for _ in 0..MAX_MEMBERS {
             let Some((class, _)) = pending.pop().and_then(|die| self.strip(die)) else { break };
-            for base in
-                self.entries.children(&class).filter(|child| child.tag() == dw::DW_TAG_inheritance)
-            {
+            for base in class.children().filter(|child| child.tag() == dw::DW_TAG_inheritance) {
                 if base.has(dw::DW_AT_virtuality) {
                     return true;
                 }
@@ -68,10 +65,13 @@ impl Catalog<'_> {
         list: &mut Vec<LayoutMember>,
     ) {
         let Kind::Record { members, .. } = &self.get(parent).kind else { return };
+        if depth >= MAX_NESTING {
+            return;
+        }
         // Virtual bases follow the members, so those bytes are no padding.
         let end = if self.has_virtual_base(parent) { 0 } else { self.get(parent).size };
         let mut used_to = 0;
-        for (n, member) in members.iter().enumerate().filter(|_| depth < MAX_NESTING) {
+        for (n, member) in members.iter().enumerate() {
             if list.len() >= MAX_MEMBERS {
                 return;
             }

@@ -7,6 +7,8 @@ use super::kinds::{Kind, Member, TypeId};
 const MAX_VISITS: usize = 2000;
 /// How many overlapping members are named.
 const MAX_NAMES: usize = 4;
+/// Stands for the offset into a scalar of an access that starts in the hole before it.
+const STARTS_BEFORE: u64 = u64::MAX;
 
 /// How much an answer says, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,8 +64,10 @@ struct Leaf {
     is_bitfield: bool,
 }
 
+/// How the paths of the leaves are spelled.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Naming {
+    /// They are left empty.
     None,
     Exact,
     /// As if no index were known.
@@ -77,6 +81,16 @@ enum Position {
     Last,
 }
 
+/// Where in an array an access lies.
+struct InElement {
+    index: u64,
+    /// From the start of the element.
+    offset: u64,
+    /// The stride that is still to be accounted for: 0 if this array's index does that.
+    stride: u64,
+}
+
+/// A search for the scalars that an access of `size` bytes may start in.
 struct Search<'c, 'a> {
     types: &'c Catalog<'a>,
     size: u64,
@@ -107,8 +121,8 @@ impl<'a> Catalog<'a> {
     ) -> Option<Field> {
         let mut offset = u64::try_from(offset).ok()?;
         while let Kind::Array { element, count } = self.get(owner).kind {
-            (_, offset, stride) = self.step_into(element, count, offset, stride)?;
-            owner = element;
+            let inside = self.step_into(element, count, offset, stride)?;
+            (owner, offset, stride) = (element, inside.offset, inside.stride);
         }
         let mut leaves = self.leaves(owner, offset, stride, size.into(), naming);
         let fits = |leaf: &Leaf| leaf.into == 0 && self.get(leaf.id).size == u64::from(size);
@@ -118,16 +132,21 @@ impl<'a> Catalog<'a> {
         let first = leaves.first()?;
         let is_unambiguous = leaves.len() == 1;
         let overlapping = leaves.iter().filter(|leaf| !leaf.is_bitfield).count();
-        let precision = match (self.get(owner).is_aggregate(), self.is_raw(first.id)) {
-            (false, true) => Precision::Byte,
-            (false, false) => Precision::Scalar,
-            (true, true) if first.in_array => Precision::Buffer,
-            _ if overlapping <= 1 => Precision::Member,
-            _ => Precision::Overlap,
+        let is_raw = self.is_raw(first.id);
+        let precision = if !self.get(owner).is_aggregate() {
+            if is_raw { Precision::Byte } else { Precision::Scalar }
+        } else if is_raw && first.in_array {
+            Precision::Buffer
+        } else if overlapping <= 1 {
+            Precision::Member
+        } else {
+            Precision::Overlap
         };
         let mut names: Vec<_> =
             leaves.iter().take(MAX_NAMES).map(|leaf| leaf.path.as_str()).collect();
-        names.extend((leaves.len() > MAX_NAMES).then_some("..."));
+        if leaves.len() > MAX_NAMES {
+            names.push("...");
+        }
         Some(Field {
             owner,
             offset: offset - first.folded,
@@ -147,7 +166,8 @@ impl<'a> Catalog<'a> {
         self.common_pointee(&self.leaves(id, offset, 0, self.pointer_size, Naming::None))
     }
 
-    /// Members that overlap a pointer and are none do not count: those are not followed.
+    /// The type that all the pointers among the leaves point to. Other leaves do not count, since
+    /// code loads through none of them.
     fn common_pointee(&self, leaves: &[Leaf]) -> Option<TypeId> {
         let mut pointees =
             leaves.iter().filter(|leaf| leaf.into == 0).filter_map(|leaf| self.pointee(leaf.id));
@@ -169,15 +189,14 @@ impl<'a> Catalog<'a> {
         if search.visits > MAX_VISITS { Vec::new() } else { search.leaves }
     }
 
-    /// The index at an offset into an array, the offset into that element, and the stride that is
-    /// still to be accounted for.
+    /// `None` if the offset lies past the end of the array.
     fn step_into(
         &self,
         element: TypeId,
         count: Option<u64>,
         offset: u64,
         stride: u64,
-    ) -> Option<(u64, u64, u64)> {
+    ) -> Option<InElement> {
         let element = self.get(element);
         let index = offset
             .checked_div(element.size)
@@ -185,7 +204,8 @@ impl<'a> Catalog<'a> {
         let stays_inside = count.is_none_or(|count| stride < count.saturating_mul(element.size));
         let is_index = stride.is_multiple_of(element.size)
             || !element.is_aggregate() && element.size.is_multiple_of(stride);
-        Some((index, offset % element.size, if is_index && stays_inside { 0 } else { stride }))
+        let stride = if is_index && stays_inside { 0 } else { stride };
+        Some(InElement { index, offset: offset % element.size, stride })
     }
 
     /// Whether a value may be longer than its type: it ends in an array of no stated length, or of
@@ -197,7 +217,7 @@ impl<'a> Catalog<'a> {
                 Kind::Record { members, overlaps: false, .. }
                     if let Some(last) = members.last() =>
                 {
-                    id = self.follow(&last.link)
+                    id = self.follow(&last.link);
                 }
                 _ => break,
             }
@@ -216,7 +236,8 @@ impl<'a> Catalog<'a> {
             .is_ok_and(|offset| self.part_at(outer, offset, starts_inner).is_some())
     }
 
-    /// The outermost of the values that hold a byte which is wanted, and the offset into it.
+    /// Of the nested values that hold the byte at `offset`, the outermost that is wanted, and the
+    /// offset into it.
     pub fn part_at(
         &self,
         whole: TypeId,
@@ -230,9 +251,11 @@ impl<'a> Catalog<'a> {
                 return Some((id, offset));
             }
             match &self.get(id).kind {
-                Kind::Array { element, .. } => pending.extend(
-                    offset.checked_rem(self.get(*element).size).map(|rest| (*element, rest)),
-                ),
+                Kind::Array { element, .. } => {
+                    if let Some(rest) = offset.checked_rem(self.get(*element).size) {
+                        pending.push((*element, rest));
+                    }
+                }
                 Kind::Record { members, overlaps, .. } => {
                     let holding = self.members_at(members, *overlaps, offset, Position::Last);
                     pending.extend(holding.map(|(member, id)| (id, offset - member.offset)));
@@ -252,12 +275,16 @@ impl<'a> Catalog<'a> {
         offset: u64,
         position: Position,
     ) -> impl Iterator<Item = (&'m Member, TypeId)> {
-        /// Members may lie in the padding of a base, and empty ones anywhere.
+        /// How many members before the byte are tried. Members may lie in the padding of a base, and
+        /// empty ones anywhere, so the nearest is not always the one that holds it.
         const REACH: usize = 6;
         let end = members.partition_point(|member| member.offset <= offset);
         let start = if overlaps { 0 } else { end.saturating_sub(REACH) };
         (start..end).filter_map(move |n| {
-            let member = Some(&members[n]).filter(|member| member.bits.is_none())?;
+            let member = &members[n];
+            if member.bits.is_some() {
+                return None;
+            }
             let id = self.follow(&member.link);
             let is_open = || {
                 position == Position::Last
@@ -280,24 +307,18 @@ impl Search<'_, '_> {
         let found = types.get(at.id);
         match &found.kind {
             &Kind::Array { element, count } => {
+                // An array of at most one element at the very end stands for one of any length.
                 let count = count.filter(|&count| position == Position::Inner || count > 1);
-                let Some((index, into, left)) = types.step_into(element, count, at.into, stride)
-                else {
-                    return;
+                let Some(inside) = types.step_into(element, count, at.into, stride) else { return };
+                let is_index_known = inside.stride == stride && self.naming == Naming::Exact;
+                let (path, folded) = if is_index_known {
+                    (format!("{}[{}]", at.path, inside.index), at.folded)
+                } else {
+                    (format!("{}[]", at.path), at.folded + (at.into - inside.offset))
                 };
-                let (path, folded) = match left == stride && self.naming == Naming::Exact {
-                    true => (format!("{}[{index}]", at.path), 0),
-                    false => (format!("{}[]", at.path), at.into - into),
-                };
-                let leaf = Leaf {
-                    id: element,
-                    path,
-                    into,
-                    folded: at.folded + folded,
-                    in_array: true,
-                    ..at
-                };
-                self.descend(leaf, left, Position::Inner, depth + 1);
+                let leaf =
+                    Leaf { id: element, path, into: inside.offset, folded, in_array: true, ..at };
+                self.descend(leaf, inside.stride, Position::Inner, depth + 1);
             }
             Kind::Record { members, overlaps, .. } => {
                 let before = self.leaves.len();
@@ -313,16 +334,15 @@ impl Search<'_, '_> {
                 }
                 // A wide access may start in a hole.
                 let next = members.get(members.partition_point(|member| member.offset <= at.into));
-                if let Some(next) = next
-                    .filter(|next| self.leaves.len() == before && next.offset - at.into < self.size)
+                if self.leaves.len() == before
+                    && let Some(next) = next
+                    && next.offset - at.into < self.size
                 {
-                    self.descend(
-                        self.enter(&at, next, types.follow(&next.link)),
-                        stride,
-                        Position::Inner,
-                        depth + 1,
-                    );
-                    self.leaves[before..].iter_mut().for_each(|leaf| leaf.into = u64::MAX);
+                    let leaf = self.enter(&at, next, types.follow(&next.link));
+                    self.descend(leaf, stride, Position::Inner, depth + 1);
+                    for leaf in &mut self.leaves[before..] {
+                        leaf.into = STARTS_BEFORE;
+                    }
                 }
             }
             _ if stride == 0 && at.into < found.size => self.leaves.push(at),
