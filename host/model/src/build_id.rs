@@ -24,11 +24,12 @@ impl BuildId {
         self.as_recorded() == other.as_recorded()
     }
 
-    /// The same for all ids that match.
+    /// The id as perf stores it: cut or padded to 20 bytes. It is equal for all ids that match.
     pub fn as_recorded(&self) -> Self {
-        Self(
-            (0..Self::RECORDED_SIZE).map(|index| self.0.get(index).copied().unwrap_or(0)).collect(),
-        )
+        let mut bytes = [0; Self::RECORDED_SIZE];
+        let size = self.0.len().min(Self::RECORDED_SIZE);
+        bytes[..size].copy_from_slice(&self.0[..size]);
+        Self(bytes.into())
     }
 
     /// Its place under a `.build-id` folder: `ab/cdef...`.

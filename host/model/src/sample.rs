@@ -118,7 +118,7 @@ pub struct SlotRegisters<'a> {
 pub struct UserMemory<'a> {
     /// The stack from the stack pointer up. If it is empty, it is taken from `rest`.
     pub stack: &'a [u8],
-    /// Is asked for whatever lies outside `stack`.
+    /// The memory outside `stack`, if the source has any.
     pub rest: Option<&'a dyn Memory>,
 }
 
@@ -131,8 +131,9 @@ pub trait Memory {
 
     /// Fills `buffer`. False if some of those bytes are not at hand.
     fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> bool {
-        let bytes = self.bytes_at(address).get(..buffer.len());
-        bytes.map(|bytes| buffer.copy_from_slice(bytes)).is_some()
+        let Some(bytes) = self.bytes_at(address).get(..buffer.len()) else { return false };
+        buffer.copy_from_slice(bytes);
+        true
     }
 
     /// Why a stack ends that needs the bytes at `address`, which are not at hand. By default the

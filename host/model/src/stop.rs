@@ -197,7 +197,7 @@ const FIRST_REGISTER_CODE: u16 = 256;
 macro_rules! stop_codes {
     ($($code:literal => $stop:ident,)*) => {
         impl Stop {
-            /// It has nine bits.
+            /// The number that recordings store for it, which fits in nine bits.
             #[doc(hidden)]
             pub fn code(self) -> u16 {
                 match self {

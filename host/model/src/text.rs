@@ -20,9 +20,10 @@ pub fn printable(name: &[u8]) -> Cow<'_, str> {
     }
     let mut escaped = String::new();
     for character in text.chars() {
-        match is_unprintable(character) {
-            true => escaped.extend(character.escape_default()),
-            false => escaped.push(character),
+        if is_unprintable(character) {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
         }
     }
     escaped.into()
@@ -48,8 +49,12 @@ pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     let mut start = 0;
     let ends = memchr::memchr2_iter(b'\n', b'\r', text).chain([text.len()]);
-    ends.map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
-        .filter(|line| !line.is_empty())
+    let lines = ends.map(move |end| {
+        let line = &text[start..end];
+        start = end + 1;
+        line
+    });
+    lines.filter(|line| !line.is_empty())
 }
 
 /// A path as a recording or a binary spells it.
@@ -58,20 +63,27 @@ pub fn path_from(name: &[u8]) -> PathBuf {
 }
 
 /// Shortens some paths to their file names, wherever that leaves them distinct.
-pub struct ShortNames<'a>(foldhash::HashMap<&'a str, Option<&'a str>>);
+pub struct ShortNames<'a> {
+    /// For each file name, the path that has it, or `None` if several paths do.
+    owners: foldhash::HashMap<&'a str, Option<&'a str>>,
+}
 
 impl<'a> ShortNames<'a> {
     pub fn new(paths: impl Iterator<Item = &'a str>) -> Self {
         let mut owners = foldhash::HashMap::default();
         for path in paths {
             let owner = owners.entry(base_name(path)).or_insert(Some(path));
-            *owner = owner.filter(|&owner| owner == path);
+            if *owner != Some(path) {
+                *owner = None;
+            }
         }
-        Self(owners)
+        Self { owners }
     }
 
     pub fn of<'p>(&self, path: &'p str) -> &'p str {
-        if self.0.get(base_name(path)) == Some(&None) { path } else { base_name(path) }
+        let name = base_name(path);
+        let is_shared = self.owners.get(name) == Some(&None);
+        if is_shared { path } else { name }
     }
 }
 

@@ -103,6 +103,10 @@ impl<'a> Words<'a> {
         self.words.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.words.is_empty()
+    }
+
     #[inline]
     pub fn get(&self, index: usize) -> Option<u64> {
         self.words.get(index).map(|word| self.decode(*word))

@@ -79,10 +79,11 @@ impl SourceArgs {
 }
 
 impl AnnotateArgs {
-    /// The first word is a recording if `--symbol` names the function, or if it names a recording's file.
+    /// The first positional argument usually names the function. It is taken as a recording instead if
+    /// `--symbol` names the function, or if a recording of that name exists.
     fn function_and_input(&self) -> (Option<&String>, InputArgs) {
         let is_recording =
-            |word: &String| word == "-" || word.contains(".data") && Path::new(word).exists();
+            |word: &String| word == "-" || (word.contains(".data") && Path::new(word).exists());
         let mut input = self.input.clone();
         match &self.function {
             Some(word) if self.symbol.is_some() || is_recording(word) => {
@@ -95,12 +96,15 @@ impl AnnotateArgs {
 }
 
 pub fn run(args: &AnnotateArgs) -> Result<()> {
-    let (format, folders) = (args.output.format(args.format), args.sources.folders()?);
+    let format = args.output.format(args.format);
+    let folders = args.sources.folders()?;
     let (name, input) = args.function_and_input();
     let reader = args.input.reading.reader(Detail::Lines)?;
     let mut output = args.output.open(&input.files())?;
     let read = reader.profile_with_engines(&input.paths(), Keep::Totals)?;
-    read.warnings.iter().for_each(|warning| warn(warning));
+    for warning in &read.warnings {
+        warn(warning);
+    }
     let view = args.view.of(&read.profile)?;
     let function = choose(&view, name)?;
 
@@ -111,23 +115,30 @@ pub fn run(args: &AnnotateArgs) -> Result<()> {
     match format {
         Format::Json => write_json(&annotation, &mut output)?,
         Format::Text => {
-            let (layout, percent_type, look) =
-                (args.layout, args.percent_type, args.look.look(&output));
-            let options = TextOptions { layout, percent_type, is_whole: args.all, look };
+            let options = TextOptions {
+                layout: args.layout,
+                percent_type: args.percent_type,
+                is_whole: args.all,
+                look: args.look.look(&output),
+            };
             annotate::write_text(&annotation, &options, &mut output.writer)?;
         }
     }
     output.finish()?;
-    annotation.notes.iter().for_each(|note| warn(note));
+    for note in &annotation.notes {
+        warn(note);
+    }
     Ok(())
 }
 
-/// Without a name, the function with the most self weight; with one, the match with the most in all.
+/// The function to annotate. Without a name, that is the one with the most self weight. With a name,
+/// it is the match with the most total weight.
 fn choose(view: &View, name: Option<&String>) -> Result<u32> {
     let Some(name) = name else {
         return view.hottest_real_function().context("there are no samples to annotate");
     };
-    let (profile, mut functions) = (&view.profile, view.functions());
+    let profile = &view.profile;
+    let mut functions = view.functions();
     let matches = profile.find_functions(name)?;
     functions.retain(|(function, _)| matches.binary_search(function).is_ok());
     functions.sort_by_key(|(_, totals)| Reverse(totals.total.weight));

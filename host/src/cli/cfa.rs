@@ -28,16 +28,7 @@ pub struct CfaArgs {
 pub fn run(args: &CfaArgs) -> Result<()> {
     let frames = CallFrames::with(&args.binary, args.search.plugins()?, args.search.paths()?)?;
     let (binary, place) = (printable_path(&args.binary), args.place.trim());
-    let named = |name: &str, offset| {
-        Some((frames.addresses_of(name.trim()), offset)).filter(|(starts, _)| !starts.is_empty())
-    };
-    let with_offset = || {
-        let (name, offset) = place.rsplit_once('+')?;
-        named(name, number(offset.trim(), 10)?)
-    };
-    // A function may be called `add` or `face`, so names come before bare digits.
-    let is_name = !place.starts_with(|first: char| first.is_ascii_digit());
-    let address = match is_name.then(|| named(place, 0).or_else(with_offset)).flatten() {
+    let address = match function_and_offset(&frames, place) {
         Some((starts, offset)) => {
             let all: Vec<_> = starts.iter().map(|start| format!("{start:#x}")).collect();
             ensure!(
@@ -59,6 +50,25 @@ pub fn run(args: &CfaArgs) -> Result<()> {
     Ok(write!(std::io::stdout(), "{}", paragraphs.join("\n"))?)
 }
 
+/// Reads `SYMBOL[+OFFSET]`, and gives the start of each function of that name, and the offset.
+///
+/// It is tried before a bare hexadecimal address, since a function may be called `add` or `face`.
+fn function_and_offset(frames: &CallFrames, place: &str) -> Option<(Vec<u64>, u64)> {
+    if place.starts_with(|first: char| first.is_ascii_digit()) {
+        return None;
+    }
+    // The whole text is tried first, since a name such as `operator+` has a plus of its own.
+    let starts = frames.addresses_of(place);
+    if !starts.is_empty() {
+        return Some((starts, 0));
+    }
+    let (name, offset) = place.rsplit_once('+')?;
+    let offset = number(offset.trim(), 10)?;
+    let starts = frames.addresses_of(name.trim());
+    if starts.is_empty() { None } else { Some((starts, offset)) }
+}
+
+/// A number in `radix`, or in hexadecimal if it starts with `0x`.
 fn number(text: &str, radix: u32) -> Option<u64> {
     match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),

@@ -127,13 +127,14 @@ pub fn run(args: &DiffArgs) -> Result<()> {
     };
     let finished: Result<()> = written.and_then(|()| output.finish());
     match (excess, finished) {
-        // A reader that has had enough, as `head` has, must not open the gate.
+        // The gate fails even if the pipe was closed early, as `head` closes it.
         (Some(_), Err(error)) if !super::is_closed_pipe(&error) => Err(error),
         (Some(excess), _) => Err(GateFailed(excess).into()),
         (None, finished) => finished,
     }
 }
 
+/// Fails if the two views count different things, and warns if they differ in lesser ways.
 pub(super) fn check_alike([old, new]: [&View; 2], paths: [&Path; 2]) -> Result<()> {
     if old.stacks.is_empty() || new.stacks.is_empty() {
         return Ok(());

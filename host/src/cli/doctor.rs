@@ -35,14 +35,16 @@ pub fn run(args: &DoctorArgs) -> Result<()> {
     for (index, path) in args.input.paths().into_iter().enumerate() {
         let diagnosis = reader.analyse(path, |analysis| {
             let (diagnosis, mut summary) = doctor::diagnose(analysis)?;
-            // The warning about them would only send the user here.
+            // The warning about incomplete stacks would only tell the user to run doctor.
             summary.tally.incomplete.clear();
             Ok((diagnosis, summary))
         })?;
         match format {
             Format::Text => {
                 let out = &mut output.writer;
-                out.write_all(if index == 0 { b"" } else { b"\n" })?;
+                if index > 0 {
+                    writeln!(out)?;
+                }
                 doctor::write_text(&diagnosis, out)?;
             }
             Format::Json => write_json(&diagnosis, &mut output)?,

@@ -39,17 +39,19 @@ enum Format {
 }
 
 impl ExportArgs {
+    /// The format that was given, or else the one that the output's ending names.
     fn format(&self) -> Option<Format> {
-        let name = self.output.output.as_ref().map(|path| path.to_string_lossy().to_lowercase());
-        let ends_in = |endings: &[&str]| {
-            name.as_ref().is_some_and(|name| endings.iter().any(|ending| name.ends_with(ending)))
-        };
-        match self.format {
-            None if ends_in(&[".pb.gz", ".pb", ".pprof", ".pprof.gz", ".prof"]) => {
-                Some(Format::Pprof)
-            }
-            None if ends_in(&[".json"]) => Some(Format::Firefox),
-            given => given,
+        if self.format.is_some() {
+            return self.format;
+        }
+        let name = self.output.output.as_ref()?.to_string_lossy().to_lowercase();
+        let pprof_endings = [".pb.gz", ".pb", ".pprof", ".pprof.gz", ".prof"];
+        if pprof_endings.iter().any(|ending| name.ends_with(ending)) {
+            Some(Format::Pprof)
+        } else if name.ends_with(".json") {
+            Some(Format::Firefox)
+        } else {
+            None
         }
     }
 }
@@ -71,7 +73,8 @@ pub fn run(args: &ExportArgs) -> Result<()> {
         Format::Pprof => pprof::write(&view, &mut output.writer)?,
         Format::Firefox => {
             let export = firefox::Export::new(&view);
-            if let divisor @ 2.. = export.weight_divisor {
+            let divisor = export.weight_divisor;
+            if divisor > 1 {
                 warn(&format!(
                     "a weight is too large for the format, so all are divided by {divisor}"
                 ));

@@ -37,7 +37,8 @@ extern "C" fn on_allocator_error(error: c_int, _: *mut c_void) {
     }
 }
 
-/// The signal comes from this thread's own read of an input, so the allocator is free to use.
+/// It may allocate, although it is a signal handler: the signal comes from this thread's own read of
+/// a mapped input, so it cannot have interrupted the allocator.
 extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     // SAFETY: with `SA_SIGINFO` the kernel passes a valid pointer.
     let address = unsafe { (*info).si_addr() } as u64;
@@ -52,7 +53,7 @@ extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void)
 
 /// Allocates nothing, and waits for no lock that the failed code may hold.
 fn exit_with(message: fmt::Arguments<'_>) -> ! {
-    // Of several threads that fail at once, only the first speaks.
+    // Of several threads that fail at once, only the first prints its message.
     static LINE: Mutex<[u8; 8192]> = Mutex::new([0; _]);
     let mut buffer = LINE.lock();
     #[cfg(feature = "viewer")]

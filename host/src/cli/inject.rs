@@ -37,9 +37,10 @@ pub fn run(args: &InjectArgs) -> Result<()> {
     output.refuse_terminal()?;
     reader.shows_progress = output.is_file();
     reader.analyse(input, |analysis| {
-        let summary = match output.is_own_file() {
-            true => inject::write_file(analysis, &mut output.writer),
-            false => inject::write_pipe(analysis, &mut output.writer),
+        let summary = if output.is_own_file() {
+            inject::write_file(analysis, &mut output.writer)
+        } else {
+            inject::write_pipe(analysis, &mut output.writer)
         };
         Ok(((), summary?))
     })?;

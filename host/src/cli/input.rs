@@ -28,10 +28,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use xunwind_debuginfo::limits;
 
-/// Each thread takes about 10 MiB, and the serial share leaves little to gain from more.
+/// Each thread takes about 10 MiB, and more gain little, since a part of the work is serial.
 const MAX_USUAL_THREADS: usize = 8;
-/// An engine with this many sites holds some tens of MiB.
-const MAX_KEPT_SITES: usize = 64 << 10;
+/// A finished analysis with fewer sites than this is not freed. It holds some tens of MiB at most.
+const MAX_UNFREED_SITES: usize = 64 << 10;
 
 #[derive(Args, Clone)]
 pub struct InputArgs {
@@ -60,6 +60,10 @@ pub struct SearchArgs {
     binaries: Vec<PathBuf>,
     /// Fetch what is missing from these debuginfod servers [default: $DEBUGINFOD_URLS]
     #[arg(long, value_name = "URLS", require_equals = true)]
+    #[expect(
+        clippy::option_option,
+        reason = "this is how clap spells a flag whose value is optional"
+    )]
     debuginfod: Option<Option<String>>,
     /// The recorded machine's /proc/kallsyms
     #[arg(long, value_name = "FILE")]
@@ -151,7 +155,9 @@ impl SearchArgs {
             debuginfod: self.servers()?,
             ..full_search()
         };
-        paths.check()?.inspect(|warning| warn(warning));
+        if let Some(warning) = paths.check()? {
+            warn(&warning);
+        }
         Ok(paths)
     }
 
@@ -175,12 +181,12 @@ impl SearchArgs {
 
 /// Reads `DIR[,flat|,hierarchy]`.
 fn sysroot(value: &Path) -> Sysroot {
-    let layouts = [(&b",flat"[..], Layout::Flat), (b",hierarchy", Layout::Hierarchy)];
-    let with_layout = layouts.into_iter().find_map(|(suffix, layout)| {
-        let folder = value.as_os_str().as_bytes().strip_suffix(suffix)?;
-        Some(Sysroot { folder: OsStr::from_bytes(folder).into(), layout })
-    });
-    with_layout.unwrap_or_else(|| Sysroot::new(value))
+    for (suffix, layout) in [(",flat", Layout::Flat), (",hierarchy", Layout::Hierarchy)] {
+        if let Some(folder) = value.as_os_str().as_bytes().strip_suffix(suffix.as_bytes()) {
+            return Sysroot { folder: OsStr::from_bytes(folder).into(), layout };
+        }
+    }
+    Sysroot::new(value)
 }
 
 impl InputArgs {
@@ -209,16 +215,7 @@ impl ReadingArgs {
 
     /// Call it once: it starts the threads.
     pub fn reader(&self, detail: Detail) -> Result<Reader> {
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let jobs = self.jobs.map_or(cores.min(MAX_USUAL_THREADS), usize::from);
-        rayon::ThreadPoolBuilder::new()
-            .num_threads(jobs)
-            .stack_size(THREAD_STACK_SIZE)
-            .build_global()
-            .inspect_err(|_| _ = limits::check_headroom())
-            .with_context(|| {
-                format!("cannot start {jobs} threads: raise `ulimit -u`, or lower -j")
-            })?;
+        self.start_threads()?;
         let FilterArgs { event, comms, pid, tid, cpu, time } = self.filter.clone();
         let engine = engine::Settings {
             paths: self.search.paths()?,
@@ -235,8 +232,27 @@ impl ReadingArgs {
         let filter =
             Filter { events: event, comms, pids: pid, tids: tid, cpus: cpu, times: Vec::new() };
         let settings = Settings { engine, filter };
-        let (plugins, finished) = (self.search.plugins()?, ManuallyDrop::default());
-        Ok(Reader { plugins, settings, times: time, shows_progress: true, finished })
+        Ok(Reader {
+            plugins: self.search.plugins()?,
+            settings,
+            times: time,
+            shows_progress: true,
+            finished: ManuallyDrop::default(),
+        })
+    }
+
+    fn start_threads(&self) -> Result<()> {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let jobs = self.jobs.map_or(cores.min(MAX_USUAL_THREADS), usize::from);
+        let threads =
+            rayon::ThreadPoolBuilder::new().num_threads(jobs).stack_size(THREAD_STACK_SIZE);
+        let started = threads.build_global();
+        if started.is_err() {
+            // If a limit on memory is the cause, this ends the program with a message that says so.
+            _ = limits::check_headroom();
+        }
+        started
+            .with_context(|| format!("cannot start {jobs} threads: raise `ulimit -u`, or lower -j"))
     }
 }
 
@@ -245,7 +261,7 @@ pub struct Reader {
     pub plugins: Arc<Plugins>,
     pub settings: Settings,
     times: Vec<Times>,
-    /// Not while results stream to a terminal or a pager, which a bar would garble.
+    /// It is false while results stream to a terminal or a pager, which a bar would garble.
     pub shows_progress: bool,
     /// Freeing an analysis takes a while, so the last one is left to the program's end, unless
     /// it is so large that the output had better reuse its memory.
@@ -274,8 +290,10 @@ impl Reader {
         self.finished.take();
         let (analysis, progress) = self.open(path)?;
         self.run(analysis, |analysis| {
-            let _cleared_before_the_warnings = progress;
-            work(analysis)
+            let result = work(analysis);
+            // The bar has to be cleared before the warnings are printed.
+            drop(progress);
+            result
         })
     }
 
@@ -286,10 +304,14 @@ impl Reader {
         work: impl FnOnce(&Analysis) -> Result<(T, Summary)>,
     ) -> Result<T> {
         let (result, summary) = work(&analysis)?;
-        analysis.warnings(&summary).iter().for_each(|line| warn(line));
-        let is_small = analysis.engine.site_count() < MAX_KEPT_SITES;
-        self.finished.set(is_small.then_some(analysis));
-        if !is_small {
+        for line in &analysis.warnings(&summary) {
+            warn(line);
+        }
+        if analysis.engine.site_count() < MAX_UNFREED_SITES {
+            self.finished.set(Some(analysis));
+        } else {
+            drop(analysis);
+            self.finished.set(None);
             super::allocator::release_freed_memory();
         }
         Ok(result)
@@ -326,9 +348,13 @@ impl Reader {
     /// A reader for use behind the viewer's screen.
     #[cfg(feature = "viewer")]
     pub fn without_progress(&self) -> Self {
-        let Self { plugins, settings, times, .. } = self;
-        let (plugins, settings, times) = (plugins.clone(), settings.clone(), times.clone());
-        Self { plugins, settings, times, shows_progress: false, finished: ManuallyDrop::default() }
+        Self {
+            plugins: self.plugins.clone(),
+            settings: self.settings.clone(),
+            times: self.times.clone(),
+            shows_progress: false,
+            finished: ManuallyDrop::default(),
+        }
     }
 
     /// One profile of all the recordings, whose binaries stay open. It prints no warning.

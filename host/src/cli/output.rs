@@ -23,7 +23,7 @@ pub struct OutputArgs {
 /// A file appears whole, when [`Output::finish`] is called, or not at all.
 pub struct Output {
     pub writer: BufWriter<Destination>,
-    /// The place that the file will take.
+    /// Where the file is put when it is finished. `None` if we write to something that exists already.
     pending: Option<Place>,
 }
 
@@ -117,7 +117,7 @@ impl Seek for Destination {
     }
 }
 
-/// Without the line buffering of `Stdout`, which searches all that is written.
+/// Standard output as a plain file. `Stdout` would search all that is written for the ends of lines.
 fn standard_output() -> io::Result<File> {
     Ok(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?.into())
 }
@@ -125,11 +125,14 @@ fn standard_output() -> io::Result<File> {
 fn open_file(given: &Path, inputs: &[&Path], mode: u32) -> Result<Output> {
     let name = &printable_path(given);
     let place = Place::of(given)?;
-    let (path, existing) = (place.path(), place.existing());
-    if existing.as_ref().is_some_and(|status| !status.is_file() && !status.is_symlink()) {
+    let path = place.path();
+    let existing = place.existing();
+    let is_special_file =
+        existing.as_ref().is_some_and(|status| !status.is_file() && !status.is_symlink());
+    if is_special_file {
         return Ok(Output::new(place.open_existing()?, name, None));
     }
-    // A recording may be a folder of files.
+    // A recording may be a folder of files, so the output's folder must not be an input either.
     let replaced = [&*path, &place.folder.path].map(identity);
     let is_replaced =
         |input: &&Path| identity(input).is_some_and(|id| replaced.contains(&Some(id)));
@@ -145,6 +148,7 @@ fn open_file(given: &Path, inputs: &[&Path], mode: u32) -> Result<Output> {
     Ok(Output::new(replace::begin(&place.folder, mode)?, name, Some(place)))
 }
 
+/// The device and inode of a file, where `-` is standard input.
 fn identity(path: &Path) -> Option<(u64, u64)> {
     let path = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
     path.metadata().ok().as_ref().map(mapped::identity)

@@ -41,7 +41,8 @@ fn compare_stacks(
 ) -> Result<Vec<String>> {
     let name = printable_path(expected);
     let expected = fs::read_to_string(expected).with_context(|| format!("cannot read {name}"))?;
-    let (mut builder, mut is_used) = (ProfileBuilder::new(Keep::Totals), false);
+    let mut builder = ProfileBuilder::new(Keep::Totals);
+    let mut is_used = false;
     let mut findings = Vec::new();
     for path in input.paths() {
         reader.analyse(path, |analysis| {

@@ -94,11 +94,13 @@ fn list(plugins: &Plugins, out: &mut impl Write) -> Result<()> {
     rows.extend(missing.map(|entry| row(entry, "not installed".into(), String::new(), "")));
     rows.sort_by(|a, b| a[0].cmp(&b[0]));
     let mut table = Table::new(&[], &["NAME", "STATE", "E_MACHINE", "FROM", "REGISTERED AT"]);
-    rows.into_iter().for_each(|row| table.add_plain(row));
+    for row in rows {
+        table.add_plain(row);
+    }
     Ok(table.write(PLAIN, out)?)
 }
 
-/// What becomes of an entry. One that is in use is opened, to show that it can be.
+/// The STATE column of a registry entry. A plugin that is in use is loaded, to show that it can be.
 fn state(plugins: &Plugins, index: usize) -> Result<String> {
     if plugins.disabled_by(index).is_some() {
         return Ok("disabled".into());
@@ -107,7 +109,9 @@ fn state(plugins: &Plugins, index: usize) -> Result<String> {
     let machines = entries[index].machines.iter().map(|machine| machine.e_machine);
     let (won, lost): (Vec<_>, Vec<_>) =
         machines.partition(|&machine| plugins.chosen(machine) == Some(index));
-    won.iter().try_for_each(|&machine| plugins.for_machine(machine).map(drop))?;
+    for &machine in &won {
+        plugins.for_machine(machine)?;
+    }
     Ok(match lost.first().and_then(|&machine| plugins.chosen(machine)) {
         None => "active".into(),
         Some(winner) if won.is_empty() => format!("overridden by {}", entries[winner].name),
@@ -137,7 +141,9 @@ fn show(plugins: &Plugins, name: &str, out: &mut impl Write) -> Result<()> {
         writeln!(out, "32-bit tasks of e_machine {} need the {family} plugin too", compat.machine)?;
     }
     for (abi, facts) in plugin.abis() {
-        abi.layouts.iter().try_for_each(|layout| show_layout(abi, facts, layout, out))?;
+        for layout in &abi.layouts {
+            show_layout(abi, facts, layout, out)?;
+        }
     }
     Ok(())
 }
@@ -172,7 +178,9 @@ fn show_layout(abi: &Abi, facts: &Facts, layout: &Layout, out: &mut impl Write) 
             masks,
             role.into(),
         ]);
-        minimal.extend(is_in(layout.minimal_mask).then_some(&register.name));
+        if is_in(layout.minimal_mask) {
+            minimal.push(&register.name);
+        }
     }
     table.write(PLAIN, out)?;
     if layout.minimal_mask & facts.unnamed_slots != 0 {
@@ -206,10 +214,9 @@ fn check(
         findings = super::plugin_trial::findings(library, expect, input)?;
     }
     let name = printable_path(library);
-    findings
-        .iter()
-        .take(MAX_FINDINGS)
-        .try_for_each(|finding| writeln!(out, "{name}: {finding}"))?;
+    for finding in findings.iter().take(MAX_FINDINGS) {
+        writeln!(out, "{name}: {finding}")?;
+    }
     if findings.len() > MAX_FINDINGS {
         writeln!(out, "{name}: and {} more", findings.len() - MAX_FINDINGS)?;
     }

@@ -7,11 +7,19 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+/// Work that ends sooner than this shows no bar.
 const DELAY: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
 
 /// The bar is cleared when this is dropped.
-pub struct Progress(Option<(Sender<()>, JoinHandle<()>)>);
+pub struct Progress(Option<Drawer>);
+
+/// The thread that draws the bar.
+struct Drawer {
+    /// Nothing is sent. Dropping it tells the thread to end.
+    running: Sender<()>,
+    thread: JoinHandle<()>,
+}
 
 impl Progress {
     /// `size` is that of the recording, if it is known.
@@ -30,7 +38,7 @@ impl Progress {
         let reporter = bar.clone();
         analysis.on_progress = Box::new(move |bytes| reporter.set_position(bytes));
         let (running, ended) = mpsc::channel();
-        let drawer = thread::spawn(move || {
+        let thread = thread::spawn(move || {
             let outlasts = |time| ended.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
             if outlasts(DELAY) {
                 bar.set_draw_target(ProgressDrawTarget::stderr());
@@ -40,15 +48,15 @@ impl Progress {
                 bar.finish_and_clear();
             }
         });
-        Self(Some((running, drawer)))
+        Self(Some(Drawer { running, thread }))
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if let Some((running, drawer)) = self.0.take() {
+        if let Some(Drawer { running, thread }) = self.0.take() {
             drop(running);
-            _ = drawer.join();
+            _ = thread.join();
         }
     }
 }

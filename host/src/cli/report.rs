@@ -90,13 +90,16 @@ const USUAL_TREE_LIMIT: f64 = 1.0;
 /// The argument of perf's `-g`.
 #[derive(Clone, Copy)]
 struct CallGraph {
+    /// `None` if no tree is wanted.
     direction: Option<Direction>,
     percent_limit: Option<f64>,
 }
 
 impl CallGraph {
     fn parse(text: &str) -> Result<Self> {
-        let (mut direction, mut percent_limit, mut is_none) = (Direction::TopDown, None, false);
+        let mut direction = Direction::TopDown;
+        let mut percent_limit = None;
+        let mut is_none = false;
         for word in text.split(',').map(str::trim) {
             match word {
                 "none" => is_none = true,
@@ -125,16 +128,24 @@ impl ReportArgs {
             None => self.tree.then_some(Direction::TopDown),
         };
         let Some(direction) = direction else { return Vec::new() };
-        let roots = [(Direction::BottomUp, &self.callers), (Direction::TopDown, &self.callees)];
-        let rooted = roots.map(|(direction, root)| (direction, root.as_deref()));
-        let rooted: Vec<_> = rooted.into_iter().filter(|(_, root)| root.is_some()).collect();
-        if rooted.is_empty() { vec![(direction, None)] } else { rooted }
+        let mut trees = Vec::new();
+        if let Some(function) = &self.callers {
+            trees.push((Direction::BottomUp, Some(function.as_str())));
+        }
+        if let Some(function) = &self.callees {
+            trees.push((Direction::TopDown, Some(function.as_str())));
+        }
+        if trees.is_empty() {
+            trees.push((direction, None));
+        }
+        trees
     }
 }
 
 pub fn run(args: &ReportArgs) -> Result<()> {
     let format = args.output.format(args.format);
-    let (grouping, trees) = (Grouping { keys: args.sort.clone() }, args.trees());
+    let grouping = Grouping { keys: args.sort.clone() };
+    let trees = args.trees();
     if !trees.is_empty() && args.sort != [SortKey::Function] {
         warn("a tree's rows are functions: leave out -g to use --sort");
     }
@@ -147,7 +158,9 @@ pub fn run(args: &ReportArgs) -> Result<()> {
     query.filter.charges_inlined_to =
         (shows_lines && !args.library_lines).then(|| args.view.own_code());
     let view = std::sync::Arc::new(ViewArgs::apply(&profile, &query)?);
-    report::unnamed_code_hint(&view, &reader.settings.engine.paths).inspect(|hint| warn(hint));
+    if let Some(hint) = report::unnamed_code_hint(&view, &reader.settings.engine.paths) {
+        warn(&hint);
+    }
 
     let report = if trees.is_empty() {
         let options = Options {
@@ -175,8 +188,9 @@ pub fn run(args: &ReportArgs) -> Result<()> {
         Report::of_trees(&view, trees.into_iter().map(grow).collect::<Result<_>>()?)
     };
     if args.header && format == Format::Text {
-        let mut lines = profile.recordings.iter().flat_map(|recording| &recording.header);
-        lines.try_for_each(|line| writeln!(output.writer, "{line}"))?;
+        for line in profile.recordings.iter().flat_map(|recording| &recording.header) {
+            writeln!(output.writer, "{line}")?;
+        }
     }
     match format {
         Format::Text => report.write_text(args.table.look(&output), &mut output.writer)?,

@@ -56,29 +56,26 @@ pub fn run(args: &ScriptArgs) -> Result<()> {
     let format = args.output.format(args.format);
     let mut fields = args.fields.iter().copied().fold(Selection::default(), Selection::then);
     // These are parts of a frame's line, so asking for one asks for the line.
-    if [Field::Sym, Field::Symoff, Field::Dso, Field::Srcline]
-        .iter()
-        .any(|&field| fields.names(field))
-    {
+    let frame_fields = [Field::Sym, Field::Symoff, Field::Dso, Field::Srcline];
+    if frame_fields.iter().any(|&field| fields.names(field)) {
         fields = fields.with(Field::Ip);
     }
-    let (filter, full_source_path) = (args.filter.filter(), args.full_source_path);
+    let filter = args.filter.filter();
     let needs_lines = fields.names(Field::Srcline) || filter.needs_lines();
-    let options = Options { fields, nanoseconds: args.ns, full_source_path, filter };
+    let options =
+        Options { fields, nanoseconds: args.ns, full_source_path: args.full_source_path, filter };
     let detail = if needs_lines { Detail::Lines } else { Detail::Functions };
     let mut reader = args.input.reading.reader(detail)?;
     let mut output = args.output.open(&args.input.files())?;
     reader.shows_progress = output.is_file();
     reader.settings.engine.symbols.qualify = false;
-    let write_all = |out: &mut (dyn Write + Send)| {
-        args.input.paths().into_iter().try_for_each(|path| {
+    let write_all = |out: &mut (dyn Write + Send)| -> Result<()> {
+        for path in args.input.paths() {
             reader.analyse(path, |analysis| {
                 if args.header && format == Format::Text {
-                    analysis
-                        .perf_metadata()?
-                        .header()
-                        .iter()
-                        .try_for_each(|line| writeln!(out, "{line}"))?;
+                    for line in analysis.perf_metadata()?.header() {
+                        writeln!(out, "{line}")?;
+                    }
                 }
                 let summary = match format {
                     Format::Text => text::write(analysis, &options, out),
@@ -88,8 +85,9 @@ pub fn run(args: &ScriptArgs) -> Result<()> {
                 // Warnings come after the samples, where they are seen.
                 out.flush()?;
                 Ok(((), summary))
-            })
-        })
+            })?;
+        }
+        Ok(())
     };
     if format == Format::Json {
         let mut array = json::Array::new(&mut output.writer);

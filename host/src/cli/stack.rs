@@ -29,10 +29,7 @@ const FOR_RECORDINGS: [&str; 6] = ["arch", "buildid_dir", "event", "kallsyms", "
     group = ArgGroup::new("target").args(["core", "pid"]).required(true),
     mut_arg("pid", |pid| pid.short('p').value_name("PID").value_delimiter(None).action(clap::ArgAction::Set)
         .help_heading(None).display_order(0).help("The live process, which is stopped only for a moment")),
-    mut_args(|flag| match FOR_RECORDINGS.contains(&flag.get_id().as_str()) {
-        true => flag.hide(true),
-        false => flag,
-    }),
+    mut_args(hide_if_for_recordings),
 )]
 pub struct StackArgs {
     /// The core file, which may be compressed; - is standard input
@@ -49,12 +46,16 @@ pub struct StackArgs {
     reading: ReadingArgs,
 }
 
+fn hide_if_for_recordings(flag: clap::Arg) -> clap::Arg {
+    if FOR_RECORDINGS.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag }
+}
+
 pub fn run(args: &StackArgs) -> Result<()> {
     let format = args.output.format(args.format);
     let paths = if args.full_source_path { SourcePaths::Full } else { SourcePaths::FileNames };
     let mut reader = args.reading.reader(Detail::Lines)?;
     let mut output = args.output.open(&args.reading.files(args.core.as_deref().as_slice()))?;
-    // The id may be that of any of its threads, so it is no filter.
+    // Here `--pid` names the process to read, by the id of any of its threads, so it must not filter.
     let pid = reader.settings.filter.pids.pop();
     let (plugins, settings) = (reader.plugins.clone(), &reader.settings);
     let analysis = match &args.core {

@@ -69,23 +69,22 @@ fn parse_share(text: &str) -> Result<(f64, f64)> {
 
 fn parse_range(text: &str) -> Result<RangeInclusive<u64>> {
     let (start, stop) = text.split_once(',').context("expected START,STOP")?;
-    // `script` cuts times to microseconds, so a stop takes in all that prints as it does.
+    // `script` cuts times to microseconds, so the stop includes the whole of its last microsecond.
     let range = parse_time(start, '0')?.unwrap_or(0)..=parse_time(stop, '9')?.unwrap_or(u64::MAX);
     ensure!(!range.is_empty(), "it stops before it starts");
     Ok(range)
 }
 
+/// Seconds as nanoseconds, or `None` for an empty text. `below_microseconds` is the digit that fills
+/// the last three places if they are not given.
 fn parse_time(text: &str, below_microseconds: char) -> Result<Option<u64>> {
     let text = text.trim();
     if text.is_empty() {
         return Ok(None);
     }
     let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let padded = format!("{fraction:0<6}")
-        .chars()
-        .chain([below_microseconds; 3])
-        .take(9)
-        .collect::<String>();
+    let microseconds = format!("{fraction:0<6}");
+    let padded: String = microseconds.chars().chain([below_microseconds; 3]).take(9).collect();
     let nanoseconds = format!("{seconds}{padded}").parse();
     nanoseconds.map(Some).with_context(|| format!("{text} is not a time in seconds"))
 }

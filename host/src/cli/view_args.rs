@@ -78,7 +78,11 @@ impl FrameFilterArgs {
 fn split_names(list: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0;
     let is_separator = move |letter| {
-        depth += i32::from(matches!(letter, '(' | '<')) - i32::from(matches!(letter, ')' | '>'));
+        match letter {
+            '(' | '<' => depth += 1,
+            ')' | '>' => depth -= 1,
+            _ => {}
+        }
         letter == ',' && depth <= 0
     };
     list.split(is_separator).map(str::trim)
@@ -122,7 +126,9 @@ impl ViewArgs {
     pub fn apply(profile: &Arc<Profile>, query: &Query) -> Result<View> {
         let view = View::new(profile, query);
         if query.measure.is_none() {
-            profile.left_out_by(&view.measure)?.iter().for_each(|warning| warn(warning));
+            for warning in &profile.left_out_by(&view.measure)? {
+                warn(warning);
+            }
         }
         if let Some(warning) = view.unsampled_warning() {
             warn(&warning);

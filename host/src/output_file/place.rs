@@ -16,6 +16,7 @@ use xunwind_model::text::printable_path;
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 const ROOT_USER: u32 = 0;
+/// Gives a handle on a file without opening it for reading or writing.
 const UNOPENED: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// A name in a folder.
@@ -36,7 +37,8 @@ impl Place {
     /// the place.
     pub fn of(path: &Path) -> io::Result<Self> {
         let mut walk = Walk { links: 0, makes_folders: false };
-        let (mut folder, mut path) = (Folder::start_of(path)?, path.to_owned());
+        let mut folder = Folder::start_of(path)?;
+        let mut path = path.to_owned();
         loop {
             let (parent, name) = split_name(&path);
             folder = walk.descend(folder, parent).map_err(|error| match error.kind() {
@@ -141,7 +143,9 @@ fn is_trusted(user: u32) -> bool {
         || fs::stat("/").is_ok_and(|root| root.st_uid == user)
 }
 
+/// Follows a path one name at a time.
 struct Walk {
+    /// How many links have been followed.
     links: usize,
     makes_folders: bool,
 }
@@ -156,8 +160,12 @@ impl Walk {
 
     fn enter(&mut self, folder: Folder, name: &OsStr) -> io::Result<Folder> {
         if self.makes_folders {
-            // If it is not there after this, opening it fails.
-            _ = fs::mkdirat(&folder.handle, name, Mode::RWXU);
+            // A failure is not returned here, since opening the folder then fails below.
+            if let Err(error) = fs::mkdirat(&folder.handle, name, Mode::RWXU)
+                && error != Errno::EXIST
+            {
+                log::debug!("cannot make {}: {error}", printable_path(&folder.path.join(name)));
+            }
         }
         let (entry, path) = (folder.entry(name)?, folder.path.join(name));
         let handle = match Link::of(&entry, &folder)? {
@@ -166,7 +174,7 @@ impl Walk {
                 fs::openat(&folder.handle, name, UNOPENED, Mode::empty())?.into()
             }
             Some(Link::Trusted(target)) => self.follow(folder, &target)?,
-            // Its owner could write in such a folder anyway.
+            // Another user's link is followed only to a folder of theirs, in which they could write anyway.
             Some(Link::Foreign { target, owner }) => {
                 let reached = self.follow(folder, &target)?;
                 if reached.metadata()?.uid() != owner {
@@ -183,7 +191,7 @@ impl Walk {
         Ok(Folder { handle, path })
     }
 
-    /// No folder is made on a link's say.
+    /// Opens a link's target. Folders that are missing there are never made, since a link chose them.
     fn follow(&mut self, folder: Folder, target: &Path) -> io::Result<File> {
         self.count_link()?;
         let makes_folders = std::mem::replace(&mut self.makes_folders, false);
@@ -200,6 +208,10 @@ impl Walk {
 
 /// A path's folder and its last name. One such as `out/` names a folder.
 fn split_name(path: &Path) -> (&Path, &OsStr) {
-    let is_last = |name: &&OsStr| path.as_os_str().as_bytes().ends_with(name.as_bytes());
-    path.parent().zip(path.file_name().filter(is_last)).unwrap_or((path, OsStr::new(".")))
+    if let (Some(folder), Some(name)) = (path.parent(), path.file_name())
+        && path.as_os_str().as_bytes().ends_with(name.as_bytes())
+    {
+        return (folder, name);
+    }
+    (path, OsStr::new("."))
 }

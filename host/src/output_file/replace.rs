@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
+use xunwind_model::text::printable_path;
 
 /// The umask takes its bits away from these.
 pub const USUAL_MODE: u32 = 0o666;
@@ -16,8 +17,9 @@ pub const PRIVATE_MODE: u32 = 0o600;
 /// A file without a name, on the file system of `folder`.
 pub fn begin(folder: &Folder, mode: u32) -> io::Result<File> {
     let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-    if let Ok(file) = fs::openat(&folder.handle, ".", flags, Mode::from(mode)) {
-        return Ok(file.into());
+    match fs::openat(&folder.handle, ".", flags, Mode::from(mode)) {
+        Ok(file) => return Ok(file.into()),
+        Err(error) => log::debug!("O_TMPFILE failed in {}: {error}", printable_path(&folder.path)),
     }
     // NFS and FAT have no O_TMPFILE.
     let name = temporary_name();
@@ -26,7 +28,8 @@ pub fn begin(folder: &Folder, mode: u32) -> io::Result<File> {
     Ok(file)
 }
 
-/// Gives `file` the permissions of the one that it is to replace. Another user's may only take some away.
+/// Gives `file` the permissions of the one that it is to replace. If that is another user's, its
+/// permissions can only narrow those that `file` has.
 pub fn take_over_permissions(file: &File, place: &Place) -> io::Result<()> {
     let Some(existing) = place.existing().filter(|existing| existing.is_file()) else {
         return Ok(());
@@ -52,13 +55,16 @@ pub fn commit(file: File, place: &Place) -> io::Result<File> {
 
 fn give_name(mut file: File, folder: &Folder, name: &str) -> io::Result<File> {
     let descriptor = format!("/proc/self/fd/{}", file.as_raw_fd());
-    if fs::linkat(CWD, descriptor, &folder.handle, name, AtFlags::SYMLINK_FOLLOW).is_ok() {
-        return Ok(file);
+    match fs::linkat(CWD, descriptor, &folder.handle, name, AtFlags::SYMLINK_FOLLOW) {
+        Ok(()) => return Ok(file),
+        Err(error) => log::debug!("linkat failed, so the output is copied: {error}"),
     }
-    // Only a file from O_TMPFILE can be given a name.
+    // A file that was unlinked cannot be given a name again, unless it came from O_TMPFILE.
     let mut copy = create(folder, name, PRIVATE_MODE)?;
     // FAT has no permissions to set.
-    _ = copy.set_permissions(file.metadata()?.permissions());
+    if let Err(error) = copy.set_permissions(file.metadata()?.permissions()) {
+        log::debug!("cannot set the output's permissions: {error}");
+    }
     file.rewind()?;
     io::copy(&mut file, &mut copy)?;
     Ok(copy)

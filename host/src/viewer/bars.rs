@@ -16,7 +16,9 @@ pub fn title(state: Option<&str>, area: Rect, buffer: &mut Buffer, context: &Con
     let theme = context.theme;
     buffer.set_style(area, theme.title_bar());
     let mut right = vec![Span::raw(format!("{} ", context.view.describe()))];
-    right.extend(state.map(|state| Span::styled(format!(" {state} "), theme.badge())));
+    if let Some(state) = state {
+        right.push(Span::styled(format!(" {state} "), theme.badge()));
+    }
     let right = Line::from(right).right_aligned();
     let badge = Span::styled(" xunwind ", theme.badge());
     let room = usize::from(area.width).saturating_sub(badge.width() + right.width() + 3);
@@ -77,7 +79,7 @@ pub fn filters(width: u16, context: &Context) -> Option<Line<'static>> {
     (!labels.is_empty()).then(|| clipped(spans, width))
 }
 
-/// As many of the hints as fit, and always the way to the help and out.
+/// Draws as many of the hints as fit, and always the keys for the help and for quitting.
 pub fn hints(hints: &[Hint], area: Rect, theme: Theme, buffer: &mut Buffer) {
     let spans = |&(key, text): &Hint| {
         [Span::styled(format!(" {key}"), theme.accent()), Span::raw(format!(" {text} "))]
@@ -85,9 +87,15 @@ pub fn hints(hints: &[Hint], area: Rect, theme: Theme, buffer: &mut Buffer) {
     let last =
         Line::from_iter([("?", "help"), ("q", "quit")].iter().flat_map(spans)).right_aligned();
     let mut room = usize::from(area.width).saturating_sub(last.width());
-    let fits = |(key, text): &&Hint| {
-        room.checked_sub(key.width() + text.width() + 3).map(|rest| room = rest).is_some()
-    };
-    Line::from_iter(hints.iter().take_while(fits).flat_map(spans)).render(area, buffer);
+    let mut line = Line::default();
+    for hint @ (key, text) in hints {
+        let width = key.width() + text.width() + 3;
+        if width > room {
+            break;
+        }
+        room -= width;
+        line.extend(spans(hint));
+    }
+    line.render(area, buffer);
     last.render(area, buffer);
 }

@@ -35,7 +35,7 @@ pub struct Context {
 
 pub struct Search {
     pub text: String,
-    /// Sorted.
+    /// The functions that match, sorted by number.
     pub functions: Vec<u32>,
 }
 
@@ -90,14 +90,18 @@ impl Context {
     /// A text without capitals matches in any case, and one that is no regular expression matches
     /// as it stands.
     pub fn search_for(&mut self, text: &str) {
+        self.search = None;
+        if text.is_empty() {
+            return;
+        }
         let flags = if text.chars().any(char::is_uppercase) { "" } else { "(?i)" };
         let compile = |text: &str| Pattern::new(&format!("{flags}{text}"));
         let pattern = compile(text).or_else(|_| compile(&regex::escape(text)));
-        self.search = pattern.ok().filter(|_| !text.is_empty()).map(|pattern| {
-            let all = (0..).zip(&self.profile().functions);
-            let found = all.filter(|(_, function)| pattern.is_match(&function.name));
-            Search { text: text.into(), functions: found.map(|(index, _)| index).collect() }
-        });
+        let Ok(pattern) = pattern else { return };
+        let all = (0..).zip(&self.profile().functions);
+        let found = all.filter(|(_, function)| pattern.is_match(&function.name));
+        let functions = found.map(|(index, _)| index).collect();
+        self.search = Some(Search { text: text.into(), functions });
     }
 
     pub fn is_found(&self, function: u32) -> bool {

@@ -27,7 +27,8 @@ pub fn draw(pager: &mut Pager, screen: Rect, theme: Theme, buffer: &mut Buffer) 
         let padding = usize::from(COLUMN_WIDTH).saturating_sub(lines[index].width());
         lines[index].extend([Span::raw(" ".repeat(padding))].into_iter().chain(line));
     }
-    let width = COLUMN_WIDTH * (1 + u16::from(has_two_columns)) + FRAME_WIDTH;
+    let columns = if has_two_columns { 2 } else { 1 };
+    let width = columns * COLUMN_WIDTH + FRAME_WIDTH;
     let area = screen.centered(Constraint::Max(width), Constraint::Max(lines.len() as u16 + 2));
     let block = (Block::bordered().border_type(BorderType::Rounded).border_style(theme.faint()))
         .title(Span::styled(" Keys ", theme.accent()))
@@ -40,7 +41,9 @@ pub fn draw(pager: &mut Pager, screen: Rect, theme: Theme, buffer: &mut Buffer) 
 fn lines_of(sections: &[(&'static str, &[Binding])], theme: Theme) -> Vec<Line<'static>> {
     let mut lines = Vec::new();
     for (title, bindings) in sections {
-        lines.extend((!lines.is_empty()).then(Line::default));
+        if !lines.is_empty() {
+            lines.push(Line::default());
+        }
         lines.push(Span::styled(*title, Style::new().bold()).into());
         for (text, keys) in *bindings {
             let keys = keys.iter().map(|(key, _)| *key).collect::<Vec<_>>().join(" ");

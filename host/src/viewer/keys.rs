@@ -166,7 +166,8 @@ pub fn action_of(key: KeyEvent) -> Option<Action> {
         code => {
             let name = code.to_string();
             let bindings = SECTIONS.iter().flat_map(|(_, bindings)| *bindings);
-            bindings.flat_map(|(_, keys)| *keys).find(|(key, _)| *key == name)?.1
+            let (_, action) = bindings.flat_map(|(_, keys)| *keys).find(|(key, _)| *key == name)?;
+            *action
         }
     })
 }

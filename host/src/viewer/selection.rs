@@ -11,7 +11,7 @@ use std::ops::Range;
 pub struct Selection {
     /// The name of a measure.
     pub event: Option<String>,
-    /// Under any of its names.
+    /// The thread is selected under every name that it has had.
     pub thread: Option<Thread>,
     pub times: Option<Range<u64>>,
     pub filter: FrameFilter,
@@ -60,14 +60,14 @@ impl Selection {
     pub fn describe(&self, profile: &Profile) -> Vec<String> {
         let FrameFilter { focus, ignore, hide, show, dsos, symbols, own_code, .. } = &self.filter;
         let mut words = Vec::new();
-        words.extend(
-            self.thread.as_ref().map(|thread| format!("thread {} {}", thread.comm, thread.tid)),
-        );
-        words.extend(self.times.as_ref().map(|times| {
+        if let Some(thread) = &self.thread {
+            words.push(format!("thread {} {}", thread.comm, thread.tid));
+        }
+        if let Some(times) = &self.times {
             let start = profile.timeline.first().map_or(0, |sample| sample.time);
             let since_start = |time: u64| Unit::Nanoseconds.amount(time.saturating_sub(start));
-            format!("{} to {}", since_start(times.start), since_start(times.end))
-        }));
+            words.push(format!("{} to {}", since_start(times.start), since_start(times.end)));
+        }
         for (name, patterns) in
             [("focus", focus), ("ignore", ignore), ("hide", hide), ("show", show)]
         {
@@ -75,16 +75,19 @@ impl Selection {
         }
         words.extend(dsos.iter().map(|module| format!("module {module}")));
         words.extend(symbols.iter().map(|symbol| format!("symbol {symbol}")));
-        words.extend(own_code.as_ref().map(|own| match own {
-            OwnCode::Matching(parts) => format!("own code {}", parts.join(" ")),
-            _ => "own code".into(),
-        }));
-        words.extend(self.filter.collapses_recursion.then(|| "no recursion".into()));
+        match own_code {
+            Some(OwnCode::Matching(parts)) => words.push(format!("own code {}", parts.join(" "))),
+            Some(_) => words.push("own code".into()),
+            None => {}
+        }
+        if self.filter.collapses_recursion {
+            words.push("no recursion".into());
+        }
         words.iter().map(|text| xunwind_model::text::printable(text.as_bytes()).into()).collect()
     }
 }
 
-/// One without samples, if the profile has no such event.
+/// The measure of that name. If the profile has no such event, it is a measure without samples.
 fn measure_named(profile: &Profile, name: &str) -> Measure {
     let measures = profile.measures();
     let exact = measures.iter().find(|measure| measure.name == name);

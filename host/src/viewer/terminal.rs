@@ -151,9 +151,10 @@ fn forward_signals(mut signals: Signals, sender: &Sender<Input>) {
             SIGCONT => Input::Resume,
             _ => Input::Terminate(signal),
         };
-        let is_repeated =
-            matches!(input, Input::Terminate(_)) && std::mem::replace(&mut was_asked_to_end, true);
-        // The viewer is too busy to answer, or has closed.
+        let asks_to_end = matches!(input, Input::Terminate(_));
+        let is_repeated = asks_to_end && was_asked_to_end;
+        was_asked_to_end |= asks_to_end;
+        // If the viewer is too busy to answer, or has closed, the signal takes its default action.
         if is_repeated {
             let _ = leave();
         }

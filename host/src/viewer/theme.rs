@@ -47,9 +47,10 @@ impl Theme {
     }
 
     fn block(self, text: u8, background: u8) -> Style {
-        match self.has_colour {
-            true => self.text(text).bg(Color::Indexed(background)),
-            false => Style::new().reversed(),
+        if self.has_colour {
+            self.text(text).bg(Color::Indexed(background))
+        } else {
+            Style::new().reversed()
         }
     }
 

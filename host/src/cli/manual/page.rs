@@ -26,9 +26,11 @@ pub fn of_program(program: &Command) -> Result<String> {
     for heading in SHARED_HEADINGS {
         page.roff.control("SS", [heading]);
         let flags = program.find_subcommand(MODEL_COMMAND).into_iter().flat_map(shown_flags);
-        flags
-            .filter(|flag| flag.get_help_heading() == Some(heading))
-            .for_each(|flag| page.flag(flag));
+        for flag in flags {
+            if flag.get_help_heading() == Some(heading) {
+                page.flag(flag);
+            }
+        }
     }
     Ok(page.finish(program, "perf-record(1), perf-archive(1), perf-script(1), core(5)"))
 }
@@ -58,6 +60,7 @@ fn shown_flags(command: &Command) -> impl Iterator<Item = &Arg> {
     command.get_arguments().filter(is_shown)
 }
 
+/// Whether a note belongs on the page of this command.
 fn concerns(note: &Note, command: &Command) -> bool {
     note.flags.is_empty()
         || shown_flags(command)
@@ -66,6 +69,7 @@ fn concerns(note: &Note, command: &Command) -> bool {
 }
 
 struct Page {
+    /// The title and the NAME section, which clap_mangen writes.
     start: Vec<u8>,
     roff: Roff,
 }
@@ -73,9 +77,10 @@ struct Page {
 impl Page {
     fn new(command: &Command) -> Result<Self> {
         let source = concat!("xunwind ", env!("CARGO_PKG_VERSION"));
-        let (mut start, page) = (Vec::new(), Man::new(command.clone()).source(source));
-        page.render_title(&mut start)?;
-        page.render_name_section(&mut start)?;
+        let generated = Man::new(command.clone()).source(source);
+        let mut start = Vec::new();
+        generated.render_title(&mut start)?;
+        generated.render_name_section(&mut start)?;
         let mut page = Self { start, roff: Roff::new() };
         page.section("SYNOPSIS");
         page.usage(command);
@@ -114,7 +119,9 @@ impl Page {
         let is_shared =
             |flag: &&Arg| SHARED_HEADINGS.contains(&flag.get_help_heading().unwrap_or(""));
         let (shared, own): (Vec<_>, Vec<_>) = shown_flags(command).partition(is_shared);
-        own.into_iter().for_each(|flag| self.flag(flag));
+        for flag in own {
+            self.flag(flag);
+        }
         let names = shared.iter().filter_map(|flag| Some(format!("--{}", flag.get_long()?)));
         if !shared.is_empty() {
             let names = Vec::from_iter(names).join(", ");

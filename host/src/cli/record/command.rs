@@ -45,9 +45,13 @@ impl Interrupts {
     /// From now on, each of them sets `stop`.
     pub fn catch(stop: &Arc<AtomicBool>) -> io::Result<Self> {
         let latest = Arc::<AtomicUsize>::default();
-        // A shell has its background jobs ignore the first two, but scripts still end us with them.
-        let hangup = Some(SIGHUP).filter(|&signal| !inherited::was_ignored(signal));
-        for signal in [SIGINT, SIGQUIT, SIGTERM].into_iter().chain(hangup) {
+        // SIGINT and SIGQUIT are caught even if they were ignored. A shell has its background jobs
+        // ignore them, but scripts still end us with them.
+        let mut signals = vec![SIGINT, SIGQUIT, SIGTERM];
+        if !inherited::was_ignored(SIGHUP) {
+            signals.push(SIGHUP);
+        }
+        for signal in signals {
             signal_hook::flag::register_usize(signal, latest.clone(), signal as usize)?;
             signal_hook::flag::register(signal, stop.clone())?;
         }
@@ -55,7 +59,10 @@ impl Interrupts {
     }
 
     fn take(&self) -> Option<i32> {
-        Some(self.signal.swap(0, Ordering::Relaxed) as i32).filter(|&signal| signal != 0)
+        match self.signal.swap(0, Ordering::Relaxed) {
+            0 => None,
+            signal => Some(signal as i32),
+        }
     }
 }
 
@@ -65,7 +72,7 @@ pub struct Launched {
     child: Option<Child>,
     witness: Option<Witness>,
     was_terminated: bool,
-    /// Once it has been waited for.
+    /// It is known once the command has been waited for.
     pub status: Option<ExitStatus>,
 }
 
@@ -79,9 +86,12 @@ impl Launched {
     /// Returns its pid, if there is a command.
     pub fn launch(&mut self) -> Result<Option<u32>> {
         let Some(command) = &mut self.command else { return Ok(None) };
-        let child = command.spawn();
+        let spawned = command.spawn();
         let name = printable(command.get_program().as_encoded_bytes());
-        Ok(Some(self.child.insert(child.with_context(|| format!("cannot run {name}"))?).id()))
+        let child = spawned.with_context(|| format!("cannot run {name}"))?;
+        let pid = child.id();
+        self.child = Some(child);
+        Ok(Some(pid))
     }
 
     pub fn was_terminated(&self) -> bool {
@@ -96,14 +106,17 @@ impl Launched {
     fn signal(&self, signal: Signal) -> io::Result<()> {
         let Some(child) = &self.child else { return Ok(()) };
         match kill_process(Pid::from_child(child), signal) {
-            // It has become another user's, and we can only wait.
-            Err(rustix::io::Errno::PERM) => Ok(()),
+            // It now runs as another user, so we can only wait for it.
+            Err(error @ rustix::io::Errno::PERM) => {
+                log::debug!("cannot signal the command, pid {}: {error}", child.id());
+                Ok(())
+            }
             result => Ok(result?),
         }
     }
 
     /// Waits for it, however long its cleanup takes. After a first interrupt, it is terminated unless
-    /// it has got that too. A further Ctrl-C kills it.
+    /// that signal has reached it too. A further Ctrl-C kills it.
     pub fn wait(&mut self, interrupts: &Interrupts) -> io::Result<()> {
         let mut asked_at = self.was_terminated.then(Instant::now);
         let mut has_told = false;
@@ -117,7 +130,7 @@ impl Launched {
             match (interrupts.take(), asked_at) {
                 (Some(signal), None) => {
                     asked_at = Some(Instant::now());
-                    if !self.has_got(signal) {
+                    if !self.has_received(signal) {
                         self.terminate()?;
                     }
                 }
@@ -125,7 +138,7 @@ impl Launched {
                     self.signal(Signal::KILL)?;
                 }
                 (Some(SIGTERM | SIGHUP), Some(time)) if time.elapsed() > SAME_REQUEST => {
-                    self.terminate()?
+                    self.terminate()?;
                 }
                 (None, Some(time)) if time.elapsed() > PATIENCE && !has_told => {
                     has_told = true;
@@ -136,7 +149,8 @@ impl Launched {
         }
     }
 
-    fn has_got(&self, signal: i32) -> bool {
+    /// Whether the signal was sent to our whole process group, and so has reached the command.
+    fn has_received(&self, signal: i32) -> bool {
         let is_in_our_group =
             |child: &Child| getpgid(Some(Pid::from_child(child))) == Ok(getpgrp());
         self.child.as_ref().is_some_and(is_in_our_group)
@@ -146,6 +160,8 @@ impl Launched {
 
 impl Drop for Launched {
     fn drop(&mut self) {
-        _ = self.terminate();
+        if let Err(error) = self.terminate() {
+            log::debug!("cannot terminate the command: {error}");
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-/// We change the dispositions of no real-time signal.
+/// The real-time signals are left out, since we never change their dispositions.
 const SIGNALS: std::ops::Range<c_int> = 1..32;
 
 /// A bit for each signal.
@@ -23,7 +23,9 @@ pub fn note_ignored_signals() {
             libc::sigaction(signal, std::ptr::null(), &raw mut action);
             action.sa_sigaction
         };
-        IGNORED_AT_START.fetch_or(u32::from(handler == libc::SIG_IGN) << signal, Ordering::Relaxed);
+        if handler == libc::SIG_IGN {
+            IGNORED_AT_START.fetch_or(1 << signal, Ordering::Relaxed);
+        }
     }
 }
 
@@ -39,7 +41,10 @@ pub fn pass_on_to(command: &mut Command) {
             // SAFETY: it installs no handler.
             unsafe { libc::signal(signal, libc::SIG_IGN) };
         }
-        Ok(limits.iter().try_for_each(|&(resource, limit)| setrlimit(resource, limit))?)
+        for (resource, limit) in limits {
+            setrlimit(resource, limit)?;
+        }
+        Ok(())
     };
     // SAFETY: between the fork and the exec, `restore` makes only system calls and allocates nothing.
     // While SIGCHLD is ignored, the kernel would discard the command's status.

@@ -110,23 +110,27 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
             return Ok(ExitCode::FAILURE);
         }
     };
-    args.tell(&recorded);
+    args.print_summary(&recorded);
     // A command that only sets the time has not failed when we cut that short.
-    let status = command.status.filter(|_| !(is_timer && command.was_terminated()));
+    let was_cut_short = is_timer && command.was_terminated();
+    let status = if was_cut_short { None } else { command.status };
     // A shell ends its script after Ctrl-C only if the job has died of that signal.
     if status.is_some_and(|status| status.signal() == Some(SIGINT)) {
         drop(command);
         signal_hook::low_level::emulate_default_handler(SIGINT)?;
     }
-    // As a shell gives it.
+    // As in a shell, a command that a signal killed has the status 128 plus that signal.
     let code =
         status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
     Ok(ExitCode::from(code.unwrap_or(0) as u8))
 }
 
 impl RecordArgs {
-    fn tell(&self, Recorded { outcome, size, silent_runtimes }: &Recorded) {
-        outcome.warnings().iter().for_each(|line| warn(line));
+    /// Prints the warnings and the closing line.
+    fn print_summary(&self, Recorded { outcome, size, silent_runtimes }: &Recorded) {
+        for line in &outcome.warnings() {
+            warn(line);
+        }
         let cure = if self.jit {
             "it is too old for that, could not be asked without harm, or was started without our environment"
         } else {

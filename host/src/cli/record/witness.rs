@@ -24,7 +24,7 @@ impl Witness {
             libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut usual);
             let pid = libc::fork();
             if pid == 0 {
-                // So `pkill xunwind` counts as meant for the recorder alone.
+                // With another name, `pkill xunwind` misses the child, and so counts as sent to us alone.
                 libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
                 libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
                 while getppid() == Some(parent) {
@@ -35,9 +35,14 @@ impl Witness {
             libc::pthread_sigmask(libc::SIG_SETMASK, &raw const usual, std::ptr::null_mut());
             pid
         };
-        Pid::from_raw(pid.max(0)).map(Self).ok_or_else(io::Error::last_os_error)
+        // A fork that fails returns -1.
+        match Pid::from_raw(pid.max(0)) {
+            Some(pid) => Ok(Self(pid)),
+            None => Err(io::Error::last_os_error()),
+        }
     }
 
+    /// Whether this signal has been sent to the whole group.
     pub fn has_seen(&self, signal: c_int) -> bool {
         let process = Process::open(self.0.as_raw_pid() as u32);
         process.is_ok_and(|process| process.has_pending(signal))

@@ -56,19 +56,17 @@ impl LiveArgs {
         self.all_cpus || !self.processes.is_empty() || !self.command.is_empty()
     }
 
+    /// What is to be recorded, and its name for the title bar.
     fn target(&self) -> (Target, String) {
-        let words = |words: Vec<String>| printable(words.join(" ").as_bytes()).into_owned();
-        match &self.processes[..] {
-            _ if self.all_cpus => (Target::AllCpus, "the whole system".into()),
-            [] => (
-                Target::Command,
-                words(self.command.iter().map(|word| word.display().to_string()).collect()),
-            ),
-            pids => (
-                Target::Processes(pids.into()),
-                format!("pid {}", words(pids.iter().map(u32::to_string).collect())),
-            ),
+        if self.all_cpus {
+            return (Target::AllCpus, "the whole system".into());
         }
+        if self.processes.is_empty() {
+            let line = self.command.join(" ".as_ref());
+            return (Target::Command, printable(line.as_encoded_bytes()).into_owned());
+        }
+        let pids: Vec<_> = self.processes.iter().map(u32::to_string).collect();
+        (Target::Processes(self.processes.clone()), format!("pid {}", pids.join(" ")))
     }
 
     /// The screen and the keyboard are the viewer's, so the command prints to files.
@@ -93,7 +91,8 @@ pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Resul
         has_wall_time: live.wall || args.view.metric.is_some_and(|time| time != TimeSpent::Cpu),
         ..Sampling::default()
     };
-    let ((target, name), stop) = (live.target(), Arc::<AtomicBool>::default());
+    let (target, name) = live.target();
+    let stop = Arc::<AtomicBool>::default();
     let options = Options {
         request: Request { target, sampling, stop: stop.clone() },
         path: path.clone(),
@@ -114,7 +113,9 @@ pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Resul
         ..Selection::new(args.view.query(&Profile::default())?, args.view.own_code())
     };
     let viewed = std::thread::scope(|scope| {
-        let ((sender, updates), (_is_open, closed)) = (mpsc::sync_channel(1), mpsc::channel());
+        let (sender, updates) = mpsc::sync_channel(1);
+        // Nothing is sent here. The feed stops when `_is_open` is dropped, after the viewer has closed.
+        let (_is_open, closed) = mpsc::channel();
         scope.spawn(move || feed.run(&sender, &closed));
         run_viewer(Session { subject, baseline: None, selection, updates: Some(updates) })
     });
@@ -127,6 +128,8 @@ pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Resul
     // The terminal may have gone, which is no reason to hide why the viewer ended.
     let _ = logs[0].rewind().and_then(|()| io::copy(&mut logs[0], &mut io::stdout()));
     let _ = logs[1].rewind().and_then(|()| io::copy(&mut logs[1], &mut io::stderr()));
-    recorded?.outcome.warnings().iter().for_each(|warning| warn(warning));
+    for warning in &recorded?.outcome.warnings() {
+        warn(warning);
+    }
     viewed
 }

@@ -50,7 +50,8 @@ pub struct ViewerArgs {
 
 pub fn run(args: &ViewerArgs) -> Result<()> {
     viewer::check_terminal()?;
-    let (reader, folders) = (args.input.reading.reader(Detail::Lines)?, args.sources.folders()?);
+    let reader = args.input.reading.reader(Detail::Lines)?;
+    let folders = args.sources.folders()?;
     #[cfg_attr(not(feature = "recorder"), allow(clippy::match_single_binding))]
     let signal = match args {
         #[cfg(feature = "recorder")]
@@ -110,11 +111,13 @@ fn subject_of(read: ProfileWithEngines, folders: &[PathBuf]) -> Subject {
     Subject { name: names.join(", "), profile, annotator, warnings, diagnose: None }
 }
 
+/// A function that runs doctor on the recordings, which the viewer calls when that tab is opened.
 fn diagnose_later(reader: &Reader, paths: &[&Path]) -> Diagnose {
     let mut reader = reader.without_progress();
-    (reader.settings.engine.symbols.inline, reader.settings.engine.symbols.detail) =
-        (false, Detail::Functions);
-    let (reader, paths) = (Mutex::new(reader), Vec::from_iter(paths.iter().map(PathBuf::from)));
+    reader.settings.engine.symbols.inline = false;
+    reader.settings.engine.symbols.detail = Detail::Functions;
+    let reader = Mutex::new(reader);
+    let paths: Vec<_> = paths.iter().map(PathBuf::from).collect();
     Arc::new(move || {
         let mut text = Vec::new();
         for path in &paths {
@@ -128,7 +131,8 @@ fn diagnose_later(reader: &Reader, paths: &[&Path]) -> Diagnose {
     })
 }
 
-/// The queries behind each key run on the global pool, and must not queue behind a whole reading.
+/// Threads for reading a whole recording. The queries that answer keys run on the global pool, and
+/// must not wait behind that.
 fn background_threads() -> rayon::ThreadPoolBuilder {
     let builder = rayon::ThreadPoolBuilder::new().stack_size(THREAD_STACK_SIZE);
     builder.num_threads(rayon::current_num_threads().div_ceil(2))

@@ -2,7 +2,7 @@
 
 use super::{App, Liveness};
 use crate::viewer::keys::PatternFilter;
-use crate::viewer::screens::{ANNOTATE, TIMELINE};
+use crate::viewer::screens::{ANNOTATE, Hint, TIMELINE};
 use crate::viewer::widgets::{self, take_bottom, take_top};
 use crate::viewer::{bars, help};
 use ratatui::buffer::Buffer;
@@ -33,7 +33,7 @@ impl App {
         let (screen, context) = self.screen();
         match context.view.total.samples {
             0 if is_waiting => {
-                widgets::notice("Waiting for the first samples", area, theme, buffer)
+                widgets::notice("Waiting for the first samples", area, theme, buffer);
             }
             0 if needs_samples && !context.profile().stacks.is_empty() => {
                 widgets::notice(
@@ -51,14 +51,9 @@ impl App {
             let text = format!(" {}", printable(message.as_bytes()));
             status = widgets::clipped([Span::styled(text, theme.warning())], area.width);
         }
-        let extra = [
-            (self.context.profile().measures().len() > 1 && self.current != ANNOTATE)
-                .then_some(("Tab", "event")),
-            (!self.history.is_empty()).then_some(("u", "undo")),
-            matches!(self.liveness, Liveness::Live | Liveness::Frozen).then_some(("z", "freeze")),
-            self.context.baseline.as_ref().map(|_| ("x", "swap")),
-        ];
-        hints.splice(hints.len().min(2)..hints.len().min(2), extra.into_iter().flatten());
+        // The last hints may not fit, so these come right after the screen's two most useful.
+        let position = hints.len().min(2);
+        hints.splice(position..position, self.general_hints());
         if let Some((prompt, filter)) = &self.prompt {
             status = prompt.line(filter.map_or("search", PatternFilter::name), area.width, theme);
             hints = vec![("Enter", "apply"), ("Esc", "cancel"), ("", "a regular expression")];
@@ -69,5 +64,23 @@ impl App {
         if let Some(pager) = &mut self.help {
             help::draw(pager, buffer.area, theme, buffer);
         }
+    }
+
+    /// The keys that belong to no screen, and have an effect just now.
+    fn general_hints(&self) -> Vec<Hint> {
+        let mut hints = Vec::new();
+        if self.context.profile().measures().len() > 1 && self.current != ANNOTATE {
+            hints.push(("Tab", "event"));
+        }
+        if !self.history.is_empty() {
+            hints.push(("u", "undo"));
+        }
+        if matches!(self.liveness, Liveness::Live | Liveness::Frozen) {
+            hints.push(("z", "freeze"));
+        }
+        if self.context.baseline.is_some() {
+            hints.push(("x", "swap"));
+        }
+        hints
     }
 }

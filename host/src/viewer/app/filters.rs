@@ -10,10 +10,9 @@ impl App {
         let (mut selection, profile) = (self.context.selection.clone(), self.context.profile());
         let filter = &mut selection.filter;
         match (action, selected) {
-            (Action::OwnCode, _) => {
-                filter.own_code = filter.own_code.take().xor(Some(selection.own_code.clone()))
-            }
-            (Action::Recursion, _) => filter.collapses_recursion ^= true,
+            (Action::OwnCode, _) if filter.own_code.is_some() => filter.own_code = None,
+            (Action::OwnCode, _) => filter.own_code = Some(selection.own_code.clone()),
+            (Action::Recursion, _) => filter.collapses_recursion = !filter.collapses_recursion,
             (Action::Module, _) if !filter.dsos.is_empty() => filter.dsos.clear(),
             (Action::Module, Some(function)) => {
                 filter.dsos.push(profile.module_label_of(function).into());
@@ -40,8 +39,10 @@ impl App {
     }
 
     pub(super) fn add_filter(&mut self, kind: PatternFilter, text: &str) {
+        if text.is_empty() {
+            return;
+        }
         match Pattern::new(text) {
-            _ if text.is_empty() => {}
             Ok(pattern) => {
                 let mut selection = self.context.selection.clone();
                 selection.patterns(kind).push(pattern);

@@ -23,7 +23,7 @@ pub struct App {
     tab_places: Vec<Rect>,
     /// The earlier selections, for undoing.
     history: Vec<Selection>,
-    /// With the filter that it asks for; without one it is the search.
+    /// The line that is being typed, and the filter that it is for. Without a filter, it is a search.
     prompt: Option<(Prompt, Option<PatternFilter>)>,
     help: Option<Pager>,
     /// Replaces the status line until the next key.
@@ -86,7 +86,7 @@ impl App {
         (screen, &self.context)
     }
 
-    /// Returns the action if it is one for the terminal.
+    /// Returns the action if the terminal has to carry it out: quitting, suspending or redrawing.
     pub fn press(&mut self, key: KeyEvent) -> Option<Action> {
         self.message = None;
         let Some((prompt, filter)) = &mut self.prompt else { return self.act(action_of(key)?) };
@@ -100,14 +100,14 @@ impl App {
             (Edit::Accepted, None) => self.report_search(),
             (Edit::Cancelled, None) => self.context.search = None,
             (Edit::Accepted, Some(filter)) => {
-                self.add_filter(filter, if text.is_empty() { &placeholder } else { &text })
+                self.add_filter(filter, if text.is_empty() { &placeholder } else { &text });
             }
             _ => {}
         }
         None
     }
 
-    /// Returns the action if it is one for the terminal.
+    /// Returns the action if the terminal has to carry it out: quitting, suspending or redrawing.
     pub fn act(&mut self, action: Action) -> Option<Action> {
         if action != Action::Release {
             self.message = None;
@@ -116,7 +116,10 @@ impl App {
             return Some(action);
         }
         if let Some(pager) = &mut self.help {
-            self.help = pager.follow(action).is_none().then(|| std::mem::take(pager));
+            // Any key that does not scroll the help closes it.
+            if pager.follow(action).is_some() {
+                self.help = None;
+            }
             return None;
         }
         let (screen, context) = self.screen();
@@ -131,8 +134,8 @@ impl App {
     }
 
     fn act_on_any_screen(&mut self, action: Action) {
-        let (count, selected) =
-            (self.screens.len(), self.screens[self.current].selected_function());
+        let count = self.screens.len();
+        let selected = self.screens[self.current].selected_function();
         let name =
             selected.map(|function| &self.context.profile().functions[function as usize].name);
         let exact_pattern =
@@ -142,11 +145,9 @@ impl App {
             Action::NextScreen => self.current = (self.current + 1) % count,
             Action::PreviousScreen => self.current = (self.current + count - 1) % count,
             Action::Click(place) => {
-                self.current = self
-                    .tab_places
-                    .iter()
-                    .position(|tab| tab.contains(place))
-                    .unwrap_or(self.current);
+                if let Some(tab) = self.tab_places.iter().position(|tab| tab.contains(place)) {
+                    self.current = tab;
+                }
             }
             Action::Annotate if self.current != ANNOTATE => {
                 let Some(function) = selected else { return self.say("select a function first") };
@@ -155,7 +156,7 @@ impl App {
                 self.is_stale[ANNOTATE] = false;
             }
             Action::Back if self.context.search.is_some() && self.current != ANNOTATE => {
-                self.context.search = None
+                self.context.search = None;
             }
             Action::Back if self.current == ANNOTATE => self.current = self.annotated_from,
             Action::Search => self.prompt = Some((Prompt::default(), None)),
@@ -164,11 +165,10 @@ impl App {
                 self.report_search();
             }
             Action::Filter(filter) => {
-                let placeholder = self
-                    .context
-                    .search
-                    .as_ref()
-                    .map_or(exact_pattern, |search| search.text.clone());
+                let placeholder = match &self.context.search {
+                    Some(search) => search.text.clone(),
+                    None => exact_pattern,
+                };
                 self.prompt = Some((Prompt { placeholder, ..Prompt::default() }, Some(filter)));
             }
             Action::Thread if self.context.selection.thread.is_none() => {

@@ -20,7 +20,7 @@ const NOTES_SHOWN: usize = 2;
 #[derive(Default)]
 pub struct Annotate {
     name: Option<FunctionName>,
-    shown: Option<(u32, Annotation)>,
+    shown: Option<Shown>,
     layout: Layout,
     percent_type: PercentType,
     rows: Vec<Row>,
@@ -29,22 +29,29 @@ pub struct Annotate {
     history: Vec<(FunctionName, u64)>,
 }
 
+struct Shown {
+    /// Its number in the current profile.
+    function: u32,
+    annotation: Annotation,
+}
+
 impl Annotate {
     fn show(&mut self, name: FunctionName, context: &Context) {
-        let annotate = |function| {
-            (function, context.subject.annotator.annotate(&context.view, function, MAX_LISTINGS))
-        };
-        (self.shown, self.name) = (name.find(context.profile()).map(annotate), Some(name));
+        self.shown = name.find(context.profile()).map(|function| {
+            let annotation =
+                context.subject.annotator.annotate(&context.view, function, MAX_LISTINGS);
+            Shown { function, annotation }
+        });
+        self.name = Some(name);
         self.lay_out();
     }
 
-    /// Selects the hottest row.
+    /// Makes the rows, and selects the hottest.
     fn lay_out(&mut self) {
-        self.rows = self
-            .shown
-            .as_ref()
-            .map(|(_, annotation)| annotation.rows(self.layout))
-            .unwrap_or_default();
+        self.rows = match &self.shown {
+            Some(shown) => shown.annotation.rows(self.layout),
+            None => Vec::new(),
+        };
         self.select(self.by_weight().first().copied().or(Some(0)));
     }
 
@@ -64,7 +71,7 @@ impl Annotate {
 
     fn instruction_at(&self, row: usize) -> Option<&Instruction> {
         let (listing, index) = self.rows.get(row)?.instruction?;
-        Some(&self.shown.as_ref()?.1.listings[listing].instructions[index])
+        Some(&self.shown.as_ref()?.annotation.listings[listing].instructions[index])
     }
 
     fn row_of(&self, address: u64) -> Option<usize> {
@@ -75,13 +82,17 @@ impl Annotate {
     /// The row that the selected jump goes to.
     fn jump_target(&self) -> Option<usize> {
         let branch = self.instruction_at(self.cursor.index)?.branch.as_ref()?;
-        self.row_of(branch.target.filter(|_| branch.kind == BranchKind::Jump)?)
+        if branch.kind != BranchKind::Jump {
+            return None;
+        }
+        self.row_of(branch.target?)
     }
 
+    /// Goes to the target of the selected branch. `None` if the row has none.
     fn follow(&mut self, context: &Context) -> Option<Reply> {
         let instruction = self.instruction_at(self.cursor.index)?;
-        let (origin, Branch { functions, .. }) =
-            ((self.name.clone()?, instruction.address), instruction.branch.as_ref()?);
+        let origin = (self.name.clone()?, instruction.address);
+        let Branch { functions, .. } = instruction.branch.as_ref()?;
         if let Some(row) = self.jump_target() {
             self.select(Some(row));
         } else {
@@ -118,15 +129,19 @@ impl Annotate {
 
     /// The part of the selected jump's arrow that is in this row.
     fn arrow(&self, row: usize, target: Option<usize>) -> &'static str {
-        let (source, Some(target)) = (self.cursor.index, target) else { return "  " };
-        match (row == source, row == target, source < target) {
-            (true, true, _) => " ↺",
-            (true, _, true) => "╭─",
-            (true, _, false) => "╰─",
-            (_, true, true) => "╰▶",
-            (_, true, false) => "╭▶",
-            _ if (source.min(target)..source.max(target)).contains(&row) => "│ ",
-            _ => "  ",
+        let Some(target) = target else { return "  " };
+        let source = self.cursor.index;
+        let jumps_down = source < target;
+        if row == source && row == target {
+            " ↺"
+        } else if row == source {
+            if jumps_down { "╭─" } else { "╰─" }
+        } else if row == target {
+            if jumps_down { "╰▶" } else { "╭▶" }
+        } else if (source.min(target)..source.max(target)).contains(&row) {
+            "│ "
+        } else {
+            "  "
         }
     }
 }
@@ -201,16 +216,16 @@ impl Screen for Annotate {
                 self.lay_out();
             }
             Action::PercentType if self.percent_type == PercentType::Local => {
-                self.percent_type = PercentType::Global
+                self.percent_type = PercentType::Global;
             }
             Action::PercentType => self.percent_type = PercentType::Local,
             Action::NextMatch | Action::PreviousMatch if context.search.is_some() => {
-                match next_match(action, self.cursor.index, self.rows.len(), |row| {
-                    self.is_found(row, context)
-                }) {
-                    None => return Reply::Say("no row has that text".into()),
-                    found => self.select(found),
+                let is_found = |row| self.is_found(row, context);
+                let found = next_match(action, self.cursor.index, self.rows.len(), is_found);
+                if found.is_none() {
+                    return Reply::Say("no row has that text".into());
                 }
+                self.select(found);
             }
             other => return Reply::Pass(other),
         }
@@ -224,7 +239,8 @@ impl Screen for Annotate {
             self.open(hottest, context);
         }
         let theme = context.theme;
-        let Some((_, annotation)) = self.shown.as_ref().filter(|_| !self.rows.is_empty()) else {
+        let Some(Shown { annotation, .. }) = self.shown.as_ref().filter(|_| !self.rows.is_empty())
+        else {
             return widgets::notice(
                 "The function has no samples in this selection",
                 area,
@@ -259,7 +275,7 @@ impl Screen for Annotate {
     }
 
     fn status(&self, width: u16, context: &Context) -> Line<'static> {
-        let Some((_, annotation)) = &self.shown else { return Line::default() };
+        let Some(Shown { annotation, .. }) = &self.shown else { return Line::default() };
         let field =
             self.instruction_at(self.cursor.index).and_then(|selected| selected.field.clone());
         let facts = field.unwrap_or_else(|| {
@@ -269,6 +285,6 @@ impl Screen for Annotate {
     }
 
     fn selected_function(&self) -> Option<u32> {
-        self.shown.as_ref().map(|(function, _)| *function)
+        self.shown.as_ref().map(|shown| shown.function)
     }
 }

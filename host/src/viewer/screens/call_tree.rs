@@ -27,18 +27,26 @@ impl Arrangement {
         Tree::new(context.view.clone(), &options)
     }
 
+    pub fn inverted(&self) -> Self {
+        let direction = match self.direction {
+            Direction::TopDown => Direction::BottomUp,
+            Direction::BottomUp => Direction::TopDown,
+        };
+        Self { direction, ..self.clone() }
+    }
+
     /// The arrangement that an action asks for, if it asks for one.
     pub fn after(&self, action: Action, selected: Option<u32>, context: &Context) -> Option<Self> {
         let mut next = self.clone();
         match action {
             Action::RootAtSelected => {
-                next.root = Some(FunctionName::of(context.profile(), selected?))
+                next.root = Some(FunctionName::of(context.profile(), selected?));
             }
             Action::Back => next.root = None,
             Action::Arrange => next.by_comm = !self.by_comm,
             _ => {}
         }
-        Some(next).filter(|next| next != self)
+        if next == *self { None } else { Some(next) }
     }
 
     /// A node's self and total cost. Bottom-up, the stacks that end at a node are those that have
@@ -67,8 +75,10 @@ impl Arrangement {
             _ => {}
         }
         let function = function_of(tree, node);
-        if width >= 100 {
-            facts.extend(function.map(|function| profile.module_label_of(function).into()));
+        if width >= 100
+            && let Some(function) = function
+        {
+            facts.push(profile.module_label_of(function).into());
         }
         let change = function.and_then(|function| super::changes::describe(function, context));
         let [own, total] = self.costs(tree, node);

@@ -13,15 +13,20 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 
-/// Of the figures, the bar and the gaps between them.
+/// The columns that the figures, the bar and the gaps between them take.
 const FIGURES_WIDTH: u16 = 44;
 const HALF_BAR: usize = 5;
 
 pub struct Changes {
     order: Order,
-    /// Each with its function in the new profile, unless it is gone.
-    rows: Vec<(Row, Option<u32>)>,
+    rows: Vec<ListedRow>,
     cursor: Cursor,
+}
+
+struct ListedRow {
+    row: Row,
+    /// Its function in the new profile, unless only the old one has it.
+    function: Option<u32>,
 }
 
 impl Default for Changes {
@@ -118,7 +123,7 @@ impl Screen for Changes {
         let by_key: foldhash::HashMap<_, _> = named.collect();
         let with_function = |row: Row| {
             let function = by_key.get(&row.key).copied();
-            (row, function)
+            ListedRow { row, function }
         };
         self.rows = rows.into_iter().map(with_function).collect();
         self.cursor.jump_to(0, 0);
@@ -133,7 +138,7 @@ impl Screen for Changes {
             Some(Action::Open) => return Reply::Pass(Action::Annotate),
             Some(Action::NextMatch | Action::PreviousMatch) => {
                 let is_found = |row: usize| {
-                    self.rows[row].1.is_some_and(|function| context.is_found(function))
+                    self.rows[row].function.is_some_and(|function| context.is_found(function))
                 };
                 let found = next_match(action, self.cursor.index, self.rows.len(), is_found);
                 self.cursor.jump_to(found.unwrap_or(self.cursor.index), 2);
@@ -178,14 +183,17 @@ impl Screen for Changes {
             ),
         ];
         Line::from_iter(headings).render(take_top(&mut area, 1), buffer);
-        let largest =
-            self.rows.iter().map(|(row, _)| self.ranked_change(row).size()).fold(1.0, f64::max);
+        let largest = self
+            .rows
+            .iter()
+            .map(|listed| self.ranked_change(&listed.row).size())
+            .fold(1.0, f64::max);
         let places = self.cursor.lay_out(area, self.rows.len());
         let names: Vec<_> =
-            places.iter().map(|(index, _)| self.rows[*index].0.function.as_str()).collect();
+            places.iter().map(|(index, _)| self.rows[*index].row.function.as_str()).collect();
         let names = shorten_apart(&names, area.width.saturating_sub(FIGURES_WIDTH + 1).into());
         for ((index, place), name) in places.into_iter().zip(names) {
-            let (row, function) = &self.rows[index];
+            let ListedRow { row, function } = &self.rows[index];
             let style = match function {
                 Some(function) if context.is_found(*function) => theme.found(),
                 _ if row.is_noise => theme.faint(),
@@ -202,13 +210,13 @@ impl Screen for Changes {
     }
 
     fn status(&self, width: u16, context: &Context) -> Line<'static> {
-        let status = |(row, _): &(Row, _)| {
+        let status = |ListedRow { row, .. }: &ListedRow| {
             function_status(&row.function, describe_row(row, context), width, context)
         };
         self.rows.get(self.cursor.index).map(status).unwrap_or_default()
     }
 
     fn selected_function(&self) -> Option<u32> {
-        self.rows.get(self.cursor.index)?.1
+        self.rows.get(self.cursor.index)?.function
     }
 }

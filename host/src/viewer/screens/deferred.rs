@@ -1,9 +1,9 @@
-//! Filling a screen's lesser pane only after the key that changed it has been answered.
+//! Putting off a slow query for a side pane, so that a key is answered on screen first.
 
 use crate::viewer::context::Context;
 use std::time::Duration;
 
-/// A query over fewer stacks takes a few milliseconds.
+/// A query over fewer stacks than this takes a few milliseconds, and is not put off.
 const MANY_STACKS: usize = 50_000;
 
 /// What such a pane shows meanwhile.
@@ -11,19 +11,29 @@ pub const PLACEHOLDER: &str = "   drawing…";
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Deferred {
+    /// The pane is up to date.
     #[default]
     Filled,
-    /// It is filled for the drawing after the next, unless another key comes first.
+    /// The pane is out of date. In a large profile, the next drawing shows the placeholder.
     Waiting,
+    /// The placeholder has been drawn, and the next drawing fills the pane.
     Due,
 }
 
 impl Deferred {
     /// Call it once for each drawing. Returns whether to fill the pane now.
     pub fn advance(&mut self, context: &Context) -> bool {
-        let is_put_off = *self == Self::Waiting && context.view.stacks.len() >= MANY_STACKS;
-        let before = std::mem::replace(self, if is_put_off { Self::Due } else { Self::Filled });
-        before != Self::Filled && !is_put_off
+        match self {
+            Self::Filled => false,
+            Self::Waiting if context.view.stacks.len() >= MANY_STACKS => {
+                *self = Self::Due;
+                false
+            }
+            Self::Waiting | Self::Due => {
+                *self = Self::Filled;
+                true
+            }
+        }
     }
 
     pub fn redraws_after(self) -> Option<Duration> {

@@ -40,7 +40,8 @@ impl Screen for Doctor {
                 Some("Doctor examines only a recording that is complete, and in a file.".into());
             return;
         };
-        (self.examined, self.findings) = (subject, None);
+        self.examined = subject;
+        self.findings = None;
         match thread::Builder::new().stack_size(THREAD_STACK_SIZE).spawn(move || diagnose()) {
             Ok(thread) => self.working = Some(thread),
             Err(error) => self.findings = Some(error.to_string()),
@@ -63,7 +64,9 @@ impl Screen for Doctor {
             .iter()
             .map(|warning| (format!("! {warning}"), theme.warning()))
             .collect();
-        lines.extend((!lines.is_empty()).then(Default::default));
+        if !lines.is_empty() {
+            lines.push((String::new(), Style::new()));
+        }
         let findings = self.findings.as_deref().unwrap_or("Examining the recording…");
         let mut starts_section = true;
         for line in findings.lines() {

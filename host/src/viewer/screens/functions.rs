@@ -17,13 +17,15 @@ use std::time::Duration;
 
 /// From this width on, the callers and callees are beside the functions, rather than under them.
 const WIDE_SCREEN: u16 = 150;
+
+/// The indices of the three panes.
 const FUNCTIONS: usize = 0;
 const CALLERS: usize = 1;
 const CALLEES: usize = 2;
 
 #[derive(Default)]
 pub struct Functions {
-    /// Before the search narrows them.
+    /// Every function of the view, before the search narrows the list.
     all: Vec<(u32, Totals)>,
     searched: Option<String>,
     panes: [Pane; 3],
@@ -61,9 +63,12 @@ impl Functions {
                 || context.is_found(function)
                 || (Some(function) == chosen && self.active != FUNCTIONS)
         });
-        rows.sort_by_key(|(_, Totals { own, total, height })| match self.by_total {
-            true => Reverse((total.weight, u64::from(*height))),
-            false => Reverse((own.weight, total.weight)),
+        rows.sort_by_key(|(_, Totals { own, total, height })| {
+            if self.by_total {
+                Reverse((total.weight, u64::from(*height)))
+            } else {
+                Reverse((own.weight, total.weight))
+            }
         });
         let index = rows.iter().position(|&(function, _)| Some(function) == chosen);
         cursor.jump_to(index.unwrap_or(0), usize::from(cursor.area().height / 2));
@@ -71,7 +76,8 @@ impl Functions {
 
     fn list_neighbours(&mut self, context: &Context) {
         let centre = self.panes[FUNCTIONS].selected().map(|(function, _)| function);
-        if std::mem::replace(&mut self.centre, centre) != centre {
+        if self.centre != centre {
+            self.centre = centre;
             self.neighbours = Deferred::Waiting;
         }
         if self.neighbours == Deferred::Filled && centre.is_some() {
@@ -140,8 +146,9 @@ impl Screen for Functions {
     }
 
     fn refresh(&mut self, context: &Context) {
-        (self.all, self.centre, self.neighbours) =
-            (context.view.functions(), None, Deferred::Filled);
+        self.all = context.view.functions();
+        self.centre = None;
+        self.neighbours = Deferred::Filled;
         self.list(context);
     }
 
@@ -161,7 +168,7 @@ impl Screen for Functions {
             }
             Some(Action::Right) => self.active = (self.active + 1) % self.panes.len(),
             Some(Action::Left) => {
-                self.active = (self.active + self.panes.len() - 1) % self.panes.len()
+                self.active = (self.active + self.panes.len() - 1) % self.panes.len();
             }
             Some(Action::Back) if self.active != FUNCTIONS => self.active = FUNCTIONS,
             Some(Action::Open) if self.active == FUNCTIONS => return Reply::Pass(Action::Annotate),
@@ -172,7 +179,8 @@ impl Screen for Functions {
                 self.panes[self.active].cursor.index = 0;
             }
             Some(Action::Arrange) => {
-                (self.by_total, self.chosen) = (!self.by_total, None);
+                self.by_total = !self.by_total;
+                self.chosen = None;
                 self.list(context);
                 return Reply::Done;
             }
@@ -187,7 +195,9 @@ impl Screen for Functions {
     fn draw(&mut self, mut area: Rect, buffer: &mut Buffer, context: &Context) {
         if self.searched.as_ref() != context.search.as_ref().map(|search| &search.text) {
             // A new search starts at its hottest match. An ended one keeps the user's place.
-            self.chosen = self.chosen.take().filter(|_| context.search.is_none());
+            if context.search.is_some() {
+                self.chosen = None;
+            }
             self.list(context);
         }
         self.list_neighbours(context);

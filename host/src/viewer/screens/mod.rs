@@ -42,8 +42,8 @@ pub trait Screen {
     /// The most useful first.
     fn hints(&self, context: &Context) -> Vec<Hint>;
 
-    /// Is called before any method below, whenever the context has another view. The user's place
-    /// should stay.
+    /// Catches up with the context's view, and keeps the user's place. Whenever the view has changed,
+    /// this is called before any method below.
     fn refresh(&mut self, context: &Context);
 
     fn act(&mut self, action: Action, context: &Context) -> Reply;
@@ -58,10 +58,10 @@ pub trait Screen {
         None
     }
 
-    /// Is told that another screen leads here for the sake of a function.
+    /// Shows the function that the user chose on another screen.
     fn open(&mut self, _function: u32, _context: &Context) {}
 
-    /// When it may have more to show without any key.
+    /// How soon it should be drawn again even if no key is pressed.
     fn redraws_after(&self) -> Option<Duration> {
         None
     }

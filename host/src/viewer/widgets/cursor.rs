@@ -86,10 +86,16 @@ impl Cursor {
 
     /// Marks the selected row, once the rows are drawn.
     pub fn draw_selection(&self, length: usize, theme: Theme, buffer: &mut Buffer) {
-        let row = self.area.rows().nth(self.index - self.top).filter(|_| self.index < length);
-        for place in row.iter().flat_map(|row| row.positions()) {
+        if self.index >= length {
+            return;
+        }
+        let Some(row) = self.area.rows().nth(self.index - self.top) else { return };
+        for place in row.positions() {
             let (cell, mut style) = (&mut buffer[place], theme.selection());
-            style.fg = style.fg.filter(|_| cell.fg == Color::Reset);
+            // Text that has a colour of its own keeps it.
+            if cell.fg != Color::Reset {
+                style.fg = None;
+            }
             cell.set_style(style);
         }
     }

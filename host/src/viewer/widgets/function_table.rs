@@ -44,7 +44,7 @@ impl Columns {
         }
     }
 
-    /// With bars that `first` fills: the cost by which the first row was sorted.
+    /// Scales the bars so that `first` fills one. It is the cost by which the first row was sorted.
     pub fn scaled_to(self, first: Option<Cost>, context: &Context) -> Self {
         let full_bar = context.percent(first.unwrap_or_default().weight).max(f64::EPSILON);
         Self { full_bar, ..self }
@@ -61,7 +61,9 @@ impl Columns {
         let mut spans = vec![Span::styled("   Self", own), Span::styled("  Total", total)];
         spans.push(Span::raw(" ".repeat(if self.bar == 0 { 2 } else { self.bar + 3 })));
         spans.extend(fitted(title, self.name, faint));
-        spans.extend((self.module > 0).then(|| Span::styled("  Module", faint)));
+        if self.module > 0 {
+            spans.push(Span::styled("  Module", faint));
+        }
         spans.into()
     }
 
@@ -81,7 +83,9 @@ impl Columns {
             spans.push(Span::raw(" "));
         }
         spans.extend(name);
-        if let Some(function) = function.filter(|_| self.module > 0) {
+        if let Some(function) = function
+            && self.module > 0
+        {
             let module = profile.module_label_of(function);
             spans.push(Span::styled(format!("  {}", clip(module, self.module)), theme.faint()));
         }

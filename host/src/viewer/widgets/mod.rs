@@ -81,7 +81,7 @@ pub fn notice(text: &str, mut area: Rect, theme: Theme, buffer: &mut Buffer) {
     Line::styled(text, theme.faint()).centered().render(area, buffer);
 }
 
-/// In the area's last column, if not all of `length` rows fit.
+/// Draws a scroll bar in the area's last column, unless all `length` rows fit.
 pub fn scroll_bar(area: Rect, top: usize, length: usize, theme: Theme, buffer: &mut Buffer) {
     let height = usize::from(area.height);
     if length <= height || area.is_empty() {
@@ -90,9 +90,10 @@ pub fn scroll_bar(area: Rect, top: usize, length: usize, theme: Theme, buffer: &
     let size = (height * height / length).max(1);
     let start = (top * (height - size)).div_ceil(length - height);
     for (row, y) in (area.top()..area.bottom()).enumerate() {
-        let (symbol, style) = match (start..start + size).contains(&row) {
-            true => ("┃", theme.faint()),
-            false => ("│", theme.rule()),
+        let (symbol, style) = if (start..start + size).contains(&row) {
+            ("┃", theme.faint())
+        } else {
+            ("│", theme.rule())
         };
         buffer[(area.right() - 1, y)].set_symbol(symbol).set_style(style);
     }
@@ -111,8 +112,9 @@ pub fn clipped<'a>(spans: impl IntoIterator<Item = Span<'a>>, width: u16) -> Lin
 
 /// As much of the end of a text as fits.
 pub fn end_of(text: &str, width: usize) -> String {
-    match text.width() <= width {
-        true => text.into(),
-        false => format!("…{}", shorten::end_of(text, width.saturating_sub(1))),
+    if text.width() <= width {
+        text.into()
+    } else {
+        format!("…{}", shorten::end_of(text, width.saturating_sub(1)))
     }
 }

@@ -75,7 +75,7 @@ fn wrap(line: &str, width: usize) -> Vec<String> {
             Some(row)
                 if row.width() + word.trim_end().width() <= width || row.trim().is_empty() =>
             {
-                *row += word
+                *row += word;
             }
             _ => rows.push(format!("{indent}{word}")),
         }

@@ -15,7 +15,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 use unicode_width::UnicodeWidthStr;
 
-/// It parts two frames without taking a column's colour from either.
+/// A thin line that separates two frames, and leaves the rest of its column in the frame's colour.
 const LEFT_EDGE: &str = "▏";
 const NARROWEST_LABEL: usize = 3;
 
@@ -37,7 +37,7 @@ impl Painter<'_> {
                 match placed.node {
                     Some(node) => self.draw_frame(node, place, buffer),
                     None => {
-                        Span::styled("░".repeat(width.into()), theme.rule()).render(place, buffer)
+                        Span::styled("░".repeat(width.into()), theme.rule()).render(place, buffer);
                     }
                 }
             }
@@ -92,7 +92,7 @@ impl Painter<'_> {
         }
     }
 
-    /// Of the colours that are on screen.
+    /// Says what the colours on screen mean.
     fn legend(&self) -> Line<'static> {
         let theme = self.context.theme;
         let entries = match self.context.comparison {
@@ -122,7 +122,8 @@ impl Painter<'_> {
     }
 }
 
-/// A piece of a namespace says little, so in little room only the function's own name stays.
+/// A frame's name in `room` columns. Where it has to be cut, the function's own name says more than
+/// a piece of its namespace.
 fn label(name: &str, room: usize) -> String {
     if room < NARROWEST_LABEL.min(name.width()) {
         return String::new();
@@ -131,6 +132,9 @@ fn label(name: &str, room: usize) -> String {
     let is_cut = short.starts_with('…') || short.ends_with('…');
     // A template's instance has its return type in front.
     let own = own_name(&bare);
-    let own = own.rsplit(' ').next().filter(|_| !own.contains("operator")).unwrap_or(own);
+    let own = match own.rsplit_once(' ') {
+        Some((_, last_word)) if !own.contains("operator") => last_word,
+        _ => own,
+    };
     if is_cut { clip(own, room).into() } else { short.into() }
 }

@@ -1,4 +1,5 @@
-//! Which columns each frame of a flame graph takes. Only the frames that have one are split.
+//! Which columns each frame of a flame graph takes. Callees are worked out only for frames that
+//! are at least a column wide.
 
 use crate::profile::{NodeId, Tree};
 use crate::viewer::screens::call_tree::ancestors;
@@ -66,7 +67,9 @@ impl Layout {
                 }
             }
             row.retain(|placed| !placed.columns.is_empty());
-            rows.extend((!row.is_empty()).then_some(row));
+            if !row.is_empty() {
+                rows.push(row);
+            }
             parents = children;
         }
         let goes_on = rows.len() > depths.end as usize

@@ -5,7 +5,7 @@ mod layout;
 
 use super::call_tree::{self, Arrangement, ancestors, function_of};
 use super::{Hint, Reply, Screen};
-use crate::profile::{Direction, NodeId, Tree};
+use crate::profile::{NodeId, Tree};
 use crate::viewer::context::Context;
 use crate::viewer::keys::Action;
 use layout::Layout;
@@ -19,14 +19,15 @@ const CALLERS_SHOWN: u32 = 2;
 /// A callee with this percentage of the graph's weight is not yet a branch.
 const TRUNK_PERCENT: u128 = 95;
 
-/// How much of a large tree is split for one drawing. The rest follows between keys.
+/// How much work on a large tree, in [`Tree::moves`], one drawing may take. Later drawings do the rest,
+/// so that keys are answered in between.
 const MOVES_PER_DRAWING: usize = 300_000;
 
 #[derive(Default)]
 pub struct FlameGraph {
     arrangement: Arrangement,
     graph: Option<Graph>,
-    /// By function.
+    /// For each function, whether it is the user's own code.
     is_own_code: Vec<bool>,
     area: Rect,
 }
@@ -101,7 +102,8 @@ impl Graph {
         let has_room = |&outer: &NodeId| layout::has_column(tree, selected, outer, width);
         let is_inside = ancestors(tree, selected).any(|node| node == self.zoomed);
         let is_above = ancestors(tree, self.zoomed).any(|node| node == selected);
-        if !(is_above || is_inside && has_room(&self.zoomed)) {
+        let is_visible = is_above || (is_inside && has_room(&self.zoomed));
+        if !is_visible {
             self.zoomed = ancestors(tree, selected).take_while(has_room).last().unwrap_or(selected);
         }
     }
@@ -121,12 +123,16 @@ impl Graph {
     }
 }
 
-/// The last frame that nearly all the stacks through `start` pass through. At the root, stacks part
-/// only because threads start in different functions, so most of them are enough there.
+/// The last frame that nearly all the stacks through `start` pass through. Below the root, stacks
+/// differ only by the function in which their thread started, so there half of the weight is enough.
 fn end_of_trunk(tree: &mut Tree, start: NodeId) -> NodeId {
-    let heaviest = tree.children(start).next().filter(|_| start == Tree::ROOT);
-    let has_most = |&child: &NodeId| tree[child].total.weight > tree[start].total.weight / 2;
-    let mut end = heaviest.filter(has_most).unwrap_or(start);
+    let mut end = start;
+    if let Some(heaviest) = tree.children(start).next()
+        && start == Tree::ROOT
+        && tree[heaviest].total.weight > tree[start].total.weight / 2
+    {
+        end = heaviest;
+    }
     let whole = u128::from(tree[end].total.weight);
     while let Some(child) = tree.children(end).next()
         && u128::from(tree[child].total.weight) * 100 >= whole * TRUNK_PERCENT
@@ -202,17 +208,12 @@ impl Screen for FlameGraph {
                 }
             }
             _ => {
-                let direction = match self.arrangement.direction {
-                    Direction::TopDown => Direction::BottomUp,
-                    Direction::BottomUp => Direction::TopDown,
+                let next = if action == Action::Invert {
+                    Some(self.arrangement.inverted())
+                } else {
+                    self.arrangement.after(action, selected_function, context)
                 };
-                let inverted = (action == Action::Invert)
-                    .then(|| Arrangement { direction, ..self.arrangement.clone() });
-                let Some(next) =
-                    inverted.or_else(|| self.arrangement.after(action, selected_function, context))
-                else {
-                    return Reply::Pass(action);
-                };
+                let Some(next) = next else { return Reply::Pass(action) };
                 *graph = Graph::new(next.tree(context));
                 self.arrangement = next;
                 return Reply::Done;

@@ -1,6 +1,6 @@
 //! Drawing the timeline: an overview, an axis, a track for each thread, and the hottest functions.
 
-use super::Timeline;
+use super::{Overview, Timeline};
 use crate::outputs::shorten::clip;
 use crate::profile::{Activity, MetricKind, Track, Unit};
 use crate::viewer::context::Context;
@@ -19,8 +19,9 @@ const LEVELS: [&str; 9] = [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇",
 const WAITING: &str = "─";
 const PREEMPTED: &str = "═";
 const OVERVIEW_HEIGHT: u16 = 3;
-/// Of more tracks, each has few samples, and is worked out whenever it is drawn.
-const KEPT_TRACKS: usize = 512;
+/// The activity of this many tracks is cached. Any further track has few samples, and is worked out
+/// whenever it is drawn.
+const CACHED_TRACKS: usize = 512;
 const LEAST_TICK_DISTANCE: u64 = 10;
 /// The hottest functions get the rows that the threads leave, and at least this many.
 const LEAST_FUNCTION_ROWS: u16 = 4;
@@ -46,10 +47,7 @@ impl Timeline {
         self.draw_overview(take_top(&mut area, OVERVIEW_HEIGHT), buffer, context);
         self.draw_axis(take_top(&mut area, 1), theme, buffer);
 
-        let full = match counts_time(context) {
-            true => self.column_length(),
-            false => self.overview.1.iter().map(|cell| cell.running).max().unwrap_or(0),
-        };
+        let full = if counts_time(context) { self.column_length() } else { self.overview.peak() };
         for (index, mut place) in self.cursor.lay_out(area, self.tracks.len()) {
             let Some(thread) = self.thread(index, context) else { continue };
             let is_chosen = context.selection.has_thread(thread);
@@ -83,10 +81,10 @@ impl Timeline {
 
     fn draw_overview(&mut self, area: Rect, buffer: &mut Buffer, context: &Context) {
         let (theme, width) = (context.theme, usize::from(self.strip.width));
-        if self.overview.0 != self.times() || self.overview.1.len() != width {
+        if self.overview.times != self.times() || self.overview.columns.len() != width {
             let mut sums = vec![Activity::default(); width];
             let (profile, times) = (context.profile(), self.times());
-            for (batch, tracks) in self.tracks.chunks(KEPT_TRACKS).enumerate() {
+            for (batch, tracks) in self.tracks.chunks(CACHED_TRACKS).enumerate() {
                 let activity = |track: &Track| track.activity(profile, times.clone(), width);
                 let rows: Vec<_> = tracks.par_iter().map(activity).collect();
                 for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
@@ -96,24 +94,28 @@ impl Timeline {
                     self.first_tracks = rows;
                 }
             }
-            self.overview = (self.times(), sums);
+            self.overview = Overview { times: self.times(), columns: sums };
         }
-        let peak = self.overview.1.iter().map(|cell| cell.running).max().unwrap_or(0);
-        let peak_text = match counts_time(context) {
-            true => format!(" peak {:.1} CPUs", peak as f64 / self.column_length() as f64),
-            false => String::new(),
+        let peak = self.overview.peak();
+        let peak_text = if counts_time(context) {
+            format!(" peak {:.1} CPUs", peak as f64 / self.column_length() as f64)
+        } else {
+            String::new()
         };
         let labels = [
             Line::styled(" All threads", Style::new().bold()),
             Line::styled(peak_text, theme.faint()),
         ];
-        labels.into_iter().zip(area.rows()).for_each(|(label, place)| label.render(place, buffer));
+        for (label, place) in labels.into_iter().zip(area.rows()) {
+            label.render(place, buffer);
+        }
         for (row, place) in area.rows().enumerate() {
             let below = 8 * (usize::from(area.height) - 1 - row);
             let level = |cell: &Activity| {
                 eighths(cell.running, peak, area.height.into()).saturating_sub(below).min(8)
             };
-            let text: String = self.overview.1.iter().map(|cell| LEVELS[level(cell)]).collect();
+            let text: String =
+                self.overview.columns.iter().map(|cell| LEVELS[level(cell)]).collect();
             Line::styled(text, theme.own_bar()).render(place.intersection(self.strip), buffer);
         }
     }

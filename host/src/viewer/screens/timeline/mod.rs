@@ -25,9 +25,8 @@ pub struct Timeline {
     span: Range<u64>,
     /// The times that are drawn, if not all are.
     zoom: Option<Range<u64>>,
-    /// The sum of all threads in each column, and the times that it is for.
-    overview: (Range<u64>, Vec<Activity>),
-    /// The same for each of the first tracks.
+    overview: Overview,
+    /// The activity in each column of the first tracks, for the same times as the overview.
     first_tracks: Vec<Vec<Activity>>,
     hottest: Vec<(u32, Totals)>,
     hottest_pane: Deferred,
@@ -39,6 +38,19 @@ pub struct Timeline {
     mark: Option<u16>,
     /// The column at which the mouse button went down.
     pressed: Option<u16>,
+}
+
+#[derive(Default)]
+struct Overview {
+    times: Range<u64>,
+    /// The sum of all threads in each column.
+    columns: Vec<Activity>,
+}
+
+impl Overview {
+    fn peak(&self) -> u64 {
+        self.columns.iter().map(|cell| cell.running).max().unwrap_or(0)
+    }
 }
 
 impl Timeline {
@@ -60,7 +72,7 @@ impl Timeline {
         Some(self.time_at(mark.min(self.column))..self.time_at(mark.max(self.column) + 1))
     }
 
-    /// Under its last name.
+    /// A track's thread, under the last name that it had.
     fn thread<'a>(&self, track: usize, context: &'a Context) -> Option<&'a Thread> {
         Some(&context.profile().threads[self.tracks.get(track)?.threads.end as usize - 1])
     }
@@ -105,10 +117,13 @@ impl Screen for Timeline {
     fn refresh(&mut self, context: &Context) {
         let profile = &context.subject.profile;
         if !self.profile.as_ref().is_some_and(|known| Arc::ptr_eq(known, profile)) {
-            (self.tracks, self.span) = (profile.tracks(), profile.time_span());
-            (self.profile, self.overview) = (Some(profile.clone()), Default::default());
+            self.tracks = profile.tracks();
+            self.span = profile.time_span();
+            self.profile = Some(profile.clone());
+            self.overview = Overview::default();
         }
-        (self.hottest, self.hottest_pane) = (Vec::new(), Deferred::Waiting);
+        self.hottest = Vec::new();
+        self.hottest_pane = Deferred::Waiting;
     }
 
     fn act(&mut self, action: Action, context: &Context) -> Reply {
@@ -116,7 +131,8 @@ impl Screen for Timeline {
         if let Action::Click(place) = action
             && self.strip.contains(place)
         {
-            (self.column, self.mark) = (self.column_at(place), None);
+            self.column = self.column_at(place);
+            self.mark = None;
             self.pressed = Some(self.column);
             self.cursor.follow(action, self.tracks.len());
             return Reply::Done;
@@ -128,7 +144,8 @@ impl Screen for Timeline {
             Action::Left => self.column = self.column.saturating_sub(1),
             Action::Right => self.column = (self.column + 1).min(last),
             Action::Drag(place) if self.pressed.is_some() => {
-                (self.mark, self.column) = (self.pressed, self.column_at(place));
+                self.mark = self.pressed;
+                self.column = self.column_at(place);
             }
             Action::Release if self.pressed.take().is_some() && self.mark.is_some() => {
                 return self.select_marked(context);
