@@ -95,7 +95,12 @@ fn time(states: &[UserState<'_>], mut unwind: impl FnMut(&UserState<'_>) -> usiz
 }
 
 fn count(addresses: impl Iterator<Item = u64>) -> usize {
-    addresses.inspect(|&address| _ = black_box(address)).count()
+    let mut count = 0;
+    for address in addresses {
+        black_box(address);
+        count += 1;
+    }
+    count
 }
 
 fn median(mut times: Vec<f64>) -> f64 {

@@ -94,7 +94,9 @@ impl Bench {
 
     pub fn measure(&self, part: Part) -> Result<()> {
         let files = self.record(part)?;
-        files.iter().try_for_each(|file| warm(file))?;
+        for file in &files {
+            warm(file)?;
+        }
         match part {
             Part::Large => self.large(&files[0]),
             Part::Small => {
@@ -255,7 +257,9 @@ impl Bench {
     fn piped(&self, file: &Path) -> Result<()> {
         table::heading("The large workload, through a pipe");
         let mut jobs = [self.xunwind("fold -i -"), Job::new("cat")];
-        jobs.iter_mut().for_each(|job| job.piped = Some(file.to_owned()));
+        for job in &mut jobs {
+            job.piped = Some(file.to_owned());
+        }
         let [fold, cat] = self.stopwatch.time(jobs.each_ref())?;
         table::duration("`fold -i -` against `cat`", fold, cat, Target::None);
         Ok(())
@@ -264,7 +268,9 @@ impl Bench {
     fn cold(&self, file: &Path) -> Result<()> {
         table::heading("The large workload, from a cold page cache");
         let mut jobs = [self.on(file, "fold"), Job::new("cat").arg(file)];
-        jobs.iter_mut().for_each(|job| job.cold = Some(file.to_owned()));
+        for job in &mut jobs {
+            job.cold = Some(file.to_owned());
+        }
         let [fold, cat] = self.stopwatch.time(jobs.each_ref())?;
         table::duration("`fold` against `cat`", fold, cat, Target::None);
         Ok(())
@@ -288,10 +294,11 @@ impl Bench {
         let [fold] = self.stopwatch.time([&self.on(large, "fold")])?;
         let mut outcome = Ok(());
         for (words, job) in jobs {
-            let timed = self.stopwatch.time([&job]);
-            let measure = format!("`{words}`");
-            outcome = outcome
-                .and(timed.map(|[timing]| table::duration(&measure, timing, fold, Target::None)));
+            // One command that fails does not keep the others from being timed.
+            match self.stopwatch.time([&job]) {
+                Ok([timing]) => table::duration(&format!("`{words}`"), timing, fold, Target::None),
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
         }
         fs::remove_file(output)?;
         outcome

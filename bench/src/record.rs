@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use std::fs;
 use std::path::Path;
 
-/// What `wait4` reports would take in the command's memory.
+/// Has the recorded shell note the recorder's peak memory. What `wait4` reports would include the command's.
 const NOTE_PEAK: &str = "grep VmHWM /proc/$PPID/status > peak";
 
 pub struct Recorders<'a> {
@@ -33,7 +33,7 @@ impl Cost {
     }
 }
 
-/// By processor time.
+/// The run with the median processor time.
 fn median(mut costs: Vec<Cost>) -> Option<Cost> {
     costs.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
     let middle = costs.len() / 2;
@@ -104,7 +104,9 @@ impl Recorders<'_> {
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
         for _ in 0..self.stopwatch.runs {
             ours.push(self.cost(&self.job("-F 4000", compile))?);
-            theirs.extend(perf.as_ref().map(|perf| self.cost(perf)).transpose()?);
+            if let Some(perf) = &perf {
+                theirs.push(self.cost(perf)?);
+            }
         }
         let peak_mib = ours.iter().map(|cost| cost.peak_mib).fold(0.0, f64::max);
         table::memory("g++ at 4 kHz: peak memory", peak_mib, Target::AtMost(128.0));

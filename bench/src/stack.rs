@@ -75,7 +75,8 @@ impl Waiters {
 
     fn ask(&mut self) -> Result<String> {
         self.child.stdin.as_mut().context("no pipe")?.write_all(b"\n")?;
-        Ok(self.lines.next().context("the program has ended")??)
+        let answer = self.lines.next().context("the program has ended")?;
+        Ok(answer?)
     }
 }
 

@@ -28,9 +28,10 @@ pub fn duration(measure: &str, ours: Timing, theirs: Timing, target: Target) {
 
 fn compare(measure: &str, [ours, theirs]: [Timing; 2], ratio: f64, quality: &str, target: Target) {
     let bound = if theirs.stopped { ", or better" } else { "" };
-    let (result, verdict) = match ours.stopped {
-        true => ("stopped at the limit".to_owned(), "MISSED".to_owned()),
-        false => (format!("{ratio:.2}x as {quality}{bound}"), verdict(ratio, target, "x")),
+    let (result, verdict) = if ours.stopped {
+        ("stopped at the limit".to_owned(), "MISSED".to_owned())
+    } else {
+        (format!("{ratio:.2}x as {quality}{bound}"), verdict(ratio, target, "x"))
     };
     row([measure, &cost(ours), &cost(theirs), &result, &verdict]);
 }

@@ -102,6 +102,7 @@ impl Stopwatch {
         )?;
         let stat = fs::read_to_string(format!("/proc/{}/stat", child.id()))?;
         let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+        // After the name, these are utime and stime.
         let ticks: f64 = fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;
         self.check(job, child.wait()?.success())?;
         let seconds = ticks / rustix::param::clock_ticks_per_second() as f64;
@@ -136,7 +137,9 @@ impl Stopwatch {
         let seconds = start.elapsed().as_secs_f64();
         drop(running);
         let stopped = watchdog.join().unwrap_or(false);
-        feeder.as_mut().map(Child::wait).transpose()?;
+        if let Some(cat) = &mut feeder {
+            cat.wait()?;
+        }
         self.check(job, stopped || usage.status.success())?;
         Ok(Timing { seconds, peak_mib: usage.rusage.maxrss as f64 / f64::from(1 << 20), stopped })
     }

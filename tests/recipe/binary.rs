@@ -30,7 +30,8 @@ impl<'a> Binary<'a> {
     /// Follows a function descriptor, and drops the Thumb bit.
     fn code_address(&self, value: u64) -> u64 {
         let descriptors = self.elf.section_by_name(".opd");
-        let descriptor = descriptors.and_then(|opd| opd.data_range(value, 8).ok()??.first_chunk());
+        let descriptor =
+            descriptors.and_then(|opd| opd.data_range(value, 8).ok().flatten()?.first_chunk());
         let mode_bit = u64::from(self.elf.architecture() == object::Architecture::Arm);
         self.bias + descriptor.map_or(value & !mode_bit, |bytes| u64::from_be_bytes(*bytes))
     }

@@ -90,7 +90,7 @@ fn list<'a>(assembly: &'a str, program: &Binary<'_>) -> Result<Listing<'a>> {
             [".long", symbol] => drop(pool.insert(label, symbol)),
             [mnemonic, ..] if !mnemonic.starts_with('.') => {
                 let halfword =
-                    |s: object::Section<'_, '_>| Some(s.data_range(address, 2).ok()??[1]);
+                    |s: object::Section<'_, '_>| Some(s.data_range(address, 2).ok().flatten()?[1]);
                 let top = program.elf.sections().find_map(halfword).context("no such code")?;
                 ensure!((top >= 0xc0) == (size(mnemonic) == 4), "{line} is not at {address:#x}");
                 code.insert(address, words);
@@ -128,7 +128,7 @@ fn act_out(assembly: &str, program: &Binary<'_>) -> Result<Vec<Step>> {
             "subi" | "subu" => registers[slot(1)] = operands().0 - operands().1,
             "andni" => registers[slot(1)] = operands().0 & !operands().1,
             "ld.w" => {
-                registers[slot(1)] = u32::from_le_bytes(stack[cell()..][..4].try_into()?).into()
+                registers[slot(1)] = u32::from_le_bytes(stack[cell()..][..4].try_into()?).into();
             }
             "st.w" => stack[cell()..][..4].copy_from_slice(&value(1).to_le_bytes()[..4]),
             "jsri" => {

@@ -151,7 +151,9 @@ impl Core {
         for map in &files {
             list.raw(&core.words(&[map.start, map.start + map.size, map.file_offset]).bytes);
         }
-        files.iter().for_each(|map| _ = list.raw(&map.path).raw(&[0]));
+        for map in files.iter() {
+            list.raw(&map.path).raw(&[0]);
+        }
         core.notes.push((NT_FILE, list.bytes));
         for map in &maps {
             let mut bytes = read(map).filter(|_| map.file_offset == 0).unwrap_or_default();
@@ -215,13 +217,16 @@ impl Core {
         let mut offset = u64::from(header_size + count * entry_size);
         for (kind, load) in segments() {
             let place = self.words(&[offset, load.address, 0, load.bytes.len() as u64, load.size]);
-            match self.is_64 {
-                true => file.u32(kind).u32(load.flags).raw(&place.bytes).u64(1),
-                false => file.u32(kind).raw(&place.bytes).u32(load.flags).u32(1),
-            };
+            if self.is_64 {
+                file.u32(kind).u32(load.flags).raw(&place.bytes).u64(1);
+            } else {
+                file.u32(kind).raw(&place.bytes).u32(load.flags).u32(1);
+            }
             offset += load.bytes.len() as u64;
         }
-        segments().for_each(|(_, load)| _ = file.raw(&load.bytes));
+        for (_, load) in segments() {
+            file.raw(&load.bytes);
+        }
         file.bytes
     }
 
@@ -235,7 +240,9 @@ impl Core {
 
     fn words(&self, values: &[u64]) -> Bytes {
         let mut bytes = self.bytes();
-        values.iter().for_each(|&value| _ = bytes.uint(value, self.word()));
+        for &value in values.iter() {
+            bytes.uint(value, self.word());
+        }
         bytes
     }
 }

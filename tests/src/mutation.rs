@@ -31,7 +31,9 @@ pub fn mutate(bytes: &mut Vec<u8>, regions: &[Range<usize>], random: &mut Rng) {
             3 => (1u64 << random.u32(..64)).to_be_bytes(),
             _ => random.u64(..).to_le_bytes(),
         };
-        bytes.iter_mut().skip(place).zip(&value[..width]).for_each(|(old, new)| *old = *new);
+        for (old, new) in bytes.iter_mut().skip(place).zip(&value[..width]) {
+            *old = *new;
+        }
     }
     if random.u32(..16) == 0 {
         bytes.truncate(random.usize(..bytes.len()));

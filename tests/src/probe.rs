@@ -54,11 +54,12 @@ impl Workshop {
         self.try_run(line).unwrap_or_else(|| panic!("this failed: {line}"))
     }
 
-    /// Builds a file of `tests/programs`. `None` if the toolchain lacks what `flags` ask for.
-    pub fn try_build(&self, source: &str, output: &str, flags: &str) -> Option<()> {
-        fs::copy(workspace().join("tests/programs").join(source), self.path(source)).ok()?;
-        let usual = "-O2 -g -Wl,--build-id -w";
-        self.try_run(&format!("cc {usual} {flags} {source} -o {output} -ldl")).map(drop)
+    /// Builds a file of `tests/programs`. It fails if the toolchain lacks what `flags` ask for.
+    pub fn try_build(&self, source: &str, output: &str, flags: &str) -> anyhow::Result<()> {
+        fs::copy(workspace().join("tests/programs").join(source), self.path(source))?;
+        let line = format!("cc -O2 -g -Wl,--build-id -w {flags} {source} -o {output} -ldl");
+        anyhow::ensure!(self.try_run(&line).is_some(), "this failed: {line}");
+        Ok(())
     }
 
     /// Builds `probe`.

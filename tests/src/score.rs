@@ -22,7 +22,9 @@ impl Score {
         let samples = outcome.samples();
         assert_eq!(samples.len(), truths.len(), "standard error: {}", outcome.stderr);
         let mut score = Self::default();
-        samples.iter().zip(truths).for_each(|(sample, truth)| score.add(sample, truth));
+        for (sample, truth) in samples.iter().zip(truths) {
+            score.add(sample, truth);
+        }
         score
     }
 

@@ -22,8 +22,7 @@ pub fn has_programs(programs: &[&str]) -> bool {
         let mut call = Command::new(program);
         call.arg("--version").stdin(Stdio::null()).output().is_err()
     };
-    let missing = programs.iter().find(is_missing);
-    missing
-        .inspect(|program| skip_for_want_of_tool(&format!("{program} is not installed")))
-        .is_none()
+    let Some(missing) = programs.iter().find(is_missing) else { return true };
+    skip_for_want_of_tool(&format!("{missing} is not installed"));
+    false
 }

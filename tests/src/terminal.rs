@@ -81,7 +81,11 @@ impl Terminal {
                 "Enter" => _ = self.send("\r"),
                 "Esc" => _ = self.send("\x1b"),
                 "Tab" => _ = self.send("\t"),
-                _ => word.chars().for_each(|letter| _ = self.send(&letter.to_string())),
+                _ => {
+                    for letter in word.chars() {
+                        self.send(&letter.to_string());
+                    }
+                }
             }
         }
         self

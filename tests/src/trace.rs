@@ -103,7 +103,9 @@ impl Trace {
                 let map = Mapping::code(0, number(start), number(size), path);
                 trace.maps.push(Mapping { file_offset: number(offset), ..map });
             } else {
-                words.iter().for_each(|word| state.apply(word));
+                for word in words.iter() {
+                    state.apply(word);
+                }
                 trace.steps.push(state.step());
             }
         }
@@ -121,7 +123,9 @@ impl fmt::Display for Trace {
         let mut state = State::default();
         for step in &self.steps {
             let line = state.changes_to(step)?;
-            line.split_whitespace().for_each(|word| state.apply(word));
+            for word in line.split_whitespace() {
+                state.apply(word);
+            }
             writeln!(out, "{}", line.trim_end())?;
         }
         Ok(())

@@ -60,7 +60,7 @@ fn every_way_of_building_unwinds_as_the_plain_one() {
     let if_installed = ["-fuse-ld=lld", "-fuse-ld=gold", "-fuse-ld=mold", "-static -DSTATIC"];
     for flags in everywhere.into_iter().chain(if_installed) {
         let shop = Workshop::default();
-        if shop.try_build("probe.c", "probe", flags).is_none() {
+        if shop.try_build("probe.c", "probe", flags).is_err() {
             assert!(if_installed.contains(&flags), "cc cannot build with {flags}");
             xunwind_tests::skip_for_want_of_tool(&format!("cc cannot build with {flags}"));
             continue;

@@ -20,7 +20,9 @@ fn diagnose(fixtures: &Fixtures, recording: &PerfData) -> Value {
 fn with_dumps(trace: &Trace, size: u32) -> PerfData {
     let mut recording = PerfData::new(false, Event::dwarf(trace.machine.full_mask, size));
     trace.start_process(recording.arch("x86_64"), 100);
-    trace.samples(100).for_each(|sample| _ = recording.sample(&sample));
+    for sample in trace.samples(100) {
+        recording.sample(&sample);
+    }
     recording
 }
 

@@ -69,9 +69,10 @@ fn code_that_moves_or_is_replaced_is_named_by_the_time_of_each_sample() {
         shop.write("perf.data", recording.to_file());
         shop.write("jit-100.dump", &dump.0.bytes);
         let outcome = shop.xunwind("script --symfs .").succeeds();
-        let expected = match is_timed {
-            true => ["[unknown]", "first", "first", "second", "steady"],
-            false => ["[unknown]", "[unknown]", "first", "[unknown]", "steady"],
+        let expected = if is_timed {
+            ["[unknown]", "first", "first", "second", "steady"]
+        } else {
+            ["[unknown]", "[unknown]", "first", "[unknown]", "steady"]
         };
         assert_eq!(names(&outcome), expected);
         assert_eq!(outcome.stderr.contains("-k mono"), !is_timed);

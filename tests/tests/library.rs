@@ -100,7 +100,9 @@ fn addresses_alone_cost_no_allocation_and_can_be_named_later() {
     for (step, truth) in trace.steps.iter().zip(trace.truths()).step_by(5) {
         // arm64's slots are its DWARF numbers, up to the program counter.
         let (sp, mut registers) = (step.registers[31], Registers::new(step.registers[32]));
-        (0..32).for_each(|number| _ = registers.set(number, step.registers[usize::from(number)]));
+        for number in 0..32 {
+            registers.set(number, step.registers[usize::from(number)]);
+        }
         let read = |address: u64, buffer: &mut [u8]| {
             let bytes = step.stack.get(address.wrapping_sub(sp) as usize..);
             let bytes = bytes.and_then(|bytes| bytes.get(..buffer.len()));

@@ -72,7 +72,9 @@ fn each_process_keeps_the_file_that_stood_at_the_path_when_it_was_mapped() {
 #[test]
 fn unmapped_code_has_no_name_in_that_process() {
     let mut live = Profiler::new();
-    [1, 2].into_iter().for_each(|pid| live.map(pid, "/old"));
+    for pid in [1, 2] {
+        live.map(pid, "/old");
+    }
     assert_eq!(live.sampled_function(1), "old");
     live.unwinder.unmap(1, START..START + live.address + 1);
     assert_eq!([1, 2].map(|pid| live.sampled_function(pid)), ["unknown", "old"]);

@@ -59,7 +59,9 @@ fn damaged_inputs_are_survived() {
         let mut recording = trace.recording_of(trace.machine.full_mask, samples);
         if random.u32(..4) == 0 {
             let packed = zstd::encode_all(&recording.take_records()[..], 1).unwrap();
-            packed.chunks(4096).for_each(|piece| _ = recording.record(COMPRESSED, 0, piece));
+            for piece in packed.chunks(4096) {
+                recording.record(COMPRESSED, 0, piece);
+            }
         }
         let container = if random.bool() { recording.to_file() } else { recording.to_pipe() };
         fs::write(root.join("perf.data"), container).unwrap();

@@ -8,7 +8,7 @@ use xunwind_tests::probe::{Identity, WHOLE, Workshop, own_functions};
 fn recorded(source: &str, functions: &[&str]) -> Option<Workshop> {
     let shop = Workshop::default();
     shop.build("");
-    shop.try_build(source, "lib.so", "-shared -fPIC -fno-exceptions")?;
+    shop.try_build(source, "lib.so", "-shared -fPIC -fno-exceptions").ok()?;
     let arguments: Vec<_> = functions.iter().map(|name| format!("./lib.so {name}")).collect();
     shop.record(&arguments.join(" "), Identity::BuildId, 8192);
     Some(shop)

@@ -53,7 +53,9 @@ impl File {
 
 /// Every user can enter the folders that this makes, whatever the umask.
 fn create_folder(folder: &Path) -> Result<()> {
-    if let Some(parent) = folder.parent().filter(|_| !folder.exists()) {
+    if let Some(parent) = folder.parent()
+        && !folder.exists()
+    {
         create_folder(parent)?;
         fs::create_dir(folder)?;
         fs::set_permissions(folder, Permissions::from_mode(0o755))?;

@@ -52,10 +52,11 @@ fn main() -> ExitCode {
             deb::build_all(&build, &maintainer, &output)
         }
     };
-    outcome.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
+    if let Err(error) = outcome {
         eprintln!("error: {error:#}");
-        ExitCode::FAILURE
-    })
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
 }
 
 fn install(prefix: &Path, destdir: &Path, options: &BuildOptions) -> Result<()> {

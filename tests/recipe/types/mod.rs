@@ -152,10 +152,10 @@ fn trace(cpu: Cpu, folder: &Path, traced: &str) -> Result<String> {
         match pc {
             entered if entered == end => break,
             entered if entered == note => {
-                objects.note(argument(0), text(1)?, argument(2), argument(3))
+                objects.note(argument(0), text(1)?, argument(2), argument(3));
             }
             entered if entered == part => {
-                objects.part(text(0)?, argument(1), text(2)?, argument(3), argument(4))
+                objects.part(text(0)?, argument(1), text(2)?, argument(3), argument(4));
             }
             _ => {}
         }

@@ -72,7 +72,9 @@ fn a_copy_in_which_return_addresses_follow_no_call_gives_no_name_at_all() {
     let addresses = Vec::from_iter([leaf].into_iter().chain(own.map(|frame| frame.address + 1)));
     let mut chains = PerfData::new(false, Event::frame_pointer());
     chains.arch(std::env::consts::ARCH).at(1).exec(PID, "probe");
-    mappings.iter().for_each(|mapping| _ = chains.mmap2(mapping));
+    for mapping in mappings.iter() {
+        chains.mmap2(mapping);
+    }
     // Nothing is wrong with the samples that come first, which fill many batches.
     for time in 2..2000 {
         chains.sample(&chain(PID, time, if time < 1990 { &addresses[..1] } else { &addresses }));

@@ -48,7 +48,9 @@ fn only_the_records_that_a_hole_touches_are_lost() {
             bytes.windows(64).position(|start| start == &records[..64]).unwrap() + header_size;
         let holes = [random.usize(1..20), random.usize(24..28), random.usize(60..150)];
         let holes = holes.map(|block| block * 4096..block * 4096 + 4096 * random.usize(1..3));
-        holes.iter().for_each(|hole| bytes[hole.clone()].fill(filling));
+        for hole in holes.iter() {
+            bytes[hole.clone()].fill(filling);
+        }
 
         let shop = Workshop::default();
         shop.write("perf.data", bytes);

@@ -5,7 +5,9 @@ use xunwind_tests::Event;
 fn pair(old: &[(impl AsRef<str>, u64)], new: &[(impl AsRef<str>, u64)]) -> Saved {
     fn scene(stacks: &[(impl AsRef<str>, u64)]) -> Scene {
         let mut scene = Scene::new();
-        stacks.iter().for_each(|(stack, count)| _ = scene.repeat(stack.as_ref(), *count));
+        for (stack, count) in stacks.iter() {
+            scene.repeat(stack.as_ref(), *count);
+        }
         scene
     }
     let saved = scene(new).save();

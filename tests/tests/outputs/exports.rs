@@ -15,7 +15,9 @@ pub fn parse_folded(text: &str) -> Folded {
 
 fn summed(stacks: impl Iterator<Item = (String, u64)>) -> Folded {
     let mut folded = Folded::new();
-    stacks.for_each(|(stack, weight)| *folded.entry(stack).or_default() += weight);
+    for (stack, weight) in stacks {
+        *folded.entry(stack).or_default() += weight;
+    }
     folded
 }
 

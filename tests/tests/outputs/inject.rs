@@ -77,7 +77,9 @@ fn stack_memory_goes_and_all_else_stays() {
     let mut recording = PerfData::new(false, dwarf());
     recording.arch("x86_64").feature(200, b"unknown feature!").comm(1, 1, "app");
     recording.kernel_record(UNKNOWN_RECORD, 0, 1, 1, recording.bytes().raw(b"unknown record!!"));
-    (1..=100).for_each(|time| _ = recording.sample(&secretive(time)));
+    for time in 1..=100 {
+        recording.sample(&secretive(time));
+    }
     let uncompressed = recording.to_file();
     let records = recording.take_records();
     let in_folder = Saved::new(&[]);

@@ -33,7 +33,9 @@ fn saved(program: &str, stacks: &[&[&str]]) -> Saved {
     }
     let saved = Saved::new(&recording.to_file());
     std::fs::create_dir_all(saved.path("root/tmp")).unwrap();
-    maps.iter().for_each(|(path, map)| std::fs::write(saved.path(path), map).unwrap());
+    for (path, map) in maps.iter() {
+        std::fs::write(saved.path(path), map).unwrap();
+    }
     saved
 }
 

@@ -139,7 +139,9 @@ fn cut_stacks_and_missing_symbols_are_pointed_out() {
 fn helpers(files: &[(&str, &str)], flags: &[&str]) -> String {
     const BASE: u64 = 0x10_0000;
     let saved = Saved::new(&[]);
-    files.iter().for_each(|(name, text)| std::fs::write(saved.path(name), text).unwrap());
+    for (name, text) in files.iter() {
+        std::fs::write(saved.path(name), text).unwrap();
+    }
     let mut compiler = std::process::Command::new("cc");
     compiler.current_dir(&saved.folder).args(["-shared", "-fPIC", "-o", "lib.so"]).args(flags);
     assert!(compiler.args(files.iter().map(|(name, _)| name)).status().unwrap().success());

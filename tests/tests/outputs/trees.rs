@@ -61,7 +61,9 @@ fn perfs_call_graph_flag_works() {
 fn a_deep_tree_fits_the_screen() {
     let stack: Vec<_> = (0..100).map(|depth| format!("level{depth}")).collect();
     let mut scene = Scene::new();
-    (50..=100).for_each(|depth| _ = scene.add(1, stack[..depth].join(";") + ";leaf", 1));
+    for depth in 50..=100 {
+        scene.add(1, stack[..depth].join(";") + ";leaf", 1);
+    }
     let text = scene.save().text("report --tree --columns 80");
     assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
     assert!(text.contains(" level49\n") && text.contains("level99\n"), "{text}");

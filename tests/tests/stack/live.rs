@@ -84,7 +84,8 @@ impl Drop for Hung {
 
 fn build(flags: &str) -> Option<Workshop> {
     let shop = Workshop::default();
-    shop.try_build("threads.c", "threads", &format!("-pthread {flags}")).map(|()| shop)
+    shop.try_build("threads.c", "threads", &format!("-pthread {flags}")).ok()?;
+    Some(shop)
 }
 
 /// Under Yama, only root may trace a process that is not its descendant.

@@ -20,7 +20,9 @@ fn the_name_that_programs_call_wins_with_and_without_a_symbol_table() {
 
         // The offset and the counts of the section headers.
         let mut bytes = shop.read("lib.so");
-        [40..48, 60..64].into_iter().for_each(|field| bytes[field].fill(0));
+        for field in [40..48, 60..64] {
+            bytes[field].fill(0);
+        }
         shop.write("lib.so", bytes);
         assert_eq!(library_frames(&shop, ""), ["write"]);
     }

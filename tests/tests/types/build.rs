@@ -76,7 +76,9 @@ impl<'a> Build<'a> {
     /// A sample on each keyed instruction.
     pub fn every_instruction(&self) -> PerfData {
         let mut recording = self.recording(precise_event());
-        self.keyed.iter().for_each(|keyed| _ = recording.sample(&self.sample(keyed)));
+        for keyed in self.keyed.iter() {
+            recording.sample(&self.sample(keyed));
+        }
         recording
     }
 

@@ -10,7 +10,8 @@ use xunwind_tests::{Mapping, PerfData, Sample};
 fn sampled(source: &str, flags: &str, functions: &[&str]) -> Option<Workshop> {
     const START: u64 = 0x100_0000;
     let shop = Workshop::default();
-    shop.try_build(source, "lib.so", &format!("-shared -fPIC -fcf-protection=none {flags}"))?;
+    shop.try_build(source, "lib.so", &format!("-shared -fPIC -fcf-protection=none {flags}"))
+        .ok()?;
     let bytes = shop.read("lib.so");
     let mapping = Mapping::code(PID, START, 1 << 20, shop.path("lib.so").to_str()?);
     let mut recording = PerfData::new(false, precise_event());
@@ -64,10 +65,13 @@ fn type_units_are_read_from_split_files_and_a_missing_file_is_reported() {
         if is_packed {
             shop.run("dwp -e lib.so");
         }
-        split.for_each(|path| std::fs::remove_file(path).unwrap());
-        match is_packed {
-            true => assert_eq!(last_access(&shop, "constant"), "struct machine constants[].value"),
-            false => assert!(shop.xunwind("script").succeeds().stderr.contains(".dwo files")),
+        for path in split {
+            std::fs::remove_file(path).unwrap();
+        }
+        if is_packed {
+            assert_eq!(last_access(&shop, "constant"), "struct machine constants[].value");
+        } else {
+            assert!(shop.xunwind("script").succeeds().stderr.contains(".dwo files"));
         }
     }
 }

@@ -15,7 +15,9 @@ fn types(fixtures: &Fixtures) -> Run {
         ("anchored_globals", 1),
     ];
     for (function, count) in counts {
-        (0..count).for_each(|_| _ = recording.sample(&build.sample(build.first_in(function))));
+        for _ in 0..count {
+            recording.sample(&build.sample(build.first_in(function)));
+        }
     }
     recording.sample(&build.sample(build.first_in("downcast"))).sample(&Sample::new(PID, 1, 0x10));
     build.types(&recording)

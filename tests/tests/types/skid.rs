@@ -45,7 +45,9 @@ fn a_timer_sample_is_charged_to_the_only_instruction_that_can_have_run() {
     let (timer, precise) = (timer_samples(&build, after()), build.every_instruction());
     let ranking = |recording| {
         let mut lines = json_lines(build.types(recording));
-        lines.iter_mut().for_each(|line| _ = line["event"].take());
+        for line in lines.iter_mut() {
+            line["event"].take();
+        }
         lines
     };
     assert_eq!(ranking(&timer), ranking(&precise));

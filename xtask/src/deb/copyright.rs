@@ -40,6 +40,7 @@ impl Licences {
         let metadata: Value = serde_json::from_str(&output_of(&mut metadata)?)?;
         let foreign = |package: &Value| {
             let text = |key: &str| package[key].as_str();
+            // The workspace's own packages have no source.
             text("source")?;
             let licence = text("license").unwrap_or("see its text").to_owned();
             let folder = Path::new(text("manifest_path")?).parent()?.to_owned();
