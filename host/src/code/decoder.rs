@@ -43,11 +43,12 @@ impl Decoded {
 
     /// Whether it only fills space.
     pub fn is_padding(&self) -> bool {
-        !self.has(|operation| match *operation {
+        let has_effect = |operation: &Operation| match *operation {
             Operation::Set { to, value } => value != Sum::register(to, 0),
             Operation::Stop => false,
             _ => true,
-        })
+        };
+        !self.has(has_effect)
     }
 
     fn has(&self, is_wanted: impl Fn(&Operation) -> bool) -> bool {
@@ -75,13 +76,14 @@ impl<'a> Decoder<'a> {
     /// The instruction at `address`, if the plugin knows it.
     pub fn at(self, address: u64) -> Option<Decoded> {
         let decoded = self.abi.plugin.decode(&self.abi.sheet, &self.binary.image(), address);
-        let instruction = decoded.ok()??;
+        let instruction = decoded.ok().flatten()?;
         Some(Decoded { address, flow: Flow::of(&instruction, self.abi), instruction })
     }
 
     /// The register that the CFA is an offset from at an instruction, and that offset.
     pub fn cfa(self, address: u64) -> Option<(Column, i64)> {
-        match self.binary.row_at(address, &self.abi.sheet).ok()??.cfa {
+        let row = self.binary.row_at(address, &self.abi.sheet).ok().flatten()?;
+        match row.cfa {
             CfaRule::Offset { column, offset } => Some((column, offset)),
             CfaRule::Expression(_) => None,
         }
@@ -90,7 +92,10 @@ impl<'a> Decoder<'a> {
     /// The instructions that start in a range, up to the first that the plugin does not know.
     pub fn range(self, mut range: Range<u64>) -> impl Iterator<Item = Decoded> {
         std::iter::from_fn(move || {
-            let decoded = if range.is_empty() { None } else { self.at(range.start) }?;
+            if range.is_empty() {
+                return None;
+            }
+            let decoded = self.at(range.start)?;
             range.start = decoded.end();
             Some(decoded)
         })

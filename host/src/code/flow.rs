@@ -52,7 +52,7 @@ impl Flow {
         }
     }
 
-    /// Whether the next instruction is not where it goes, at once or after a call.
+    /// Whether it goes elsewhere than to the next instruction. A call does not, since it comes back.
     pub fn leaves(self) -> bool {
         !matches!(self, Self::Next | Self::Call(_))
     }

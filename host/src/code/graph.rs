@@ -19,6 +19,7 @@ pub struct Block {
     has_other_entries: bool,
 }
 
+/// A function's control-flow graph. Instructions and blocks are named by their indices.
 pub struct Graph {
     /// By address.
     pub instructions: Vec<Decoded>,
@@ -52,9 +53,14 @@ impl Graph {
         graph.entry = entry.map(|index| graph.block_of(index));
         for block in 0..graph.blocks.len() {
             let last = graph.blocks[block].instructions.end - 1;
-            let next = falls_through[last].then_some(block + 1);
-            let target = targets[last].map(|index| graph.block_of(index));
-            graph.blocks[block].successors = target.into_iter().chain(next).collect();
+            let mut successors = Vec::new();
+            if let Some(target) = targets[last] {
+                successors.push(graph.block_of(target));
+            }
+            if falls_through[last] {
+                successors.push(block + 1);
+            }
+            graph.blocks[block].successors = successors;
         }
         graph.link_jump_tables(decoder);
         graph.sort();
@@ -81,16 +87,19 @@ impl Graph {
     /// `address` may itself be under way.
     pub fn sole_predecessor(&self, address: u64) -> Option<&Decoded> {
         let index = self.index_at(address).filter(|&n| !self.instructions[n].is_interruptible())?;
-        let block = self.block_of(index);
-        let previous = match self.blocks[block].predecessors[..] {
-            _ if index > self.blocks[block].instructions.start => index - 1,
-            [only] if self.entry != Some(block) && !self.blocks[block].has_other_entries => {
-                self.blocks[only].instructions.clone().last()?
+        let number = self.block_of(index);
+        let block = &self.blocks[number];
+        let previous = if index > block.instructions.start {
+            index - 1
+        } else {
+            let [only] = block.predecessors[..] else { return None };
+            if self.entry == Some(number) || block.has_other_entries {
+                return None;
             }
-            _ => return None,
+            self.blocks[only].instructions.clone().last()?
         };
-        Some(&self.instructions[previous])
-            .filter(|previous| !matches!(previous.flow, Flow::Call(_)))
+        let previous = &self.instructions[previous];
+        if matches!(previous.flow, Flow::Call(_)) { None } else { Some(previous) }
     }
 
     fn falls_through(&self, n: usize, never_returns: impl Fn(&Decoded) -> bool) -> bool {
@@ -104,9 +113,12 @@ impl Graph {
         adjoins && (decoded.instruction.conditional || !leaves)
     }
 
+    /// Divides the instructions into blocks. Both slices have an element for each instruction.
     fn split(&mut self, falls_through: &[bool], targets: &[Option<usize>], entry: Option<usize>) {
         let mut is_entered = vec![false; self.instructions.len()];
-        targets.iter().chain([&entry]).flatten().for_each(|&index| is_entered[index] = true);
+        for &index in targets.iter().chain([&entry]).flatten() {
+            is_entered[index] = true;
+        }
         let mut start = 0;
         for (n, decoded) in self.instructions.iter().enumerate() {
             // Padding is a block of its own, so that it does not count as a way into the next.
@@ -121,46 +133,65 @@ impl Graph {
         }
     }
 
-    /// Tables are not read. A computed jump is taken to lead to every block that nothing else
-    /// leads to and that has the same frame, which rules out tail calls.
+    /// Adds the edges of jumps through tables, without reading the tables. A computed jump is taken to
+    /// lead to every block that nothing else leads to and that has the same CFA rule, which rules out
+    /// tail calls. The jumps of one rule go through one empty block, a hub, to keep the edges few.
     fn link_jump_tables(&mut self, decoder: Decoder<'_>) {
+        let unentered = self.unlink_padding();
         let count = self.blocks.len();
-        let mut is_entered = vec![false; count];
-        self.entry.iter().for_each(|&entry| is_entered[entry] = true);
-        let mut is_padding = vec![false; count];
-        let branches = self.blocks.iter().enumerate().flat_map(|(n, block)| {
-            block.successors.iter().filter(move |&&next| next != n + 1 && next != n)
-        });
-        branches.for_each(|&target| is_entered[target] = true);
-        for (n, block) in self.blocks.iter_mut().enumerate() {
-            is_padding[n] = !is_entered[n]
-                && self.instructions[block.instructions.clone()].iter().all(Decoded::is_padding);
-            if is_padding[n] {
-                block.successors.clear();
-            } else if block.successors.contains(&(n + 1)) {
-                is_entered[n + 1] = true;
-            }
-        }
         let mut hubs: HashMap<Option<(Column, i64)>, usize> = HashMap::default();
         for n in 0..count {
             let last = &self.instructions[self.blocks[n].instructions.end - 1];
-            if last.flow == Flow::IndirectJump {
-                let next = count + hubs.len();
-                let hub = *hubs.entry(decoder.cfa(last.address)).or_insert(next);
+            if last.flow != Flow::IndirectJump {
+                continue;
+            }
+            let hub = *hubs.entry(decoder.cfa(last.address)).or_insert_with(|| {
                 // It stands after the last instruction, which keeps the blocks in order.
                 let end = self.instructions.len();
-                let empty = || Block { instructions: end..end, ..Block::default() };
-                self.blocks.resize_with(count + hubs.len(), empty);
-                self.blocks[n].successors.push(hub);
-            }
+                self.blocks.push(Block { instructions: end..end, ..Block::default() });
+                self.blocks.len() - 1
+            });
+            self.blocks[n].successors.push(hub);
         }
-        for n in (0..count).filter(|&n| !hubs.is_empty() && !is_entered[n] && !is_padding[n]) {
-            if let Some(&hub) =
-                hubs.get(&decoder.cfa(self.instructions[self.blocks[n].instructions.start].address))
-            {
+        if hubs.is_empty() {
+            return;
+        }
+        for n in unentered {
+            let first = &self.instructions[self.blocks[n].instructions.start];
+            if let Some(&hub) = hubs.get(&decoder.cfa(first.address)) {
                 self.blocks[hub].successors.push(n);
             }
         }
+    }
+
+    /// Removes the edges out of padding that never runs. Returns the other blocks that nothing leads to.
+    fn unlink_padding(&mut self) -> Vec<usize> {
+        let mut is_entered = vec![false; self.blocks.len()];
+        if let Some(entry) = self.entry {
+            is_entered[entry] = true;
+        }
+        for (n, block) in self.blocks.iter().enumerate() {
+            for &target in &block.successors {
+                // Falling through counts below, once it is known whether the block is padding.
+                if target != n + 1 && target != n {
+                    is_entered[target] = true;
+                }
+            }
+        }
+        let mut unentered = Vec::new();
+        for (n, block) in self.blocks.iter_mut().enumerate() {
+            if !is_entered[n] {
+                if self.instructions[block.instructions.clone()].iter().all(Decoded::is_padding) {
+                    block.successors.clear();
+                } else {
+                    unentered.push(n);
+                }
+            }
+            if block.successors.contains(&(n + 1)) {
+                is_entered[n + 1] = true;
+            }
+        }
+        unentered
     }
 
     /// Orders the blocks and lists their predecessors. Code that the entry does not lead to, such
@@ -174,6 +205,7 @@ impl Graph {
             }
             root_of[root] = Some(root);
             let first = self.order.len();
+            // A depth-first search. Each step has a block and how many of its successors were visited.
             let mut path = vec![(root, 0)];
             while let Some((block, nth)) = path.pop() {
                 let Some(&next) = self.blocks[block].successors.get(nth) else {
@@ -200,7 +232,8 @@ impl Graph {
     }
 }
 
-/// A call or a branch with a delay slot is moved to the end of the instruction in the slot.
+/// The instructions in the ranges, or `None` if they are too many. A call or a branch with a delay
+/// slot takes effect after the instruction in the slot, and so is moved to the end of that one.
 fn decode(decoder: Decoder<'_>, ranges: &[Range<u64>]) -> Option<Vec<Decoded>> {
     let mut all: Vec<Decoded> = Vec::new();
     let mut address = 0;

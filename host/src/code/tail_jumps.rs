@@ -21,13 +21,15 @@ impl TailJumps {
     pub fn from_call_to(decoder: Decoder<'_>, callee: u64) -> Self {
         let mut found = Self { functions: Vec::new(), is_open: false };
         let entry_cfa = decoder.cfa(callee);
-        // A jump from a frame that still stands goes to a case of a switch. Only where calls push
-        // does all CFI describe epilogues, and so tell.
+        // An indirect jump from a frame that still stands goes to a case of a switch, and is no tail
+        // call. The CFI can tell only on machines whose calls push, as only there does it always
+        // describe epilogues.
         let has_frame = |address| {
             let cfas = entry_cfa.zip(decoder.cfa(address));
             calls_push(&decoder.abi.sheet) && cfas.is_some_and(|(entry, here)| entry != here)
         };
-        let (mut targets, mut room) = (vec![callee], MAX_SEARCHED_SIZE);
+        let mut targets = vec![callee];
+        let mut room = MAX_SEARCHED_SIZE;
         while let Some(target) = targets.pop() {
             if found.contains(target) {
                 continue;
@@ -45,7 +47,9 @@ impl TailJumps {
                 break;
             }
             room -= size;
-            let (mut decoded_to, mut runs_on, mut is_delay_slot) = (bounds.start, true, false);
+            let mut decoded_to = bounds.start;
+            let mut runs_on = true;
+            let mut is_delay_slot = false;
             for decoded in decoder.range(bounds.clone()) {
                 match decoded.flow {
                     Flow::Jump(to) if !bounds.contains(&to) => targets.push(to),
@@ -62,12 +66,14 @@ impl TailJumps {
                 }
                 is_delay_slot = decoded.instruction.has_delay_slot;
             }
+            // What follows an unknown instruction may jump anywhere.
             found.is_open |= decoded_to < bounds.end;
             // Assembly may run on into the next function, over the padding between the two.
             if runs_on {
                 let mut after = decoder.range(bounds.end..bounds.end.saturating_add(MAX_PADDING));
-                targets
-                    .extend(after.find(|decoded| !decoded.is_padding()).map(|next| next.address));
+                if let Some(next) = after.find(|decoded| !decoded.is_padding()) {
+                    targets.push(next.address);
+                }
             }
         }
         found

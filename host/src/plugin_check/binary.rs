@@ -41,9 +41,11 @@ pub fn findings(binary: &Binary) -> Vec<String> {
     let mut findings = check_entries(&entries, &abi.sheet);
     findings.extend(check_register_size(&rows, &abi.sheet));
     findings.extend(check_cfa_registers(&rows, abi));
-    findings.extend(unreadable.map(|address| {
-        format!("the CFI at {address:#x} cannot be read: `cfi_opcodes` may lack an opcode")
-    }));
+    if let Some(address) = unreadable {
+        findings.push(format!(
+            "the CFI at {address:#x} cannot be read: `cfi_opcodes` may lack an opcode"
+        ));
+    }
     findings
         .iter()
         .map(|finding| format!("ABI {:?}, in {name}: {finding}", abi.sheet.name))
@@ -53,7 +55,9 @@ pub fn findings(binary: &Binary) -> Vec<String> {
 /// Hand-written functions may differ, so what most functions say counts.
 fn most_common<T: Ord>(values: impl Iterator<Item = T>) -> Option<T> {
     let mut counts = BTreeMap::<T, usize>::new();
-    values.for_each(|value| *counts.entry(value).or_default() += 1);
+    for value in values {
+        *counts.entry(value).or_default() += 1;
+    }
     counts.into_iter().max_by_key(|(_, count)| *count).map(|(value, _)| value)
 }
 
@@ -68,15 +72,28 @@ fn slot_of(row: &Row<'_>, column: Column) -> Option<i64> {
     }
 }
 
+/// What the row at a function's first instruction says.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct StateAtEntry {
+    return_column: Column,
+    sp_column: Column,
+    cfa_offset: i64,
+    /// Where the return address is saved, from the CFA.
+    slot: Option<i64>,
+}
+
 /// The rows at functions' first instructions show what a call does.
 fn check_entries(entries: &[Row<'_>], abi: &Abi) -> Vec<String> {
     let call = |row: &Row<'_>| match row.cfa {
-        CfaRule::Offset { column, offset } => {
-            Some((row.return_column, column, offset, slot_of(row, row.return_column)))
-        }
+        CfaRule::Offset { column, offset } => Some(StateAtEntry {
+            return_column: row.return_column,
+            sp_column: column,
+            cfa_offset: offset,
+            slot: slot_of(row, row.return_column),
+        }),
         CfaRule::Expression(_) => None,
     };
-    let Some((return_column, sp_column, cfa_offset, slot)) =
+    let Some(StateAtEntry { return_column, sp_column, cfa_offset, slot }) =
         most_common(entries.iter().filter_map(call))
     else {
         return Vec::new();
@@ -119,11 +136,14 @@ fn check_entries(entries: &[Row<'_>], abi: &Abi) -> Vec<String> {
 fn check_register_size(rows: &[Row<'_>], abi: &Abi) -> Option<String> {
     let general = sampled_columns(abi);
     let closest = |row: &Row<'_>| {
-        let slots = Vec::from_iter(BTreeSet::from_iter(
-            general.iter().filter_map(|&column| slot_of(row, column)),
-        ));
+        let mut slots: Vec<_> = general.iter().filter_map(|&column| slot_of(row, column)).collect();
+        slots.sort_unstable();
+        slots.dedup();
         // Two alone may be a register and a return address that has a place of its own.
-        slots.windows(2).map(|pair| pair[1].abs_diff(pair[0])).min().filter(|_| slots.len() > 2)
+        if slots.len() <= 2 {
+            return None;
+        }
+        slots.windows(2).map(|pair| pair[1].abs_diff(pair[0])).min()
     };
     let (size, distance) = (abi.register_size, most_common(rows.iter().filter_map(closest))?);
     (distance != u64::from(size))

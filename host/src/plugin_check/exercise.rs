@@ -26,17 +26,23 @@ pub fn findings(plugin: Arc<Plugin>) -> Vec<String> {
         for abi in abis {
             for round in 0..ROUNDS.div_ceil(abis.len()) {
                 let size = if round < 2 { 0 } else { random.usize(1..512) };
-                let _ =
-                    sender.send(ask_all(&plugin, abi, &Noise::new(size, &mut random), &mut random));
+                let noise = Noise::new(size, &mut random);
+                let findings = ask_all(&plugin, abi, &noise, &mut random);
+                if sender.send(findings).is_err() {
+                    // The check has given up waiting.
+                    return;
+                }
             }
         }
     });
     let mut first_of_hook = BTreeMap::new();
     loop {
         match rounds.recv_timeout(TIME_LIMIT) {
-            Ok(round) => round.into_iter().for_each(|(hook, finding)| {
-                first_of_hook.entry(hook).or_insert(finding);
-            }),
+            Ok(round) => {
+                for (hook, finding) in round {
+                    first_of_hook.entry(hook).or_insert(finding);
+                }
+            }
             Err(mpsc::RecvTimeoutError::Disconnected) => break,
             Err(mpsc::RecvTimeoutError::Timeout) => {
                 first_of_hook.insert("", format!("a hook did not return within {TIME_LIMIT:?}"));
@@ -47,6 +53,7 @@ pub fn findings(plugin: Arc<Plugin>) -> Vec<String> {
     first_of_hook.into_values().collect()
 }
 
+/// Calls each hook, and returns the findings, each with its hook's name.
 fn ask_all(
     plugin: &Plugin,
     abi: &Abi,

@@ -1,6 +1,6 @@
 //! The plugins that are linked into this program.
 
-use super::{Plugin, RegistryEntry, Source};
+use super::{MachineEntry, Plugin, RegistryEntry, Source};
 use xunwind_plugin_api::boundary::BuiltIn;
 
 /// The linker drops a crate that nothing names, and its `inventory` record with it.
@@ -24,17 +24,11 @@ link! {
     "x86" xunwind_arch_x86
 }
 
-/// An entry for each, weakest first.
+/// An entry for each built-in plugin, weakest first.
 pub fn entries(stock: &[RegistryEntry]) -> Vec<RegistryEntry> {
     let entry = |built_in: &BuiltIn| RegistryEntry {
         name: built_in.name.to_owned(),
-        machines: match stock.iter().find(|entry| entry.name == built_in.name) {
-            Some(entry) => entry.machines.clone(),
-            // A program that embeds the library may link plugins of its own.
-            None => Plugin::new(built_in.header, None)
-                .map(|plugin| plugin.machines())
-                .unwrap_or_default(),
-        },
+        machines: machines_of(built_in, stock),
         source: Source::BuiltIn(built_in.header),
         place: "built in".to_owned(),
     };
@@ -42,4 +36,18 @@ pub fn entries(stock: &[RegistryEntry]) -> Vec<RegistryEntry> {
     // The order of `inventory` is the linker's.
     entries.sort_by(|a, b| b.name.cmp(&a.name));
     entries
+}
+
+fn machines_of(built_in: &BuiltIn, stock: &[RegistryEntry]) -> Vec<MachineEntry> {
+    if let Some(entry) = stock.iter().find(|entry| entry.name == built_in.name) {
+        return entry.machines.clone();
+    }
+    // A program that embeds the library may link plugins of its own.
+    match Plugin::new(built_in.header, None) {
+        Ok(plugin) => plugin.machines(),
+        Err(cause) => {
+            log::debug!("passed over the built-in {} plugin: {cause:#}", built_in.name);
+            Vec::new()
+        }
+    }
 }

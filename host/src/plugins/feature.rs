@@ -40,7 +40,8 @@ impl std::error::Error for Unsupported {}
 impl Plugin {
     /// The error or warning for a feature whose facts or hook this plugin does not give.
     pub fn lacks(&self, feature: Feature) -> Unsupported {
-        let ((what, since), version) = (feature.description(), self.interface_version());
+        let (what, since) = feature.description();
+        let version = self.interface_version();
         let plugin = format!("the {} plugin ({})", self.sheet().name, self.origin());
         Unsupported(if version.minor < since {
             format!(

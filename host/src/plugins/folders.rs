@@ -13,19 +13,29 @@ const LIBRARY_FOLDER: &str = match option_env!("XUNWIND_LIBRARY_DIR") {
 /// The folders that hold registries, strongest first.
 pub fn standard() -> Vec<PathBuf> {
     let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let user = absolute("XDG_CONFIG_HOME").or_else(|| Some(absolute("HOME")?.join(".config")));
-    let library = executable_folder().map(|mut folder| {
-        for component in Path::new(LIBRARY_FOLDER) {
-            if component == ".." {
-                folder.pop();
-            } else {
-                folder.push(component);
-            }
+    let config = absolute("XDG_CONFIG_HOME").or_else(|| Some(absolute("HOME")?.join(".config")));
+    let mut folders = Vec::new();
+    if let Some(config) = config {
+        folders.push(config.join("xunwind"));
+    }
+    folders.push("/etc/xunwind".into());
+    if let Some(library) = library_folder() {
+        folders.push(library);
+    }
+    folders
+}
+
+/// [`LIBRARY_FOLDER`] as an absolute path. It has no `..`, since messages show it.
+fn library_folder() -> Option<PathBuf> {
+    let mut folder = executable_folder()?;
+    for component in Path::new(LIBRARY_FOLDER) {
+        if component == ".." {
+            folder.pop();
+        } else {
+            folder.push(component);
         }
-        folder
-    });
-    let user = user.map(|folder| folder.join("xunwind"));
-    user.into_iter().chain(["/etc/xunwind".into()]).chain(library).collect()
+    }
+    Some(folder)
 }
 
 /// The folders of the libraries that were built with this executable, freshest first.
@@ -33,8 +43,8 @@ pub fn of_executable() -> Vec<PathBuf> {
     let Some(folder) = executable_folder() else { return Vec::new() };
     // Cargo always writes a library to `deps`, but copies it up only when it was asked for by name.
     let profile = folder.parent().filter(|_| folder.ends_with("examples")).unwrap_or(&folder);
-    let deps = Some(profile.join("deps")).filter(|deps| deps.is_dir());
-    deps.into_iter().chain([folder]).collect()
+    let deps = profile.join("deps");
+    if deps.is_dir() { vec![deps, folder] } else { vec![folder] }
 }
 
 /// The registries of a folder, weakest first: `registry.toml`, then `registry.d/*.toml` by name.
@@ -48,8 +58,11 @@ pub fn registries_in(folder: &Path) -> Result<Vec<PathBuf>> {
         files.retain(|file: &PathBuf| is_drop_in(file));
         files.sort();
     }
-    let main = Some(folder.join("registry.toml")).filter(|file| file.exists());
-    Ok(main.into_iter().chain(files).collect())
+    let main = folder.join("registry.toml");
+    if main.exists() {
+        files.insert(0, main);
+    }
+    Ok(files)
 }
 
 /// Editors and package managers leave hidden files and backups beside the real ones.
@@ -59,5 +72,11 @@ fn is_drop_in(file: &Path) -> bool {
 }
 
 fn executable_folder() -> Option<PathBuf> {
-    Some(env::current_exe().ok()?.parent()?.to_owned())
+    match env::current_exe() {
+        Ok(executable) => executable.parent().map(Path::to_owned),
+        Err(error) => {
+            log::debug!("cannot look for plugins beside this program: {error}");
+            None
+        }
+    }
 }

@@ -84,12 +84,17 @@ fn inspect(path: &Path, name: Option<&str>) -> Result<String> {
 
 /// The class, byte order and machine in an ELF header.
 fn target_of(header: &[u8]) -> Option<[u8; 4]> {
+    // EI_CLASS, EI_DATA, and the two bytes of e_machine.
     let header = header.get(..20)?;
     Some([header[4], header[5], header[18], header[19]])
 }
 
 fn own_target() -> Option<[u8; 4]> {
     let mut header = [0; 20];
-    File::open(std::env::current_exe().ok()?).ok()?.read_exact(&mut header).ok()?;
+    let program = std::env::current_exe().and_then(File::open);
+    if let Err(error) = program.and_then(|mut file| file.read_exact(&mut header)) {
+        log::debug!("cannot compare the plugin's machine with this program's: {error}");
+        return None;
+    }
     target_of(&header)
 }

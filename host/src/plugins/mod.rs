@@ -41,14 +41,17 @@ pub struct Plugins {
     entries: Vec<RegistryEntry>,
     /// What came of opening each entry.
     opened: Vec<OnceLock<Result<Arc<Plugin>, String>>>,
-    /// Names the plugins that are not installed.
+    /// The plugins that the project ships, so that messages can name one that is not installed.
     stock: Vec<RegistryEntry>,
     searched: Searched,
 }
 
+/// Where the entries come from.
 #[derive(Clone)]
 enum Searched {
+    /// The one registry that the user named.
     Only(PathBuf),
+    /// The registries in these folders, strongest first, and then the built-in plugins.
     Folders(Vec<PathBuf>),
 }
 
@@ -235,6 +238,11 @@ fn open_entry(entry: &RegistryEntry) -> Result<Plugin> {
         Source::Library(candidates) => {
             let path = candidates.iter().find(|path| path.exists());
             let path = path.with_context(|| format!("no such file: {}", listed(candidates)))?;
+            log::debug!(
+                "loading the {} plugin from {}",
+                entry.name,
+                one_line(&path.to_string_lossy())
+            );
             Plugin::load(path, Some(&entry.name))
         }
     }

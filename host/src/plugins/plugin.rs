@@ -95,15 +95,14 @@ impl Plugin {
 
     /// The machines on its sheet, named after their ABIs.
     pub(super) fn machines(&self) -> Vec<MachineEntry> {
-        let of_abi = |abi: &Abi| -> Vec<_> {
-            let names = || vec![abi.name.to_ascii_lowercase()];
-            abi.elf
-                .machines
-                .iter()
-                .map(|&e_machine| MachineEntry { e_machine, names: names() })
-                .collect()
-        };
-        self.sheet.abis.iter().flat_map(of_abi).collect()
+        let mut machines = Vec::new();
+        for abi in &self.sheet.abis {
+            for &e_machine in &abi.elf.machines {
+                let names = vec![abi.name.to_ascii_lowercase()];
+                machines.push(MachineEntry { e_machine, names });
+            }
+        }
+        machines
     }
 
     /// The version of `xunwind-plugin-api` that it was built with.

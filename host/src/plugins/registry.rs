@@ -111,6 +111,7 @@ pub fn read(
     entries: &mut Vec<RegistryEntry>,
 ) -> Result<()> {
     xunwind_debuginfo::mapped::note_input(file);
+    log::debug!("reading the registry {}", one_line(&file.to_string_lossy()));
     let read = || {
         let mut bytes = Vec::new();
         File::open(file)?.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
@@ -158,6 +159,7 @@ fn parse(
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
             return Err(mistake(span, "a plugin's name is made of letters, digits, `-` and `_`"));
         }
+        // An entry without `machines` has those of the strongest earlier entry of its name.
         let namesake = || entries.iter().rev().chain(stock).find(|entry| entry.name == name);
         let mut machines =
             table.machines.or_else(|| Some(namesake()?.machines.clone())).unwrap_or_default();
@@ -177,6 +179,7 @@ fn parse(
     Ok(())
 }
 
+/// The paths at which a registry's `library` is looked for, in order.
 fn candidates(library: &Path, registry: &Path, folders: &[PathBuf]) -> Vec<PathBuf> {
     let mut paths = vec![registry.parent().unwrap_or(registry).join(library)];
     if library.components().count() == 1 {

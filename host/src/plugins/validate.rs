@@ -6,7 +6,7 @@ use xunwind_plugin_api::{Abi, Column, Facts, Layout, ROption, Registers, Sheet};
 const SLOTS: u8 = 64;
 /// No ABI offsets its stack pointer or return address by as much.
 const OFFSET_LIMIT: u64 = 1 << 16;
-/// Each of them is tried for every sample that lacks the register.
+/// Each value of an inferred register is tried for every sample that lacks the register.
 const MAX_INFERRED_VALUES: usize = 64;
 
 /// Each fault of the sheet, in plain words.
@@ -22,7 +22,9 @@ pub fn faults(sheet: &Sheet, facts: &[Facts]) -> Vec<String> {
         let mut fault = |text: String| faults.push(format!("ABI {:?}: {text}", abi.name));
         check_abi(abi, &mut fault);
         check_facts(facts, &mut fault);
-        abi.layouts.iter().for_each(|layout| check_layout(layout, &mut fault));
+        for layout in &abi.layouts {
+            check_layout(layout, &mut fault);
+        }
     }
     for compat in &sheet.compat {
         if compat.slots.iter().any(|alias| alias.kernel_slot.max(alias.task_slot) >= SLOTS) {
@@ -48,9 +50,8 @@ fn check_abi(abi: &Abi, fault: &mut impl FnMut(String)) {
     check_column("sp_column", abi.sp_column, fault);
     check_column("return_column", abi.return_column, fault);
     let calls = &abi.calls;
-    for &column in
-        calls.preserved.iter().chain(&calls.arguments).chain(calls.result.as_ref().into_option())
-    {
+    let result = calls.result.as_ref().into_option();
+    for &column in calls.preserved.iter().chain(&calls.arguments).chain(result) {
         check_column("a register of the calling convention", column, fault);
     }
     let data = &abi.data;
@@ -73,13 +74,11 @@ fn check_abi(abi: &Abi, fault: &mut impl FnMut(String)) {
     if abi.code_masks.contains(&0) {
         fault("a code mask is 0, which leaves no address".into());
     }
-    for vendor in
-        abi.cfi_opcodes.iter().filter(|vendor| !matches!(vendor.advance_size, 0 | 1 | 2 | 4 | 8))
-    {
-        fault(format!(
-            "CFI opcode {:#x} has a {}-byte operand",
-            vendor.opcode, vendor.advance_size
-        ));
+    for vendor in &abi.cfi_opcodes {
+        let (opcode, size) = (vendor.opcode, vendor.advance_size);
+        if !matches!(size, 0 | 1 | 2 | 4 | 8) {
+            fault(format!("CFI opcode {opcode:#x} has a {size}-byte operand"));
+        }
     }
     if abi.marker_prefixes.iter().any(|prefix| prefix.is_empty()) {
         fault("a marker prefix is empty, which would hide every symbol".into());

@@ -2,7 +2,7 @@
 
 use super::native_code::{NativeCode, rule_at_entry};
 use super::runtime::Runtime;
-use crate::code::{Decoded, Flow, calls_push};
+use crate::code::{Flow, calls_push};
 use crate::images::Binary;
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -43,6 +43,8 @@ impl Runtime for Assembly {
     }
 }
 
+/// The address of the first instruction that changes the stack pointer or the link register, or
+/// `u64::MAX` if the prologue has none.
 fn first_frame_change(code: &NativeCode<'_>, row: &Row<'_>) -> u64 {
     let sheet = &code.abi.sheet;
     let changes_frame = |operation: &Operation| match *operation {
@@ -64,24 +66,28 @@ fn first_frame_change(code: &NativeCode<'_>, row: &Row<'_>) -> u64 {
 /// Returns how far the stack pointer is below its value at the thunk's start.
 fn depth_in_retpoline(code: &NativeCode<'_>) -> Option<i64> {
     let (sheet, address) = (&code.abi.sheet, code.site.address);
-    let is_short = |size: u64| size <= MAX_THUNK_SIZE;
-    let thunk =
-        code.function().filter(|function| is_short(function.end.wrapping_sub(function.start)))?;
-    (code.site.interrupted && calls_push(sheet)).then_some(())?;
+    let thunk = code.function()?;
+    let is_short = thunk.end.wrapping_sub(thunk.start) <= MAX_THUNK_SIZE;
+    if !is_short || !code.site.interrupted || !calls_push(sheet) {
+        return None;
+    }
     let call = code.decoder().range(thunk.start..address).find(|decoded| !decoded.is_padding())?;
     let Flow::Call(Some(label)) = call.flow else { return None };
-    (call.end() < label && label < thunk.end).then_some(())?;
-    let moves_up = |decoded: Decoded| -> i64 {
-        let moves = decoded.instruction.operations.into_iter().map(|operation| match operation {
-            Operation::Set { to, value: Sum { base, index: RNone, offset, .. } }
-                if to == sheet.sp_column && base == RSome(to) =>
+    let calls_own_label = call.end() < label && label < thunk.end;
+    if !calls_own_label {
+        return None;
+    }
+    // The call has pushed one word, which the instructions after the label may have dropped.
+    let mut depth = i64::from(sheet.register_size);
+    for decoded in code.decoder().range(label..address) {
+        for operation in decoded.instruction.operations {
+            if let Operation::Set { to, value: Sum { base, index: RNone, offset, .. } } = operation
+                && to == sheet.sp_column
+                && base == RSome(to)
             {
-                offset
+                depth = depth.wrapping_sub(offset);
             }
-            _ => 0,
-        });
-        moves.fold(0, i64::wrapping_add)
-    };
-    let moved = code.decoder().range(label..address).map(moves_up).fold(0, i64::wrapping_add);
-    Some(i64::from(sheet.register_size).wrapping_sub(moved))
+        }
+    }
+    Some(depth)
 }

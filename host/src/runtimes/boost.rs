@@ -17,7 +17,7 @@ impl Runtime for BoostContext {
     /// Projects that copy these functions give their names a prefix.
     fn boundary(&self, code: &NativeCode<'_>, _: Stage) -> Option<Boundary> {
         let is = |name: &str| code.name().ends_with(name.as_bytes());
-        // It calls nothing. A fiber's first function returns to a label at its end.
+        // `make_fcontext` calls nothing. It has a fiber's first function return to a label at its end.
         if is("make_fcontext") && !code.site.interrupted {
             return Some(Boundary::InitialReturnAddress);
         }

@@ -9,11 +9,11 @@ pub const DOTNET: JitRuntime = JitRuntime {
     function,
     aligns_frames: true,
     is_stub: |name| name.starts_with(b"stub ") || name.starts_with(b"stub<"),
-    // RyuJIT sets none in a method that has at most three blocks and two calls.
+    // RyuJIT sets no frame pointer in a method that has at most three blocks and two calls.
     frameless_size: 128,
-    // On-stack replacement.
+    // Code for on-stack replacement goes on in the frame of the method that it replaces.
     takes_over_frame: |name| name.ends_with(b"OSR]"),
-    // It does so in its first instruction.
+    // A method saves the frame pointer in its first instruction.
     frame_pointer_save_end: 4,
     ..JitRuntime::DEFAULT
 };

@@ -5,8 +5,10 @@ use super::launch::Launch;
 use memchr::memmem;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use xunwind_debuginfo::mapped::map_file;
+use xunwind_model::text::printable_path;
 
 const PERF_FLAG: &str = "+JPperf true";
 
@@ -55,22 +57,35 @@ fn emulator_folders(launch: &Launch) -> BTreeSet<PathBuf> {
     folders.filter(|folder| folder.join("erlexec").is_file()).collect()
 }
 
+/// What a folder holds. Most of those that are tried do not exist, and so hold nothing.
 fn entries(folder: &Path) -> Vec<PathBuf> {
-    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+    let Ok(entries) = folder.read_dir() else { return Vec::new() };
+    entries.flatten().map(|entry| entry.path()).collect()
 }
 
-/// Such as `ERL_OTP25_FLAGS`. It is undocumented, so it is taken from the program that reads it.
+/// The variable that only this release reads, such as `ERL_OTP25_FLAGS`. It is undocumented, so its
+/// name is taken from the program that reads it.
 fn release_variable(erlexec: &Path) -> Option<String> {
-    let bytes = map_file(erlexec).ok()?;
+    let bytes = read_program(erlexec)?;
     let start = memmem::find(&bytes, b"ERL_OTP")?;
     let name = str::from_utf8(bytes[start..].split(|&byte| byte == 0).next()?).ok()?;
     name.ends_with("_FLAGS").then(|| name.into())
 }
 
-/// Only an emulator that can write a perf map has the name of one.
+/// Only an emulator with a JIT can write a perf map, and so holds the pattern of that file's name.
 fn has_jit(folder: &Path) -> bool {
-    let emulator = map_file(&folder.join("beam.smp"));
-    emulator.is_ok_and(|bytes| memmem::find(&bytes, b"perf-%").is_some())
+    let emulator = read_program(&folder.join("beam.smp"));
+    emulator.is_some_and(|bytes| memmem::find(&bytes, b"perf-%").is_some())
+}
+
+fn read_program(path: &Path) -> Option<impl Deref<Target = [u8]> + use<>> {
+    match map_file(path) {
+        Ok(bytes) => Some(bytes),
+        Err(error) => {
+            log::debug!("cannot read {}: {error}", printable_path(path));
+            None
+        }
+    }
 }
 
 #[cfg(test)]

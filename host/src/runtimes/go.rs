@@ -28,7 +28,7 @@ const STACK_SWITCHERS: [&str; 3] = ["runtime.", "time.now", "gogo"];
 
 struct Go;
 
-/// Before 1.18 there is no table that we read, and only the functions' names give Go away.
+/// Any binary may be Go's: before 1.18 it has no table that we read, and only its names show it.
 pub fn recognise(_: &Binary) -> Option<Box<dyn Runtime>> {
     Some(Box::new(Go))
 }
@@ -91,11 +91,13 @@ fn is_among(code: &NativeCode<'_>, names: &[&str]) -> bool {
     names.iter().any(|name| own == name.as_bytes())
 }
 
-/// `None` for the signal trampoline too, which the plugin knows. A handler returns to its start.
+/// The frame's function in Go's table. The signal trampoline is left to the plugin, which knows it.
 fn function<'a>(code: &NativeCode<'a>) -> Option<GoFunction<'a>> {
     let function = code.binary.symbols().go_function_at(code.site.address)?;
     let is_trampoline = function.name().starts_with(b"runtime.sigreturn");
-    (!is_trampoline && function.start <= code.site.inside()).then_some(function)
+    // A return address at a function's start follows no call in that function.
+    let is_inside = function.start <= code.site.inside();
+    (is_inside && !is_trampoline).then_some(function)
 }
 
 fn frame_size(code: &NativeCode<'_>) -> Option<u32> {

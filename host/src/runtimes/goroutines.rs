@@ -30,16 +30,22 @@ pub const M_WORDS: u64 = 50;
 pub fn saved_context(code: &NativeCode<'_>, process: &ProcessView<'_>) -> Option<SavedContext> {
     let name = code.name().strip_suffix(b".abi0").unwrap_or(code.name());
     let grows_stack = name == b"runtime.morestack";
-    (grows_stack || name == b"runtime.systemstack" || name == b"runtime.asmcgocall")
-        .then_some(())?;
+    if !grows_stack && name != b"runtime.systemstack" && name != b"runtime.asmcgocall" {
+        return None;
+    }
     let word = u64::from(code.abi.sheet.pointer_size());
     let read = |base: u64, index: u64| (process.read)(base.wrapping_add(index * word));
     let has_on_stack = |g, sp| Some((read(g, STACK_LOW)?..=read(g, STACK_HIGH)?).contains(&sp));
 
-    let m = read(process.registers.get(code.abi.facts.goroutine_column.into_option()?)?, M)?;
+    let g_column = code.abi.facts.goroutine_column.into_option()?;
+    let m = read(process.registers.get(g_column)?, M)?;
     let g0 = read(m, G0)?;
-    (read(g0, M)? == m && has_on_stack(g0, process.sp)?).then_some(())?;
-    // `curg` moves between versions. No other goroutine belongs to this `m` and has saved its registers.
+    let is_on_system_stack = read(g0, M)? == m && has_on_stack(g0, process.sp)?;
+    if !is_on_system_stack {
+        return None;
+    }
+    // The place of `m.curg` differs between versions, so it is searched for. No other goroutine
+    // belongs to this `m` and has saved its registers.
     let is_current = |g| {
         let belongs = g != g0 && read(g, M)? == m && read(g, SCHED_G)? == g;
         Some(belongs && has_on_stack(g, read(g, SCHED_SP)?)?)
@@ -49,10 +55,12 @@ pub fn saved_context(code: &NativeCode<'_>, process: &ProcessView<'_>) -> Option
 
     let pc = read(g, SCHED_PC)?;
     let function = code.binary.function_at(pc.wrapping_sub(process.bias))?;
-    // The other two save the address of this function, whose frame is like their own.
+    // `systemstack` and `asmcgocall` save the address of this function, whose frame is like their own.
     let is_placeholder = function.name.starts_with(b"runtime.systemstack_switch");
+    if is_placeholder == grows_stack {
+        return None;
+    }
     let mut links = SCHED_LR.iter().filter_map(|&index| read(g, index));
-    let link = links.find(|&link| link != 0).filter(|_| grows_stack);
-    let sp = read(g, SCHED_SP)?;
-    (is_placeholder != grows_stack).then_some(SavedContext { pc, sp, link, is_placeholder })
+    let link = if grows_stack { links.find(|&link| link != 0) } else { None };
+    Some(SavedContext { pc, sp: read(g, SCHED_SP)?, link, is_placeholder })
 }

@@ -20,8 +20,9 @@ pub const HOTSPOT: JitRuntime = JitRuntime {
     ..JitRuntime::DEFAULT
 };
 
-/// Java 8 exits on an unknown option, unless an earlier variable has said to ignore those. And a
-/// failure to write the map is logged on the standard output.
+/// The same options in a form that harms no release. Java 8 exits on an unknown option, unless an
+/// earlier variable has said to ignore those. The log is turned off because a failure to write the
+/// map would go to the standard output.
 const FOR_ANY_RELEASE: [Variable; 2] = [
     Variable::options(
         "JAVA_TOOL_OPTIONS",
@@ -60,7 +61,8 @@ fn function(name: &str) -> Option<JitFunction<'_>> {
     let (result, method) = name.split_once(' ')?;
     let (qualified, _) = method.split_once('(')?;
     let is_method = qualified.contains('.') && !qualified.contains(' ') && method.ends_with(')');
-    (is_method && !result.contains([':', '('])).then(|| JitFunction::named(method))
+    let is_type = !result.contains([':', '(']);
+    (is_type && is_method).then(|| JitFunction::named(method))
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 /// JIT compilers make no call, and put nothing else in the link register, this early in a function.
 pub const LINK_REGISTER_INTACT_SIZE: u64 = 32;
 
-/// They have set the frame pointer this far into a function, after the checks at its entry.
+/// JIT code has set the frame pointer this far into a function, after the checks at its entry.
 pub const PROLOGUE_SIZE: u64 = 64;
 
 /// Without bounds, two addresses this close are taken to be in one function.
@@ -104,8 +104,12 @@ impl Variable {
         match self {
             Self::Switch(name, value) => (name.to_string(), current(name).unwrap_or(value.into())),
             Self::Options(name, options) => {
-                let all = [options.into()].into_iter().chain(current(name));
-                (name.to_string(), all.collect::<Vec<OsString>>().join(" ".as_ref()))
+                let mut value = OsString::from(options);
+                if let Some(users_own) = current(name) {
+                    value.push(" ");
+                    value.push(users_own);
+                }
+                (name.to_string(), value)
             }
         }
     }

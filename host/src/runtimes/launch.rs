@@ -58,8 +58,8 @@ impl Launch {
         let mut words = Vec::new();
         for text in self.arguments.iter().chain(self.environment.values()) {
             let text = text.to_string_lossy();
-            words
-                .extend(text.split(is_separator).filter(|word| !word.is_empty()).map(String::from));
+            let parts = text.split(is_separator).filter(|word| !word.is_empty());
+            words.extend(parts.map(String::from));
         }
         words
     }

@@ -24,11 +24,12 @@ pub fn recognise(_: &Binary) -> Option<Box<dyn Runtime>> {
 
 impl Runtime for Libc {
     fn boundary(&self, code: &NativeCode<'_>, _: Stage) -> Option<Boundary> {
-        // A stripped library may have neither a symbol nor CFI to show where that code starts.
+        // The plugin knows the code that a coroutine returns to by its instructions. A stripped
+        // library may have neither a symbol nor CFI for it.
         if !code.rules_to_other_stack().is_empty() {
             return Some(Boundary::InitialReturnAddress);
         }
-        // Their CFI counts from the old stack even after they have left it.
+        // The CFI of a context switch counts from the old stack even after it has left that.
         let name = code.name().strip_prefix(b"__").unwrap_or(code.name());
         let switches = CONTEXT_SWITCHES.iter().any(|switch| name.starts_with(switch.as_bytes()));
         (switches && code.has_switched_stacks()).then_some(Boundary::Stop(Stop::StackSwitched))
@@ -58,9 +59,10 @@ pub fn ends_coroutine(code: &NativeCode<'_>) -> bool {
     let is_tail_call =
         |flow: &Flow| matches!(flow, Flow::Jump(target) if !(start..end).contains(target));
     // A tail call returns in the end, unless this is the C library's own, stripped of its name.
-    let hands_over = match flows.iter().any(is_tail_call) {
-        true => name.is_empty(),
-        false => flows.iter().any(|flow| matches!(flow, Flow::Call(_))),
+    let hands_over = if flows.iter().any(is_tail_call) {
+        name.is_empty()
+    } else {
+        flows.iter().any(|flow| matches!(flow, Flow::Call(_)))
     };
     hands_over && !flows.iter().any(|flow| matches!(flow, Flow::Return | Flow::IndirectJump))
 }

@@ -40,14 +40,18 @@ fn is_raise_routine(name: &[u8]) -> bool {
 pub fn is_raise_routine_at(binary: &Binary, target: u64) -> Option<bool> {
     let stub = binary.stub_at(target).map(|stub| stub.name.as_bytes());
     let name = stub.or_else(|| Some(binary.function_at(target)?.name.as_slice()))?;
+    if name.is_empty() {
+        return None;
+    }
     // A linker's veneers have their target's name within their own.
-    (!name.is_empty()).then(|| (0..name.len()).any(|start| is_raise_routine(&name[start..])))
+    Some((0..name.len()).any(|start| is_raise_routine(&name[start..])))
 }
 
-/// A routine replaces its return address in its last calls, after which it decides nothing more.
+/// Whether a routine may have replaced its return address by now. It does so in its last calls, from
+/// which the code runs to the return without a conditional branch.
 fn may_have_installed_landing_pad(code: &NativeCode<'_>) -> bool {
     let (name, site, facts) = (code.name(), code.site, &code.abi.facts);
-    // That one mostly passes the exception on, in a call that never returns.
+    // `_Unwind_Resume_or_Rethrow` mostly passes the exception on, in a call that never returns.
     if !is_raise_routine(name) || name.starts_with(b"_Unwind_Resume_or_Rethrow") {
         return false;
     }
@@ -59,11 +63,12 @@ fn may_have_installed_landing_pad(code: &NativeCode<'_>) -> bool {
     let mut address = delayed.map_or(site.address, |branch| branch.address);
     for _ in 0..MAX_FINAL_BLOCKS {
         let mut block = code.decoder().range(address..address.saturating_add(MAX_BLOCK_SIZE));
-        let last = block.find(|decoded| decoded.flow.leaves());
-        match last.filter(|last| last.always_leaves()).map(|last| last.flow) {
-            Some(Flow::Jump(target)) => address = target,
-            flow => return flow.is_some(),
+        let Some(last) = block.find(|decoded| decoded.flow.leaves()) else { return false };
+        if !last.always_leaves() {
+            return false;
         }
+        let Flow::Jump(target) = last.flow else { return true };
+        address = target;
     }
     false
 }

@@ -17,7 +17,11 @@ const LOADERS: [&str; 3] = ["ld-", "ld.so", "ld64.so"];
 struct EntryPoint(u64);
 
 pub fn recognise(binary: &Binary) -> Option<Box<dyn Runtime>> {
-    Some(Box::new(EntryPoint(binary.entry_address().filter(|_| is_program(binary))?)))
+    let entry = binary.entry_address()?;
+    if !is_program(binary) {
+        return None;
+    }
+    Some(Box::new(EntryPoint(entry)))
 }
 
 /// Whether a process starts at its entry point. Older linkers give every library one.

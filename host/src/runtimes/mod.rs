@@ -163,7 +163,9 @@ mod tests {
                 ".NET | App.Tree::Depth(int32) |  | 0",
             ),
         ] {
-            names.iter().for_each(|name| assert_eq!(read(name).as_deref(), Some(function)));
+            for name in names {
+                assert_eq!(read(name).as_deref(), Some(function));
+            }
         }
         for other in
             ["Interpreter", "StubRoutines (1)", "Builtin:ArrayMap", "ns::f(int)", "$lists:map/2"]

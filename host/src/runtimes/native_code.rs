@@ -43,9 +43,11 @@ impl<'a> NativeCode<'a> {
     /// The plugin's rules that lead from here to another stack. It has some only in the code that a
     /// coroutine returns to.
     pub fn rules_to_other_stack(&self) -> Vec<Rule> {
+        if self.site.interrupted {
+            return Vec::new();
+        }
         let query = RuleQuery { site: self.site, stage: Stage::OTHER_STACK, code: Code::AT_HAND };
-        let ask = || self.abi.plugin.rules(&self.abi.sheet, &self.binary.image(), &query).ok();
-        (!self.site.interrupted).then(ask).flatten().unwrap_or_default()
+        self.abi.plugin.rules(&self.abi.sheet, &self.binary.image(), &query).unwrap_or_default()
     }
 
     pub fn function_starting_here(&self) -> Option<Function<'a>> {
@@ -74,18 +76,24 @@ impl<'a> NativeCode<'a> {
     /// come from the stack on which it was called.
     pub fn has_switched_stacks(&self) -> bool {
         let Some(Function { start, .. }) = self.function() else { return false };
+        if self.site.address.wrapping_sub(start) >= MAX_SWITCH_DISTANCE {
+            return false;
+        }
         let sp = self.abi.sheet.sp_column;
         let mut on_stack = vec![sp];
-        self.site.address.wrapping_sub(start) < MAX_SWITCH_DISTANCE
-            && self.decoder().range(start..self.site.address).any(|decoded| {
-                let operations = decoded.instruction.operations.iter();
-                operations.for_each(|operation| follow(operation, sp, &mut on_stack));
-                !on_stack.contains(&sp)
-            })
+        for decoded in self.decoder().range(start..self.site.address) {
+            for operation in &decoded.instruction.operations {
+                follow(operation, sp, &mut on_stack);
+            }
+            if !on_stack.contains(&sp) {
+                return true;
+            }
+        }
+        false
     }
 }
 
-/// Keeps the list of the registers that point into the stack on which the function was called.
+/// Updates the list of the registers that point into the stack on which the function was called.
 fn follow(operation: &Operation, sp: Column, on_stack: &mut Vec<Column>) {
     let (to, from) = match *operation {
         Operation::Set { to, value } => (to, value.base),
@@ -100,15 +108,18 @@ fn follow(operation: &Operation, sp: Column, on_stack: &mut Vec<Column>) {
     };
     let stays = from.into_option().is_some_and(|from| on_stack.contains(&from));
     on_stack.retain(|&column| column != to);
-    on_stack.extend(stays.then_some(to));
+    if stays {
+        on_stack.push(to);
+    }
 }
 
 /// The rule of a function that has saved nothing, and has moved its stack pointer down by `depth`.
 pub fn rule_at_entry(evidence: Evidence, abi: &Abi, depth: i64) -> Rule {
     let entry_sp = Value::register(abi.sp_column).plus(depth - abi.sp_from_cfa);
     let word = i64::from(abi.register_size);
-    match calls_push(abi) {
-        true => Rule::new(evidence, entry_sp.plus(word), Value::at_cfa(abi.sp_from_cfa - word)),
-        false => Rule::new(evidence, entry_sp, Value::register(abi.return_column)),
+    if calls_push(abi) {
+        Rule::new(evidence, entry_sp.plus(word), Value::at_cfa(abi.sp_from_cfa - word))
+    } else {
+        Rule::new(evidence, entry_sp, Value::register(abi.return_column))
     }
 }

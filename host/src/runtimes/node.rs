@@ -10,6 +10,7 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use xunwind_debuginfo::mapped::open_regular;
+use xunwind_model::text::printable_path;
 
 pub const JITDUMP: Variable =
     Variable::options("NODE_OPTIONS", "--perf-prof --interpreted-frames-native-stack");
@@ -59,17 +60,30 @@ fn starts_node(program: &Path) -> bool {
     let mut start = Vec::new();
     let read = open_regular(program)
         .and_then(|file| file.take(MAX_INTERPRETER_LINE).read_to_end(&mut start));
+    if let Err(error) = read {
+        log::debug!("cannot read {}: {error}", printable_path(program));
+        return false;
+    }
     let start = String::from_utf8_lossy(&start);
     match start.lines().next().and_then(|line| line.strip_prefix("#!")) {
         Some(interpreter) => interpreter.split_whitespace().any(|word| is_node(word.as_ref())),
-        None => read.is_ok() && is_node(program),
+        None => is_node(program),
     }
 }
 
 /// The major version, by the headers that are installed with the program.
 fn release(program: &Path) -> Option<u32> {
     let header = program.parent()?.with_file_name("include/node/node_version.h");
-    let text = std::fs::read_to_string(header).ok()?;
+    let text = match std::fs::read_to_string(&header) {
+        Ok(text) => text,
+        Err(error) => {
+            log::debug!(
+                "cannot read the version of Node.js in {}: {error}",
+                printable_path(&header)
+            );
+            return None;
+        }
+    };
     let number = text.lines().find_map(|line| line.strip_prefix("#define NODE_MAJOR_VERSION"))?;
     number.trim().parse().ok()
 }

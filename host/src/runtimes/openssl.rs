@@ -21,8 +21,24 @@ const MAX_SEARCHED_SIZE: u64 = 2048;
 
 #[derive(Default)]
 struct OpenSsl {
-    /// By the start of a function, its distance and its stride.
-    layouts: Mutex<HashMap<u64, Option<(i64, i64)>>>,
+    /// By the start of a function.
+    layouts: Mutex<HashMap<u64, Option<FrameLayout>>>,
+}
+
+#[derive(Clone, Copy)]
+struct FrameLayout {
+    /// From where the walk began to the prologue's copy of the caller's stack pointer.
+    distance: i64,
+    /// How far the stack pointer moves at each step of the walk.
+    stride: i64,
+}
+
+/// A CFA that is loaded from beside the stack pointer.
+struct SavedCfa {
+    /// Where it is loaded from, counted from the stack pointer.
+    offset: i64,
+    /// What is added to the loaded word.
+    added: i64,
 }
 
 /// Any binary may have it linked in, and a stripped one does not name these functions.
@@ -33,34 +49,34 @@ pub fn recognise(_: &Binary) -> Option<Box<dyn Runtime>> {
 impl Runtime for OpenSsl {
     fn cfa_copies(&self, code: &NativeCode<'_>, row: &Row<'_>) -> Vec<Value> {
         let (sp, word) = (code.abi.sheet.sp_column, i64::from(code.abi.sheet.register_size));
-        let Some((..0, added)) = saved_cfa(code, row) else { return Vec::new() };
+        // Only a word below the stack pointer is missing from a dump.
+        let Some(SavedCfa { offset: ..0, added }) = saved_cfa(code, row) else { return Vec::new() };
         let mut layouts = self.layouts.lock();
         let layout = layouts.entry(row.function.start).or_insert_with(|| layout(code, row, word));
-        let Some((distance, stride)) = *layout else { return Vec::new() };
+        let Some(FrameLayout { distance, stride }) = *layout else { return Vec::new() };
         let copy = |strides| Value::register(sp).plus(distance).plus(stride.wrapping_mul(strides));
         (0..=MAX_STRIDES).map(|strides| copy(strides).load().plus(added)).collect()
     }
 }
 
-/// For a CFA that is loaded from beside the stack pointer: from what offset, and what is then added.
-fn saved_cfa(code: &NativeCode<'_>, row: &Row<'_>) -> Option<(i64, i64)> {
+fn saved_cfa(code: &NativeCode<'_>, row: &Row<'_>) -> Option<SavedCfa> {
     let CfaRule::Expression(expression) = row.cfa else { return None };
-    let value = row
-        .format
-        .fold(expression, None, None)
-        .filter(|value| value.base() == code.abi.sheet.sp_column)?;
+    let value = row.format.fold(expression, None, None)?;
+    if value.base() != code.abi.sheet.sp_column {
+        return None;
+    }
     let &[offset, added] = value.offsets() else { return None };
-    Some((offset, added))
+    Some(SavedCfa { offset, added })
 }
 
 /// The first row that loads the CFA is the prologue's. The next that loads it from above the stack
 /// pointer has just taken a stride, and left the word that was below the pointer that much behind.
-fn layout(code: &NativeCode<'_>, row: &Row<'_>, word: i64) -> Option<(i64, i64)> {
+fn layout(code: &NativeCode<'_>, row: &Row<'_>, word: i64) -> Option<FrameLayout> {
     let end = row.function.end.min(row.function.start.saturating_add(MAX_SEARCHED_SIZE));
     let rows = (code.decoder().range(row.function.start..end))
         .filter_map(|decoded| code.binary.row_at(decoded.address, &code.abi.sheet).ok()?);
-    let mut offsets = rows.filter_map(|row| saved_cfa(code, &row)).map(|(offset, _)| offset);
+    let mut offsets = rows.filter_map(|row| saved_cfa(code, &row)).map(|saved| saved.offset);
     let distance = offsets.next().filter(|&offset| offset > 0)?;
     let behind = offsets.find(|&offset| offset > 0 && offset != distance)?;
-    Some((distance, behind.checked_add(word)?))
+    Some(FrameLayout { distance, stride: behind.checked_add(word)? })
 }

@@ -15,7 +15,7 @@ pub const V8: JitRuntime = JitRuntime {
     environment: &[node::JITDUMP],
     environment_for: Some(node::environment_for),
     function,
-    // It buffers megabytes of that.
+    // V8 buffers megabytes of its jitdump before it writes any.
     is_lasting: Some(|name| name.starts_with(b"Builtin:") || name.starts_with(b"BytecodeHandler:")),
     ..JitRuntime::DEFAULT
 };
@@ -66,7 +66,8 @@ pub fn recognise(_: &Binary) -> Option<Box<dyn Runtime>> {
 /// The stack pointer is no guide in builtins: their callees pop the arguments, and add to them.
 impl Runtime for Builtins {
     fn boundary(&self, code: &NativeCode<'_>, _: Stage) -> Option<Boundary> {
-        has_begun_callers_frame(code)?.then_some(Boundary::Stop(Stop::NoUnwindInfo))
+        let is_half_built = has_begun_callers_frame(code) == Some(true);
+        is_half_built.then_some(Boundary::Stop(Stop::NoUnwindInfo))
     }
 
     fn caller_has_no_frame(&self, code: &NativeCode<'_>) -> bool {
@@ -77,16 +78,12 @@ impl Runtime for Builtins {
         let name = builtin_name(code.name()).filter(|_| stage == Stage::WITHOUT_CFI)?;
         let by_frame_pointer = code.abi.sheet.frame_pointer.as_ref().into_option();
         if !code.site.interrupted {
-            // A jitdump's functions are laid out anew, so its calls do not show their callees.
-            code.binary.jit.is_none().then_some(())?;
-            let call =
-                code.abi.plugin.call_before(&code.abi.sheet, &code.binary.image(), &code.site);
-            let callee = code.binary.function_at(call.ok()??.target.into_option()?)?;
-            let is_barrier =
-                |callee: &str| WRITE_BARRIERS.iter().any(|barrier| callee.starts_with(barrier));
-            let has_frame =
-                !is_barrier(builtin_name(callee.name.as_slice())?) && !ENTRIES.contains(&name);
-            return by_frame_pointer.filter(|_| has_frame).cloned();
+            let callee = called_builtin(code)?;
+            let calls_barrier = WRITE_BARRIERS.iter().any(|barrier| callee.starts_with(barrier));
+            if calls_barrier || ENTRIES.contains(&name) {
+                return None;
+            }
+            return by_frame_pointer.cloned();
         }
         if self.caller_has_no_frame(code) {
             return Some(rule_at_entry(Evidence::STUB, &code.abi.sheet, 0));
@@ -103,6 +100,18 @@ impl Runtime for Builtins {
     }
 }
 
+/// The name of the builtin that the call before a return address goes to.
+fn called_builtin<'a>(code: &NativeCode<'a>) -> Option<&'a str> {
+    // A jitdump's functions are laid out anew, so its calls do not show their callees.
+    if code.binary.jit.is_some() {
+        return None;
+    }
+    let call = code.abi.plugin.call_before(&code.abi.sheet, &code.binary.image(), &code.site);
+    let call = call.ok().flatten()?;
+    let callee = code.binary.function_at(call.target.into_option()?)?;
+    builtin_name(callee.name.as_slice())
+}
+
 fn builtin_name(symbol: &[u8]) -> Option<&str> {
     str::from_utf8(symbol.strip_prefix(b"Builtins_").or(symbol.strip_prefix(b"Builtin:"))?).ok()
 }
@@ -112,8 +121,10 @@ fn builtin_name(symbol: &[u8]) -> Option<&str> {
 fn has_begun_callers_frame(code: &NativeCode<'_>) -> Option<bool> {
     let sheet = &code.abi.sheet;
     let is_prologue = builtin_name(code.name())? == "BaselineOutOfLinePrologue";
-    (is_prologue && code.site.interrupted && calls_push(sheet))
-        .then(|| has_written(code, sheet.sp_column))
+    if !is_prologue || !code.site.interrupted || !calls_push(sheet) {
+        return None;
+    }
+    Some(has_written(code, sheet.sp_column))
 }
 
 /// Whether an instruction between the function's start and the site sets or loads a register.

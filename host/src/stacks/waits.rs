@@ -13,11 +13,13 @@ pub struct Wait {
     pub is_preempted: bool,
 }
 
+/// An input's context switches, from which samples are given their waits.
 pub struct Waits {
     /// By thread, then by time.
     switches: Vec<Switch>,
     /// For each switch, whether a sample has been given the wait that it starts.
     is_taken: Vec<bool>,
+    /// When the input ends.
     end: u64,
     /// The samples whose waits have no known end, because records are missing.
     pub unmatched: u64,
@@ -58,7 +60,8 @@ impl Waits {
         let mut index =
             self.switches.partition_point(|switch| (switch.tid, switch.time) < (tid, time));
         let previous = index.checked_sub(1).and_then(at);
-        // The kernel writes the sample first, but a coarse clock or another writer may not show that.
+        // The kernel writes the sample just before the switch out. With a coarse clock the switch in
+        // before it may have the same time, and another writer may put the sample after its switch.
         match (previous, at(index)) {
             (Some(Switch { kind: SwitchKind::Exit, .. }), _) => return None,
             (_, Some(next)) if !is_out(next) && next.time == time => index += 1,
@@ -77,8 +80,11 @@ impl Waits {
             self.unmatched += u64::from(at(index).is_some());
             return None;
         };
-        let wait = Wait { times: out.time..end, is_preempted: out.kind == SwitchKind::Preempted };
-        (!std::mem::replace(&mut self.is_taken[index], true)).then_some(wait)
+        if self.is_taken[index] {
+            return None;
+        }
+        self.is_taken[index] = true;
+        Some(Wait { times: out.time..end, is_preempted: out.kind == SwitchKind::Preempted })
     }
 }
 
@@ -94,7 +100,7 @@ impl Waits {
         own.any(|switch| !is_out(switch))
     }
 
-    /// The switches that the other samples need, and those that are yet to come.
+    /// The switches that are still needed, by samples that are not settled or are yet to come.
     pub fn unsettled_switches(&self) -> Vec<Switch> {
         let threads = self.switches.chunk_by(|a, b| a.tid == b.tid);
         let tails = threads.flat_map(|own| {

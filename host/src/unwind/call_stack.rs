@@ -40,7 +40,7 @@ impl CallStack {
     }
 }
 
-/// A frame, as cheap to copy as it can be.
+/// One frame. It is kept small, since the walk copies it at every step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame {
     /// For a caller, the return address.
@@ -49,7 +49,7 @@ pub struct Frame {
     pub sp: u64,
     pub site: SiteId,
     pub origin: Origin,
-    /// The site's rules, to spare the walk a visit to it.
+    /// The site's rules, so that the walk need not look the site up.
     pub(super) rules: RuleListId,
 }
 

@@ -8,8 +8,8 @@ use crate::runtimes::{self, NativeCode};
 use foldhash::HashMap;
 use object::elf;
 
-/// A thread starts afresh once it has judged this many pairs of sites.
-const MAX_KEPT: usize = 112 << 10;
+/// A thread's cache is dropped once it holds this many pairs of sites.
+const MAX_CACHED_PAIRS: usize = 112 << 10;
 
 /// Whether a call leads to a function.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,7 +20,7 @@ pub enum Leads {
     Yes,
 }
 
-/// What one thread has worked out.
+/// One thread's cache of where calls lead.
 #[derive(Default)]
 pub struct Calls {
     /// By the caller's site and the callee's. `None` if it depends on the process's other libraries.
@@ -30,6 +30,7 @@ pub struct Calls {
 }
 
 impl Calls {
+    /// Whether the call before the site `caller` leads to the function of the site `callee`.
     #[inline]
     pub fn judge(
         &mut self,
@@ -38,17 +39,21 @@ impl Calls {
         caller: SiteId,
         callee: SiteId,
     ) -> Leads {
-        let judged = self.judged.get(&(caller, callee)).copied().unwrap_or_else(|| {
-            if self.judged.len() == MAX_KEPT {
+        let judged = if let Some(&cached) = self.judged.get(&(caller, callee)) {
+            cached
+        } else {
+            if self.judged.len() == MAX_CACHED_PAIRS {
                 *self = Self::default();
             }
             let leads = self.by_own_modules(sites, caller, callee);
             self.judged.insert((caller, callee), leads);
             leads
-        });
+        };
         judged.unwrap_or_else(|| self.by_other_libraries(sites, space, caller, callee))
     }
 
+    /// Judges by the two sites' modules alone, so that the answer holds in every process. `None` if
+    /// those do not settle it.
     #[cold]
     fn by_own_modules(
         &mut self,
@@ -72,7 +77,7 @@ impl Calls {
         let Some(stub) = code.binary.stub_at(target) else {
             return Some(self.by_jumps(sites, &from.module, target, callee));
         };
-        // The loader binds a symbol in the frame of its first call.
+        // With lazy binding, any call through the PLT may be in the dynamic loader for a while.
         let Some(own) = to.code(images).filter(|_| !to.module.is_loader()) else {
             return Some(Leads::Perhaps);
         };
@@ -84,7 +89,8 @@ impl Calls {
             }
         }
         let Some(name) = imported_name(sites, caller) else { return Some(Leads::Perhaps) };
-        // Another library's definition may have taken the place of one that does not lead there.
+        // Even if this module's definition does not lead to the callee, another library may have
+        // interposed one that does.
         self.by_name(sites, &to.module, name, callee).filter(|&leads| leads != Leads::No)
     }
 
@@ -164,8 +170,9 @@ fn imported_name(sites: Sites<'_>, caller: SiteId) -> Option<&[u8]> {
 
 /// The PLT's header, through which each entry goes at its first call, is no stub.
 fn is_in_plt(code: &NativeCode<'_>) -> bool {
-    let plt = code.binary.image().section(".plt".into()).map(|plt| (plt.address, plt.bytes.len()));
-    plt.map_or(false, |(start, size)| code.site.inside().wrapping_sub(start) < size as u64)
+    let image = code.binary.image();
+    let Some(plt) = image.section(".plt".into()).into_option() else { return false };
+    code.site.inside().wrapping_sub(plt.address) < plt.bytes.len() as u64
 }
 
 /// A coroutine's first return address was put there without a call. The program's entry point looks

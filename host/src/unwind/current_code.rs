@@ -15,11 +15,19 @@ const REACH: u64 = 4 << 10;
 /// This much of a site's code is compared, to see whether other code has taken its place.
 const COMPARED_SIZE: u64 = 48;
 /// The rules of this many sites take about 10 MiB. Past that, they are worked out anew.
-const MAX_KEPT_RULES: usize = 32 << 10;
+const MAX_CACHED_RULES: usize = 32 << 10;
 
-/// By site: the start of its code, and the rule that holds for as long as that is there.
-pub type CurrentRules = HashMap<SiteId, (Vec<u8>, Option<Arc<UnwindRule>>)>;
+/// The rules that were worked out from a running process's code.
+pub type CurrentRules = HashMap<SiteId, CurrentRule>;
 
+pub struct CurrentRule {
+    /// The first bytes at the site. The rule holds for as long as they are there.
+    code: Vec<u8>,
+    /// `None` if the analysis found none.
+    rule: Option<Arc<UnwindRule>>,
+}
+
+/// The code around a site, in the form in which plugins read a binary.
 struct Window {
     address: u64,
     bytes: Vec<u8>,
@@ -43,28 +51,34 @@ impl Walk<'_> {
         let site = self.finder.sites.get(frame.site);
         let ModuleKind::Anonymous { .. } = site.module.kind else { return None };
         let is_sampled = site.kind == SiteKind::Exact;
-        (is_sampled || self.finder.has_jit_runtime(|runtime| runtime.frameless_size > 0))
-            .then_some(())?;
-        if self.scratch.current_rules.len() >= MAX_KEPT_RULES {
-            self.scratch.current_rules.clear();
+        if !is_sampled && !self.finder.has_jit_runtime(|runtime| runtime.frameless_size > 0) {
+            return None;
         }
-        let known = self.scratch.current_rules.get(&frame.site);
-        // Callers are too many to compare, and the runtimes that need them here seldom free code.
-        let read = || self.memory.current_code(frame.address, COMPARED_SIZE);
-        let start = (is_sampled || known.is_none()).then(read).flatten();
-        let rule = match (known, start) {
-            (Some((known_start, rule)), start)
-                if start.as_ref().is_none_or(|start| start == known_start) =>
-            {
-                rule.clone()
-            }
-            (_, start) => {
-                let entry = (start?, self.analyse_current_code(frame).map(Arc::new));
-                self.scratch.current_rules.entry(frame.site).insert_entry(entry).get().1.clone()
-            }
-        }?;
+        let rule = self.current_rule(frame, is_sampled)?;
         let candidate = self.candidate(&rule, frame).ok()?;
         Some(self.accept(candidate))
+    }
+
+    /// The cached rule of a frame's site, or a new one if the code there has changed.
+    fn current_rule(&mut self, frame: Frame, is_sampled: bool) -> Option<Arc<UnwindRule>> {
+        if self.scratch.current_rules.len() >= MAX_CACHED_RULES {
+            self.scratch.current_rules.clear();
+        }
+        let cached = self.scratch.current_rules.get(&frame.site);
+        // Reading each caller's code again would cost too much, and the runtimes whose callers get
+        // here seldom free code.
+        let must_read = is_sampled || cached.is_none();
+        let code =
+            if must_read { self.memory.current_code(frame.address, COMPARED_SIZE) } else { None };
+        if let Some(cached) = cached
+            && code.as_ref().is_none_or(|code| *code == cached.code)
+        {
+            return cached.rule.clone();
+        }
+        let code = code?;
+        let rule = self.analyse_current_code(frame).map(Arc::new);
+        self.scratch.current_rules.insert(frame.site, CurrentRule { code, rule: rule.clone() });
+        rule
     }
 
     fn analyse_current_code(&self, frame: Frame) -> Option<UnwindRule> {

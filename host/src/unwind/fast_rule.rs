@@ -5,10 +5,12 @@ use super::operand::Operand;
 use super::rule::UnwindRule;
 use xunwind_plugin_api::{Abi, Column};
 
+/// The part of an [`UnwindRule`] that gives the caller's return address and stack pointer.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FastRule {
     /// The register that the CFA counts from, unless that is the stack pointer.
     pub base: Option<Column>,
+    /// The CFA's offset from that register.
     pub cfa: i32,
     pub return_address: ReturnAddress,
     pub stack_pointer: StackPointer,
@@ -18,6 +20,7 @@ pub struct FastRule {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ReturnAddress {
+    /// Saved at this offset from the CFA.
     AtCfa(i16),
     /// In a register of a register window, which the rule then replaces.
     InWindow(Column),
@@ -25,7 +28,9 @@ pub enum ReturnAddress {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum StackPointer {
+    /// Saved at this offset from the CFA.
     AtCfa(i16),
+    /// Equal to the CFA plus this.
     CfaPlus(i16),
 }
 
@@ -58,7 +63,10 @@ impl FastRule {
         let is_needed = |(column, value): &(Column, Option<Operand>)| {
             value.is_some() && (!is_window || abi.calls.preserved.contains(column))
         };
-        (!rule.recoveries.iter().any(is_needed)).then_some(Self {
+        if rule.recoveries.iter().any(is_needed) {
+            return None;
+        }
+        Some(Self {
             base: Some(base).filter(|&base| base != abi.sp_column),
             cfa: cfa.try_into().ok()?,
             return_address,

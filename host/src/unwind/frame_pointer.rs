@@ -49,16 +49,18 @@ pub enum LinkVerdict {
     Doubtful,
 }
 
-/// Judges `found`, which `rule` gave for a sample at `sampled` by assuming that it has no frame.
-/// `sp` is the sample's.
+/// Judges the caller `found`, which `rule` gave by assuming that the function at `sampled` has no
+/// frame. `sp` is the sample's stack pointer.
 pub fn judge_link(
     sampled: &Site,
     found: &Site,
-    (rule, sp): (&UnwindRule, u64),
+    rule: &UnwindRule,
+    sp: u64,
     abi: &Abi,
     finder: &SiteFinder<'_>,
 ) -> LinkVerdict {
-    // A stale word gets to the top of the stack only when a frame is allocated over it.
+    // A stale word gets to the top of the stack only when a frame is allocated over it. Where the
+    // runtime aligns its frames, an unaligned stack pointer shows that none was.
     let is_in_no_frame = !rule.returns_by_link_register()
         && !sp.is_multiple_of(2 * u64::from(abi.register_size))
         && finder.has_jit_runtime(|runtime| runtime.aligns_frames);
@@ -88,54 +90,66 @@ pub fn may_skip_caller(
     state: &FrameState<'_>,
     abi: &Abi,
     finder: &mut SiteFinder<'_>,
-) -> Option<bool> {
-    let (sites, images, is_jit) = (finder.sites, finder.sites.images, site.module.is_jit);
-    let takes_over_frame = || is_named(site, finder, |runtime| runtime.takes_over_frame);
-    if site.kind == SiteKind::Exact && is_stub(site, finder) || takes_over_frame() {
-        return Some(true);
+) -> bool {
+    let is_sampled_in_stub = site.kind == SiteKind::Exact && is_stub(site, finder);
+    if is_sampled_in_stub || is_named(site, finder, |runtime| runtime.takes_over_frame) {
+        return true;
     }
-    let is_in_prologue = || {
-        let bounds = site.function_bounds(images);
-        bounds.is_some_and(|bounds| site.offset - bounds.start < jit::PROLOGUE_SIZE)
-    };
+    let may_lack_frame = may_lack_frame(rule, site, finder);
+    let may_keep_none = may_omit_frame_pointer(site, finder);
+    if !may_lack_frame && !may_keep_none {
+        return false;
+    }
+    let Some(record) = FrameRecord::of(rule, abi) else { return false };
+    let Some(sp) = state.registers.get(abi.sp_column) else { return false };
+    let Some(pointer) = state.registers.get(record.column) else { return false };
+
+    // A return address that is skipped lies between the stack pointer and the frame record.
+    let below_record = sp..pointer.wrapping_add_signed(record.return_address);
+    let max_words = if site.module.is_jit { usize::MAX } else { VDSO_PUSHES + 1 };
+    let sites = finder.sites;
+    for place in below_record.step_by(abi.register_size.into()).take(max_words) {
+        let Ok(word) = state.memory.load(place) else { return false };
+        // A function that sets no frame pointer still saves the register, beside its return address.
+        let beside = place.wrapping_add_signed(record.saved_pointer - record.return_address);
+        if !may_lack_frame && state.memory.load(beside) != Ok(pointer) {
+            continue;
+        }
+        let resume = word.wrapping_add_signed(abi.return_offset);
+        let Some(found) = finder.mapped(resume, SiteKind::Return, Origin::FramePointer) else {
+            continue;
+        };
+        // The register was last set by a function that keeps a frame pointer, and the outermost of
+        // the functions without one returns there.
+        let may_be_caller = may_lack_frame || may_keep_frame_pointer(sites.get(found.site), finder);
+        if may_be_caller && sites.is_return_target(found.site) == Ok(true) {
+            return true;
+        }
+    }
+    false
+}
+
+/// Whether the function at `site` may not have built its frame yet, or may never build one.
+fn may_lack_frame(rule: &UnwindRule, site: &Site, finder: &SiteFinder<'_>) -> bool {
+    let images = finder.sites.images;
+    let is_sampled = site.kind == SiteKind::Exact;
+    if !site.module.is_jit {
+        // In a missing vdso, a function without a frame may be anywhere.
+        return is_sampled && site.code(images).is_none();
+    }
     let is_short = |runtime: &JitRuntime| {
         let size = || site.function_bounds(images).map(|bounds| bounds.end - bounds.start);
         runtime.frameless_size > 0 && size().is_some_and(|size| size < runtime.frameless_size)
     };
-    let may_lack_frame = is_jit && finder.has_jit_runtime(is_short)
-        || site.kind == SiteKind::Exact
-            && match is_jit {
-                // A guard has shown that the frame is the function's own.
-                true => rule.guards.is_empty() && is_in_prologue(),
-                // In a missing vdso, a function without a frame may be anywhere.
-                false => site.code(images).is_none(),
-            };
-    let may_keep_none = may_omit_frame_pointer(site, finder);
-    if !may_lack_frame && !may_keep_none {
-        return None;
+    if finder.has_jit_runtime(is_short) {
+        return true;
     }
-    let record = FrameRecord::of(rule, abi)?;
-    let (sp, pointer) = (state.registers.get(abi.sp_column)?, state.registers.get(record.column)?);
-    let places = sp..pointer.wrapping_add_signed(record.return_address);
-    let places = places.step_by(abi.register_size.into()).take(if is_jit {
-        usize::MAX
-    } else {
-        VDSO_PUSHES + 1
-    });
-    let mut words = places.map_while(|place| Some((place, state.memory.load(place).ok()?)));
-    Some(words.any(|(place, word)| {
-        // Such a function still saves the register, beside its return address.
-        let beside = place.wrapping_add_signed(record.saved_pointer - record.return_address);
-        let is_in_record = may_keep_none && state.memory.load(beside) == Ok(pointer);
-        let resume = word.wrapping_add_signed(abi.return_offset);
-        (may_lack_frame || is_in_record)
-            && finder.mapped(resume, SiteKind::Return, Origin::FramePointer).is_some_and(|found| {
-                // The register was last set by a function that keeps a frame pointer, and the
-                // outermost of the functions without one returns there.
-                (may_lack_frame || may_keep_frame_pointer(sites.get(found.site), finder))
-                    && sites.is_return_target(found.site) == Ok(true)
-            })
-    }))
+    // A rule with a guard has shown that the frame is the function's own.
+    if !is_sampled || !rule.guards.is_empty() {
+        return false;
+    }
+    let bounds = site.function_bounds(images);
+    bounds.is_some_and(|bounds| site.offset - bounds.start < jit::PROLOGUE_SIZE)
 }
 
 fn is_stub(site: &Site, finder: &SiteFinder<'_>) -> bool {
@@ -169,7 +183,7 @@ pub fn may_omit_frame_pointer(site: &Site, finder: &SiteFinder<'_>) -> bool {
     site.module.is_jit && !finder.space.keeps_frame_pointers && finder.has_jit_runtime(may_omit)
 }
 
-/// Whether `site` may be in the JIT code that always keeps one. Without a name, any may be that.
+/// Whether `site` may be in JIT code that always keeps a frame pointer, as any unnamed code may.
 fn may_keep_frame_pointer(site: &Site, finder: &SiteFinder<'_>) -> bool {
     site.module.is_jit
         && (site.jit_name(finder.sites.images).is_none() || !may_omit_frame_pointer(site, finder))
@@ -177,10 +191,13 @@ fn may_keep_frame_pointer(site: &Site, finder: &SiteFinder<'_>) -> bool {
 
 /// Whether analysis has missed that a callee built the function's frame for it: the frame pointer
 /// that `rule` takes for the caller's points below the caller.
-pub fn has_missed_frame(rule: &UnwindRule, state: &FrameState<'_>, abi: &Abi) -> Option<bool> {
-    let column = abi.frame_pointer.as_ref().into_option()?.cfa.base();
+pub fn has_missed_frame(rule: &UnwindRule, state: &FrameState<'_>, abi: &Abi) -> bool {
+    let Some(by_frame_pointer) = abi.frame_pointer.as_ref().into_option() else { return false };
+    let column = by_frame_pointer.cfa.base();
     let is_recovered = rule.save_offset(column, abi).is_some()
         || rule.recoveries.iter().any(|(recovered, _)| *recovered == column);
-    let frame = state.registers.get(abi.sp_column)?..state.cfa.wrapping_add_signed(abi.sp_from_cfa);
-    Some(!is_recovered && frame.contains(&state.registers.get(column)?))
+    let Some(sp) = state.registers.get(abi.sp_column) else { return false };
+    let Some(pointer) = state.registers.get(column) else { return false };
+    let caller_sp = state.cfa.wrapping_add_signed(abi.sp_from_cfa);
+    !is_recovered && (sp..caller_sp).contains(&pointer)
 }

@@ -18,11 +18,13 @@ pub enum Unavailable {
     BadExpression,
 }
 
+/// The memory that one walk can read.
 #[derive(Clone, Copy)]
 pub struct StackMemory<'a> {
     dump: &'a [u8],
     /// The address of the dump's first byte.
     base: u64,
+    /// The memory outside the dump, where the input has any.
     rest: Option<&'a dyn Memory>,
     pub big_endian: bool,
     has_wide_registers: bool,
@@ -110,13 +112,19 @@ impl<'a> StackMemory<'a> {
     #[cold]
     pub fn load_sized(&self, address: u64, size: u8) -> Result<u64, Unavailable> {
         let size = usize::from(size);
-        let from_rest = || {
-            let (mut word, address) = ([0; 8], ProcessAddress(address & self.pointer_mask));
-            self.rest?.read(address, word.get_mut(..size)?).then_some(())?;
-            read_uint(&word, size, self.big_endian)
-        };
-        let value = read_uint(self.dump_from(address), size, self.big_endian).or_else(from_rest);
-        value.ok_or(Unavailable::Memory(address))
+        let in_dump = read_uint(self.dump_from(address), size, self.big_endian);
+        in_dump
+            .or_else(|| self.load_outside_dump(address, size))
+            .ok_or(Unavailable::Memory(address))
+    }
+
+    fn load_outside_dump(&self, address: u64, size: usize) -> Option<u64> {
+        let mut word = [0; 8];
+        let address = ProcessAddress(address & self.pointer_mask);
+        if !self.rest?.read(address, word.get_mut(..size)?) {
+            return None;
+        }
+        read_uint(&word, size, self.big_endian)
     }
 
     /// Sets registers from consecutive words, if the dump has them all.

@@ -11,9 +11,13 @@ const MAX_EXPRESSION_STEPS: u32 = 500;
 /// A value, in the form that is quickest to compute.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Operand {
+    /// A register's value plus an offset.
     Register { column: Column, offset: i64 },
+    /// The word that is saved at this offset from the CFA.
     AtCfa(i64),
+    /// Any other series of offsets and loads.
     Value(Box<Value>),
+    /// A DWARF expression that has to be interpreted.
     Expression(Box<Expression>),
 }
 
@@ -76,6 +80,7 @@ impl FrameState<'_> {
             Value::ZERO_BASE => 0,
             column => self.register(column)?,
         };
+        // There is a load between each offset and the next.
         for (loads, &offset) in value.offsets().iter().enumerate() {
             if loads > 0 {
                 result = self.memory.load(result)?;

@@ -22,11 +22,14 @@ impl Walk<'_> {
             Some(context) => self.resume(context)?,
             None => self.step_by_plugin(&code, frame)?,
         };
-        self.is_on_new_stack(caller).then_some(Frame { origin: Origin::SavedContext, ..caller })
+        if !self.is_on_new_stack(caller) {
+            return None;
+        }
+        Some(Frame { origin: Origin::SavedContext, ..caller })
     }
 
-    /// A saved context or a signal frame that leads to where the walk has been is stale or damaged,
-    /// and would make it go round.
+    /// Whether the walk has not been where `caller` is. A saved context or a signal frame that leads
+    /// back there is stale or damaged, and would make the walk loop.
     #[cold]
     pub(super) fn is_on_new_stack(&self, caller: Frame) -> bool {
         let frames = self.stack.user_frames();
@@ -34,11 +37,12 @@ impl Walk<'_> {
             |frame: &Frame| matches!(frame.origin, Origin::SavedContext | Origin::SignalFrame);
         let crossings =
             frames.windows(2).filter(|pair| may_cross(&pair[1]) && pair[1].sp <= pair[0].sp);
-        let spans =
+        let holds_caller =
             |pair: &[Frame]| !may_cross(&pair[1]) && (pair[0].sp..pair[1].sp).contains(&caller.sp);
+        let is_caller = |frame: &Frame| frame.address == caller.address && frame.sp == caller.sp;
         crossings.count() < MAX_STACKS
-            && !frames.windows(2).any(spans)
-            && !frames.iter().any(|frame| (frame.address, frame.sp) == (caller.address, caller.sp))
+            && !frames.windows(2).any(holds_caller)
+            && !frames.iter().any(is_caller)
     }
 
     fn saved_context(&self, code: &NativeCode<'_>, frame: Frame) -> Option<SavedContext> {
@@ -49,25 +53,27 @@ impl Walk<'_> {
         sites.runtimes(&sites.get(frame.site).module).saved_context(code, &process)
     }
 
-    fn resume(
-        &mut self,
-        SavedContext { pc, sp, link, is_placeholder }: SavedContext,
-    ) -> Option<Frame> {
+    /// Moves the registers to a saved context, and returns the frame that waits there.
+    fn resume(&mut self, context: SavedContext) -> Option<Frame> {
+        let SavedContext { pc, sp, link, is_placeholder } = context;
         let kind = if is_placeholder { SiteKind::Exact } else { SiteKind::Return };
         let frame = Frame { sp, ..self.finder.mapped(pc, kind, Origin::SavedContext)? };
         self.registers.clear();
         self.registers.set(self.abi.sheet.sp_column, Some(sp));
         self.registers.set(self.abi.sheet.return_column, link);
         let caller = if is_placeholder { self.step(frame).ok()? } else { frame };
-        (self.finder.sites.is_return_target(caller.site) == Ok(true)).then_some(caller)
+        let follows_call = self.finder.sites.is_return_target(caller.site) == Ok(true);
+        follows_call.then_some(caller)
     }
 
     /// Where `makecontext` keeps a coroutine's successor differs with the architecture.
     fn step_by_plugin(&mut self, code: &NativeCode<'_>, frame: Frame) -> Option<Frame> {
-        code.rules_to_other_stack().iter().find_map(|rule| {
-            let rule = UnwindRule::from_rule(rule, &self.abi.sheet);
-            let candidate = self.candidate(&rule, frame).ok()?;
-            Some(self.accept(candidate))
-        })
+        for rule in code.rules_to_other_stack() {
+            let rule = UnwindRule::from_rule(&rule, &self.abi.sheet);
+            if let Ok(candidate) = self.candidate(&rule, frame) {
+                return Some(self.accept(candidate));
+            }
+        }
+        None
     }
 }

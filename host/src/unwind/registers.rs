@@ -15,22 +15,39 @@ pub struct SlotMap {
     pub abi: Arc<PluginAbi>,
     mask: u64,
     layout: Layout,
-    columns: Vec<(usize, Column)>,
+    columns: Vec<SampledColumn>,
+    /// The index of the program counter among the values.
     pc: Option<usize>,
+    /// The index of the stack pointer among the values.
     sp: Option<usize>,
+}
+
+/// A sampled register that has a DWARF number.
+#[derive(Clone, Copy)]
+struct SampledColumn {
+    /// Its index among the values.
+    index: usize,
+    column: Column,
 }
 
 impl SlotMap {
     fn new(abi: Arc<PluginAbi>, mask: u64, machine: &Machine) -> Self {
-        let index = |slot: u8| {
+        // A sample has one value for each bit of the mask, from the lowest up.
+        let index_in_mask = |slot: u8| {
             let bit = 1u64.checked_shl(slot.into()).filter(|bit| mask & bit != 0)?;
             Some((mask & (bit - 1)).count_ones() as usize)
         };
-        let index = |slot: u8| machine.kernel_slots(&abi.sheet, slot).find_map(index);
+        let index_of = |slot: u8| machine.kernel_slots(&abi.sheet, slot).find_map(index_in_mask);
         let layout = abi.sheet.layout_for(mask).cloned().unwrap_or_default();
-        let columns = (layout.registers.iter())
-            .filter_map(|register| Some((index(register.slot)?, register.column.into_option()?)));
-        let (columns, pc, sp) = (columns.collect(), index(layout.pc_slot), index(layout.sp_slot));
+        let mut columns = Vec::new();
+        for register in &layout.registers {
+            if let Some(index) = index_of(register.slot)
+                && let Some(column) = register.column.into_option()
+            {
+                columns.push(SampledColumn { index, column });
+            }
+        }
+        let (pc, sp) = (index_of(layout.pc_slot), index_of(layout.sp_slot));
         Self { abi, mask, layout, columns, pc, sp }
     }
 
@@ -60,7 +77,7 @@ impl SlotMap {
             UserRegisters::Slots(SlotRegisters { values, .. }) => {
                 let width_mask = if sheet.register_size == 8 { u64::MAX } else { u32::MAX.into() };
                 seed.registers.clear();
-                for &(index, column) in &self.columns {
+                for &SampledColumn { index, column } in &self.columns {
                     seed.registers.set(column, values.get(index).map(|value| value & width_mask));
                 }
             }
@@ -75,8 +92,8 @@ impl SlotMap {
     /// Starts `seed` at another instruction than the sampled one.
     pub fn move_pc(&self, pc: u64, seed: &mut Seed) {
         seed.pc = pc;
-        if let Some(&(_, column)) = self.columns.iter().find(|(index, _)| Some(*index) == self.pc) {
-            seed.registers.set(column, Some(pc));
+        if let Some(sampled) = self.columns.iter().find(|sampled| Some(sampled.index) == self.pc) {
+            seed.registers.set(sampled.column, Some(pc));
         }
     }
 
@@ -101,12 +118,17 @@ pub struct Sampled<'a> {
 #[derive(Default)]
 pub struct SlotMaps {
     all: Vec<SlotMap>,
-    /// The last question and its answer. Samples that follow each other mostly ask the same.
-    last: Option<(Question, usize)>,
+    /// The last key and the index of its map. Samples that follow each other mostly have the same.
+    last: Option<(MapKey, usize)>,
 }
 
-/// An address space's version, whether the task is 64-bit, and the register mask.
-type Question = (u64, Option<bool>, u64);
+/// All that the choice of a map depends on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct MapKey {
+    space_version: u64,
+    is_64: Option<bool>,
+    mask: u64,
+}
 
 impl SlotMaps {
     /// The map for a task. `None` without a plugin for it.
@@ -117,10 +139,10 @@ impl SlotMaps {
         space: &AddressSpace,
         registers: Option<&UserRegisters<'_>>,
     ) -> Option<&SlotMap> {
-        let (is_64, mask) =
-            (registers.map(UserRegisters::is_64), registers.map_or(0, UserRegisters::mask));
-        let question = (space.version(), is_64, mask);
-        if self.last.is_none_or(|(last, _)| last != question) {
+        let is_64 = registers.map(UserRegisters::is_64);
+        let mask = registers.map_or(0, UserRegisters::mask);
+        let key = MapKey { space_version: space.version(), is_64, mask };
+        if self.last.is_none_or(|(last, _)| last != key) {
             let abi = abi_by_binaries(images, space, is_64);
             let usual = |is_64| images.machine.usual_abi(is_64);
             // Registers that are given by number need not say their width.
@@ -132,7 +154,7 @@ impl SlotMaps {
                 self.all.push(SlotMap::new(abi.clone(), mask, &images.machine));
                 self.all.len() - 1
             });
-            self.last = Some((question, index));
+            self.last = Some((key, index));
         }
         self.last.map(|(_, index)| &self.all[index])
     }
@@ -155,6 +177,10 @@ pub fn abi_by_binaries<'a>(
     let files = modules.filter(|module| module.kind == ModuleKind::File).take(MAX_FILES_TRIED);
     let mut tried = space.program.iter().chain(files);
     let abi = tried.find_map(|module| images.binary(module).ok())?.abi.as_ref()?;
-    // During an exec the registers are still the old program's. Some kernels call every task 64-bit.
-    (is_64 != Some(false) || abi.sheet.register_size == 4).then_some(abi)
+    // During an exec the registers are still the old program's, so a 32-bit task may have 64-bit
+    // files. The reverse proves nothing, since some kernels call every task 64-bit.
+    if is_64 == Some(false) && abi.sheet.register_size != 4 {
+        return None;
+    }
+    Some(abi)
 }

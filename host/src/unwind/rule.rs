@@ -28,6 +28,7 @@ impl RuleListId {
     pub const EMPTY: Self = Self(0);
 }
 
+/// How to get from a frame to its caller.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct UnwindRule {
     /// What the caller's frame will say about how it was found.
@@ -50,7 +51,7 @@ pub struct UnwindRule {
     pub stack_pointer: Option<Operand>,
     /// Registers that are saved at an offset from the CFA, which is nearly all of them.
     pub saves: Box<[Saves]>,
-    /// The other registers that change. `None` loses one.
+    /// The other registers that change, each with the caller's value, or `None` if that is lost.
     pub recoveries: Box<[(Column, Option<Operand>)]>,
     /// The rule is passed over for a sample that fails one of these.
     pub guards: Box<[Guard]>,
@@ -66,13 +67,14 @@ pub struct Saves {
 }
 
 impl Saves {
+    /// Adds a register to the last run if it continues that, and else as a new run.
     fn add(all: &mut Vec<Self>, column: Column, offset: i32, abi: &Abi) {
         let end = |run: &Self| {
             i64::from(run.offset) + i64::from(run.count) * i64::from(abi.register_size)
         };
         match all.last_mut() {
             Some(run) if run.first + run.count == column && end(run) == i64::from(offset) => {
-                run.count += 1
+                run.count += 1;
             }
             _ => all.push(Self { first: column, count: 1, offset }),
         }
@@ -123,8 +125,10 @@ impl UnwindRule {
         let (mut saves, mut recoveries, mut stack_pointer) = (Vec::new(), Vec::new(), None);
         for (column, operand) in registers {
             let is_overwritten = column == return_column && origin != Origin::SignalFrame;
+            if is_overwritten || usize::from(column) >= Registers::COLUMNS {
+                continue;
+            }
             match operand {
-                _ if is_overwritten || usize::from(column) >= Registers::COLUMNS => {}
                 operand if column == abi.sp_column => stack_pointer = operand,
                 Some(Operand::AtCfa(offset)) if let Ok(offset) = offset.try_into() => {
                     Saves::add(&mut saves, column, offset, abi);
@@ -182,11 +186,15 @@ impl UnwindRule {
     }
 }
 
-/// Signal frames and realigned stacks use only offsets and loads, which need no interpreter.
+/// Compiles a DWARF expression. Those of signal frames and realigned stacks use only offsets and
+/// loads, and are folded into a value that needs no interpreter.
 fn expression(code: &[u8], yields: Yields, row: &Row<'_>, abi: &Abi) -> Operand {
-    let folded = row.format.fold(code, (yields != Yields::Cfa).then_some(Value::CFA), None);
-    let folded = if yields == Yields::Address { folded.and_then(cfi::load) } else { folded };
-    // An expression loads pointers, and a value loads registers.
+    let folded = match yields {
+        Yields::Cfa => row.format.fold(code, None, None),
+        Yields::Value => row.format.fold(code, Some(Value::CFA), None),
+        Yields::Address => row.format.fold(code, Some(Value::CFA), None).and_then(cfi::load),
+    };
+    // An expression loads pointers and a value loads registers, so their sizes must be the same.
     match folded.filter(|_| abi.pointer_size() == abi.register_size) {
         Some(value) => value.into(),
         None => Operand::Expression(Box::new(Expression { code: code.into(), yields })),

@@ -28,6 +28,7 @@ const FALLBACK: &[RuleSource] = &[
     jit_frame_pointer,
 ];
 
+/// The site that the sources are asked about, with all that they need to answer.
 pub struct Question<'a> {
     pub site: &'a Site,
     pub abi: &'a PluginAbi,
@@ -44,9 +45,15 @@ pub struct Question<'a> {
 pub fn rules(question: &Question<'_>) -> RuleList {
     let sources = if question.stage == Stage::BEFORE_CFI { PRIMARY } else { FALLBACK };
     let mut list = RuleList::default();
-    _ = sources.iter().try_for_each(|source| source(question, &mut list));
+    for source in sources {
+        if source(question, &mut list).is_break() {
+            break;
+        }
+    }
     if question.code.as_ref().is_some_and(|code| question.runtimes.raises_exception(code)) {
-        list.rules.iter_mut().for_each(|rule| rule.may_return_to_landing_pad = true);
+        for rule in &mut list.rules {
+            rule.may_return_to_landing_pad = true;
+        }
     }
     list
 }
@@ -62,7 +69,8 @@ impl<'a> Question<'a> {
 
     fn row(&self) -> Option<(&NativeCode<'a>, Row<'a>)> {
         let code = self.code.as_ref()?;
-        Some((code, code.binary.row_at(code.site.inside(), &self.abi.sheet).ok()??))
+        let row = code.binary.row_at(code.site.inside(), &self.abi.sheet).ok().flatten()?;
+        Some((code, row))
     }
 }
 
@@ -80,10 +88,9 @@ fn runtime_boundary(question: &Question<'_>, list: &mut RuleList) -> ControlFlow
 /// A runtime has tables of its own, or knows how one of its functions lays out its frame.
 fn runtime_rules(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()> {
     let Question { code, runtimes, stage, .. } = question;
-    let Some(rule) = code.as_ref().and_then(|code| runtimes.rule(code, *stage)) else {
-        return Continue(());
-    };
-    let caller_has_no_frame = code.as_ref().is_some_and(|code| runtimes.caller_has_no_frame(code));
+    let Some(code) = code else { return Continue(()) };
+    let Some(rule) = runtimes.rule(code, *stage) else { return Continue(()) };
+    let caller_has_no_frame = runtimes.caller_has_no_frame(code);
     list.rules.push(UnwindRule { caller_has_no_frame, ..question.compile(&rule) });
     Break(())
 }
@@ -108,7 +115,8 @@ fn plugin_rules(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()>
         *list = RuleList { stop: Some(Stop::PluginFailed), ..RuleList::default() };
         return Break(());
     };
-    // In JIT code that cannot be read, a plugin's rule for a stub holds only if it is one.
+    // For JIT code that cannot be read, a plugin may offer the rule of a stub. That holds only if the
+    // perf map shows the function to be as short as one.
     if stage == Stage::WITHOUT_CFI && at_hand == Code::GENERATED && code.is_none() {
         let bounds = site.listed_function(images).map(|(_, bounds)| bounds);
         if !bounds.is_some_and(|bounds| runtimes::jit::is_trampoline(bounds.end - bounds.start)) {
@@ -119,6 +127,7 @@ fn plugin_rules(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()>
     Continue(())
 }
 
+/// The row of `.eh_frame` or `.debug_frame`.
 fn cfi(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()> {
     let (Some(code), sheet) = (&question.code, &question.abi.sheet) else { return Continue(()) };
     if list.rules.first().is_some_and(UnwindRule::is_signal_trampoline) {
@@ -126,21 +135,25 @@ fn cfi(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()> {
     }
     let mut row = code.binary.row_at(code.site.inside(), sheet);
     let is_inside_function = matches!(&row, Ok(Some(row)) if code.site.address < row.function.end);
-    // The row before a function's start is that of whatever the linker has put there.
+    // A return address is looked up just before itself. If it is a function's start, that row is of
+    // whatever the linker has put before the function, so the function's own row is taken.
     if !is_inside_function
         && !list.rules.first().is_some_and(UnwindRule::is_signal_frame)
         && question.site.is_function_pointer(question.images)
     {
         row = code.binary.row_at(code.site.address, sheet);
         if !matches!(&row, Ok(Some(row)) if row.is_signal_frame) {
-            list.rules = Vec::from_iter(runtimes::ends_coroutine(code).then(|| question.root()));
+            list.rules.clear();
+            if runtimes::ends_coroutine(code) {
+                list.rules.push(question.root());
+            }
             return Break(());
         }
     }
     match row {
         // The kernel's saved registers are there, but neither the CFI nor the plugin says where.
         Ok(Some(row)) if row.is_signal_frame && row.is_blank => {
-            list.stop = Some(Stop::NoUnwindInfo)
+            list.stop = Some(Stop::NoUnwindInfo);
         }
         Ok(Some(row)) if !question.runtimes.is_cfi_wrong(code, &row) => {
             let rule = UnwindRule::from_row(&row, sheet);
@@ -169,16 +182,17 @@ fn cfi_alternatives(question: &Question<'_>, list: &mut RuleList) -> ControlFlow
     for cfa in question.runtimes.cfa_copies(code, &row) {
         list.alternatives.push(UnwindRule { cfa: cfa.into(), ..UnwindRule::from_row(&row, sheet) });
     }
-    list.alternatives.iter_mut().for_each(|rule| rule.is_trusted = false);
+    for rule in &mut list.alternatives {
+        rule.is_trusted = false;
+    }
     Continue(())
 }
 
 /// The CFI counts from a frame pointer, which a sample may lack. Where the instructions give the CFA
 /// by the stack pointer, the CFI still knows best where the registers are saved.
 fn cfi_from_stack_pointer(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()> {
-    let (Some((code, row)), sheet) = (question.row(), &question.abi.sheet) else {
-        return Continue(());
-    };
+    let Some((code, row)) = question.row() else { return Continue(()) };
+    let sheet = &question.abi.sheet;
     let is_by_sp = |column| column == sheet.sp_column;
     let has_frame_pointer = matches!(row.cfa, CfaRule::Offset { column, .. } if !is_by_sp(column));
     if !has_frame_pointer || row.is_signal_frame || question.runtimes.is_cfi_wrong(code, &row) {
@@ -192,7 +206,8 @@ fn cfi_from_stack_pointer(question: &Question<'_>, list: &mut RuleList) -> Contr
             && rule.return_address == by_cfi.return_address
             && rule.guards.is_empty()
         {
-            (rule.saves, rule.recoveries) = (by_cfi.saves.clone(), by_cfi.recoveries.clone());
+            rule.saves = by_cfi.saves.clone();
+            rule.recoveries = by_cfi.recoveries.clone();
         }
     }
     Continue(())
@@ -200,8 +215,10 @@ fn cfi_from_stack_pointer(question: &Question<'_>, list: &mut RuleList) -> Contr
 
 /// JIT compilers keep a frame pointer, or can be told to. Other code need not.
 fn jit_frame_pointer(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()> {
-    let rule = question.abi.sheet.frame_pointer.as_ref().into_option();
-    let rule = rule.filter(|_| question.site.module.is_jit);
-    list.rules.extend(rule.map(|rule| question.compile(rule)));
+    if question.site.module.is_jit
+        && let Some(rule) = question.abi.sheet.frame_pointer.as_ref().into_option()
+    {
+        list.rules.push(question.compile(rule));
+    }
     Continue(())
 }

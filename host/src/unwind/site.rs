@@ -25,6 +25,7 @@ pub enum SiteKind {
     TailCall,
 }
 
+/// A place in a module at which frames stand, in whichever process.
 pub struct Site {
     pub module: Arc<Module>,
     pub offset: FileOffset,
@@ -76,9 +77,10 @@ impl Site {
             Some(NativeCode { binary, abi, site, .. }) => {
                 abi.plugin.call_before(&abi.sheet, &binary.image(), &site)
             }
-            None => Ok(self
-                .starts_perf_map_function(images)
-                .then_some(CallSite { is_call: false, target: RNone })),
+            None if self.starts_perf_map_function(images) => {
+                Ok(Some(CallSite { is_call: false, target: RNone }))
+            }
+            None => Ok(None),
         });
         call.as_ref().copied().map_err(|_| Stop::PluginFailed)
     }
@@ -96,7 +98,8 @@ impl Site {
 
     /// The callee, if the call before this address is a direct one.
     pub fn call_target(&self, images: &Images) -> Option<u64> {
-        self.call_before(images).ok()??.target.into_option()
+        let call = self.call_before(images).ok().flatten()?;
+        call.target.into_option()
     }
 
     /// Whether this return address is a function's first instruction, which no call precedes.

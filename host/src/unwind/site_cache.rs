@@ -17,19 +17,28 @@ use xunwind_model::address::{FileOffset, ProcessAddress};
 /// At 32 bytes each, these stay in a core's own cache.
 const RECENT_COUNT: usize = 1 << 14;
 
-/// A thread starts afresh at this many sites, which just fill a hash table. The shared one keeps them all.
+/// A thread's table is emptied at this many sites, just before it would have to grow. The shared
+/// table keeps them all.
 const MAX_KNOWN: usize = 112 << 10;
 
 /// What one thread has looked up.
 pub struct SiteCache {
     /// By the code pointer as a process has it. A hit costs one cache line and no search.
     recent: Box<[Recent; RECENT_COUNT]>,
-    /// With whether a frame can stand there.
-    known: HashMap<SiteKey, (SiteId, RuleListId, bool)>,
+    /// By the place in a module. A hit spares the lock of the shared table.
+    known: HashMap<SiteKey, KnownSite>,
     /// By [`RuleListId`]. It is read for every frame, so each thread has a flat copy.
     fast_rules: Vec<Option<FastRule>>,
     /// The last return address at which no caller could stand.
     pub impossible_caller: Option<SiteId>,
+}
+
+#[derive(Clone, Copy)]
+struct KnownSite {
+    site: SiteId,
+    rules: RuleListId,
+    /// Whether a frame can stand there.
+    is_possible: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -45,10 +54,10 @@ struct Recent {
 
 impl Default for SiteCache {
     fn default() -> Self {
-        let (known, fast_rules, impossible_caller) = Default::default();
+        // An array of this size is too large to be built on the stack.
         let recent =
             vec![Recent::default(); RECENT_COUNT].try_into().ok().expect("the same length");
-        Self { recent, known, fast_rules, impossible_caller }
+        Self { recent, known: HashMap::default(), fast_rules: Vec::new(), impossible_caller: None }
     }
 }
 
@@ -69,7 +78,9 @@ impl<'a> SiteFinder<'a> {
         space: &'a AddressSpace,
         abi: Option<&'a Arc<PluginAbi>>,
     ) -> Self {
-        let context = space.version() << 20 | u64::from(abi.map_or(0, |abi| abi.id)) << 4 | 8;
+        // Bits 0 to 2 are left for the kind of site, and bit 3 tells a used entry from an empty one.
+        let abi_id = u64::from(abi.map_or(0, |abi| abi.id));
+        let context = space.version() << 20 | abi_id << 4 | 1 << 3;
         Self { sites, cache, space, abi, context }
     }
 
@@ -77,6 +88,7 @@ impl<'a> SiteFinder<'a> {
     #[inline(always)]
     pub fn mapped(&mut self, pointer: u64, kind: SiteKind, origin: Origin) -> Option<Frame> {
         let context = self.context | kind as u64;
+        // Fibonacci hashing: the top bits of the product are the well-mixed ones.
         let hash = (pointer ^ context).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let index = (hash >> (u64::BITS - RECENT_COUNT.ilog2())) as usize;
         let recent = &self.cache.recent[index];
@@ -95,7 +107,7 @@ impl<'a> SiteFinder<'a> {
             let kernel = self.space.program.as_ref().filter(|program| program.is_kernel());
             let module = kernel.unwrap_or(&self.sites.table.unknown);
             let place = SitePlace { offset: FileOffset(address.0), kind, mode_bit: false };
-            let (site, rules, _) = self.site(module, place);
+            let KnownSite { site, rules, .. } = self.site(module, place);
             Frame { address, sp: 0, site, origin, rules }
         })
     }
@@ -119,14 +131,15 @@ impl<'a> SiteFinder<'a> {
             addresses.find_map(|address| Some((address, self.space.find(address)?)))?;
         let mode_bit = (pointer ^ address.0) & 1 != 0;
         let place = SitePlace { offset: mapping.offset_of(address), kind, mode_bit };
-        let (site, rules, is_possible) = self.site(&mapping.module, place);
+        let KnownSite { site, rules, is_possible } = self.site(&mapping.module, place);
         if !is_possible {
             self.cache.impossible_caller = Some(site);
+            return None;
         }
-        is_possible.then_some(Recent { pointer, context, address, site, rules })
+        Some(Recent { pointer, context, address, site, rules })
     }
 
-    fn site(&mut self, module: &Arc<Module>, place: SitePlace) -> (SiteId, RuleListId, bool) {
+    fn site(&mut self, module: &Arc<Module>, place: SitePlace) -> KnownSite {
         let (sites, SiteCache { known, fast_rules, .. }) = (self.sites, &mut *self.cache);
         if known.len() == MAX_KNOWN {
             known.clear();
@@ -138,12 +151,18 @@ impl<'a> SiteFinder<'a> {
         let id = sites.table.intern(module, place, self.abi);
         // Nobody unwinds from an entry of a recorded chain.
         let Some(abi) = self.abi.filter(|_| place.kind != SiteKind::Recorded) else {
-            return *vacant.insert((id, RuleListId::EMPTY, true));
+            return *vacant.insert(KnownSite {
+                site: id,
+                rules: RuleListId::EMPTY,
+                is_possible: true,
+            });
         };
         let rules = sites.primary_rules(id);
-        let (index, first) = (rules.0 as usize, sites.table.list(rules).rules.first());
+        let index = rules.0 as usize;
+        let first = sites.table.list(rules).rules.first();
         fast_rules.resize(fast_rules.len().max(index + 1), None);
         fast_rules[index] = first.and_then(|rule| FastRule::of(rule, &abi.sheet));
-        *vacant.insert((id, rules, !sites.is_impossible_caller(id)))
+        let is_possible = !sites.is_impossible_caller(id);
+        *vacant.insert(KnownSite { site: id, rules, is_possible })
     }
 }

@@ -14,21 +14,28 @@ use xunwind_model::memo::DenseMemo;
 use xunwind_model::stop::Stop;
 use xunwind_plugin_api::{Evidence, Function, Stage};
 
-/// The offset, then the module, the ABI and the kind of site in one word.
-pub type SiteKey = (FileOffset, u64);
+/// What identifies a site, packed into two words so that it is quick to hash.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SiteKey {
+    offset: FileOffset,
+    /// From the top: the module in 32 bits, the ABI in 16, the folded index plus one in 13, the
+    /// kind of site in 2, and the mode bit.
+    rest: u64,
+}
 
-/// As many as the unused bits of that word can number.
+/// A site's key has room for the folded indices below this.
 const MAX_FOLDED: u16 = (1 << 13) - 1;
 
 pub fn key_of(module: &Module, place: SitePlace, abi: Option<&Arc<PluginAbi>>) -> SiteKey {
     let (module, abi) = (u64::from(module.id), u64::from(abi.map_or(0, |abi| abi.id)));
-    (place.offset, module << 32 | abi << 16 | (place.kind as u64) << 1 | u64::from(place.mode_bit))
+    let rest = module << 32 | abi << 16 | (place.kind as u64) << 1 | u64::from(place.mode_bit);
+    SiteKey { offset: place.offset, rest }
 }
 
 /// Every site of an input, in all of its processes.
 pub struct SiteTable {
-    entries: boxcar::Vec<Entry>,
-    ids: Mutex<(HashMap<SiteKey, SiteId>, HashSet<ModuleId>)>,
+    entries: boxcar::Vec<CachedSite>,
+    index: Mutex<SiteIndex>,
     /// The modules that have sites, in the order in which they got their first.
     pub modules: boxcar::Vec<Arc<Module>>,
     runtimes: DenseMemo<RuntimeSet>,
@@ -43,7 +50,14 @@ pub struct SiteTable {
     pub big_endian: bool,
 }
 
-struct Entry {
+#[derive(Default)]
+struct SiteIndex {
+    ids: HashMap<SiteKey, SiteId>,
+    modules_with_sites: HashSet<ModuleId>,
+}
+
+/// A site, with the answers that are worked out on first use.
+struct CachedSite {
     site: Site,
     primary: OnceLock<RuleListId>,
     fallback: OnceLock<RuleListId>,
@@ -52,17 +66,15 @@ struct Entry {
 
 impl SiteTable {
     pub fn new(input_modules: &mut Modules, big_endian: bool) -> Self {
-        let (unknown, unsampled) = (input_modules.unknown(), input_modules.unsampled());
-        let (entries, ids, modules, runtimes, lists, list_ids) = Default::default();
         let table = Self {
-            entries,
-            ids,
-            modules,
-            runtimes,
-            lists,
-            list_ids,
-            unknown,
-            unsampled,
+            entries: boxcar::Vec::new(),
+            index: Mutex::default(),
+            modules: boxcar::Vec::new(),
+            runtimes: DenseMemo::default(),
+            lists: boxcar::Vec::new(),
+            list_ids: Mutex::default(),
+            unknown: input_modules.unknown(),
+            unsampled: input_modules.unsampled(),
             big_endian,
         };
         assert_eq!(table.intern_list(RuleList::default()), RuleListId::EMPTY);
@@ -89,9 +101,9 @@ impl SiteTable {
 
     /// The site that stands for `id` in one of the functions that are folded there.
     pub fn intern_folded(&self, id: SiteId, folded_index: usize) -> Option<SiteId> {
-        let (site, index) = (self.get(id), u16::try_from(folded_index).ok()?);
-        (index < MAX_FOLDED)
-            .then(|| self.insert(&site.module, site.place(), site.abi.as_ref(), Some(index)))
+        let site = self.get(id);
+        let index = u16::try_from(folded_index).ok().filter(|&index| index < MAX_FOLDED)?;
+        Some(self.insert(&site.module, site.place(), site.abi.as_ref(), Some(index)))
     }
 
     fn insert(
@@ -101,17 +113,24 @@ impl SiteTable {
         abi: Option<&Arc<PluginAbi>>,
         folded_index: Option<u16>,
     ) -> SiteId {
-        let (offset, rest) = key_of(module, place, abi);
-        let key = (offset, rest | folded_index.map_or(0, |index| u64::from(index + 1) << 3));
-        let (ids, modules) = &mut *self.ids.lock();
+        let mut key = key_of(module, place, abi);
+        if let Some(index) = folded_index {
+            key.rest |= u64::from(index + 1) << 3;
+        }
+        let SiteIndex { ids, modules_with_sites } = &mut *self.index.lock();
         *ids.entry(key).or_insert_with(|| {
-            if modules.insert(module.id) {
+            if modules_with_sites.insert(module.id) {
                 self.modules.push(module.clone());
             }
             let mut site = Site::new(module.clone(), place, abi.cloned());
             site.folded_index = folded_index;
-            let (primary, fallback, has_switched_stacks) = Default::default();
-            self.entries.push(Entry { site, primary, fallback, has_switched_stacks }) as SiteId
+            let cached = CachedSite {
+                site,
+                primary: OnceLock::new(),
+                fallback: OnceLock::new(),
+                has_switched_stacks: OnceLock::new(),
+            };
+            self.entries.push(cached) as SiteId
         })
     }
 
@@ -158,7 +177,7 @@ impl<'a> Sites<'a> {
         self.table.list(*entry.fallback.get_or_init(|| self.ask(&entry.site, Stage::WITHOUT_CFI)))
     }
 
-    /// Those of a function that has not touched the stack since it was called.
+    /// The rules of a function that has not touched the stack since it was called.
     #[cold]
     pub fn frameless_rules(self, abi: &PluginAbi) -> RuleListId {
         let rule = UnwindRule::from_rule(&rule_at_entry(Evidence::STUB, &abi.sheet, 0), &abi.sheet);
@@ -192,7 +211,8 @@ impl<'a> Sites<'a> {
     #[inline]
     pub fn is_return_target(self, id: SiteId) -> Result<bool, Stop> {
         let site = self.get(id);
-        Ok(site.call_before(self.images)?.is_none_or(|call| call.is_call) || self.needs_no_call(id))
+        let may_follow_call = site.call_before(self.images)?.is_none_or(|call| call.is_call);
+        Ok(may_follow_call || self.needs_no_call(id))
     }
 
     #[cold]
@@ -205,11 +225,13 @@ impl<'a> Sites<'a> {
 
     /// Whether no frame can be waiting at this return address, whatever rule has led to it.
     pub fn is_impossible_caller(self, id: SiteId) -> bool {
-        let has_nothing_to_say = || self.primary_rules(id) == RuleListId::EMPTY;
         let site = self.get(id);
-        site.kind == SiteKind::Return
-            && (has_nothing_to_say() && site.is_function_pointer(self.images)
-                || self.contradicts_binary(id))
+        if site.kind != SiteKind::Return {
+            return false;
+        }
+        // A function's start has rules only if it is a signal trampoline or ends a coroutine.
+        let has_no_rules = self.primary_rules(id) == RuleListId::EMPTY;
+        (has_no_rules && site.is_function_pointer(self.images)) || self.contradicts_binary(id)
     }
 
     /// Whether a return address follows no call in a file that was matched without a build id. That
@@ -231,8 +253,8 @@ impl<'a> Sites<'a> {
             })
     }
 
-    /// The same for any site. Some tools record return addresses less 1, and some kernels record them
-    /// as the link register holds them.
+    /// As [`Self::contradicts_binary`], for a site of any kind. Some tools record return addresses
+    /// less 1, and some kernels record them as the link register holds them, so each is tried.
     pub fn suggests_wrong_binary(self, id: SiteId) -> bool {
         let site = self.get(id);
         let moved = |distance: i64| {
@@ -254,18 +276,17 @@ impl<'a> Sites<'a> {
     /// and its inlined frames are those of the address that much before.
     pub fn lookup_adjustment(self, id: SiteId) -> u64 {
         let site = self.get(id);
-        u64::from(match site.kind {
+        let is_after_call = match site.kind {
             SiteKind::Exact => false,
             SiteKind::TailCall => true,
-            SiteKind::Return => {
-                let is_ordinary = |rule: &UnwindRule| !rule.is_root() && !rule.is_signal_frame();
-                let first = self.first_rule(id);
-                first.is_some_and(is_ordinary)
-                    || !first.is_some_and(UnwindRule::is_signal_trampoline)
-                        && !site.is_function_pointer(self.images)
-            }
+            SiteKind::Return => match self.first_rule(id) {
+                Some(rule) if rule.is_signal_trampoline() => false,
+                Some(rule) if !rule.is_root() && !rule.is_signal_frame() => true,
+                _ => !site.is_function_pointer(self.images),
+            },
             SiteKind::Recorded => !site.follows_no_call(self.images),
-        })
+        };
+        u64::from(is_after_call)
     }
 
     /// Whether `part` lies in the function of `whole`, or in that function's cold part.

@@ -35,6 +35,7 @@ impl Judge<'_> {
         inner.array_windows().all(|[callee, caller]| self.leads(caller, callee) != Leads::No)
     }
 
+    /// Whether the way in which a short stack ends shows that the walk started wrongly.
     fn has_gone_astray(&self, frames: &[Frame], stop: Stop) -> bool {
         // A stale frame may have a zero for its return address, which would pass for a root's.
         let has_read_zero = |last: &Frame| {
@@ -53,9 +54,9 @@ impl Judge<'_> {
         frames.first_chunk().is_none_or(|[leaf, caller]| self.leads(caller, leaf) == Leads::Yes)
     }
 
-    /// Whether a walk from the interrupt's address has had the interrupt's registers. Newer PEBS
-    /// gives those of the recorded instruction, whose frame pointer would skip a caller that the
-    /// kernel's chain has.
+    /// Whether the sampled registers belong to the interrupt's address, from which `frames` were
+    /// unwound. Newer PEBS gives the registers of the recorded instruction instead. Their frame
+    /// pointer would skip a caller that the kernel's chain has.
     pub fn fits_interrupt(&mut self, frames: &[Frame], stop: Stop, chain: &RecordedChain) -> bool {
         let [leaf, caller, ..] = frames else { return false };
         let sp_column = self.sites.get(leaf.site).abi.as_ref().map(|abi| abi.sheet.sp_column);

@@ -49,6 +49,7 @@ pub struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
+    /// Checks the caller against all that is known of it. `state` is that of the frame.
     #[inline(always)]
     pub fn validate(
         &self,
@@ -63,11 +64,10 @@ impl Candidate<'_> {
             let is_behind = caller.sp <= frame.sp && state.memory.is_in_dump(top);
             return if is_behind { Err(Rejection::IMPLAUSIBLE) } else { Ok(()) };
         }
-        if !self.moves_up_the_stack(sites)
-            || self.follows_stale_link_register(abi, sites)
-            || !(rule.is_trusted
-                || sites.is_return_target(caller.site).map_err(Rejection::Final)?)
-        {
+        if !self.moves_up_the_stack(sites) || self.follows_stale_link_register(abi, sites) {
+            return Err(Rejection::IMPLAUSIBLE);
+        }
+        if !rule.is_trusted && !sites.is_return_target(caller.site).map_err(Rejection::Final)? {
             return Err(Rejection::IMPLAUSIBLE);
         }
         if rule.may_return_to_landing_pad && self.is_landing_pad(sites) {
@@ -80,11 +80,14 @@ impl Candidate<'_> {
     #[inline(always)]
     fn moves_up_the_stack(&self, sites: Sites<'_>) -> bool {
         let Self { rule, frame, caller, .. } = self;
+        if rule.origin == Origin::SavedContext {
+            return true;
+        }
         match caller.sp.cmp(&frame.sp) {
-            _ if rule.origin == Origin::SavedContext => true,
             Ordering::Greater => true,
             Ordering::Equal => {
-                // Go's call to grow a stack comes before the frame, and has its link register saved.
+                // A Go function calls the runtime to grow its stack before it builds its frame. The
+                // saved context then has its link register.
                 let may_have_no_frame = frame.origin == Origin::SavedContext
                     || sites.get(frame.site).kind == SiteKind::Exact;
                 (rule.is_trusted || may_have_no_frame) && caller.site != frame.site
@@ -101,8 +104,8 @@ impl Candidate<'_> {
     #[inline(always)]
     fn follows_stale_link_register(&self, abi: &PluginAbi, sites: Sites<'_>) -> bool {
         let Self { rule, frame, caller, .. } = self;
-        // One that points just behind the sample is left over from the function's own call, or from
-        // a signal handler's return.
+        // A link register that points just behind the sample is left over from the function's own
+        // call, or from a signal handler's return.
         if rule.origin == Origin::LinkRegister {
             return frame.address - caller.address <= abi.facts.stale_link_distance.into();
         }
@@ -144,20 +147,18 @@ impl Candidate<'_> {
         match rule.origin {
             Origin::LinkRegister if site.module.is_jit => {
                 let found = sites.get(self.caller.site);
-                frame_pointer::judge_link(site, found, (rule, self.frame.sp), sheet, finder).into()
+                frame_pointer::judge_link(site, found, rule, self.frame.sp, sheet, finder).into()
             }
             Origin::FramePointer if site.module.is_jit && assumes_push() => {
                 frame_pointer::judge_pushed_frame_pointer(site, finder).into()
             }
             Origin::Analysis
-                if site.module.is_jit
-                    && frame_pointer::has_missed_frame(rule, state, sheet) == Some(true) =>
+                if site.module.is_jit && frame_pointer::has_missed_frame(rule, state, sheet) =>
             {
                 Err(Rejection::Failed(Stop::NoUnwindInfo))
             }
             Origin::FramePointer
-                if frame_pointer::may_skip_caller(rule, site, state, sheet, finder)
-                    == Some(true) =>
+                if frame_pointer::may_skip_caller(rule, site, state, sheet, finder) =>
             {
                 Err(Rejection::Final(site.missing_code(sites.images).unwrap_or(Stop::NoUnwindInfo)))
             }
@@ -168,11 +169,13 @@ impl Candidate<'_> {
     /// Whether the caller's call is known to lead elsewhere than to the frame's function.
     pub fn calls_another_function(&self, sites: Sites<'_>) -> bool {
         let (site, caller) = (sites.get(self.frame.site), sites.get(self.caller.site));
-        let reaches = || {
-            let (target, own) = (caller.call_target(sites.images)?, site.code(sites.images)?);
-            let is_stub = caller.code(sites.images)?.binary.stub_at(target).is_some();
-            Some(is_stub || site.module.id == caller.module.id && own.is_reached_from(target))
-        };
-        reaches() == Some(false)
+        let Some(target) = caller.call_target(sites.images) else { return false };
+        let Some(own_code) = site.code(sites.images) else { return false };
+        let Some(caller_code) = caller.code(sites.images) else { return false };
+        // A PLT entry may lead anywhere.
+        if caller_code.binary.stub_at(target).is_some() {
+            return false;
+        }
+        site.module.id != caller.module.id || !own_code.is_reached_from(target)
     }
 }

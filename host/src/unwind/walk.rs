@@ -26,16 +26,24 @@ const LARGE_FRAME_SIZE: u64 = 64 << 10;
 /// Nothing is ever mapped below this, so a program counter there has come from a null pointer.
 const NULL_PAGE_SIZE: u64 = 4096;
 
-/// Room that a thread keeps from one walk to the next.
+/// Buffers and caches that a thread reuses from one walk to the next.
 #[derive(Default)]
 pub struct Scratch {
     /// Register values that must all be computed before any is stored.
     recovered: Vec<(Column, Option<u64>)>,
-    /// The fast rules whose saved registers have not been restored, with their CFAs. Most never are.
-    deferred: Vec<(RuleListId, u64)>,
+    /// The fast steps whose saved registers have not been restored, innermost first. Most never are.
+    deferred: Vec<DeferredRestore>,
     pub(super) current_rules: CurrentRules,
 }
 
+#[derive(Clone, Copy)]
+struct DeferredRestore {
+    /// The step was taken by the first of these.
+    rules: RuleListId,
+    cfa: u64,
+}
+
+/// The unwinding of one stack.
 pub struct Walk<'a> {
     pub finder: SiteFinder<'a>,
     pub abi: &'a PluginAbi,
@@ -94,16 +102,15 @@ impl Walk<'_> {
         let base = base.map_or(Some(frame.sp), |column| self.peek(column))?;
         let cfa = base.wrapping_add_signed(cfa.into()) & mask;
         let from_cfa = |offset: i16| cfa.wrapping_add_signed(offset.into());
-        let stored = mask
-            & match return_address {
-                ReturnAddress::AtCfa(offset) => self.load(from_cfa(offset))?,
-                ReturnAddress::InWindow(column) => self.peek(column)?,
-            };
-        let sp = mask
-            & match stack_pointer {
-                StackPointer::CfaPlus(offset) => from_cfa(offset),
-                StackPointer::AtCfa(offset) => self.memory.load(from_cfa(offset)).ok()?,
-            };
+        let stored = match return_address {
+            ReturnAddress::AtCfa(offset) => self.load(from_cfa(offset))?,
+            ReturnAddress::InWindow(column) => self.peek(column)?,
+        };
+        let sp = match stack_pointer {
+            StackPointer::CfaPlus(offset) => from_cfa(offset),
+            StackPointer::AtCfa(offset) => self.memory.load(from_cfa(offset)).ok()?,
+        };
+        let (stored, sp) = (stored & mask, sp & mask);
         if stored == 0 || sp <= frame.sp {
             return None;
         }
@@ -113,8 +120,8 @@ impl Walk<'_> {
             return None;
         }
         // The same rule again restores the same registers, so the earlier one need never run.
-        self.scratch.deferred.pop_if(|(last, _)| *last == frame.rules);
-        self.scratch.deferred.push((frame.rules, cfa));
+        self.scratch.deferred.pop_if(|last| last.rules == frame.rules);
+        self.scratch.deferred.push(DeferredRestore { rules: frame.rules, cfa });
         Some(Frame { sp, ..caller })
     }
 
@@ -128,7 +135,7 @@ impl Walk<'_> {
     #[inline]
     fn peek(&mut self, column: Column) -> Option<u64> {
         let (table, deferred) = (self.finder.sites.table, &self.scratch.deferred);
-        for &(rules, cfa) in deferred.iter().rev().take(MAX_SEARCHED_RESTORES) {
+        for &DeferredRestore { rules, cfa } in deferred.iter().rev().take(MAX_SEARCHED_RESTORES) {
             let rule = table.list(rules).rules.first()?;
             if let Some(offset) = rule.save_offset(column, &self.abi.sheet) {
                 return self.load(cfa.wrapping_add_signed(offset));
@@ -144,7 +151,7 @@ impl Walk<'_> {
     /// Brings the registers up to date with `frame`, after fast steps have led there.
     pub(super) fn restore_deferred(&mut self, frame: Frame) {
         for index in 0..self.scratch.deferred.len() {
-            let (rules, cfa) = self.scratch.deferred[index];
+            let DeferredRestore { rules, cfa } = self.scratch.deferred[index];
             let rule = &self.finder.sites.table.list(rules).rules[0];
             self.scratch.recovered.clear();
             self.scratch.recovered.extend(rule.recoveries.iter().map(|(lost, _)| (*lost, None)));
@@ -167,8 +174,9 @@ impl Walk<'_> {
             return Ok(caller);
         }
         // The site is known to have no rule that could be believed.
-        if let (None, Some(stop)) =
-            (failure, primary.stop.filter(|&stop| stop != Stop::CorruptUnwindInfo))
+        if failure.is_none()
+            && let Some(stop) = primary.stop
+            && stop != Stop::CorruptUnwindInfo
         {
             return Err(stop);
         }
@@ -184,16 +192,20 @@ impl Walk<'_> {
         }
         failure = failure.or(primary.stop);
         let fallback = sites.fallback_rules(frame.site);
-        let alternative = self.only_valid(&fallback.alternatives, frame);
-        let caller = match alternative.map(|candidate| self.accept(candidate)) {
-            None => self.try_rules(fallback, frame, &mut failure)?,
-            found => found,
-        };
-        caller.ok_or(()).or_else(|()| match sites.get(frame.site).missing_code(sites.images) {
-            _ if fallback.stop == Some(Stop::PluginFailed) => Err(Stop::PluginFailed),
-            Some(Stop::NotMapped) => self.step_from_wild_call(frame).ok_or(Stop::NotMapped),
-            missing => Err(missing.or(failure).or(fallback.stop).unwrap_or(Stop::NoUnwindInfo)),
-        })
+        if let Some(candidate) = self.only_valid(&fallback.alternatives, frame) {
+            return Ok(self.accept(candidate));
+        }
+        if let Some(caller) = self.try_rules(fallback, frame, &mut failure)? {
+            return Ok(caller);
+        }
+        let missing_code = sites.get(frame.site).missing_code(sites.images);
+        if fallback.stop == Some(Stop::PluginFailed) {
+            return Err(Stop::PluginFailed);
+        }
+        if missing_code == Some(Stop::NotMapped) {
+            return self.step_from_wild_call(frame).ok_or(Stop::NotMapped);
+        }
+        Err(missing_code.or(failure).or(fallback.stop).unwrap_or(Stop::NoUnwindInfo))
     }
 
     /// Moves to the caller by the first rule that gives a valid one. `failure` keeps why none did.
@@ -216,7 +228,7 @@ impl Walk<'_> {
                     *failure = Some(stop);
                     break;
                 }
-                Err(Rejection::Failed(stop)) => _ = failure.get_or_insert(stop),
+                Err(Rejection::Failed(stop)) => *failure = failure.or(Some(stop)),
                 Err(Rejection::Final(stop)) => return Err(stop),
             }
         }
@@ -229,6 +241,7 @@ impl Walk<'_> {
         let candidates = rules.iter().filter_map(|rule| self.candidate(rule, frame).ok());
         let mut valid = candidates.filter(|candidate| !candidate.calls_another_function(sites));
         let only = valid.next().filter(|first| valid.all(|other| other.cfa == first.cfa));
+        // A wrong alternative that reads past the dump says nothing about the size that is needed.
         self.stack.wanted_dump_size = wanted_dump_size;
         only
     }
@@ -238,17 +251,23 @@ impl Walk<'_> {
     #[cold]
     fn step_from_wild_call(&mut self, frame: Frame) -> Option<Frame> {
         let (sites, sheet) = (self.finder.sites, &self.abi.sheet);
-        self.may_be_wild(frame.address.0).then_some(())?;
+        if !self.may_be_wild(frame.address.0) {
+            return None;
+        }
         let rule = runtimes::rule_at_entry(Evidence::LINK_REGISTER, sheet, 0);
         let rule = UnwindRule::from_rule(&rule, sheet);
         let candidate = self.candidate(&rule, frame).ok()?;
-        // A return to an overwritten address has just popped it, and what is left is no caller's.
+        // A return to an overwritten address also ends up in no code. That address then lies just
+        // below the stack pointer, bit 0 aside, and the word on top of the stack is no caller's.
         let popped =
             frame.sp.wrapping_add_signed(sheet.stack_bias - i64::from(sheet.register_size));
         let has_returned = self.memory.load(popped).is_ok_and(|word| (word ^ frame.address.0) <= 1);
         let is_indirect = sites.get(candidate.caller.site).call_target(sites.images).is_none();
         let is_null_call = frame.address.0 < NULL_PAGE_SIZE && is_indirect;
-        (!has_returned || is_null_call).then(|| self.accept(candidate))
+        if has_returned && !is_null_call {
+            return None;
+        }
+        Some(self.accept(candidate))
     }
 
     /// Whether an unmapped program counter is known to be in no code. A recording can lose
@@ -306,20 +325,23 @@ impl Walk<'_> {
     fn null_return_address(&self, rule: &UnwindRule, frame: Frame) -> Rejection {
         let sites = self.finder.sites;
         let is_assumed = matches!(rule.origin, Origin::FramePointer | Origin::LinkRegister);
-        let is_in_register = matches!(rule.return_address, Some(Operand::Register { .. }));
+        if is_assumed {
+            return Rejection::IMPLAUSIBLE;
+        }
+        if rule.return_register().is_some() {
+            return Rejection::Final(Stop::Root);
+        }
         // Where assembly pushes without telling its CFI, a sample has any word in that place.
         let is_sampled = sites.get(frame.site).kind == SiteKind::Exact;
         let is_overwritten =
             || self.memory.has_whole_process() && has_zeroed_return_address(frame, sites);
-        match is_assumed
-            || !is_in_register
-                && (is_sampled || is_overwritten() || sites.has_switched_stacks(frame.site))
-        {
-            true => Rejection::IMPLAUSIBLE,
-            false => Rejection::Final(Stop::Root),
+        if is_sampled || is_overwritten() || sites.has_switched_stacks(frame.site) {
+            return Rejection::IMPLAUSIBLE;
         }
+        Rejection::Final(Stop::Root)
     }
 
+    /// What it means for the walk that a rule needs a value which cannot be had.
     #[cold]
     fn rejection(&mut self, unavailable: Unavailable) -> Rejection {
         let address = match unavailable {
@@ -354,12 +376,14 @@ impl Walk<'_> {
             (*column, operand.as_ref().and_then(|operand| state.evaluate(operand).ok()))
         }));
         self.restore(rule, cfa, caller.sp);
-        match rule.caller_has_no_frame {
-            true => Frame { rules: self.finder.sites.frameless_rules(self.abi), ..caller },
-            false => caller,
+        if rule.caller_has_no_frame {
+            Frame { rules: self.finder.sites.frameless_rules(self.abi), ..caller }
+        } else {
+            caller
         }
     }
 
+    /// Loads the registers that a rule has saved, and sets those in `scratch.recovered`.
     #[inline(always)]
     fn restore(&mut self, rule: &UnwindRule, cfa: u64, sp: u64) {
         let Self { memory, registers, abi: PluginAbi { sheet, .. }, .. } = self;
@@ -375,6 +399,7 @@ impl Walk<'_> {
             for index in 0..count {
                 let address = start.wrapping_add(u64::from(index) * u64::from(sheet.register_size));
                 match memory.load(address) {
+                    // An epilogue has popped the register already, so it has the caller's value.
                     Err(_) if sheet.popped_below_sp && memory.is_below_dump(address) => {}
                     value => registers.set(first + index, value.ok()),
                 }
@@ -407,9 +432,12 @@ impl Walk<'_> {
             }
             _ => false,
         };
-        let has_switched = |last: &Frame| match sites.get(last.site).module.is_jit {
-            true => finder.has_jit_runtime(|runtime| runtime.has_own_stacks),
-            false => sites.has_switched_stacks(last.site),
+        let has_switched = |last: &Frame| {
+            if sites.get(last.site).module.is_jit {
+                finder.has_jit_runtime(|runtime| runtime.has_own_stacks)
+            } else {
+                sites.has_switched_stacks(last.site)
+            }
         };
         if may_be_on_other_stack && frames.last().is_some_and(has_switched) {
             self.stack.wanted_dump_size = None;

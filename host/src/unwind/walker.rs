@@ -22,7 +22,7 @@ use xunwind_plugin_api::Seed;
 /// One thread's caches and scratch space.
 #[derive(Default)]
 pub struct Walker {
-    /// That of the last sample.
+    /// The stack of the last sample.
     pub stack: CallStack,
     cache: SiteCache,
     slot_maps: SlotMaps,
@@ -57,7 +57,8 @@ impl Walker {
         let chain = sample.chain;
         if let Stop::Unsampled(cause) = chain.stop {
             self.stack.frames.extend(unsampled::frames(sites.table, cause));
-            (self.stack.kernel_depth, self.stack.stop) = (0, chain.stop);
+            self.stack.kernel_depth = 0;
+            self.stack.stop = chain.stop;
             self.stack.limit_to(max_depth);
             return &self.stack;
         }
@@ -74,7 +75,8 @@ impl Walker {
         self.stack.stop = match (&sample.registers, sample.memory) {
             (Some(registers), Some(memory)) if !is_only_chain(memory) => {
                 let start = Start { space: &task.space, sample, registers, memory, max_depth };
-                // In the kernel, the user's registers are those of its entry, and fit their stack.
+                // A sample in the kernel has the user's registers from the entry to the kernel, which
+                // always fit the user's stack.
                 let walked = if sample.may_skid && sample.mode == Mode::User {
                     self.walk_precise(sites, start)
                 } else {
@@ -114,7 +116,7 @@ impl Walker {
         self.slot_maps.find(images, space, Some(registers))
     }
 
-    /// The last return address since this was called at which no caller could stand.
+    /// The last return address at which no caller could stand, if there was one since the last call.
     pub fn take_impossible_caller(&mut self) -> Option<SiteId> {
         self.cache.impossible_caller.take()
     }
@@ -153,7 +155,8 @@ impl Walker {
         }
         let Some(map) = map else { return };
         match &sample.registers {
-            // perf samples the link register alone for such a chain.
+            // perf samples the link register alone for such a chain, so it is no fault that
+            // `load` misses the program counter.
             Some(registers) => _ = map.load(registers, &mut self.seed),
             None if map.abi.sheet.recorded_chain_has_link => {}
             None => return,
@@ -166,6 +169,7 @@ impl Walker {
     fn walk_precise(&mut self, sites: Sites<'_>, start: Start<'_>) -> Result<Stop, Stop> {
         let (space, chain, leaf) = (start.space, start.sample.chain, self.stack.kernel_depth);
         let mut has_returned = false;
+        // The stack is the interrupt's, so unwind from there and look for the sampled function in it.
         if let Some(interrupt) = chain.interrupted_at
             && let Some(sampled) = self.sampled_frame(sites, start)
         {
@@ -186,7 +190,8 @@ impl Walker {
         let stop = self.walk(sites, start, None)?;
         let frames = &self.stack.frames[leaf..];
         let mut judge = Judge { sites, space, calls: &mut self.calls };
-        // The stack of a function that has returned is another's, whose caller may not be its own.
+        // If the sampled function has returned, another function's frame is in its place. The caller
+        // that was found then counts only if it is known to call the sampled function.
         if judge.can_be_right(frames, stop) && (!has_returned || judge.is_proved(frames)) {
             return Ok(stop);
         }
@@ -208,9 +213,10 @@ impl Walker {
     fn walk(
         &mut self,
         sites: Sites<'_>,
-        Start { space, sample, registers, mut memory, max_depth }: Start<'_>,
+        start: Start<'_>,
         other_pc: Option<ProcessAddress>,
     ) -> Result<Stop, Stop> {
+        let Start { space, sample, registers, mut memory, max_depth } = start;
         let (images, big_endian, seed) = (sites.images, sites.table.big_endian, &mut self.seed);
         let map = self.slot_maps.find(images, space, Some(registers));
         let map = map.ok_or_else(|| why_no_abi(images, space))?;
@@ -218,7 +224,9 @@ impl Walker {
         if let Some(pc) = other_pc {
             map.move_pc(pc.0, seed);
         }
-        if let (&[], Some(rest)) = (memory.stack, memory.rest) {
+        if memory.stack.is_empty()
+            && let Some(rest) = memory.rest
+        {
             memory.stack = rest.bytes_at(ProcessAddress(seed.stack_base & map.abi.pointer_mask()));
         }
         let in_kernel = sample.mode != Mode::User;
@@ -233,10 +241,9 @@ impl Walker {
         let has_chain = sample.chain.user.len() > 1 && abi.facts.kernel_chain_is_reliable;
         let frame_pointer = abi.sheet.frame_pointer.as_ref().into_option().filter(|_| has_chain);
         let frame_pointer = frame_pointer.and_then(|rule| seed.registers.get(rule.cfa.base()));
+        let sp = seed.registers.get(abi.sheet.sp_column).unwrap_or(0);
         let mut walk = Walk {
-            prefetch_hints: self
-                .prefetch_hints
-                .start(seed.registers.get(abi.sheet.sp_column).unwrap_or(0)),
+            prefetch_hints: self.prefetch_hints.start(sp),
             finder: SiteFinder::new(sites, &mut self.cache, space, Some(&map.abi)),
             abi,
             memory: StackMemory::new(memory, seed.stack_base, big_endian, &abi.sheet),
@@ -248,18 +255,18 @@ impl Walker {
         if walk.memory.has_whole_process() {
             return Ok(super::overwritten::check(&mut walk.stack.frames, sites, stop));
         }
-        let (Stop::DumpExhausted | Stop::StackSwitched, Some(frame_pointer)) =
-            (stop, frame_pointer)
-        else {
+        // Where the stack memory has run out, the kernel's frame-pointer chain may go on.
+        if !matches!(stop, Stop::DumpExhausted | Stop::StackSwitched) {
             return Ok(stop);
-        };
+        }
+        let Some(frame_pointer) = frame_pointer else { return Ok(stop) };
         let continuation =
             Continuation { chain: sample.chain, frame_pointer, memory: &walk.memory, abi };
         Ok(continuation.append_to(&mut walk.stack.frames, &mut walk.finder).unwrap_or(stop))
     }
 }
 
-/// An input that does not name its architecture leaves that to the binaries.
+/// Why no ABI was found. If the input does not name its architecture, only a binary can.
 #[cold]
 fn why_no_abi(images: &Images, space: &AddressSpace) -> Stop {
     let has_binary = space.mappings().any(|mapping| images.binary(&mapping.module).is_ok());
