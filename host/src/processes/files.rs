@@ -8,12 +8,12 @@ pub trait Files: Send {
     /// A module's jitdump, and when each of its functions is in place.
     fn jitdump(&self, module: &Module) -> Option<(JitDump, Vec<Placement>)>;
 
-    /// For the process that was forked at `start_time`.
+    /// Whether the process that was forked at `start_time` has a perf map of its own.
     fn has_perf_map(&self, pid: u32, start_time: u64) -> bool;
 
     /// Whether the module has code at this offset.
     fn is_text(&self, module: &Module, offset: FileOffset) -> bool;
 
-    /// Whether the program names the library as one that it needs, which so is never unloaded.
+    /// Whether the program has a `DT_NEEDED` entry for the library, which then is never unloaded.
     fn is_needed(&self, program: &Module, library: &Module) -> bool;
 }

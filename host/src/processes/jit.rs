@@ -15,6 +15,7 @@ pub struct JitSchedule {
     waiting: BTreeMap<(u64, u32), Playback>,
 }
 
+/// The functions of one jitdump that have not been put in place yet.
 struct Playback {
     pid: u32,
     module: Arc<Module>,
@@ -31,19 +32,19 @@ impl JitSchedule {
         module: &Arc<Module>,
         files: &dyn Files,
         only: Option<NameTest>,
-    ) -> Option<()> {
+    ) {
         if module.jitdump.get().is_some() {
-            return None;
+            return;
         }
-        let (dump, mut placements) = files.jitdump(module)?;
+        let Some((dump, mut placements)) = files.jitdump(module) else { return };
         if let Some(is_wanted) = only {
             placements.retain(|placement| is_wanted(dump.function(placement.function).name));
         }
         placements.sort_by_key(|placement| placement.time);
         placements.reverse();
-        module.jitdump.set(Arc::new(dump)).ok()?;
-        self.wait(Playback { pid, module: module.clone(), placements });
-        Some(())
+        if module.jitdump.set(Arc::new(dump)).is_ok() {
+            self.wait(Playback { pid, module: module.clone(), placements });
+        }
     }
 
     fn wait(&mut self, playback: Playback) {
@@ -59,8 +60,10 @@ impl JitSchedule {
 
     /// The next function that is in place by `time`, and its process.
     pub fn next_due(&mut self, time: u64) -> Option<(u32, Mapping)> {
-        let mut playback =
-            self.waiting.first_entry().filter(|entry| entry.key().0 <= time)?.remove();
+        if !self.is_due(time) {
+            return None;
+        }
+        let (_, mut playback) = self.waiting.pop_first()?;
         let (pid, module) = (playback.pid, playback.module.clone());
         let Placement { address, function, .. } = playback.placements.pop()?;
         let dump = module.jitdump.get()?;

@@ -36,9 +36,9 @@ impl LocatedFiles {
         if mapped == 0 || first.time.abs_diff(mapped) < MAX_START_GAP {
             return false;
         }
-        let last_record =
-            || Some(*self.locator.attachments.overview.as_ref()?.times.as_ref()?.end());
-        first.time < mapped || last_record().is_some_and(|last| last < first.time)
+        let overview = self.locator.attachments.overview.as_ref();
+        let times = overview.and_then(|overview| overview.times.as_ref());
+        first.time < mapped || times.is_some_and(|times| *times.end() < first.time)
     }
 
     fn file(&self, module: &Module) -> Option<&ElfFile> {

@@ -21,7 +21,7 @@ pub use tree::Mapping;
 
 use crate::runtimes::jit::Invocation;
 use foldhash::{HashMap, HashSet};
-use process::Process;
+use process::{Process, ProcessKey};
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use xunwind_model::address::{FileOffset, ProcessAddress};
@@ -54,6 +54,7 @@ struct Thread {
     comm: Option<Arc<str>>,
 }
 
+/// The state of a machine, which follows from the changes that have been applied to it.
 #[derive(Default)]
 pub struct Processes {
     pub modules: Modules,
@@ -61,7 +62,7 @@ pub struct Processes {
     pub jit: jit::JitSchedule,
     pub files: Option<Box<dyn Files>>,
     threads: HashMap<u32, Thread>,
-    /// Whether their code can be read as they run, which serves better than a jitdump that lags.
+    /// Whether the processes' code can be read as they run, which serves better than a jitdump that lags.
     pub has_current_code: bool,
     processes: HashMap<u32, Process>,
     /// By pid, how many of the threads that are remembered are its own.
@@ -71,6 +72,7 @@ pub struct Processes {
     /// The processes whose libraries a lost record may replace.
     with_transient_libraries: HashSet<u32>,
     kernel: Arc<AddressSpace>,
+    /// The tids of the latest threads to exit, oldest first.
     exited: VecDeque<u32>,
 }
 
@@ -119,34 +121,23 @@ impl Processes {
         mapped
     }
 
-    /// Forgets the modules that no process maps, but for the `spared`. Returns the others, numbered
-    /// anew, by their old ids.
+    /// Forgets the modules that no process maps, except the `spared`. The remaining modules get new
+    /// ids, and are returned by their old ones.
     pub fn drop_unmapped_modules(&mut self, spared: &[ModuleId]) -> HashMap<ModuleId, Arc<Module>> {
-        let mut kept = self.mapped_modules();
-        kept.extend(spared);
+        let mut wanted = self.mapped_modules();
+        wanted.extend(spared);
         let old = std::mem::take(&mut self.modules);
-        let renumbered = self.modules.take_over(old, |id| kept.contains(&id));
+        let renumbered = self.modules.take_over(old, |id| wanted.contains(&id));
         self.jit = jit::JitSchedule::default();
-        let spaces = self.processes.values_mut().map(|process| {
+        for process in self.processes.values_mut() {
             process.forget_history();
-            &mut process.space
-        });
-        for space in spaces.chain([&mut self.kernel]) {
-            let mut renewed = AddressSpace::default();
-            renewed.keeps_frame_pointers = space.keeps_frame_pointers;
-            renewed.program = space.program.as_ref().map(|program| renumbered[&program.id].clone());
-            for mapping in space.mappings() {
-                renewed.insert(Mapping {
-                    module: renumbered[&mapping.module.id].clone(),
-                    ..mapping.clone()
-                });
-            }
-            *space = renewed.into();
+            process.space = Arc::new(process.space.with_modules(&renumbered));
         }
+        self.kernel = Arc::new(self.kernel.with_modules(&renumbered));
         renumbered
     }
 
-    /// Learns what a process's JIT compiler was told. Call it once that has been mapped.
+    /// Notes the options of a process's JIT compiler. Call it once the compiler has been mapped.
     pub fn note_invocation(&mut self, pid: u32, invocation: &Invocation) {
         if let Some(Process { space, .. }) = self.processes.get_mut(&pid) {
             let mut runtimes = space.jit_runtimes().iter();
@@ -185,11 +176,13 @@ impl Processes {
             Change::Fork { pid, tid, parent_pid, parent_tid, was_running } => {
                 let comm = self.threads.get(&parent_tid).and_then(|parent| parent.comm.clone());
                 self.start_thread(pid, tid, comm);
-                if pid != parent_pid && pid == tid {
+                let is_new_process = pid != parent_pid && pid == tid;
+                if is_new_process {
                     self.end_other_threads(pid, tid);
-                    match was_running {
-                        true => _ = self.processes.insert(pid, Process::default()),
-                        false => self.fork(parent_pid, pid, time),
+                    if was_running {
+                        self.processes.insert(pid, Process::default());
+                    } else {
+                        self.fork(parent_pid, pid, time);
                     }
                 }
             }
@@ -211,7 +204,7 @@ impl Processes {
                 self.doubt_mappings();
             }
             Change::LostSamples(count) => {
-                self.lost.samples = self.lost.samples.saturating_add(count)
+                self.lost.samples = self.lost.samples.saturating_add(count);
             }
         }
     }
@@ -242,16 +235,18 @@ impl Processes {
     }
 
     fn fork(&mut self, parent_pid: u32, pid: u32, time: u64) {
-        let parent = self.processes.get(&parent_pid);
-        let mut child =
-            parent.map_or_else(|| Process::started_at(time), |parent| parent.fork(time));
+        let mut child = match self.processes.get(&parent_pid) {
+            Some(parent) => parent.fork(time),
+            None => Process::started_at(time),
+        };
         // A child with a perf map of its own compiles into the memory that it has inherited.
         if child.has_jit_code
             && self.files.as_ref().is_some_and(|files| files.has_perf_map(pid, time))
         {
             for inherited in child.space.clone().mappings() {
                 if let ModuleKind::Anonymous { .. } = inherited.module.kind {
-                    let module = self.modules.jit_code((pid, time), Some(inherited.module.id), 0);
+                    let owner = ProcessKey { pid, start_time: time };
+                    let module = self.modules.jit_code(owner, Some(inherited.module.id), 0);
                     Arc::make_mut(&mut child.space).insert(Mapping { module, ..inherited.clone() });
                 }
             }
@@ -279,9 +274,13 @@ impl Processes {
         let (module, offset) = self.modules.mapped_by(mmap, context);
         let (files, offset) = (self.files.as_deref(), FileOffset(offset));
         if let ModuleKind::JitDump { .. } = module.kind {
+            // Where the current code can be read, a jitdump that lags is used only for the code
+            // that is never replaced.
             let lasting = space.jit_runtimes().iter().find_map(|runtime| runtime.is_lasting);
-            let only = lasting.filter(|_| self.has_current_code);
-            files.and_then(|files| self.jit.announce(mmap.pid, &module, files, only));
+            let only = if self.has_current_code { lasting } else { None };
+            if let Some(files) = files {
+                self.jit.announce(mmap.pid, &module, files, only);
+            }
             return;
         }
         if matches!(module.kind, ModuleKind::File | ModuleKind::Kernel { .. }) {
@@ -304,10 +303,12 @@ impl Processes {
         self.living.insert((pid, tid));
     }
 
-    /// A new process has one thread, and so has one after an exec, whatever records were lost.
+    /// After a fork or an exec a process has only one thread, even if the others' exits were lost.
     fn end_other_threads(&mut self, pid: u32, tid: u32) {
         let others: Vec<_> = self.living_threads(pid).filter(|&other| other != tid).collect();
-        others.into_iter().for_each(|other| self.exit(other));
+        for other in others {
+            self.exit(other);
+        }
     }
 
     fn exit(&mut self, tid: u32) {
@@ -316,13 +317,21 @@ impl Processes {
         self.exited.push_back(tid);
         if self.exited.len() > REMEMBERED_EXITS
             && let Some(oldest) = self.exited.pop_front()
-            && self.threads.get(&oldest).is_some_and(|thread| !self.is_living(thread.pid, oldest))
-            && let Some(thread) = self.threads.remove(&oldest)
         {
-            self.leave(thread.pid);
+            self.forget_exited_thread(oldest);
         }
     }
 
+    fn forget_exited_thread(&mut self, tid: u32) {
+        let Some(&Thread { pid, .. }) = self.threads.get(&tid) else { return };
+        // A new thread may have the same id by now.
+        if !self.is_living(pid, tid) {
+            self.threads.remove(&tid);
+            self.leave(pid);
+        }
+    }
+
+    /// Counts one thread less for a process, which is forgotten with its last.
     fn leave(&mut self, pid: u32) {
         let count = self.thread_counts.entry(pid).or_default();
         *count = count.saturating_sub(1);

@@ -1,6 +1,7 @@
 //! The table of modules, in which each is entered once however many processes map it.
 
 use super::LOST_NAME;
+use super::process::ProcessKey;
 use crate::description::embedded::{Embedded, file_kind};
 use crate::images::module::{
     FirstMapping, Module, ModuleId, ModuleKind, ModuleList, Part, is_anonymous, is_jit, is_jitdump,
@@ -62,22 +63,25 @@ impl<'a> Key<'a> {
 }
 
 impl Modules {
+    /// Notes an entry of a table of build ids, and gives the id to the modules that wait for one.
     pub fn declare(&mut self, DeclaredBuildId { path, build_id }: DeclaredBuildId<'_>) {
         let first = || Declared { build_id: Some(build_id.clone()), count: 0 };
         let declared = self.declared.entry(path.into()).or_insert_with(first);
         declared.count = declared.count.saturating_add(1);
         let agrees = declared.build_id.as_ref().is_some_and(|id| id.matches(&build_id));
-        declared.build_id = (agrees || !path.starts_with(b"/")).then_some(build_id);
-        let (hash, is_named) =
-            (self.hasher.hash_one(path), |module: &Arc<Module>| Key::of(module).name == path);
-        while let Some(id) = &declared.build_id
-            && let Ok(entry) = self.without_id.find_entry(hash, is_named)
-        {
-            entry.remove().0.build_id.get_or_init(|| id.clone());
+        // A name that is no path, such as the kernel's, takes the latest id.
+        let is_path = path.starts_with(b"/");
+        declared.build_id = if agrees || !is_path { Some(build_id) } else { None };
+        let Some(id) = &declared.build_id else { return };
+        let hash = self.hasher.hash_one(path);
+        let is_named = |module: &Arc<Module>| Key::of(module).name == path;
+        while let Ok(entry) = self.without_id.find_entry(hash, is_named) {
+            let (module, _) = entry.remove();
+            module.build_id.get_or_init(|| id.clone());
         }
     }
 
-    /// Takes over the wanted ones of `old`, and returns each by its old id.
+    /// Enters the wanted modules of `old` in this table, and returns the new ones by their old ids.
     pub fn take_over(
         &mut self,
         old: Self,
@@ -116,11 +120,12 @@ impl Modules {
     /// before a fork.
     pub fn jit_code(
         &mut self,
-        (pid, start_time): (u32, u64),
+        ProcessKey { pid, start_time }: ProcessKey,
         parent: Option<ModuleId>,
         version: u64,
     ) -> Arc<Module> {
-        let (name, kind) = (perf_map_name(pid), ModuleKind::Anonymous { pid, start_time, parent });
+        let name = perf_map_name(pid);
+        let kind = ModuleKind::Anonymous { pid, start_time, parent };
         let part = Part { version, ..Part::default() };
         let key = Key { name: name.as_bytes(), kind: &kind, own_id: None, part };
         self.intern_key(key, FirstMapping::default())
@@ -139,11 +144,9 @@ impl Modules {
             match name.strip_prefix(KERNEL_NAME) {
                 Some(anchor) => {
                     let anchor = printable(anchor).into_owned();
-                    (
-                        KERNEL_NAME,
-                        ModuleKind::Kernel { anchor, anchor_address: mmap.offset, size: mmap.size },
-                        start,
-                    )
+                    let kind =
+                        ModuleKind::Kernel { anchor, anchor_address: mmap.offset, size: mmap.size };
+                    (KERNEL_NAME, kind, start)
                 }
                 None => (name, ModuleKind::KernelModule { start }, start),
             }
@@ -156,11 +159,8 @@ impl Modules {
             (name, ModuleKind::JitDump { pid: mmap.pid, start_time, program }, 0)
         } else if is_anonymous(name) && mmap.build_id.is_none() {
             map_name = perf_map_name(mmap.pid);
-            (
-                map_name.as_bytes(),
-                ModuleKind::Anonymous { pid: mmap.pid, start_time, parent: None },
-                start,
-            )
+            let kind = ModuleKind::Anonymous { pid: mmap.pid, start_time, parent: None };
+            (map_name.as_bytes(), kind, start)
         } else if name.starts_with(b"[vdso") {
             let is_above_4_gib = start > u32::MAX.into();
             (name, ModuleKind::Vdso { size: mmap.size, program, is_above_4_gib }, 0)
@@ -173,6 +173,7 @@ impl Modules {
         let mut part = Part { version: mmap.version, ..Part::default() };
         if kind == ModuleKind::File {
             part.inode = mmap.inode;
+            // An APK holds several libraries, which only their offsets tell apart.
             part.offset = if name.ends_with(b".apk") { offset } else { 0 };
         }
         part.has_own_id = mmap.build_id.is_some();

@@ -1,5 +1,6 @@
 //! Perf maps that grow while their processes run. Each version of one is another module.
 
+use super::process::ProcessKey;
 use super::{Mapping, Module, ModuleKind, Modules, Processes};
 use foldhash::HashMap;
 use std::sync::Arc;
@@ -10,12 +11,13 @@ impl Processes {
     pub fn update_perf_maps(&mut self, pid: u32, version_of: impl Fn(u32) -> Option<u64>) -> bool {
         let Some(process) = self.processes.get(&pid) else { return false };
         // The pid of an ancestor that has ended may be another process's by now.
-        let current_version = |(pid, start_time)| {
+        let current_version = |ProcessKey { pid, start_time }| {
             let is_running = self.processes.get(&pid)?.start_time == start_time;
             if is_running { version_of(pid) } else { None }
         };
-        let own = (pid, process.start_time);
-        let (mut latest, mut changed) = (HashMap::default(), Vec::new());
+        let own = ProcessKey { pid, start_time: process.start_time };
+        let mut latest = HashMap::default();
+        let mut changed = Vec::new();
         for mapping in process.space.mappings() {
             let ModuleKind::Anonymous { pid: owner, start_time, .. } = mapping.module.kind else {
                 continue;
@@ -23,7 +25,8 @@ impl Processes {
             let module = latest.entry(mapping.module.id).or_insert_with(|| {
                 let module = updated(&mut self.modules, &mapping.module, &current_version);
                 // A child may have begun a map of its own since its fork.
-                match current_version(own).filter(|_| (owner, start_time) != own) {
+                let is_inherited = ProcessKey { pid: owner, start_time } != own;
+                match current_version(own).filter(|_| is_inherited) {
                     Some(version) => self.modules.jit_code(own, Some(module.id), version),
                     None => module,
                 }
@@ -42,17 +45,19 @@ impl Processes {
     }
 }
 
-/// A module whose map has gone stays as it is, and so keeps the names that were read.
+/// The module for the latest versions of a module's map and of its ancestors' maps. One whose map
+/// has gone stays as it is, and so keeps the names that were read.
 fn updated(
     modules: &mut Modules,
     module: &Arc<Module>,
-    version_of: &impl Fn((u32, u64)) -> Option<u64>,
+    version_of: &impl Fn(ProcessKey) -> Option<u64>,
 ) -> Arc<Module> {
     let ModuleKind::Anonymous { pid, start_time, parent } = module.kind else {
         return module.clone();
     };
     let parent = parent.and_then(|id| modules.list.get(id as usize).cloned());
     let parent = parent.map(|parent| updated(modules, &parent, version_of).id);
-    let version = version_of((pid, start_time)).unwrap_or(module.part.version);
-    modules.jit_code((pid, start_time), parent, version)
+    let owner = ProcessKey { pid, start_time };
+    let version = version_of(owner).unwrap_or(module.part.version);
+    modules.jit_code(owner, parent, version)
 }

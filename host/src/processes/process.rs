@@ -14,6 +14,13 @@ use xunwind_model::address::ProcessAddress;
 /// Huge pages are at least this large on every architecture.
 const HUGE_PAGE_ALIGNMENT: u64 = 1 << 20;
 
+/// Tells a process from the others that have had its pid, and from itself before an exec.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ProcessKey {
+    pub pid: u32,
+    pub start_time: u64,
+}
+
 #[derive(Default)]
 pub struct Process {
     pub space: Arc<AddressSpace>,
@@ -25,8 +32,13 @@ pub struct Process {
     covered: MappingTree,
     /// Libraries at addresses that others take turns at, as `dlopen` and `dlclose` make them.
     transient: MappingTree,
-    /// The end and the time of mappings that are known to come later, by their start.
-    upcoming: BTreeMap<ProcessAddress, (ProcessAddress, u64)>,
+    /// The mappings that are known to come later, by their start.
+    upcoming: BTreeMap<ProcessAddress, Upcoming>,
+}
+
+struct Upcoming {
+    end: ProcessAddress,
+    time: u64,
 }
 
 impl Process {
@@ -47,23 +59,32 @@ impl Process {
 
     /// Lets go of the modules that are no longer mapped.
     pub fn forget_history(&mut self) {
-        (self.covered, self.transient, self.upcoming) = Default::default();
+        self.covered = MappingTree::default();
+        self.transient = MappingTree::default();
+        self.upcoming.clear();
     }
 
     pub fn map_data(&mut self, range: &Range<ProcessAddress>) {
         let replaced: Vec<_> = self.space.within(range).collect();
-        if !replaced.is_empty() {
-            Arc::make_mut(&mut self.space).remove(range);
-            let files = replaced.into_iter().filter(|old| !old.module.is_jit);
-            files.for_each(|old| self.covered.insert(old));
-            self.transient.remove(range);
+        if replaced.is_empty() {
+            return;
         }
+        Arc::make_mut(&mut self.space).remove(range);
+        for old in replaced {
+            if !old.module.is_jit {
+                self.covered.insert(old);
+            }
+        }
+        self.transient.remove(range);
     }
 
     pub fn map_code(&mut self, mapping: Mapping, time: u64, files: Option<&dyn Files>) {
         let (range, module) = (&mapping.range, &mapping.module);
         let is_anonymous = matches!(module.kind, ModuleKind::Anonymous { .. });
-        let moved_text = files.filter(|_| is_anonymous).map(|files| self.moved_text(range, files));
+        let moved_text = match files {
+            Some(files) if is_anonymous => self.moved_text(range, files),
+            _ => Vec::new(),
+        };
         self.has_jit_code |= is_anonymous;
         let is_library = self.is_unloadable(module) && module.kind == ModuleKind::File;
         if is_library && self.is_contested(&mapping, time) {
@@ -78,7 +99,9 @@ impl Process {
             space.jitdump_functions_mut().remove(range);
         }
         space.insert(mapping);
-        moved_text.into_iter().flatten().for_each(|text| space.insert(text));
+        for text in moved_text {
+            space.insert(text);
+        }
     }
 
     /// The text that new anonymous memory is a copy of. Programs move theirs onto huge pages that
@@ -88,15 +111,17 @@ impl Process {
         let is_still_loaded = |old: &Mapping| {
             let is_needed = |program: &Arc<Module>| files.is_needed(program, &old.module);
             self.space.is_program(&old.module)
-                || is_huge && old.range == *range
+                || (is_huge && old.range == *range)
                 || self.space.program.as_ref().is_some_and(is_needed)
         };
         let mut pieces = Vec::from_iter(self.space.within(range).chain(self.covered.within(range)));
         if pieces.is_empty() {
             // In a process that was found running, only the part before the copy is still the file's.
-            let before = self.space.last_starting_by(range.start);
-            let before = before.filter(|before| before.range.end == range.start);
-            pieces.extend(before.map(|before| before.over(range.clone())));
+            if let Some(before) = self.space.last_starting_by(range.start)
+                && before.range.end == range.start
+            {
+                pieces.push(before.over(range.clone()));
+            }
         }
         pieces.retain(|old| {
             old.module.kind == ModuleKind::File
@@ -106,7 +131,8 @@ impl Process {
         pieces
     }
 
-    /// The kernel maps the program and the loader with gaps, in which libraries may lie beside them.
+    /// Whether `dlclose` could unload a module. The program and the loader stay, though the kernel
+    /// maps them with gaps in which libraries may come and go.
     fn is_unloadable(&self, module: &Module) -> bool {
         matches!(module.kind, ModuleKind::File | ModuleKind::Unknown)
             && !module.is_jit
@@ -117,15 +143,17 @@ impl Process {
     /// Whether a library has had some of a mapping's addresses, or will have.
     fn is_contested(&mut self, new: &Mapping, time: u64) -> bool {
         let range = &new.range;
-        if self.upcoming.get(&range.start).is_some_and(|(_, due)| *due <= time) {
+        if self.upcoming.get(&range.start).is_some_and(|upcoming| upcoming.time <= time) {
             self.upcoming.remove(&range.start);
         }
         let later = self.upcoming.range(..range.end).next_back();
-        let is_library = |old: Mapping| self.is_unloadable(&old.module);
+        if later.is_some_and(|(_, later)| later.end > range.start && later.time > time) {
+            return true;
+        }
         // A change of protection maps the same file again, but with no data in between.
         let others = self.space.within(range).filter(|old| old.module.id != new.module.id);
-        later.is_some_and(|(_, (end, due))| *end > range.start && *due > time)
-            || others.chain(self.covered.within(range)).any(is_library)
+        let mut earlier = others.chain(self.covered.within(range));
+        earlier.any(|old| self.is_unloadable(&old.module))
     }
 
     /// Notes that a file's code will be mapped here at a later time.
@@ -135,7 +163,7 @@ impl Process {
         for whole in Vec::from_iter(wholes.cloned()) {
             self.transient.insert(whole);
         }
-        self.upcoming.insert(range.start, (range.end, time));
+        self.upcoming.insert(range.start, Upcoming { end: range.end, time });
     }
 
     pub fn has_transient_libraries(&self) -> bool {

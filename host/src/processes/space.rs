@@ -1,9 +1,10 @@
 //! The code that is mapped in one address space.
 
 use super::tree::{Mapping, MappingTree};
-use crate::images::module::Module;
+use crate::images::module::{Module, ModuleId};
 use crate::runtimes::jit::JitRuntime;
 use crate::runtimes::jit_runtime_in;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use xunwind_model::address::ProcessAddress;
 #[derive(Clone, Default)]
 pub struct AddressSpace {
     mappings: MappingTree,
-    /// They lie over the mappings, and outlast changes of protection.
+    /// The functions from jitdumps. They lie over the mappings, and outlast changes of protection.
     jitdump_functions: MappingTree,
     version: u64,
     jit_runtimes: Vec<&'static JitRuntime>,
@@ -60,25 +61,43 @@ impl AddressSpace {
 
     /// Maps over whatever was there.
     pub fn insert(&mut self, mapping: Mapping) {
-        self.renew_version();
-        let is_new =
-            |runtime: &&JitRuntime| self.jit_runtimes.iter().all(|old| old.name != runtime.name);
-        let runtime = jit_runtime_in(mapping.module.short_name()).filter(is_new);
-        self.jit_runtimes.extend(runtime.filter(|_| !mapping.module.is_jit));
+        self.bump_version();
+        if !mapping.module.is_jit
+            && let Some(runtime) = jit_runtime_in(mapping.module.short_name())
+            && self.jit_runtimes.iter().all(|known| known.name != runtime.name)
+        {
+            self.jit_runtimes.push(runtime);
+        }
         self.mappings.insert(mapping);
     }
 
     pub fn remove(&mut self, hole: &Range<ProcessAddress>) {
-        self.renew_version();
+        self.bump_version();
         self.mappings.remove(hole);
     }
 
     pub fn jitdump_functions_mut(&mut self) -> &mut MappingTree {
-        self.renew_version();
+        self.bump_version();
         &mut self.jitdump_functions
     }
 
-    fn renew_version(&mut self) {
+    /// A copy whose modules are replaced by those that have their ids in `modules`. It has none of
+    /// the functions from jitdumps.
+    pub(super) fn with_modules(&self, modules: &HashMap<ModuleId, Arc<Module>>) -> Self {
+        let mut space = Self {
+            keeps_frame_pointers: self.keeps_frame_pointers,
+            program: self.program.as_ref().map(|program| modules[&program.id].clone()),
+            ..Self::default()
+        };
+        for mapping in self.mappings() {
+            let module = modules[&mapping.module.id].clone();
+            space.insert(Mapping { module, ..mapping.clone() });
+        }
+        space
+    }
+
+    /// Gives it a version that no other space has had, since caches tell spaces apart by that alone.
+    fn bump_version(&mut self) {
         static VERSIONS: Mutex<u64> = Mutex::new(0);
         let mut latest = VERSIONS.lock();
         *latest += 1;

@@ -37,8 +37,20 @@ pub struct MappingTree(Option<Arc<Node>>);
 #[derive(Clone)]
 enum Node {
     Leaf(Vec<Mapping>),
-    /// Each child, with the end of its last mapping.
-    Branch(Vec<(ProcessAddress, Arc<Node>)>),
+    Branch(Vec<Child>),
+}
+
+#[derive(Clone)]
+struct Child {
+    /// The end of the node's last mapping.
+    end: ProcessAddress,
+    node: Arc<Node>,
+}
+
+impl Child {
+    fn new(node: Arc<Node>) -> Self {
+        Self { end: node.end().unwrap_or_default(), node }
+    }
 }
 
 impl MappingTree {
@@ -58,7 +70,7 @@ impl MappingTree {
             let index = node.count_ending_by(address);
             match node {
                 Node::Leaf(mappings) => return mappings.get(index),
-                Node::Branch(children) => node = &children.get(index)?.1,
+                Node::Branch(children) => node = &children.get(index)?.node,
             }
         }
     }
@@ -75,7 +87,10 @@ impl MappingTree {
 
     pub fn overlapping(&self, mut range: Range<ProcessAddress>) -> impl Iterator<Item = &Mapping> {
         std::iter::from_fn(move || {
-            let next = self.first_ending_after(range.start).filter(|_| !range.is_empty())?;
+            if range.is_empty() {
+                return None;
+            }
+            let next = self.first_ending_after(range.start)?;
             range.start = next.range.end;
             (next.range.start < range.end).then_some(next)
         })
@@ -95,11 +110,21 @@ impl MappingTree {
     }
 
     pub fn remove(&mut self, hole: &Range<ProcessAddress>) {
-        while let Some(old) = { self.overlapping(hole.clone()).next().cloned() } {
-            self.0.take_if(|root| Arc::make_mut(root).remove(old.range.start).is_none());
+        while let Some(old) = self.first_overlapping(hole) {
+            if let Some(root) = &mut self.0 {
+                let new_end = Arc::make_mut(root).remove(old.range.start);
+                if new_end.is_none() {
+                    self.0 = None;
+                }
+            }
+            // The parts on either side of the hole stay. Either may be empty.
             self.insert_into_gap(old.over(old.range.start..hole.start));
             self.insert_into_gap(old.over(hole.end..old.range.end));
         }
+    }
+
+    fn first_overlapping(&self, range: &Range<ProcessAddress>) -> Option<Mapping> {
+        self.overlapping(range.clone()).next().cloned()
     }
 
     fn insert_into_gap(&mut self, mapping: Mapping) {
@@ -111,13 +136,9 @@ impl MappingTree {
             return;
         };
         if let Some(upper) = Arc::make_mut(root).insert(mapping) {
-            *root = Node::Branch(vec![child(root.clone()), child(upper.into())]).into();
+            *root = Node::Branch(vec![Child::new(root.clone()), Child::new(upper.into())]).into();
         }
     }
-}
-
-fn child(node: Arc<Node>) -> (ProcessAddress, Arc<Node>) {
-    (node.end().unwrap_or_default(), node)
 }
 
 impl Node {
@@ -125,14 +146,14 @@ impl Node {
     fn count_ending_by(&self, address: ProcessAddress) -> usize {
         match self {
             Self::Leaf(mappings) => mappings.partition_point(|other| other.range.end <= address),
-            Self::Branch(children) => children.partition_point(|(end, _)| *end <= address),
+            Self::Branch(children) => children.partition_point(|child| child.end <= address),
         }
     }
 
     fn end(&self) -> Option<ProcessAddress> {
         match self {
             Self::Leaf(mappings) => Some(mappings.last()?.range.end),
-            Self::Branch(children) => Some(children.last()?.0),
+            Self::Branch(children) => Some(children.last()?.end),
         }
     }
 
@@ -142,7 +163,7 @@ impl Node {
             Self::Leaf(mappings) => mappings[..count].last(),
             Self::Branch(children) => {
                 let mut nearest = children.iter().take(count + 1).rev();
-                nearest.find_map(|(_, child)| child.last_ending_by(address))
+                nearest.find_map(|child| child.node.last_ending_by(address))
             }
         }
     }
@@ -154,10 +175,10 @@ impl Node {
             Self::Leaf(mappings) => insert_at(mappings, index, mapping).map(Self::Leaf),
             Self::Branch(children) => {
                 let index = index.min(children.len() - 1);
-                let (end, node) = &mut children[index];
+                let Child { end, node } = &mut children[index];
                 let upper = Arc::make_mut(node).insert(mapping);
                 *end = node.end()?;
-                insert_at(children, index + 1, child(upper?.into())).map(Self::Branch)
+                insert_at(children, index + 1, Child::new(upper?.into())).map(Self::Branch)
             }
         }
     }
@@ -167,10 +188,12 @@ impl Node {
         let index = self.count_ending_by(start);
         match self {
             Self::Leaf(mappings) => _ = mappings.remove(index),
-            Self::Branch(children) => match Arc::make_mut(&mut children[index].1).remove(start) {
-                Some(end) => children[index].0 = end,
-                None => _ = children.remove(index),
-            },
+            Self::Branch(children) => {
+                match Arc::make_mut(&mut children[index].node).remove(start) {
+                    Some(end) => children[index].end = end,
+                    None => _ = children.remove(index),
+                }
+            }
         }
         self.end()
     }
@@ -181,11 +204,12 @@ fn insert_at<T>(entries: &mut Vec<T>, index: usize, entry: T) -> Option<Vec<T>> 
     // Most nodes are copies that change only once, so spare room would be wasted.
     entries.reserve_exact(1);
     entries.insert(index, entry);
-    (entries.len() > MAX_ENTRIES).then(|| {
-        let upper = entries.split_off(MAX_ENTRIES / 2);
-        entries.shrink_to_fit();
-        upper
-    })
+    if entries.len() <= MAX_ENTRIES {
+        return None;
+    }
+    let upper = entries.split_off(MAX_ENTRIES / 2);
+    entries.shrink_to_fit();
+    Some(upper)
 }
 
 #[cfg(test)]
@@ -202,15 +226,12 @@ mod tests {
             let start = random.u64(..3700);
             let size = random.u64(..if round % 500 == 0 { 390 } else { 6 });
             let (range, offset) = (ProcessAddress(start).span(size), random.u64(..1000));
-            let (before, table_before, is_mapped) =
-                (tree.clone(), table.clone(), random.u8(..4) > 0);
-            match is_mapped {
-                true => tree.insert(Mapping {
-                    range,
-                    offset: FileOffset(offset),
-                    module: module.clone(),
-                }),
-                false => tree.remove(&range),
+            let (before, table_before) = (tree.clone(), table.clone());
+            let is_mapped = random.u8(..4) > 0;
+            if is_mapped {
+                tree.insert(Mapping { range, offset: FileOffset(offset), module: module.clone() });
+            } else {
+                tree.remove(&range);
             }
             for address in start..start + size {
                 table[address as usize] = is_mapped.then(|| offset + address - start);

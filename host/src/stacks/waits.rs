@@ -90,7 +90,6 @@ impl Waits {
 
 /// For an input that is still growing. Later switches change nothing before a thread's last return
 /// to a CPU, its start or its exit.
-#[cfg(all(feature = "recorder", feature = "viewer"))]
 impl Waits {
     /// Whether the wait that starts with a thread's sample at `time` is known for good.
     pub fn is_settled(&self, tid: u32, time: u64) -> bool {

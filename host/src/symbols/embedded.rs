@@ -17,7 +17,8 @@ pub fn list(embedded: &Embedded, module: &Module) -> Option<SymbolList> {
         _ => None,
     };
     let bias = code_start.map_or(0, |start| file.code_address.wrapping_sub(start));
-    // A frame in bytecode stands at an instruction, even the first, though it seems to be a caller.
+    // A frame in bytecode is looked up one byte early, as callers are, although it may stand at its
+    // function's first instruction. So each such function starts one byte early too.
     let lead = u64::from(file.kind == file_kind::DEX);
     let symbols = (file.symbols.iter()).map(|symbol| {
         (symbol.address.wrapping_sub(lead), symbol.size.saturating_add(lead), symbol.name.clone())

@@ -64,7 +64,7 @@ impl Symbolizer {
         names.iter().position(|&own| own == name).or_else(as_text)
     }
 
-    /// Resolves an address as part of that function.
+    /// Resolves an address as part of the function that has this [`Self::folded_index`].
     pub fn resolve_folded(
         &self,
         module: &Module,
@@ -78,25 +78,31 @@ impl Symbolizer {
 
     /// `a | b`, if several functions share the code at `start`.
     pub fn folded_name(&self, module: &Module, binary: &Binary, start: u64) -> Option<&Arc<str>> {
+        // Few functions have a second symbol, and only those are worth a place in the cache.
         binary.symbols().aliases(start).next()?;
-        let join = || {
-            // The variants of a constructor or a destructor are one function.
-            let (mut distinct, mut shown) = (Vec::new(), Vec::new());
-            let names = Some(candidates(binary, start)).filter(|names| names.len() > 1)?;
-            for name in names {
-                let text = demangle(name);
-                if distinct.contains(&text) {
-                    continue;
-                }
-                if shown.len() == MAX_NAMES {
-                    shown.push("...".into());
-                    break;
-                }
-                distinct.push(text);
-                shown.push(self.name(name));
+        self.folded_names.get((module.id, start), || self.join_names(binary, start)).as_ref()
+    }
+
+    fn join_names(&self, binary: &Binary, start: u64) -> Option<Arc<str>> {
+        let names = candidates(binary, start);
+        if names.len() <= 1 {
+            return None;
+        }
+        let mut distinct = Vec::new();
+        let mut shown = Vec::new();
+        for name in names {
+            // The variants of a constructor or a destructor demangle alike, and are one function.
+            let text = demangle(name);
+            if distinct.contains(&text) {
+                continue;
             }
-            (shown.len() > 1).then(|| shown.join(" | ").into())
-        };
-        self.folded_names.get((module.id, start), join).as_ref()
+            if shown.len() == MAX_NAMES {
+                shown.push("...".into());
+                break;
+            }
+            distinct.push(text);
+            shown.push(self.name(name));
+        }
+        (shown.len() > 1).then(|| shown.join(" | ").into())
     }
 }

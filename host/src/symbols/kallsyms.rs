@@ -9,8 +9,16 @@ const MAX_FUNCTION_SIZE: u64 = 1 << 20;
 
 pub struct Kallsyms {
     text: Bytes,
-    /// Each symbol's address and the offset of its type letter, by address.
-    symbols: Vec<(u64, usize)>,
+    /// By address.
+    symbols: Vec<SymbolLine>,
+}
+
+/// A symbol whose name is parsed only when it is asked for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SymbolLine {
+    address: u64,
+    /// The offset of its type letter in the text.
+    offset: usize,
 }
 
 pub struct KernelSymbol<'a> {
@@ -26,13 +34,14 @@ impl Kallsyms {
         let mut symbols = Vec::with_capacity(text.len() / 40);
         for (address, rest) in xunwind_model::text::lines(&text).filter_map(split_hex) {
             if rest.get(1).is_some_and(u8::is_ascii_whitespace) {
-                symbols.push((address, rest.as_ptr().addr() - text.as_ptr().addr()));
+                let offset = rest.as_ptr().addr() - text.as_ptr().addr();
+                symbols.push(SymbolLine { address, offset });
             }
         }
         if symbols.is_empty() {
             bail!("it has no line of the form ADDRESS TYPE NAME, in ASCII or UTF-8");
         }
-        symbols.retain(|&(address, _)| address != 0);
+        symbols.retain(|symbol| symbol.address != 0);
         if symbols.is_empty() {
             bail!("all its addresses are 0: copy /proc/kallsyms as root");
         }
@@ -47,26 +56,26 @@ impl Kallsyms {
 
     /// The first symbol at or after `address`, and the last before it.
     pub fn around(&self, address: u64) -> [Option<KernelSymbol<'_>>; 2] {
-        let next = self.symbols.partition_point(|&(start, _)| start < address);
+        let next = self.symbols.partition_point(|symbol| symbol.address < address);
         [next, next.wrapping_sub(1)].map(|index| self.symbol(index))
     }
 
     /// The function that holds `address`. Of several names for it, the last is used, as perf does.
     pub fn at(&self, address: u64) -> Option<KernelSymbol<'_>> {
-        let after = self.symbols.partition_point(|&(start, _)| start <= address);
-        let start = self.symbols[after.checked_sub(1)?].0;
-        let aliases = (0..after).rev().take_while(|&index| self.symbols[index].0 == start);
+        let after = self.symbols.partition_point(|symbol| symbol.address <= address);
+        let start = self.symbols[after.checked_sub(1)?].address;
+        let aliases = (0..after).rev().take_while(|&index| self.symbols[index].address == start);
         let symbol =
             aliases.filter_map(|index| self.symbol(index)).find(|symbol| symbol.is_code)?;
         // This is the padding before a function, reached by stepping back from its first byte.
-        if symbol.name.starts_with(b"__pfx_") && self.symbols.get(after)?.0 == address + 1 {
+        if symbol.name.starts_with(b"__pfx_") && self.symbols.get(after)?.address == address + 1 {
             return self.at(address + 1);
         }
         (address - start < MAX_FUNCTION_SIZE).then_some(symbol)
     }
 
     fn symbol(&self, index: usize) -> Option<KernelSymbol<'_>> {
-        let (address, offset) = *self.symbols.get(index)?;
+        let SymbolLine { address, offset } = *self.symbols.get(index)?;
         let line = xunwind_model::text::lines(&self.text[offset..]).next()?;
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         let (kind, name) = (words.next()?, words.next()?);

@@ -29,20 +29,22 @@ impl KernelSymbols {
         let given = locator.paths.kallsyms.as_ref().or(kept.as_ref());
         if let (None, Some(text)) = (given, &embedded.kallsyms) {
             // Without root, simpleperf copies a list of zeros.
-            return Ok(Self::new(text.clone(), &embedded.origin, kernel).ok());
+            let symbols = Self::new(text.clone(), &embedded.origin, kernel);
+            return Ok(usable(symbols, &embedded.origin));
         }
         // Another boot's list is of use only if the recording tells where the kernel lay.
         let placed = kernel.filter(|kernel| anchor_of(kernel).is_some());
         let cached = || locator.caches.find(placed?.build_id()?, "kallsyms");
-        let running =
-            || placed.filter(|_| images.is_kernel_running()).map(|_| "/proc/kallsyms".into());
+        let running = || {
+            let is_running = placed.is_some() && images.is_kernel_running();
+            is_running.then(|| "/proc/kallsyms".into())
+        };
         let Some(path) = given.cloned().or_else(cached).or_else(running) else {
             return Ok(placed.and_then(|kernel| Self::by_size(images, kernel)));
         };
-        let symbols = Self::read(images, &path, kernel);
-        symbols
-            .map(Some)
-            .with_context(|| format!("no kernel symbols from {}", printable_path(&path)))
+        let symbols = Self::read(images, &path, kernel)
+            .with_context(|| format!("no kernel symbols from {}", printable_path(&path)))?;
+        Ok(Some(symbols))
     }
 
     /// Pipes and older compressed recordings have no build id for the kernel, but they map it from
@@ -63,17 +65,22 @@ impl KernelSymbols {
         let paths = images.locator.caches.builds(&kernel.name, "kallsyms");
         let mut fitting = paths
             .iter()
-            .filter_map(|path| Self::read(images, path, Some(kernel)).ok())
+            .filter_map(|path| usable(Self::read(images, path, Some(kernel)), path))
             .filter(has_size);
-        fitting.next().filter(|_| fitting.next().is_none())
+        let first = fitting.next()?;
+        if fitting.next().is_some() {
+            log::debug!("passed over the cached kallsyms lists: several fit the kernel's size");
+            return None;
+        }
+        Some(first)
     }
 
     fn read(images: &Images, path: &Path, kernel: Option<&Module>) -> Result<Self> {
-        Self::new(
-            images.locator.caches.member(path).map_or_else(|| read_list(path), Ok)?,
-            path,
-            kernel,
-        )
+        let text = match images.locator.caches.member(path) {
+            Some(text) => text,
+            None => read_list(path)?,
+        };
+        Self::new(text, path, kernel)
     }
 
     fn new(text: Bytes, path: &Path, kernel: Option<&Module>) -> Result<Self> {
@@ -88,26 +95,45 @@ impl KernelSymbols {
 
     /// The name and the start of the function at a run-time address.
     pub fn at(&self, module: &Module, address: u64) -> Option<(&[u8], u64)> {
-        let ModuleKind::KernelModule { start } = module.kind else {
-            let symbol = self.list.at(address.wrapping_sub(self.slide))?;
-            return symbol
-                .module
-                .is_none()
-                .then(|| (symbol.name, symbol.address.wrapping_add(self.slide)));
-        };
-        let stem =
-            module.short_name().trim_matches(['[', ']']).split(".ko").next()?.replace('-', "_");
-        let is_in_module = |symbol: &KernelSymbol<'_>| symbol.module == Some(stem.as_bytes());
-        // Modules load elsewhere on each boot, so this one must start where the mapping does.
+        if let ModuleKind::KernelModule { start } = module.kind {
+            return self.in_module(module, start, address);
+        }
+        let symbol = self.list.at(address.wrapping_sub(self.slide))?;
+        if symbol.module.is_some() {
+            return None;
+        }
+        Some((symbol.name, symbol.address.wrapping_add(self.slide)))
+    }
+
+    /// As [`Self::at`], for a kernel module that was loaded at `start`.
+    fn in_module(&self, module: &Module, start: u64, address: u64) -> Option<(&[u8], u64)> {
+        let stem = module.short_name().trim_matches(['[', ']']).split(".ko").next()?;
+        let name = stem.replace('-', "_");
+        let is_in_module = |symbol: &KernelSymbol<'_>| symbol.module == Some(name.as_bytes());
+        // Modules load elsewhere on each boot, so the list must have this one where the mapping is.
         let [first, before] = self.list.around(start);
-        let is_in_place = first
-            .is_some_and(|symbol| is_in_module(&symbol) && symbol.address - start < MIN_PAGE_SIZE)
-            && !before.is_some_and(|symbol| is_in_module(&symbol) && symbol.is_code);
-        let symbol = self
-            .list
-            .at(address)
-            .filter(|symbol| is_in_module(symbol) && symbol.address >= start)?;
-        (self.slide == 0 && is_in_place).then_some((symbol.name, symbol.address))
+        let starts_here = first
+            .is_some_and(|symbol| is_in_module(&symbol) && symbol.address - start < MIN_PAGE_SIZE);
+        let starts_earlier = before.is_some_and(|symbol| is_in_module(&symbol) && symbol.is_code);
+        if self.slide != 0 || !starts_here || starts_earlier {
+            return None;
+        }
+        let symbol = self.list.at(address)?;
+        if !is_in_module(&symbol) || symbol.address < start {
+            return None;
+        }
+        Some((symbol.name, symbol.address))
+    }
+}
+
+/// For a list that the user did not ask for, and whose faults so deserve no warning.
+fn usable(symbols: Result<KernelSymbols>, path: &Path) -> Option<KernelSymbols> {
+    match symbols {
+        Ok(symbols) => Some(symbols),
+        Err(error) => {
+            log::debug!("passed over the kernel's symbols in {}: {error:#}", printable_path(path));
+            None
+        }
     }
 }
 
