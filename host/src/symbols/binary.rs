@@ -16,7 +16,8 @@ impl Symbolizer {
         self.resolve_as(module, binary, address, None)
     }
 
-    /// `called` is the symbol of the one that was called, of the functions folded there.
+    /// Where several functions are folded at the address, `called` may give the symbol of the one
+    /// that was called.
     pub(super) fn resolve_as(
         &self,
         module: &Module,
@@ -37,7 +38,7 @@ impl Symbolizer {
             _ => called.or(own).map(|name| self.name(name)),
         };
         let is_one_function = self.options.qualify && folded.is_none();
-        let file = is_one_function.then(|| binary.symbols().file_of_local(address)).flatten();
+        let file = if is_one_function { binary.symbols().file_of_local(address) } else { None };
         let declared_in = file.map(|file| self.name(file));
         let mut symbolized = Symbolized {
             address,
@@ -73,7 +74,7 @@ impl Symbolizer {
 
     fn resolve_go(&self, function: &GoFunction<'_>, address: u64) -> Symbolized {
         let scope = |GoScope { name, address }| {
-            let line = self.wants_lines().then(|| function.line(address)).flatten();
+            let line = if self.wants_lines() { function.line(address) } else { None };
             let line = line.map(|(file, line)| SourceLine { file: self.name(file), line });
             Scope { name: Some(self.name(name)), line, declared_in: None }
         };
@@ -83,6 +84,7 @@ impl Symbolizer {
         Symbolized { address, function_start: Some(function.start), function: outermost, inlined }
     }
 
+    /// Adds what DWARF says of `function` at the address: its line, and the calls inlined there.
     fn add_scopes(
         &self,
         module: &Module,
@@ -90,8 +92,9 @@ impl Symbolizer {
         function: DieId,
         symbolized: &mut Symbolized,
     ) {
-        let (address, unit) =
-            (symbolized.address, Some(function.unit).filter(|_| self.wants_lines()));
+        let address = symbolized.address;
+        let unit = self.wants_lines().then_some(function.unit);
+        // The innermost function is at the address's own line, and each other at that of its call.
         let mut line = unit.and_then(|unit| dwarf.line_at(unit, address));
         for call in dwarf.inlined_at(function, address).into_iter().rev() {
             if self.options.inline {
@@ -107,7 +110,7 @@ impl Symbolizer {
         if own.name.is_none() && symbolized.function_start.is_some() {
             *own = Scope { line: own.line.take(), ..self.scope(module, dwarf, function).clone() };
         } else if own.declared_in.is_some() {
-            // The symbol table names the unit, where the function may be a header's.
+            // The symbol table names only the unit's main file, but the function may be in a header.
             own.declared_in = self.declared_in(dwarf, &dwarf.identify(function));
         }
     }
@@ -160,15 +163,18 @@ fn function_or_stub(binary: &Binary, address: u64) -> Option<Function<'_>> {
     sized.map(|symbol| symbol.function).or_else(stub).or_else(|| binary.function_at(address))
 }
 
-/// Units in different folders reach one header by different relative paths.
+/// Resolves `.` and `..`, since units in different folders reach one header by different paths.
 fn without_dots(path: &Arc<str>) -> Arc<str> {
     if !path.contains("./") {
         return path.clone();
     }
-    let mut parts = Vec::new();
-    for part in path.split('/').filter(|&part| part != ".") {
-        if part != ".." || parts.pop_if(|last| !["", ".."].contains(last)).is_none() {
-            parts.push(part);
+    let mut parts: Vec<&str> = Vec::new();
+    for part in path.split('/') {
+        let can_go_up = parts.last().is_some_and(|last| !["", ".."].contains(last));
+        match part {
+            "." => {}
+            ".." if can_go_up => _ = parts.pop(),
+            _ => parts.push(part),
         }
     }
     parts.join("/").into()

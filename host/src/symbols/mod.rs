@@ -44,9 +44,11 @@ pub struct Scope {
     /// The line that it is at, if lines were asked for.
     pub line: Option<SourceLine>,
     /// For a function with internal linkage, the file that tells it from others of its name.
-    pub(crate) declared_in: Option<Arc<str>>,
+    #[doc(hidden)]
+    pub declared_in: Option<Arc<str>>,
 }
 
+/// All that is known of the code at one address.
 #[derive(Clone, Debug)]
 pub struct Symbolized {
     /// As the binary states it; without a binary, the offset in the module.
@@ -63,13 +65,14 @@ pub struct Symbolized {
 pub struct SymbolOptions {
     pub inline: bool,
     pub demangle: bool,
-    /// Whether functions get what tells them from namesakes, which perf leaves out: the scopes of an
-    /// inlined one without a linkage name, and the file of a static one.
+    /// Whether functions of the same name are told apart, which perf does not do. An inlined one
+    /// without a linkage name then gets its scopes, and a static one its file.
     pub qualify: bool,
     /// How much of the debug information is opened.
     pub detail: Detail,
 }
 
+/// Names addresses, and caches the tables and names that this takes.
 pub struct Symbolizer {
     pub options: SymbolOptions,
     warnings: Arc<Warnings>,
@@ -78,7 +81,7 @@ pub struct Symbolizer {
     lists: DenseMemo<Option<Box<SymbolList>>>,
     /// What a recording that is still being made has kept since it was opened.
     later_kept: KeptFiles,
-    /// By where the raw name lies. Binaries and lists stay in memory as long as this does.
+    /// By the raw name's address and length. Binaries and lists stay in memory as long as this does.
     names: Memo<(usize, usize), Arc<str>>,
     /// The functions that DWARF describes, without lines.
     scopes: Memo<(ModuleId, DieId), Scope>,
@@ -104,7 +107,6 @@ impl Symbolizer {
     }
 
     /// For adding to them. The lists are read again when they are next needed.
-    #[cfg(all(feature = "recorder", feature = "viewer"))]
     pub fn later_kept_files(&mut self) -> &mut KeptFiles {
         (self.lists, self.names) = Default::default();
         &mut self.later_kept
@@ -149,18 +151,14 @@ impl Symbolizer {
         }
         let found = self.list(images, module)?.at(offset);
         let (name, start) = found.first().map(|(name, range)| (*name, range.start))?;
-        let older = found.iter().find(|(older, _)| *older != name);
-        let Some((older, _)) =
-            older.filter(|_| matches!(module.kind, ModuleKind::Anonymous { .. }))
-        else {
+        let is_perf_map = matches!(module.kind, ModuleKind::Anonymous { .. });
+        let older = found.iter().map(|(other, _)| *other).find(|other| *other != name);
+        let Some(older) = older.filter(|_| is_perf_map) else {
             return Some((self.name(name), start));
         };
         // A perf map has no times, so where code was replaced it cannot tell which was running.
-        let more = if found.iter().any(|(third, _)| ![name, older].contains(third)) {
-            " | ..."
-        } else {
-            ""
-        };
+        let has_more = found.iter().any(|(other, _)| *other != name && *other != older);
+        let more = if has_more { " | ..." } else { "" };
         Some((format!("{} | {}{more}", self.name(name), self.name(older)).into(), start))
     }
 
@@ -200,20 +198,28 @@ impl Symbolizer {
         if let Ok(binary) = images.binary(module) {
             let tables = binary.symbols().sources.iter();
             sources.extend(tables.map(|table| (table.section_name(), &*table.file().path)));
-            sources
-                .extend(binary.symbols().go.as_ref().map(|_| (".gopclntab", &*binary.file.path)));
-            sources.extend(binary.jit.as_ref().map(|_| ("jitdump", &*binary.file.path)));
+            if binary.symbols().go.is_some() {
+                sources.push((".gopclntab", &*binary.file.path));
+            }
+            if binary.jit.is_some() {
+                sources.push(("jitdump", &*binary.file.path));
+            }
         }
-        let kallsyms = self.kernel.get().and_then(Option::as_ref).filter(|_| module.is_kernel());
-        sources.extend(kallsyms.map(|list| ("kallsyms", &*list.path)));
+        if module.is_kernel()
+            && let Some(Some(kallsyms)) = self.kernel.get()
+        {
+            sources.push(("kallsyms", &*kallsyms.path));
+        }
         let list = images.perf_map(module).or_else(|| self.lists.peek(module.id)?.as_deref());
-        sources.extend(list.map(|list| (list.kind, &*list.path)));
+        if let Some(list) = list {
+            sources.push((list.kind, &*list.path));
+        }
         sources
     }
 
     fn wanted_debug_info(&self, module: &Module, binary: &Binary) -> Option<&DebugInfo> {
         let is_wanted = self.options.inline || self.options.detail >= Detail::Lines;
-        is_wanted.then(|| self.debug_info(module, binary))?
+        if is_wanted { self.debug_info(module, binary) } else { None }
     }
 
     /// `binary` must be the module's.
@@ -224,12 +230,16 @@ impl Symbolizer {
         self.debug_info.get(module.id, || dwarf::open(binary, self.options.detail)).as_ref()
     }
 
+    /// The kernel's symbols, which are looked for on first use.
     pub fn kernel(&self, images: &Images) -> Option<&KernelSymbols> {
-        let warn = |error: anyhow::Error| {
-            self.warnings.add(format!("{error:#}"));
-            None
+        let find = || match KernelSymbols::find(images) {
+            Ok(symbols) => symbols,
+            Err(error) => {
+                self.warnings.add(format!("{error:#}"));
+                None
+            }
         };
-        self.kernel.get_or_init(|| KernelSymbols::find(images).unwrap_or_else(warn)).as_ref()
+        self.kernel.get_or_init(find).as_ref()
     }
 
     /// A symbol's name, as it is shown.

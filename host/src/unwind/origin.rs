@@ -54,7 +54,9 @@ impl Origin {
         }
     }
 
-    pub(crate) fn of(evidence: Evidence) -> Self {
+    /// The origin of the frames that a plugin's rule finds.
+    #[doc(hidden)]
+    pub fn of(evidence: Evidence) -> Self {
         match evidence {
             Evidence::SIGNAL_FRAME => Self::SignalFrame,
             Evidence::STUB => Self::Stub,
