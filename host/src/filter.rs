@@ -7,7 +7,7 @@ use std::sync::Arc;
 use xunwind_model::change::Change;
 use xunwind_model::text::printable;
 
-/// How many of the things that exist a message lists.
+/// A message lists at most this many names or numbers of one kind.
 const LISTED: usize = 20;
 
 /// A sample must pass every part. An empty part passes all.
@@ -51,7 +51,7 @@ impl Filter {
     }
 }
 
-/// What there was to choose from.
+/// What the input holds before any filter, so that a message can say what there is to choose from.
 #[derive(Debug, Default)]
 pub struct Census {
     /// Samples by event, before any filter.
@@ -60,7 +60,7 @@ pub struct Census {
     comms: BTreeSet<Arc<str>>,
     pids: BTreeSet<i32>,
     tids: BTreeSet<i32>,
-    /// Only if there is a filter on them.
+    /// These are noted only for samples that the sequencer parses, as it does under a filter on CPUs.
     cpus: BTreeSet<u32>,
     /// The last name that each process gave its main thread.
     pub process_names: foldhash::HashMap<u32, Arc<str>>,
@@ -82,7 +82,11 @@ impl Census {
     }
 
     pub fn note_cpu(&mut self, cpu: Option<u32>) {
-        self.cpus.extend(cpu.filter(|_| self.cpus.len() <= LISTED));
+        if let Some(cpu) = cpu
+            && self.cpus.len() <= LISTED
+        {
+            self.cpus.insert(cpu);
+        }
     }
 
     pub fn note_change(&mut self, change: &Change<'_>) {
@@ -90,7 +94,9 @@ impl Census {
             && pid == tid
         {
             self.process_names.insert(pid, printable(name).into());
-            self.first_to_exec = self.first_to_exec.or(is_exec.then_some(pid));
+            if is_exec && self.first_to_exec.is_none() {
+                self.first_to_exec = Some(pid);
+            }
         }
     }
 
@@ -110,20 +116,32 @@ impl Census {
             .times
             .iter()
             .map(|span| format!("{} to {}", seconds(span.start()), seconds(span.end())));
-        let cpus = match self.cpus.is_empty() {
-            true => "it does not say on which CPU: `perf record --sample-cpu` adds that".into(),
-            false => list("CPUs", self.cpus.iter()),
-        };
-        let parts = [
-            (filter.events.len(), list("events", sampled.map(|(name, _)| name))),
-            (filter.comms.len(), list("comms", self.comms.iter())),
-            (filter.pids.len(), list("pids", self.pids.iter())),
-            (filter.tids.len(), list("tids", self.tids.iter())),
-            (filter.cpus.len(), cpus),
-            (filter.times.len(), list("times", times)),
-        ];
-        let given = parts.into_iter().filter(|(count, _)| *count > 0).map(|(_, text)| text);
-        given.collect::<Vec<_>>().join("; ")
+        let mut parts = Vec::new();
+        if !filter.events.is_empty() {
+            parts.push(list("events", sampled.map(|(name, _)| name)));
+        }
+        if !filter.comms.is_empty() {
+            parts.push(list("comms", self.comms.iter()));
+        }
+        if !filter.pids.is_empty() {
+            parts.push(list("pids", self.pids.iter()));
+        }
+        if !filter.tids.is_empty() {
+            parts.push(list("tids", self.tids.iter()));
+        }
+        if !filter.cpus.is_empty() {
+            if self.cpus.is_empty() {
+                parts.push(
+                    "it does not say on which CPU: `perf record --sample-cpu` adds that".into(),
+                );
+            } else {
+                parts.push(list("CPUs", self.cpus.iter()));
+            }
+        }
+        if !filter.times.is_empty() {
+            parts.push(list("times", times));
+        }
+        parts.join("; ")
     }
 }
 

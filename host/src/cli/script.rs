@@ -73,7 +73,7 @@ pub fn run(args: &ScriptArgs) -> Result<()> {
         for path in args.input.paths() {
             reader.analyse(path, |analysis| {
                 if args.header && format == Format::Text {
-                    for line in analysis.perf_metadata()?.header() {
+                    for line in &analysis.header.lines {
                         writeln!(out, "{line}")?;
                     }
                 }

@@ -1,11 +1,11 @@
 //! The argument of `--time`.
 
 use crate::perf::Recording;
-use crate::perf::record::kind;
+
 use anyhow::{Context, Result, ensure};
 use std::ops::RangeInclusive;
 use std::path::Path;
-use xunwind_model::sample::FIRST_FAKE_TIME;
+
 use xunwind_model::text::printable_path;
 
 #[derive(Clone)]
@@ -45,10 +45,8 @@ impl Times {
 fn sampled_span(path: &Path) -> Result<(u64, u64)> {
     let is_pipe = path == Path::new("-") || (path.exists() && !path.is_file() && !path.is_dir());
     ensure!(!is_pipe, "{}: --time in percent needs a file, not a pipe", printable_path(path));
-    let samples = Recording::open(path)?.records.filter(|(record, _)| record.kind == kind::SAMPLE);
-    let times =
-        samples.map(|(_, it)| (it.time, it.time)).filter(|(time, _)| *time < FIRST_FAKE_TIME);
-    Ok(times.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default())
+    let span = Recording::open(path)?.sampled_span();
+    Ok(span.map(RangeInclusive::into_inner).unwrap_or_default())
 }
 
 fn parse_share(text: &str) -> Result<(f64, f64)> {

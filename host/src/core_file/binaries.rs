@@ -54,8 +54,7 @@ impl<'a> Binaries<'a> {
     pub fn find(&self, name: &[u8], headers: Option<&ElfFile>) -> Result<Arc<ElfFile>, Missing> {
         // A relative name counts from the process's working folder, where cores are usually dumped.
         let path = path_from(name);
-        let beside = path.is_relative().then(|| self.core.with_file_name(&path));
-        let beside = beside.and_then(|path| ElfFile::open(&path).ok());
+        let beside = if path.is_relative() { self.open_beside_core(&path) } else { None };
         let is_in_place = beside.is_some() || self.locator.paths.symfs.is_empty();
         let id = headers.and_then(|headers| headers.build_id.clone());
         let file = match beside.filter(|file| id.as_ref().is_none_or(|id| file.is_build(id))) {
@@ -64,14 +63,25 @@ impl<'a> Binaries<'a> {
         };
         let modified = |path: &Path| path.metadata().and_then(|status| status.modified()).ok();
         let times = modified(&file.path).zip(modified(self.core));
-        if headers.is_none()
-            && is_in_place
-            && file.path.ends_with(path.strip_prefix(".").unwrap_or(&path))
-            && times.is_some_and(|(built, dumped)| built > dumped)
-        {
+        let is_newer_than_core = times.is_some_and(|(built, dumped)| built > dumped);
+        let is_at_own_path =
+            is_in_place && file.path.ends_with(path.strip_prefix(".").unwrap_or(&path));
+        // Without headers to compare, only its time can show that the file was replaced.
+        if headers.is_none() && is_at_own_path && is_newer_than_core {
             return Err(other_file(&file, Mismatch::Time));
         }
         check(file.into(), headers)
+    }
+
+    fn open_beside_core(&self, name: &Path) -> Option<ElfFile> {
+        let path = self.core.with_file_name(name);
+        match ElfFile::open(&path) {
+            Ok(file) => Some(file),
+            Err(error) => {
+                log::debug!("passed over {}: {error}", printable_path(&path));
+                None
+            }
+        }
     }
 }
 

@@ -26,32 +26,40 @@ pub fn find(
     threads: &[Thread],
 ) -> Vec<MappedCode> {
     let has_file_list = !binaries.notes.files.is_empty();
-    let mut code = match has_file_list {
-        true => listed_files(segments, binaries),
-        false => link_map::loaded_files(segments, binaries, &abi.facts),
+    let mut code = if has_file_list {
+        listed_files(segments, binaries)
+    } else {
+        link_map::loaded_files(segments, binaries, &abi.facts)
     };
     let mut taken: Vec<_> = code.iter().map(|code| code.region.range.clone()).collect();
     let tops = threads.iter().filter_map(|thread| thread.stack_top);
     // Where stacks are executable, a pointer into one would pass for a return address.
     taken.extend(tops.map(|top| top..top.saturating_add(1)));
     taken.sort_by_key(|range| range.start);
-    let mut searches = 0..MAX_SEARCHED_PAGES;
+    let mut searched_pages = 0;
     for (region, bytes) in segments.loads.iter().filter(|(region, _)| region.is_executable) {
         let below = taken.partition_point(|range| range.start < region.range.end);
         if taken[..below].last().is_some_and(|range| range.end > region.range.start) {
             continue;
         }
         let named = |name: &str| Region { name: name.into(), ..region.clone() };
-        code.push(if binaries.notes.auxv(auxv::SYSINFO_EHDR) == Some(region.range.start) {
+        let is_vdso = binaries.notes.auxv(auxv::SYSINFO_EHDR) == Some(region.range.start);
+        let may_be_sigpage = !is_vdso
+            && !region.is_writable
+            && region.size() <= binaries.page_size()
+            && searched_pages < MAX_SEARCHED_PAGES;
+        if may_be_sigpage {
+            searched_pages += 1;
+        }
+        code.push(if is_vdso {
             match ElfFile::parse(bytes.clone(), Path::new("the core")) {
                 Ok(vdso) => MappedCode::with_binary(named("[vdso]"), vdso.into()),
-                Err(_) => MappedCode::without_binary(named("[vdso]")),
+                Err(error) => {
+                    log::debug!("cannot read the vdso in the core: {error}");
+                    MappedCode::without_binary(named("[vdso]"))
+                }
             }
-        } else if !region.is_writable
-            && region.size() <= binaries.page_size()
-            && searches.next().is_some()
-            && has_signal_trampoline(bytes, segments.elf, abi)
-        {
+        } else if may_be_sigpage && has_signal_trampoline(bytes, segments.elf, abi) {
             MappedCode::with_binary(named("[sigpage]"), page_as_binary(bytes, segments.elf).into())
         } else if has_file_list || region.is_writable {
             MappedCode::new(region.clone())
@@ -133,7 +141,7 @@ fn is_code(region: &Region, file: &ElfFile, page_size: u64) -> bool {
 fn has_signal_trampoline(page: &[u8], elf: ElfIdentity, abi: &PluginAbi) -> bool {
     let view = Page { bytes: page, big_endian: elf.big_endian };
     let image = Image::new(&view);
-    // Most of such a page is filled with one byte.
+    // Most of such a page is filled with one byte, and those places are skipped.
     let starts = (0..).zip(page.windows(4).take(SEARCHED_SIZE));
     starts.filter(|(_, bytes)| bytes[1..] != bytes[..3]).any(|(address, _)| {
         let site = Site { address, interrupted: false, mode_bit: false };

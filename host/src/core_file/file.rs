@@ -6,7 +6,7 @@ use bytes::Bytes;
 use object::elf;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::Path;
 use xunwind_debuginfo::mapped::{Window, map_file, open_regular};
 
@@ -14,17 +14,22 @@ use xunwind_debuginfo::mapped::{Window, map_file, open_regular};
 const BLOCK_SIZE: usize = 64 << 10;
 /// The most that a compressed or piped core may come to.
 const MAX_SIZE: u64 = 1 << 40;
-/// As far as `e_type`.
+/// The size of an ELF header as far as the end of `e_type`.
 const IDENTIFYING_SIZE: usize = 18;
 
 /// Whether a regular file is a core, compressed or not.
 pub fn is_core(path: &Path) -> bool {
-    let starts_as_core = || {
-        let mut start = [0; IDENTIFYING_SIZE];
-        packed::decoder(map_file(path).ok()?).ok()?.read_exact(&mut start).ok()?;
-        Some(has_core_header(&start))
-    };
-    path != Path::new("-") && starts_as_core() == Some(true)
+    if path == Path::new("-") {
+        return false;
+    }
+    // A failure is reported when the file is opened as a recording instead.
+    let Ok(bytes) = map_file(path) else { return false };
+    packed::decoder(bytes).is_ok_and(starts_as_core)
+}
+
+fn starts_as_core(mut stream: impl Read) -> bool {
+    let mut start = [0; IDENTIFYING_SIZE];
+    stream.read_exact(&mut start).is_ok() && has_core_header(&start)
 }
 
 pub fn has_core_header(bytes: &[u8]) -> bool {
@@ -40,23 +45,22 @@ pub fn has_core_header(bytes: &[u8]) -> bool {
 
 /// The core, mapped so that only the pages which are read cost anything. `-` is standard input.
 pub fn open(path: &Path) -> Result<Bytes> {
-    let stored = match path == Path::new("-") {
-        true => spool(io::stdin().lock(), MAX_SIZE)?,
-        false => {
-            let kind = path.metadata()?.file_type();
-            ensure!(!kind.is_dir(), "it is a folder");
-            match std::os::unix::fs::FileTypeExt::is_fifo(&kind) {
-                true => spool(File::open(path)?, MAX_SIZE)?,
-                false => map(&open_regular(path)?)?,
-            }
-        }
-    };
-    let mut start = [0; IDENTIFYING_SIZE];
-    let is_readable = packed::decoder(stored.clone())?.read_exact(&mut start).is_ok();
-    if has_core_header(&stored) || !is_readable || !has_core_header(&start) {
+    let stored = stored_bytes(path)?;
+    let unpacks_to_core = starts_as_core(packed::decoder(stored.clone())?);
+    if has_core_header(&stored) || !unpacks_to_core {
         return Ok(stored);
     }
     spool(packed::decoder(stored.clone())?, packed::size_limit(stored.len()))
+}
+
+/// The input as it is, which may be compressed.
+fn stored_bytes(path: &Path) -> Result<Bytes> {
+    if path == Path::new("-") {
+        return spool(io::stdin().lock(), MAX_SIZE);
+    }
+    let kind = path.metadata()?.file_type();
+    ensure!(!kind.is_dir(), "it is a folder");
+    if kind.is_fifo() { spool(File::open(path)?, MAX_SIZE) } else { map(&open_regular(path)?) }
 }
 
 /// Copies a stream to a sparse temporary file, of which `limit` bytes may be other than zeros. A
@@ -76,6 +80,9 @@ fn spool(mut stream: impl Read, limit: u64) -> Result<Bytes> {
         size += block.len() as u64;
         ensure!(size <= MAX_SIZE, "it comes to more than {} GiB", MAX_SIZE >> 30);
         ensure!(written <= limit, "it unpacks to more than {} MiB of data", limit >> 20);
+        if let Err(error) = &outcome {
+            log::debug!("the core breaks off after {size} bytes: {error}");
+        }
         if outcome.is_err() || block.len() < BLOCK_SIZE {
             file.set_len(size).context(NO_ROOM)?;
             return map(&file);

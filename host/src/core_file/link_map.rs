@@ -28,6 +28,7 @@ struct Loaded {
 }
 
 impl Loaded {
+    /// What has its program headers: the file, or else the core's copy.
     fn layout(&self) -> Option<&ElfFile> {
         self.file.as_deref().ok().or(self.headers.as_ref())
     }
@@ -83,10 +84,10 @@ impl Reader<'_> {
             let is_in_place = bias_of(&file).is_multiple_of(self.binaries.page_size())
                 && (file.kind != elf::ET_EXEC || bias_of(&file) == 0)
                 && count.is_none_or(|count| count == file.segments.len() as u64);
-            match is_in_place {
-                true => self.verify_segments(bias_of(&file), file),
-                false => Err(other_file(&file, Mismatch::Layout)),
+            if !is_in_place {
+                return Err(other_file(&file, Mismatch::Layout));
             }
+            self.verify_segments(bias_of(&file), file)
         };
         // For a script, the first of these names the script and the second its interpreter.
         let executed = notes.auxv(auxv::EXECFN).map(|address| string(memory.at(address)));
@@ -111,10 +112,10 @@ impl Reader<'_> {
         let headers = self.binaries.headers_at(bias);
         let file = self.binaries.find(&name, headers.as_ref()).and_then(|file| {
             let stated = file.segment(elf::PT_DYNAMIC).map(|segment| segment.address);
-            match dynamic.is_none_or(|dynamic| stated == Some(dynamic.wrapping_sub(bias))) {
-                true => self.verify_segments(bias, file),
-                false => Err(other_file(&file, Mismatch::Layout)),
+            if dynamic.is_some_and(|dynamic| stated != Some(dynamic.wrapping_sub(bias))) {
+                return Err(other_file(&file, Mismatch::Layout));
             }
+            self.verify_segments(bias, file)
         });
         Loaded { name, bias, headers, file }
     }
@@ -129,15 +130,14 @@ impl Reader<'_> {
                 return Err(other_file(&file, Mismatch::Layout));
             }
         }
-        let index = file.segment(elf::PT_GNU_EH_FRAME).and_then(|index| {
-            let ours = file.bytes_at(index.address).iter().take(index.memory_size as usize);
-            let theirs = self.binaries.memory.at(index.address.wrapping_add(bias));
-            ours.zip(theirs).find(|(ours, theirs)| ours != theirs)
-        });
-        match index {
-            Some(_) => Err(other_file(&file, Mismatch::Contents)),
-            None => Ok(file),
+        if let Some(index) = file.segment(elf::PT_GNU_EH_FRAME) {
+            let in_file = file.bytes_at(index.address).iter().take(index.memory_size as usize);
+            let in_core = self.binaries.memory.at(index.address.wrapping_add(bias));
+            if in_file.zip(in_core).any(|(ours, theirs)| ours != theirs) {
+                return Err(other_file(&file, Mismatch::Contents));
+            }
         }
+        Ok(file)
     }
 
     fn link_map(&self, program: &Loaded, facts: &Facts) -> Option<Vec<Library>> {
@@ -161,6 +161,7 @@ impl Reader<'_> {
         Some(libraries)
     }
 
+    /// The address of the loader's `r_debug`, which `DT_DEBUG` or a tag of the ABI's own leads to.
     fn r_debug(&self, program: &Loaded, facts: &Facts) -> Option<u64> {
         let word = self.segments.elf.pointer_size();
         let start = program.layout()?.segment(elf::PT_DYNAMIC)?.address.wrapping_add(program.bias);
@@ -171,10 +172,9 @@ impl Reader<'_> {
             if tag == elf::DT_DEBUG.0 as u64 {
                 return (value != 0).then_some(value);
             }
-            let base = match facts.debug_tags.iter().find(|other| other.tag == tag)?.is_relative {
-                true => start.wrapping_add(2 * u64::from(word) * index),
-                false => program.bias,
-            };
+            let debug_tag = facts.debug_tags.iter().find(|other| other.tag == tag)?;
+            let entry_address = start.wrapping_add(2 * u64::from(word) * index);
+            let base = if debug_tag.is_relative { entry_address } else { program.bias };
             let place = base.wrapping_add(value) & (u64::MAX >> (64 - 8 * word));
             self.read(program, place).uint(word).filter(|&address| address != 0)
         })
@@ -186,7 +186,8 @@ impl Reader<'_> {
         Some(Library { bias: self.binaries.notes.auxv(auxv::BASE)?, name, dynamic: None })
     }
 
-    /// Without the file or its headers, its code is taken to lie between its bias and `inside`.
+    /// The executable regions of a file. Without the file or its headers, they are taken to lie
+    /// between its bias and `inside`, which is an address known to be in it.
     fn code_of(&self, loaded: &Loaded, inside: Option<u64>) -> Vec<MappedCode> {
         let code = |range, offset| MappedCode {
             region: Region {

@@ -60,20 +60,25 @@ impl CoreFile {
         let mut threads: Vec<_> =
             notes.threads.iter().map(|thread| self.thread(thread, &layout)).collect();
         // The kernel gives every thread the signal, and qemu only the one that took it.
-        let signal = notes.threads.iter().enumerate().find_map(|(index, thread)| {
-            let signal = self.signal(thread, threads[index].tid, &layout)?;
-            threads[..=index].rotate_right(1);
-            Some(signal)
-        });
+        let mut signal = None;
+        for (index, thread) in notes.threads.iter().enumerate() {
+            signal = self.signal(thread, threads[index].tid, &layout);
+            if signal.is_some() {
+                // That thread moves to the front.
+                threads[..=index].rotate_right(1);
+                break;
+            }
+        }
 
         let memory = self.memory();
         let binaries = Binaries::new(&self.path, &images.locator, &notes, &memory, program)?;
         let code = code::find(&self.segments, &binaries, &layout.abi, &threads);
         let pid = notes.pid.unwrap_or(threads[0].tid);
-        let signal = signal.map(|signal| Signal {
-            sender: signal.sender.filter(|&sender| sender != pid),
-            ..signal
-        });
+        if let Some(signal) = &mut signal
+            && signal.sender == Some(pid)
+        {
+            signal.sender = None;
+        }
         let (comm, abi) = (notes.comm.into(), layout.abi);
         Ok(Snapshot { pid, comm, abi, code, memory, threads, signal, damage })
     }
@@ -92,7 +97,10 @@ impl CoreFile {
 
     fn signal(&self, notes: &ThreadNotes<'_>, tid: u32, layout: &RegisterLayout) -> Option<Signal> {
         let number = self.elf().cursor(notes.status).at(SIGNAL_OFFSET).u16()?;
-        let mut signal = (number != 0).then(|| Signal::new(tid, number, &layout.abi.facts))?;
+        if number == 0 {
+            return None;
+        }
+        let mut signal = Signal::new(tid, number, &layout.abi.facts);
         if let Some(siginfo) = notes.get(elf::NT_SIGINFO.0) {
             signal.add_details(siginfo, self.elf(), &layout.abi.facts);
         }

@@ -65,32 +65,40 @@ impl<'a> Notes<'a> {
         notes
     }
 
-    fn add(&mut self, kind: elf::NoteType, bytes: &'a [u8], elf: ElfIdentity) -> Option<()> {
+    /// A note that is too short is passed over.
+    fn add(&mut self, kind: elf::NoteType, bytes: &'a [u8], elf: ElfIdentity) {
         let (mut cursor, word) = (elf.cursor(bytes), elf.pointer_size());
         match kind {
             elf::NT_PRSTATUS => {
-                self.threads.push(ThreadNotes { status: bytes, others: Vec::new() })
+                self.threads.push(ThreadNotes { status: bytes, others: Vec::new() });
             }
             elf::NT_PRPSINFO => {
-                let tail = cursor.at(bytes.len().checked_sub(PRPSINFO_TAIL_SIZE)?);
-                let mut names = tail.at(4 * 4);
-                self.pid = { tail }.u32();
-                self.comm = until_nul(names.bytes(COMM_SIZE)?);
+                let Some(tail_start) = bytes.len().checked_sub(PRPSINFO_TAIL_SIZE) else { return };
+                self.pid = cursor.at(tail_start).u32();
+                let mut names = cursor.at(tail_start + 4 * 4);
+                self.comm = until_nul(names.bytes(COMM_SIZE).unwrap_or_default());
                 self.arguments = names.c_string();
             }
             elf::NT_AUXV => {
                 let entries = std::iter::from_fn(|| Some((cursor.uint(word)?, cursor.uint(word)?)));
                 self.auxv = entries.take(MAX_AUXV_ENTRIES).collect();
             }
-            elf::NT_FILE => self.files = parse_files(cursor, word)?,
-            _ => self.threads.last_mut()?.others.push((kind.0, bytes)),
+            elf::NT_FILE => match parse_files(cursor, word) {
+                Some(files) => self.files = files,
+                None => log::debug!("passed over the core's NT_FILE note, which is malformed"),
+            },
+            _ => {
+                if let Some(thread) = self.threads.last_mut() {
+                    thread.others.push((kind.0, bytes));
+                }
+            }
         }
-        Some(())
     }
 
     /// A value of the auxiliary vector, unless it is absent or 0.
     pub fn auxv(&self, kind: u64) -> Option<u64> {
-        self.auxv.iter().find(|entry| entry.0 == kind && entry.1 != 0).map(|entry| entry.1)
+        let (_, value) = self.auxv.iter().find(|&&(key, value)| key == kind && value != 0)?;
+        Some(*value)
     }
 }
 

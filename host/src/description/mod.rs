@@ -3,6 +3,7 @@
 mod archive;
 pub mod attachments;
 pub mod embedded;
+pub mod header;
 pub mod kept;
 pub mod overview;
 
@@ -34,6 +35,8 @@ pub struct EventInfo {
     pub is_precise: bool,
     /// Whether it is a thread's leaving the CPU.
     pub is_context_switch: bool,
+    /// Whether a processor's counter raises it.
+    pub is_hardware: bool,
 }
 
 /// What samples hold of their callers.

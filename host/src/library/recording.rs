@@ -4,8 +4,8 @@ use super::options::Options;
 use crate::api::{Error, ErrorKind, Locations, Stack, invalid_data};
 use crate::core_file::is_core;
 use crate::engine::Engine;
-use crate::perf::Batch;
-use crate::pipeline::{Analysis, Source, Unwound, Visitor, Worker};
+
+use crate::pipeline::{Analysis, Pass, Unwound, Visitor, Worker};
 use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
@@ -16,9 +16,10 @@ use std::sync::Arc;
 pub struct Recording {
     analysis: Analysis,
     event_names: Vec<Arc<str>>,
+    pass: Pass,
     worker: Worker,
     locations: Locations,
-    batch: Batch,
+
     /// The batch's samples that have not been given out.
     ready: VecDeque<Sample>,
 }
@@ -62,18 +63,24 @@ impl Recording {
     }
 
     pub(super) fn of(analysis: Analysis, warning: Option<String>) -> Self {
-        warning.inspect(|warning| analysis.engine.warnings().add(warning));
+        if let Some(warning) = warning {
+            analysis.engine.warnings().add(warning);
+        }
         let event_names = analysis.events.iter().map(|event| event.name.as_str().into()).collect();
-        let (worker, locations, batch, ready) = Default::default();
-        Self { analysis, event_names, worker, locations, batch, ready }
+        Self {
+            pass: Pass::start::<Collector<'_>>(&analysis),
+            analysis,
+            event_names,
+            worker: Worker::default(),
+            locations: Locations::default(),
+            ready: VecDeque::new(),
+        }
     }
 
     /// The warnings that the command line would print for the samples that were read.
     pub fn finish(self) -> Vec<String> {
-        self.analysis.warnings(&match &self.analysis.source {
-            Source::Recording(source) => source.summary(self.worker.tally),
-            Source::Snapshot(source) => source.summary(self.worker.tally),
-        })
+        let summary = self.analysis.summary(self.worker.into_tally());
+        self.analysis.warnings(&summary)
     }
 }
 
@@ -81,19 +88,11 @@ impl Iterator for Recording {
     type Item = Sample;
 
     fn next(&mut self) -> Option<Sample> {
-        let Self { analysis, event_names, worker, locations, batch, ready } = self;
+        let Self { analysis, event_names, pass, worker, locations, ready } = self;
         let engine = &analysis.engine;
         let mut collector = Collector { engine, event_names, locations, ready };
-        match &analysis.source {
-            Source::Recording(source) => {
-                while collector.ready.is_empty() && source.sequencer.lock().next_batch(batch) {
-                    source.visit(engine, batch, worker, &mut collector, &mut Vec::new());
-                }
-            }
-            Source::Snapshot(source) if worker.tally.samples == 0 => {
-                source.visit(engine, worker, &mut collector, &mut Vec::new());
-            }
-            Source::Snapshot(_) => {}
+        while collector.ready.is_empty() {
+            pass.visit_next_batch(analysis, worker, &mut collector, &mut Vec::new())?;
         }
         ready.pop_front()
     }
@@ -107,7 +106,8 @@ struct Collector<'a> {
 }
 
 impl Visitor for Collector<'_> {
-    fn sample(&mut self, Unwound { sample, task, stack, .. }: &Unwound<'_>, _: &mut Vec<u8>) {
+    fn sample(&mut self, unwound: &Unwound<'_>, _: &mut Vec<u8>) {
+        let Unwound { sample, task, stack } = unwound;
         self.ready.push_back(Sample {
             event: self.event_names[usize::from(sample.event)].clone(),
             comm: task.comm.clone(),

@@ -7,21 +7,25 @@ use super::record::Record;
 use super::sample::Sample;
 use crate::processes::Task;
 use bytes::Bytes;
+use std::sync::Arc;
 use xunwind_model::address::ProcessAddress;
+use xunwind_model::change::Change;
 use xunwind_model::sample as neutral;
+use xunwind_model::sample::Mode;
 use xunwind_model::sample::{RecordedChain, SlotRegisters, UserMemory, UserRegisters};
 
 #[derive(Default)]
 pub struct Batch {
+    pub(super) metadata: Arc<Metadata>,
     pub(super) tasks: Vec<Task>,
-    pub(super) items: Vec<Item>,
+    pub(super) items: Vec<QueuedItem>,
     /// Parts of the file that the sequencer will soon come to.
     pub(super) upcoming: Vec<Bytes>,
 }
 
-pub(super) enum Item {
+pub(super) enum QueuedItem {
     Sample(QueuedSample),
-    /// Any other record, for those who ask.
+    /// Any other record, if the sequencer was told to keep those.
     Other(Record),
 }
 
@@ -30,18 +34,43 @@ pub(super) struct QueuedSample {
     pub record: Record,
     /// An index into the batch's tasks.
     pub task: u32,
-    /// In a sampled group, the member that this sample stands for, and how much it counted.
-    pub member: Option<(u16, u64)>,
+    /// In a sampled group, the member that this sample stands for.
+    pub member: Option<GroupMember>,
     /// The record that brought the user chain.
     pub deferred: Option<Box<Record>>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct GroupMember {
+    pub event: u16,
+    /// How much it has counted since its last sample.
+    pub increase: u64,
+}
+
 /// One item of a batch.
-pub enum Entry<'a> {
-    Sample(Parsed<'a>),
+pub enum BatchItem<'a> {
+    Sample(BatchSample<'a>),
     /// A sample that is shorter than its event says.
     Malformed,
-    Other(&'a Record),
+    Other(OtherRecord<'a>),
+}
+
+/// Any record but a sample.
+pub struct OtherRecord<'a> {
+    record: &'a Record,
+    big_endian: bool,
+}
+
+impl<'a> OtherRecord<'a> {
+    /// `None` if it changes no process.
+    pub fn change(&self) -> Option<Change<'a>> {
+        self.record.change(self.big_endian)
+    }
+
+    /// For the writers of perf's formats.
+    pub fn record(&self) -> &'a Record {
+        self.record
+    }
 }
 
 /// A sample, as perf wrote it. Only the outputs that print or write records look at this.
@@ -54,7 +83,8 @@ pub struct SampleRecord<'a> {
     pub event: &'a Event,
 }
 
-pub struct Parsed<'a> {
+/// A sample of a batch, which can be read with or without its callers.
+pub struct BatchSample<'a> {
     pub task: &'a Task,
     /// The registers and the stack dump of the sample after this one.
     pub next: Option<(&'a SlotRegisters<'a>, &'a [u8])>,
@@ -80,7 +110,8 @@ impl Batch {
 
     /// Calls `each` on the items, in their order.
     #[inline]
-    pub fn for_each(&self, metadata: &Metadata, mut each: impl FnMut(Entry<'_>)) {
+    pub fn for_each(&self, mut each: impl FnMut(BatchItem<'_>)) {
+        let metadata = &*self.metadata;
         let parse = |index| self.queued(index)?.parse(metadata);
         // Each sample is parsed one turn early, and stays in its place: it is too large to move.
         let (mut fields, mut next) = (&mut parse(0), &mut None);
@@ -88,13 +119,15 @@ impl Batch {
             *next = parse(index + 1);
             self.prefetch(index + 3);
             each(match (item, &*fields) {
-                (Item::Other(record), _) => Entry::Other(record),
-                (Item::Sample(_), None) => Entry::Malformed,
-                (Item::Sample(queued), Some(fields)) => {
+                (QueuedItem::Other(record), _) => {
+                    BatchItem::Other(OtherRecord { record, big_endian: metadata.big_endian })
+                }
+                (QueuedItem::Sample(_), None) => BatchItem::Malformed,
+                (QueuedItem::Sample(queued), Some(fields)) => {
                     let task = &self.tasks[queued.task as usize];
                     let next = next.as_ref();
                     let next = next.and_then(|next| Some((next.registers.as_ref()?, next.stack)));
-                    Entry::Sample(Parsed { task, next, queued, fields, metadata })
+                    BatchItem::Sample(BatchSample { task, next, queued, fields, metadata })
                 }
             });
             std::mem::swap(&mut fields, &mut next);
@@ -104,8 +137,8 @@ impl Batch {
     #[inline]
     fn queued(&self, index: usize) -> Option<&QueuedSample> {
         match self.items.get(index)? {
-            Item::Sample(queued) => Some(queued),
-            Item::Other(_) => None,
+            QueuedItem::Sample(queued) => Some(queued),
+            QueuedItem::Other(_) => None,
         }
     }
 
@@ -127,14 +160,28 @@ impl QueuedSample {
     fn parse(&self, metadata: &Metadata) -> Option<Sample<'_>> {
         let layout = &metadata.events[usize::from(self.record.event)];
         let mut sample = Sample::parse(&self.record, layout, metadata.big_endian);
-        if let (Some(sample), Some((_, count))) = (&mut sample, self.member) {
-            sample.period = count;
+        if let Some(sample) = &mut sample
+            && let Some(member) = self.member
+        {
+            sample.period = member.increase;
         }
         sample
     }
 }
 
-impl<'a> Parsed<'a> {
+impl<'a> BatchSample<'a> {
+    #[inline]
+    pub fn mode(&self) -> Mode {
+        self.fields.mode
+    }
+
+    /// The address of the sampled instruction.
+    #[inline]
+    pub fn address(&self) -> Option<ProcessAddress> {
+        self.fields.ip.map(ProcessAddress)
+    }
+
+    /// For the writers of perf's formats.
     #[inline]
     pub fn record(&self) -> SampleRecord<'a> {
         let event = &self.metadata.events[usize::from(self.event_index())];
@@ -192,6 +239,6 @@ impl<'a> Parsed<'a> {
 
     #[inline]
     fn event_index(&self) -> u16 {
-        self.queued.member.map_or(self.queued.record.event, |(member, _)| member)
+        self.queued.member.map_or(self.queued.record.event, |member| member.event)
     }
 }

@@ -203,8 +203,13 @@ impl Event {
         } else {
             self.has_stacks().then_some(CallGraph::FramePointers)
         };
-        let (is_precise, is_context_switch) = (self.is_precise(), self.is_context_switch());
-        EventInfo { name: self.name.clone(), call_graph, is_precise, is_context_switch }
+        EventInfo {
+            name: self.name.clone(),
+            call_graph,
+            is_precise: self.is_precise(),
+            is_context_switch: self.is_context_switch(),
+            is_hardware: self.is_hardware(),
+        }
     }
 
     pub fn is_context_switch(&self) -> bool {

@@ -3,7 +3,7 @@
 //! - The **version** is in `sample_regs_user` of each event whose stack dumps were replaced by call
 //!   chains, below the letters `XUNW`. A version that we do not know is read as perf would.
 //! - A sample's **stop reason** is in bits 3 to 11 of its `misc`.
-//! - **Kept files** come in pieces, each in a record of the retired type `HEADER_EVENT_TYPE`. Its
+//! - **Stored files** come in pieces, each in a record of the retired type `HEADER_EVENT_TYPE`. Its
 //!   body has `XUNWFILE`, the piece's u64 offset in the file, the u32 sizes of the name and of the
 //!   data, the name, and the data as a zstd frame. A piece replaces the file from its offset on.
 //!   In a file with [checksums](super::checksums), the record ends with the CRC-32 of the rest of it.
@@ -16,8 +16,8 @@ use crate::description::kept::{PIECE_SIZE, Piece};
 use xunwind_model::stop::Stop;
 
 const VERSION_1: u64 = u32::from_be_bytes(*b"XUNW") as u64 * (1 << 32) + 1;
-/// Set beside the version if the recording has kept files, which takes a pass to find.
-const HAS_KEPT_FILES: u64 = 1 << 16;
+/// Set beside the version if the recording has stored files, which takes a pass to find.
+const HAS_STORED_FILES: u64 = 1 << 16;
 
 const STOP_SHIFT: u16 = 3;
 const STOP_MASK: u16 = 0x1ff;
@@ -31,13 +31,13 @@ const CHECKSUM_SIZE: usize = 4;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Extension {
     StopReasons,
-    StopReasonsAndKeptFiles,
+    StopReasonsAndStoredFiles,
 }
 
 impl Extension {
     #[inline]
     pub fn of(event: &Event) -> Option<Self> {
-        let all = [Self::StopReasons, Self::StopReasonsAndKeptFiles];
+        let all = [Self::StopReasons, Self::StopReasonsAndStoredFiles];
         let marked = all.into_iter().find(|extension| extension.mark() == event.register_mask);
         marked.filter(|_| !event.has(field::REGS_USER))
     }
@@ -47,14 +47,9 @@ impl Extension {
     pub fn mark(self) -> u64 {
         match self {
             Self::StopReasons => VERSION_1,
-            Self::StopReasonsAndKeptFiles => VERSION_1 | HAS_KEPT_FILES,
+            Self::StopReasonsAndStoredFiles => VERSION_1 | HAS_STORED_FILES,
         }
     }
-}
-
-/// A register's DWARF number, as a stop reason has room for it.
-pub fn stored_column(column: u16) -> u16 {
-    column.min(255)
 }
 
 /// A sample's `misc`, with this reason.
@@ -67,7 +62,7 @@ pub fn stop_in(misc: u16) -> Stop {
     Stop::from_code(misc >> STOP_SHIFT & STOP_MASK)
 }
 
-/// The records that make `bytes` the contents of a kept file from `offset` on.
+/// The records that make `bytes` the contents of a stored file from `offset` on.
 pub fn file_records(order: ByteOrder, name: &[u8], offset: u64, bytes: &[u8]) -> Vec<u8> {
     let pieces = bytes.chunks(PIECE_SIZE).zip((offset..).step_by(PIECE_SIZE));
     let records = pieces.filter_map(|(bytes, offset)| {
@@ -95,13 +90,15 @@ pub fn is_whole_piece(record: &[u8], big_endian: bool) -> bool {
         && *checksum == ByteOrder { big_endian }.u32(crc32fast::hash(checked))
 }
 
-/// The name of a kept file and a piece of it, if the record is one of those.
+/// The name of a stored file and a piece of it, if the record is one of those.
 pub fn piece_in(record: &Record, big_endian: bool) -> Option<(&[u8], Piece)> {
     let mut body = record.body(big_endian);
-    (record.kind == kind::HEADER_EVENT_TYPE && body.bytes(8)? == FILE_MAGIC).then_some(())?;
+    if record.kind != kind::HEADER_EVENT_TYPE || body.bytes(8)? != FILE_MAGIC {
+        return None;
+    }
     let (offset, name_size, packed_size) = (body.u64()?, body.u32()?, body.u32()?);
     let name = body.bytes(name_size.into())?;
-    // A copy lets go of the window or the buffer that the record lies in.
+    // The piece is copied, so that it does not hold on to the window or buffer of the record.
     Some((name, Piece { offset, packed: body.bytes(packed_size.into())?.into() }))
 }
 

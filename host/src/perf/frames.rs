@@ -1,6 +1,6 @@
 //! The records of a file that `record` has written, each of which can be checked by itself.
 //!
-//! There are three kinds: the end of a round, a piece of a kept file, and a compressed record. That
+//! There are three kinds: the end of a round, a piece of a stored file, and a compressed record. That
 //! holds one zstd frame with a checksum, and the frame holds whole records. perf misplaces the output
 //! of a second frame in one record, so there never is one.
 
@@ -34,7 +34,7 @@ impl Packer {
         Ok(Self { compressor, order })
     }
 
-    /// Appends a compressed record with the first of `records`. Returns their size.
+    /// Appends a compressed record with as many of `records` as fit. Returns their size.
     pub fn pack(&mut self, records: &[u8], out: &mut Vec<u8>) -> io::Result<usize> {
         let mut taken = 0;
         while let Some((_, size)) = header_of(&records[taken..], self.order.big_endian)
@@ -86,7 +86,7 @@ impl Unpacker {
 
     fn open_frame(&mut self, frame: &[u8], is_skipped: bool) -> Option<Bytes> {
         let has_checksum = frame.get(DESCRIPTOR).is_some_and(|flags| flags & HAS_CHECKSUM != 0);
-        let size = zstd_safe::get_frame_content_size(frame).ok()??;
+        let Ok(Some(size)) = zstd_safe::get_frame_content_size(frame) else { return None };
         // This shows cheaply that the record's size is right, so that it hides no later record.
         let fills_record = zstd_safe::find_frame_compressed_size(frame) == Ok(frame.len());
         if !has_checksum || !fills_record || size > MAX_SIZE as u64 {

@@ -14,6 +14,11 @@ use xunwind_model::wire::Cursor;
 pub const FILE_HEADER_SIZE: u64 = 104;
 const HEADER_SIZE_WITHOUT_FEATURES: u64 = 72;
 const SECTION_ENTRY_SIZE: u64 = 16;
+/// Offsets in the header.
+const ATTR_ENTRY_SIZE_FIELD: usize = 16;
+const ATTRS_SECTION_FIELD: usize = 24;
+const DATA_OFFSET_FIELD: usize = 40;
+const DATA_SIZE_FIELD: usize = 48;
 /// An event has one id for each CPU and thread.
 const MAX_IDS: u64 = 1 << 24;
 
@@ -82,7 +87,13 @@ impl Sections<'_> {
                 return Some(part.slice((offset - start) as usize..(end - start) as usize));
             }
         }
-        Some(Window::map(self.file, offset, size.try_into().ok()?).ok()?.bytes())
+        match Window::map(self.file, offset, size.try_into().ok()?) {
+            Ok(window) => Some(window.bytes()),
+            Err(error) => {
+                log::debug!("cannot map {size} bytes at byte {offset} of the recording: {error}");
+                None
+            }
+        }
     }
 
     /// Where the last of the features ends, by their table.
@@ -107,7 +118,9 @@ impl FileHeader {
     ) -> Result<Self> {
         let big_endian = magic.big_endian;
         let mut sections = Sections { file, size, big_endian, checked: Vec::new() };
-        sections.checked.extend(checked.map(|start| (0, start.bytes.clone())));
+        if let Some(start) = checked {
+            sections.checked.push((0, start.bytes.clone()));
+        }
         let mut damage = Vec::new();
         if checked.is_some_and(|start| start.is_copy) {
             damage.push("damaged in its header, whose copy was used".into());
@@ -118,12 +131,13 @@ impl FileHeader {
         let word = |offset| start.at(offset).u64().unwrap_or(0);
 
         let mut metadata = Metadata::new(big_endian);
-        let attrs =
-            sections.follow(&mut start.at(24)).context("the file ends before its events")?;
-        metadata.events = read_events(&sections, &attrs, word(16))?;
+        let attrs = sections
+            .follow(&mut start.at(ATTRS_SECTION_FIELD))
+            .context("the file ends before its events")?;
+        metadata.events = read_events(&sections, &attrs, word(ATTR_ENTRY_SIZE_FIELD))?;
 
         // A writer that was killed leaves the data's size at 0, and no features.
-        let (data_start, data_size) = (word(40).min(size), word(48));
+        let (data_start, data_size) = (word(DATA_OFFSET_FIELD).min(size), word(DATA_SIZE_FIELD));
         let stated_end = data_start.saturating_add(data_size);
         let bitmap = start.at(HEADER_SIZE_WITHOUT_FEATURES as usize);
         let features = feature_numbers(bitmap);
@@ -195,7 +209,9 @@ fn feature_numbers(mut bitmap: Cursor<'_>) -> Vec<u64> {
         && bitmap.big_endian
         && second.count_ones() >= first.count_ones()
     {
-        halves.as_chunks_mut::<2>().0.iter_mut().for_each(|pair| pair.reverse());
+        for pair in halves.as_chunks_mut::<2>().0 {
+            pair.reverse();
+        }
     }
     let bits = 0..32 * halves.len() as u64;
     bits.filter(|bit| halves[*bit as usize / 32] >> (bit % 32) & 1 != 0).collect()

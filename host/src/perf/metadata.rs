@@ -28,6 +28,9 @@ pub mod feature {
     pub const E_MACHINE: u64 = 33;
 }
 
+/// The type of an `EVENT_UPDATE` record that names its event.
+pub const UPDATE_NAME: u64 = 2;
+
 #[derive(Debug, Default)]
 pub struct Metadata {
     pub big_endian: bool,
@@ -93,38 +96,41 @@ impl Metadata {
     }
 
     /// Takes in one of the records with which a pipe describes itself.
-    pub fn learn_from(&mut self, record: &Record) -> Option<()> {
+    pub fn read_pipe_record(&mut self, record: &Record) {
         let mut body = record.body(self.big_endian);
         match record.kind {
             kind::HEADER_ATTR if self.events.len() < MAX_EVENTS => {
-                let size = u64::from(body.at(4).u32()?).max(FIRST_ATTR_SIZE as u64);
-                let attr = record.bytes.slice_ref(body.bytes(size)?);
-                let ids = body.words(body.rest.len() as u64 / 8)?.iter().collect();
-                self.events.push(Event::parse(attr, ids, self.big_endian));
+                if let Some(event) = event_in(record, self.big_endian) {
+                    self.events.push(event);
+                }
             }
             kind::HEADER_FEATURE => {
-                let number = body.u64()?;
                 // An empty feature marks the end of the features.
-                if !body.rest.is_empty() {
+                if let Some(number) = body.u64()
+                    && !body.rest.is_empty()
+                {
                     self.add_feature(number, Bytes::copy_from_slice(body.rest));
                 }
             }
             kind::TRACING_DATA => {
-                let payload_start = body.rest.len().checked_sub(body.at(0).u32()? as usize)?;
-                let payload = Bytes::copy_from_slice(&body.rest[payload_start..]);
-                self.add_feature(feature::TRACING_DATA, payload);
+                if let Some(size) = body.at(0).u32()
+                    && let Some(start) = body.rest.len().checked_sub(size as usize)
+                {
+                    let payload = Bytes::copy_from_slice(&body.rest[start..]);
+                    self.add_feature(feature::TRACING_DATA, payload);
+                }
             }
             kind::EVENT_UPDATE => {
-                const NAME: u64 = 2;
-                let (what, id) = (body.u64()?, body.u64()?);
-                let event = self.events.iter_mut().find(|event| event.ids.contains(&id))?;
-                if what == NAME {
+                if body.u64() == Some(UPDATE_NAME)
+                    && let Some(id) = body.u64()
+                    && let Some(event) =
+                        self.events.iter_mut().find(|event| event.ids.contains(&id))
+                {
                     event.name = printable(body.c_string()).into_owned();
                 }
             }
             _ => {}
         }
-        Some(())
     }
 
     /// Names the events and applies their groups, once everything is read.
@@ -141,7 +147,9 @@ impl Metadata {
         for members in self.groups() {
             let members = self.events.get_mut(members).unwrap_or_default();
             let has_counters = members.iter().any(|event| event.has_branch_counters);
-            members.iter_mut().for_each(|event| event.has_branch_counters = has_counters);
+            for event in members {
+                event.has_branch_counters = has_counters;
+            }
         }
     }
 
@@ -149,7 +157,8 @@ impl Metadata {
     /// that is how branch counters are asked for.
     fn groups(&self) -> Vec<Range<usize>> {
         let Some(mut payload) = self.feature(feature::GROUP_DESC) else {
-            return Vec::from_iter(self.features.is_empty().then_some(0..self.events.len()));
+            let all_events = 0..self.events.len();
+            return if self.features.is_empty() { vec![all_events] } else { Vec::new() };
         };
         let count = payload.u32().unwrap_or(0);
         let mut next_group = || {
@@ -172,6 +181,15 @@ impl Metadata {
         };
         Some((0..count).take(self.events.len()).map_while(|_| next_name()).collect())
     }
+}
+
+/// The event that a `HEADER_ATTR` record describes: an attr, then its ids.
+fn event_in(record: &Record, big_endian: bool) -> Option<Event> {
+    let mut body = record.body(big_endian);
+    let size = u64::from(body.at(4).u32()?).max(FIRST_ATTR_SIZE as u64);
+    let attr = record.bytes.slice_ref(body.bytes(size)?);
+    let ids = body.words(body.rest.len() as u64 / 8)?.iter().collect();
+    Some(Event::parse(attr, ids, big_endian))
 }
 
 pub(super) fn sized_string<'a>(payload: &mut Cursor<'a>) -> Option<&'a [u8]> {

@@ -1,4 +1,8 @@
 //! Reading perf.data: files, pipes and directories, in either byte order.
+//!
+//! Readers use what is exported here: a [`Recording`] describes itself in neutral terms, and its
+//! [`Sequencer`] fills each [`Batch`] with neutral samples and changes. The public modules have
+//! perf's own types, and are only for those who write perf's formats.
 
 mod batch;
 pub mod chain;
@@ -44,10 +48,18 @@ use std::sync::Arc;
 use stream::Stream;
 use xunwind_model::text::input_name;
 
-pub use batch::{Batch, Entry, SampleRecord};
-pub use order::Records;
+use crate::description::EventInfo;
+use crate::description::header::Header;
+use crate::filter::Filter;
+use crate::images::Locator;
+use crate::processes::Processes;
+pub use batch::{Batch, BatchItem, BatchSample, OtherRecord, SampleRecord};
+use event::Event;
+use order::Records;
 pub use replay::Replay;
 pub use sequencer::Sequencer;
+use std::ops::RangeInclusive;
+use xunwind_model::sample::FIRST_FAKE_TIME;
 
 /// Events and features must come within this many bytes of a pipe's start.
 const PIPE_PRELUDE_LIMIT: usize = 64 << 20;
@@ -56,8 +68,7 @@ const PIPE_PRELUDE_LIMIT: usize = 64 << 20;
 pub struct Recording {
     /// As messages call it.
     pub name: String,
-
-    pub metadata: Metadata,
+    pub metadata: Arc<Metadata>,
     pub records: Records,
     pub attachments: Attachments,
     /// The size of its data, unless it arrives through a pipe.
@@ -70,16 +81,21 @@ impl Recording {
         let is_stdin = path == Path::new("-");
         let name = input_name(path);
         let mut attachments = Attachments::default();
-        let parts = match is_stdin {
-            true => open_reader(std::io::stdin()),
-            false if path.is_dir() => open_directory(path),
-            false if path.ends_with("data") && path.with_file_name("data.0").is_file() => {
-                open_directory(&path.with_file_name("."))
-            }
-            false if archive::is_tarball(path) => open_archive(path, &mut attachments),
-            false => open_file(path),
+        let is_part_of_directory =
+            || path.ends_with("data") && path.with_file_name("data.0").is_file();
+        let parts = if is_stdin {
+            open_reader(std::io::stdin())
+        } else if path.is_dir() {
+            open_directory(path)
+        } else if is_part_of_directory() {
+            open_directory(&path.with_file_name("."))
+        } else if archive::is_tarball(path) {
+            open_archive(path, &mut attachments)
+        } else {
+            open_file(path)
         };
-        let Parts { metadata, streams, size, embedded, mut kept } = parts.context(name.clone())?;
+        let Parts { metadata, streams, size, embedded, mut stored } =
+            parts.context(name.clone())?;
         if metadata.events.is_empty() {
             bail!("{name}: the recording describes no event");
         }
@@ -89,22 +105,58 @@ impl Recording {
         attachments.host = metadata.text_feature(feature::HOSTNAME);
         attachments.reference_time = metadata.reference_time();
         attachments.embedded = Arc::new(embedded.named(&name));
-        kept.recording = name.clone().into();
-        attachments.kept = Arc::new(kept);
-        Ok(Self { name, attachments, metadata, records, size })
+        stored.recording = name.clone().into();
+        attachments.kept = Arc::new(stored);
+        Ok(Self { name, attachments, metadata: Arc::new(metadata), records, size })
     }
 
     pub fn description(&self) -> Description {
         self.metadata.description(self.attachments.clone())
     }
+
+    pub fn header(&self) -> Header {
+        command_line::header(&self.metadata)
+    }
+
+    pub fn events(&self) -> Vec<EventInfo> {
+        self.metadata.events.iter().map(Event::info).collect()
+    }
+
+    /// Reads the whole recording for the times of its first and last samples.
+    pub fn sampled_span(self) -> Option<RangeInclusive<u64>> {
+        let mut span: Option<RangeInclusive<u64>> = None;
+        for (record, stamp) in self.records {
+            if record.kind == kind::SAMPLE && stamp.time < FIRST_FAKE_TIME {
+                let (first, last) =
+                    span.map_or((stamp.time, stamp.time), RangeInclusive::into_inner);
+                span = Some(first.min(stamp.time)..=last.max(stamp.time));
+            }
+        }
+        span
+    }
+
+    /// Leaves only what the recording says about itself. See [`Sequencer::continue_with`].
+    pub fn drop_records(&mut self) {
+        self.records = Records::in_memory(Vec::new(), &self.metadata);
+    }
+
+    pub fn into_sequencer(
+        self,
+        processes: Processes,
+        locator: Arc<Locator>,
+        filter: Filter,
+    ) -> Sequencer {
+        Sequencer::new(self.records, processes, self.metadata, locator, filter)
+    }
 }
 
+/// What opening gives, whichever form the recording has.
 struct Parts {
     metadata: Metadata,
     streams: Vec<Stream>,
     size: Option<u64>,
     embedded: Embedded,
-    kept: KeptFiles,
+    stored: KeptFiles,
 }
 
 /// The unpacked recording stays readable after its folder is removed, since its files are open.
@@ -124,7 +176,9 @@ fn open_directory(folder: &Path) -> Result<Parts> {
         let entry = entry?;
         let name = entry.file_name();
         let number = name.to_str().and_then(|name| name.strip_prefix("data.")?.parse().ok());
-        names.extend(number.map(|number| (number, entry.path())));
+        if let Some(number) = number {
+            names.push((number, entry.path()));
+        }
     }
     names.sort();
     let file_count = names.len();
@@ -141,10 +195,7 @@ fn open_directory(folder: &Path) -> Result<Parts> {
 
 fn open_file(path: &Path) -> Result<Parts> {
     let file = File::open(path)?;
-    match file.metadata()?.is_file() {
-        true => open_seekable(file),
-        false => open_reader(file),
-    }
+    if file.metadata()?.is_file() { open_seekable(file) } else { open_reader(file) }
 }
 
 fn open_seekable(mut file: File) -> Result<Parts> {
@@ -172,37 +223,40 @@ fn open_seekable(mut file: File) -> Result<Parts> {
     if simpleperf::is_writer_of(&metadata) {
         embedded = simpleperf::read(&mut metadata, stream_of(file.try_clone()?));
     }
-    let mut kept = KeptFiles::default();
-    if metadata.events.first().and_then(Extension::of) == Some(Extension::StopReasonsAndKeptFiles) {
-        kept = collect_kept_files(stream_of(file.try_clone()?), magic.big_endian);
+    let mut stored = KeptFiles::default();
+    if metadata.events.first().and_then(Extension::of) == Some(Extension::StopReasonsAndStoredFiles)
+    {
+        stored = collect_stored_files(stream_of(file.try_clone()?), magic.big_endian);
     }
     let mut stream = stream_of(file);
     stream.replay(simpleperf::initial_records(&metadata));
     stream.header_damage = damage;
-    Ok(Parts { metadata, streams: vec![stream], size, embedded, kept })
+    Ok(Parts { metadata, streams: vec![stream], size, embedded, stored })
 }
 
-fn collect_kept_files(mut records: Stream, big_endian: bool) -> KeptFiles {
-    let mut kept = KeptFiles::default();
+fn collect_stored_files(mut records: Stream, big_endian: bool) -> KeptFiles {
+    let mut stored = KeptFiles::default();
     records.skips_compressed = true;
     loop {
         while let Some(record) = records.next() {
-            extension::take_piece(&mut kept, &record, big_endian);
+            extension::take_piece(&mut stored, &record, big_endian);
         }
         let goes_on = records.skip_hole(&|_| None);
         if records.is_cut || records.damage.is_some() || !records.holes.is_empty() {
-            kept.note_loss();
+            stored.note_loss();
         }
         if !goes_on {
-            return kept;
+            return stored;
         }
     }
 }
 
 fn open_reader(mut reader: impl Read + AsFd + Send + 'static) -> Result<Parts> {
-    // In the usual 64 KiB, writer and reader mostly wait for each other. A refusal costs only time.
+    // With a pipe's usual buffer of 64 KiB, writer and reader mostly wait for each other.
     #[cfg(target_os = "linux")]
-    let _ = rustix::pipe::fcntl_setpipe_size(&reader, 1 << 20);
+    if let Err(error) = rustix::pipe::fcntl_setpipe_size(&reader, 1 << 20) {
+        log::debug!("cannot enlarge the buffer of the input pipe: {error}");
+    }
     let magic = Magic::read(&mut reader)?;
     if magic.is_pipe() {
         return open_pipe(Source::piped(Box::new(reader)), magic, None);
@@ -220,12 +274,12 @@ fn open_pipe(source: Source, magic: Magic, size: Option<u64>) -> Result<Parts> {
     let mut metadata = Metadata::new(magic.big_endian);
     let mut stream = Stream::new(source, magic.big_endian);
     let (mut prelude, mut prelude_size) = (VecDeque::<Record>::new(), 0);
-    let mut kept = KeptFiles::default();
+    let mut stored = KeptFiles::default();
     while prelude_size < PIPE_PRELUDE_LIMIT
         && let Some(record) = stream.next()
     {
-        metadata.learn_from(&record);
-        extension::take_piece(&mut kept, &record, magic.big_endian);
+        metadata.read_pipe_record(&record);
+        extension::take_piece(&mut stored, &record, magic.big_endian);
         prelude_size += record.bytes.len() + size_of::<Record>();
         let is_sample = record.kind == kind::SAMPLE;
         prelude.push_back(record);
@@ -235,5 +289,5 @@ fn open_pipe(source: Source, magic: Magic, size: Option<u64>) -> Result<Parts> {
     }
     stream.replay(prelude);
     metadata.finish();
-    Ok(Parts { metadata, streams: vec![stream], size, embedded: Default::default(), kept })
+    Ok(Parts { metadata, streams: vec![stream], size, embedded: Default::default(), stored })
 }

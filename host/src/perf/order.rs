@@ -40,8 +40,10 @@ pub struct TimeOrder {
     streams: Vec<Stream>,
     /// The streams that have not ended, by the latest time that each has reached.
     behind: BinaryHeap<Reverse<(u64, usize)>>,
+    /// Records before which an older one may still come.
     waiting: Vec<Waiting>,
     waiting_owned_bytes: usize,
+    /// Records that are in their final order.
     ready: VecDeque<Waiting>,
     ready_bytes: usize,
     /// How many records a look ahead has read. So many can be returned without reading more.
@@ -77,7 +79,7 @@ impl TimeOrder {
             while self.read_one(index) && self.ready.is_empty() {}
         }
         if self.ready.is_empty() {
-            self.release(<[Waiting]>::len);
+            self.release_all();
         }
         let Waiting { record, stamp, .. } = self.ready.pop_front()?;
         self.ready_bytes -= record.bytes.len();
@@ -136,6 +138,11 @@ impl TimeOrder {
         self.release(|all| all.partition_point(|waiting| waiting.stamp.time <= safe));
     }
 
+    fn release_all(&mut self) {
+        self.release(<[Waiting]>::len);
+    }
+
+    /// Makes the oldest waiting records ready. `count` says how many, given all in time order.
     fn release(&mut self, count: impl FnOnce(&[Waiting]) -> usize) {
         self.waiting.sort_by_key(|waiting| waiting.stamp.time);
         let count = count(&self.waiting);
@@ -159,7 +166,6 @@ impl Records {
     }
 
     /// `bytes` are whole records.
-    #[cfg(all(feature = "recorder", feature = "viewer"))]
     pub fn in_memory(bytes: Vec<u8>, metadata: &Metadata) -> Self {
         let stream = Stream::new(super::source::Source::in_memory(bytes), metadata.big_endian);
         Self::new(TimeOrder::new(vec![stream]), metadata)
@@ -177,7 +183,7 @@ impl Records {
         };
         while has_room(order) {
             if !order.read_one(index) {
-                order.release(<[Waiting]>::len);
+                order.release_all();
                 break;
             }
             order.read_early += 1;
@@ -197,7 +203,9 @@ impl Records {
 
     /// Returns once perf has finished. No record is lost.
     pub fn await_end(&mut self) {
-        self.order.streams.iter_mut().for_each(Stream::await_end);
+        for stream in &mut self.order.streams {
+            stream.await_end();
+        }
     }
 
     /// Parts of the file that will be read soon. Each is given once.
@@ -221,26 +229,25 @@ impl Records {
         if streams.iter().any(Stream::has_changed) {
             return Some("no longer what was opened: it was written to while it was read".into());
         }
-        let holes = || streams.iter().flat_map(|stream| &stream.holes);
-        let skipped = holes().next().map(|first| {
-            let size: u64 = holes().map(|hole| hole.end - hole.start).sum();
-            let (start, more) = (first.start, holes().count() - 1);
+        let mut faults = Vec::new();
+        let holes: Vec<_> = streams.iter().flat_map(|stream| &stream.holes).collect();
+        if let Some(first) = holes.first() {
+            let size: u64 = holes.iter().map(|hole| hole.end - hole.start).sum();
+            let (start, more) = (first.start, holes.len() - 1);
             let others = if more > 0 { format!(" and in {more} more places") } else { "".into() };
-            format!(
+            faults.push(format!(
                 "damaged at byte {start}{others}; {size} bytes without a whole record were skipped"
-            )
-        });
-        let ending = match streams.iter().find_map(|stream| stream.damage.as_ref()) {
-            Some(damage) => Some(format!("{damage}; the records before that were used")),
-            None => (streams.iter().any(|stream| stream.is_cut))
-                .then(|| "cut short (was perf killed?); every whole record in it was used".into()),
-        };
-        let header = streams.iter().flat_map(|stream| &stream.header_damage).cloned();
-        skipped
-            .into_iter()
-            .chain(header)
-            .chain(ending)
-            .reduce(|one, other| format!("{one}. It is also {other}"))
+            ));
+        }
+        for stream in streams {
+            faults.extend_from_slice(&stream.header_damage);
+        }
+        if let Some(damage) = streams.iter().find_map(|stream| stream.damage.as_ref()) {
+            faults.push(format!("{damage}; the records before that were used"));
+        } else if streams.iter().any(|stream| stream.is_cut) {
+            faults.push("cut short (was perf killed?); every whole record in it was used".into());
+        }
+        if faults.is_empty() { None } else { Some(faults.join(". It is also ")) }
     }
 }
 

@@ -15,13 +15,14 @@ pub enum Value<'a> {
 pub fn fields(message: &[u8]) -> impl Iterator<Item = Option<(u64, Value<'_>)>> {
     let mut rest = Cursor::new(message, false);
     std::iter::from_fn(move || {
-        (!rest.rest.is_empty()).then(|| {
-            let field = read_field(&mut rest);
-            if field.is_none() {
-                rest.rest = &[];
-            }
-            field
-        })
+        if rest.rest.is_empty() {
+            return None;
+        }
+        let field = read_field(&mut rest);
+        if field.is_none() {
+            rest.rest = &[];
+        }
+        Some(field)
     })
 }
 

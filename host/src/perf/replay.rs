@@ -4,7 +4,11 @@ use super::metadata::Metadata;
 use super::order::{Records, TimeOrder};
 use super::record::{Record, kind};
 use super::stream::{Stream, StreamStart};
+use super::{Recording, Sequencer, simpleperf};
 use crate::description::overview::Overview;
+use crate::filter::Filter;
+use crate::images::Locator;
+use crate::processes::Processes;
 use crate::processes::{is_anonymous, is_file};
 use foldhash::HashMap;
 use std::ops::RangeInclusive;
@@ -20,18 +24,20 @@ const PIPE_REPLAY_SIZE: usize = 64 << 20;
 /// A recording from its start. Of a pipe, it has only what was read ahead.
 #[derive(Clone)]
 pub struct Replay {
-    pub metadata: Arc<Metadata>,
+    metadata: Arc<Metadata>,
     starts: Vec<StreamStart>,
 }
 
 impl Replay {
-    /// No record must have been taken from `records` yet.
-    pub fn of(records: &mut Records, metadata: Arc<Metadata>) -> Self {
-        Self { starts: records.streams_mut().iter().map(Stream::start).collect(), metadata }
+    /// No record must have been taken from `recording` yet.
+    pub fn of(recording: &mut Recording) -> Self {
+        let starts = recording.records.streams_mut().iter().map(Stream::start).collect();
+        Self { starts, metadata: recording.metadata.clone() }
     }
 
     /// Reads far ahead in a pipe whose first files have no build ids. That delays its output.
-    pub fn prepare_pipe(records: &mut Records, metadata: &Metadata) {
+    pub fn prepare_pipe(recording: &mut Recording) {
+        let Recording { records, metadata, .. } = recording;
         let lacks_id = |record: &Record| match record.change(metadata.big_endian) {
             Some(Change::Mmap(mmap)) => is_user_file(&mmap) && mmap.build_id.is_none(),
             _ => false,
@@ -43,7 +49,18 @@ impl Replay {
         }
     }
 
-    pub fn records(&self) -> Records {
+    /// Whether its chains have return addresses as they were. simpleperf moves them back by amounts
+    /// of its own.
+    pub fn has_exact_return_addresses(&self) -> bool {
+        !simpleperf::is_writer_of(&self.metadata)
+    }
+
+    /// A sequencer of all the samples.
+    pub fn sequencer(&self, processes: Processes, locator: Arc<Locator>) -> Sequencer {
+        Sequencer::new(self.records(), processes, self.metadata.clone(), locator, Filter::default())
+    }
+
+    fn records(&self) -> Records {
         let streams = self.starts.iter().map(|start| start.stream(self.metadata.big_endian));
         Records::new(TimeOrder::new(streams.collect()), &self.metadata)
     }

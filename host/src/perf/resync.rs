@@ -22,6 +22,8 @@ const SECTOR_SIZE: usize = 512;
 /// Valid records, each straight after the one before it.
 #[derive(Clone, Copy)]
 struct Run {
+    /// The offset of the first one.
+    start: usize,
     records: usize,
     /// The offset after the last one.
     end: usize,
@@ -49,20 +51,27 @@ pub fn first_record(
         let end = start + record.bytes.len();
         let Some(time) = time_of(record) else { continue };
         let rest = runs.get(end / HEADER_SIZE).copied().flatten();
-        let Run { records, end, latest_time } =
-            rest.unwrap_or(Run { records: 0, end, latest_time: 0 });
-        runs[index] = Some(Run { records: records + 1, end, latest_time: latest_time.max(time) });
+        let rest = rest.unwrap_or(Run { start: end, records: 0, end, latest_time: 0 });
+        let latest_time = rest.latest_time.max(time);
+        runs[index] = Some(Run { start, records: rest.records + 1, end: rest.end, latest_time });
     }
-    let mut candidates = (0..).step_by(HEADER_SIZE).zip(runs).filter_map(|(start, run)| {
-        Some((start, run.filter(|run| run.records >= MIN_RECORDS || run.end >= horizon)?))
-    });
-    let first = candidates.next().filter(|(start, _)| *start < STEP)?;
-    let after = bytes.get(first.1.end..first.1.end + SECTOR_SIZE);
+    let is_long_enough = |run: &Run| run.records >= MIN_RECORDS || run.end >= horizon;
+    let mut candidates = runs.into_iter().flatten().filter(is_long_enough);
+    let first = candidates.next().filter(|run| run.start < STEP)?;
+    let after = bytes.get(first.end..first.end + SECTOR_SIZE);
     let ends_at_hole = after.is_some_and(|sector| sector.as_chunks().0.iter().all(is_blank));
-    let reach = (first.0 + STEP).min(if ends_at_hole { first.1.end } else { usize::MAX });
-    let rivals = candidates.take_while(|(start, _)| *start < reach);
-    let is_newer = |one: &Run, other: &Run| one.latest_time > other.latest_time;
-    Some(rivals.fold(first, |best, rival| if is_newer(&rival.1, &best.1) { rival } else { best }).0)
+    let mut reach = first.start + STEP;
+    if ends_at_hole {
+        reach = reach.min(first.end);
+    }
+    // The first run may be a stale one inside a stack dump, so the newest run within reach wins.
+    let mut best = first;
+    for rival in candidates.take_while(|run| run.start < reach) {
+        if rival.latest_time > best.latest_time {
+            best = rival;
+        }
+    }
+    Some(best.start)
 }
 
 fn record_at(bytes: &Bytes, start: usize, big_endian: bool) -> Option<Record> {
@@ -71,10 +80,8 @@ fn record_at(bytes: &Bytes, start: usize, big_endian: bool) -> Option<Record> {
     let is_kernels = (kind::MMAP..=kind::CALLCHAIN_DEFERRED).contains(&kind) && size > HEADER_SIZE;
     let is_mark = matches!(kind, kind::FINISHED_ROUND | kind::FINISHED_INIT) && size == HEADER_SIZE;
     let is_whole = size.is_multiple_of(HEADER_SIZE) && start + size <= bytes.len();
-    ((is_kernels || is_mark) && is_whole).then(|| Record {
-        bytes: bytes.slice(start..start + size),
-        kind,
-        misc,
-        event: 0,
-    })
+    if !(is_kernels || is_mark) || !is_whole {
+        return None;
+    }
+    Some(Record { bytes: bytes.slice(start..start + size), kind, misc, event: 0 })
 }

@@ -59,9 +59,9 @@ impl<'a> Sample<'a> {
         big_endian: bool,
     ) -> Option<Self> {
         let body = &mut Cursor::new(bytes, big_endian).at(HEADER_SIZE);
-        let word = |body: &mut Cursor<'a>, field| match event.has(field) {
-            true => body.u64().map(Some),
-            false => Some(None),
+        // It gives `None` if the record ends early, and `Some(None)` if the event lacks the field.
+        let word = |body: &mut Cursor<'a>, field| {
+            if event.has(field) { body.u64().map(Some) } else { Some(None) }
         };
         let position = |body: &Cursor<'a>| (bytes.len() - body.rest.len()).max(HEADER_SIZE);
 
@@ -78,7 +78,7 @@ impl<'a> Sample<'a> {
         let period = word(body, field::PERIOD)?.unwrap_or_else(|| event.default_period());
         let counters = *body;
         if event.has(field::READ) {
-            read_counters(body, event.read_format, |_, _| ())?;
+            *body = read_counters(*body, ReadFormat::of(event), |_, _| ())?;
         }
 
         let chain_start = position(body);
@@ -127,10 +127,10 @@ impl<'a> Sample<'a> {
             chain_span,
             user_state_span,
         };
-        match event.is_off_cpu && !raw.is_empty() {
-            true => sample.into_off_cpu(Cursor::new(raw, big_endian)),
-            false => Some(sample),
+        if event.is_off_cpu && !raw.is_empty() {
+            return sample.into_off_cpu(Cursor::new(raw, big_endian));
         }
+        Some(sample)
     }
 
     /// The outer fields of an off-CPU sample describe the task that wrote it, not the one that slept.
@@ -147,7 +147,7 @@ impl<'a> Sample<'a> {
     /// Calls `each` with the id and the running total of every counter that has an id.
     pub fn for_each_counter(&self, event: &Event, each: impl FnMut(u64, u64)) {
         if event.has(field::READ) {
-            read_counters(&mut self.counters.at(0), event.read_format, each);
+            read_counters(self.counters, ReadFormat::of(event), each);
         }
     }
 
@@ -159,19 +159,46 @@ impl<'a> Sample<'a> {
     }
 }
 
-fn read_counters(body: &mut Cursor<'_>, format: u64, mut each: impl FnMut(u64, u64)) -> Option<()> {
-    let has = |bit: u32| format >> bit & 1;
-    let (times, has_id, is_group, lost) = (has(0) + has(1), has(2) != 0, has(3) != 0, has(4));
+/// Which words a sample's counters have, by the bits of its event's `read_format`.
+#[derive(Clone, Copy)]
+pub struct ReadFormat {
+    /// How many of the times enabled and running there are.
+    pub time_count: u8,
+    pub has_id: bool,
+    pub is_group: bool,
+    pub has_lost: bool,
+}
+
+impl ReadFormat {
+    pub fn of(event: &Event) -> Self {
+        let has = |bit: u32| event.read_format >> bit & 1 != 0;
+        Self {
+            time_count: u8::from(has(0)) + u8::from(has(1)),
+            has_id: has(2),
+            is_group: has(3),
+            has_lost: has(4),
+        }
+    }
+}
+
+/// Calls `each` with the id and the total of each counter. Returns what follows the counters.
+fn read_counters(
+    mut body: Cursor<'_>,
+    format: ReadFormat,
+    mut each: impl FnMut(u64, u64),
+) -> Option<Cursor<'_>> {
+    // A group starts with its count of members, and a single counter with its total.
     let first = body.u64()?;
-    body.words(times)?;
-    for _ in 0..if is_group { first } else { 1 } {
-        let total = if is_group { body.u64()? } else { first };
-        if has_id {
+    body.words(format.time_count.into())?;
+    let count = if format.is_group { first } else { 1 };
+    for _ in 0..count {
+        let total = if format.is_group { body.u64()? } else { first };
+        if format.has_id {
             each(body.u64()?, total);
         }
-        body.words(lost)?;
+        body.words(format.has_lost.into())?;
     }
-    Some(())
+    Some(body)
 }
 
 fn read_branches<'a>(body: &mut Cursor<'a>, count: u64, event: &Event) -> Option<Words<'a>> {

@@ -1,6 +1,6 @@
 //! The one serial pass: it follows the processes through time, and deals samples out in batches.
 
-use super::batch::{Batch, Item, QueuedSample};
+use super::batch::{Batch, GroupMember, QueuedItem, QueuedSample};
 use super::event::{Event, field, flag};
 use super::metadata::Metadata;
 use super::order::Records;
@@ -22,6 +22,9 @@ const BATCH_SIZE: usize = 128;
 /// A thread that stays in the kernel this long has its samples printed without their user part.
 const MAX_DEFERRED_SAMPLES: usize = 4096;
 
+/// A sample is shorter than its event says.
+struct Malformed;
+
 /// Samples of one thread that wait for their user chain.
 struct Deferred {
     cookie: u64,
@@ -29,18 +32,22 @@ struct Deferred {
 }
 
 pub struct Sequencer {
-    pub records: Records,
+    records: Records,
     pub processes: Processes,
     pub census: Census,
     /// Samples that are shorter than their event says.
-    pub malformed_samples: u64,
+    malformed_samples: u64,
+    /// Whether batches also have the records that are not samples.
     pub keeps_other_records: bool,
     switches: Option<Switches>,
     metadata: Arc<Metadata>,
     locator: Arc<Locator>,
     filter: Filter,
+    /// For each event, whether it passes the filter.
     admitted_events: Vec<bool>,
+    /// The last total of each counter in a sampled group, by its id and thread.
     counter_totals: HashMap<u64, u64>,
+    /// By thread.
     deferred: BTreeMap<u32, Deferred>,
     /// The processes have been told of the mappings up to this time.
     announced_until: u64,
@@ -50,13 +57,16 @@ pub struct Sequencer {
 }
 
 impl Sequencer {
-    pub fn new(
+    pub(super) fn new(
         records: Records,
-        processes: Processes,
+        mut processes: Processes,
         metadata: Arc<Metadata>,
         locator: Arc<Locator>,
         filter: Filter,
     ) -> Self {
+        for declared in metadata.build_ids() {
+            processes.modules.declare(declared);
+        }
         let mut census = Census::default();
         census.event_samples.resize(metadata.events.len(), 0);
         Self {
@@ -80,6 +90,31 @@ impl Sequencer {
             batch: Batch::default(),
             batch_tasks: HashMap::default(),
         }
+    }
+
+    /// For the writers of perf's formats.
+    pub fn metadata(&self) -> &Arc<Metadata> {
+        &self.metadata
+    }
+
+    /// Goes on with these records of a recording that is still being made.
+    pub fn continue_with(&mut self, records: Vec<u8>) {
+        self.records = Records::in_memory(records, &self.metadata);
+    }
+
+    /// How many bytes of the input have been read.
+    pub fn progress(&self) -> u64 {
+        self.records.progress()
+    }
+
+    /// How many samples were too damaged to be put into a batch.
+    pub fn skipped_samples(&self) -> u64 {
+        self.malformed_samples + self.records.unclaimed_samples()
+    }
+
+    /// What was wrong with the input so far.
+    pub fn damage(&self) -> Option<String> {
+        self.records.damage()
     }
 
     /// Has the switch records noted, if there are samples for them to weigh.
@@ -111,19 +146,23 @@ impl Sequencer {
                 self.processes.catch_up(stamp.time);
                 self.batch_tasks.clear();
             }
-            if let Some(switches) = self.switches.as_mut().filter(|_| stamp.time < FIRST_FAKE_TIME)
+            if let Some(switches) = &mut self.switches
+                && stamp.time < FIRST_FAKE_TIME
             {
                 switches.end = switches.end.max(stamp.time);
-                switches.list.extend(super::switches::read(&record, stamp.time, &metadata));
+                if let Some(switch) = super::switches::read(&record, stamp.time, &metadata) {
+                    switches.list.push(switch);
+                }
             }
             if record.kind != kind::SAMPLE {
                 self.take_other(record, stamp.time, &metadata);
-            } else if self.take_sample(record, stamp, &metadata).is_none() {
+            } else if self.take_sample(record, stamp, &metadata).is_err() {
                 self.malformed_samples += 1;
             }
         }
         std::mem::swap(batch, &mut self.batch);
         batch.upcoming = self.records.take_upcoming();
+        batch.metadata = metadata;
         !batch.items.is_empty()
     }
 
@@ -140,11 +179,12 @@ impl Sequencer {
             self.batch_tasks.clear();
         }
         if self.keeps_other_records && record.kind != kind::HOLE {
-            self.batch.items.push(Item::Other(record));
+            self.batch.items.push(QueuedItem::Other(record));
         }
     }
 
-    /// A library that is about to be replaced may have been so already, by a record that was lost.
+    /// Tells the processes of the mappings that follow a loss. If one of them replaces a library,
+    /// a lost record may have replaced that library already.
     fn announce_next_mappings(&mut self, time: u64, big_endian: bool) {
         let ahead = self.records.look_ahead(time.max(self.announced_until));
         let mut mappings = Vec::new();
@@ -154,7 +194,9 @@ impl Sequencer {
                 mappings.push((mmap, due));
             }
         }
-        mappings.iter().rev().for_each(|(mmap, due)| self.processes.expect(mmap, *due));
+        for (mmap, due) in mappings.iter().rev() {
+            self.processes.expect(mmap, *due);
+        }
     }
 
     /// A JIT compiler's log is whole only once it has ended. Part of one would give new code the
@@ -170,7 +212,12 @@ impl Sequencer {
     }
 
     #[inline]
-    fn take_sample(&mut self, record: Record, stamp: Stamp, metadata: &Metadata) -> Option<()> {
+    fn take_sample(
+        &mut self,
+        record: Record,
+        stamp: Stamp,
+        metadata: &Metadata,
+    ) -> Result<(), Malformed> {
         let Stamp { time, pid, tid } = stamp;
         let event = &metadata.events[usize::from(record.event)];
         let needs_parsing =
@@ -180,27 +227,28 @@ impl Sequencer {
         }
 
         if let Some(task) = self.admit(record.event, time, pid, tid) {
-            self.batch.items.push(Item::Sample(QueuedSample {
+            self.batch.items.push(QueuedItem::Sample(QueuedSample {
                 record,
                 task,
                 member: None,
                 deferred: None,
             }));
         }
-        Some(())
+        Ok(())
     }
 
+    /// Takes a sample whose stamp does not say enough, so that it must be parsed here.
     fn take_unusual_sample(
         &mut self,
         record: &Record,
         time: u64,
         event: &Event,
         big_endian: bool,
-    ) -> Option<()> {
-        let sample = Sample::parse(record, event, big_endian)?;
+    ) -> Result<(), Malformed> {
+        let sample = Sample::parse(record, event, big_endian).ok_or(Malformed)?;
         self.census.note_cpu(sample.cpu);
         for member in self.members(&sample, event) {
-            let event = member.map_or(record.event, |(event, _)| event);
+            let event = member.map_or(record.event, |member| member.event);
             let Some(task) = self.admit(event, time, sample.pid, sample.tid) else { continue };
             if !self.filter.admits_cpu(sample.cpu) {
                 continue;
@@ -208,14 +256,15 @@ impl Sequencer {
             let queued = QueuedSample { record: record.clone(), task, member, deferred: None };
             match sample.deferred_cookie() {
                 Some(cookie) => self.defer(queued, cookie),
-                None => self.batch.items.push(Item::Sample(queued)),
+                None => self.batch.items.push(QueuedItem::Sample(queued)),
             }
         }
-        Some(())
+        Ok(())
     }
 
     /// A sample that carries counters stands for each one that has moved since its last.
-    fn members(&mut self, sample: &Sample<'_>, event: &Event) -> Vec<Option<(u16, u64)>> {
+    /// Any other sample stands only for itself, which is a single `None`.
+    fn members(&mut self, sample: &Sample<'_>, event: &Event) -> Vec<Option<GroupMember>> {
         let (mut members, mut has_counters) = (Vec::new(), false);
         sample.for_each_counter(event, |id, total| {
             let Some(member) = self.records.event_of(id) else { return };
@@ -225,7 +274,9 @@ impl Sequencer {
                 if event.has_flag(flag::INHERIT) { u64::from(sample.tid) << 32 } else { 0 };
             let last = self.counter_totals.insert(id ^ thread, total).unwrap_or(0);
             let increase = total.checked_sub(last).unwrap_or(total);
-            members.extend((increase > 0).then_some(Some((member, increase))));
+            if increase > 0 {
+                members.push(Some(GroupMember { event: member, increase }));
+            }
         });
         if has_counters { members } else { vec![None] }
     }
@@ -237,19 +288,23 @@ impl Sequencer {
         let place = *self.batch_tasks.entry((pid, tid)).or_insert_with(|| {
             let task = self.processes.task(pid, tid);
             self.census.note_task(&task);
-            self.filter.admits_task(&task).then(|| {
-                self.batch.tasks.push(task);
-                self.batch.tasks.len() as u32 - 1
-            })
+            if !self.filter.admits_task(&task) {
+                return None;
+            }
+            self.batch.tasks.push(task);
+            Some(self.batch.tasks.len() as u32 - 1)
         });
+        // A wait may begin before the chosen times and reach into them.
         let starts_wait = || {
             self.switches.as_ref().is_some_and(|switches| switches.were_requested)
                 && self.metadata.events[usize::from(event)].is_context_switch()
         };
         let is_in_time = self.filter.admits_time(time) || starts_wait();
-        place.filter(|_| self.admitted_events[usize::from(event)] && is_in_time)
+        let passes = self.admitted_events[usize::from(event)] && is_in_time;
+        if passes { place } else { None }
     }
 
+    /// Holds a sample back until the record with its user chain comes.
     fn defer(&mut self, sample: QueuedSample, cookie: u64) {
         let task = self.batch.tasks[sample.task as usize].clone();
         let is_stale = |waiting: &Deferred| {
@@ -265,14 +320,17 @@ impl Sequencer {
         deferred.samples.push((sample, task));
     }
 
-    fn take_deferred_chain(&mut self, record: &Record, big_endian: bool) -> Option<()> {
-        let DeferredChain { cookie, tid, .. } = record.deferred_chain(big_endian)?;
-        let deferred = self.deferred.remove(&tid?)?;
-        let chain = (deferred.cookie == cookie).then_some(record);
-        self.release(deferred, chain);
-        Some(())
+    fn take_deferred_chain(&mut self, record: &Record, big_endian: bool) {
+        if let Some(DeferredChain { cookie, tid: Some(tid), .. }) =
+            record.deferred_chain(big_endian)
+            && let Some(deferred) = self.deferred.remove(&tid)
+        {
+            let chain = (deferred.cookie == cookie).then_some(record);
+            self.release(deferred, chain);
+        }
     }
 
+    /// Puts samples that were held back into the batch, with their user chain if it came.
     fn release(&mut self, deferred: Deferred, chain: Option<&Record>) {
         for (sample, mut task) in deferred.samples {
             // The chain was taken on the way back to user code, which an exec may have replaced.
@@ -281,7 +339,11 @@ impl Sequencer {
             }
             let (place, deferred) = (self.batch.tasks.len() as u32, chain.cloned().map(Box::new));
             self.batch.tasks.push(task);
-            self.batch.items.push(Item::Sample(QueuedSample { task: place, deferred, ..sample }));
+            self.batch.items.push(QueuedItem::Sample(QueuedSample {
+                task: place,
+                deferred,
+                ..sample
+            }));
         }
     }
 }

@@ -50,11 +50,19 @@ pub fn read(metadata: &mut Metadata, mut data: Stream) -> Embedded {
     let mut embedded = Embedded { kallsyms, ..Embedded::default() };
     let mut files: Vec<_> = files.into_iter().collect();
     files.sort_unstable_by_key(|(id, _)| *id);
-    files.into_iter().for_each(|(_, file)| embedded.add(file));
-    let first =
-        entries(metadata, FEATURE_FILE).filter_map(|entry| file_v1(&entry, metadata.big_endian));
-    let second = entries(metadata, FEATURE_FILE2).filter_map(|entry| file_v2(&entry));
-    first.chain(second).for_each(|file| embedded.add(file));
+    for (_, file) in files {
+        embedded.add(file);
+    }
+    for entry in entries(metadata, FEATURE_FILE) {
+        if let Some(file) = file_v1(&entry, metadata.big_endian) {
+            embedded.add(file);
+        }
+    }
+    for entry in entries(metadata, FEATURE_FILE2) {
+        if let Some(file) = file_v2(&entry) {
+            embedded.add(file);
+        }
+    }
     embedded
 }
 
@@ -66,11 +74,11 @@ pub fn initial_records(metadata: &Metadata) -> VecDeque<Record> {
 }
 
 /// The meta information lists `NAME,TYPE,CONFIG`, one event a line.
-fn name_events(metadata: &mut Metadata) -> Option<()> {
-    let info = metadata.features.get(&FEATURE_META_INFO)?.clone();
+fn name_events(metadata: &mut Metadata) {
+    let Some(info) = metadata.features.get(&FEATURE_META_INFO) else { return };
     let mut strings = info.split(|&byte| byte == 0);
     let mut pairs = std::iter::from_fn(|| strings.next().zip(strings.next()));
-    let (_, list) = pairs.find(|(key, _)| *key == b"event_type_info")?;
+    let Some((_, list)) = pairs.find(|(key, _)| *key == b"event_type_info") else { return };
     let names: HashMap<(u32, u64), _> = (list.split(|&byte| byte == b'\n'))
         .filter_map(|line| {
             let mut parts = str::from_utf8(line).ok()?.rsplitn(3, ',');
@@ -83,7 +91,6 @@ fn name_events(metadata: &mut Metadata) -> Option<()> {
             event.name = name.to_string();
         }
     }
-    Some(())
 }
 
 /// A feature's entries, each of which follows its size.
@@ -143,6 +150,7 @@ fn symbol_v2(message: &Bytes) -> Option<EmbeddedSymbol> {
     Some(symbol)
 }
 
+/// What the pass over simpleperf's own records has found so far.
 struct Scan<'a> {
     metadata: &'a mut Metadata,
     kallsyms: Option<Bytes>,
@@ -153,41 +161,70 @@ struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    fn take(&mut self, record: &Record) -> Option<()> {
+    /// A record that is too short is passed over.
+    fn take(&mut self, record: &Record) {
         let big_endian = self.metadata.big_endian;
-        let mut body = record.body(big_endian);
-        let sized = |mut body: Cursor<'_>| {
-            let size = body.u32()?;
-            Some(Bytes::copy_from_slice(body.bytes(size.into())?))
-        };
+        let body = record.body(big_endian);
         match record.kind {
             RECORD_SPLIT if self.joined.len() < MAX_JOINED_SIZE => self.joined.extend(body.rest),
             RECORD_SPLIT_END => {
                 let bytes = Bytes::from(std::mem::take(&mut self.joined));
-                let kind = Cursor::new(bytes.get(..HEADER_SIZE)?, big_endian).u32()?;
-                self.take(&Record { bytes, kind, ..record.clone() });
-            }
-            RECORD_KERNEL_SYMBOLS => self.kallsyms = sized(body),
-            RECORD_TRACING_DATA => self.metadata.add_feature(feature::TRACING_DATA, sized(body)?),
-            RECORD_FILE => {
-                let (kind, id, code_address) = (body.u64()? as u32, body.u64()?, body.u64()?);
-                let path = Bytes::copy_from_slice(body.c_string());
-                let file = EmbeddedFile { path, kind, code_address, ..EmbeddedFile::default() };
-                self.files.insert(id, file);
-            }
-            RECORD_SYMBOL => {
-                let (address, size, id) = (body.u64()?, body.u64()?, body.u64()?);
-                let name = Bytes::copy_from_slice(body.c_string());
-                self.files.get_mut(&id)?.symbols.push(EmbeddedSymbol { address, size, name });
-            }
-            RECORD_EVENT_IDS => {
-                for _ in 0..body.u64()? {
-                    let (index, id) = (usize::try_from(body.u64()?).ok()?, body.u64()?);
-                    self.metadata.events.get_mut(index)?.ids.push(id);
+                if bytes.len() >= HEADER_SIZE
+                    && let Some(kind) = Cursor::new(&bytes, big_endian).u32()
+                {
+                    self.take(&Record { bytes, kind, ..record.clone() });
                 }
             }
+            RECORD_KERNEL_SYMBOLS => self.kallsyms = sized_bytes(body),
+            RECORD_TRACING_DATA => {
+                if let Some(data) = sized_bytes(body) {
+                    self.metadata.add_feature(feature::TRACING_DATA, data);
+                }
+            }
+            RECORD_FILE => {
+                if let Some((id, file)) = file_record(body) {
+                    self.files.insert(id, file);
+                }
+            }
+            RECORD_SYMBOL => {
+                if let Some((file_id, symbol)) = symbol_record(body)
+                    && let Some(file) = self.files.get_mut(&file_id)
+                {
+                    file.symbols.push(symbol);
+                }
+            }
+            RECORD_EVENT_IDS => self.add_event_ids(body),
             _ => {}
         }
-        Some(())
     }
+
+    /// The body has a count, then pairs of an event's index and an id.
+    fn add_event_ids(&mut self, mut body: Cursor<'_>) {
+        let count = body.u64().unwrap_or(0);
+        for _ in 0..count {
+            let (Some(index), Some(id)) = (body.u64(), body.u64()) else { return };
+            let Ok(index) = usize::try_from(index) else { return };
+            let Some(event) = self.metadata.events.get_mut(index) else { return };
+            event.ids.push(id);
+        }
+    }
+}
+
+fn sized_bytes(mut body: Cursor<'_>) -> Option<Bytes> {
+    let size = body.u32()?;
+    Some(Bytes::copy_from_slice(body.bytes(size.into())?))
+}
+
+/// A file, after the id by which symbol records refer to it.
+fn file_record(mut body: Cursor<'_>) -> Option<(u64, EmbeddedFile)> {
+    let (kind, id, code_address) = (body.u64()? as u32, body.u64()?, body.u64()?);
+    let path = Bytes::copy_from_slice(body.c_string());
+    Some((id, EmbeddedFile { path, kind, code_address, ..EmbeddedFile::default() }))
+}
+
+/// A symbol, after the id of its file.
+fn symbol_record(mut body: Cursor<'_>) -> Option<(u64, EmbeddedSymbol)> {
+    let (address, size, file_id) = (body.u64()?, body.u64()?, body.u64()?);
+    let name = Bytes::copy_from_slice(body.c_string());
+    Some((file_id, EmbeddedSymbol { address, size, name }))
 }

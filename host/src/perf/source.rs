@@ -51,7 +51,6 @@ impl Source {
         Self { unread: Bytes::new(), end_offset: super::Magic::SIZE as u64, input }
     }
 
-    #[cfg(all(feature = "recorder", feature = "viewer"))]
     pub fn in_memory(bytes: Vec<u8>) -> Self {
         let reader = Box::new(io::Cursor::new(bytes));
         let input = Input::Piped { reader, buffers: Buffers::default(), is_live: false };
@@ -96,8 +95,10 @@ impl Source {
     /// By how many bytes the file has grown since it was opened, if it has been written to.
     pub fn growth(&self) -> Option<i64> {
         let Input::Mapped(Windows { file, opened_as, .. }) = &self.input else { return None };
-        let (before, now) = ((*opened_as)?, size_and_time(file)?);
-        (now != before).then(|| now.0.wrapping_sub(before.0) as i64)
+        let (old_size, old_time) = (*opened_as)?;
+        let (size, time) = size_and_time(file)?;
+        let was_written = size != old_size || time != old_time;
+        was_written.then_some(size.wrapping_sub(old_size) as i64)
     }
 
     pub fn offset(&self) -> u64 {
@@ -116,7 +117,7 @@ impl Source {
         let offset = self.offset();
         match &mut self.input {
             Input::Mapped(windows) if self.end_offset >= windows.end => return Ok(false),
-            Input::Mapped(windows) => self.unread = windows.from(offset, size)?,
+            Input::Mapped(windows) => self.unread = windows.bytes_from(offset, size)?,
             Input::Piped { reader, buffers, .. } => {
                 let mut buffer = buffers.take();
                 buffer.extend_from_slice(&self.unread);
@@ -140,6 +141,7 @@ fn size_and_time(file: &File) -> Option<(u64, SystemTime)> {
 struct Windows {
     file: Arc<File>,
     start: u64,
+    /// Its size and modification time when it was opened.
     opened_as: Option<(u64, SystemTime)>,
     end: u64,
     step: u64,
@@ -147,12 +149,13 @@ struct Windows {
     used: Vec<WatchedWindow>,
     /// The next one, with its offset.
     ahead: Option<(u64, Window)>,
+    /// The bytes of the next window, until a thread takes them to fault them in.
     upcoming: Option<Bytes>,
 }
 
 impl Windows {
     /// The bytes from `offset` on: `size` or more, unless the file ends first.
-    fn from(&mut self, offset: u64, size: usize) -> io::Result<Bytes> {
+    fn bytes_from(&mut self, offset: u64, size: usize) -> io::Result<Bytes> {
         let (start, needed) = (offset - offset % self.step, offset + size as u64);
         let window = match self.ahead.take() {
             Some((at, window)) if at == start && needed <= start + self.step + WINDOW_OVERLAP => {
@@ -178,12 +181,14 @@ impl Windows {
 
     fn map(&self, start: u64, needed: u64) -> io::Result<Window> {
         let stop = (start + self.step + WINDOW_OVERLAP).max(needed).min(self.end);
-        Window::map(&self.file, start, (stop - start) as usize)
-            .inspect(Window::expect_sequential_reads)
+        let window = Window::map(&self.file, start, (stop - start) as usize)?;
+        window.expect_sequential_reads();
+        Ok(window)
     }
 }
 
-/// Buffers that come back when their records are done with: fresh pages cost more than filling them.
+/// A pool of buffers, to which each returns once its records are dropped. Fresh pages would cost
+/// more than filling them does.
 #[derive(Clone, Default)]
 pub struct Buffers(Arc<Mutex<Vec<Vec<u8>>>>);
 
@@ -196,9 +201,10 @@ impl Buffers {
     pub fn lend(&self, buffer: Vec<u8>) -> Bytes {
         let lent = Lent { buffer, owner: self.clone() };
         // A few bytes must not hold a whole buffer while they wait for their turn.
-        match lent.buffer.len() < BUFFER_SIZE / 4 {
-            true => Bytes::copy_from_slice(&lent.buffer),
-            false => Bytes::from_owner(lent),
+        if lent.buffer.len() < BUFFER_SIZE / 4 {
+            Bytes::copy_from_slice(&lent.buffer)
+        } else {
+            Bytes::from_owner(lent)
         }
     }
 }

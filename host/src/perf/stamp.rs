@@ -16,6 +16,7 @@ pub struct Stamp {
     pub tid: u32,
 }
 
+/// Tells which event a record belongs to.
 pub struct EventIndex {
     events: Vec<Event>,
     by_id: HashMap<u64, u16>,
@@ -28,17 +29,19 @@ pub struct EventIndex {
 impl EventIndex {
     pub fn new(metadata: &Metadata) -> Self {
         let events = metadata.events.clone();
-        let ids = events
-            .iter()
-            .zip(0..=u16::MAX)
-            .flat_map(|(event, index)| event.ids.iter().map(move |&id| (id, index)));
-        let by_id = ids.collect();
-        let first = events.first().filter(|_| events.len() > 1);
-        let id_offset = first.and_then(|first| match first.has(field::IDENTIFIER) {
-            true => Some(0),
-            false => (first.has(field::ID))
-                .then(|| first.size_of(field::IP | field::TID | field::TIME | field::ADDR)),
-        });
+        let mut by_id = HashMap::default();
+        for (event, index) in events.iter().zip(0..=u16::MAX) {
+            for &id in &event.ids {
+                by_id.insert(id, index);
+            }
+        }
+        let id_offset = match &events[..] {
+            [first, _, ..] if first.has(field::IDENTIFIER) => Some(0),
+            [first, _, ..] if first.has(field::ID) => {
+                Some(first.size_of(field::IP | field::TID | field::TIME | field::ADDR))
+            }
+            _ => None,
+        };
         let big_endian = metadata.big_endian;
         Self { events, by_id, id_offset, big_endian, unclaimed_samples: 0 }
     }
@@ -54,7 +57,7 @@ impl EventIndex {
         Some(Stamp { time: self.time_of_other(record), pid: NO_TASK, tid: NO_TASK })
     }
 
-    /// 0 for a record without a time.
+    /// The record's time, which is 0 if it has none. `None` if it is a malformed sample.
     pub fn time_if_valid(&self, mut record: Record) -> Option<u64> {
         match record.kind {
             kind::SAMPLE => {

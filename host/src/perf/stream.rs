@@ -16,7 +16,7 @@ use xunwind_model::wire::Cursor;
 
 /// The largest record, with its payload. Hardware traces come in pieces of a few MiB.
 const MAX_RECORD_SIZE: u64 = 1 << 30;
-/// Each costs a search of a few hundred KiB.
+/// Each hole costs a search of a few hundred KiB.
 const MAX_HOLES: usize = 4096;
 
 pub struct Stream {
@@ -27,6 +27,7 @@ pub struct Stream {
     replayed: VecDeque<Record>,
     big_endian: bool,
     has_ended: bool,
+    /// Whether compressed records are passed over unopened.
     pub skips_compressed: bool,
     /// Whether the input ends before it should.
     pub is_cut: bool,
@@ -89,7 +90,7 @@ impl Stream {
         }
     }
 
-    /// Has it give only records that pass their check.
+    /// From now on, it gives only the records that agree with their checksums.
     pub fn expect_checksums(&mut self) {
         self.unpacker = Some(Unpacker::default());
     }
@@ -113,7 +114,7 @@ impl Stream {
         while added < size
             && let Some(record) = self.next()
         {
-            // However small the records, this many take only seconds to come.
+            // Small records count for more, or a slow pipe would take minutes to bring enough.
             added += record.bytes.len().max(2 << 10);
             records.push_back(record);
         }
@@ -201,7 +202,7 @@ impl Stream {
         while !self.source.unread.is_empty() {
             self.source.unread.advance(1);
             if self.check_next()?.is_some() {
-                // It is read again, so that the hole ends where it starts.
+                // The record is left to be read again, so that the hole ends at the record's start.
                 self.unpacker = Some(Unpacker::default());
                 return Ok(true);
             }
@@ -349,15 +350,15 @@ fn split(unread: &mut Bytes, big_endian: bool) -> Split {
     let (Some(kind), Some(misc), Some(size)) = (header.u32(), header.u16(), header.u16()) else {
         return Split::Needs(HEADER_SIZE);
     };
-    let more = match kind {
+    let payload_size = match kind {
         kind::HOLE | 0x1_0000.. => return Split::Hole,
         kind::TRACING_DATA => header.u32().map(u64::from),
         kind::AUXTRACE => header.u64(),
         _ if kind > kind::SIMPLEPERF => Some(u64::from(misc) << 16),
         _ => Some(0),
     };
-    let Some(more) = more else { return Split::Needs(HEADER_SIZE + 8) };
-    let size = more.saturating_add(size.into());
+    let Some(payload_size) = payload_size else { return Split::Needs(HEADER_SIZE + 8) };
+    let size = payload_size.saturating_add(size.into());
     if !(HEADER_SIZE as u64..=MAX_RECORD_SIZE).contains(&size) {
         return Split::Hole;
     }
@@ -365,9 +366,9 @@ fn split(unread: &mut Bytes, big_endian: bool) -> Split {
     if size > unread.len() {
         return Split::Needs(size);
     }
-    // Each header says where the next is, but samples are mostly of one size.
+    // Samples are mostly of one size, so this is likely to be the header of a later one.
     prefetch_index::prefetch_index(&unread, 4 * size);
-    // A hole in place of the next header may have begun inside this record.
+    // If the next header is blank and so is this record's end, the hole began inside this record.
     let (record, rest) = unread.split_at(size);
     if rest.first_chunk().is_some_and(is_blank) && record.last_chunk() == rest.first_chunk::<8>() {
         return Split::Hole;

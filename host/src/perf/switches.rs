@@ -22,7 +22,10 @@ pub fn read(record: &Record, time: u64, metadata: &Metadata) -> Option<Switch> {
             // A CPU-wide record starts with the other thread's ids. Its own are in its trailer.
             let trailer = body.at(if record.kind == kind::SWITCH { 0 } else { 8 });
             let has_ids = metadata.events[usize::from(record.event)].has(field::TID);
-            (kind, trailer.at(4).u32().filter(|_| has_ids)?)
+            if !has_ids {
+                return None;
+            }
+            (kind, trailer.at(4).u32()?)
         }
         _ => return None,
     };

@@ -49,7 +49,9 @@ impl ChainWriter {
         out.extend(self.order.record_header(kind::SAMPLE, misc, size));
         out.extend(before);
         out.extend(self.order.u64(self.chain.len() as u64));
-        self.chain.iter().for_each(|&entry| out.extend(self.order.u64(entry)));
+        for &entry in &self.chain {
+            out.extend(self.order.u64(entry));
+        }
         out.extend(between);
         out.extend(after);
         stop
@@ -63,20 +65,26 @@ impl ChainWriter {
         }
         let (kernel, user) = stack.frames.split_at(stack.kernel_depth);
         // What comes before the user part is kept with its markers, which tell a guest from the host.
-        let is_before_user = |entry: &u64| ![marker::USER, marker::USER_DEFERRED].contains(entry);
-        let mut room = kernel.len();
-        let fits = |&entry: &u64| {
-            let fits = room > 0;
-            room -= usize::from(fits && (1..marker::FIRST).contains(&entry));
-            fits
-        };
-        self.chain.extend(sample.chain.iter().take_while(is_before_user).take_while(fits));
-        if room > 0 && sample.mode == Mode::Kernel {
+        let mut frames_left = kernel.len();
+        for entry in sample.chain.iter() {
+            if frames_left == 0 || entry == marker::USER || entry == marker::USER_DEFERRED {
+                break;
+            }
+            self.chain.push(entry);
+            let is_address = (1..marker::FIRST).contains(&entry);
+            if is_address {
+                frames_left -= 1;
+            }
+        }
+        // The recorded chain lacks frames that the stack has, such as the sampled instruction.
+        if frames_left > 0 && sample.mode == Mode::Kernel {
             self.chain.clear();
             self.chain.push(marker::KERNEL);
             self.chain.extend(kernel.iter().map(|frame| frame.address.0));
         }
-        self.chain.extend(user.first().map(|_| marker::USER));
+        if !user.is_empty() {
+            self.chain.push(marker::USER);
+        }
         // perf looks an entry up as it is, so a caller's must lie inside its call.
         self.adjustments.resize(engine.site_count(), None);
         self.chain.extend(user.iter().map(|frame| {

@@ -4,7 +4,7 @@ use crate::perf::encode::ByteOrder;
 use crate::perf::event::{Event, FIRST_ATTR_SIZE, field, flag};
 use crate::perf::extension::Extension;
 use crate::perf::header::FILE_HEADER_SIZE;
-use crate::perf::metadata::{Metadata, feature};
+use crate::perf::metadata::{Metadata, UPDATE_NAME, feature};
 use crate::perf::record::{HEADER_SIZE, kind};
 use std::collections::BTreeMap;
 use xunwind_model::warnings::Warnings;
@@ -12,7 +12,6 @@ use xunwind_model::wire::Cursor;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
 const FEATURE_BITS: u64 = 256;
-const UPDATE_NAME: u64 = 2;
 
 /// These describe how the input was stored: the offsets of hardware traces, a folder, compression.
 const STORAGE_FEATURES: [u64; 3] = [18, 24, 27];
@@ -64,7 +63,9 @@ impl Container {
         let (entry_size, data_start) =
             (attrs_size / self.events.len() as u64, attrs_start + attrs_size);
         let mut bitmap = [0; FEATURE_BITS as usize / 64];
-        self.features.keys().for_each(|number| bitmap[*number as usize / 64] |= 1 << (number % 64));
+        for &number in self.features.keys() {
+            bitmap[number as usize / 64] |= 1 << (number % 64);
+        }
         let header = [
             MAGIC,
             FILE_HEADER_SIZE,
@@ -106,7 +107,11 @@ impl Container {
         for (&number, payload) in &self.features {
             match number {
                 feature::TRACING_DATA => add(self.tracing_record(payload)),
-                feature::BUILD_ID => self.build_id_records(payload).map(Some).for_each(&mut add),
+                feature::BUILD_ID => {
+                    for record in self.build_id_records(payload) {
+                        add(Some(record));
+                    }
+                }
                 _ => add(self.order.record(
                     kind::HEADER_FEATURE,
                     0,
@@ -136,7 +141,7 @@ impl Container {
         Some(bytes)
     }
 
-    /// The feature's entries are records, but for their type.
+    /// Each entry of the feature is laid out as a record already, and lacks only the type.
     fn build_id_records(&self, payload: &[u8]) -> impl Iterator<Item = Vec<u8>> {
         let mut rest = Cursor::new(payload, self.order.big_endian);
         std::iter::from_fn(move || {
@@ -166,23 +171,24 @@ fn rewrite_attr(attr: &mut [u8], order: ByteOrder, extension: Extension) {
     change(USER_REGISTERS, u64::MAX, extension.mark());
 }
 
-/// The feature that names the events repeats their attrs.
-fn rewrite_described_attrs(
-    payload: &mut [u8],
-    order: ByteOrder,
-    extension: Extension,
-) -> Option<()> {
-    let half = |payload: &[u8], offset| {
-        Some(Cursor::new(payload, order.big_endian).at(offset).u32()? as usize)
-    };
-    let (count, size) =
-        (half(payload, 0)?, half(payload, 4).filter(|&size| size >= FIRST_ATTR_SIZE)?);
-    let mut start = 8usize;
-    for _ in 0..count {
-        rewrite_attr(payload.get_mut(start..)?.get_mut(..size)?, order, extension);
-        let (id_count, name_size) =
-            (half(payload, start + size)?, half(payload, start + size + 4)?);
-        start = (start + size + 8).checked_add(name_size)?.checked_add(id_count.checked_mul(8)?)?;
+/// The feature that names the events repeats their attrs. It is rewritten as far as it is whole.
+fn rewrite_described_attrs(payload: &mut [u8], order: ByteOrder, extension: Extension) {
+    let mut header = Cursor::new(payload, order.big_endian);
+    let (Some(count), Some(attr_size)) = (header.u32(), header.u32()) else { return };
+    if (attr_size as usize) < FIRST_ATTR_SIZE {
+        return;
     }
-    Some(())
+    let mut rest = &mut payload[8..];
+    for _ in 0..count {
+        let Some((attr, after)) = rest.split_at_mut_checked(attr_size as usize) else { return };
+        rewrite_attr(attr, order, extension);
+        // The count of ids and the size of the name follow, then the name and the ids.
+        let mut sizes = Cursor::new(after, order.big_endian);
+        let (Some(id_count), Some(name_size)) = (sizes.u32(), sizes.u32()) else { return };
+        let skipped = 8 + u64::from(name_size) + 8 * u64::from(id_count);
+        if skipped > after.len() as u64 {
+            return;
+        }
+        rest = &mut after[skipped as usize..];
+    }
 }

@@ -4,7 +4,7 @@ use super::Settings;
 use crate::description::Description;
 use crate::description::kept::{PIECE_SIZE, Piece};
 use crate::engine::Engine;
-use crate::perf::{Recording, Records};
+use crate::perf::Recording;
 use crate::pipeline::{Analysis, RecordingSource, Source, Summary, Tally, Visitor};
 use crate::plugins::Plugins;
 use crate::record::Part;
@@ -19,9 +19,9 @@ const LONGEST_RECORDING: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 pub struct GrowingAnalysis {
     pub analysis: Analysis,
-    /// Of all parts so far, but for the switches, which are those of the last run.
+    /// It covers all parts so far, except that its switches are those of the last run.
     pub summary: Summary,
-    /// The engines give each of these only once.
+    /// An engine gives each warning only once, so they are remembered for later refreshes.
     past_warnings: BTreeSet<String>,
     description: Description,
     plugins: Arc<Plugins>,
@@ -37,14 +37,14 @@ impl GrowingAnalysis {
     ) -> Result<Self> {
         recording.attachments.kept = Arc::default();
         recording.attachments.written = Some(SystemTime::now() + LONGEST_RECORDING);
-        recording.records = Records::in_memory(Vec::new(), &recording.metadata);
+        recording.drop_records();
         let description = recording.description();
         let analysis = Analysis::new(recording, plugins.clone(), &settings)?;
-        let summary = source_of(&analysis).summary(Tally::default());
+        let summary = analysis.summary(Tally::default());
         let past_warnings = BTreeSet::new();
         let mut growing = Self { analysis, summary, past_warnings, description, plugins, settings };
-        // The first engine would ask the file about the whole recording.
-        growing.renew()?;
+        // The first engine would read the file a second time, and that is still being written.
+        growing.reset_engine()?;
         Ok(growing)
     }
 
@@ -53,9 +53,9 @@ impl GrowingAnalysis {
     pub fn load(&mut self, parts: Vec<Part>) -> Result<bool> {
         let has_changed_binary =
             self.analysis.engine.images().opened().any(|(_, binary)| binary.has_changed());
-        let renews = has_changed_binary || parts.iter().any(|part| part.has_renewal);
-        if renews {
-            self.renew()?;
+        let needs_reset = has_changed_binary || parts.iter().any(|part| part.has_renewal);
+        if needs_reset {
+            self.reset_engine()?;
         }
         let mut records = Vec::new();
         for part in parts {
@@ -69,9 +69,8 @@ impl GrowingAnalysis {
                 }
             }
         }
-        let source = source_of(&self.analysis);
-        source.sequencer.lock().records = Records::in_memory(records, &source.metadata);
-        Ok(renews)
+        source_of(&self.analysis).sequencer.lock().continue_with(records);
+        Ok(needs_reset)
     }
 
     /// Visits the samples of the loaded parts. See [`Analysis::run`].
@@ -91,7 +90,9 @@ impl GrowingAnalysis {
     pub fn warnings(&mut self) -> Vec<String> {
         let warnings = self.analysis.engine.warnings();
         self.past_warnings.extend(warnings.take());
-        self.past_warnings.iter().for_each(|warning| warnings.add(warning));
+        for warning in &self.past_warnings {
+            warnings.add(warning);
+        }
         self.analysis.warnings(&self.summary)
     }
 
@@ -106,7 +107,8 @@ impl GrowingAnalysis {
         )
     }
 
-    fn renew(&mut self) -> Result<()> {
+    /// Replaces the engine, which drops its caches and closes its binaries.
+    fn reset_engine(&mut self) -> Result<()> {
         let fresh = self.fresh_engine()?;
         let mut old = std::mem::replace(&mut self.analysis.engine, fresh);
         let files = self.analysis.engine.later_kept_files();

@@ -7,6 +7,9 @@ mod ordered;
 mod other_builds;
 #[cfg(feature = "program")]
 mod parallel;
+mod pass;
+#[cfg(feature = "program")]
+mod perf_records;
 mod recording;
 mod settings;
 mod snapshot;
@@ -15,19 +18,23 @@ mod worker;
 
 #[cfg(all(feature = "recorder", feature = "viewer"))]
 pub use growing::GrowingAnalysis;
-pub use recording::RecordingSource;
-pub use snapshot::SnapshotSource;
+pub use pass::Pass;
+#[cfg(feature = "program")]
+pub use perf_records::{PerfRecords, RecordVisitor};
+pub use settings::Settings;
 pub use summary::Summary;
 pub use worker::{Tally, Unwound, Visitor, Worker};
 
 use crate::description::EventInfo;
+use crate::description::header::Header;
 use crate::engine::Engine;
 use crate::filter::Filter;
-use crate::perf::metadata::{Metadata, feature};
-use crate::perf::{Recording, Replay};
+use crate::perf::Recording;
 use crate::plugins::Plugins;
+use crate::processes::Processes;
 use anyhow::Result;
-pub use settings::Settings;
+use recording::RecordingSource;
+use snapshot::SnapshotSource;
 use std::sync::Arc;
 use xunwind_model::stop::Stop;
 
@@ -38,59 +45,45 @@ pub struct Analysis {
     pub events: Vec<EventInfo>,
     /// The `uname -m` that the input states.
     pub uname: Option<String>,
+    pub header: Header,
     pub engine: Engine,
-    pub source: Source,
+    source: Source,
     /// Is told how many bytes of the input have been read.
     pub on_progress: Box<dyn Fn(u64) + Send + Sync>,
     pub filter: Filter,
 }
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each input")]
-pub enum Source {
+enum Source {
     Recording(RecordingSource),
     Snapshot(SnapshotSource),
 }
 
 impl Analysis {
-    pub fn new(recording: Recording, plugins: Arc<Plugins>, settings: &Settings) -> Result<Self> {
-        let mut description = recording.description();
-        let Recording { name, metadata, mut records, .. } = recording;
-        let (metadata, uname) = (Arc::new(metadata), description.uname.clone());
-        if settings.engine.paths.has_copies() {
-            Replay::prepare_pipe(&mut records, &metadata);
-        }
-        let replay = Replay::of(&mut records, metadata.clone());
-        recording::offer_second_reading(&mut description, replay, &plugins, settings);
-        let (engine, sequencer) =
-            recording::start(description, records, &metadata, plugins, settings)?;
-        let (sequencer, filter) = (sequencer.into(), settings.filter.clone());
+    pub fn new(
+        mut recording: Recording,
+        plugins: Arc<Plugins>,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let description = recording::describe(&mut recording, &plugins, settings);
+        let uname = description.uname.clone();
+        let mut processes = Processes::default();
+        let engine = Engine::new(description, &mut processes, plugins, &settings.engine)?;
+        let (name, events, header) =
+            (recording.name.clone(), recording.events(), recording.header());
+        let filter = settings.filter.clone();
+        let locator = engine.images().locator.clone();
+        let sequencer = recording.into_sequencer(processes, locator, filter.clone());
         Ok(Self {
             name,
-            events: metadata.events.iter().map(|event| event.info()).collect(),
+            events,
             uname,
+            header,
             engine,
-            source: Source::Recording(RecordingSource { metadata, sequencer }),
+            source: Source::Recording(RecordingSource { sequencer: sequencer.into() }),
             on_progress: Box::new(|_| ()),
             filter,
         })
-    }
-
-    /// What a perf.data says about itself, for the outputs that print or write its records.
-    pub fn perf_metadata(&self) -> Result<&Metadata> {
-        match &self.source {
-            Source::Recording(recording) => Ok(&recording.metadata),
-            Source::Snapshot(_) => anyhow::bail!(
-                "{} is a core file and not a recording: `xunwind stack` prints its threads",
-                self.name
-            ),
-        }
-    }
-
-    /// Whether `xunwind record` made the input, whose flags are not all perf's.
-    pub fn is_own_recording(&self) -> bool {
-        let version =
-            self.perf_metadata().ok().and_then(|file| file.text_feature(feature::VERSION));
-        version.is_some_and(|version| version.starts_with("xunwind "))
     }
 
     /// The warnings that the work has given rise to, one line each. Call it last.

@@ -14,7 +14,9 @@ pub struct OrderedWriter<'a> {
 
 struct State<'a> {
     out: &'a mut (dyn Write + Send),
+    /// The number of the batch whose turn it is.
     next: u64,
+    /// The output of later batches, by their numbers.
     parked: BTreeMap<u64, Vec<u8>>,
     parked_bytes: usize,
     /// Written buffers, whose pages are cheaper to fill again than new ones.
@@ -46,7 +48,7 @@ impl<'a> OrderedWriter<'a> {
         }
         if number != state.next {
             state.parked_bytes += bytes.len();
-            // Most visitors write nothing.
+            // Most visitors write nothing, and so need no spare buffer.
             let spare = if bytes.is_empty() { None } else { state.spare.pop() };
             state.parked.insert(number, std::mem::replace(bytes, spare.unwrap_or_default()));
         } else {
@@ -59,7 +61,7 @@ impl<'a> OrderedWriter<'a> {
         Ok(true)
     }
 
-    /// Lets go of the threads that wait for a batch that will never come.
+    /// Wakes the threads that wait for a batch that will never come.
     pub fn abandon(&self) {
         self.state.lock().is_abandoned = true;
         self.progressed.notify_all();
@@ -73,7 +75,9 @@ impl State<'_> {
         while let Some(parked) = self.parked.remove(&self.next) {
             self.parked_bytes -= parked.len();
             self.out.write_all(&parked)?;
-            self.spare.extend((parked.capacity() > 0).then_some(parked));
+            if parked.capacity() > 0 {
+                self.spare.push(parked);
+            }
             self.next += 1;
         }
         Ok(())

@@ -5,8 +5,8 @@
 
 use crate::description::overview::FileKey;
 use crate::engine::Engine;
-use crate::perf::metadata::Metadata;
-use crate::perf::{Batch, Entry, Sequencer};
+
+use crate::perf::{Batch, BatchItem, Sequencer};
 use crate::processes::ModuleId;
 use crate::unwind::{SiteId, Walker};
 use foldhash::{HashMap, HashSet};
@@ -15,7 +15,7 @@ use xunwind_model::sample::RecordedChain;
 /// After this many samples, only those at new instructions and one in [`STRIDE`] are unwound.
 const ALL_UNWOUND: u64 = 16 << 10;
 const STRIDE: u64 = 16;
-/// The reading ends here, by when the files that matter have long shown what they are.
+/// Reading stops at this many modules or sites, which is ample to judge the files that matter.
 const MAX_MODULES: usize = 4 << 10;
 const MAX_SITES: usize = 64 << 10;
 
@@ -27,7 +27,7 @@ struct Evidence {
     contrary_samples: u64,
     sites: u64,
     contrary_sites: u64,
-    /// The numbers of the last samples that were counted.
+    /// The numbers of the last samples that were counted, so that none counts twice.
     last_sample: u64,
     last_contrary_sample: u64,
 }
@@ -36,34 +36,41 @@ impl Evidence {
     /// The right file has a few such addresses too: words that a broken frame-pointer chain or wrong
     /// CFI has led to. They are rare, or else all one and the same.
     fn shows_other_build(&self) -> bool {
-        self.contrary_samples * 20 >= self.samples
-            && (self.contrary_sites >= 4 || self.contrary_sites * 4 >= self.sites)
+        let are_common = self.contrary_samples * 20 >= self.samples;
+        let are_varied = self.contrary_sites >= 4 || self.contrary_sites * 4 >= self.sites;
+        are_common && are_varied
     }
 }
 
 /// Reads the recording with an engine of its own, which takes each file that it finds on trust.
-pub fn find(engine: &Engine, mut sequencer: Sequencer, metadata: &Metadata) -> HashSet<FileKey> {
+pub fn find(engine: &Engine, mut sequencer: Sequencer) -> HashSet<FileKey> {
     // JIT code says nothing about files, and takes long to analyse.
     sequencer.processes.files = None;
     let mut tally = Tally::default();
-    let (mut batch, mut chain, mut walker) =
-        (Batch::default(), RecordedChain::default(), Walker::default());
-    let (mut number, mut sampled) = (0, HashSet::default());
+    let mut batch = Batch::default();
+    let mut chain = RecordedChain::default();
+    let mut walker = Walker::default();
+    let mut number = 0;
+    // Sampled addresses are told apart only by their block of 64 bytes.
+    let mut sampled_blocks = HashSet::default();
     let has_room =
         || engine.images().modules.count() < MAX_MODULES && engine.site_count() < MAX_SITES;
     while has_room() && sequencer.next_batch(&mut batch) {
-        batch.for_each(metadata, |entry| {
-            let Entry::Sample(parsed) = entry else { return };
+        batch.for_each(|item| {
+            let BatchItem::Sample(sample) = item else { return };
             number += 1;
-            let is_new = sampled.insert(parsed.record().fields.ip.map(|address| address >> 6));
+            let is_new = sampled_blocks.insert(sample.address().map(|address| address.0 >> 6));
             if !is_new && number > ALL_UNWOUND && number % STRIDE != 0 {
                 return;
             }
-            let stack = engine.unwind(&mut walker, parsed.task, &parsed.with_callers(&mut chain));
-            let callers = stack.user_frames().iter().skip(1);
-            callers.for_each(|caller| tally.count(engine, number, caller.site));
+            let stack = engine.unwind(&mut walker, sample.task, &sample.with_callers(&mut chain));
+            for caller in stack.user_frames().iter().skip(1) {
+                tally.count(engine, number, caller.site);
+            }
             let has_ended_early = stack.stop.is_incomplete();
-            if let Some(site) = walker.take_impossible_caller().filter(|_| has_ended_early) {
+            if let Some(site) = walker.take_impossible_caller()
+                && has_ended_early
+            {
                 tally.count(engine, number, site);
             }
         });
@@ -75,6 +82,7 @@ pub fn find(engine: &Engine, mut sequencer: Sequencer, metadata: &Metadata) -> H
 #[derive(Default)]
 struct Tally {
     modules: HashMap<ModuleId, Evidence>,
+    /// For each site, whether its return address follows no call.
     is_contrary: HashMap<SiteId, bool>,
 }
 
@@ -87,9 +95,12 @@ impl Tally {
             evidence.contrary_sites += u64::from(is_contrary);
             is_contrary
         });
-        evidence.samples +=
-            u64::from(std::mem::replace(&mut evidence.last_sample, sample) != sample);
-        if is_contrary && std::mem::replace(&mut evidence.last_contrary_sample, sample) != sample {
+        if evidence.last_sample != sample {
+            evidence.last_sample = sample;
+            evidence.samples += 1;
+        }
+        if is_contrary && evidence.last_contrary_sample != sample {
+            evidence.last_contrary_sample = sample;
             evidence.contrary_samples += 1;
         }
     }

@@ -1,10 +1,12 @@
 //! A core file or a live process as the pipeline's source. Each thread is one sample.
 
 use super::Settings;
+use super::pass::BatchVisitor;
 use super::summary::Summary;
-use super::worker::{Tally, Unwound, Visitor, Worker};
+use super::worker::{CountingUnwinder, Tally, Unwound, Visitor};
 use super::{Analysis, Source};
 use crate::core_file::CoreFile;
+use crate::description::header::Header;
 use crate::description::{CallGraph, EventInfo};
 use crate::engine::Engine;
 use crate::filter::{Census, Filter};
@@ -36,7 +38,7 @@ const MAX_TOTAL_FRAMES: usize = 8 << 20;
 
 pub struct SnapshotSource {
     pub snapshot: Snapshot,
-    /// For each of its threads.
+    /// One for each of its threads.
     tasks: Vec<Task>,
     filter: Filter,
 }
@@ -66,8 +68,9 @@ impl Analysis {
             })?;
             let (mut settings, mut processes) = (for_whole_stacks(settings), Processes::default());
             // A container's debug files may be inside it or outside.
-            let roots = process.own_root().map(|root| [root, "/".into()]);
-            settings.engine.paths.symfs.extend(roots.into_iter().flatten().map(Sysroot::new));
+            if let Some(root) = process.own_root() {
+                settings.engine.paths.symfs.extend([Sysroot::new(root), Sysroot::new("/")]);
+            }
             let description = process.description()?;
             let engine = Engine::new(description, &mut processes, plugins, &settings.engine)?;
             let source = capture(&process, &engine, &mut processes, &settings.filter)?;
@@ -91,8 +94,10 @@ impl Analysis {
                 call_graph: Some(CallGraph::Unwound),
                 is_precise: true,
                 is_context_switch: false,
+                is_hardware: false,
             }],
             uname: None,
+            header: Header::default(),
             engine,
             filter: source.filter.clone(),
             source: Source::Snapshot(source),
@@ -114,6 +119,8 @@ fn for_whole_stacks(settings: &Settings) -> Settings {
     settings
 }
 
+/// Stops the process and copies it, again and again until the copy has all that unwinding reads.
+///
 /// Only unwinding shows where a stack leads, as from a signal's alternate stack, and by then the
 /// process runs again. Memory read later might give false frames, so all is copied anew.
 fn capture(
@@ -122,21 +129,26 @@ fn capture(
     processes: &mut Processes,
     filter: &Filter,
 ) -> Result<SnapshotSource> {
-    let (mut wanted, mut worker, mut stops) = (Wanted::default(), Worker::default(), 0);
+    let mut wanted = Wanted::default();
+    let mut unwinder = CountingUnwinder::default();
+    let mut stops = 0;
     loop {
         let snapshot = process.snapshot(engine.images(), &wanted)?;
         stops += 1;
         let source = SnapshotSource::new(snapshot, engine, processes, filter);
-        source.visit(engine, &mut worker, &mut Discard, &mut Vec::new());
+        source.visit(engine, &mut unwinder, &mut Discard, &mut Vec::new());
         let memory = &source.snapshot.memory;
         let misses = memory.misses();
         if misses.is_empty() || stops == MAX_STOPS {
             return Ok(source);
         }
-        misses.into_iter().for_each(|address| wanted.add(address, memory));
+        for address in misses {
+            wanted.add(address, memory);
+        }
     }
 }
 
+/// Stands in for the memory once [`MAX_TOTAL_FRAMES`] is reached, so that further stacks end at once.
 struct TooManyFrames;
 
 impl Memory for TooManyFrames {
@@ -187,12 +199,12 @@ impl SnapshotSource {
     pub fn visit(
         &self,
         engine: &Engine,
-        worker: &mut Worker,
-        visitor: &mut impl Visitor,
+        unwinder: &mut CountingUnwinder,
+        visitor: &mut impl BatchVisitor,
         out: &mut Vec<u8>,
     ) {
-        let (no_registers, mut frames) =
-            (RecordedChain { stop: Stop::RegistersMissing, ..RecordedChain::EMPTY }, 0);
+        let no_registers = RecordedChain { stop: Stop::RegistersMissing, ..RecordedChain::EMPTY };
+        let mut frames = 0;
         for (thread, task) in self.snapshot.threads.iter().zip(&self.tasks) {
             if !self.filter.admits_task(task) || !self.filter.admits_event(EVENT) {
                 continue;
@@ -206,18 +218,24 @@ impl SnapshotSource {
             if thread.registers.is_none() {
                 sample = Sample { registers: None, chain: &no_registers, ..sample };
             }
-            let stack = worker.unwind(engine, task, &sample);
+            let stack = unwinder.unwind(engine, task, &sample);
             frames += stack.frames.len();
-            visitor.sample(&Unwound { sample: &sample, task, stack, perf: None }, out);
+            visitor.visit_sample(&Unwound { sample: &sample, task, stack }, None, out);
         }
-        visitor.end_batch();
     }
 
     pub fn summary(&self, tally: Tally) -> Summary {
         let mut census = Census::default();
-        self.tasks.iter().for_each(|task| census.note_task(task));
+        for task in &self.tasks {
+            census.note_task(task);
+        }
         census.event_samples = vec![self.tasks.len() as u64];
-        let (lost, switches) = Default::default();
-        Summary { tally, lost, census, switches, damage: self.snapshot.damage.clone() }
+        Summary {
+            tally,
+            lost: Default::default(),
+            census,
+            switches: None,
+            damage: self.snapshot.damage.clone(),
+        }
     }
 }

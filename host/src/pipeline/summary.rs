@@ -48,7 +48,10 @@ impl Summary {
     /// What was wrong with the input called `name`, or with the filter for it.
     pub fn input_warnings(&self, name: &str, events: &[EventInfo], filter: &Filter) -> Vec<String> {
         let Self { tally, lost, census, damage, .. } = self;
-        let mut lines: Vec<_> = damage.iter().map(|damage| format!("{name} is {damage}")).collect();
+        let mut lines = Vec::new();
+        if let Some(damage) = damage {
+            lines.push(format!("{name} is {damage}"));
+        }
         if tally.malformed_samples > 0 {
             lines.push(format!("{name}: {} damaged samples were skipped", tally.malformed_samples));
         }
@@ -62,7 +65,8 @@ impl Summary {
             lines.push(format!("{name} has no samples"));
         }
         // The kernel reports the same loss both ways.
-        if let count @ 1.. = lost.records.max(lost.samples) {
+        let count = lost.records.max(lost.samples);
+        if count > 0 {
             lines.push(format!("{name}: the kernel dropped {count} records during the recording"));
         }
         lines

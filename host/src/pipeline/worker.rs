@@ -1,8 +1,7 @@
 //! What each thread does with a sample, whatever its source.
 
 use crate::engine::Engine;
-use crate::perf::SampleRecord;
-use crate::perf::record::Record;
+use crate::perf::Batch;
 use crate::processes::Task;
 use crate::stacks::tail_calls::TailCallCache;
 use crate::unwind::{CallStack, Walker};
@@ -13,23 +12,20 @@ use xunwind_model::stop::Stop;
 
 /// What one thread does with the samples that it gets, which are in time order within a batch.
 pub trait Visitor {
-    /// Otherwise each stack holds only the sampled instruction.
+    /// Whether samples are unwound. Otherwise each stack holds only the sampled instruction.
     const NEEDS_STACKS: bool = true;
-    /// Whether [`Self::change`] and [`Self::perf_record`] are called.
-    const NEEDS_OTHER_RECORDS: bool = false;
+    /// Whether [`Self::change`] is called.
+    const NEEDS_CHANGES: bool = false;
     /// Whether the summary is to tell when threads were switched. Samples of context switches then
     /// pass the filter on time, since a wait may begin before the times that it reaches into.
     const NEEDS_SWITCHES: bool = false;
-    /// Whether symbols will be asked for, so that they had best be opened early.
+    /// Whether symbols will be asked for, in which case they are opened early.
     const NEEDS_SYMBOLS: bool = false;
 
     /// What is appended to `out` is written in the order of the samples.
     fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>);
 
     fn change(&mut self, _change: &Change<'_>) {}
-
-    /// Any record of a perf.data but a sample, for the output that writes them again.
-    fn perf_record(&mut self, _record: &Record, _out: &mut Vec<u8>) {}
 
     fn end_batch(&mut self) {}
 }
@@ -39,8 +35,6 @@ pub struct Unwound<'a> {
     pub sample: &'a Sample<'a>,
     pub task: &'a Task,
     pub stack: &'a CallStack,
-    /// `None` if the source is no perf.data.
-    pub perf: Option<SampleRecord<'a>>,
 }
 
 /// How the samples that passed the filter fared.
@@ -62,14 +56,28 @@ impl Tally {
     }
 }
 
+/// What one thread keeps from batch to batch.
 #[derive(Default)]
 pub struct Worker {
+    pub(super) batch: Batch,
+    pub(super) unwinder: CountingUnwinder,
+}
+
+impl Worker {
+    pub fn into_tally(self) -> Tally {
+        self.unwinder.tally
+    }
+}
+
+/// Unwinds samples, and counts how they fared.
+#[derive(Default)]
+pub struct CountingUnwinder {
     pub walker: Walker,
     tail_calls: TailCallCache,
     pub tally: Tally,
 }
 
-impl Worker {
+impl CountingUnwinder {
     #[inline]
     pub fn unwind(&mut self, engine: &Engine, task: &Task, sample: &Sample<'_>) -> &CallStack {
         engine.unwind(&mut self.walker, task, sample);

@@ -32,8 +32,8 @@ const MAX_GUARD_SIZE: u64 = 1 << 20;
 pub struct Wanted(BTreeMap<u64, u64>);
 
 impl Wanted {
-    /// Adds an address that the last copy lacked. What runs on from that copy is a deep stack, so
-    /// much more of it is taken.
+    /// Adds an address that the last copy lacked. If it lies just past a piece of that copy, it
+    /// belongs to a deep stack, so much more is taken.
     pub fn add(&mut self, address: u64, last: &SavedMemory) {
         let before = last.size_before(address, FIRST_COPY_SIZE);
         self.0.insert(address, (8 * before).clamp(FIRST_COPY_SIZE, MAX_COPY_SIZE));
@@ -85,7 +85,9 @@ impl Process {
         ensure!(!threads.is_empty(), "it has exited");
 
         threads.sort_by_key(|thread| thread.tid != self.pid);
-        threads.iter_mut().for_each(|thread| thread.comm = self.comm(thread.tid));
+        for thread in &mut threads {
+            thread.comm = self.comm(thread.tid);
+        }
         let writable = regions.iter().filter(|region| region.is_readable && region.is_writable);
         let memory =
             SavedMemory::new(pieces, writable.map(|region| region.range.clone()).collect());
@@ -177,7 +179,9 @@ fn ranges_to_copy(threads: &[Thread], regions: &[Region], wanted: &Wanted) -> Ve
     ranges.sort_by_key(|range| range.start);
     ranges.dedup_by(|next, last| {
         let overlaps = next.start < last.end;
-        last.end = if overlaps { last.end.max(next.end) } else { last.end };
+        if overlaps {
+            last.end = last.end.max(next.end);
+        }
         overlaps
     });
     ranges
@@ -211,12 +215,16 @@ fn unreachable_binary(
     let path = path_from(&code.name);
     let start = memory.read(first.range.start, first.size().min(FIRST_COPY_SIZE));
     let headers = ElfFile::parse(start.into(), &path).ok()?;
-    let copy = headers.build_id.clone().and_then(|id| search(locator, &code.name, Some(id)).ok());
-    if copy.is_some() {
-        return copy;
+    if let Some(id) = headers.build_id.clone()
+        && let Ok(copy) = search(locator, &code.name, Some(id))
+    {
+        return Some(copy);
     }
     let size = headers.loaded().map(|segment| segment.file.end).max()?;
-    let mut bytes = vec![0; (size <= MAX_TOTAL_SIZE).then_some(size as usize)?];
+    if size > MAX_TOTAL_SIZE {
+        return None;
+    }
+    let mut bytes = vec![0; size as usize];
     let bias = first.range.start.wrapping_sub(headers.loaded().next()?.address);
     for segment in headers.loaded() {
         let size = segment.file.end - segment.file.start;

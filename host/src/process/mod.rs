@@ -12,6 +12,7 @@ pub use local_system::full_search;
 pub use stat::Stat;
 
 use crate::runtimes::jit::Invocation;
+use anyhow::Context;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -20,7 +21,7 @@ use std::time::{Duration, SystemTime};
 use xunwind_debuginfo::elf::ElfFile;
 use xunwind_debuginfo::mapped::{identity, map_file};
 use xunwind_model::region::Region;
-use xunwind_model::text::path_from;
+use xunwind_model::text::{path_from, printable};
 
 pub struct Process {
     pub pid: u32,
@@ -75,7 +76,10 @@ impl Process {
 
     /// The processes that its threads have started. `None` if the kernel does not list them.
     pub fn children(&self) -> Option<Vec<u32>> {
-        self.thread_file(self.pid, "children").ok()?;
+        if let Err(error) = self.thread_file(self.pid, "children") {
+            log::debug!("cannot list the children of process {}: {error}", self.pid);
+            return None;
+        }
         let threads = self.threads().unwrap_or_default();
         let lists = threads.iter().filter_map(|&tid| self.thread_file(tid, "children").ok());
         let text = lists.collect::<Vec<_>>().join(&b' ');
@@ -86,8 +90,9 @@ impl Process {
     pub fn monotonic_offset(&self) -> Option<i64> {
         let text = fs::read_to_string(self.folder.join("timens_offsets")).ok()?;
         let line = text.lines().find_map(|line| line.strip_prefix("monotonic"))?;
-        let mut numbers = line.split_whitespace().map(|word| word.parse::<i64>().ok());
-        let (seconds, nanoseconds) = (numbers.next()??, numbers.next()??);
+        let mut words = line.split_whitespace();
+        let seconds: i64 = words.next()?.parse().ok()?;
+        let nanoseconds: i64 = words.next()?.parse().ok()?;
         seconds.checked_mul(1_000_000_000)?.checked_add(nanoseconds)
     }
 
@@ -200,11 +205,25 @@ impl Process {
 
     /// The ELF file of a region, or the vdso. It stays valid when the process has ended.
     pub fn binary(&self, region: &Region) -> Option<ElfFile> {
-        let bytes = match region.is_vdso() {
-            true => self.memory().ok()?.read(region.range.start, region.size()).into(),
-            false => map_file(&self.file_path(region)?).ok()?,
+        match self.open_binary(region) {
+            Ok(binary) => Some(binary),
+            Err(error) => {
+                if region.is_file() || region.is_vdso() {
+                    let name = printable(&region.name);
+                    log::debug!("cannot open {name} through process {}: {error}", self.pid);
+                }
+                None
+            }
+        }
+    }
+
+    fn open_binary(&self, region: &Region) -> anyhow::Result<ElfFile> {
+        let bytes = if region.is_vdso() {
+            self.memory()?.read(region.range.start, region.size()).into()
+        } else {
+            map_file(&self.file_path(region).context("no path leads to the mapped file")?)?
         };
-        ElfFile::parse(bytes, &path_from(&region.name)).ok()
+        Ok(ElfFile::parse(bytes, &path_from(&region.name))?)
     }
 
     /// Needs the permission to trace the process, but does not stop it.

@@ -18,7 +18,7 @@ const USUAL_TIME: Duration = Duration::from_millis(1);
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
 /// A thread that is in uninterruptible sleep after this long is left there.
 const SLEEPER_TIMEOUT: Duration = Duration::from_millis(20);
-/// Any other only waits for a processor.
+/// Any other thread only waits for a processor, and is given this long.
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// More than any general or floating-point register set.
 const MAX_REGISTER_SET_SIZE: usize = 2048;
@@ -55,6 +55,7 @@ fn on_tracer_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 
 /// Goes on until no thread is new, since those that ran may have started others.
 fn stop(process: &Process) -> io::Result<Tracees> {
+    // A thread that has exited has no state.
     let mut seen = BTreeMap::new();
     loop {
         let mut new = process.threads()?;
@@ -75,7 +76,9 @@ fn stop(process: &Process) -> io::Result<Tracees> {
         }
         seized.retain(|&tid| request(Request::Interrupt, tid).is_ok());
         let started = Instant::now();
-        seen.extend(seized.into_iter().map(|tid| (tid, await_stop(process, tid, started))));
+        for tid in seized {
+            seen.insert(tid, await_stop(process, tid, started));
+        }
     }
 }
 
@@ -116,7 +119,10 @@ impl Tracees {
     /// What a core file would have in a stopped thread's note of this type.
     pub fn register_set(&self, tid: u32, note_type: u32) -> Option<Vec<u8>> {
         let mut bytes = vec![0; MAX_REGISTER_SET_SIZE];
-        request(Request::GetRegisterSet { note_type, bytes: &mut bytes }, tid).ok()?;
+        if let Err(error) = request(Request::GetRegisterSet { note_type, bytes: &mut bytes }, tid) {
+            log::debug!("cannot read the register set {note_type:#x} of thread {tid}: {error}");
+            return None;
+        }
         Some(bytes)
     }
 }

@@ -20,25 +20,34 @@ pub fn explain(process: &Process) -> String {
     let owner = |path: &std::path::Path| path.metadata().ok().map(|file| file.uid());
     let is_dumpable = owner(&process.folder.join("mem")) == owner(&procfs.join("self/mem"));
     let is_root = rustix::process::geteuid().is_root();
-    let privilege = match is_root {
-        true => "give xunwind CAP_SYS_PTRACE (for a container, `--cap-add SYS_PTRACE`)",
-        false => "run xunwind as root",
+    let privilege = if is_root {
+        "give xunwind CAP_SYS_PTRACE (for a container, `--cap-add SYS_PTRACE`)"
+    } else {
+        "run xunwind as root"
     };
     let tracer = status_field(&status, "TracerPid").filter(|&tracer| tracer != "0");
-    match (tracer, scope.trim()) {
-        (Some(tracer), _) => format!("process {tracer} is already tracing it: detach that first"),
-        _ if process.pid == std::process::id() => "it is xunwind itself".into(),
-        (_, "3") => "kernel.yama.ptrace_scope is 3, which forbids all tracing until the next \
-                     boot: have it dump a core instead"
-            .into(),
-        _ if is_privileged => "a security policy forbids it: allow ptrace in the seccomp, \
-                               SELinux or AppArmor profile that xunwind runs under"
-            .into(),
-        _ if !is_ours => format!("it belongs to another user or group: {privilege}"),
-        _ if !is_dumpable => format!("it has made itself not dumpable: {privilege}"),
-        (_, scope @ ("1" | "2")) => format!(
+    let scope = scope.trim();
+    if let Some(tracer) = tracer {
+        format!("process {tracer} is already tracing it: detach that first")
+    } else if process.pid == std::process::id() {
+        "it is xunwind itself".into()
+    } else if scope == "3" {
+        "kernel.yama.ptrace_scope is 3, which forbids all tracing until the next boot: have it \
+         dump a core instead"
+            .into()
+    } else if is_privileged {
+        "a security policy forbids it: allow ptrace in the seccomp, SELinux or AppArmor profile \
+         that xunwind runs under"
+            .into()
+    } else if !is_ours {
+        format!("it belongs to another user or group: {privilege}")
+    } else if !is_dumpable {
+        format!("it has made itself not dumpable: {privilege}")
+    } else if scope == "1" || scope == "2" {
+        format!(
             "kernel.yama.ptrace_scope is {scope}: {privilege}, or `sysctl kernel.yama.ptrace_scope=0`"
-        ),
-        _ => format!("permission was denied: {privilege}"),
+        )
+    } else {
+        format!("permission was denied: {privilege}")
     }
 }

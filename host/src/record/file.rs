@@ -88,7 +88,7 @@ pub struct GrowingFile {
 
 impl GrowingFile {
     pub fn create(destination: Destination, metadata: &Metadata) -> io::Result<Self> {
-        let mut container = Container::new(metadata, Extension::StopReasonsAndKeptFiles);
+        let mut container = Container::new(metadata, Extension::StopReasonsAndStoredFiles);
         // The version, the algorithm, its level, the ratio, and the room to unpack a record.
         let compression =
             [0, 1, frames::ZSTD_LEVEL as u32, 1, UNPACKED_SIZE].map(|field| NATIVE.u32(field));
@@ -201,7 +201,7 @@ mod tests {
     fn write(path: &Path, random: &mut fastrand::Rng) {
         let mut attr = NATIVE.words([0, 0, 1, field::TIME | field::CALLCHAIN]);
         attr.resize(128, 0);
-        attr[80..88].copy_from_slice(&NATIVE.u64(Extension::StopReasonsAndKeptFiles.mark()));
+        attr[80..88].copy_from_slice(&NATIVE.u64(Extension::StopReasonsAndStoredFiles.mark()));
         let mut metadata = Metadata::new(NATIVE.big_endian);
         metadata.events.push(Event::parse(attr.into(), vec![1], NATIVE.big_endian));
         metadata.add_feature(feature::HOSTNAME, NATIVE.string(b"host").into());

@@ -50,47 +50,52 @@ pub struct Signal {
 impl Signal {
     pub(crate) fn new(tid: u32, number: u16, facts: &Facts) -> Self {
         let index = usize::from(number).wrapping_sub(1);
-        let name = match facts.signal_names.is_empty() {
-            true => GENERIC_NAMES.split_whitespace().nth(index),
-            false => facts.signal_names.get(index).map(|name| name.as_str()),
+        let name = if facts.signal_names.is_empty() {
+            GENERIC_NAMES.split_whitespace().nth(index)
+        } else {
+            facts.signal_names.get(index).map(|name| name.as_str())
         };
         let name = name.map_or_else(|| format!("signal {number}"), String::from);
         Self { tid, number, name, code: None, cause: None, fault_address: None, sender: None }
     }
 
     /// Adds what a `siginfo` says, if it is this signal's.
-    pub(crate) fn add_details(
-        &mut self,
-        siginfo: &[u8],
-        elf: ElfIdentity,
-        facts: &Facts,
-    ) -> Option<()> {
+    pub(crate) fn add_details(&mut self, siginfo: &[u8], elf: ElfIdentity, facts: &Facts) {
         let siginfo = elf.cursor(siginfo);
-        (siginfo.at(0).u32()? == u32::from(self.number)).then_some(())?;
-        let code = siginfo.at(if facts.siginfo_code_is_first { 4 } else { 8 }).u32()? as i32;
+        if siginfo.at(0).u32() != Some(self.number.into()) {
+            return;
+        }
+        let code_offset = if facts.siginfo_code_is_first { 4 } else { 8 };
+        let Some(code) = siginfo.at(code_offset).u32() else { return };
+        let code = code as i32;
         let mut union = siginfo.at(12usize.next_multiple_of(elf.pointer_size().into()));
         self.code = Some(code);
         match code {
             // A sender outside the process's namespace has the id 0.
             SI_USER | SI_TKILL => self.sender = union.u32().filter(|&pid| pid != 0),
             1..SI_KERNEL => {
-                let (_, causes) = FAULTS.iter().find(|(name, _)| *name == self.name)?;
-                self.cause = causes.get(code as usize - 1).copied();
-                self.fault_address = union.uint(elf.pointer_size());
+                if let Some((_, causes)) = FAULTS.iter().find(|(name, _)| *name == self.name) {
+                    self.cause = causes.get(code as usize - 1).copied();
+                    self.fault_address = union.uint(elf.pointer_size());
+                }
             }
             _ => {}
         }
-        Some(())
     }
 }
 
 impl fmt::Display for Signal {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.name)?;
-        self.fault_address
-            .iter()
-            .try_for_each(|address| write!(out, " at address {address:#x}"))?;
-        self.cause.iter().try_for_each(|cause| write!(out, " ({cause})"))?;
-        self.sender.iter().try_for_each(|pid| write!(out, " from process {pid}"))
+        if let Some(address) = self.fault_address {
+            write!(out, " at address {address:#x}")?;
+        }
+        if let Some(cause) = self.cause {
+            write!(out, " ({cause})")?;
+        }
+        if let Some(pid) = self.sender {
+            write!(out, " from process {pid}")?;
+        }
+        Ok(())
     }
 }

@@ -54,7 +54,7 @@ fn reason(survey: &Survey<'_>, endings: &[(Ending, u64)]) -> Reason {
         dump_size: None,
         registers: Vec::new(),
     };
-    let is_own = survey.analysis.is_own_recording();
+    let is_own = survey.analysis.header.is_own_recording;
     let is_from_file = endings.iter().all(|(ending, _)| ending.is_from_file);
     match stop {
         Stop::DumpExhausted => {
@@ -134,9 +134,7 @@ const UNREAD_BINARY_CURE: &str = "`xunwind record` unwinds as it runs, and could
     files: keep them in place and readable, and record again";
 
 fn has_hardware_event(analysis: &Analysis, endings: &[(Ending, u64)]) -> bool {
-    analysis.perf_metadata().is_ok_and(|metadata| {
-        endings.iter().any(|(ending, _)| metadata.events[usize::from(ending.event)].is_hardware())
-    })
+    endings.iter().any(|(ending, _)| analysis.events[usize::from(ending.event)].is_hardware)
 }
 
 fn cure_dumps(depths: &Depths, reason: &mut Reason) {

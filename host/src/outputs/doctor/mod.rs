@@ -143,7 +143,7 @@ pub fn diagnose(analysis: &Analysis) -> std::io::Result<(Diagnosis, Summary)> {
     let plugin_name = || Some(plugins.next()?.sheet().name.to_string());
     let diagnosis = Diagnosis {
         recording: analysis.name.clone(),
-        is_own_recording: analysis.is_own_recording(),
+        is_own_recording: analysis.header.is_own_recording,
         architecture: analysis.uname.clone().or_else(plugin_name),
         events: events(analysis, &summary),
         samples,

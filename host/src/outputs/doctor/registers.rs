@@ -4,7 +4,7 @@ use super::Reason;
 use super::advice;
 use super::survey::{Ending, SampledRegisters};
 use crate::images::{PluginAbi, register_name};
-use crate::perf::extension::stored_column;
+
 use crate::pipeline::Analysis;
 use std::collections::BTreeSet;
 use xunwind_model::stop::Stop;
@@ -20,7 +20,7 @@ const UNREAD_WAIT_CURE: &str = "the stacks of these waits could not be read. Rec
 pub fn cure(analysis: &Analysis, endings: &[(Ending, u64)], reason: &mut Reason) {
     let (mut left_out, mut inferred, mut cures) =
         (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-    let is_own = analysis.is_own_recording();
+    let is_own = analysis.header.is_own_recording;
     for (ending, _) in endings {
         let is_own_wait = is_own && analysis.events[usize::from(ending.event)].is_context_switch;
         let missing = missing_registers(analysis, ending).unwrap_or_default();
@@ -72,13 +72,12 @@ fn inferred_register<'a>(
     analysis: &'a Analysis,
     ending: &Ending,
 ) -> Option<(&'a PluginAbi, &'a InferredRegister)> {
-    let (abi, column) = lost_register(analysis, ending)?;
+    let (abi, _) = lost_register(analysis, ending)?;
     let is_needed = |register: &&InferredRegister| {
-        if ending.is_from_file {
-            column == stored_column(register.column)
-        } else {
-            column == register.column
-        }
+        let stop = Stop::RegisterUnknown(register.column);
+        // A stop reason that was stored in a file has room for only the low register numbers.
+        let stored = Stop::from_code(stop.code());
+        ending.stop == if ending.is_from_file { stored } else { stop }
     };
     let register = abi.facts.inferred_registers.iter().find(is_needed)?;
     Some((abi, register))

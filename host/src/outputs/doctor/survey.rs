@@ -82,7 +82,7 @@ impl<'a> Survey<'a> {
 }
 
 impl Visitor for Survey<'_> {
-    const NEEDS_OTHER_RECORDS: bool = true;
+    const NEEDS_CHANGES: bool = true;
     const NEEDS_SWITCHES: bool = true;
 
     fn sample(&mut self, unwound: &Unwound<'_>, _: &mut Vec<u8>) {

@@ -7,9 +7,10 @@ use crate::perf::SampleRecord;
 use crate::perf::encode::ByteOrder;
 use crate::perf::event::{Event, field, flag};
 use crate::perf::record::HEADER_SIZE;
+use crate::perf::sample::ReadFormat;
 use foldhash::HashMap;
 
-/// By id, and by thread where each thread has its own count.
+/// The totals by id, and by thread where each thread has its own count.
 #[derive(Default)]
 pub struct Counters(HashMap<(u64, u32), u64>);
 
@@ -24,10 +25,14 @@ impl Counters {
     ) {
         use field::{ADDR, CPU, ID, IDENTIFIER, IP, PERIOD, STREAM_ID, TID, TIME};
         let SampleRecord { fields: sample, event, .. } = perf;
-        let has = |bit: u32| (layout.read_format >> bit & 1) as usize;
-        let (times, has_id, is_group, has_lost) = (has(0) + has(1), has(2), has(3), has(4));
+        let format = ReadFormat::of(layout);
         let earlier = IDENTIFIER | IP | TID | TIME | ADDR | ID | STREAM_ID | CPU | PERIOD;
-        let mut place = HEADER_SIZE + layout.size_of(earlier) + 8 * is_group * (1 + times);
+        let mut place = HEADER_SIZE + layout.size_of(earlier);
+        if format.is_group {
+            // The count of members and the times come before the first total.
+            place += 8 * (1 + usize::from(format.time_count));
+        }
+        let counter_size = 8 * (1 + usize::from(format.has_id) + usize::from(format.has_lost));
         let thread = if layout.has_flag(flag::INHERIT) { sample.tid } else { 0 };
         sample.for_each_counter(layout, |id, _| {
             let total = self.0.entry((id, thread)).or_default();
@@ -35,7 +40,7 @@ impl Counters {
                 *total = total.wrapping_add(sample.period);
             }
             record[place..][..8].copy_from_slice(&order.u64(*total));
-            place += 8 * (1 + has_id + has_lost);
+            place += counter_size;
         });
     }
 }

@@ -9,7 +9,7 @@ use crate::perf::extension;
 use crate::perf::metadata::Metadata;
 use crate::perf::record::{HEADER_SIZE, Record, kind};
 use crate::perf_data::ChainWriter;
-use crate::pipeline::{Unwound, Visitor};
+use crate::pipeline::{RecordVisitor, Unwound};
 
 /// simpleperf's records of failed unwinds hold stack dumps, and so may the pieces of split records.
 const SIMPLEPERF_WITH_STACKS: [u32; 3] = [32772, 32773, 32776];
@@ -20,41 +20,51 @@ pub struct Rewriter<'a> {
     order: ByteOrder,
     chains: ChainWriter,
     counters: Counters,
-    /// Where the batch's last sample was read, and where it was written.
-    last_sample: Option<(usize, usize)>,
+    last_sample: Option<WrittenSample>,
 }
 
-impl Visitor for Rewriter<'_> {
+#[derive(Clone, Copy)]
+struct WrittenSample {
+    /// The address of the record that it was read from.
+    source: usize,
+    /// Where it starts in the batch's output.
+    start: usize,
+}
+
+impl RecordVisitor for Rewriter<'_> {
     const NEEDS_OTHER_RECORDS: bool = true;
 
-    fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
+    fn sample(&mut self, unwound: &Unwound<'_>, perf: SampleRecord<'_>, out: &mut Vec<u8>) {
         self.start_batch_if_new(out);
-        let Some(perf @ SampleRecord { record, fields, .. }) = unwound.perf else { return };
+        let SampleRecord { record, fields, .. } = perf;
         let source = record.bytes.as_ptr().addr();
         let layout = &self.metadata.events[usize::from(record.event)];
         // A group's record is visited once for each member.
-        let written = self.last_sample.filter(|(last, _)| *last == source);
-        let start = written.map_or(out.len(), |(_, start)| start);
-        match written {
-            Some(_) => {}
-            None if layout.has(field::STACK_USER) => {
-                self.chains.write(self.engine, (record, fields), unwound.stack, out);
+        let start = match self.last_sample {
+            Some(last) if last.source == source => last.start,
+            _ => {
+                let start = out.len();
+                if layout.has(field::STACK_USER) {
+                    self.chains.write(self.engine, (record, fields), unwound.stack, out);
+                } else {
+                    out.extend_from_slice(&record.bytes);
+                }
+                start
             }
-            None => out.extend_from_slice(&record.bytes),
-        }
-        self.last_sample = Some((source, start));
+        };
+        self.last_sample = Some(WrittenSample { source, start });
         if layout.has(field::READ) {
             self.counters.update(perf, layout, self.order, &mut out[start..]);
         }
     }
 
-    fn perf_record(&mut self, record: &Record, out: &mut Vec<u8>) {
+    fn other_record(&mut self, record: &Record, out: &mut Vec<u8>) {
         self.start_batch_if_new(out);
-        // The header says what the first three did, and the rounds are new.
+        // The new header replaces the first three, and each batch makes a round of its own.
         let remade =
             [kind::HEADER_ATTR, kind::HEADER_FEATURE, kind::TRACING_DATA, kind::FINISHED_ROUND];
-        let is_kept_file = extension::piece_in(record, self.order.big_endian).is_some();
-        if !is_kept_file
+        let is_stored_file = extension::piece_in(record, self.order.big_endian).is_some();
+        if !is_stored_file
             && !remade.contains(&record.kind)
             && !SIMPLEPERF_WITH_STACKS.contains(&record.kind)
         {

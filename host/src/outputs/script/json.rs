@@ -1,7 +1,8 @@
 //! Samples as JSON: one object on each line.
 
 use super::{Field, Fields, Options, Plan};
-use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
+use crate::perf::SampleRecord;
+use crate::pipeline::{Analysis, PerfRecords, RecordVisitor, Summary, Unwound};
 use crate::profile::{SiteFilter, shown_scopes};
 use crate::symbols::Scope;
 use crate::unwind::{CallStack, SiteId};
@@ -25,7 +26,8 @@ pub fn write(
     framing: Framing,
     out: &mut (dyn Write + Send),
 ) -> anyhow::Result<Summary> {
-    let plans = &super::plans(analysis, &options.fields, |_| usual_fields())?;
+    let records = PerfRecords::of(analysis)?;
+    let plans = &super::plans(&records, &options.fields, |_| usual_fields());
     let (before, after) = match framing {
         Framing::Lines => ("", "\n"),
         Framing::Array => (",\n", ""),
@@ -33,7 +35,7 @@ pub fn write(
     let filter = SiteFilter::new(&analysis.engine, &options.filter);
     let stacks = &StackPrinter { filter, ..StackPrinter::new(analysis) };
     let printer = || Printer { analysis, plans, before, after, stacks };
-    Ok(analysis.run(out, printer)?.1)
+    Ok(records.run(out, printer)?)
 }
 
 fn usual_fields() -> Fields {
@@ -62,7 +64,8 @@ impl<W: Write> Write for Array<W> {
             return self.out.write(bytes);
         }
         self.is_open = true;
-        self.out.write_all(b"[").map(|()| 1)
+        self.out.write_all(b"[")?;
+        Ok(1)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -120,15 +123,16 @@ impl<'a> StackPrinter<'a> {
 
 /// The members of a site's frames that are the same in every sample, innermost first.
 struct Rendered {
+    /// Subtracted from the frame's address.
     step_back: u64,
     frames: Box<[Vec<u8>]>,
 }
 
-impl Visitor for Printer<'_> {
+impl RecordVisitor for Printer<'_> {
     const NEEDS_SYMBOLS: bool = true;
 
-    fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
-        let Unwound { sample, task, stack, perf } = unwound;
+    fn sample(&mut self, unwound: &Unwound<'_>, record: SampleRecord<'_>, out: &mut Vec<u8>) {
+        let Unwound { sample, task, stack } = unwound;
         if self.stacks.filter.as_ref().is_some_and(|filter| !filter.admits(stack)) {
             return;
         }
@@ -149,14 +153,8 @@ impl Visitor for Printer<'_> {
             "addr",
             sample.data_address.filter(|_| has(Field::Addr)).map(|address| Hex(address.0)),
         );
-        member(
-            out,
-            "trace",
-            tracepoint
-                .as_ref()
-                .zip(*perf)
-                .map(|(tracepoint, perf)| tracepoint.values(perf.fields.raw)),
-        );
+        let trace = tracepoint.as_ref().map(|tracepoint| tracepoint.values(record.fields.raw));
+        member(out, "trace", trace);
         if has(Field::Uregs) && sample.registers.is_some() {
             let named = super::named_registers(self.analysis, unwound).into_iter();
             let named = named.map(|(name, value)| (name.into(), format!("{value:#x}").into()));
@@ -212,12 +210,15 @@ impl Serialize for Hex {
 #[inline]
 pub fn member(out: &mut Vec<u8>, key: &str, value: Option<impl Serialize>) {
     let Some(value) = value else { return };
-    [b"\"", key.as_bytes(), b"\":"].iter().for_each(|part| out.extend(*part));
+    out.push(b'"');
+    out.extend(key.as_bytes());
+    out.extend(b"\":");
     // Writing to memory cannot fail.
     _ = serde_json::to_writer(&mut *out, &value);
     out.push(b',');
 }
 
+/// Ends an object or an array, without the comma after its last member.
 pub fn close(out: &mut Vec<u8>, ending: &[u8]) {
     out.pop_if(|last| *last == b',');
     out.extend(ending);

@@ -8,7 +8,7 @@ pub use fields::{Field, Fields, Selection};
 
 use super::tracepoints::{Tracepoint, Tracepoints};
 use crate::perf::event::{Event, field};
-use crate::pipeline::{Analysis, Unwound};
+use crate::pipeline::{Analysis, PerfRecords, Unwound};
 use crate::unwind::{SiteId, abi_by_binaries};
 use std::borrow::Cow;
 
@@ -30,12 +30,12 @@ struct Plan {
 
 /// A plan for each event.
 fn plans(
-    analysis: &Analysis,
+    records: &PerfRecords<'_>,
     selection: &Selection,
     usual: fn(&Event) -> Fields,
-) -> anyhow::Result<Vec<Plan>> {
-    let (name, metadata, warnings) =
-        (&analysis.name, analysis.perf_metadata()?, analysis.engine.warnings());
+) -> Vec<Plan> {
+    let PerfRecords { analysis, metadata } = records;
+    let (name, warnings) = (&analysis.name, analysis.engine.warnings());
     for (wanted, bit, flag) in [
         (Field::Cpu, field::CPU, "--sample-cpu"),
         (Field::Addr, field::ADDR, "-d"),
@@ -49,9 +49,10 @@ fn plans(
     let plan = |event: &Event| {
         let fields = selection.applied_to(usual(event));
         let is_traced = fields.has(Field::Trace) && event.is_tracepoint();
-        Plan { fields, tracepoint: is_traced.then(|| tracepoints.get(event.config)).flatten() }
+        let tracepoint = if is_traced { tracepoints.get(event.config) } else { None };
+        Plan { fields, tracepoint }
     };
-    Ok(metadata.events.iter().map(plan).collect())
+    metadata.events.iter().map(plan).collect()
 }
 
 /// How far the shown address is into the function, given how far the symbolized one is.

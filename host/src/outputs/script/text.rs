@@ -2,8 +2,9 @@
 
 use super::{Field, Fields, Options, Plan};
 use crate::description::EventInfo;
+use crate::perf::SampleRecord;
 use crate::perf::event::Event;
-use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
+use crate::pipeline::{Analysis, PerfRecords, RecordVisitor, Summary, Unwound};
 use crate::profile::{SiteFilter, shown_scopes};
 use crate::symbols::Scope;
 use crate::unwind::{Frame, SiteId};
@@ -15,7 +16,8 @@ pub fn write(
     options: &Options,
     out: &mut (dyn Write + Send),
 ) -> anyhow::Result<Summary> {
-    let plans = super::plans(analysis, &options.fields, usual_fields)?;
+    let records = PerfRecords::of(analysis)?;
+    let plans = super::plans(&records, &options.fields, usual_fields);
     let event_width = analysis.events.iter().map(|event| event.name.len()).max().unwrap_or(0);
     let frame_fields = options.fields.applied_to(Fields::all_but(&[Field::Srcline]));
     let layout = &Layout {
@@ -28,20 +30,24 @@ pub fn write(
         rendered: DenseMemo::default(),
     };
     let shows_frames = layout.plans.iter().any(|plan| plan.fields.has(Field::Ip));
-    Ok(match shows_frames || layout.filter.is_some() {
-        true => analysis.run(out, || Printer::<true> { layout })?.1,
-        false => analysis.run(out, || Printer::<false> { layout })?.1,
-    })
+    let needs_stacks = shows_frames || layout.filter.is_some();
+    let summary = if needs_stacks {
+        records.run(out, || Printer::<true> { layout })?
+    } else {
+        records.run(out, || Printer::<false> { layout })?
+    };
+    Ok(summary)
 }
 
 fn usual_fields(event: &Event) -> Fields {
-    Fields::all_but(&[Field::Pid, Field::Addr, Field::Srcline, Field::Uregs]).without(
-        match (event.is_tracepoint(), event.has_stacks()) {
-            (false, _) => &[],
-            (true, true) => &[Field::Period],
-            (true, false) => &[Field::Period, Field::Ip],
-        },
-    )
+    let fields = Fields::all_but(&[Field::Pid, Field::Addr, Field::Srcline, Field::Uregs]);
+    if !event.is_tracepoint() {
+        fields
+    } else if event.has_stacks() {
+        fields.without(&[Field::Period])
+    } else {
+        fields.without(&[Field::Period, Field::Ip])
+    }
 }
 
 struct Layout<'a> {
@@ -69,23 +75,22 @@ struct Rendered {
     lines: Box<[Box<str>]>,
 }
 
-impl<const UNWINDS: bool> Visitor for Printer<'_, UNWINDS> {
+impl<const UNWINDS: bool> RecordVisitor for Printer<'_, UNWINDS> {
     const NEEDS_STACKS: bool = UNWINDS;
     const NEEDS_SYMBOLS: bool = UNWINDS;
 
-    fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
+    fn sample(&mut self, unwound: &Unwound<'_>, record: SampleRecord<'_>, out: &mut Vec<u8>) {
         if self.layout.filter.as_ref().is_some_and(|filter| !filter.admits(unwound.stack)) {
             return;
         }
         let plan = &self.layout.plans[usize::from(unwound.sample.event)];
-        self.layout.heading(plan, unwound, out);
+        self.layout.heading(plan, unwound, record.fields.raw, out);
         if plan.fields.has(Field::Ip) {
-            match &unwound.stack.frames[..] {
-                frames if self.layout.event_of(unwound).call_graph.is_some() => {
-                    self.stack(frames, out)
-                }
-                [frame, ..] => self.flat_frame(frame, out),
-                [] => {}
+            let frames = &unwound.stack.frames;
+            if self.layout.event_of(unwound).call_graph.is_some() {
+                self.stack(frames, out);
+            } else if let Some(frame) = frames.first() {
+                self.flat_frame(frame, out);
             }
         }
         if plan.fields.has(Field::Uregs) {
@@ -129,29 +134,38 @@ impl Layout<'_> {
         &self.analysis.events[usize::from(unwound.sample.event)]
     }
 
+    /// `raw` is the sample's tracepoint data.
     #[inline]
-    fn heading(&self, plan: &Plan, unwound: &Unwound<'_>, out: &mut Vec<u8>) {
-        let (Unwound { sample, task, perf, .. }, event) = (unwound, self.event_of(unwound));
+    fn heading(&self, plan: &Plan, unwound: &Unwound<'_>, raw: &[u8], out: &mut Vec<u8>) {
+        let Unwound { sample, task, .. } = unwound;
+        let event = self.event_of(unwound);
         let (number, has) = (&mut itoa::Buffer::new(), |field| plan.fields.has(field));
         if has(Field::Comm) {
             let width = if has(Field::Ip) && event.call_graph.is_some() { 0 } else { 16 };
             padded(out, &task.comm, width, b' ', " ");
         }
-        match (has(Field::Pid), has(Field::Tid)) {
-            (true, true) => _ = write!(out, "{:7}/{:<7} ", task.pid as i32, task.tid as i32),
-            (true, false) => padded(out, number.format(task.pid as i32), 7, b' ', " "),
-            (false, true) => padded(out, number.format(task.tid as i32), 7, b' ', " "),
-            (false, false) => {}
+        if has(Field::Pid) && has(Field::Tid) {
+            _ = write!(out, "{:7}/{:<7} ", task.pid as i32, task.tid as i32);
+        } else if has(Field::Pid) {
+            padded(out, number.format(task.pid as i32), 7, b' ', " ");
+        } else if has(Field::Tid) {
+            padded(out, number.format(task.tid as i32), 7, b' ', " ");
         }
-        if let Some(cpu) = sample.cpu.filter(|_| has(Field::Cpu)) {
+        if let Some(cpu) = sample.cpu
+            && has(Field::Cpu)
+        {
             out.push(b'[');
             padded(out, number.format(cpu as i32), 3, b'0', "] ");
         }
-        if let Some(time) = sample.time.filter(|_| has(Field::Time)) {
+        if let Some(time) = sample.time
+            && has(Field::Time)
+        {
             padded(out, number.format(time / 1_000_000_000), 5, b' ', ".");
-            match self.options.nanoseconds {
-                true => padded(out, number.format(time % 1_000_000_000), 9, b'0', ": "),
-                false => padded(out, number.format(time % 1_000_000_000 / 1000), 6, b'0', ": "),
+            let nanoseconds = time % 1_000_000_000;
+            if self.options.nanoseconds {
+                padded(out, number.format(nanoseconds), 9, b'0', ": ");
+            } else {
+                padded(out, number.format(nanoseconds / 1000), 6, b'0', ": ");
             }
         }
         if has(Field::Period) {
@@ -160,10 +174,12 @@ impl Layout<'_> {
         if has(Field::Event) {
             padded(out, &event.name, self.event_width, b' ', ": ");
         }
-        if let Some((tracepoint, perf)) = plan.tracepoint.as_ref().zip(*perf) {
-            out.extend(tracepoint.text(perf.fields.raw).as_bytes());
+        if let Some(tracepoint) = &plan.tracepoint {
+            out.extend(tracepoint.text(raw).as_bytes());
         }
-        if let Some(address) = sample.data_address.filter(|_| has(Field::Addr)) {
+        if let Some(address) = sample.data_address
+            && has(Field::Addr)
+        {
             out.extend(hex_column(address.0));
         }
     }

@@ -16,9 +16,10 @@ impl Value {
     /// The number in the low `bits` of `value`.
     pub fn integer(value: u64, bits: u32, is_signed: bool) -> Self {
         let raised = value << (64 - bits);
-        match is_signed {
-            true => Self::Signed(raised as i64 >> (64 - bits)),
-            false => Self::Unsigned(raised >> (64 - bits)),
+        if is_signed {
+            Self::Signed(raised as i64 >> (64 - bits))
+        } else {
+            Self::Unsigned(raised >> (64 - bits))
         }
     }
 
@@ -74,7 +75,10 @@ impl Expression {
                 Some(Value::integer(number(value)?, *bits, *is_signed))
             }
             Self::Binary(operator, parts) => binary(operator, value(&parts[0])?, value(&parts[1])?),
-            Self::Choice(parts) => value(&parts[if number(&parts[0])? != 0 { 1 } else { 2 }]),
+            Self::Choice(parts) => {
+                let [condition, if_true, if_false] = &**parts;
+                if number(condition)? != 0 { value(if_true) } else { value(if_false) }
+            }
             Self::Names { value, separator, names } => {
                 Some(Value::Text(named(number(value)?, separator.as_deref(), names)))
             }
@@ -123,6 +127,8 @@ fn named(mut value: u64, separator: Option<&str>, names: &[(u64, String)]) -> St
             parts.push(name.clone());
         }
     }
-    parts.extend((value != 0).then(|| format!("{value:#x}")));
+    if value != 0 {
+        parts.push(format!("{value:#x}"));
+    }
     parts.join(separator)
 }

@@ -26,47 +26,65 @@ struct DataModel {
     long_bits: u32,
 }
 
+struct Malformed;
+
 impl<'a> Tracepoints<'a> {
     pub fn of(metadata: &'a Metadata) -> Self {
         let mut tracepoints = Self::default();
-        metadata.feature(feature::TRACING_DATA).and_then(|data| tracepoints.read(data));
+        if let Some(data) = metadata.feature(feature::TRACING_DATA)
+            && tracepoints.read(data).is_err()
+        {
+            log::debug!("the recording's tracing data is malformed, so some formats are missing");
+        }
         tracepoints
     }
 
-    fn read(&mut self, mut data: Cursor<'a>) -> Option<()> {
-        data.rest = data.rest.strip_prefix(b"\x17\x08\x44tracing")?;
-        let _version = data.c_string();
-        data.big_endian = data.u8()? != 0;
-        let long_bits = if data.u8()? == 4 { 32 } else { 64 };
-        self.model = DataModel { big_endian: data.big_endian, long_bits };
-        let _page_size = data.u32()?;
-        for _ in ["header_page", "header_event"] {
-            data.c_string();
-            sized(&mut data)?;
-        }
+    /// The formats before a fault stay.
+    fn read(&mut self, mut data: Cursor<'a>) -> Result<(), Malformed> {
+        self.model = read_header(&mut data).ok_or(Malformed)?;
+        // Those of ftrace itself come first, then those of each system of events.
         self.read_formats(&mut data)?;
-        for _ in 0..data.u32()? {
+        let system_count = data.u32().ok_or(Malformed)?;
+        for _ in 0..system_count {
             let _system = data.c_string();
             self.read_formats(&mut data)?;
         }
-        Some(())
+        Ok(())
     }
 
-    fn read_formats(&mut self, data: &mut Cursor<'a>) -> Option<()> {
-        for _ in 0..data.u32()? {
-            let text =
-                str::from_utf8(sized(data)?).ok().filter(|text| text.len() <= MAX_FORMAT_SIZE);
-            let id =
-                |text: &str| text.lines().find_map(|line| line.strip_prefix("ID: ")?.parse().ok());
-            self.by_id.extend(text.and_then(|text| Some((id(text)?, text))));
+    fn read_formats(&mut self, data: &mut Cursor<'a>) -> Result<(), Malformed> {
+        let count = data.u32().ok_or(Malformed)?;
+        for _ in 0..count {
+            let bytes = sized(data).ok_or(Malformed)?;
+            if bytes.len() <= MAX_FORMAT_SIZE
+                && let Ok(text) = str::from_utf8(bytes)
+                && let Some(id) =
+                    text.lines().find_map(|line| line.strip_prefix("ID: ")?.parse().ok())
+            {
+                self.by_id.insert(id, text);
+            }
         }
-        Some(())
+        Ok(())
     }
 
     /// `id` is the event's `config`.
     pub fn get(&self, id: u64) -> Option<Tracepoint> {
         Some(Tracepoint::parse(self.by_id.get(&id)?, self.model))
     }
+}
+
+/// Moves `data` to the first format, and sets its byte order.
+fn read_header(data: &mut Cursor<'_>) -> Option<DataModel> {
+    data.rest = data.rest.strip_prefix(b"\x17\x08\x44tracing")?;
+    let _version = data.c_string();
+    data.big_endian = data.u8()? != 0;
+    let long_bits = if data.u8()? == 4 { 32 } else { 64 };
+    let _page_size = data.u32()?;
+    for _ in ["header_page", "header_event"] {
+        data.c_string();
+        sized(data)?;
+    }
+    Some(DataModel { big_endian: data.big_endian, long_bits })
 }
 
 fn sized<'a>(data: &mut Cursor<'a>) -> Option<&'a [u8]> {
@@ -184,10 +202,11 @@ impl Field {
                 base.at(place as usize & 0xffff).bytes((place >> 16).into())?
             }
         };
-        Some(match self.is_text {
-            true => Value::Text(String::from_utf8_lossy(until_nul(bytes)).into()),
-            false => Value::Bytes(bytes.into()),
-        })
+        if self.is_text {
+            Some(Value::Text(String::from_utf8_lossy(until_nul(bytes)).into()))
+        } else {
+            Some(Value::Bytes(bytes.into()))
+        }
     }
 
     fn element(&self, raw: Cursor<'_>, index: u64) -> Option<Value> {

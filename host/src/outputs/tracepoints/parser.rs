@@ -24,7 +24,7 @@ enum Table {
 pub fn parse(text: &str, fields: &[Field], long_bits: u32) -> Option<(String, Vec<Expression>)> {
     let mut parser = Parser { rest: text, fields, long_bits };
     let (format, mut arguments) = (parser.string()?, Vec::new());
-    while parser.skip(",").is_some() {
+    while parser.accept(",") {
         arguments.push(parser.expression(0)?);
     }
     parser.rest.trim().is_empty().then_some((format, arguments))
@@ -38,9 +38,15 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn skip(&mut self, token: &str) -> Option<()> {
+    /// Takes `token` if it comes next.
+    fn accept(&mut self, token: &str) -> bool {
+        self.require(token).is_some()
+    }
+
+    /// Takes `token` and returns it. `None` if something else comes next.
+    fn require<'t>(&mut self, token: &'t str) -> Option<&'t str> {
         self.rest = self.rest.trim_start().strip_prefix(token)?;
-        Some(())
+        Some(token)
     }
 
     fn word(&mut self) -> Option<&'a str> {
@@ -80,11 +86,12 @@ impl<'a> Parser<'a> {
 
     fn expression(&mut self, depth: u32) -> Option<Expression> {
         let condition = self.binary(1, depth + 1)?;
-        if self.skip("?").is_none() {
+        if !self.accept("?") {
             return Some(condition);
         }
-        let (yes, (), no) =
-            (self.expression(depth + 1)?, self.skip(":")?, self.expression(depth + 1)?);
+        let yes = self.expression(depth + 1)?;
+        self.require(":")?;
+        let no = self.expression(depth + 1)?;
         Some(Expression::Choice([condition, yes, no].into()))
     }
 
@@ -98,7 +105,7 @@ impl<'a> Parser<'a> {
             else {
                 return Some(left);
             };
-            self.skip(operator);
+            self.accept(operator);
             depth += 1;
             left = Expression::Binary(operator, [left, self.binary(precedence + 1, depth)?].into());
         }
@@ -109,8 +116,9 @@ impl<'a> Parser<'a> {
         if depth > MAX_DEPTH {
             return None;
         }
+        // Each unary operator is a binary one with a constant on its left.
         for (sign, operator, left) in [("-", "-", 0), ("~", "^", -1), ("!", "==", 0)] {
-            if self.skip(sign).is_some() {
+            if self.accept(sign) {
                 let parts = [constant(left), self.operand(depth + 1)?];
                 return Some(Expression::Binary(operator, parts.into()));
             }
@@ -122,9 +130,10 @@ impl<'a> Parser<'a> {
                 value: self.operand(depth + 1)?.into(),
             });
         }
-        if self.skip("(").is_some() {
+        if self.accept("(") {
             let inner = self.expression(depth)?;
-            return self.skip(")").map(|()| inner);
+            self.require(")")?;
+            return Some(inner);
         }
         if let Some(text) = self.string() {
             return Some(Expression::Constant(Value::Text(text)));
@@ -135,7 +144,9 @@ impl<'a> Parser<'a> {
         match self.word()? {
             "REC" => self.member(depth),
             "__get_str" | "__get_rel_str" => {
-                let ((), field, ()) = (self.skip("(")?, self.field()?, self.skip(")")?);
+                self.require("(")?;
+                let field = self.field()?;
+                self.require(")")?;
                 Some(Expression::Field(field))
             }
             "__print_flags" => self.names(Table::Flags, depth),
@@ -147,11 +158,16 @@ impl<'a> Parser<'a> {
     /// A cast's width and signedness. Any parenthesized run of names is taken for a type.
     fn cast(&mut self) -> Option<(u32, bool)> {
         let mut ahead = *self;
-        ahead.skip("(")?;
+        ahead.require("(")?;
         let words: Vec<_> = std::iter::from_fn(|| ahead.word()).collect();
-        let is_pointer = std::iter::from_fn(|| ahead.skip("*")).count() > 0;
-        words.first().filter(|word| number(word).is_none())?;
-        ahead.skip(")")?;
+        let mut is_pointer = false;
+        while ahead.accept("*") {
+            is_pointer = true;
+        }
+        if number(words.first()?).is_some() {
+            return None;
+        }
+        ahead.require(")")?;
         *self = ahead;
         let has = |name| words.contains(&name);
         let last = words.last()?.trim_start_matches('_');
@@ -174,38 +190,44 @@ impl<'a> Parser<'a> {
     }
 
     fn member(&mut self, depth: u32) -> Option<Expression> {
-        self.skip("->")?;
+        self.require("->")?;
         let field = self.field()?;
-        if self.skip("[").is_none() {
+        if !self.accept("[") {
             return Some(Expression::Field(field));
         }
         let index = self.expression(depth)?;
-        self.skip("]").map(|()| Expression::Element(field, index.into()))
+        self.require("]")?;
+        Some(Expression::Element(field, index.into()))
     }
 
     /// Reads `(value, ["separator",] {number, "name"}, ...)`.
     fn names(&mut self, table: Table, depth: u32) -> Option<Expression> {
-        self.skip("(")?;
+        self.require("(")?;
         let value = self.expression(depth)?.into();
         let separator = match table {
-            Table::Flags => Some(self.skip(",").and_then(|()| self.string())?),
+            Table::Flags => {
+                self.require(",")?;
+                Some(self.string()?)
+            }
             Table::Symbols => None,
         };
         let mut names = Vec::new();
-        while self.skip(",").is_some() {
-            self.skip("{")?;
+        while self.accept(",") {
+            self.require("{")?;
             // A list may end in an entry without a name.
-            if self.skip("}").is_some() {
+            if self.accept("}") {
                 continue;
             }
-            let (number, (), name) =
-                (self.expression(depth)?, self.skip(",")?, self.expression(depth)?);
+            let number = self.expression(depth)?;
+            self.require(",")?;
+            let name = self.expression(depth)?;
             if let Expression::Constant(Value::Text(name)) = name {
                 names.push((number.evaluate(&[], Cursor::new(&[], false))?.number()?, name));
             }
-            self.skip("}")?;
+            self.require("}")?;
         }
-        self.skip(")").map(|()| Expression::Names { value, separator, names })
+        self.require(")")?;
+        Some(Expression::Names { value, separator, names })
     }
 }
 

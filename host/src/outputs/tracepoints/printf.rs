@@ -85,8 +85,8 @@ fn convert(
     };
     if conversion != "s" {
         let is_filled = flags.contains('0') && !flags.contains('-');
-        let digits =
-            precision.or(is_filled.then(|| width.saturating_sub(prefix.len()))).unwrap_or(0);
+        let filled_digits = if is_filled { width.saturating_sub(prefix.len()) } else { 0 };
+        let digits = precision.unwrap_or(filled_digits);
         body = format!("{prefix}{body:0>digits$}");
     }
     Some(if flags.contains('-') { format!("{body:<width$}") } else { format!("{body:>width$}") })

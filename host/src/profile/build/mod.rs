@@ -150,14 +150,13 @@ impl ProfileBuilder {
 }
 
 fn describe(analysis: &Analysis, census: &Census, metrics: Vec<u16>) -> Source {
-    let metadata = analysis.perf_metadata().ok();
     let mut commands = census.process_names.clone();
     if let Some(name) = census.first_to_exec.and_then(|pid| commands.get_mut(&pid))
-        && let Some(line) = metadata.and_then(|metadata| metadata.command_line_of(name))
+        && let Some(line) = analysis.header.command_line_of(name)
     {
         *name = line.into();
     }
-    let header = metadata.map(|metadata| metadata.header()).unwrap_or_default();
+    let header = analysis.header.lines.clone();
     Source { name: analysis.name.clone(), header, metrics, commands }
 }
 
