@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use xunwind_model::build_id::BuildId;
+use xunwind_model::text::printable;
 use xunwind_model::wire::Cursor;
 
 /// Debug sections shrink by ten times or so, and zlib cannot do better than this.
@@ -53,10 +54,18 @@ pub struct Section {
     pub size: u64,
     pub alignment: u64,
     pub link: usize,
+    /// Its bytes as the file has them, without a compression header.
     stored: Bytes,
-    compression: Option<(elf::CompressionType, u64)>,
+    compression: Option<Compression>,
     inflated: OnceLock<Bytes>,
+    /// Whether a thread has started to decompress it ahead of its use.
     is_claimed: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+struct Compression {
+    format: elf::CompressionType,
+    inflated_size: u64,
 }
 
 impl ElfFile {
@@ -153,9 +162,8 @@ impl ElfFile {
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         let offset = offset.checked_sub(self.mapped_from)?;
         // A return address may stand just past the code.
-        let holds = |segment: &&Segment| match segment.is_code {
-            true => (segment.file.start..=segment.file.end).contains(&offset),
-            false => segment.file.contains(&offset),
+        let holds = |segment: &&Segment| {
+            segment.file.contains(&offset) || (segment.is_code && offset == segment.file.end)
         };
         let segment = self.loaded().filter(holds).max_by_key(|segment| segment.is_code)?;
         Some(segment.address.wrapping_add(offset - segment.file.start))
@@ -215,14 +223,20 @@ impl Section {
         let mut stored = header.data(endian, &file[..]).unwrap_or_default();
         let mut compression = None;
         if let Ok(Some((chdr, _, _))) = header.compression(endian, &file[..]) {
-            compression = Some((chdr.ch_type(endian), chdr.ch_size(endian).into()));
+            compression = Some(Compression {
+                format: chdr.ch_type(endian),
+                inflated_size: chdr.ch_size(endian).into(),
+            });
             stored = stored.get(size_of_val(chdr)..).unwrap_or_default();
         } else if name.starts_with(".zdebug_")
             && let Some((size, rest)) =
                 stored.strip_prefix(b"ZLIB").and_then(<[u8]>::split_first_chunk)
         {
             name.remove(1);
-            compression = Some((elf::ELFCOMPRESS_ZLIB, u64::from_be_bytes(*size)));
+            compression = Some(Compression {
+                format: elf::ELFCOMPRESS_ZLIB,
+                inflated_size: u64::from_be_bytes(*size),
+            });
             stored = rest;
         }
         Self {
@@ -240,7 +254,7 @@ impl Section {
         }
     }
 
-    /// Decompresses it, unless another thread has set about that.
+    /// Decompresses it, unless another thread has started to.
     pub fn inflate_if_unclaimed(&self) {
         if !self.is_claimed.swap(true, Ordering::Relaxed) {
             self.bytes();
@@ -249,16 +263,18 @@ impl Section {
 
     /// Its contents, decompressed on first use. Empty if that fails.
     pub fn bytes(&self) -> &Bytes {
-        match self.compression {
-            None => &self.stored,
-            Some((format, size)) => self
-                .inflated
-                .get_or_init(|| inflate(&self.stored, format, size).unwrap_or_default()),
-        }
+        let Some(compression) = self.compression else { return &self.stored };
+        self.inflated.get_or_init(|| {
+            inflate(&self.stored, compression).unwrap_or_else(|| {
+                log::debug!("cannot decompress the section {}", printable(self.name.as_bytes()));
+                Bytes::new()
+            })
+        })
     }
 }
 
-fn inflate(input: &[u8], format: elf::CompressionType, size: u64) -> Option<Bytes> {
+fn inflate(input: &[u8], compression: Compression) -> Option<Bytes> {
+    let Compression { format, inflated_size: size } = compression;
     if size > input.len() as u64 * MAX_COMPRESSION_RATIO {
         return None;
     }

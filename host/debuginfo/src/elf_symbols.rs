@@ -57,9 +57,10 @@ pub struct Symbols<'a> {
 impl<'a> Symbols<'a> {
     #[inline]
     pub fn get(&self, index: usize) -> Option<ElfSymbol<'a>> {
-        match self.file.is_64 {
-            true => self.read::<elf::Sym64<Endianness>>(index),
-            false => self.read::<elf::Sym32<Endianness>>(index),
+        if self.file.is_64 {
+            self.read::<elf::Sym64<Endianness>>(index)
+        } else {
+            self.read::<elf::Sym32<Endianness>>(index)
         }
     }
 
@@ -68,10 +69,10 @@ impl<'a> Symbols<'a> {
     }
 
     #[inline]
-    fn read<Entry: Sym<Endian = Endianness>>(&self, index: usize) -> Option<ElfSymbol<'a>> {
+    fn read<Raw: Sym<Endian = Endianness>>(&self, index: usize) -> Option<ElfSymbol<'a>> {
         const HIDDEN: u16 = 0x8000;
-        let entry = self.entries.get(index.checked_mul(size_of::<Entry>())?..)?;
-        let (symbol, _) = object::from_bytes::<Entry>(entry).ok()?;
+        let entry = self.entries.get(index.checked_mul(size_of::<Raw>())?..)?;
+        let (symbol, _) = object::from_bytes::<Raw>(entry).ok()?;
         let endian = self.file.endian();
         let version = self.file.cursor(self.versions).at(2 * index).u16();
         Some(ElfSymbol {
@@ -93,9 +94,9 @@ impl ElfFile {
         let of_kind = |kind| self.sections.iter().find(|section| section.kind == kind);
         let is_dynamic = kind == elf::SHT_DYNSYM;
         let Some(table) = of_kind(kind) else {
-            return is_dynamic.then(|| self.symbols_by_dynamic_segment())?;
+            return if is_dynamic { self.symbols_by_dynamic_segment() } else { None };
         };
-        let versions = is_dynamic.then(|| of_kind(elf::SHT_GNU_VERSYM)).flatten();
+        let versions = if is_dynamic { of_kind(elf::SHT_GNU_VERSYM) } else { None };
         Some(Symbols {
             file: self,
             entries: Some(table.bytes()).filter(|bytes| !bytes.is_empty())?,
@@ -120,7 +121,7 @@ impl ElfFile {
         Some(self.bytes_at(self.dynamic_value(tag.0 as u64)?))
     }
 
-    /// Only the hash tables tell.
+    /// The dynamic segment does not state the count, so it is worked out from a hash table.
     fn dynamic_symbol_count(&self) -> Option<u64> {
         if let Some(table) = self.dynamic_table(elf::DT_HASH) {
             // Some ABIs have entries of 8 bytes, and then half of the bucket count is 0.
@@ -129,11 +130,14 @@ impl ElfFile {
             return if first == 0 || second == 0 { words.u64() } else { Some(second.into()) };
         }
         let mut table = self.cursor(self.dynamic_table(elf::DT_GNU_HASH)?);
-        let [buckets, first_hashed, filter_words, _] = [(); 4].map(|()| table.u32().map(u64::from));
-        table.bytes(filter_words? * u64::from(self.pointer_size()))?;
-        let mut buckets = self.cursor(table.bytes(buckets? * 4)?);
+        let (bucket_count, first_hashed) = (u64::from(table.u32()?), u64::from(table.u32()?));
+        let (filter_words, _filter_shift) = (u64::from(table.u32()?), table.u32()?);
+        table.bytes(filter_words * u64::from(self.pointer_size()))?;
+        // Each bucket has the index of its chain's first symbol, and the last chain ends the table.
+        let mut buckets = self.cursor(table.bytes(bucket_count * 4)?);
         let last_chain = u64::from(std::iter::from_fn(|| buckets.u32()).max()?);
-        table.bytes(last_chain.checked_sub(first_hashed?)? * 4)?;
+        table.bytes(last_chain.checked_sub(first_hashed)? * 4)?;
+        // The lowest bit of a hash marks the end of its chain.
         let last = std::iter::from_fn(|| table.u32()).position(|hash| hash & 1 != 0)?;
         Some(last_chain + last as u64 + 1)
     }

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use xunwind_model::text::printable_path;
 use xunwind_model::wire::Cursor;
 
 const RECORD_HEADER_SIZE: u64 = 16;
@@ -17,6 +18,8 @@ const LOAD: u32 = 0;
 const MOVE: u32 = 1;
 const LINES: u32 = 2;
 const UNWIND: u32 = 4;
+/// In a line table, this name stands for that of the row before.
+const SAME_FILE: &[u8] = b"\xff";
 
 /// After this many functions have been read or put in place, the pages of the file are given back.
 pub const RELEASE_INTERVAL: usize = 16 << 10;
@@ -45,16 +48,17 @@ pub struct JitDump {
     window: Option<Window>,
     /// A copy, since all are read at the end, which would bring every page of the file back.
     names: Vec<u8>,
-    /// Of each function, in the made-up address space. They are apart so that a search reads little.
+    /// Each function's start in the made-up address space. They have a list of their own, so that a
+    /// search reads little.
     starts: Vec<u64>,
     index: SearchIndex,
-    entries: Vec<Entry>,
+    entries: Vec<FunctionParts>,
     line_shift: u64,
 }
 
 /// Where a function's parts are in the file. A long run has millions of functions.
 #[derive(Default)]
-struct Entry {
+struct FunctionParts {
     /// Where it was loaded, which its line table goes by.
     first_address: u64,
     /// Among the names.
@@ -121,7 +125,7 @@ impl JitDump {
     pub fn of_ranges(path: &Path, bytes: &Bytes, ranges: Vec<Range<u64>>) -> Self {
         let entry = |&Range { start, end }: &Range<u64>| {
             let code = Span::of(&bytes[start as usize..end as usize], bytes);
-            Entry { first_address: start, code, ..Entry::default() }
+            FunctionParts { first_address: start, code, ..FunctionParts::default() }
         };
         Self {
             path: path.into(),
@@ -168,13 +172,20 @@ impl JitDump {
             ..Self::default()
         };
         let (mut rest, mut pending) = (file.at(header_size as usize), Pending::default());
-        // Room that is never written to costs nothing, unlike that which a growing list leaves behind.
+        // Reserved memory costs nothing until it is written, while a list that grows leaves its old
+        // copies behind.
         let most = (bytes.len() / SMALL_LOAD_SIZE).min(MAX_RESERVED);
         dump.starts.reserve(most);
         dump.entries.reserve(most);
         dump.placements.reserve(most);
-        while let Some((kind, time, body)) = next_record(&mut rest) {
-            dump.take(kind, time, body, bytes, &mut pending);
+        let mut damaged = 0;
+        while let Some(record) = next_record(&mut rest) {
+            if dump.take(record, bytes, &mut pending).is_err() {
+                damaged += 1;
+            }
+        }
+        if damaged > 0 {
+            log::debug!("passed over {damaged} damaged records of {}", printable_path(path));
         }
         dump.index = SearchIndex::new(&dump.starts, |&start| start);
         dump.release_pages();
@@ -183,55 +194,70 @@ impl JitDump {
 
     /// A dump can have gigabytes, of which little is read twice. Call it now and then.
     pub fn release_pages(&self) {
-        self.window.iter().for_each(Window::release_pages);
+        if let Some(window) = &self.window {
+            window.release_pages();
+        }
     }
 
     fn take<'a>(
         &mut self,
-        kind: u32,
-        time: u64,
-        mut body: Cursor<'a>,
+        mut record: Record<'a>,
         file: &Bytes,
         pending: &mut Pending<'a>,
-    ) -> Option<()> {
-        match kind {
-            LOAD => {
-                let eh_frame = Span::of(std::mem::take(&mut pending.eh_frame), file);
-                let [_thread, _vma, address, size, index] = words(&mut body)?;
-                let lines = Span::of(pending.lines.remove(&address).unwrap_or_default(), file);
-                let name = body.c_string();
-                let code = Span::of(body.bytes(size)?, file);
-                let start = self.names.len();
-                self.names.extend(name);
-                let name = Span { start, size: name.len() as u32 };
-                let function = self.entries.len();
-                let end = function.checked_sub(1).map_or(0, |last| self.function(last).range().end);
-                self.starts.push(end.next_multiple_of(ALIGNMENT) + ALIGNMENT + address % ALIGNMENT);
-                self.entries.push(Entry { first_address: address, name, code, eh_frame, lines });
-                self.placements.push(Placement { time, address, function });
-                // Most runtimes count their functions, and then no table is needed.
-                if index != pending.first_index.get_or_insert(index).wrapping_add(function as u64) {
-                    pending.by_index.insert(index, function);
-                }
-                if function % RELEASE_INTERVAL == RELEASE_INTERVAL - 1 {
-                    self.release_pages();
-                }
-            }
+    ) -> Result<(), Damaged> {
+        let body = &mut record.body;
+        match record.kind {
+            LOAD => self.take_load(record, file, pending)?,
             MOVE => {
-                let [_thread, _vma, _old, address, _size, index] = words(&mut body)?;
-                let by_count = usize::try_from(index.wrapping_sub(pending.first_index?)).ok();
-                let function = pending.by_index.get(&index).copied().or(by_count)?;
-                (function < self.entries.len()).then_some(())?;
-                self.placements.push(Placement { time, address, function });
+                let [_thread, _vma, _old, address, _size, index] = words(body)?;
+                let function = pending.function_with(index).ok_or(Damaged)?;
+                if function >= self.entries.len() {
+                    return Err(Damaged);
+                }
+                self.placements.push(Placement { time: record.time, address, function });
             }
-            LINES => _ = pending.lines.insert(body.u64()?, body.rest),
+            LINES => {
+                let [address] = words(body)?;
+                pending.lines.insert(address, body.rest);
+            }
             UNWIND => {
-                let [size, header_size, _mapped_size] = words(&mut body)?;
-                pending.eh_frame = body.bytes(size.checked_sub(header_size)?)?;
+                let [size, header_size, _mapped_size] = words(body)?;
+                let table_size = size.checked_sub(header_size).ok_or(Damaged)?;
+                pending.eh_frame = body.bytes(table_size).ok_or(Damaged)?;
             }
             _ => {}
         }
-        Some(())
+        Ok(())
+    }
+
+    fn take_load(
+        &mut self,
+        record: Record<'_>,
+        file: &Bytes,
+        pending: &mut Pending<'_>,
+    ) -> Result<(), Damaged> {
+        let Record { time, mut body, .. } = record;
+        let eh_frame = Span::of(std::mem::take(&mut pending.eh_frame), file);
+        let [_thread, _vma, address, size, index] = words(&mut body)?;
+        let lines = Span::of(pending.lines.remove(&address).unwrap_or_default(), file);
+        let text = body.c_string();
+        let code = Span::of(body.bytes(size).ok_or(Damaged)?, file);
+        let name = Span { start: self.names.len(), size: text.len() as u32 };
+        self.names.extend(text);
+        let function = self.entries.len();
+        let end = function.checked_sub(1).map_or(0, |last| self.function(last).range().end);
+        self.starts.push(end.next_multiple_of(ALIGNMENT) + ALIGNMENT + address % ALIGNMENT);
+        self.entries.push(FunctionParts { first_address: address, name, code, eh_frame, lines });
+        self.placements.push(Placement { time, address, function });
+        // Most runtimes count their functions, and then no table is needed.
+        let first_index = *pending.first_index.get_or_insert(index);
+        if index != first_index.wrapping_add(function as u64) {
+            pending.by_index.insert(index, function);
+        }
+        if function % RELEASE_INTERVAL == RELEASE_INTERVAL - 1 {
+            self.release_pages();
+        }
+        Ok(())
     }
 
     /// The placements, on a clock that is `offset` nanoseconds behind the writer's.
@@ -243,7 +269,8 @@ impl JitDump {
         placements
     }
 
-    /// Without a common clock, only code that had its addresses to itself is known, from the start.
+    /// For a dump whose clock is not the recording's: the functions that never shared an address with
+    /// another, as if they had been loaded at time 0.
     pub fn undisputed_placements(&self) -> Vec<Placement> {
         let function = |placement: &Placement| self.function(placement.function);
         let end =
@@ -255,18 +282,23 @@ impl JitDump {
             a.address == b.address && one.name == other.name && one.code == other.code
         });
         let mut covered_to = 0;
-        let alone = all.iter().enumerate().filter(|(index, placement)| {
+        let mut undisputed = Vec::new();
+        for (index, placement) in all.iter().enumerate() {
             let is_clear_below = covered_to <= placement.address;
+            let is_clear_above =
+                all.get(index + 1).is_none_or(|next| end(placement) <= next.address);
+            if is_clear_below && is_clear_above {
+                undisputed.push(Placement { time: 0, ..*placement });
+            }
             covered_to = covered_to.max(end(placement));
-            is_clear_below && all.get(index + 1).is_none_or(|next| end(placement) <= next.address)
-        });
-        alone.map(|(_, placement)| Placement { time: 0, ..*placement }).collect()
+        }
+        undisputed
     }
 
     /// Functions are numbered in the order of their starts.
     #[inline]
     pub fn function(&self, index: usize) -> JitFunction<'_> {
-        let Entry { name, code, eh_frame, .. } = self.entries[index];
+        let FunctionParts { name, code, eh_frame, .. } = self.entries[index];
         let [code, eh_frame] = [code, eh_frame].map(|span| &self.bytes[span.range()]);
         JitFunction { start: self.starts[index], name: &self.names[name.range()], code, eh_frame }
     }
@@ -286,8 +318,8 @@ impl JitDump {
     }
 
     pub fn function_at(&self, address: u64) -> Option<JitFunction<'_>> {
-        Some(self.function(self.index_before(address)?))
-            .filter(|function| function.range().contains(&address))
+        let function = self.function(self.index_before(address)?);
+        function.range().contains(&address).then_some(function)
     }
 
     /// The source file and line.
@@ -300,7 +332,10 @@ impl JitDump {
         for _ in 0..table.u64()? {
             let (offset, line, _column) =
                 (table.u64()?.wrapping_sub(first), table.u32()?, table.u32()?);
-            file = Some(table.c_string()).filter(|name| *name != b"\xff").unwrap_or(file);
+            let name = table.c_string();
+            if name != SAME_FILE {
+                file = name;
+            }
             // Some versions of V8 write file names from freed memory, which derails the table.
             if offset > function.code.len() as u64 {
                 return None;
@@ -309,7 +344,7 @@ impl JitDump {
                 best = Some((offset, (file, line)));
             }
         }
-        Some(best?.1)
+        best.map(|(_, source)| source)
     }
 }
 
@@ -324,13 +359,32 @@ struct Pending<'a> {
     first_index: Option<u64>,
 }
 
-fn next_record<'a>(rest: &mut Cursor<'a>) -> Option<(u32, u64, Cursor<'a>)> {
-    let (kind, size, time) = (rest.u32()?, rest.u32()?, rest.u64()?);
-    let body = rest.bytes(u64::from(size).checked_sub(RECORD_HEADER_SIZE)?)?;
-    Some((kind, time, Cursor::new(body, rest.big_endian)))
+impl Pending<'_> {
+    /// The number of the function that the runtime knows by `index`.
+    fn function_with(&self, index: u64) -> Option<usize> {
+        match self.by_index.get(&index) {
+            Some(&function) => Some(function),
+            None => index.wrapping_sub(self.first_index?).try_into().ok(),
+        }
+    }
 }
 
-fn words<const N: usize>(body: &mut Cursor<'_>) -> Option<[u64; N]> {
-    let words = body.words(N as u64)?;
-    Some(std::array::from_fn(|index| words.get(index).unwrap_or(0)))
+struct Record<'a> {
+    kind: u32,
+    time: u64,
+    body: Cursor<'a>,
+}
+
+/// A record is too short for its fields, or names a function that was never loaded.
+struct Damaged;
+
+fn next_record<'a>(rest: &mut Cursor<'a>) -> Option<Record<'a>> {
+    let (kind, size, time) = (rest.u32()?, rest.u32()?, rest.u64()?);
+    let body = rest.bytes(u64::from(size).checked_sub(RECORD_HEADER_SIZE)?)?;
+    Some(Record { kind, time, body: Cursor::new(body, rest.big_endian) })
+}
+
+fn words<const N: usize>(body: &mut Cursor<'_>) -> Result<[u64; N], Damaged> {
+    let words = body.words(N as u64).ok_or(Damaged)?;
+    Ok(std::array::from_fn(|index| words.get(index).unwrap_or(0)))
 }

@@ -18,7 +18,7 @@ const HEADROOM: usize = 32 << 20;
 pub static MAPPED_FILES: AtomicUsize = AtomicUsize::new(0);
 static HANDLER: OnceLock<fn() -> !> = OnceLock::new();
 
-/// Prints as the limit that is most likely to have been reached. That allocates nothing.
+/// Its message names the limit that was most likely reached. Printing it allocates nothing.
 #[derive(Debug)]
 pub struct OutOfMemory;
 
@@ -59,7 +59,8 @@ pub fn check(error: io::Error) -> io::Error {
     }
 }
 
-/// For after a failure in code that does not tell a lack of memory from other causes.
+/// Fails if little memory is left. Call it after a failure in code that does not tell a lack of
+/// memory from other causes.
 pub fn check_headroom() -> io::Result<()> {
     MmapMut::map_anon(HEADROOM).map(drop).map_err(check)
 }

@@ -24,6 +24,7 @@ pub fn parse(bytes: &Bytes, path: &Path) -> Option<ReadyToRun> {
 
 fn parse_class<Headers: ImageNtHeaders>(bytes: &Bytes, path: &Path) -> Option<ReadyToRun> {
     let image = PeFile::<Headers>::parse(&bytes[..]).ok()?;
+    // Only a .NET assembly has this directory.
     image.data_directory(pe::IMAGE_DIRECTORY_ENTRY_COM_DESCRIPTOR)?;
     let sections = image.section_table();
     let table = image
@@ -33,6 +34,7 @@ fn parse_class<Headers: ImageNtHeaders>(bytes: &Bytes, path: &Path) -> Option<Re
     let places = method_starts(table)?.into_iter().map(|start| sections.pe_file_range_at(start));
     let places: Vec<_> =
         places.flatten().map(|(offset, rest)| (u64::from(offset), u64::from(rest))).collect();
+    // A method reaches to the next one, or else over the rest of its section.
     let methods = places.iter().enumerate().map(|(index, &(start, rest))| {
         let next = places.get(index + 1).map_or(u64::MAX, |&(next, _)| next);
         start..next.min(start + rest).min(bytes.len() as u64)

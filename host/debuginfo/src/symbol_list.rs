@@ -15,14 +15,15 @@ pub struct SymbolList {
     /// Added to an offset in the module to give the address in the list.
     pub bias: u64,
     /// By start.
-    entries: Vec<Entry>,
+    entries: Vec<ListedSymbol>,
     /// For a forked process, its parent's list, which has the code that was compiled before.
     pub inherited: Option<Arc<SymbolList>>,
 }
 
-struct Entry {
+struct ListedSymbol {
     range: Range<u64>,
     name: Bytes,
+    /// Its number in the order in which the symbols were given.
     position: usize,
     /// The furthest end of this entry and all before it.
     reach: u64,
@@ -36,7 +37,7 @@ impl SymbolList {
         bias: u64,
         symbols: impl Iterator<Item = (u64, u64, Bytes)>,
     ) -> Self {
-        let entry = |(position, (start, size, name)): (usize, (u64, u64, Bytes))| Entry {
+        let entry = |(position, (start, size, name)): (usize, (u64, u64, Bytes))| ListedSymbol {
             range: start..start.saturating_add(size),
             name,
             position,
@@ -69,7 +70,9 @@ impl SymbolList {
             &self.entries[..self.entries.partition_point(|entry| entry.range.start <= address)];
         let near = before.iter().rev().take(MAX_OVERLAPS).take_while(|entry| entry.reach > address);
         let mut found: Vec<_> = near.filter(|entry| address < entry.range.end).collect();
-        if let Some(inherited) = self.inherited.as_ref().filter(|_| found.is_empty()) {
+        if found.is_empty()
+            && let Some(inherited) = &self.inherited
+        {
             return inherited.at(offset);
         }
         found.sort_by_key(|entry| std::cmp::Reverse(entry.position));

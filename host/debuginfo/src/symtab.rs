@@ -43,18 +43,21 @@ impl SymbolSource {
     }
 }
 
+/// What a search needs of a symbol. The rest is read from its table when it is found.
 #[derive(Clone, Copy)]
-struct Entry {
+struct IndexedSymbol {
     start: u64,
     size: u32,
+    /// Its index in its table.
     index: u32,
+    /// The index of that table among the sources.
     source: u8,
     mode_bit: bool,
     /// Whether `size` is only the distance to whatever comes next.
     is_unsized: bool,
 }
 
-impl Entry {
+impl IndexedSymbol {
     fn end(&self) -> u64 {
         self.start.saturating_add(self.size.into())
     }
@@ -64,15 +67,16 @@ pub struct SymbolTable {
     pub sources: Vec<SymbolSource>,
     /// It goes before the other tables, so that a Go program has the same names once it is stripped.
     pub go: Option<Pclntab>,
-    functions: Vec<Entry>,
+    functions: Vec<IndexedSymbol>,
     index: SearchIndex,
     /// By address: all the names of a function that has several, and labels inside functions.
-    aliases: Vec<Entry>,
-    markers: Vec<Entry>,
+    aliases: Vec<IndexedSymbol>,
+    /// By address: the symbols that the plugin's `marker_prefixes` name, such as mapping symbols.
+    markers: Vec<IndexedSymbol>,
     /// The source and the index of each `STT_FILE` symbol, which its file's local symbols follow.
     files: Vec<(u8, u32)>,
     /// The functions and their aliases, by the hash of their names.
-    by_name: OnceLock<Vec<(u64, Entry)>>,
+    by_name: OnceLock<Vec<(u64, IndexedSymbol)>>,
 }
 
 pub struct FoundSymbol<'a> {
@@ -133,8 +137,14 @@ impl SymbolTable {
                 None => symbol.size.max(1),
             };
             let size = size.try_into().unwrap_or(u32::MAX);
-            let entry =
-                Entry { start, size, index, source: source_index as u8, mode_bit, is_unsized };
+            let entry = IndexedSymbol {
+                start,
+                size,
+                index,
+                source: source_index as u8,
+                mode_bit,
+                is_unsized,
+            };
             let is_marker =
                 || abi.marker_prefixes.iter().any(|prefix| symbol.name_starts_with(prefix));
             if !is_function && is_marker() {
@@ -147,7 +157,7 @@ impl SymbolTable {
 
     /// Keeps one name for each address, drops labels inside functions, and ends unsized symbols.
     fn merge_aliases(&mut self) {
-        let mut kept: Vec<Entry> = Vec::with_capacity(self.functions.len());
+        let mut merged: Vec<IndexedSymbol> = Vec::with_capacity(self.functions.len());
         let mut covered_to = 0;
         for aliases in self.functions.chunk_by(|a, b| a.start == b.start) {
             let best = match aliases {
@@ -161,20 +171,20 @@ impl SymbolTable {
             if is_label {
                 continue;
             }
-            if let Some(last) = kept.last_mut().filter(|last| last.is_unsized) {
+            if let Some(last) = merged.last_mut().filter(|last| last.is_unsized) {
                 last.size = last.size.min((best.start - last.start).try_into().unwrap_or(u32::MAX));
             }
             if !best.is_unsized {
                 covered_to = covered_to.max(best.end());
             }
-            kept.push(*best);
+            merged.push(*best);
         }
-        self.functions = kept;
+        self.functions = merged;
     }
 
     /// Among aliases, the name that programs call wins. Exported names come first, and their order in
     /// the table counts for nothing, so a debug file does not change the choice.
-    fn rank(&self, entry: &Entry) -> Option<impl Ord> {
+    fn rank(&self, entry: &IndexedSymbol) -> Option<impl Ord> {
         let symbol = self.symbol(entry)?;
         let name = symbol.name();
         let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
@@ -191,11 +201,11 @@ impl SymbolTable {
         ))
     }
 
-    fn symbol(&self, entry: &Entry) -> Option<ElfSymbol<'_>> {
+    fn symbol(&self, entry: &IndexedSymbol) -> Option<ElfSymbol<'_>> {
         self.sources[usize::from(entry.source)].cell.borrow_dependent().get(entry.index as usize)
     }
 
-    fn found(&self, entry: &Entry) -> Option<FoundSymbol<'_>> {
+    fn found(&self, entry: &IndexedSymbol) -> Option<FoundSymbol<'_>> {
         let symbol = self.symbol(entry)?;
         let function = Function {
             start: entry.start,
@@ -207,11 +217,11 @@ impl SymbolTable {
         Some(FoundSymbol { function, is_unsized: entry.is_unsized })
     }
 
-    fn functions_up_to(&self, address: u64) -> &[Entry] {
+    fn functions_up_to(&self, address: u64) -> &[IndexedSymbol] {
         self.index.up_to(&self.functions, address, |entry| entry.start)
     }
 
-    fn entry_at(&self, address: u64) -> Option<&Entry> {
+    fn entry_at(&self, address: u64) -> Option<&IndexedSymbol> {
         let mut nearest = self.functions_up_to(address).iter().rev().take(NESTING_REACH);
         nearest.find(|entry| address < entry.end())
     }
@@ -242,18 +252,23 @@ impl SymbolTable {
     /// The name of the source file whose static function holds `address`.
     pub fn file_of_local(&self, address: u64) -> Option<&[u8]> {
         let entry = self.entry_at(address)?;
-        (self.symbol(entry)?.binding == elf::STB_LOCAL).then_some(())?;
+        if self.symbol(entry)?.binding != elf::STB_LOCAL {
+            return None;
+        }
         let before = self.files.partition_point(|&file| file < (entry.source, entry.index));
-        let &(source, index) = self.files[..before].last().filter(|file| file.0 == entry.source)?;
-        Some(self.symbol(&Entry { source, index, ..*entry })?.name())
-            .filter(|name| !name.is_empty())
+        let &(source, index) = self.files[..before].last()?;
+        if source != entry.source {
+            return None;
+        }
+        let name = self.symbol(&IndexedSymbol { index, ..*entry })?.name();
+        (!name.is_empty()).then_some(name)
     }
 
     /// The start and the symbol of each function of this name.
     pub fn named(&self, name: &[u8]) -> impl Iterator<Item = (u64, ElfSymbol<'_>)> {
         let hash = |name: &[u8]| foldhash::fast::FixedState::default().hash_one(name);
         let all = self.by_name.get_or_init(|| {
-            let hashed = |entry: &Entry| Some((hash(self.symbol(entry)?.name()), *entry));
+            let hashed = |entry: &IndexedSymbol| Some((hash(self.symbol(entry)?.name()), *entry));
             let mut all: Vec<_> =
                 self.functions.iter().chain(&self.aliases).filter_map(hashed).collect();
             all.sort_unstable_by_key(|&(hash, entry)| (hash, entry.start));

@@ -22,7 +22,7 @@ impl ElfFile {
         let (mut entries, size) = (self.cursor(table.unwrap_or_default()), self.pointer_size());
         let entries = std::iter::from_fn(move || Some((entries.uint(size)?, entries.uint(size)?)));
         let entries = entries.take_while(|&(tag, _)| tag != 0);
-        entries.filter(move |entry| entry.0 == tag).map(|entry| entry.1)
+        entries.filter(move |&(own, _)| own == tag).map(|(_, value)| value)
     }
 
     /// The relocations that the loader applies, in the file's order.
@@ -36,7 +36,7 @@ impl ElfFile {
             Elf::parse(&self.bytes[..]).is_ok_and(|header| header.is_mips64el(endian));
         let symbols = self.symbols(elf::SHT_DYNSYM);
         let mut relocations = Vec::new();
-        // Those that the linker was asked to keep have no address.
+        // The sections that `--emit-relocs` leaves are not loaded, and so have no address.
         for section in self.sections.iter().filter(|section| section.address != 0) {
             let for_plt = section.name.ends_with("plt");
             let mut add = |entry: &Elf::Rela| {
@@ -52,10 +52,14 @@ impl ElfFile {
             };
             if section.kind == elf::SHT_RELA {
                 let entries = object::slice_from_all_bytes::<Elf::Rela>(section.bytes());
-                entries.unwrap_or_default().iter().for_each(add);
+                for entry in entries.unwrap_or_default() {
+                    add(entry);
+                }
             } else if section.kind == elf::SHT_REL {
                 let entries = object::slice_from_all_bytes::<Elf::Rel>(section.bytes());
-                entries.unwrap_or_default().iter().for_each(|entry| add(&(*entry).into()));
+                for &entry in entries.unwrap_or_default() {
+                    add(&entry.into());
+                }
             }
         }
         relocations

@@ -29,10 +29,12 @@ pub struct Fde<'a> {
     pub(super) instructions: Cursor<'a>,
 }
 
-struct Entry<'a> {
+struct CieOrFde<'a> {
     /// For an FDE, the offset of its CIE.
     cie_offset: Option<usize>,
+    /// What follows its id.
     body: Cursor<'a>,
+    /// The offset of the next entry.
     end: usize,
 }
 
@@ -40,18 +42,23 @@ impl FrameSection {
     /// The start and offset of every FDE that can be read, by start.
     pub(super) fn scan(&self) -> Vec<(u64, usize)> {
         let mut starts = Vec::new();
-        let mut last_cie = None;
+        // FDEs mostly share their CIE with the one before, so that is read only when it changes.
+        let (mut last_cie_offset, mut cie) = (None, None);
         let mut offset = 0;
-        while let Some(entry) = self.entry(offset) {
+        while let Some(mut entry) = self.entry(offset) {
             if let Some(cie_offset) = entry.cie_offset {
-                let (_, cie) = match &mut last_cie {
-                    Some(last @ (_, _)) if last.0 == cie_offset => last,
-                    other => other.insert((cie_offset, self.cie(cie_offset))),
-                };
-                let range = cie.as_ref().and_then(|cie| self.range(&mut entry.body.at(0), cie));
+                if last_cie_offset != Some(cie_offset) {
+                    last_cie_offset = Some(cie_offset);
+                    cie = self.cie(cie_offset);
+                }
                 // Linkers leave the entries of discarded functions at address 0.
-                let range = range.filter(|range| range.start != 0 && !range.is_empty());
-                starts.extend(range.map(|range| (range.start, offset)));
+                if let Some(cie) = &cie
+                    && let Some(range) = self.range(&mut entry.body, cie)
+                    && range.start != 0
+                    && !range.is_empty()
+                {
+                    starts.push((range.start, offset));
+                }
             }
             offset = entry.end;
         }
@@ -61,7 +68,7 @@ impl FrameSection {
     }
 
     pub(super) fn fde(&self, offset: usize) -> Option<Fde<'_>> {
-        let Entry { cie_offset, mut body, .. } = self.entry(offset)?;
+        let CieOrFde { cie_offset, mut body, .. } = self.entry(offset)?;
         let cie = self.cie(cie_offset?)?;
         let range = self.range(&mut body, &cie)?;
         if cie.has_augmentation_data {
@@ -71,7 +78,7 @@ impl FrameSection {
         Some(Fde { range, section: self, cie, instructions: body })
     }
 
-    fn entry(&self, offset: usize) -> Option<Entry<'_>> {
+    fn entry(&self, offset: usize) -> Option<CieOrFde<'_>> {
         let mut cursor = Cursor::new(&self.data.bytes, self.big_endian).at(offset);
         let (size, is_wide) = match cursor.u32()? {
             u32::MAX => (cursor.u64()?, true),
@@ -93,7 +100,7 @@ impl FrameSection {
                 Some(body.u32()?).filter(|&id| id != u32::MAX).map(|id| id as usize)
             }
         };
-        Some(Entry { cie_offset, body, end })
+        Some(CieOrFde { cie_offset, body, end })
     }
 
     fn cie(&self, offset: usize) -> Option<Cie<'_>> {
@@ -139,7 +146,7 @@ impl FrameSection {
         Some(start..start.checked_add(self.number(body, cie.pointer_encoding)?)?)
     }
 
-    /// `cursor` must be inside the section, for a relative pointer's sake.
+    /// `cursor` must be inside the section, since a relative pointer counts from its own address.
     pub(super) fn pointer(&self, cursor: &mut Cursor<'_>, encoding: DwEhPe) -> Option<u64> {
         let offset = cursor.rest.as_ptr().addr().wrapping_sub(self.data.bytes.as_ptr().addr());
         let base = match encoding.application() {

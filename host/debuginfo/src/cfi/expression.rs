@@ -49,9 +49,12 @@ impl ExpressionFormat {
                 {
                     Value::constant(value as i64).plus(offset)
                 }
-                Operation::RegisterOffset { register, offset, .. } => (register.0
-                    < Value::ZERO_BASE)
-                    .then(|| Value::register(register.0).plus(offset))?,
+                Operation::RegisterOffset { register, offset, .. } => {
+                    if register.0 >= Value::ZERO_BASE {
+                        return None;
+                    }
+                    Value::register(register.0).plus(offset)
+                }
                 Operation::PlusConstant { value } => stack.pop()?.plus(value as i64),
                 Operation::Deref { size, .. } if size == self.address_size => load(stack.pop()?)?,
                 Operation::Neg => Value::constant(constant(stack.pop()?)?.wrapping_neg()),
@@ -66,7 +69,7 @@ impl ExpressionFormat {
     }
 }
 
-/// `None` past the loads that a value can hold.
+/// The word at an address, or `None` if that takes more loads than a [`Value`] can hold.
 pub fn load(address: Value) -> Option<Value> {
     (address.offsets().len() < 3).then(|| address.load())
 }

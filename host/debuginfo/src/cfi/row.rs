@@ -55,8 +55,10 @@ impl<'a> Row<'a> {
     /// to offsets where they can be.
     pub fn assuming(&self, column: Column, value: u64) -> Self {
         let fold = |code, initial| {
-            let is_affected = self.format.reads(code, column);
-            is_affected.then(|| self.format.fold(code, initial, Some((column, value)))).flatten()
+            if !self.format.reads(code, column) {
+                return None;
+            }
+            self.format.fold(code, initial, Some((column, value)))
         };
         let mut row = self.clone();
         if let CfaRule::Expression(code) = self.cfa
@@ -73,15 +75,22 @@ impl<'a> Row<'a> {
                 RegisterRule::Expression(code) => fold(code, Some(Value::CFA)),
                 _ => None,
             };
-            *rule = folded.map_or(*rule, RegisterRule::Value);
+            if let Some(value) = folded {
+                *rule = RegisterRule::Value(value);
+            }
         }
         row
     }
 
-    fn set(&mut self, column: Column, rule: Option<RegisterRule<'a>>) -> Option<()> {
+    fn set(&mut self, column: Column, rule: Option<RegisterRule<'a>>) -> Result<(), Corrupt> {
         self.registers.retain(|(ruled, _)| *ruled != column);
-        self.registers.extend(rule.map(|rule| (column, rule)));
-        (self.registers.len() <= MAX_REGISTERS).then_some(())
+        if let Some(rule) = rule {
+            self.registers.push((column, rule));
+        }
+        if self.registers.len() > MAX_REGISTERS {
+            return Err(Corrupt);
+        }
+        Ok(())
     }
 }
 
@@ -107,7 +116,7 @@ impl<'a> Fde<'a> {
             },
         };
         let location = self.range.start;
-        let state = State { row: row.clone(), register_cfa: (abi.sp_column, 0) };
+        let state = State { row: row.clone(), cfa_offset: 0 };
         let mut interpreter = Interpreter {
             fde: self,
             abi,
@@ -117,14 +126,15 @@ impl<'a> Fde<'a> {
             remembered: Vec::new(),
             location,
         };
-        interpreter.run(self.cie.instructions, u64::MAX).ok_or(Corrupt)?;
+        interpreter.run(self.cie.instructions, u64::MAX)?;
         interpreter.initial = interpreter.state.row.clone();
         interpreter.location = location;
-        interpreter.run(self.instructions, address).ok_or(Corrupt)?;
+        interpreter.run(self.instructions, address)?;
         Ok(interpreter.state.row)
     }
 }
 
+/// Some compilers number a register differently in `.debug_frame`.
 fn unalias(column: Column, section: SectionKind, abi: &Abi) -> Column {
     let alias = abi.debug_frame_aliases.iter().find(|alias| alias.alias == column);
     alias.filter(|_| section == SectionKind::DebugFrame).map_or(column, |alias| alias.column)
@@ -134,9 +144,9 @@ fn unalias(column: Column, section: SectionKind, abi: &Abi) -> Column {
 #[derive(Clone)]
 struct State<'a> {
     row: Row<'a>,
-    /// The CFA's last register and offset. They outlast an expression, as in libgcc's unwinder:
+    /// The CFA's last offset from a register. It outlasts an expression, as in libgcc's unwinder:
     /// assembly goes back to a register with `DW_CFA_def_cfa_register` alone.
-    register_cfa: (Column, i64),
+    cfa_offset: i64,
 }
 
 struct Interpreter<'a, 'b> {
@@ -144,47 +154,50 @@ struct Interpreter<'a, 'b> {
     abi: &'b Abi,
     leb128_opcodes: &'b [Leb128Opcode],
     state: State<'a>,
+    /// The row that the CIE's instructions give, which `DW_CFA_restore` goes back to.
     initial: Row<'a>,
     remembered: Vec<State<'a>>,
     location: u64,
 }
 
 impl<'a> Interpreter<'a, '_> {
-    fn run(&mut self, mut code: Cursor<'a>, address: u64) -> Option<()> {
+    fn run(&mut self, mut code: Cursor<'a>, address: u64) -> Result<(), Corrupt> {
         while self.location <= address
             && let Some(opcode) = code.u8()
         {
             self.execute(opcode, &mut code)?;
         }
-        Some(())
+        Ok(())
     }
 
-    fn execute(&mut self, opcode: u8, code: &mut Cursor<'a>) -> Option<()> {
+    fn execute(&mut self, opcode: u8, code: &mut Cursor<'a>) -> Result<(), Corrupt> {
+        // Three opcodes take only the top two bits, and have an operand in the rest.
         let operand = opcode & 0x3f;
         let opcode = DwCfa(if opcode >= 0x40 { opcode & 0xc0 } else { opcode });
         #[allow(non_upper_case_globals, reason = "the specification's names")]
         match opcode {
             DW_CFA_nop => {}
-            DW_CFA_GNU_args_size => _ = code.uleb()?,
+            DW_CFA_GNU_args_size => _ = uleb(code)?,
             DW_CFA_advance_loc => self.advance(operand.into()),
-            DW_CFA_advance_loc1 => self.advance(code.uint(1)?),
-            DW_CFA_advance_loc2 => self.advance(code.uint(2)?),
-            DW_CFA_advance_loc4 => self.advance(code.uint(4)?),
+            DW_CFA_advance_loc1 => self.advance(uint(code, 1)?),
+            DW_CFA_advance_loc2 => self.advance(uint(code, 2)?),
+            DW_CFA_advance_loc4 => self.advance(uint(code, 4)?),
             DW_CFA_set_loc => {
-                self.location = self.fde.section.pointer(code, self.fde.cie.pointer_encoding)?;
+                let location = self.fde.section.pointer(code, self.fde.cie.pointer_encoding);
+                self.location = location.ok_or(Corrupt)?;
             }
 
-            DW_CFA_def_cfa => self.set_cfa(self.column(code)?, code.uleb()? as i64),
-            DW_CFA_def_cfa_sf => self.set_cfa(self.column(code)?, self.scale(code.sleb()?)),
-            DW_CFA_def_cfa_register => self.set_cfa(self.column(code)?, self.state.register_cfa.1),
-            DW_CFA_def_cfa_offset => self.set_cfa_offset(code.uleb()? as i64),
-            DW_CFA_def_cfa_offset_sf => self.set_cfa_offset(self.scale(code.sleb()?)),
+            DW_CFA_def_cfa => self.set_cfa(self.column(code)?, uleb(code)? as i64),
+            DW_CFA_def_cfa_sf => self.set_cfa(self.column(code)?, self.scale(sleb(code)?)),
+            DW_CFA_def_cfa_register => self.set_cfa(self.column(code)?, self.state.cfa_offset),
+            DW_CFA_def_cfa_offset => self.set_cfa_offset(uleb(code)? as i64),
+            DW_CFA_def_cfa_offset_sf => self.set_cfa_offset(self.scale(sleb(code)?)),
             DW_CFA_def_cfa_expression => self.state.row.cfa = CfaRule::Expression(block(code)?),
 
             DW_CFA_remember_state if self.remembered.len() < MAX_STATES => {
                 self.remembered.push(self.state.clone());
             }
-            DW_CFA_restore_state => self.state = self.remembered.pop()?,
+            DW_CFA_restore_state => self.state = self.remembered.pop().ok_or(Corrupt)?,
 
             DW_CFA_offset | DW_CFA_restore => {
                 let column = unalias(operand.into(), self.state.row.section, self.abi);
@@ -206,10 +219,15 @@ impl<'a> Interpreter<'a, '_> {
             }
             DwCfa(vendor) => self.execute_vendor(vendor, code)?,
         }
-        Some(())
+        Ok(())
     }
 
-    fn set_register(&mut self, opcode: DwCfa, column: Column, code: &mut Cursor<'a>) -> Option<()> {
+    fn set_register(
+        &mut self,
+        opcode: DwCfa,
+        column: Column,
+        code: &mut Cursor<'a>,
+    ) -> Result<(), Corrupt> {
         let saved = |factored| RegisterRule::Value(Value::at_cfa(self.scale(factored)));
         let address = |factored| RegisterRule::Value(Value::CFA.plus(self.scale(factored)));
         #[allow(non_upper_case_globals, reason = "the specification's names")]
@@ -218,11 +236,11 @@ impl<'a> Interpreter<'a, '_> {
                 return self.state.row.set(column, self.initial.rule(column));
             }
             DW_CFA_same_value => return self.state.row.set(column, None),
-            DW_CFA_offset | DW_CFA_offset_extended => saved(code.uleb()? as i64),
-            DW_CFA_offset_extended_sf => saved(code.sleb()?),
-            DW_CFA_GNU_negative_offset_extended => saved((code.uleb()? as i64).wrapping_neg()),
-            DW_CFA_val_offset => address(code.uleb()? as i64),
-            DW_CFA_val_offset_sf => address(code.sleb()?),
+            DW_CFA_offset | DW_CFA_offset_extended => saved(uleb(code)? as i64),
+            DW_CFA_offset_extended_sf => saved(sleb(code)?),
+            DW_CFA_GNU_negative_offset_extended => saved((uleb(code)? as i64).wrapping_neg()),
+            DW_CFA_val_offset => address(uleb(code)? as i64),
+            DW_CFA_val_offset_sf => address(sleb(code)?),
             DW_CFA_register => RegisterRule::Value(Value::register(self.column(code)?)),
             DW_CFA_expression => RegisterRule::SavedAtExpression(block(code)?),
             DW_CFA_val_expression => RegisterRule::Expression(block(code)?),
@@ -231,26 +249,31 @@ impl<'a> Interpreter<'a, '_> {
         self.state.row.set(column, Some(rule))
     }
 
-    fn execute_vendor(&mut self, opcode: u8, code: &mut Cursor<'a>) -> Option<()> {
+    fn execute_vendor(&mut self, opcode: u8, code: &mut Cursor<'a>) -> Result<(), Corrupt> {
         if let Some(skipped) = self.leb128_opcodes.iter().find(|known| known.opcode == opcode) {
-            return (0..skipped.operands).try_for_each(|_| skip_leb128(code));
+            for _ in 0..skipped.operands {
+                skip_leb128(code)?;
+            }
+            return Ok(());
         }
-        let meaning = self.abi.cfi_opcodes.iter().find(|meaning| meaning.opcode == opcode)?;
-        self.advance(code.uint(meaning.advance_size)?);
-        meaning.recoveries.iter().try_for_each(|recovery| {
+        let meaning = self.abi.cfi_opcodes.iter().find(|meaning| meaning.opcode == opcode);
+        let meaning = meaning.ok_or(Corrupt)?;
+        self.advance(uint(code, meaning.advance_size)?);
+        for recovery in meaning.recoveries.iter() {
             let rule = recovery.value.map_or(RegisterRule::Undefined, RegisterRule::Value);
-            self.state.row.set(recovery.column, Some(rule))
-        })
+            self.state.row.set(recovery.column, Some(rule))?;
+        }
+        Ok(())
     }
 
     fn set_cfa(&mut self, column: Column, offset: i64) {
-        self.state.register_cfa = (column, offset);
+        self.state.cfa_offset = offset;
         self.state.row.cfa = CfaRule::Offset { column, offset };
     }
 
     /// An expression stays in force, and the offset waits for the next register.
     fn set_cfa_offset(&mut self, new: i64) {
-        self.state.register_cfa.1 = new;
+        self.state.cfa_offset = new;
         if let CfaRule::Offset { offset, .. } = &mut self.state.row.cfa {
             *offset = new;
         }
@@ -265,19 +288,35 @@ impl<'a> Interpreter<'a, '_> {
         factored.wrapping_mul(self.fde.cie.data_alignment)
     }
 
-    fn column(&self, code: &mut Cursor<'_>) -> Option<Column> {
-        let column =
-            Column::try_from(code.uleb()?).ok().filter(|&column| column < Value::ZERO_BASE)?;
-        Some(unalias(column, self.state.row.section, self.abi))
+    fn column(&self, code: &mut Cursor<'_>) -> Result<Column, Corrupt> {
+        match Column::try_from(uleb(code)?) {
+            Ok(column) if column < Value::ZERO_BASE => {
+                Ok(unalias(column, self.state.row.section, self.abi))
+            }
+            _ => Err(Corrupt),
+        }
     }
 }
 
-fn skip_leb128(code: &mut Cursor<'_>) -> Option<()> {
-    while code.u8()? >= 0x80 {}
-    Some(())
+fn uleb(code: &mut Cursor<'_>) -> Result<u64, Corrupt> {
+    code.uleb().ok_or(Corrupt)
 }
 
-fn block<'a>(code: &mut Cursor<'a>) -> Option<&'a [u8]> {
-    let size = code.uleb()?;
-    code.bytes(size)
+fn sleb(code: &mut Cursor<'_>) -> Result<i64, Corrupt> {
+    code.sleb().ok_or(Corrupt)
+}
+
+fn uint(code: &mut Cursor<'_>, size: u8) -> Result<u64, Corrupt> {
+    code.uint(size).ok_or(Corrupt)
+}
+
+/// The number may be signed or not, and of any length.
+fn skip_leb128(code: &mut Cursor<'_>) -> Result<(), Corrupt> {
+    while code.u8().ok_or(Corrupt)? >= 0x80 {}
+    Ok(())
+}
+
+fn block<'a>(code: &mut Cursor<'a>) -> Result<&'a [u8], Corrupt> {
+    let size = uleb(code)?;
+    code.bytes(size).ok_or(Corrupt)
 }

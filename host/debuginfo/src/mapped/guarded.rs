@@ -28,7 +28,7 @@ thread_local! {
     static IS_ENABLED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// What a write changes. A new name, link or mode changes none of it.
+/// A file's size and modification time. A write changes them; a new name, link or mode does not.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Stamp {
     size: u64,
@@ -48,8 +48,9 @@ impl Stamp {
 pub struct GuardedFile {
     file: File,
     mapped_size: usize,
-    /// These are as they were when it was mapped.
+    /// The file's metadata when it was mapped.
     status: Metadata,
+    /// Its first bytes at that time.
     head: Vec<u8>,
     has_changed: AtomicBool,
 }
@@ -71,7 +72,8 @@ impl GuardedFile {
         {
             return Ok(true);
         }
-        // `touch` sets the time without a write, and `cp -p` sets it back after one.
+        // `touch` sets the time without a write, and `cp -p` sets it back after one. So the first
+        // bytes decide, and they outweigh a new time only if they hold a build id.
         let is_in_head = |note: &&[u8]| memchr::memmem::find(&self.head, note).is_some();
         let is_told_by_head = || now.len() == before.len() && BUILD_ID_NOTES.iter().any(is_in_head);
         Ok((has_same_stamp || is_told_by_head()) && read_head(&self.file, now.len())? == self.head)
@@ -127,7 +129,7 @@ pub fn file_of(bytes: &[u8]) -> Option<Arc<GuardedFile>> {
     mapping_at(bytes.as_ptr().addr()).map(|(_, file)| file)
 }
 
-/// Its start, and its file.
+/// The start and the file of the guarded mapping that holds an address.
 fn mapping_at(address: usize) -> Option<(usize, Arc<GuardedFile>)> {
     let mappings = MAPPINGS.lock();
     let (&start, file) = mappings.range(..=address).next_back()?;

@@ -24,7 +24,9 @@ const MAX_CANDIDATES: usize = 64;
 impl Pclntab {
     pub fn find(file: &ElfFile) -> Option<Self> {
         let is_go = |name: &str| name.ends_with(".gopclntab") || name.starts_with(".go.");
-        file.sections.iter().find(|section| is_go(&section.name))?;
+        if !file.sections.iter().any(|section| is_go(&section.name)) {
+            return None;
+        }
         let words = Words { file, relocated: OnceCell::new() };
         let own = file.sections.iter().find(|section| section.name.ends_with(".gopclntab"));
         if let Some(section) = own {
@@ -40,6 +42,7 @@ impl Pclntab {
     }
 }
 
+/// The table at `address`, if one is there and the module data confirms it.
 fn read(words: &Words<'_>, address: u64) -> Option<Pclntab> {
     let file = words.file;
     let from = |address| file.bytes.slice_ref(file.bytes_at(address));
@@ -47,8 +50,10 @@ fn read(words: &Words<'_>, address: u64) -> Option<Pclntab> {
     let magic = header.u32()?;
     let &(_, version) = MAGIC_NUMBERS.iter().find(|(known, _)| *known == magic)?;
     let (_, quantum, size) = (header.u16()?, header.u8()?, header.u8()?);
-    (size == file.pointer_size() && quantum != 0).then_some(())?;
-    let [count, _, _, offsets @ ..] = [(); 8].map(|()| header.uint(size));
+    if size != file.pointer_size() || quantum == 0 {
+        return None;
+    }
+    let [count, _file_count, _text_start, offsets @ ..] = [(); 8].map(|()| header.uint(size));
     let [names, units, files, pc_values, functions] =
         offsets.map(|offset| address.wrapping_add(offset.unwrap_or(0)));
     let mut candidates = words.pointers_to(address).take(MAX_CANDIDATES);
@@ -67,7 +72,9 @@ fn read(words: &Words<'_>, address: u64) -> Option<Pclntab> {
         funcdata: Bytes::new(),
     };
     // A very large program has several text sections, with gaps that the offsets leave out.
-    (table.start_of(table.count) == words.get(module, END_WORD)).then_some(())?;
+    if table.start_of(table.count) != words.get(module, END_WORD) {
+        return None;
+    }
     for base in FUNCDATA_WORDS.filter_map(|index| words.get(module, index)) {
         table.funcdata = from(base);
         if has_sound_inline_trees(&table) {
@@ -131,8 +138,9 @@ impl Words<'_> {
 }
 
 fn encode(file: &ElfFile, value: u64, size: usize) -> Vec<u8> {
-    match file.big_endian {
-        true => value.to_be_bytes()[8 - size..].into(),
-        false => value.to_le_bytes()[..size].into(),
+    if file.big_endian {
+        value.to_be_bytes()[8 - size..].into()
+    } else {
+        value.to_le_bytes()[..size].into()
     }
 }

@@ -71,7 +71,7 @@ impl Pclntab {
         Cursor::new(bytes, self.big_endian).at(offset)
     }
 
-    /// The one past the last function gives that function's end.
+    /// The index just past the last function gives that function's end.
     fn start_of(&self, index: usize) -> Option<u64> {
         Some(self.text.wrapping_add(self.cursor(&self.functions, 8 * index).u32()?.into()))
     }
@@ -106,7 +106,8 @@ impl<'a> GoFunction<'a> {
         self.record.at(4 * field as usize).u32()
     }
 
-    /// The bytes of its id, its flags and its count of data, and then the offsets of its tables.
+    /// The end of its record: a byte each for its id, its flags, padding and its count of data, and
+    /// then the offsets of its tables.
     fn trailer(&self) -> Cursor<'a> {
         self.record.at(if self.table.version == Version::Go118 { 36 } else { 40 })
     }
@@ -155,7 +156,10 @@ impl<'a> GoFunction<'a> {
     }
 
     fn inline_tree(&self) -> Option<u32> {
-        (usize::from(self.trailer().at(3).u8()?) > FUNCDATA_INLINE_TREE).then_some(())?;
+        let funcdata_count = usize::from(self.trailer().at(3).u8()?);
+        if funcdata_count <= FUNCDATA_INLINE_TREE {
+            return None;
+        }
         let funcdata = self.trailer().at(self.field(Field::PcdataCount)?.checked_mul(4)? as usize);
         funcdata.at(4 + 4 * FUNCDATA_INLINE_TREE).u32().filter(|&offset| offset != u32::MAX)
     }
@@ -171,18 +175,28 @@ impl<'a> GoFunction<'a> {
     }
 
     fn pcdata(&self, index: usize, address: u64) -> Option<u32> {
-        (self.field(Field::PcdataCount)? as usize > index).then_some(())?;
+        if index >= self.field(Field::PcdataCount)? as usize {
+            return None;
+        }
         self.value(self.trailer().at(4 + 4 * index).u32()?, address)
     }
 
-    /// Reads a table of pairs: a zigzag change of the value, and how far that value holds. A negative
-    /// value is none.
+    /// Reads a table of pairs: a zigzag change of the value, and how far that value holds. Go
+    /// writes a negative value where there is none, and an offset of 0 where there is no table.
     fn value(&self, offset: u32, address: u64) -> Option<u32> {
-        let table = Some(self.table).filter(|_| offset != 0)?;
+        if offset == 0 {
+            return None;
+        }
+        let table = self.table;
         let mut pairs = table.cursor(&table.pc_values, offset as usize);
         let (mut value, mut end) = (-1i32, self.start);
         loop {
-            let change = pairs.uleb().filter(|&change| change != 0 || end == self.start)? as u32;
+            let change = pairs.uleb()?;
+            // A change of 0 ends the table, unless it is the first.
+            if change == 0 && end != self.start {
+                return None;
+            }
+            let change = change as u32;
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
             end = end.checked_add(pairs.uleb()?.checked_mul(table.quantum.into())?)?;
             if address < end {
