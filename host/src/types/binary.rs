@@ -1,12 +1,12 @@
 //! One binary, as the tracker asks about it: its code, its variables and its linker's tables.
 
-use super::linkage::Linkage;
+use super::linkage::{DataSymbol, Linkage};
 use crate::code::{Decoded, Decoder, Flow, Graph};
 use crate::symbols::demangle;
 use object::elf;
 use std::ops::Range;
 use xunwind_debuginfo::dwarf::types::{Callee, Catalog, Function, Space, TypeId};
-use xunwind_debuginfo::dwarf::{DebugInfo, UnitId};
+use xunwind_debuginfo::dwarf::{DebugInfo, DieId, UnitId};
 use xunwind_model::memo::Memo;
 use xunwind_plugin_api::{Abi, Column, Operation, RSome};
 
@@ -25,9 +25,13 @@ pub struct TypedBinary<'a> {
     pub global_pointer: Option<(Column, u64)>,
     pub has_fixed_addresses: bool,
     pub decoder: Decoder<'a>,
+    /// The numbers that are taken for addresses in the binary.
     loaded: Range<u64>,
+    /// The types of thread-local variables without a location, by the unit that uses one and its offset.
     unplaced: Memo<(UnitId, u64), Option<TypeId>>,
+    /// By the address that is called.
     callees: Memo<u64, Callee>,
+    /// The registers that a call may write, by the address that is called.
     written: Memo<u64, Option<Vec<Column>>>,
 }
 
@@ -35,10 +39,8 @@ impl<'a> TypedBinary<'a> {
     pub fn new(decoder: Decoder<'a>, debug_info: &'a DebugInfo) -> Self {
         let (file, sheet) = (&decoder.binary.file, &decoder.abi.sheet);
         let global_pointer = sheet.data.global_pointer.as_ref().into_option().and_then(|pointer| {
-            Some((
-                pointer.column,
-                file.section(&pointer.section)?.address.wrapping_add_signed(pointer.offset),
-            ))
+            let section = file.section(&pointer.section)?;
+            Some((pointer.column, section.address.wrapping_add_signed(pointer.offset)))
         });
         // A kernel may state its per-CPU variables from 0, far from the rest.
         let segments = || {
@@ -93,28 +95,29 @@ impl<'a> TypedBinary<'a> {
     pub fn survives_calls(&self, column: Column) -> bool {
         self.abi.calls.preserved.contains(&column)
             || self.abi.data.thread_locals.map(|locals| locals.pointer_column) == RSome(column)
-            || self.global_pointer.is_some_and(|pointer| pointer.0 == column)
+            || self.global_pointer.is_some_and(|(own, _)| own == column)
     }
 
     /// What the debug information says of the function that `call` goes to.
     pub fn callee(&self, caller: &Function, call: &Decoded) -> Callee {
-        let defined = |target| {
-            // A library calls even its own functions through stubs.
-            let behind_stub = || {
-                let name = self.decoder.binary.stub_at(target)?.name.strip_suffix("@plt")?;
-                self.types.debug_info.function_at(self.linkage.exported(name.as_bytes())?)
-            };
-            let read = || {
-                self.types
-                    .debug_info
-                    .function_at(target)
-                    .or_else(behind_stub)
-                    .map(|die| self.types.callee(die))
-            };
-            *self.callees.get(target, || read().unwrap_or_default())
-        };
-        let described = caller.callees.get(&call.end()).copied();
-        described.or_else(|| call.flow.target().map(defined)).unwrap_or_default()
+        if let Some(&described) = caller.callees.get(&call.end()) {
+            return described;
+        }
+        let Some(target) = call.flow.target() else { return Callee::default() };
+        *self.callees.get(target, || match self.function_called_at(target) {
+            Some(function) => self.types.callee(function),
+            None => Callee::default(),
+        })
+    }
+
+    fn function_called_at(&self, target: u64) -> Option<DieId> {
+        let debug_info = self.types.debug_info;
+        if let Some(function) = debug_info.function_at(target) {
+            return Some(function);
+        }
+        // A library calls even its own functions through stubs.
+        let name = self.decoder.binary.stub_at(target)?.name.strip_suffix("@plt")?;
+        debug_info.function_at(self.linkage.exported(name.as_bytes())?)
     }
 
     /// The registers that a call to an address may write, if all its code can be seen.
@@ -147,7 +150,9 @@ impl<'a> TypedBinary<'a> {
                 }
             }
             pending.extend(decoded.flow.target());
-            pending.extend((!decoded.always_leaves()).then(|| decoded.end()));
+            if !decoded.always_leaves() {
+                pending.push(decoded.end());
+            }
         }
         written.sort_unstable();
         written.dedup();
@@ -167,19 +172,27 @@ impl<'a> TypedBinary<'a> {
             return Some(found);
         }
         let symbols = self.linkage.symbols_at(space, address);
-        let named = symbols.iter().flat_map(|symbols| symbols.iter()).find_map(|symbol| {
-            let unit = user?.source_unit;
-            // For arm64, compilers give thread-local variables no location.
-            let unplaced = || {
-                let find =
-                    || self.types.unplaced_variable(unit, &demangle(symbol.name), symbol.size);
-                (space == Space::ThreadBlock)
-                    .then(|| *self.unplaced.get((unit, symbol.place.1), find))?
-            };
-            let id = self.types.declared_variable(user?, symbol.name).or_else(unplaced)?;
-            Some((id, (address - symbol.place.1) as i64))
-        });
-        let may_exist = symbols.is_none_or(|symbols| !symbols.is_empty());
-        named.or_else(|| may_exist.then(|| self.types.variable_anywhere(space, address))?)
+        if let Some(user) = user {
+            for symbol in symbols.unwrap_or_default() {
+                if let Some(id) = self.type_of_symbol(user, symbol) {
+                    return Some((id, (address - symbol.address) as i64));
+                }
+            }
+        }
+        if symbols.is_some_and(|symbols| symbols.is_empty()) {
+            return None;
+        }
+        self.types.variable_anywhere(space, address)
+    }
+
+    fn type_of_symbol(&self, user: &Function, symbol: &DataSymbol<'_>) -> Option<TypeId> {
+        let declared = self.types.declared_variable(user, symbol.name);
+        if declared.is_some() || symbol.space != Space::ThreadBlock {
+            return declared;
+        }
+        // For arm64, compilers give thread-local variables no location.
+        let unit = user.source_unit;
+        let find = || self.types.unplaced_variable(unit, &demangle(symbol.name), symbol.size);
+        *self.unplaced.get((unit, symbol.address), find)
     }
 }

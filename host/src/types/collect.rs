@@ -30,9 +30,10 @@ struct Counter<'a, const UNWINDS: bool> {
 
 pub fn samples(analysis: &Analysis, filter: &FrameFilter) -> std::io::Result<(Samples, Summary)> {
     let sites = SiteFilter::new(&analysis.engine, filter);
-    match filter.looks_at_callers() {
-        true => count::<true>(analysis, sites.as_ref()),
-        false => count::<false>(analysis, sites.as_ref()),
+    if filter.looks_at_callers() {
+        count::<true>(analysis, sites.as_ref())
+    } else {
+        count::<false>(analysis, sites.as_ref())
     }
 }
 
@@ -79,18 +80,18 @@ impl<const UNWINDS: bool> Counter<'_, UNWINDS> {
         let code = file.segments.iter().find(|segment| {
             segment.is_code && segment.file.start < mapped_to && mapping.offset.0 < segment.file.end
         })?;
-        self.loaded(
-            mapping.module.id,
-            mapping.offset_of(address).0.wrapping_sub(code.file.start).wrapping_add(code.address),
-        )
+        let past_code = mapping.offset_of(address).0.wrapping_sub(code.file.start);
+        self.loaded(mapping.module.id, code.address.wrapping_add(past_code))
     }
 
     fn in_kernel(&self, address: ProcessAddress) -> Option<(ModuleId, u64)> {
         let kernel =
             self.images.locator.paths.vmlinux.as_ref().and_then(|_| self.images.kernel())?;
-        self.loaded(kernel.id, self.images.place(kernel, FileOffset(address.0))?.1.0)
+        let (_, stated) = self.images.place(kernel, FileOffset(address.0))?;
+        self.loaded(kernel.id, stated.0)
     }
 
+    /// The module and the address, if one of the binary's segments holds that.
     fn loaded(&self, module: ModuleId, stated: u64) -> Option<(ModuleId, u64)> {
         let file = &self.images.binary(self.images.modules.get(module as usize)?).ok()?.file;
         file.loaded()

@@ -20,12 +20,14 @@ pub fn accessed_fields(
         .iter()
         .filter_map(|&address| typed.types.debug_info.function_at(address))
         .collect();
-    let tracked = functions.into_iter().filter_map(|die| {
-        tracker::accesses(&typed, &typed.types.function(die)?, &|at| addresses.contains(&at))
-    });
-    let named = tracked.flatten().filter_map(|access| {
-        let target = access.target.ok()?;
-        Some((access.address, namer.place(&target.field, target.storage)))
-    });
-    named.collect()
+    let mut places = BTreeMap::new();
+    for function in functions.into_iter().filter_map(|die| typed.types.function(die)) {
+        let accesses = tracker::accesses(&typed, &function, &|at| addresses.contains(&at));
+        for access in accesses.unwrap_or_default() {
+            if let Ok(target) = access.target {
+                places.insert(access.address, namer.place(&target.field, target.storage));
+            }
+        }
+    }
+    places
 }

@@ -28,7 +28,8 @@ pub enum Word {
 }
 
 pub struct DataSymbol<'a> {
-    pub place: (Space, u64),
+    pub space: Space,
+    pub address: u64,
     pub size: u64,
     pub name: &'a [u8],
 }
@@ -59,11 +60,13 @@ impl<'a> Linkage<'a> {
     /// The symbols of the variable at an address, or `None` if the binary has no full table.
     pub fn symbols_at(&self, space: Space, address: u64) -> Option<&[DataSymbol<'a>]> {
         let all = self.symbols.get_or_init(|| self.read_symbols()).as_ref()?;
-        let before = &all[..all.partition_point(|symbol| symbol.place <= (space, address))];
+        let before = &all
+            [..all.partition_point(|symbol| (symbol.space, symbol.address) <= (space, address))];
         let holds = |symbol: &&DataSymbol<'_>| {
-            symbol.place.0 == space && address - symbol.place.1 < symbol.size
+            symbol.space == space && address - symbol.address < symbol.size
         };
-        Some(&before[before.len() - before.iter().rev().take_while(holds).count()..])
+        let count = before.iter().rev().take_while(holds).count();
+        Some(&before[before.len() - count..])
     }
 
     fn read_symbols(&self) -> Option<Vec<DataSymbol<'a>>> {
@@ -75,20 +78,14 @@ impl<'a> Linkage<'a> {
             };
             // A copied variable's name carries its version.
             let name = symbol.name().split(|&byte| byte == b'@').next()?;
-            (symbol.size > 0 && symbol.section != 0).then_some(DataSymbol {
-                place: (space, symbol.value),
-                size: symbol.size,
-                name,
-            })
+            if symbol.size == 0 || symbol.section == 0 {
+                return None;
+            }
+            Some(DataSymbol { space, address: symbol.value, size: symbol.size, name })
         };
-        let mut all: Vec<_> = self
-            .binary
-            .file_with(".symtab")?
-            .symbols(elf::SHT_SYMTAB)?
-            .iter()
-            .filter_map(as_data)
-            .collect();
-        all.sort_by_key(|symbol| (symbol.place, symbol.size));
+        let table = self.binary.file_with(".symtab")?.symbols(elf::SHT_SYMTAB)?;
+        let mut all: Vec<_> = table.iter().filter_map(as_data).collect();
+        all.sort_by_key(|symbol| (symbol.space, symbol.address, symbol.size));
         Some(all)
     }
 
@@ -107,12 +104,14 @@ impl<'a> Linkage<'a> {
         self.abi.data.address_relocations.contains(&kind).then(|| self.target(index, Word::Number))
     }
 
-    /// What `__tls_get_addr` returns for an argument, if that is meant for it.
+    /// What `__tls_get_addr` returns for an argument, if that points to a module's id and an offset.
     pub fn get_addr_result(&self, argument: u64) -> Option<Word> {
         let locals = self.abi.data.thread_locals.into_option()?;
         let index = self.relocation(argument)?;
-        let relocation = Some(&self.dynamic().relocations[index])
-            .filter(|relocation| relocation.kind == locals.module_relocation)?;
+        let relocation = &self.dynamic().relocations[index];
+        if relocation.kind != locals.module_relocation {
+            return None;
+        }
         if !relocation.symbol.is_empty() {
             return Some(self.target(index, Word::ThreadOffset));
         }
@@ -148,9 +147,10 @@ impl<'a> Linkage<'a> {
         let aligned = |size: u64| {
             size.checked_next_multiple_of(block.alignment.max(1)).map(|size| size as i64)
         };
-        let distance = match locals.below_pointer {
-            true => aligned(block.memory_size)?.wrapping_neg(),
-            false => aligned(locals.control_block_size)?,
+        let distance = if locals.below_pointer {
+            aligned(block.memory_size)?.wrapping_neg()
+        } else {
+            aligned(locals.control_block_size)?
         };
         Some(distance.wrapping_sub(locals.pointer_bias))
     }
@@ -160,20 +160,21 @@ impl<'a> Linkage<'a> {
     }
 
     fn relocation(&self, address: u64) -> Option<usize> {
-        let relocations = self.in_table(address).then(|| &self.dynamic().relocations)?;
+        if !self.in_table(address) {
+            return None;
+        }
+        let relocations = &self.dynamic().relocations;
         relocations.binary_search_by_key(&address, |relocation| relocation.address).ok()
     }
 
+    /// What a relocation writes. `own` makes the word for a target in this binary.
     fn target(&self, index: usize, own: fn(i64) -> Word) -> Word {
         let Dynamic { relocations, defined } = self.dynamic();
         let Relocation { symbol, addend, address, .. } = relocations[index];
         if symbol.is_empty() {
             // A table without addends keeps them in place.
-            return own(if addend == 0 && !self.binary.file.is_64 {
-                self.stored(address).unwrap_or(0)
-            } else {
-                addend
-            });
+            let is_in_place = addend == 0 && !self.binary.file.is_64;
+            return own(if is_in_place { self.stored(address).unwrap_or(0) } else { addend });
         }
         match defined.get(symbol.as_slice()) {
             Some(&value) => own(addend.wrapping_add_unsigned(value)),

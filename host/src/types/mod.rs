@@ -163,7 +163,7 @@ impl std::ops::AddAssign for Cost {
 pub struct EventAccesses {
     pub name: String,
     pub charge: Charge,
-    /// Of all its samples, selected or not.
+    /// The cost of all its samples, selected or not.
     pub total: Cost,
     pub accesses: BTreeMap<Access, Cost>,
 }
@@ -179,10 +179,10 @@ impl EventAccesses {
 #[derive(Debug, Default)]
 pub struct TypeProfile {
     pub selection: Selection,
-    /// For the events that are not precise.
+    /// How the samples of events that are not precise are charged.
     imprecise: Charge,
     pub events: Vec<EventAccesses>,
-    /// Of the types that were selected.
+    /// The layouts of the types that were selected.
     pub layouts: BTreeMap<TypeName, TypeLayout>,
 }
 
@@ -195,9 +195,9 @@ impl TypeProfile {
     /// Adds a recording. The analysis must have been opened with `Detail::Variables`.
     pub fn add(&mut self, analysis: &Analysis, filter: &FrameFilter) -> std::io::Result<Summary> {
         let (samples, summary) = collect::samples(analysis, filter)?;
-        let charge_of = |event: u16| match analysis.events[usize::from(event)].is_precise {
-            true => Charge::Sampled,
-            false => self.imprecise,
+        let imprecise = self.imprecise;
+        let charge_of = |event: u16| {
+            if analysis.events[usize::from(event)].is_precise { Charge::Sampled } else { imprecise }
         };
         let keys = samples.keys().map(|&key| (key, charge_of(key.event)));
         let attributed = Attribution::new(&analysis.engine, keys, &self.selection);
@@ -206,19 +206,7 @@ impl TypeProfile {
         numbers.dedup();
         for number in numbers {
             let (name, charge) = (&analysis.events[usize::from(number)].name, charge_of(number));
-            let index = self
-                .events
-                .iter()
-                .position(|event| event.name == *name && event.charge == charge)
-                .unwrap_or_else(|| {
-                    self.events.push(EventAccesses {
-                        name: name.clone(),
-                        charge,
-                        ..EventAccesses::default()
-                    });
-                    self.events.len() - 1
-                });
-            let event = &mut self.events[index];
+            let event = event_named(&mut self.events, name, charge);
             let mut weight = UnsampledWeight::default();
             for (key, &cost) in samples.iter().filter(|(key, _)| key.event == number) {
                 weight.add(key.unsampled, cost.period);
@@ -243,4 +231,18 @@ impl TypeProfile {
         self.layouts.extend(attributed.layouts);
         Ok(summary)
     }
+}
+
+/// The event of an earlier recording that has this name and charge, or else a new one.
+fn event_named<'a>(
+    events: &'a mut Vec<EventAccesses>,
+    name: &str,
+    charge: Charge,
+) -> &'a mut EventAccesses {
+    let known = events.iter().position(|event| event.name == name && event.charge == charge);
+    let index = known.unwrap_or(events.len());
+    if known.is_none() {
+        events.push(EventAccesses { name: name.into(), charge, ..EventAccesses::default() });
+    }
+    &mut events[index]
 }

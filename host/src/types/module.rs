@@ -38,6 +38,13 @@ pub struct Resolved {
     pub problem: Option<Reason>,
 }
 
+/// What the tracker has found for one instruction.
+struct Finding {
+    /// Whether it loads and whether it stores, or `None` if the tracker gave up on its function.
+    directions: Option<(bool, bool)>,
+    place: Result<Place, Reason>,
+}
+
 pub struct Resolver<'a> {
     engine: &'a Engine,
     selection: &'a Selection,
@@ -67,7 +74,10 @@ impl<'a> Resolver<'a> {
             };
             let universal =
                 [Reason::BinaryMissing, Reason::NoDecoder].into_iter().find(is_universal);
-            resolved.problem = universal.or(debug_info.is_none().then_some(Reason::NoDebugInfo));
+            resolved.problem = match universal {
+                None if debug_info.is_none() => Some(Reason::NoDebugInfo),
+                reason => reason,
+            };
         }
         if let Some(typed) = &typed {
             let namer = Namer::new(&typed.types, self.selection);
@@ -78,7 +88,7 @@ impl<'a> Resolver<'a> {
         resolved
     }
 
-    /// The instruction that each sample is charged to, without its field as yet.
+    /// The instruction that each sample is charged to. Its field is added later.
     fn charged_instructions(
         &self,
         sampled: &Sampled,
@@ -86,7 +96,8 @@ impl<'a> Resolver<'a> {
     ) -> HashMap<(FileOffset, Charge), Access> {
         let place = |offset| self.engine.images().place(self.module, offset);
         let skidded = sampled.instructions.iter().filter(|(_, charge)| *charge == Charge::Previous);
-        let skidded = skidded.filter_map(|&(offset, _)| Some(place(offset)?.1.0));
+        let skidded =
+            skidded.filter_map(|&(offset, _)| place(offset).map(|(_, address)| address.0));
         let previous = typed.map(|typed| skid::previous_instructions(typed, skidded));
         let previous = previous.unwrap_or_default();
         let charged = |offset: FileOffset, charge| {
@@ -117,9 +128,10 @@ impl<'a> Resolver<'a> {
         if self.selection.function.is_some() {
             let found = symbolizer.resolve_in(self.module, binary, address);
             let scopes = || found.inlined.iter().chain([&found.function]);
-            scopes().find(|scope| {
-                scope.name.as_ref().is_some_and(|name| self.selection.has_function(name))
-            })?;
+            let mut names = scopes().filter_map(|scope| scope.name.as_ref());
+            if !names.any(|name| self.selection.has_function(name)) {
+                return None;
+            }
             access.line = scopes().next().and_then(|scope| scope.line.clone());
         }
         let symbol = binary.symbols().at(address);
@@ -155,11 +167,12 @@ impl<'a> Resolver<'a> {
                 let inside = addresses
                     .iter()
                     .filter(|address| function.ranges.iter().any(|range| range.contains(address)));
-                return inside.map(|&address| (address, (None, Err(Reason::TooComplex)))).collect();
+                let given_up = || Finding { directions: None, place: Err(Reason::TooComplex) };
+                return inside.map(|&address| (address, given_up())).collect();
             };
             let named = tracked.into_iter().map(|access| {
                 let place = access.target.map(|target| namer.place(&target.field, target.storage));
-                (access.address, (Some((access.loads, access.stores)), place))
+                (access.address, Finding { directions: Some((access.loads, access.stores)), place })
             });
             named.collect()
         };
@@ -168,11 +181,13 @@ impl<'a> Resolver<'a> {
             resolved.listed = found.keys().filter_map(|&at| self.decoded(binary, at)).collect();
         }
         for access in resolved.instructions.values_mut().chain(&mut resolved.listed) {
-            if let Some((direction, place)) =
-                found.get(&access.address).filter(|_| access.is_of_memory())
+            if access.is_of_memory()
+                && let Some(finding) = found.get(&access.address)
             {
-                (access.loads, access.stores) = direction.unwrap_or((access.loads, access.stores));
-                access.place = place.clone();
+                if let Some((loads, stores)) = finding.directions {
+                    (access.loads, access.stores) = (loads, stores);
+                }
+                access.place = finding.place.clone();
             }
         }
     }

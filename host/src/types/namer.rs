@@ -25,24 +25,25 @@ impl<'n, 'a> Namer<'n, 'a> {
 
     /// A field of the selected type is given as that type's, even where it is part of another.
     pub fn place(&self, field: &Field, storage: Storage) -> Place {
-        let is_selected =
-            |id| self.types.element(id) == id && self.selection.has_type(&self.name(id).name);
-        let selected = self.selection.type_name.as_ref().and_then(|_| {
-            let (id, offset) =
-                self.types.part_at(field.owner, field.offset, |id, _| is_selected(id))?;
-            let inner = if id == field.owner {
-                field.clone()
-            } else {
-                self.types.field(id, offset as i64, 0, field.size)?
-            };
-            self.layouts
-                .lock()
-                .entry(self.name(id).clone())
-                .or_insert_with(|| self.types.layout(id));
-            Some(inner)
-        });
+        let selected = self.in_selected_type(field);
         let Field { owner, offset, path, .. } = selected.as_ref().unwrap_or(field);
         Place { owner: self.name(*owner).clone(), offset: *offset, field: path.clone(), storage }
+    }
+
+    /// The same field as a part of the selected type, if it lies in one. This notes that type's layout.
+    fn in_selected_type(&self, field: &Field) -> Option<Field> {
+        self.selection.type_name.as_ref()?;
+        let is_selected =
+            |id| self.types.element(id) == id && self.selection.has_type(&self.name(id).name);
+        let (id, offset) =
+            self.types.part_at(field.owner, field.offset, |id, _| is_selected(id))?;
+        let inner = if id == field.owner {
+            field.clone()
+        } else {
+            self.types.field(id, offset as i64, 0, field.size)?
+        };
+        self.layouts.lock().entry(self.name(id).clone()).or_insert_with(|| self.types.layout(id));
+        Some(inner)
     }
 
     fn name(&self, id: TypeId) -> &TypeName {

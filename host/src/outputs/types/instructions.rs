@@ -88,10 +88,8 @@ pub fn by_weight(event: &EventAccesses, how: Presentation, out: &mut dyn Write) 
     }
     let mut table = table("Function");
     for line in &lines {
-        table.add_plain(line.cells(
-            event,
-            format!("{} ({})", line.function.unwrap_or("[unknown]"), base_name(line.module)),
-        ));
+        let function = line.function.unwrap_or("[unknown]");
+        table.add_plain(line.cells(event, format!("{function} ({})", base_name(line.module))));
     }
     writeln!(out)?;
     table.write(how.look, out)?;

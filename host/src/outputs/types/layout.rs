@@ -51,13 +51,16 @@ pub fn write(
         profile.layouts.iter().map(|(name, layout)| count(event, name, layout)).collect();
     lines.retain(|line| line.tally.samples > 0);
     lines.sort_by_key(|line| Reverse(line.tally.weight));
-    lines.iter().try_for_each(|line| match how.format {
-        Format::Json => json_line(out, line),
-        Format::Text => write_text(event, line, cache_line, how.look, out),
-    })
+    for line in &lines {
+        match how.format {
+            Format::Json => json_line(out, line)?,
+            Format::Text => write_text(event, line, cache_line, how.look, out)?,
+        }
+    }
+    Ok(())
 }
 
-/// A sample counts for each member that it may have touched, and once for all that holds those.
+/// A sample counts for each member that it may have touched, and once for each member around those.
 fn count<'a>(event: &'a EventAccesses, name: &'a TypeName, layout: &'a TypeLayout) -> Line<'a> {
     let members = layout
         .members
@@ -80,9 +83,10 @@ fn count<'a>(event: &'a EventAccesses, name: &'a TypeName, layout: &'a TypeLayou
         // From the end, a member's parent is the next one that is less deep.
         let mut marked_depth = 0;
         for MemberLine { member, tally } in line.members.iter_mut().rev() {
-            if member.depth < marked_depth
-                || !member.name.is_empty() && paths.split('|').any(|path| path == member.path)
-            {
+            let is_parent = member.depth < marked_depth;
+            let is_named =
+                !member.name.is_empty() && paths.split('|').any(|path| path == member.path);
+            if is_parent || is_named {
                 tally.add(event, access, cost);
                 marked_depth = member.depth;
             }
@@ -91,12 +95,15 @@ fn count<'a>(event: &'a EventAccesses, name: &'a TypeName, layout: &'a TypeLayou
     line
 }
 
+/// Turns `a[3].b` into `a[].b`.
 fn without_indices(path: &str) -> String {
     let mut parts = path.split('[');
-    let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |path, part| {
-        path + "[" + part.trim_start_matches(|character: char| character.is_ascii_digit())
-    })
+    let mut bare = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        bare.push('[');
+        bare += part.trim_start_matches(|character: char| character.is_ascii_digit());
+    }
+    bare
 }
 
 fn write_text(
@@ -166,13 +173,13 @@ fn write_text(
 
 fn declaration(member: &LayoutMember) -> String {
     let LayoutMember { type_name, name, .. } = member;
-    // Rust's names for slices and arrays have brackets of their own.
-    let (element, counts) = type_name.split_at(
-        type_name.find('[').filter(|_| member.path.ends_with("[]")).unwrap_or(type_name.len()),
-    );
-    match (member.is_base, element.ends_with('*') || name.is_empty()) {
-        (true, _) => format!("{type_name} (base)"),
-        (_, true) => format!("{element}{name}{counts}"),
-        (_, false) => format!("{element} {name}{counts}"),
+    if member.is_base {
+        return format!("{type_name} (base)");
     }
+    // An array's counts follow its name. Rust's names for slices have brackets too, but are no arrays.
+    let is_array = member.path.ends_with("[]");
+    let counts_start = if is_array { type_name.find('[') } else { None };
+    let (element, counts) = type_name.split_at(counts_start.unwrap_or(type_name.len()));
+    let space = if element.ends_with('*') || name.is_empty() { "" } else { " " };
+    format!("{element}{space}{name}{counts}")
 }

@@ -13,7 +13,7 @@ use std::io::{self, Write};
 pub struct Presentation {
     pub format: Format,
     pub look: Look,
-    /// For the reports that are ranked by weight.
+    /// The most rows of a report that is ranked by weight.
     pub max_rows: usize,
 }
 
@@ -62,7 +62,7 @@ pub fn write(
     Ok(())
 }
 
-/// Samples, of which one that both reads and writes its field counts as a load and as a store.
+/// A count of samples. One that both reads and writes its field counts as a load and as a store.
 #[derive(Clone, Copy, Default, serde::Serialize)]
 struct Tally {
     samples: u64,

@@ -70,11 +70,15 @@ fn lines(event: &EventAccesses) -> Vec<Line<'_>> {
     type Fields<'a> = BTreeMap<(u64, &'a str), Tally>;
     let mut groups: BTreeMap<Result<&TypeName, Reason>, (Tally, Fields<'_>)> = BTreeMap::new();
     for (access, cost) in &event.accesses {
-        let (tally, fields) = groups
-            .entry(access.place.as_ref().map(|place| &place.owner).map_err(|reason| *reason))
-            .or_default();
+        let group = match &access.place {
+            Ok(place) => Ok(&place.owner),
+            Err(reason) => Err(*reason),
+        };
+        let (tally, fields) = groups.entry(group).or_default();
         tally.add(event, access, cost);
-        if let Some(place) = access.place.as_ref().ok().filter(|place| !place.field.is_empty()) {
+        if let Ok(place) = &access.place
+            && !place.field.is_empty()
+        {
             fields.entry((place.offset, &place.field)).or_default().add(event, access, cost);
         }
     }

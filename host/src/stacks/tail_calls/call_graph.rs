@@ -58,10 +58,17 @@ struct Edge<'a> {
     folded_index: Option<usize>,
 }
 
+/// A function, and all the tail calls that it makes.
+struct Node<'a> {
+    start: Place<'a>,
+    tail_calls: Vec<Edge<'a>>,
+}
+
 #[derive(Default)]
 pub struct Path<'a> {
     /// Just past each jump, outermost first.
     pub tail_calls: Vec<Place<'a>>,
+    /// Which of the functions that are folded at the callee was called.
     pub folded_index: Option<usize>,
 }
 
@@ -74,17 +81,20 @@ pub struct CallGraph<'a> {
 impl<'a> CallGraph<'a> {
     /// Whether a call to `target` goes straight to the callee, and that has one name.
     pub fn is_callee_and_not_folded(&self, target: Place<'_>) -> bool {
-        let Place { binary, address, .. } = self.callee;
-        let is_its_stub = || {
-            let name = target.binary.stub_at(target.address)?.name.strip_suffix("@plt")?.as_bytes();
-            let mut aliases = binary.symbols().aliases(address);
-            let own = binary.function_at(address)?.name;
-            Some(own.as_slice() == name || aliases.any(|alias| alias.name() == name))
-        };
         let is_callee = target == self.callee
             || target.function() == Some(self.callee)
-            || is_its_stub() == Some(true);
+            || self.is_stub_of_callee(target);
         is_callee && !self.is_folded(self.callee)
+    }
+
+    fn is_stub_of_callee(&self, target: Place<'_>) -> bool {
+        let Place { binary, address, .. } = self.callee;
+        let stub = target.binary.stub_at(target.address);
+        let Some(name) = stub.and_then(|stub| stub.name.strip_suffix("@plt")) else { return false };
+        let Some(callee) = binary.function_at(address) else { return false };
+        let mut aliases = binary.symbols().aliases(address);
+        callee.name.as_slice() == name.as_bytes()
+            || aliases.any(|alias| alias.name() == name.as_bytes())
     }
 
     /// `None` if no direct call is described there.
@@ -104,34 +114,35 @@ impl<'a> CallGraph<'a> {
     /// Takes the tail calls after `first` for as long as only one can lead to the callee.
     fn follow(&self, first: Edge<'a>) -> Option<Path<'a>> {
         let entry = self.callee_entry();
-        let mut functions: Vec<(Place<'a>, Vec<Edge<'a>>)> = Vec::new();
-        let mut pending = vec![first.to];
-        while let Some(function) = pending.pop() {
-            if function != entry && functions.iter().all(|(known, _)| *known != function) {
-                let edges =
-                    self.tail_calls(function).filter(|_| functions.len() < MAX_FUNCTIONS)?;
-                pending.extend(edges.iter().map(|edge| edge.to));
-                functions.push((function, edges));
-            }
-        }
-        let mut reaching = vec![entry];
-        let mut searched = 0;
-        while let Some(&target) = reaching.get(searched) {
-            for (function, edges) in &functions {
-                if edges.iter().any(|edge| edge.to == target) && !reaching.contains(function) {
-                    reaching.push(*function);
-                }
-            }
-            searched += 1;
-        }
+        let functions = self.reachable_from(first.to, entry)?;
+        let reaching = leading_to(entry, &functions);
         let (mut path, mut last) = (Path::default(), first);
-        while let Some((_, edges)) = functions.iter().find(|(function, _)| *function == last.to) {
-            let mut onward = edges.iter().filter(|edge| reaching.contains(&edge.to));
+        while let Some(function) = functions.iter().find(|function| function.start == last.to) {
+            let mut onward = function.tail_calls.iter().filter(|edge| reaching.contains(&edge.to));
             let (Some(only), None) = (onward.next(), onward.next()) else { return Some(path) };
             path.tail_calls.push(only.from);
             last = *only;
         }
         Some(Path { folded_index: last.folded_index, ..path })
+    }
+
+    /// The functions that tail calls can lead to from `first`, short of `entry`. `None` if there are
+    /// too many, or one of them may make a tail call that is not known.
+    fn reachable_from(&self, first: Place<'a>, entry: Place<'a>) -> Option<Vec<Node<'a>>> {
+        let mut functions: Vec<Node<'a>> = Vec::new();
+        let mut pending = vec![first];
+        while let Some(start) = pending.pop() {
+            if start == entry || functions.iter().any(|known| known.start == start) {
+                continue;
+            }
+            if functions.len() >= MAX_FUNCTIONS {
+                return None;
+            }
+            let tail_calls = self.tail_calls(start)?;
+            pending.extend(tail_calls.iter().map(|edge| edge.to));
+            functions.push(Node { start, tail_calls });
+        }
+        Some(functions)
     }
 
     /// The callee's entry point, which is elsewhere if its symbol is that of a cold part.
@@ -152,8 +163,7 @@ impl<'a> CallGraph<'a> {
     fn tail_calls(&self, start: Place<'a>) -> Option<Vec<Edge<'a>>> {
         self.in_function(start, |dwarf, function| {
             let sites = dwarf.call_sites(function).filter(|sites| sites.has_all_tail_calls)?;
-            if dwarf.may_omit_indirect_calls(function) && may_jump_indirectly(start) != Some(false)
-            {
+            if dwarf.may_omit_indirect_calls(function) && may_jump_indirectly(start) {
                 return None;
             }
             sites.tail_calls.iter().map(|&call| self.edge(start, dwarf, call)).collect()
@@ -184,7 +194,9 @@ impl<'a> CallGraph<'a> {
     /// A folded caller's call sites are those of just one of its functions, so they prove no name.
     fn folded_index(&self, caller: Place<'_>, name: Option<&[u8]>) -> Option<usize> {
         let name = name.filter(|_| self.is_folded(self.callee))?;
-        caller.function().filter(|&caller| !self.is_folded(caller))?;
+        if self.is_folded(caller.function()?) {
+            return None;
+        }
         self.symbolizer.folded_index(self.callee.binary, self.callee.address, name)
     }
 
@@ -203,8 +215,25 @@ impl<'a> CallGraph<'a> {
     }
 }
 
-fn may_jump_indirectly(start: Place<'_>) -> Option<bool> {
-    let function = start.binary.function_at(start.address)?;
-    let mut code = Decoder::of(start.binary)?.range(function.start..function.end);
-    Some(code.any(|decoded| decoded.flow == Flow::IndirectJump))
+/// `entry`, and those of the functions from which tail calls lead to it.
+fn leading_to<'a>(entry: Place<'a>, functions: &[Node<'a>]) -> Vec<Place<'a>> {
+    let mut reaching = vec![entry];
+    let mut searched = 0;
+    while let Some(&target) = reaching.get(searched) {
+        for function in functions {
+            let calls_target = function.tail_calls.iter().any(|edge| edge.to == target);
+            if calls_target && !reaching.contains(&function.start) {
+                reaching.push(function.start);
+            }
+        }
+        searched += 1;
+    }
+    reaching
+}
+
+/// True also for a function whose code cannot be read.
+fn may_jump_indirectly(start: Place<'_>) -> bool {
+    let Some(function) = start.binary.function_at(start.address) else { return true };
+    let Some(decoder) = Decoder::of(start.binary) else { return true };
+    decoder.range(function.start..function.end).any(|decoded| decoded.flow == Flow::IndirectJump)
 }

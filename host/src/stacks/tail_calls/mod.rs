@@ -14,7 +14,7 @@ use xunwind_model::address::{ElfAddress, FileOffset};
 /// What one thread has worked out. For most frames the pass costs one look at `sites`.
 #[derive(Default)]
 pub struct TailCallCache {
-    sites: Vec<SiteEntry>,
+    sites: Vec<KnownSite>,
     function_ids: HashMap<(ModuleId, u64), FunctionId>,
     /// By the caller's site and the callee's.
     changes: HashMap<(SiteId, SiteId), Change>,
@@ -22,6 +22,7 @@ pub struct TailCallCache {
     unchanged: foldhash::HashSet<(SiteId, FunctionId)>,
 }
 
+/// A number that the cache gives each function that it meets.
 type FunctionId = u32;
 /// No function has this id.
 const NOT_LOOKED_UP: FunctionId = 0;
@@ -29,7 +30,7 @@ const NOT_LOOKED_UP: FunctionId = 0;
 const ANY_FUNCTION: FunctionId = u32::MAX;
 
 #[derive(Clone, Copy, Default)]
-struct SiteEntry {
+struct KnownSite {
     /// The function that holds the site.
     function: FunctionId,
     /// A callee that needs no change under this site.
@@ -65,6 +66,7 @@ pub struct TailCalls<'a> {
 }
 
 impl<'a> TailCalls<'a> {
+    /// Puts the frames of tail calls into the user's part of a stack.
     #[inline]
     pub fn restore(self, stack: &mut CallStack, cache: &mut TailCallCache) {
         let (mut index, mut callee) = (stack.kernel_depth, NOT_LOOKED_UP);
@@ -105,9 +107,13 @@ impl<'a> TailCalls<'a> {
                 self.find_change(caller.site, callee.site)
             };
             match finding {
-                Finding::Change(change) => _ = cache.changes.insert(key, change),
+                Finding::Change(change) => {
+                    cache.changes.insert(key, change);
+                }
                 Finding::Unchanged if *usual == NOT_LOOKED_UP => *usual = function,
-                Finding::Unchanged => _ = cache.unchanged.insert((caller.site, function)),
+                Finding::Unchanged => {
+                    cache.unchanged.insert((caller.site, function));
+                }
                 Finding::NeverChanged => *usual = ANY_FUNCTION,
             }
         }
@@ -123,7 +129,7 @@ impl<'a> TailCalls<'a> {
 
     fn function_id(self, site: SiteId, cache: &mut TailCallCache) -> FunctionId {
         if cache.sites.len() <= site as usize {
-            cache.sites.resize(self.sites.table.count(), SiteEntry::default());
+            cache.sites.resize(self.sites.table.count(), KnownSite::default());
         }
         let entry = &mut cache.sites[site as usize];
         if entry.function == NOT_LOOKED_UP {
@@ -137,8 +143,10 @@ impl<'a> TailCalls<'a> {
 
     fn place_of(self, site: SiteId) -> Option<Place<'a>> {
         let site = self.sites.get(site);
-        let module: &Module =
-            Some(&site.module).filter(|module| module.kind == ModuleKind::File)?;
+        let module: &Module = &site.module;
+        if module.kind != ModuleKind::File {
+            return None;
+        }
         let (binary, ElfAddress(address)) = self.sites.images.place(module, site.offset)?;
         Some(Place { module, binary, address })
     }

@@ -163,7 +163,8 @@ impl Tracker<'_, '_> {
         joined
     }
 
-    /// Addresses in one variable are its elements, in turn. Those of two have nothing in common.
+    /// Two addresses in one variable are taken for a loop over its elements. Addresses in two
+    /// variables have nothing in common.
     fn join_addresses(&self, one: &Value, other: &Value) -> Value {
         let offset = one.offset.join(other.offset);
         let [first, second] = [one, other].map(|value| self.binary.address(value.offset.first));
@@ -175,8 +176,9 @@ impl Tracker<'_, '_> {
                 let is_array = size >= offset.stride.saturating_mul(2);
                 let distances = [first, second].map(|address| address.wrapping_sub(start));
                 is_array
-                    && distances.iter().all(|d| {
-                        d.wrapping_add(offset.stride) <= size.saturating_add(2 * offset.stride)
+                    && distances.iter().all(|distance| {
+                        distance.wrapping_add(offset.stride)
+                            <= size.saturating_add(2 * offset.stride)
                     })
             })
         };
@@ -204,12 +206,10 @@ impl Tracker<'_, '_> {
 
     /// Whether two views of one address agree that `inner`'s target is part of `outer`'s.
     pub(super) fn encloses(&self, outer: Pointer, inner: Pointer) -> bool {
-        let key = (outer.target, outer.offset.first.wrapping_sub(inner.offset.first), inner.target);
-        *self
-            .enclosures
-            .borrow_mut()
-            .entry(key)
-            .or_insert_with(|| self.types.holds(key.0, key.1, key.2))
+        let offset = outer.offset.first.wrapping_sub(inner.offset.first);
+        let holds = || self.types.holds(outer.target, offset, inner.target);
+        let mut known = self.enclosures.borrow_mut();
+        *known.entry((outer.target, offset, inner.target)).or_insert_with(holds)
     }
 
     /// What a pointer is, once the debug information has said `declared` of it.

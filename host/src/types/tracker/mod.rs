@@ -4,6 +4,8 @@
 //! or a slot leads to a value of some type. Data-flow analysis carries them on to the temporaries
 //! that no variable names. A binding of a value of unknown type is also a *hint* for the instruction
 //! that made the value, and a second pass starts from the hints.
+//!
+//! Throughout, a *step* is the index of an instruction in the function's graph.
 
 mod arithmetic;
 mod resolve;
@@ -46,7 +48,9 @@ struct Tracker<'t, 'b> {
     /// The variables that lie at a fixed place in memory throughout a scope.
     on_stack: Vec<&'t Binding>,
     hints: Hints,
+    /// The results of `describe`.
     fields: Cache<(Pointer, u16), Option<Rc<Field>>>,
+    /// The results of `encloses`, by the outer type, the offset into it and the inner type.
     enclosures: Cache<(TypeId, i64, TypeId), bool>,
 }
 
@@ -73,8 +77,11 @@ struct Observed {
 
 /// What a run over the instructions is for.
 enum Observer<'o> {
+    /// Finding the state at the start of each block.
     Solving,
+    /// Collecting the hints for the second pass.
     Hinting(&'o mut Hints),
+    /// Collecting the accesses of the instructions whose indices the function accepts.
     Answering(&'o mut Vec<Observed>, &'o dyn Fn(usize) -> bool),
 }
 
@@ -95,11 +102,13 @@ impl Observer<'_> {
     fn hint(&mut self, tracker: &Tracker<'_, '_>, origin: Origin, new: Pointer) {
         let Self::Hinting(hints) = self else { return };
         let hint = hints.entry(origin).or_insert(Some(new));
-        *hint = hint.filter(|_| origin != Origin::Untraced).and_then(|old| {
-            let outer =
-                [(old, new), (new, old)].into_iter().find(|pair| tracker.encloses(pair.0, pair.1));
-            outer.map(|pair| pair.0)
-        });
+        // Of two hints, the outer type stands for both. Unrelated ones cancel each other.
+        *hint = match *hint {
+            _ if origin == Origin::Untraced => None,
+            Some(old) if tracker.encloses(old, new) => Some(old),
+            Some(old) if tracker.encloses(new, old) => Some(new),
+            _ => None,
+        };
     }
 }
 
@@ -149,7 +158,9 @@ impl<'t, 'b> Tracker<'t, 'b> {
         for (binding, n) in function.bindings.iter().zip(0..) {
             for steps in binding.ranges.iter().map(|range| graph.indices_in(range)) {
                 room = room.checked_sub(steps.len() + 1)?;
-                steps.for_each(|step| live[step].push(n));
+                for step in steps {
+                    live[step].push(n);
+                }
             }
         }
         // If a location list anywhere puts all of a large variable in the frame, that is its home slot.
@@ -168,7 +179,10 @@ impl<'t, 'b> Tracker<'t, 'b> {
         if on_stack.len() > MAX_BINDINGS_AT_ONCE {
             on_stack.clear();
         }
-        live.iter().all(|bindings| bindings.len() <= MAX_BINDINGS_AT_ONCE).then_some(Self {
+        if live.iter().any(|bindings| bindings.len() > MAX_BINDINGS_AT_ONCE) {
+            return None;
+        }
+        Some(Self {
             binary,
             types: &binary.types,
             function,
@@ -205,12 +219,13 @@ impl<'t, 'b> Tracker<'t, 'b> {
                     continue;
                 }
                 starts[n] = Some(state.clone());
-                blocks[n]
-                    .instructions
-                    .clone()
-                    .for_each(|step| self.run(&mut state, step, &mut Observer::Solving));
+                for step in blocks[n].instructions.clone() {
+                    self.run(&mut state, step, &mut Observer::Solving);
+                }
                 ends[n] = Some(state);
-                blocks[n].successors.iter().for_each(|&next| is_stale[next] = true);
+                for &next in &blocks[n].successors {
+                    is_stale[next] = true;
+                }
             }
             if !is_stale.contains(&true) {
                 return starts.into_iter().collect();
@@ -252,7 +267,9 @@ impl<'t, 'b> Tracker<'t, 'b> {
         for (block, state) in self.graph.blocks.iter().zip(states) {
             if block.instructions.clone().any(&is_wanted) {
                 let mut state = state.clone();
-                block.instructions.clone().for_each(|step| self.run(&mut state, step, observer));
+                for step in block.instructions.clone() {
+                    self.run(&mut state, step, observer);
+                }
             }
         }
     }

@@ -47,7 +47,8 @@ impl Tracker<'_, '_> {
             Storage::Indirect => None,
             _ => self.indexed(address, |at| self.variable_at(address.base, at.first), size),
         });
-        // An array at a known place would have been declared, and the frame's other slots share its base.
+        // On the stack or in static data, an array would have been found as a declared variable, and
+        // what lies past the target is another variable.
         let may_be_array = storage == Storage::Indirect || address.offset.stride != 0;
         let extent = if may_be_array { Extent::MaybeArray } else { Extent::OneValue };
         let pointer = address
@@ -84,8 +85,9 @@ impl Tracker<'_, '_> {
         self.fields.borrow_mut().entry((at, size)).or_insert_with(find).clone()
     }
 
-    /// The field that an address with an index falls on. `b[i - 2]` starts two steps before its
-    /// array, maybe in another. If that is no nearer to its own start, which is meant cannot be told.
+    /// The field that an address with an index falls on. The compiler folds the constant of `b[i - 2]`
+    /// into the address, which then lies before `b`, perhaps in another array. So the answer is `None`
+    /// if a few strides further on lies another field that could as well be meant.
     fn indexed(
         &self,
         address: &Value,
@@ -103,7 +105,8 @@ impl Tracker<'_, '_> {
         }
         let stepped = |steps: u64| field(address.offset.plus(steps.wrapping_mul(stride) as i64));
         let Some(here) = here else {
-            // In an array of structs, the stride may be a factor of their size that was half followed.
+            // In an array of structs, the stride may be only a factor of their size, if the tracker has
+            // missed a part of the multiplication. One stride on is then the wrong field.
             let is_in_array = locate(address.offset).is_some_and(|at| {
                 self.types.element(at.target) != at.target
                     && self.types.get(self.types.element(at.target)).is_aggregate()
@@ -178,7 +181,10 @@ impl Tracker<'_, '_> {
     /// An address in a variable, as a pointer into that variable or into an element of it.
     pub(super) fn global_pointer(&self, value: &Value) -> Option<Pointer> {
         let is_known = value.base != Base::Zero || self.is_address(value);
-        let variable = is_known.then(|| self.variable_at(value.base, value.offset.first))??;
+        if !is_known {
+            return None;
+        }
+        let variable = self.variable_at(value.base, value.offset.first)?;
         let target = self.types.element(variable.target);
         let first = variable.offset.first.checked_rem(self.types.get(target).size as i64)?;
         Some(Pointer { target, offset: Offset { first, ..value.offset } })
@@ -205,8 +211,10 @@ impl Tracker<'_, '_> {
     /// Compilers move instructions out of their variable's scope. A slot that only ever holds one
     /// type is still taken for it.
     fn out_of_scope(&self, state: &State, address: &Value, size: u16) -> Option<Rc<Field>> {
-        let bindings = self.on_stack.iter().filter(|_| address.base.is_stack());
-        let mut fields = bindings.filter_map(|&binding| {
+        if !address.base.is_stack() {
+            return None;
+        }
+        let mut fields = self.on_stack.iter().filter_map(|&binding| {
             self.stack_variable(state, [binding].into_iter(), address, size)
         });
         let first = fields.next()?;
@@ -246,7 +254,8 @@ impl Tracker<'_, '_> {
     /// Whether a value is what the caller left in a register that it expects back.
     pub(super) fn is_callers(&self, value: &Value) -> bool {
         let abi = self.binary.abi;
-        let is_kept = |column| column == abi.return_column || abi.calls.preserved.contains(&column);
-        value.moved == 0 && matches!(value.origin, Origin::Entry(column) if is_kept(column))
+        let is_preserved =
+            |column| column == abi.return_column || abi.calls.preserved.contains(&column);
+        value.moved == 0 && matches!(value.origin, Origin::Entry(column) if is_preserved(column))
     }
 }

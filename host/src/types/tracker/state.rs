@@ -23,24 +23,24 @@ pub struct State {
 
 impl State {
     pub fn get(&self, column: Column) -> Option<&Value> {
-        let found = self.registers.binary_search_by_key(&column, |entry| entry.0);
+        let found = self.registers.binary_search_by_key(&column, |&(own, _)| own);
         found.ok().map(|index| &self.registers[index].1)
     }
 
     pub fn set(&mut self, column: Column, value: Value) {
-        match self.registers.binary_search_by_key(&column, |entry| entry.0) {
+        match self.registers.binary_search_by_key(&column, |&(own, _)| own) {
             Ok(index) => self.registers[index].1 = value,
             Err(index) => self.registers.insert(index, (column, value)),
         }
     }
 
     pub fn keep_registers(&mut self, keep: impl Fn(Column) -> bool) {
-        self.registers.retain(|entry| keep(entry.0));
+        self.registers.retain(|&(column, _)| keep(column));
     }
 
     /// Every value that came from `origin`.
     pub fn copies(&mut self, origin: Origin) -> impl Iterator<Item = &mut Value> {
-        let registers = self.registers.iter_mut().map(|entry| &mut entry.1);
+        let registers = self.registers.iter_mut().map(|(_, value)| value);
         let values = registers.chain(self.slots.iter_mut().map(|slot| &mut slot.value));
         values.filter(move |value| value.origin == origin && origin != Origin::Untraced)
     }
@@ -77,11 +77,14 @@ impl State {
             }
         }
         self.slots.retain_mut(|slot| {
-            let theirs = other.slot(slot.place).filter(|theirs| theirs.size == slot.size);
-            if let Some(theirs) = theirs.filter(|theirs| theirs.value != slot.value) {
+            let Some(theirs) = other.slot(slot.place) else { return false };
+            if theirs.size != slot.size {
+                return false;
+            }
+            if theirs.value != slot.value {
                 slot.value = join(None, &slot.value, &theirs.value);
             }
-            theirs.is_some()
+            true
         });
     }
 }

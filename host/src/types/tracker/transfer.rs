@@ -20,6 +20,7 @@ impl Tracker<'_, '_> {
         let changes_state = |operation: &_| !matches!(operation, Operation::Branch { .. });
         let is_predicated =
             instruction.conditional && instruction.operations.iter().any(changes_state);
+        // The state if the instruction's condition is false.
         let skipped = is_predicated.then(|| state.clone());
         for operation in &instruction.operations {
             self.operate(state, step, operation, observer);
@@ -49,12 +50,15 @@ impl Tracker<'_, '_> {
             Operation::Load { to, address, size } => {
                 let address = self.evaluate(state, address);
                 let slot = address.as_slot().and_then(|place| state.slot(place));
-                let restores = to == RSome(self.binary.abi.return_column)
-                    && address.base.is_stack()
+                let restores_return_address =
+                    to == RSome(self.binary.abi.return_column) && address.base.is_stack();
+                let restores = restores_return_address
                     || slot.is_some_and(|slot| self.is_callers(&slot.value));
-                observer.access(step, Direction::Load, || match restores {
-                    true => Err(Reason::SavedRegister),
-                    false => self.resolve(state, step, &address, size),
+                observer.access(step, Direction::Load, || {
+                    if restores {
+                        return Err(Reason::SavedRegister);
+                    }
+                    self.resolve(state, step, &address, size)
                 });
                 let RSome(to) = to else { return };
                 let value = if restores {
@@ -66,18 +70,17 @@ impl Tracker<'_, '_> {
             }
             Operation::Store { from, address, size } => {
                 let value = from.map_or(Value::UNKNOWN, |from| self.read(state, from));
-                return self.store(
-                    state,
-                    step,
-                    &self.evaluate(state, address),
-                    size,
-                    value,
-                    observer,
-                );
+                let address = self.evaluate(state, address);
+                self.store(state, step, &address, size, value, observer);
+                return;
             }
             Operation::Call { target } => return self.call(state, step, target.into_option()),
             Operation::Branch { .. } | Operation::Stop | Operation::SystemCall { .. } => return,
-            _ => return *state = self.blank_state(step),
+            _ => {
+                // Nothing is known after an instruction that the plugin cannot describe.
+                *state = self.blank_state(step);
+                return;
+            }
         };
         self.write(state, step, to, value);
     }
@@ -148,11 +151,14 @@ impl Tracker<'_, '_> {
         observer: &mut Observer<'_>,
     ) {
         let saves = address.base.is_stack() && self.is_callers(&value);
-        observer.access(step, Direction::Store, || match saves {
-            true => Err(Reason::SavedRegister),
-            false => self.resolve(state, step, address, size),
+        observer.access(step, Direction::Store, || {
+            if saves {
+                return Err(Reason::SavedRegister);
+            }
+            self.resolve(state, step, address, size)
         });
-        // What is stored in a pointer is such a pointer: the result of `malloc`, for one.
+        // A value that is stored in a pointer field has that field's type. This is how the result of
+        // `malloc` gets one.
         let is_pointer = size == u16::from(self.binary.abi.pointer_size());
         if is_pointer
             && !saves
@@ -165,7 +171,8 @@ impl Tracker<'_, '_> {
             self.learn(state, &value, Pointer::to(target), observer);
         }
         let Some(place) = address.as_slot() else { return };
-        if size != 0 && (is_pointer && value.origin != Origin::Untraced || !value.is_any_number()) {
+        let may_learn_type = is_pointer && value.origin != Origin::Untraced;
+        if size != 0 && (may_learn_type || !value.is_any_number()) {
             state.store(Slot { place, size, value });
         } else {
             state.forget(place, if size == 0 { UNKNOWN_EXTENT } else { size.into() });
@@ -230,9 +237,8 @@ impl Tracker<'_, '_> {
             let Some(place) = argument.as_slot() else { continue };
             let variables = self.bindings_at(step).filter(|binding| binding.is_variable);
             let rest = variables.filter_map(|binding| {
-                Some(
-                    binding.bytes.end - self.inside(state, binding, &argument)?.offset.first as u64,
-                )
+                let inside = self.inside(state, binding, &argument)?;
+                Some(binding.bytes.end - inside.offset.first as u64)
             });
             state.forget(place, rest.max().unwrap_or(UNKNOWN_EXTENT));
         }
@@ -243,12 +249,9 @@ impl Tracker<'_, '_> {
         for &n in &self.live[step] {
             let binding = &self.function.bindings[n as usize];
             let declared = Pointer::to(binding.target).plus(binding.offset.wrapping_neg());
-            let (column, known) = match binding.holder {
-                Holder::Direct(Anchor::Register(column)) => (column, state.get(column)),
-                _ => continue,
-            };
+            let Holder::Direct(Anchor::Register(column)) = binding.holder else { continue };
             let fresh = Value { origin: Origin::before(step, column), ..Value::UNKNOWN };
-            let known = known.copied().unwrap_or(fresh);
+            let known = state.get(column).copied().unwrap_or(fresh);
             let is_frame_register = known.base.is_stack()
                 && (binding.is_variable || column == self.binary.abi.sp_column);
             if known.pointer == Some(declared) || is_frame_register || self.outlasts_call(n, step) {
@@ -286,8 +289,9 @@ impl Tracker<'_, '_> {
         let confirms = |other: &Binding| {
             other.holder == binding.holder && self.types.same(other.target, known.target)
         };
-        // A variable that is some way off may point to anything, such as the end of an array. And
-        // GCC gives a variable one register for its whole scope though others use it meanwhile.
+        // A variable that is the register plus an offset may point to anything, such as the end of an
+        // array. And GCC may state one register for a variable's whole scope, though other values use
+        // that register meanwhile.
         binding.offset == 0 && !binding.fills_scope && !self.bindings_at(step).any(confirms)
     }
 

@@ -41,7 +41,7 @@ impl Offset {
         }
     }
 
-    /// The least that covers both.
+    /// The offset with the largest stride that covers both.
     pub fn join(self, other: Self) -> Self {
         Self {
             stride: gcd(gcd(self.stride, other.stride), self.first.abs_diff(other.first)),
@@ -62,9 +62,9 @@ fn gcd(a: u64, b: u64) -> u64 {
 /// What an offset is counted from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Base {
-    /// Nothing. A known number may be an address in the file.
+    /// The value is a plain number. If it is known, it may be an address in the file.
     Zero,
-    /// Nothing, but the number is an address in the file plus an index.
+    /// The value is an address in the file plus an index.
     Image,
     /// The CFA.
     Frame,
@@ -130,7 +130,8 @@ impl Origin {
     }
 }
 
-/// Three views of one value. Each may know nothing.
+/// A value as a base plus an offset, as a typed pointer, and as its origin plus a constant. Each of
+/// the three may be unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Value {
     pub base: Base,
@@ -170,7 +171,10 @@ impl Value {
 
     /// The stack slot that it is the address of.
     pub fn as_slot(&self) -> Option<(Base, i64)> {
-        Some((self.base, self.offset.exact().filter(|_| self.base.is_stack())?))
+        if !self.base.is_stack() {
+            return None;
+        }
+        Some((self.base, self.offset.exact()?))
     }
 
     pub fn is_any_number(&self) -> bool {
@@ -193,7 +197,7 @@ impl Value {
         if is_below { Self { offset: Offset::ANY, ..self } } else { self }
     }
 
-    /// As a number.
+    /// The product, which is a plain number whatever the value was.
     pub fn times(&self, factor: i64) -> Self {
         let multiple =
             self.as_multiple().and_then(|(origin, own)| Some((origin, own.checked_mul(factor)?)));
@@ -222,7 +226,10 @@ impl Value {
     }
 
     fn as_multiple(&self) -> Option<(Origin, i64)> {
-        self.multiple.or((self.origin != Origin::Untraced).then_some((self.origin, 1)))
+        match self.multiple {
+            None if self.origin != Origin::Untraced => Some((self.origin, 1)),
+            multiple => multiple,
+        }
     }
 
     /// How far it lies past `start`, if the two are related.
@@ -230,8 +237,10 @@ impl Value {
         if self.origin == start.origin && self.origin != Origin::Untraced {
             return Some(Offset::exactly(self.moved.wrapping_sub(start.moved)));
         }
-        let related = self.base == start.base && self.base != Base::Zero;
-        Some(self.offset.minus(start.offset.exact().filter(|_| related)?))
+        if self.base != start.base || self.base == Base::Zero {
+            return None;
+        }
+        Some(self.offset.minus(start.offset.exact()?))
     }
 }
 
