@@ -64,6 +64,8 @@ mod runtimes;
 mod snapshot;
 mod stacks;
 mod symbols;
+#[cfg(feature = "recorder")]
+mod system;
 #[cfg(feature = "program")]
 mod types;
 mod unwind;

@@ -1,7 +1,7 @@
 //! D's names, by the D ABI, spelled as `c++filt -s dlang` spells them.
 
-use super::input::Input;
-use super::{MAX_DEPTH, MAX_NAME_SIZE};
+use crate::input::Input;
+use crate::{MAX_DEPTH, MAX_NAME_SIZE};
 
 #[rustfmt::skip]
 const BASIC_TYPES: [(&str, &str); 27] = [

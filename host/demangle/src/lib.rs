@@ -22,7 +22,7 @@ const MAX_DEPTH: usize = 384;
 /// would be too long or too deeply nested.
 ///
 /// ```
-/// use xunwind_demangle::demangle;
+/// use crate::demangle;
 ///
 /// assert_eq!(demangle(b"_ZN3ast4makeEi"), "ast::make(int)");
 /// assert_eq!(demangle(b"main"), "main");

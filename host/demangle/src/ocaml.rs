@@ -1,6 +1,6 @@
 //! OCaml's names: `caml`, the module's path, and the function with its stamp.
 
-use super::input::Input;
+use crate::input::Input;
 
 pub fn demangle(mangled: &str) -> Option<String> {
     let mut input = Input(mangled.strip_prefix("caml")?);

@@ -1,4 +1,4 @@
-use super::*;
+use crate::*;
 
 const CPP: [(&str, &str); 22] = [
     ("_ZN3ast4makeEi", "ast::make(int)"),

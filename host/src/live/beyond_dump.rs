@@ -7,7 +7,7 @@
 
 use crate::process::ProcessMemory;
 use crate::recorder::Captured;
-use crate::recorder::system::{PAGE_SIZE, System};
+use crate::system::{PAGE_SIZE, System};
 use foldhash::HashMap;
 use std::cell::{OnceCell, RefCell};
 use xunwind_model::address::ProcessAddress;

@@ -5,10 +5,12 @@ use crate::engine::Live;
 use crate::images::{Missing, running};
 use crate::perf::record::Record;
 use crate::processes::{Module, ModuleKind, jit_log_of};
-use crate::recorder::system::System;
-use crate::recorder::{NATIVE, synthesize};
+use crate::recorder::synthesize;
+use crate::system::System;
+use crate::system::attr::NATIVE;
 use bytes::Bytes;
 use foldhash::HashMap;
+use std::fmt::Display;
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -22,7 +24,7 @@ use xunwind_debuginfo::mapped::{MAX_COPIED_SIZE, map_whole, open_regular};
 use xunwind_model::address::ProcessAddress;
 use xunwind_model::change::{Change, Inode, Mmap};
 use xunwind_model::sample::Mode;
-use xunwind_model::text::path_from;
+use xunwind_model::text::{path_from, printable_path};
 
 /// A program that has just been built may be overwritten the moment it exits, before its last
 /// samples are unwound. So one up to this size is copied rather than mapped, within a total.
@@ -133,16 +135,20 @@ impl Binaries {
         if mmap.build_id.is_none() && !path.metadata().is_ok_and(has_inode) {
             return None;
         }
-        let handle = open_regular(path).ok()?;
+        let pass_over =
+            |cause: &dyn Display| log::debug!("passed over {}: {cause}", printable_path(path));
+        let handle = open_regular(path).inspect_err(|error| pass_over(error)).ok()?;
         let status = handle.metadata().ok()?;
         let is_newer = self.is_written_since(&status, time);
         if is_newer && mmap.build_id.is_none() {
             return Some(Found { handle, status, file: None });
         }
-        let file = ElfFile::parse(map_whole(&handle).ok()?, path).ok()?;
+        let file = map_whole(&handle).and_then(|bytes| ElfFile::parse(bytes, path));
+        let file = file.inspect_err(|error| pass_over(error)).ok()?;
         // The sections' headers are the last part of a file that is being copied.
         let is_unfinished = is_newer && file.sections.is_empty();
         if is_unfinished || mmap.build_id.as_ref().is_some_and(|id| !file.is_build(id)) {
+            pass_over(&"it is not the build that was mapped");
             return None;
         }
         Some(Found { handle, status, file: Some(file) })

@@ -23,9 +23,10 @@ use crate::perf::sample::Sample as Fields;
 use crate::plugins::Plugins;
 use crate::processes::jit_log_of;
 use crate::recorder;
-use crate::recorder::system::System;
-use crate::recorder::{Captured, NATIVE, Request, Round, SampleKind, Session, Stamp};
+use crate::recorder::{Captured, Request, Round, SampleKind, Session, Stamp};
 use crate::runtimes::jit_runtime_in;
+use crate::system::System;
+use crate::system::attr::NATIVE;
 use crate::unwind::CallStack;
 use anyhow::Result;
 use beyond_dump::{BeyondDump, UncopiedPages};
@@ -243,7 +244,9 @@ impl LiveSource {
             }
             None => {}
         }
-        consumers.iter_mut().for_each(|consumer| consumer.perf_record(&captured.record));
+        for consumer in consumers.iter_mut() {
+            consumer.perf_record(&captured.record);
+        }
     }
 
     fn forget_stack(&mut self, tid: u32) {
@@ -269,7 +272,9 @@ impl LiveSource {
         let stack = self.changed_binaries.reliable_stack(live);
         self.outcome.count(captured, stack.stop);
         let record = SampleRecord { record, fields: &fields, event };
-        consumers.iter_mut().for_each(|consumer| consumer.sample(live.engine(), record, stack));
+        for consumer in consumers.iter_mut() {
+            consumer.sample(live.engine(), record, stack);
+        }
 
         if let Some(bounds) = &mut session.stack_bounds
             && captured.kind == SampleKind::Taken
@@ -295,12 +300,16 @@ impl LiveSource {
 
     /// Of a whole system's logs, only those that a consumer needs are read.
     fn read_jit_logs(&mut self, only: Option<u32>, now: u64, consumers: &mut Consumers<'_, '_>) {
-        consumers.iter_mut().for_each(|consumer| consumer.want_jit_logs(&mut self.wanted_jit_logs));
+        for consumer in consumers.iter_mut() {
+            consumer.want_jit_logs(&mut self.wanted_jit_logs);
+        }
         let takes_all = !self.session.target.is_system_wide();
         let is_wanted = |pid| takes_all || self.wanted_jit_logs.contains(&pid);
         self.jit_logs.set_clock((SystemTime::now(), self.session.system.now()));
         self.jit_logs.read_new(only, now, is_wanted, |name, offset, bytes| {
-            consumers.iter_mut().for_each(|consumer| consumer.jit_log(name, offset, bytes));
+            for consumer in consumers.iter_mut() {
+                consumer.jit_log(name, offset, bytes);
+            }
         });
     }
 

@@ -9,8 +9,8 @@ use crate::perf::sample::NO_TASK;
 use crate::process::Process;
 use crate::processes::{LOST_NAME, Mapping, ModuleKind, Processes};
 use crate::recorder;
-use crate::recorder::system::System;
 use crate::recorder::{Captured, SampleKind, Stamp, synthesize};
+use crate::system::System;
 use foldhash::HashSet;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -91,7 +91,9 @@ impl Rereader {
         };
         let mut records = synthesize::process(&process, time - 1, false);
         // It has had these since before we knew of it.
-        records.iter_mut().for_each(|captured| captured.stamp.time = 0);
+        for captured in &mut records {
+            captured.stamp.time = 0;
+        }
         records
     }
 

@@ -3,7 +3,8 @@
 use crate::perf::chain;
 use crate::perf::event::Event;
 use crate::perf::sample::Sample as Fields;
-use crate::recorder::{Captured, NATIVE, SampleKind, Walked};
+use crate::recorder::{Captured, SampleKind, Walked};
+use crate::system::attr::NATIVE;
 use crate::unwind::CallStack;
 use xunwind_model::sample::{
     Memory, RecordedChain, Sample, SlotRegisters, UserMemory, UserRegisters,

@@ -53,7 +53,7 @@ impl GrowingAnalysis {
     pub fn load(&mut self, parts: Vec<Part>) -> Result<bool> {
         let has_changed_binary =
             self.analysis.engine.images().opened().any(|(_, binary)| binary.has_changed());
-        let needs_reset = has_changed_binary || parts.iter().any(|part| part.has_renewal);
+        let needs_reset = has_changed_binary || parts.iter().any(|part| part.has_reset);
         if needs_reset {
             self.reset_engine()?;
         }

@@ -15,6 +15,7 @@ use xunwind_debuginfo::elf::ElfFile;
 use xunwind_debuginfo::mapped::guarded;
 use xunwind_debuginfo::mapped::guarded::GuardedFile;
 use xunwind_model::build_id::BuildId;
+use xunwind_model::text::printable_path;
 
 /// The most that one recording adds.
 const MAX_ADDED_BYTES: u64 = 1 << 30;
@@ -25,10 +26,10 @@ pub struct Cache {
     root: PathBuf,
     room: u64,
     /// Copying a large file must not hold up the unwinder.
-    copier: Option<(Sender<Entry>, JoinHandle<()>)>,
+    thread: Option<(Sender<PendingCopy>, JoinHandle<()>)>,
 }
 
-struct Entry {
+struct PendingCopy {
     id: BuildId,
     /// Its folder, from the cache's root.
     folder: PathBuf,
@@ -49,7 +50,7 @@ impl Cache {
             home.metadata().is_ok_and(|home| home.uid() == rustix::process::geteuid().as_raw())
         };
         let root = std::env::home_dir().filter(is_ours)?.join(".debug");
-        Some(Self { root, room: MAX_ADDED_BYTES, copier: None })
+        Some(Self { root, room: MAX_ADDED_BYTES, thread: None })
     }
 
     /// Whatever fails leaves the recording with names alone.
@@ -70,24 +71,35 @@ impl Cache {
             None => Contents::Bytes(file.bytes.clone()),
         };
         let folder = name.join(id.to_string());
-        let (entries, _) = self.copier.get_or_insert_with(|| {
-            let ((entries, queue), root) = (mpsc::channel::<Entry>(), self.root.clone());
-            (entries, thread::spawn(move || queue.iter().for_each(|entry| _ = entry.store(&root))))
-        });
-        _ = entries.send(Entry { id, folder, size, contents });
+        let (queue, _) = self.thread.get_or_insert_with(|| start_thread(self.root.clone()));
+        // The thread ends only when the queue is closed.
+        _ = queue.send(PendingCopy { id, folder, size, contents });
     }
+}
+
+fn start_thread(root: PathBuf) -> (Sender<PendingCopy>, JoinHandle<()>) {
+    let (queue, pending) = mpsc::channel::<PendingCopy>();
+    let thread = thread::spawn(move || {
+        for copy in pending {
+            let folder = root.join(&copy.folder);
+            if let Err(error) = copy.store(&root) {
+                log::debug!("cannot copy a binary to {}: {error}", printable_path(&folder));
+            }
+        }
+    });
+    (queue, thread)
 }
 
 impl Drop for Cache {
     fn drop(&mut self) {
-        if let Some((entries, copier)) = self.copier.take() {
-            drop(entries);
-            _ = copier.join();
+        if let Some((queue, thread)) = self.thread.take() {
+            drop(queue);
+            _ = thread.join();
         }
     }
 }
 
-impl Entry {
+impl PendingCopy {
     /// The folders that we make, and the copy, are closed to other users.
     fn store(self, root: &Path) -> io::Result<()> {
         let disk = rustix::fs::fstatvfs(Folder::make(root)?.handle)?;

@@ -11,7 +11,7 @@ use crate::perf::frames::{FRAME_SIZE, Packer};
 use crate::perf::metadata::{Metadata, feature};
 use crate::perf::record::{HEADER_SIZE, kind};
 use crate::perf_data::Container;
-use crate::recorder::NATIVE;
+use crate::system::attr::NATIVE;
 use parking_lot::Mutex;
 use std::fs::File;
 use std::io::{self, Write};
@@ -109,9 +109,9 @@ impl GrowingFile {
         })
     }
 
-    /// Makes `bytes` the contents of a kept file from `offset` on. Readers find it without unpacking
+    /// Makes `bytes` the contents of a stored file from `offset` on. Readers find it without unpacking
     /// the samples.
-    pub fn keep(&mut self, name: &Path, offset: u64, bytes: &[u8]) {
+    pub fn store(&mut self, name: &Path, offset: u64, bytes: &[u8]) {
         let name = name.as_os_str().as_encoded_bytes();
         self.ready.extend(extension::file_records(NATIVE, name, offset, bytes));
     }
@@ -216,7 +216,7 @@ mod tests {
             file.compress_if_due().unwrap();
             if time % 1000 == 0 {
                 let piece = pieces.next().unwrap();
-                file.keep(LIST.as_ref(), kept_size, piece);
+                file.store(LIST.as_ref(), kept_size, piece);
                 kept_size += piece.len() as u64;
                 file.flush().unwrap();
             }

@@ -12,7 +12,7 @@ use crate::engine::THREAD_STACK_SIZE;
 use crate::live::{Consumer, LiveSource, Outcome};
 use crate::plugins::Plugins;
 use crate::recorder::Request;
-use crate::recorder::system::System;
+use crate::system::System;
 use anyhow::{Context, Result, anyhow};
 use cache::Cache;
 use file::{Destination, GrowingFile};
@@ -54,7 +54,7 @@ pub fn begin(
 ) -> Result<(LiveSource, Writer)> {
     let failure = |error| write_failure(&path, &error);
     let destination = Destination::prepare(&path).map_err(failure)?;
-    // Names are kept as their binaries spell them.
+    // Names are stored as their binaries spell them.
     let mut settings = Settings { paths: crate::process::full_search(), ..Settings::default() };
     (settings.symbols.inline, settings.symbols.demangle) = (false, false);
     let source = LiveSource::start(system, request, (plugins, settings), launch)?;

@@ -1,4 +1,4 @@
-//! Keeping the name of each sampled function in the recording, in the form of `symbols::kept`.
+//! Storing the name of each sampled function in the recording, in the form of `symbols::kept`.
 
 use super::cache::Cache;
 use crate::engine::Engine;
@@ -9,8 +9,8 @@ use crate::symbols::kept;
 use crate::unwind::SiteId;
 use foldhash::HashMap;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 #[derive(Default)]
 pub struct Names {
@@ -23,19 +23,67 @@ pub struct Names {
     by_name: BTreeMap<PathBuf, usize>,
     /// How often lists have been dropped. A binary that comes back starts another part of its file.
     part: u64,
-    /// These two hold until the engine is renewed.
+    /// These two hold until the engine is reset.
     by_module: HashMap<ModuleId, Option<usize>>,
     named_sites: usize,
 }
 
 #[derive(Default)]
 struct List {
-    /// The file, or the part of it, that it is kept in.
-    kept_as: PathBuf,
+    /// The file, or the part of it, that it is stored in.
+    stored_as: PathBuf,
     /// By each listed function's start, its end.
     functions: HashMap<u64, u64>,
     unwritten: Vec<u8>,
     written_size: u64,
+}
+
+/// A function, by offsets in its file.
+struct Function {
+    start: u64,
+    size: u64,
+    name: Arc<str>,
+}
+
+impl List {
+    fn unlisted_function_at(&self, engine: &Engine, site: SiteId) -> Option<Function> {
+        let adjustment = engine.lookup_adjustment(site);
+        let offset = (engine.offset_of(site) - adjustment).0;
+        let is_listed = |start| self.functions.get(&start).is_some_and(|&end| offset < end);
+        let sized_symbol = engine.place(site).and_then(|(binary, address)| {
+            let inside = address.0.wrapping_sub(adjustment);
+            let symbol = binary.symbols().at(inside).filter(|symbol| !symbol.is_unsized)?;
+            Some((offset.wrapping_sub(inside - symbol.function.start), symbol.function))
+        });
+        // Most sites are in a function that is listed, and then need no name.
+        if sized_symbol.is_some_and(|(start, _)| is_listed(start)) {
+            return None;
+        }
+        let found = engine.symbolize(site);
+        let (name, function_start) = (found.function.name?, found.function_start?);
+        let start = offset.wrapping_sub(found.address.wrapping_sub(function_start));
+        if is_listed(start) {
+            return None;
+        }
+        let symbol_size = match sized_symbol {
+            Some((_, function)) if function.start == function_start => {
+                function.end - function.start
+            }
+            _ => 0,
+        };
+        // Where no symbol gives a size, the function is known to reach as far as this site.
+        let known_size = offset.wrapping_sub(start).saturating_add(1);
+        Some(Function { start, size: symbol_size.max(known_size), name })
+    }
+
+    fn add(&mut self, Function { start, size, name }: &Function) {
+        self.functions.insert(*start, start.saturating_add(*size));
+        // After a lost piece, a reader skips to the end of the line.
+        if self.unwritten.is_empty() {
+            self.unwritten.push(b'\n');
+        }
+        self.unwritten.extend(format!("{start:x} {size:x} {name}\n").bytes());
+    }
 }
 
 impl Names {
@@ -65,53 +113,25 @@ impl Names {
     /// Lists the functions of the sites that are new since the last call.
     #[inline]
     pub fn add_new_sites(&mut self, engine: &Engine) {
-        for site in
-            std::mem::replace(&mut self.named_sites, engine.site_count())..engine.site_count()
-        {
-            self.add_site(engine, site as SiteId);
+        while self.named_sites < engine.site_count() {
+            self.add_site(engine, self.named_sites as SiteId);
+            self.named_sites += 1;
         }
     }
 
-    fn add_site(&mut self, engine: &Engine, site: SiteId) -> Option<()> {
+    fn add_site(&mut self, engine: &Engine, site: SiteId) {
         let module = engine.module_of(site);
         if !self.by_module.contains_key(&module.id) {
             let list = self.add_module(engine, module);
             self.by_module.insert(module.id, list);
         }
-        let list = &mut self.lists[self.by_module[&module.id]?];
-        let adjustment = engine.lookup_adjustment(site);
-        let offset = (engine.offset_of(site) - adjustment).0;
-        let is_listed = |start| list.functions.get(&start).is_some_and(|&end| offset < end);
-        // Where no symbol gives a size, the function is known to reach as far as this site.
-        let function = engine.place(site).and_then(|(binary, address)| {
-            let inside = address.0.wrapping_sub(adjustment);
-            let symbol = binary.symbols().at(inside).filter(|symbol| !symbol.is_unsized)?;
-            Some((offset.wrapping_sub(inside - symbol.function.start), symbol.function))
-        });
-        // Most sites are in a function that is listed, and then need no name.
-        if function.is_some_and(|(start, _)| is_listed(start)) {
-            return None;
+        let Some(index) = self.by_module[&module.id] else { return };
+        let list = &mut self.lists[index];
+        let Some(function) = list.unlisted_function_at(engine, site) else { return };
+        // The name may have come from the new contents of an overwritten file.
+        if !has_changed(engine, module) {
+            list.add(&function);
         }
-        let found = engine.symbolize(site);
-        let (name, function_start) = (found.function.name?, found.function_start?);
-        let start = offset.wrapping_sub(found.address.wrapping_sub(function_start));
-        if is_listed(start) {
-            return None;
-        }
-        let size = function
-            .filter(|(_, function)| function.start == function_start)
-            .map(|(_, function)| function.end - function.start);
-        let size = size.unwrap_or(0).max(offset.wrapping_sub(start).saturating_add(1));
-        let line = format!("{start:x} {size:x} {name}\n");
-        if has_changed(engine, module) {
-            return None;
-        }
-        list.functions.insert(start, start.saturating_add(size));
-        // After a lost piece, a reader skips to the end of the line.
-        if list.unwritten.is_empty() {
-            list.unwritten.push(b'\n');
-        }
-        list.unwritten.write_all(line.as_bytes()).ok()
     }
 
     /// The index of the module's list, if it needs one.
@@ -142,18 +162,18 @@ impl Names {
 
     fn list_of(&mut self, name: PathBuf) -> usize {
         *self.by_name.entry(name).or_insert_with_key(|name| {
-            let kept_as =
+            let stored_as =
                 if self.part == 0 { name.clone() } else { name.join(self.part.to_string()) };
-            self.lists.push(List { kept_as, ..List::default() });
+            self.lists.push(List { stored_as, ..List::default() });
             self.lists.len() - 1
         })
     }
 
-    /// Gives `keep` the name of each file that has grown, the offset and the new lines.
-    pub fn write(&mut self, mut keep: impl FnMut(&Path, u64, &[u8])) {
+    /// Gives `store` the name of each file that has grown, the offset and the new lines.
+    pub fn write(&mut self, mut store: impl FnMut(&Path, u64, &[u8])) {
         for list in self.lists.iter_mut().filter(|list| !list.unwritten.is_empty()) {
             let lines = std::mem::take(&mut list.unwritten);
-            keep(&list.kept_as, list.written_size, &lines);
+            store(&list.stored_as, list.written_size, &lines);
             list.written_size += lines.len() as u64;
         }
     }
@@ -164,6 +184,7 @@ mod tests {
     use super::*;
     use crate::description::KeptFiles;
     use crate::description::kept::Piece;
+    use std::io::Write;
 
     #[test]
     fn lists_of_ended_binaries_are_dropped_and_their_names_stay_in_the_file() {

@@ -7,7 +7,7 @@ use crate::live::Consumer;
 use crate::perf::SampleRecord;
 use crate::perf::record::Record;
 use crate::perf_data::ChainWriter;
-use crate::recorder::NATIVE;
+use crate::system::attr::NATIVE;
 use crate::unwind::CallStack;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,7 @@ pub struct Part {
     /// New lines of the lists of sampled functions, each after the list's name and their offset.
     pub names: Vec<(PathBuf, u64, Vec<u8>)>,
     /// Whether the recorder has replaced its engine, and so let go of binaries.
-    pub has_renewal: bool,
+    pub has_reset: bool,
 }
 
 /// It never waits for the other thread, and that gets nothing which holds a binary.
@@ -59,7 +59,7 @@ impl Consumer for Relay {
     fn forget_sites(&mut self) {
         self.chains.forget_sites();
         self.names.forget_sites();
-        self.part.has_renewal = true;
+        self.part.has_reset = true;
     }
 
     fn perf_record(&mut self, record: &Record) {

@@ -8,7 +8,7 @@ use crate::live::Consumer;
 use crate::perf::SampleRecord;
 use crate::perf::record::Record;
 use crate::perf_data::ChainWriter;
-use crate::recorder::NATIVE;
+use crate::system::attr::NATIVE;
 use crate::unwind::CallStack;
 use std::collections::BTreeSet;
 use std::io;
@@ -53,7 +53,7 @@ impl Consumer for Writer {
 
     fn jit_log(&mut self, name: &Path, offset: u64, bytes: &[u8]) {
         self.has_jit_logs |= !name.ends_with(kept::CLOCK);
-        self.file.keep(name, offset, bytes);
+        self.file.store(name, offset, bytes);
     }
 
     fn end_round(&mut self) -> io::Result<()> {
@@ -61,7 +61,7 @@ impl Consumer for Writer {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.names.write(|name, offset, lines| self.file.keep(name, offset, lines));
+        self.names.write(|name, offset, lines| self.file.store(name, offset, lines));
         self.file.flush()
     }
 }

@@ -55,7 +55,9 @@ impl<'a> Intake<'a> {
         // A cut stack is better than a lost sample, and most pages are not needed.
         if self.keeps_pages && self.size + self.reserve > self.room {
             self.keeps_pages = false;
-            self.samples.iter_mut().for_each(|(_, sample)| sample.pages = Pages::default());
+            for (_, sample) in &mut self.samples {
+                sample.pages = Pages::default();
+            }
             self.size = self.samples.iter().map(|(_, sample)| sample.size()).sum();
         }
         while self.size > self.room {

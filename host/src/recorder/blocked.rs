@@ -5,8 +5,8 @@
 
 use super::pages::Pages;
 use super::round::{Captured, SampleKind, Stamp};
-use super::system::{PAGE_SIZE, System};
 use crate::process::{Process, ProcessMemory};
+use crate::system::{PAGE_SIZE, System};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io::ErrorKind;

@@ -4,7 +4,7 @@
 //! untouched array, and far too much if the stack lies in the heap, as a coroutine's may.
 
 use super::pages::Pages;
-use super::system::{Bounds, FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE, StackCopy, System};
+use crate::system::{Bounds, FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE, StackCopy, System};
 use foldhash::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;

@@ -1,12 +1,12 @@
 //! Copying a record out of its ring. Of a sample's 64 KiB, only the valid part of the dump is taken.
 
-use super::attr::NATIVE;
 use super::counters::{Role, Writer};
 use super::pages::{PageCollector, Pages};
 use super::round::{Captured, Stamp};
 use crate::perf::event::Event;
 use crate::perf::record::{HEADER_SIZE, Record, kind};
 use crate::perf::sample::Sample;
+use crate::system::attr::NATIVE;
 use bytes::BytesMut;
 use foldhash::HashMap;
 use xunwind_model::wire::Cursor;
@@ -114,7 +114,7 @@ fn id_in_file(event: u16) -> [u8; 8] {
 mod tests {
     use super::*;
     use crate::perf::event::field;
-    use crate::recorder::attr::{Attr, SAMPLE_ID};
+    use crate::system::attr::{Attr, SAMPLE_ID};
     use xunwind_model::address::ProcessAddress;
 
     const PAGES: u64 = 70;

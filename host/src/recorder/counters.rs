@@ -1,16 +1,16 @@
 //! The open events: which are opened on which threads and CPUs, and what they have counted.
 
-use super::attr::{Attr, pmu, software};
 use super::cpus::{self, CpuSet};
 use super::kernel::Kernel;
 use super::plan::Plan;
 use super::refusal;
 use super::rings::Rings;
 use super::round::Count;
-use super::system::{Event, Scope, StackCopy, System};
 use super::target::{self, Target};
 use crate::perf::event::{field, flag};
 use crate::perf::sample::NO_TASK;
+use crate::system::attr::{Attr, pmu, software};
+use crate::system::{Event, Scope, StackCopy, System};
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use std::collections::BTreeMap;
@@ -119,7 +119,9 @@ impl Counters {
     /// exec enables them. The others are enabled at once.
     pub fn open(&mut self) -> Result<Vec<u32>> {
         let online_cpus = self.online_cpus.clone();
-        online_cpus.iter().for_each(|&cpu| self.open_page_output(cpu));
+        for &cpu in online_cpus.iter() {
+            self.open_page_output(cpu);
+        }
         match self.target.clone() {
             Target::Command => {
                 let group = self.open_on_thread(Scope::CallingThread, None, "the command")?;
@@ -291,14 +293,18 @@ impl Counters {
 
     fn enable_from(&self, first_group: usize) {
         let events = self.groups[first_group..].iter().flat_map(|group| &group.events);
-        events.for_each(|(_, event)| event.set_enabled(true));
+        for (_, event) in events {
+            event.set_enabled(true);
+        }
     }
 
     /// The tracking events run on.
     pub fn stop_sampling(&self) {
         let events = self.groups.iter().flat_map(|group| &group.events);
         let sampling = events.filter(|(role, _)| *role != Role::Tracking);
-        sampling.for_each(|(_, event)| event.set_enabled(false));
+        for (_, event) in sampling {
+            event.set_enabled(false);
+        }
     }
 
     /// Reads what all events have counted so far. Those whose threads have all exited are closed.
@@ -320,7 +326,9 @@ impl Counters {
         }
         let mut total = self.closed_counts.clone();
         let single = self.open_counts.iter().filter(|(tid, _)| !doubled.contains(tid));
-        single.for_each(|(_, counts)| total.add(counts));
+        for (_, counts) in single {
+            total.add(counts);
+        }
         total
     }
 
@@ -333,7 +341,9 @@ impl Counters {
 
     /// Call it after a pass over the rings.
     pub fn forget_closed(&mut self) {
-        self.closed_ids.drain(..).for_each(|id| _ = self.writers.remove(&id));
+        for id in self.closed_ids.drain(..) {
+            self.writers.remove(&id);
+        }
     }
 }
 
@@ -365,7 +375,9 @@ impl Counts {
     }
 
     fn add(&mut self, other: &Self) {
-        self.sampling.iter_mut().zip(&other.sampling).for_each(|(sum, &count)| *sum += count);
+        for (sum, &count) in self.sampling.iter_mut().zip(&other.sampling) {
+            *sum += count;
+        }
         self.tracking += other.tracking;
     }
 }

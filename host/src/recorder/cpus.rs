@@ -1,6 +1,6 @@
 //! The machine's CPUs, and the PMUs that count on them, as sysfs lists them.
 
-use super::system::System;
+use crate::system::System;
 use std::collections::BTreeSet;
 
 pub const PMU_FOLDER: &str = "sys/bus/event_source/devices";
@@ -46,7 +46,7 @@ pub fn hybrid_pmus(system: &dyn System) -> Vec<CorePmu> {
 }
 
 /// Reads a list such as `0-3,8`.
-fn parse_list(list: &str) -> Option<CpuSet> {
+pub fn parse_list(list: &str) -> Option<CpuSet> {
     let mut cpus = CpuSet::new();
     for range in list.split(',').filter(|range| !range.is_empty()) {
         let (first, last) = range.split_once('-').unwrap_or((range, range));

@@ -10,8 +10,8 @@ use super::losses::Losses;
 use super::pages::PageCollector;
 use super::round::{Captured, Round, Stamp};
 use super::set_uid::SetUidWatch;
-use super::system::System;
 use super::target::Target;
+use crate::system::System;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 

@@ -1,10 +1,10 @@
 //! Events by the names that `perf record -e` takes.
 
-use super::attr::{Attr, pmu};
 use super::cpus::{self, CpuSet, PMU_FOLDER};
-use super::system::System;
 use super::tracefs::Tracefs;
 use crate::perf::event::{flag, generic_names};
+use crate::system::System;
+use crate::system::attr::{Attr, pmu};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs;
 use std::path::Path;
@@ -157,67 +157,23 @@ fn apply(term: &str, folder: &Path, attr: &mut Attr) -> Result<()> {
     } else {
         fs::read_to_string(folder.join("format").join(name)).unwrap_or_default()
     };
-    set_bits(format.trim(), value, attr).with_context(|| format!("it takes no term {term}"))
+    let (word, bits) =
+        parse_format(format.trim()).with_context(|| format!("it takes no term {term}"))?;
+    ensure!(
+        value.checked_shr(bits.len() as u32).unwrap_or(0) == 0,
+        "{value:#x} is too large for {name}"
+    );
+    for (index, bit) in bits.into_iter().enumerate() {
+        attr.config[word] = attr.config[word] & !(1 << bit) | (value >> index & 1) << bit;
+    }
+    Ok(())
 }
 
-/// Spreads `value` over the bits that a format such as `config:0-7,32-35` lists.
-fn set_bits(format: &str, mut value: u64, attr: &mut Attr) -> Option<()> {
+/// Reads a format such as `config:0-7,32-35`: which of the config words it names, and the bits there
+/// that a value is spread over.
+fn parse_format(format: &str) -> Option<(usize, Vec<u32>)> {
     let (word, ranges) = format.split_once(':')?;
-    let word =
-        &mut attr.config[["config", "config1", "config2"].iter().position(|name| *name == word)?];
-    for range in ranges.split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        for bit in first.parse::<u32>().ok()?..=last.parse::<u32>().ok()?.min(63) {
-            *word = *word & !(1 << bit) | (value & 1) << bit;
-            value >>= 1;
-        }
-    }
-    (value == 0).then_some(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::recorder::system::canned::Canned;
-
-    fn attr(name: &str) -> Result<Attr> {
-        Ok(parse(name, &*Canned::new(1), &mut Tracefs::default())?.attr)
-    }
-
-    #[test]
-    fn names_have_the_kernel_s_numbers() {
-        let known = [
-            ("CPU-Cycles", 0, 0),
-            ("branch-misses", 0, 5),
-            ("faults", 1, 2),
-            ("LLC-store-misses", 3, 0x1_0102),
-            ("branch-loads", 3, 5),
-            ("r01c2", 4, 0x1c2),
-        ];
-        known.iter().for_each(|&(name, pmu, config)| assert!(attr(name).unwrap().is(pmu, config)));
-        for wrong in ["cylces", "cycles:x", "cycles/period=soon/", "cycles/colour=1/", "r"] {
-            assert!(attr(wrong).is_err(), "{wrong}");
-        }
-    }
-
-    #[test]
-    fn modifiers_and_terms_apply() {
-        let user = attr("cycles/period=0x10/upp").unwrap();
-        assert!(user.has_flag(flag::EXCLUDE_KERNEL) && !user.has_flag(flag::EXCLUDE_USER));
-        assert_eq!((user.precision, user.period_or_frequency), (2, 16));
-        assert!(split_list("cs, cpu/a=1,b=2/u,r1").eq(["cs", "cpu/a=1,b=2/u", "r1"]));
-
-        let excluded = |name| {
-            let attr = attr(name).unwrap();
-            [flag::EXCLUDE_HOST, flag::EXCLUDE_GUEST].map(|flag| attr.has_flag(flag))
-        };
-        assert_eq!(excluded("cycles:G"), [true, false]);
-        assert_eq!(excluded("cycles:HP"), [false, true]);
-        assert_eq!(excluded("cycles:GH"), [false, false]);
-
-        let mut split = Attr::default();
-        assert_eq!(set_bits("config:0-7,32-35", 0x3c0, &mut split), Some(()));
-        assert_eq!(split.config, [0x3_0000_00c0, 0, 0]);
-        assert_eq!(set_bits("config1:4", 2, &mut split), None);
-    }
+    let word = ["config", "config1", "config2"].iter().position(|name| *name == word)?;
+    let bits = cpus::parse_list(ranges)?.into_iter().filter(|&bit| bit < u64::BITS);
+    Some((word, bits.collect()))
 }

@@ -1,12 +1,12 @@
 //! What the running kernel offers us, found by asking it for events that count nothing.
 
-use super::attr::{Attr, NATIVE, format, pmu, software};
 use super::cpus::{self, CpuSet};
 use super::refusal;
-use super::system::{Scope, System};
 use crate::description::Description;
 use crate::images::{Machine, PluginAbi};
 use crate::perf::event::{field, flag};
+use crate::system::attr::{Attr, NATIVE, format, pmu, software};
+use crate::system::{Scope, System};
 use anyhow::{Context, Result, bail};
 use std::fs::File;
 use std::io::Read;

@@ -1,9 +1,9 @@
 //! Counting the records that were lost.
 
-use super::attr::format;
 use super::counters::Counts;
 use super::plan::Plan;
 use crate::processes::Lost;
+use crate::system::attr::format;
 
 /// All counts are since the start.
 pub struct Losses {

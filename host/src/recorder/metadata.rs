@@ -1,10 +1,10 @@
 //! What a recording says about itself. Its records are read with this too.
 
-use super::attr::NATIVE;
 use super::kernel::Kernel;
 use super::plan::{Plan, PlannedEvent};
 use crate::perf::event::Event;
 use crate::perf::metadata::{Metadata, feature};
+use crate::system::attr::NATIVE;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 /// An event's id is its index + 1. `now` is the time on the records' clock.

@@ -1,13 +1,12 @@
 //! Samples straight from the running kernel, through `perf_event_open`.
 //!
-//! [`system`] is the thin layer that opens events and yields raw records, `/proc` and the time.
+//! A [`System`] is the thin layer that opens events and yields raw records, `/proc` and the time.
 //! Everything else here is logic above it:
 //!
-//! - [`plan`] turns the user's wishes into events that the [`kernel`] grants.
-//! - [`counters`] opens them, and [`drain`] empties their [`rings`] into rounds in time order.
-//! - [`waits`] and [`unsampled`] add a sample for all time that has none.
+//! - `plan` turns the user's wishes into events that the `kernel` grants.
+//! - `counters` opens them, and `drain` empties their `rings` into rounds in time order.
+//! - `waits` and `unsampled` add a sample for all time that has none.
 
-mod attr;
 mod backlog;
 mod blocked;
 mod bounds;
@@ -16,37 +15,34 @@ mod counters;
 mod cpus;
 mod drain;
 mod duplicates;
-mod events;
+pub mod events;
 mod kernel;
 mod losses;
 mod metadata;
 mod pages;
 mod plan;
-mod refusal;
+pub mod refusal;
 mod rings;
 mod round;
 mod rounds;
 mod set_uid;
 pub mod synthesize;
-pub mod system;
 mod target;
-mod tracefs;
+pub mod tracefs;
 mod unsampled;
 mod waits;
 
-#[cfg(test)]
-pub use attr::Attr;
-pub use attr::NATIVE;
 pub use bounds::{StackBounds, Walked};
 pub use kernel::{Kernel, description};
 pub use plan::{Rate, Sampling};
 pub use refusal::paranoid_cure;
-pub use round::{Captured, Round, SampleKind, Stamp};
+pub use round::{Captured, Count, Round, SampleKind, Stamp};
 pub use target::{Target, has_ended};
 
 use crate::images::Machine;
 use crate::perf::metadata::Metadata;
 use crate::plugins::Feature;
+use crate::system::{BpfError, CopySettings, MAX_DEPTH, StackCopy, System};
 use anyhow::Result;
 use blocked::TrialUnwinder;
 use capture::Capturer;
@@ -61,7 +57,6 @@ use set_uid::{LAUNCHER_NAME, SetUidWatch};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::thread;
-use system::{BpfError, CopySettings, MAX_DEPTH, StackCopy, System};
 use unsampled::Account;
 use waits::Waits;
 use xunwind_model::warnings::Warnings;
@@ -136,7 +131,9 @@ impl Session {
             let launched = launcher.spawn_scoped(scope, open_and_launch)?.join();
             launched.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })?;
-        command.inspect(|&pid| system.watch_command(pid));
+        if let Some(pid) = command {
+            system.watch_command(pid);
+        }
 
         let metadata = Arc::new(metadata::of(&plan, &kernel, system.now()));
         let has_threads = !target.is_system_wide();
@@ -193,7 +190,9 @@ impl Session {
         if let Some(waits) = &mut self.waits {
             waits.complete(&mut round);
         }
-        self.accounts.iter_mut().for_each(|account| account.complete(&mut round));
+        for account in &mut self.accounts {
+            account.complete(&mut round);
+        }
         self.describe_attached(&mut round);
         self.stage = if round.is_last { Stage::Ended(round.until) } else { Stage::Running };
         Some(round)
@@ -228,7 +227,9 @@ impl Session {
         let time = if let Stage::Starting(_) = self.stage { 0 } else { round.until };
         for process in round.attached.iter().flat_map(|&pid| self.system.process(pid)) {
             round.records.extend(synthesize::process(&process, time, false));
-            self.accounts.iter_mut().for_each(|account| account.add_running(&process, round.until));
+            for account in &mut self.accounts {
+                account.add_running(&process, round.until);
+            }
             if let Some(waits) = &mut self.waits {
                 // The wait's sample stands just before this, and after the process's mappings.
                 waits.add_running(&process, round.until + 2);

@@ -1,6 +1,6 @@
 //! The memory that has been copied for one sample besides its dump, mostly by the BPF program.
 
-use super::system::PAGE_SIZE;
+use crate::system::PAGE_SIZE;
 use std::sync::Arc;
 use xunwind_model::address::ProcessAddress;
 use xunwind_model::wire::Cursor;

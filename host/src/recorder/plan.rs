@@ -1,13 +1,13 @@
 //! From what the user asks for to the events that the kernel will grant.
 
-use super::attr::{Attr, pmu, software};
 use super::cpus::{self, CorePmu, CpuSet};
 use super::events::{self, NamedEvent, PMU_TYPE_SHIFT};
 use super::kernel::{DUMP_SIZE, Kernel};
 use super::refusal;
-use super::system::{Scope, System};
 use super::tracefs::Tracefs;
 use crate::perf::event::{field, flag};
+use crate::system::attr::{Attr, pmu, software};
+use crate::system::{Scope, System};
 use anyhow::{Context, Result};
 use std::io;
 use xunwind_model::stop::Unsampled;
@@ -135,7 +135,9 @@ impl Plan {
     pub fn set_dump_size(&mut self, size: u32) {
         for event in self.events.iter_mut().filter(|event| event.attr.takes_bpf()) {
             event.attr.dump_size = size;
-            event.parts.iter_mut().for_each(|part| part.attr.dump_size = size);
+            for part in &mut event.parts {
+                part.attr.dump_size = size;
+            }
         }
     }
 

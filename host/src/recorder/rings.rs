@@ -3,12 +3,12 @@
 //! Each CPU has two: one for samples, and one for the tracking event's mappings, forks, exits and
 //! switches, so that a flood of samples cannot push those out.
 
-use super::attr::Attr;
 use super::kernel::Kernel;
 use super::pages::PageCollector;
 use super::plan::Sampling;
 use super::refusal;
-use super::system::{PAGE_SIZE, Ring, Scope, StackCopy, System};
+use crate::system::attr::Attr;
+use crate::system::{PAGE_SIZE, Ring, Scope, StackCopy, System};
 use anyhow::{Result, bail};
 use std::collections::BTreeMap;
 use std::io;
@@ -69,7 +69,9 @@ impl Rings {
         }
         for &cpu in kernel.present_cpus.difference(&kernel.online_cpus) {
             // If that fails, it is tried again when the CPU comes online.
-            _ = self.add_with_size(system, cpu, self.size.min(OFFLINE_RING_SIZE));
+            if let Err(error) = self.add_with_size(system, cpu, self.size.min(OFFLINE_RING_SIZE)) {
+                log::debug!("CPU {cpu} is offline, and gets no rings for now: {error}");
+            }
         }
         Ok(())
     }

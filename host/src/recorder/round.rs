@@ -1,10 +1,10 @@
 //! What one pass over the rings brings: records, copied out and in time order, and readings.
 
-use super::NATIVE;
 use super::pages::Pages;
 use crate::perf::record::{Record, kind};
 use crate::perf::sample::NO_TASK;
 use crate::processes::Lost;
+use crate::system::attr::NATIVE;
 use bytes::Bytes;
 use xunwind_model::change::Change;
 use xunwind_model::stop::Unsampled;

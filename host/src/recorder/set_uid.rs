@@ -6,9 +6,9 @@
 
 use super::counters::Counters;
 use super::round::{Round, Stamp};
-use super::system::System;
 use super::target;
 use crate::process::Stat;
+use crate::system::System;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use xunwind_model::change::Change;

@@ -1,13 +1,13 @@
 //! The records that the kernel would have written, had we been there: of running processes, of the
 //! kernel itself, and of threads that wait.
 
-use super::attr::NATIVE;
 use super::round::{Captured, SampleKind, Stamp};
-use super::system::System;
 use crate::images::running;
 use crate::perf::encode::padded_name;
 use crate::perf::record::{HEADER_SIZE, MISC_MMAP_BUILD_ID, MISC_VARIANT, Record, kind};
 use crate::process::Process;
+use crate::system::System;
+use crate::system::attr::NATIVE;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use xunwind_debuginfo::perf_map::split_hex;
@@ -29,7 +29,7 @@ impl Stamp {
     }
 
     /// Any record but a sample.
-    pub(super) fn record(self, kind: u32, misc: u16, body: &[&[u8]]) -> Captured {
+    pub fn record(self, kind: u32, misc: u16, body: &[&[u8]]) -> Captured {
         let trailer = [self.ids_time_and_cpu(), NATIVE.words([self.id()])].concat();
         self.captured(kind, misc, &[&body.concat(), &trailer])
     }
@@ -112,7 +112,9 @@ pub fn kernel(system: &dyn System) -> Vec<Captured> {
     let mapping = |name: String, range, offset, id: Option<BuildId>| {
         let region = Region { range, offset, name: name.into(), ..Region::default() };
         let mut captured = Stamp { tid: 0, ..Stamp::of_no_task(0) }.mapping(MODE_KERNEL, &region);
-        id.inspect(|id| set_build_id(&mut captured.record, id));
+        if let Some(id) = id {
+            set_build_id(&mut captured.record, &id);
+        }
         captured
     };
     // Finding the end would take reading all the symbols. An address of 0 says that they are hidden.

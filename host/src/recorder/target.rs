@@ -1,7 +1,7 @@
 //! What is recorded.
 
-use super::system::System;
 use crate::process::Process;
+use crate::system::System;
 use anyhow::{Context, Result, anyhow};
 use foldhash::{HashMap, HashSet};
 use std::fs::{self, File};

@@ -1,6 +1,6 @@
 //! Tracepoints' ids, and the description of their fields that a recording carries.
 
-use super::attr::NATIVE;
+use crate::system::attr::NATIVE;
 use anyhow::{Context, Result, bail};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 use std::collections::BTreeMap;
@@ -66,7 +66,9 @@ impl Tracefs {
         data.extend(NATIVE.u32(self.formats.len() as u32));
         for (system, formats) in &self.formats {
             data.extend(system.bytes().chain([0]).chain(NATIVE.u32(formats.len() as u32)));
-            formats.iter().for_each(|format| data.extend(sized(format.as_bytes())));
+            for format in formats.iter() {
+                data.extend(sized(format.as_bytes()));
+            }
         }
         // The sizes of kallsyms, the printk formats and the saved command names.
         data.extend([0; 4 + 4 + 8]);

@@ -6,13 +6,13 @@
 //! `inherit_stat` would give each thread's own count. But a thread writes that into the rings of
 //! other CPUs as it exits, which races with their own records and can stop a ring for good.
 
-use super::attr::{Attr, pmu};
 use super::plan::PlannedEvent;
 use super::round::{Captured, Count, Round, SampleKind, Stamp};
-use super::system::System;
 use crate::perf::event::{field, flag};
 use crate::perf::record::{MISC_VARIANT, kind};
 use crate::process::Process;
+use crate::system::System;
+use crate::system::attr::{Attr, pmu};
 use foldhash::HashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -6,10 +6,10 @@
 
 use super::blocked::{OpenProcess, Sight, TrialUnwinder};
 use super::round::{Captured, Round, SampleKind, Stamp};
-use super::system::System;
 use crate::perf::record::{MISC_PREEMPTED, MISC_VARIANT, kind};
 use crate::perf::sample::NO_TASK;
 use crate::process::Process;
+use crate::system::System;
 use foldhash::HashMap;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -139,7 +139,9 @@ impl Waits {
         for Captured { stamp, record, .. } in &later.records {
             if record.kind == kind::LOST {
                 let tids: Vec<_> = self.threads.keys().copied().collect();
-                tids.into_iter().for_each(|tid| self.end_wait(tid, stamp.time, false, &mut out));
+                for tid in tids {
+                    self.end_wait(tid, stamp.time, false, &mut out);
+                }
             } else if is_switch(record.kind) {
                 self.end_wait(stamp.tid, stamp.time, record.misc & MISC_VARIANT == 0, &mut out);
             }

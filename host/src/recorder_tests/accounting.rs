@@ -58,7 +58,9 @@ fn throttled_time_is_given_its_weight_for_a_clock_and_for_a_counter() {
             canned.state().refusal = |_, _, _| None;
             canned.then(move |canned| {
                 let main = start_app(canned).show("app", 'R', 1, 400);
-                (0..100).for_each(|_| _ = main.run_throttled_tick(PROGRAM.start));
+                for _ in 0..100 {
+                    main.run_throttled_tick(PROGRAM.start);
+                }
                 exits.then(|| main.hide().exit());
             });
             let recorded = record(
@@ -139,7 +141,9 @@ fn root_attaches_again_to_a_set_uid_program_and_lets_go_when_it_ends() {
     canned.then(|canned| {
         canned.thread(20, 20).with_events_of(20).run(200, PROGRAM.start).hide().exit();
         let mut state = canned.state();
-        state.events.values_mut().for_each(|event| event.has_ended = event.tid == Some(20));
+        for event in state.events.values_mut() {
+            event.has_ended = event.tid == Some(20);
+        }
     });
     canned.then_idle(2000).then(|canned| {
         assert!(canned.state().events.values().all(|event| event.tid.is_none()));

@@ -14,12 +14,12 @@ use std::path::PathBuf;
 use std::sync::mpsc::TryRecvError;
 
 /// Stands where the viewer's thread would, and keeps the file as it is at each flush.
-struct Copier {
+struct Snapshots {
     path: PathBuf,
     copies: Vec<Vec<u8>>,
 }
 
-impl Consumer for Copier {
+impl Consumer for Snapshots {
     fn sample(&mut self, _: &Engine, _: SampleRecord<'_>, _: &CallStack) {}
 
     fn forget_sites(&mut self) {}
@@ -54,9 +54,9 @@ fn watch(canned: &Arc<Canned>, sampling: Sampling, filter: Filter) -> Watched {
     let start = Recording::open(&path).unwrap();
     let analysis = GrowingAnalysis::new(start, plugins(), settings.clone()).unwrap();
     let (mut relay, parts) = record::Relay::new();
-    let mut copier = Copier { path: path.clone(), copies: Vec::new() };
-    source.run(&mut [&mut writer, &mut relay, &mut copier]).unwrap();
-    let parts = parts.try_iter().zip(copier.copies).collect();
+    let mut snapshots = Snapshots { path: path.clone(), copies: Vec::new() };
+    source.run(&mut [&mut writer, &mut relay, &mut snapshots]).unwrap();
+    let parts = parts.try_iter().zip(snapshots.copies).collect();
     Watched {
         _canned: canned.clone(),
         path,
@@ -133,7 +133,9 @@ fn timeline(profile: &Profile) -> Vec<(u64, u64, String)> {
 #[track_caller]
 fn assert_has(profile: &Profile, words: &[&str]) {
     let text = format!("{:#?}", costs(profile).keys());
-    words.iter().for_each(|word| assert!(text.contains(word), "no {word} in {text}"));
+    for word in words.iter() {
+        assert!(text.contains(word), "no {word} in {text}");
+    }
 }
 
 /// Threads that run, wait across flushes, are preempted, go unsampled and end, for some seconds.
@@ -201,7 +203,7 @@ fn samples_keep_their_places_when_the_recorder_replaces_its_engine() {
         canned.then_idle(600);
     }
     let watched = watch(&canned, sampling(), Filter::default());
-    assert!(watched.parts.iter().any(|(part, _)| part.has_renewal));
+    assert!(watched.parts.iter().any(|(part, _)| part.has_reset));
     assert_has(&watched.assert_equals_file_after_each_part(), &["test100", "test739"]);
 }
 
@@ -234,7 +236,7 @@ fn a_binary_that_is_gone_has_the_names_that_the_recorder_has_kept() {
             part.names.push(("/none/app/0-0.map".into(), size, line.into()));
             size += line.len() as u64;
         }
-        part.has_renewal = number == 2;
+        part.has_reset = number == 2;
         last = growing.update(vec![part]).unwrap().0;
     }
     let names: Vec<_> = last.functions.iter().map(|function| &*function.name).collect();

@@ -1,6 +1,8 @@
 //! Machines that are not like the one that runs the tests.
 
 use super::*;
+use crate::recorder::refusal::bpf_cure;
+use crate::system::BpfError;
 
 const CORE: u32 = 4;
 const ATOM: u32 = 10;
@@ -148,4 +150,18 @@ fn debian_s_paranoid_level_is_named() {
     canned.state().refusal = |_, _, _| Some(libc::EACCES);
     let error = try_record(&canned, Target::Command, sampling(), |_| {}).err().unwrap();
     assert!(error.to_string().contains("is 3, at which Debian's"), "{error}");
+}
+
+#[test]
+fn an_old_kernel_s_limit_on_locked_memory_is_named_only_to_the_privileged() {
+    let cure = |release: &str, capabilities: &str| {
+        let system = Canned::new(1);
+        system.write("proc/sys/kernel/osrelease", release);
+        system.write("proc/self/status", format!("CapEff:\t{capabilities}\n"));
+        system.write("proc/self/limits", "Max locked memory   65536   65536   bytes\n");
+        bpf_cure(&*system, &BpfError::Refused(std::io::Error::from_raw_os_error(libc::EPERM)))
+    };
+    assert!(cure("5.10.0-9-amd64", "1ffffffffff").contains("is 64 KiB and could not be raised"));
+    assert!(cure("5.10.0-9-amd64", "0").starts_with("as root"));
+    assert!(cure("6.1.0", "1ffffffffff").starts_with("as root"));
 }

@@ -1,6 +1,8 @@
 //! The whole recorder on a canned machine, from its plan to the folded stacks of its file.
 
 mod accounting;
+mod canned;
+mod events;
 #[cfg(feature = "viewer")]
 mod growing;
 mod machines;
@@ -17,10 +19,10 @@ use crate::pipeline::Settings;
 use crate::plugins::Plugins;
 use crate::profile::{Keep, ProfileBuilder, Query, View};
 use crate::record;
-use crate::recorder::system::System;
-use crate::recorder::system::canned;
-use crate::recorder::system::canned::{Canned, MILLISECOND};
-use crate::recorder::{Attr, Rate, Request, Sampling, Target};
+use crate::recorder::{Rate, Request, Sampling, Target};
+use crate::system::System;
+use crate::system::attr::Attr;
+use canned::{Canned, MILLISECOND};
 use std::ops::Range;
 use std::sync::Arc;
 

@@ -111,7 +111,9 @@ fn a_wait_does_not_get_the_end_of_a_later_one_when_switches_are_lost() {
             start_app(canned).map(LIBRARY, "/none/libc.so").show("app", 'S', 1, 0).show_code(&CODE);
         let other = main.fork(PID, 11);
         main.block(PROGRAM.start).pass(10);
-        (0..2000).for_each(|_| _ = other.rename("other"));
+        for _ in 0..2000 {
+            other.rename("other");
+        }
         main.pass(20).wake().block(LIBRARY.start).show_blocked_at(LIBRARY.start);
     });
     canned.then_idle(1).then_idle(1).then(|canned| _ = canned.thread(PID, PID).pass(98).wake());

@@ -14,8 +14,8 @@ mod templates;
 mod tree;
 mod types;
 
-use super::MAX_DEPTH;
-use super::input::Input;
+use crate::MAX_DEPTH;
+use crate::input::Input;
 use tree::{List, Node, NodeId, Precedence, Tree};
 
 pub fn demangle(mangled: &str) -> Option<String> {

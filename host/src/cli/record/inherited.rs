@@ -1,7 +1,7 @@
 //! Giving the command the signal dispositions and the limits that it would have got from the shell.
 #![allow(unsafe_code)]
 
-use crate::recorder::system::Linux;
+use crate::system::Linux;
 use rustix::process::{getrlimit, setrlimit};
 use std::ffi::c_int;
 use std::os::unix::process::CommandExt;

@@ -1,12 +1,12 @@
 //! The running kernel.
 
+use super::attr::{Attr, pmu, software};
 use super::bpf::{BpfError, LoadedProgram};
 use super::ring::MappedRing;
 use super::syscalls::EventFd;
 use super::{CopySettings, Event, Ring, Scope, StackCopy, System};
 use crate::perf::event::flag;
 use crate::process::Process;
-use crate::recorder::attr::{Attr, pmu, software};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::process::{
     Pid, PidfdFlags, Resource, Rlimit, WaitId, WaitIdOptions, getrlimit, pidfd_open, setrlimit,
@@ -41,7 +41,9 @@ impl Linux {
             // Only root may lift the hard limit.
             if setrlimit(resource, Rlimit { current: None, maximum: None }).is_err() {
                 let maximum = getrlimit(resource).maximum;
-                _ = setrlimit(resource, Rlimit { current: maximum, maximum });
+                if let Err(error) = setrlimit(resource, Rlimit { current: maximum, maximum }) {
+                    log::debug!("cannot raise the limit {resource:?}: {error}");
+                }
             }
         }
         Ok(Self {
@@ -88,7 +90,11 @@ impl System for Linux {
     }
 
     fn try_event(&self, attr: &Attr, cpu: u32) -> io::Result<()> {
-        EventFd::open(attr.to_bytes(), Scope::CallingThread, cpu).map(drop)
+        let opened = EventFd::open(attr.to_bytes(), Scope::CallingThread, cpu);
+        if let Err(error) = &opened {
+            log::debug!("perf_event_open on CPU {cpu} refuses {attr:x?}: {error}");
+        }
+        opened.map(drop)
     }
 
     fn map_ring(&self, cpu: u32, size: usize) -> io::Result<Box<dyn Ring>> {
@@ -96,13 +102,17 @@ impl System for Linux {
         // A ring belongs to an event on our own process, which outlives any that we record.
         let attr = Attr { watermark: (size / 4) as u32, ..Attr::dummy().with(&[flag::WATERMARK]) };
         let owner = EventFd::open(attr.to_bytes(), Scope::Thread(std::process::id()), cpu)?;
-        let mapped = MappedRing::new(&owner, size)?;
+        let mapped = MappedRing::new(&owner, size).inspect_err(|error| {
+            log::debug!("cannot map a ring of {} KiB for CPU {cpu}: {error}", size >> 10);
+        })?;
         self.wake_for(&owner.0)?;
         Ok(Box::new(LinuxRing { cpu, owner, mapped, program: self.program.clone() }))
     }
 
     fn load_stack_copy(&self, settings: &CopySettings) -> Result<Arc<dyn StackCopy>, BpfError> {
-        let loaded = Arc::new(LoadedProgram::load(settings)?);
+        let loaded = LoadedProgram::load(settings);
+        let loaded =
+            Arc::new(loaded.inspect_err(|error| log::debug!("no BPF program: {error:?}"))?);
         Ok(self.program.get_or_init(|| loaded).clone())
     }
 

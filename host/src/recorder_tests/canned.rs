@@ -1,11 +1,11 @@
 //! A machine for tests. Its kernel writes the records that a script tells it to, and its `proc` and
 //! `sys` are ordinary folders.
 
-use super::{Bounds, BpfError, CopySettings, Event, Ring, Scope, StackCopy, System};
 use crate::perf::event::{field, flag};
 use crate::perf::record::{MISC_PREEMPTED, MISC_VARIANT, kind};
-use crate::recorder::attr::{Attr, NATIVE, format, pmu};
-use crate::recorder::round::{Captured, Count, Stamp};
+use crate::recorder::{Captured, Count, Stamp};
+use crate::system::attr::{Attr, NATIVE, format, pmu};
+use crate::system::{Bounds, BpfError, CopySettings, Event, Ring, Scope, StackCopy, System};
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use std::collections::{BTreeMap, VecDeque};
@@ -132,7 +132,9 @@ impl Canned {
 
     fn run(&self, step: &Mutex<Option<Step>>) {
         let step = step.lock().take();
-        step.into_iter().for_each(|step| step(self));
+        if let Some(step) = step {
+            step(self);
+        }
     }
 
     /// Nothing happens for this long.
@@ -455,7 +457,9 @@ impl System for Canned {
 
     fn wait(&self, _: u64) {
         let step = self.script.lock().pop_front();
-        step.into_iter().for_each(|step| step(self));
+        if let Some(step) = step {
+            step(self);
+        }
     }
 }
 
@@ -495,7 +499,9 @@ struct CannedRing {
 impl Ring for CannedRing {
     fn open_event(&self, attr: &Attr, scope: Scope<'_>) -> io::Result<Box<dyn Event>> {
         let tid = if let Scope::Thread(tid) = scope { Some(tid) } else { None };
-        tid.inspect(|_| self.canned.run(&self.canned.while_attaching));
+        if tid.is_some() {
+            self.canned.run(&self.canned.while_attaching);
+        }
         let state = &mut *self.canned.state();
         state.check(attr, self.cpu, tid)?;
         let event = OpenEvent {
@@ -518,7 +524,9 @@ impl Ring for CannedRing {
             let ring = &mut self.canned.state().rings[self.index];
             (std::mem::take(&mut ring.records), std::mem::replace(&mut ring.free, ring.size))
         };
-        records.iter().for_each(|record| each(record));
+        for record in records.iter() {
+            each(record);
+        }
         free
     }
 }

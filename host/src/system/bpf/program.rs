@@ -12,7 +12,7 @@ use super::copying::{
 };
 use super::goroutines::Goroutines;
 use super::{FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE};
-use crate::recorder::system::CopySettings;
+use crate::system::CopySettings;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 

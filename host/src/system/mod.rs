@@ -3,9 +3,8 @@
 //! [`Linux`] makes the system calls and decides nothing. Tests put a canned machine in its place,
 //! so the rest of the recorder runs without a kernel and without root.
 
+pub mod attr;
 mod bpf;
-#[cfg(test)]
-pub mod canned;
 mod linux;
 mod ring;
 mod syscalls;
@@ -13,8 +12,8 @@ mod syscalls;
 pub use bpf::{BpfError, FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE};
 pub use linux::Linux;
 
-use super::attr::Attr;
 use crate::process::Process;
+use attr::Attr;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};

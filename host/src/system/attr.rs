@@ -1,4 +1,7 @@
 //! Making a `perf_event_attr`.
+//!
+//! No crate gives it for all the machines that record: perf-event-open-sys has no bindings for arm,
+//! mips or csky, and perf-event-open keeps its own private.
 
 use crate::perf::encode::ByteOrder;
 use crate::perf::event::{field, flag};
@@ -114,12 +117,12 @@ impl Attr {
             (92, clock),
         ];
         let mut bytes = [0; SIZE];
-        words
-            .into_iter()
-            .for_each(|(at, word)| bytes[at..][..8].copy_from_slice(&NATIVE.u64(word)));
-        halves
-            .into_iter()
-            .for_each(|(at, half)| bytes[at..][..4].copy_from_slice(&NATIVE.u32(half)));
+        for (offset, word) in words {
+            bytes[offset..][..8].copy_from_slice(&NATIVE.u64(word));
+        }
+        for (offset, half) in halves {
+            bytes[offset..][..4].copy_from_slice(&NATIVE.u32(half));
+        }
         bytes
     }
 }
