@@ -46,6 +46,7 @@ enum Nesting {
 struct Unpacker {
     /// All the members, one after another.
     spool: File,
+    /// Where each member is in the spool.
     places: Vec<(PathBuf, Range<usize>)>,
     recording: Option<TempDir>,
     /// How much more may be unpacked.
@@ -75,6 +76,7 @@ impl Unpacker {
         anyhow::bail!("it has more than {MAX_MEMBERS} members")
     }
 
+    /// Copies one member to the recording's folder or to the spool.
     fn take(
         &mut self,
         name: PathBuf,
@@ -86,11 +88,13 @@ impl Unpacker {
         data.take(8).read_to_end(&mut magic)?;
         let mut data = magic.as_slice().chain(data);
         let file_name = name.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let part =
-            match file_name.strip_prefix("data.").and_then(|number| number.parse::<u32>().ok()) {
-                Some(number) => Some(format!("data.{number}")),
-                None => matches!(&magic[..], b"PERFILE2" | b"2ELIFREP").then(|| "data".into()),
-            };
+        // These are the files of a recording, which may be a folder of `data` and `data.NUMBER`.
+        let number = file_name.strip_prefix("data.").and_then(|number| number.parse::<u32>().ok());
+        let part = match (number, &magic[..]) {
+            (Some(number), _) => Some(format!("data.{number}")),
+            (None, b"PERFILE2" | b"2ELIFREP") => Some("data".into()),
+            (None, _) => None,
+        };
         if let Some(part) = part {
             let folder = self.recording.take().map_or_else(TempDir::new, Ok)?;
             let copy = File::create_new(self.recording.insert(folder).path().join(part));
@@ -108,6 +112,7 @@ impl Unpacker {
         Ok(())
     }
 
+    /// What the spool holds from `start` on.
     fn spooled(&self, start: usize) -> io::Result<Bytes> {
         let size = self.spool.metadata()?.len() as usize;
         Ok(Window::map(&self.spool, 0, size)?.bytes().slice(start..))

@@ -68,7 +68,6 @@ impl<'a> RawFrame<'a> {
     /// The offset in the module's file at which to look its names up. For a caller, that is inside
     /// the call.
     pub fn file_offset(&self) -> u64 {
-        let site = self.frame.site;
-        (self.engine.offset_of(site) - self.engine.lookup_adjustment(site)).0
+        self.engine.lookup_offset(self.frame.site).0
     }
 }

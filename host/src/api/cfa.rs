@@ -130,9 +130,9 @@ impl CallFrames {
         let symbols = self.binary.symbols();
         let is_demangled_name = |raw: &[u8]| {
             let demangled = demangle(raw);
-            demangled.strip_prefix(name).is_some_and(|rest| {
-                rest.is_empty() || rest.starts_with('(') && !rest.contains(" (.")
-            })
+            let Some(rest) = demangled.strip_prefix(name) else { return false };
+            // A part that the compiler split off, such as `f(int) (.cold)`, is not the function.
+            rest.is_empty() || (rest.starts_with('(') && !rest.contains(" (."))
         };
         let mut starts: Vec<_> = symbols.starts_of(|raw| raw == name.as_bytes()).collect();
         if starts.is_empty() {
@@ -186,10 +186,17 @@ impl CallFrames {
             Value::ZERO_BASE => "0".to_owned(),
             column => self.register(column).to_string(),
         };
-        value.offsets().iter().enumerate().fold(base, |text, (loads, &offset)| {
-            let text = if loads == 0 { text } else { format!("[{text}]") };
-            if offset == 0 { text } else { format!("{text} {}", Signed(offset)) }
-        })
+        let mut text = base;
+        for (index, &offset) in value.offsets().iter().enumerate() {
+            // There is a load between each two offsets.
+            if index > 0 {
+                text = format!("[{text}]");
+            }
+            if offset != 0 {
+                text = format!("{text} {}", Signed(offset));
+            }
+        }
+        text
     }
 
     #[doc(hidden)]
@@ -277,6 +284,7 @@ impl fmt::Display for NamedRegister {
     }
 }
 
+/// Displays as `+ 8` or `- 8`.
 struct Signed(i64);
 
 impl fmt::Display for Signed {

@@ -40,13 +40,18 @@ impl ErrorKind {
     /// An error of this kind, unless its cause tells a more exact one.
     #[doc(hidden)]
     pub fn of(self, cause: anyhow::Error) -> Error {
-        let from_system = cause.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
-        let kind = match from_system.filter(|error| error.raw_os_error().is_some()).last() {
-            _ if cause.is::<NotInstalled>() => Self::PluginMissing,
-            _ if self == Self::PluginUnusable => self,
-            Some(error) if error.kind() == io::ErrorKind::NotFound => Self::NotFound,
-            Some(_) => Self::Io,
-            None => self,
+        let io_errors = cause.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+        let system_error = io_errors.filter(|error| error.raw_os_error().is_some()).last();
+        let kind = if cause.is::<NotInstalled>() {
+            Self::PluginMissing
+        } else if self == Self::PluginUnusable {
+            self
+        } else {
+            match system_error.map(io::Error::kind) {
+                Some(io::ErrorKind::NotFound) => Self::NotFound,
+                Some(_) => Self::Io,
+                None => self,
+            }
         };
         Error { kind, cause }
     }

@@ -32,7 +32,8 @@ pub struct Symbols<'a> {
 impl Symbolizer {
     /// Binaries and debug files will be found as `options` say.
     pub fn new(options: &Options) -> Result<Self, Error> {
-        let (warning, mut processes) = (options.check_paths()?, Processes::default());
+        let warning = options.check_paths()?;
+        let mut processes = Processes::default();
         let engine = Engine::new(
             Description::default(),
             &mut processes,
@@ -40,7 +41,9 @@ impl Symbolizer {
             &options.settings,
         );
         let engine = engine.map_err(invalid_data)?;
-        warning.inspect(|warning| engine.warnings().add(warning));
+        if let Some(warning) = warning {
+            engine.warnings().add(warning);
+        }
         Ok(Self { engine, processes: processes.into() })
     }
 
@@ -51,8 +54,8 @@ impl Symbolizer {
         path: impl AsRef<Path>,
         build_id: Option<&[u8]>,
     ) -> Result<Symbols<'_>, Error> {
-        let (name, build_id) =
-            (path.as_ref().as_os_str().as_encoded_bytes(), build_id.and_then(BuildId::new));
+        let name = path.as_ref().as_os_str().as_encoded_bytes();
+        let build_id = build_id.and_then(BuildId::new);
         let module = self.processes.lock().modules.intern(name, ModuleKind::File, build_id);
         let binary = self.engine.images().binary(&module).map_err(|missing| {
             let kind = match missing {

@@ -65,18 +65,24 @@ pub struct RegisterSet {
 impl Unwinder {
     /// `arch` is the sampled machine's `uname -m`, and `big_endian` its byte order.
     pub fn new(arch: &str, big_endian: bool, options: &Options) -> Result<Self, Error> {
-        let (warning, plugins) = (options.check_paths()?, options.plugins()?);
+        let warning = options.check_paths()?;
+        let plugins = options.plugins()?;
         let unknown =
             || ErrorKind::PluginMissing.of(anyhow!("no plugin knows the architecture {arch}"));
         let e_machine = plugins.machine_named(arch).ok_or_else(unknown)?;
         plugins.for_machine(e_machine).map_err(|cause| ErrorKind::PluginUnusable.of(cause))?;
-        // Samples have no times, so each is after all that a jitdump holds, whatever its clock.
-        let (uname, has_monotonic_times) = (Some(arch.into()), true);
-        let description =
-            Description { uname, big_endian, has_monotonic_times, ..Description::default() };
+        let description = Description {
+            uname: Some(arch.into()),
+            big_endian,
+            // Samples have no times, so each is after all that a jitdump holds, whatever its clock.
+            has_monotonic_times: true,
+            ..Description::default()
+        };
         let live =
             Live::new(description, plugins, options.settings.clone()).map_err(invalid_data)?;
-        warning.inspect(|warning| live.engine().warnings().add(warning));
+        if let Some(warning) = warning {
+            live.engine().warnings().add(warning);
+        }
         Ok(Self { live, locations: Locations::default() })
     }
 
@@ -101,6 +107,7 @@ impl Unwinder {
                 ErrorKind::InvalidInput.of(anyhow!("{name}: its mapping ends before it starts"))
             );
         }
+        // Another image under the same path must become another module.
         let version = image.as_ref().map_or(0, |bytes| FixedState::default().hash_one(bytes));
         let image = image.map(|bytes| ElfFile::parse(bytes.into(), &path)).transpose();
         let image = image.context(name.to_string()).map_err(invalid_data)?;

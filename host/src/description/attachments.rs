@@ -17,7 +17,7 @@ pub const FILE_TIME_LAG: Duration = Duration::from_millis(20);
 pub struct Attachments {
     /// The folder that the recording lies in.
     pub folder: Option<PathBuf>,
-    /// The list that `perf record --kcore` kept.
+    /// The list that `perf record --kcore` stored.
     pub kallsyms: Option<PathBuf>,
     /// When its file was made: before it began, unless that is a copy.
     pub created: Option<SystemTime>,
@@ -39,13 +39,15 @@ pub struct Attachments {
 }
 
 impl Attachments {
-    /// What the recording's place among files tells.
+    /// Notes the times of the recording at `path`, its folder, and the kernel symbols beside it.
     pub fn look_around(&mut self, path: &Path) {
         let is_stdin = path == Path::new("-");
-        let file = match path.is_dir() {
-            _ if is_stdin => "/dev/stdin".into(),
-            true => path.join("data"),
-            false => path.into(),
+        let file = if is_stdin {
+            "/dev/stdin".into()
+        } else if path.is_dir() {
+            path.join("data")
+        } else {
+            path.into()
         };
         let status = file.metadata().ok().filter(|status| status.is_file());
         self.created = status.as_ref().and_then(|status| status.created().ok());
@@ -72,21 +74,23 @@ impl Attachments {
 
     /// The times that a file may bear which was written at this time of the recording's clock.
     pub fn file_times_at(&self, time: u64) -> Option<RangeInclusive<SystemTime>> {
-        let (start, since) = (self.earliest_start()?, |earlier| time.saturating_sub(earlier));
-        let after = |nanoseconds| start.checked_add(Duration::from_nanos(nanoseconds));
+        let start = self.earliest_start()?;
+        // The wall time of `time`, if the recording's clock showed `at_start` at `start`.
+        let wall_time =
+            |at_start| start.checked_add(Duration::from_nanos(time.saturating_sub(at_start)));
         let (earliest, latest) = match self.reference_time {
             // An archive that gives all its files one early time would make them all look old.
             Some(_) if self.written.is_some_and(|written| written + FILE_TIME_LAG < start) => {
                 return None;
             }
-            Some((_, reference)) => (after(since(reference))?, after(since(reference))?),
+            Some((_, reference)) => (wall_time(reference)?, wall_time(reference)?),
             None => {
                 let (first, last) = self.overview.as_ref()?.times.clone()?.into_inner();
                 let remaining = Duration::from_nanos(last.saturating_sub(time));
-                (after(since(first))?, self.written?.checked_sub(remaining)?)
+                (wall_time(first)?, self.written?.checked_sub(remaining)?)
             }
         };
-        // A copy has taken less time to write than the recording lasted.
+        // The bounds cross if the file is a copy, which took less time to write than the recording lasted.
         let latest = latest.checked_add(FILE_TIME_LAG).filter(|latest| earliest <= *latest)?;
         Some(earliest.checked_sub(FILE_TIME_LAG)?..=latest)
     }

@@ -62,7 +62,11 @@ impl Embedded {
     }
 
     pub fn kind_of(&self, name: &[u8]) -> Option<u32> {
-        (!self.files.is_empty()).then(|| Some(self.file(&path_from(name))?.kind))?
+        // This is asked for every mapping, and most recordings embed nothing.
+        if self.files.is_empty() {
+            return None;
+        }
+        Some(self.file(&path_from(name))?.kind)
     }
 
     pub fn add(&mut self, file: EmbeddedFile) {

@@ -1,4 +1,4 @@
-//! The files that `record` keeps inside a recording, so that its names outlast the machine's state:
+//! The files that `record` stores inside a recording, so that its names outlast the machine's state:
 //! perf maps, jitdumps, and each binary's sampled functions.
 //!
 //! Pids are reused, so a process's logs lie under `processes/PID/SINCE`, by their recorded paths.
@@ -11,6 +11,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use xunwind_debuginfo::compression::decompress_zstd;
 use xunwind_model::text::path_from;
 
 /// The most that a piece unpacks to. Packed, it must fit a record.
@@ -38,6 +39,7 @@ pub struct Redirection {
     pub clock_offset: i64,
 }
 
+/// Some bytes of a file, compressed with zstd.
 pub struct Piece {
     pub offset: u64,
     pub packed: Box<[u8]>,
@@ -49,7 +51,7 @@ pub struct KeptFiles {
     pub recording: PathBuf,
     /// By name, which is a recorded path without its first slash.
     pieces: BTreeMap<PathBuf, Vec<Piece>>,
-    /// While the recorder runs, the logs that it is to keep, by process and recorded path.
+    /// While the recorder runs, the logs that it is to store, by process and recorded path.
     redirections: Mutex<BTreeMap<(u32, PathBuf), Redirection>>,
 }
 
@@ -85,7 +87,7 @@ impl KeptFiles {
         self.redirections.lock().get(&(pid, recorded.into())).cloned()
     }
 
-    /// The path for [`Self::read`], if the file was kept.
+    /// The path for [`Self::read`], if the file was stored.
     pub fn find(&self, recorded: &Path) -> Option<PathBuf> {
         let name = relative(recorded);
         self.below(name).next().map(|_| self.recording.join(name))
@@ -111,6 +113,7 @@ impl KeptFiles {
         str::from_utf8(&text).ok()?.trim().parse().ok()
     }
 
+    /// The folder of the last process with this pid that had begun by `start_time`.
     fn folder_of(&self, pid: u32, start_time: u64) -> Option<PathBuf> {
         let all = Path::new(PROCESSES).join(pid.to_string());
         let since_of = |name: &Path| name.iter().nth(2)?.to_str()?.parse::<u64>().ok();
@@ -142,6 +145,7 @@ struct Contents {
     bytes: Vec<u8>,
     /// The offset in the file after the last piece. The bytes end earlier if some are missing.
     end: u64,
+    /// Whether it is a text whose lines are of use each by itself.
     is_list: bool,
     /// Whether pieces may have been lost since the last one.
     follows_loss: bool,
@@ -169,7 +173,8 @@ impl Contents {
         self.end = offset + piece.len() as u64;
         if self.is_in_lost_line {
             let Some(line_end) = memchr::memchr(b'\n', piece) else { return };
-            (piece, self.is_in_lost_line) = (&piece[line_end + 1..], false);
+            piece = &piece[line_end + 1..];
+            self.is_in_lost_line = false;
         }
         self.bytes.extend(piece);
     }
@@ -184,10 +189,10 @@ impl Contents {
 fn unpack(name: &Path, pieces: &[Piece]) -> Vec<u8> {
     let is_list = name.iter().any(|part| Path::new(part).extension() == Some("map".as_ref()));
     let mut contents = Contents { is_list, ..Contents::default() };
-    let Ok(mut unpacker) = zstd::bulk::Decompressor::new() else { return Vec::new() };
+    let mut buffer = vec![0; PIECE_SIZE];
     for Piece { offset, packed } in pieces {
-        match unpacker.decompress(packed, PIECE_SIZE) {
-            Ok(piece) if *offset <= MAX_FILE_SIZE => contents.add(*offset, &piece),
+        match decompress_zstd(packed, &mut buffer) {
+            Ok(size) if *offset <= MAX_FILE_SIZE => contents.add(*offset, &buffer[..size]),
             _ => contents.follows_loss = true,
         }
     }

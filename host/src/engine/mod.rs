@@ -1,5 +1,7 @@
 //! Images, unwind rules, symbols and warnings, put together once for every source of samples.
 
+mod file_state;
+mod jit_logs;
 mod live;
 mod retention;
 mod settings;
@@ -25,7 +27,7 @@ use xunwind_model::build_id::BuildId;
 use xunwind_model::sample::Sample;
 use xunwind_model::warnings::Warnings;
 
-/// For the threads that analyse: demangling and expression evaluation recurse.
+/// The threads that analyse need a large stack, since demangling and DWARF expressions recurse.
 pub const THREAD_STACK_SIZE: usize = 16 << 20;
 
 /// How many of the binaries that could not be used get a warning of their own.
@@ -94,8 +96,8 @@ impl Engine {
         walker.unwind(self.sites(), task, sample, self.max_depth)
     }
 
-    /// Adds to the walker's last stack what DWARF's call sites prove. That comes and goes with
-    /// inlined frames, which need the same debug information. `cache` serves one engine only.
+    /// Adds to the walker's last stack the tail calls that DWARF's call sites prove. It is on only
+    /// when inlined frames are, since both need the same debug information. `cache` serves one engine only.
     #[inline]
     pub fn restore_tail_calls<'a>(
         &self,
@@ -159,6 +161,11 @@ impl Engine {
         self.sites().lookup_adjustment(site)
     }
 
+    /// Where in its module a site's function and line are looked up.
+    pub fn lookup_offset(&self, site: SiteId) -> FileOffset {
+        self.offset_of(site) - self.lookup_adjustment(site)
+    }
+
     /// What is subtracted from a frame's address before it is shown. As in perf, a recorded address
     /// stays as it is, and an unwound one lies inside its call.
     pub fn shown_adjustment(&self, site: SiteId) -> u64 {
@@ -175,7 +182,7 @@ impl Engine {
 
     /// What is at a site: for a caller, at its call.
     pub fn symbolize(&self, site: SiteId) -> Symbolized {
-        let offset = self.offset_of(site) - self.lookup_adjustment(site);
+        let offset = self.lookup_offset(site);
         let (module, folded_index) = (self.module_of(site), self.folded_index(site));
         let called = folded_index.and_then(|index| {
             let (binary, address) = self.images.place(module, offset)?;
@@ -195,9 +202,9 @@ impl Engine {
         let refused = self.refused_binaries();
         let more = refused.len().saturating_sub(LISTED_BINARIES);
         lines.extend(refused.into_iter().take(LISTED_BINARIES));
-        lines.extend(
-            (more > 0).then(|| format!("no binary for {more} more files: see `xunwind doctor`")),
-        );
+        if more > 0 {
+            lines.push(format!("no binary for {more} more files: see `xunwind doctor`"));
+        }
         for plugin in self.images.machine.plugins_in_use() {
             lines.extend(plugin.first_panic().map(ToString::to_string));
         }
@@ -206,17 +213,19 @@ impl Engine {
 
     /// Files that were there but could not be used, for modules that have frames.
     fn refused_binaries(&self) -> BTreeSet<String> {
-        let modules = self.modules_with_frames().iter().map(|(_, module)| module);
-        let refused = modules.filter_map(|module| match self.images.binary(module) {
-            Ok(_) | Err(Missing::NotFound) => None,
-            Err(problem) => {
-                let id =
-                    module.build_id().map(|id| format!(" (build id {id})")).unwrap_or_default();
-                let kept = self.images.locator.attachments.kept.find(&kept::file_name(module));
-                let rest = kept.map_or("", |_| "; the recording has its functions' names");
-                Some(format!("no binary for {}{id}: {problem}{rest}", module.name))
+        let mut lines = BTreeSet::new();
+        for (_, module) in self.modules_with_frames() {
+            let problem = match self.images.binary(module) {
+                Ok(_) | Err(Missing::NotFound) => continue,
+                Err(problem) => problem,
+            };
+            let id = module.build_id().map(|id| format!(" (build id {id})")).unwrap_or_default();
+            let mut line = format!("no binary for {}{id}: {problem}", module.name);
+            if self.images.stored_files().find(&kept::file_name(module)).is_some() {
+                line.push_str("; the recording has its functions' names");
             }
-        });
-        refused.collect()
+            lines.insert(line);
+        }
+        lines
     }
 }

@@ -1,5 +1,7 @@
-//! Which binaries to go on holding when no process maps them. Each takes memory, and its file keeps
-//! its disk space even if it is deleted. But a compiler will be started again.
+//! Which binaries to go on holding when no process maps them.
+//!
+//! Each takes memory, and its file keeps its disk space even if it is deleted. But some programs,
+//! such as compilers, are started again and again, and are slow to read each time.
 
 use crate::images::{Binary, Images};
 use crate::processes::{Module, ModuleId, Processes};
@@ -19,25 +21,33 @@ const MAX_SPARED: usize = 8;
 const SPARED_TIME: Duration = Duration::from_secs(60);
 const REMEMBERED_DROPS: usize = 256;
 
-/// A review looks at every mapping, so it waits until this much has been opened, or else for an
-/// exit and this long.
+/// A review looks at every mapping, so it is rare. There is one when this much has been opened.
 const REVIEW_BYTES: u64 = 16 << 20;
+/// There is also one when a process exits, unless the last was more recent than this.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Stands for a binary across renewals.
+/// Stands for a binary across resets.
 type Key = u64;
 
 #[derive(Default)]
 pub struct Retention {
+    /// The binaries that resets have dropped, the latest last.
     dropped: VecDeque<Key>,
     /// When each binary that has come back was last seen mapped.
     recurring: HashMap<Key, Instant>,
     reviewed: Option<Instant>,
     /// [`Images::opened_bytes`] at the last review.
     reviewed_bytes: u64,
-    /// These two are what the last review found unmapped.
+    /// What the last review found unmapped, and the next reset will keep all the same.
     spared: Vec<ModuleId>,
-    unspared: Vec<(Key, u64)>,
+    /// What the last review found unmapped, and the next reset will drop.
+    unspared: Vec<Unmapped>,
+}
+
+struct Unmapped {
+    module: ModuleId,
+    key: Key,
+    size: u64,
 }
 
 impl Retention {
@@ -50,6 +60,7 @@ impl Retention {
         self.reviewed.is_none_or(|reviewed| reviewed.elapsed() >= REVIEW_INTERVAL)
     }
 
+    /// Sorts the binaries that nothing maps into those to spare and those to drop.
     pub fn review(&mut self, images: &Images, processes: &Processes) {
         let (mapped, now) = (processes.mapped_modules(), Instant::now());
         self.recurring.retain(|_, last_mapped| now - *last_mapped < SPARED_TIME);
@@ -64,24 +75,29 @@ impl Retention {
                 self.recurring.insert(key, now);
             }
             if !is_mapped {
-                unmapped.push((module.id, key, binary.file.bytes.len() as u64));
+                unmapped.push(Unmapped {
+                    module: module.id,
+                    key,
+                    size: binary.file.bytes.len() as u64,
+                });
             }
         }
-        unmapped.sort_by_key(|&(_, _, size)| Reverse(size));
+        unmapped.sort_by_key(|binary| Reverse(binary.size));
         self.spared.clear();
         self.unspared.clear();
-        for (id, key, size) in unmapped {
-            if self.spared.len() < MAX_SPARED && self.recurring.contains_key(&key) {
-                self.spared.push(id);
+        for binary in unmapped {
+            if self.spared.len() < MAX_SPARED && self.recurring.contains_key(&binary.key) {
+                self.spared.push(binary.module);
             } else {
-                self.unspared.push((key, size));
+                self.unspared.push(binary);
             }
         }
-        (self.reviewed, self.reviewed_bytes) = (Some(now), images.opened_bytes());
+        self.reviewed = Some(now);
+        self.reviewed_bytes = images.opened_bytes();
     }
 
     pub fn holds_too_much(&self) -> bool {
-        self.unspared.iter().map(|(_, size)| size).sum::<u64>() > MAX_UNMAPPED_BYTES
+        self.unspared.iter().map(|binary| binary.size).sum::<u64>() > MAX_UNMAPPED_BYTES
     }
 
     pub fn spared(&self) -> &[ModuleId] {
@@ -89,9 +105,9 @@ impl Retention {
     }
 
     /// The binaries that were not spared are gone, and `images` has the others.
-    pub fn note_renewal(&mut self, images: &Images) {
+    pub fn note_reset(&mut self, images: &Images) {
         // The largest come last, and so are remembered longest.
-        self.dropped.extend(self.unspared.drain(..).rev().map(|(key, _)| key));
+        self.dropped.extend(self.unspared.drain(..).rev().map(|binary| binary.key));
         self.dropped.drain(..self.dropped.len().saturating_sub(REMEMBERED_DROPS));
         self.spared.clear();
         self.reviewed_bytes = images.opened_bytes();

@@ -29,7 +29,7 @@ pub struct Binary {
     tables: Arc<Tables>,
 }
 
-/// They hold nothing of an engine, and so can outlast one.
+/// They refer to nothing in an engine, so they can be kept through a reset.
 #[derive(Default)]
 struct Tables {
     debug_files: OnceLock<Vec<Arc<ElfFile>>>,
@@ -56,7 +56,7 @@ impl Binary {
         }
     }
 
-    /// Spares it building the tables again that another binary of the same file has.
+    /// Uses the tables of another binary of the same file, so that they are not built again.
     pub fn share_tables(&mut self, other: &Self) {
         self.tables = other.tables.clone();
     }
@@ -175,10 +175,12 @@ impl Binary {
         let (abi, file) = (&self.abi.as_ref()?.sheet, &self.file);
         let descriptors =
             abi.descriptor_section.as_ref().into_option().and_then(|name| file.section(name));
-        match descriptors.filter(|section| file.entry.wrapping_sub(section.address) < section.size)
-        {
-            Some(_) => file.cursor(file.bytes_at(file.entry)).uint(file.pointer_size()),
-            None => Some(file.entry & !u64::from(abi.symbols_have_mode_bit)),
+        let is_descriptor = descriptors
+            .is_some_and(|section| file.entry.wrapping_sub(section.address) < section.size);
+        if is_descriptor {
+            file.cursor(file.bytes_at(file.entry)).uint(file.pointer_size())
+        } else {
+            Some(file.entry & !u64::from(abi.symbols_have_mode_bit))
         }
     }
 
@@ -274,7 +276,8 @@ impl ImageView for Binary {
     }
 
     fn relocations(&self) -> RVec<Relocation<'_>> {
-        // lld and mold keep an indirect function's relocation, which has no symbol, with the rest.
+        // lld and mold put an indirect function's relocation, which has no symbol, among the ordinary
+        // ones. It is recognised by its place in a GOT or a PLT.
         let sections = self.file.sections.iter();
         let tables: Vec<_> = sections
             .filter(|section| section.name.starts_with(".got") || section.name.ends_with("plt"))

@@ -12,42 +12,40 @@ use xunwind_model::warnings::Warnings;
 pub struct Caches {
     /// A tarball counts as a folder.
     roots: Vec<PathBuf>,
-    /// Tarballs are slow to unpack, so that waits until a file is sought in one.
-    archives: Vec<(PathBuf, OnceLock<Arc<Archive>>)>,
+    tarballs: Vec<Tarball>,
     /// Whether the user chose them, so that they can be taken to be the recorded machine's.
     pub are_chosen: bool,
     containers: Option<&'static dyn Containers>,
     warnings: Arc<Warnings>,
 }
 
+struct Tarball {
+    path: PathBuf,
+    /// Unpacking is slow, so it waits until a file is sought in the tarball.
+    contents: OnceLock<Arc<Archive>>,
+}
+
 impl Caches {
+    /// `own` is the tarball that the recording came out of.
     pub fn new(paths: &SearchPaths, own: Option<&Arc<Archive>>, warnings: Arc<Warnings>) -> Self {
-        let mut archives =
-            Vec::from_iter(own.map(|archive| (archive.path.clone(), archive.clone().into())));
-        let mut roots = Vec::from_iter(own.map(|archive| archive.path.clone()));
-        if let Some(damage) = own.and_then(|archive| describe_damage(archive)) {
-            warnings.add(damage);
+        let (mut roots, mut tarballs) = (Vec::new(), Vec::new());
+        if let Some(archive) = own {
+            warn_of_damage(archive, &warnings);
+            roots.push(archive.path.clone());
+            tarballs.push(Tarball { path: archive.path.clone(), contents: archive.clone().into() });
         }
-        match &paths.buildid_dir {
-            Some(path) => {
-                archives.extend(path.is_file().then(|| (path.clone(), OnceLock::new())));
-                roots.push(path.clone());
-            }
-            None if own.is_some() => {}
-            None => {
-                let parents = paths.symfs.iter().map(|root| root.folder.clone());
-                roots.extend(
-                    parents.chain(std::env::home_dir()).map(|parent| parent.join(".debug")),
-                );
+        if let Some(path) = &paths.buildid_dir {
+            roots.push(path.clone());
+            if path.is_file() {
+                tarballs.push(Tarball { path: path.clone(), contents: OnceLock::new() });
             }
         }
-        Self {
-            roots,
-            archives,
-            are_chosen: own.is_some() || paths.buildid_dir.is_some(),
-            containers: paths.containers,
-            warnings,
+        let are_chosen = !roots.is_empty();
+        if !are_chosen {
+            roots.extend(paths.symfs.iter().map(|root| root.folder.join(".debug")));
+            roots.extend(std::env::home_dir().map(|home| home.join(".debug")));
         }
+        Self { roots, tarballs, are_chosen, containers: paths.containers, warnings }
     }
 
     /// Where copies of a build would be. `name` is `elf`, `debug`, `vdso` or `kallsyms`.
@@ -82,20 +80,22 @@ impl Caches {
     }
 
     fn archive_of(&self, path: &Path) -> Option<&Archive> {
-        let (root, archive) = self.archives.iter().find(|(root, _)| path.starts_with(root))?;
-        if let Some(unpacked) = archive.get() {
-            return Some(unpacked);
+        let tarball = self.tarballs.iter().find(|tarball| path.starts_with(&tarball.path))?;
+        if let Some(archive) = tarball.contents.get() {
+            return Some(archive);
         }
         let containers = self.containers?;
-        Some(archive.get_or_init(|| {
-            let archive = containers.open_tarball(root);
-            describe_damage(&archive).into_iter().for_each(|damage| self.warnings.add(damage));
+        Some(tarball.contents.get_or_init(|| {
+            let archive = containers.open_tarball(&tarball.path);
+            warn_of_damage(&archive, &self.warnings);
             archive.into()
         }))
     }
 }
 
-fn describe_damage(archive: &Archive) -> Option<String> {
-    let (name, damage) = (printable_path(&archive.path), archive.damage.as_ref()?);
-    Some(format!("{name}: {damage}; the whole files before that were used"))
+fn warn_of_damage(archive: &Archive, warnings: &Warnings) {
+    if let Some(damage) = &archive.damage {
+        let name = printable_path(&archive.path);
+        warnings.add(format!("{name}: {damage}; the whole files before that were used"));
+    }
 }

@@ -1,8 +1,10 @@
 //! Finding what a binary was stripped of.
 
+use super::locate::log_passed_over;
 use super::{FileKind, Locator};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use xunwind_debuginfo::compression::crc32;
 use xunwind_debuginfo::elf::ElfFile;
 use xunwind_model::build_id::BuildId;
 use xunwind_model::text::{path_from, printable_path};
@@ -12,43 +14,76 @@ pub const DEBUG_FOLDER: &str = "/usr/lib/debug";
 impl Locator {
     /// The debug files and other copies of a binary.
     pub fn debug_files(&self, file: &ElfFile, recorded: &Path) -> Vec<Arc<ElfFile>> {
-        let link = file.section(".gnu_debuglink").map(|section| {
-            let name = file.cursor(section.bytes()).c_string();
-            let checksum =
-                file.cursor(section.bytes()).at((name.len() + 1).next_multiple_of(4)).u32();
-            (path_from(name), checksum)
-        });
-        let mut paths = file.build_id.as_ref().map(|id| self.by_build_id(id)).unwrap_or_default();
-        let mirrored = Path::new(DEBUG_FOLDER).join(recorded.strip_prefix("/").unwrap_or(recorded));
-        if let Some((name, _)) = &link {
-            for binary in [recorded, &mirrored] {
-                let beside =
-                    [binary.with_file_name(name), binary.with_file_name(".debug").join(name)];
-                paths.extend(beside.iter().flat_map(|path| self.local_paths(path)));
-            }
-            paths.push(file.path.with_file_name(name));
-            paths.extend(self.index().named(name.file_name()));
-        }
-        let by_path = [mirrored.with_added_extension("debug"), mirrored];
-        paths.extend(by_path.iter().flat_map(|path| self.local_paths(path)));
-        paths.retain(|path| *path != file.path);
-        paths.dedup();
+        let link = DebugLink::of(file);
         let belongs = |other: &ElfFile| match (&file.build_id, &link) {
             (Some(id), _) => other.build_id.as_ref() == Some(id),
-            (None, Some((_, checksum))) => Some(libdeflater::crc32(&other.bytes)) == *checksum,
+            (None, Some(link)) => link.checksum == Some(crc32(&other.bytes)),
             (None, None) => false,
         };
-        let mut files: Vec<_> =
-            paths.iter().filter_map(|path| self.open(path).ok()).filter(belongs).collect();
-        if !files.iter().chain([file]).any(|file| file.section(".debug_info").is_some()) {
-            files.extend(file.build_id.as_ref().and_then(|id| self.fetch(id, FileKind::DebugInfo)));
+        let mut files = Vec::new();
+        for path in self.debug_paths(file, recorded, link.as_ref()) {
+            let Some(other) = self.try_open(&path) else { continue };
+            if belongs(&other) {
+                log::debug!("{}: also using {}", printable_path(recorded), printable_path(&path));
+                files.push(other);
+            } else {
+                log_passed_over(&path, "neither its build id nor its checksum is the binary's");
+            }
         }
-        if !files.iter().chain([file]).any(|file| file.section(".symtab").is_some()) {
-            files.extend(mini_debug_info(self, file));
+        let lacks = |section, others: &[ElfFile]| {
+            others.iter().chain([file]).all(|file| file.section(section).is_none())
+        };
+        if lacks(".debug_info", &files)
+            && let Some(id) = &file.build_id
+        {
+            files.extend(self.fetch(id, FileKind::DebugInfo));
+        }
+        if lacks(".symtab", &files) {
+            files.extend(self.mini_debug_info(file));
         }
         files.into_iter().map(Arc::new).collect()
     }
 
+    /// Where a binary's debug file may be: by its build id, by its link, and by its own path.
+    fn debug_paths(
+        &self,
+        file: &ElfFile,
+        recorded: &Path,
+        link: Option<&DebugLink>,
+    ) -> Vec<PathBuf> {
+        let mut paths = file.build_id.as_ref().map(|id| self.by_build_id(id)).unwrap_or_default();
+        let mirrored = Path::new(DEBUG_FOLDER).join(recorded.strip_prefix("/").unwrap_or(recorded));
+        if let Some(DebugLink { name, .. }) = link {
+            for binary in [recorded, &mirrored] {
+                paths.extend(self.local_paths(&binary.with_file_name(name)));
+                paths.extend(self.local_paths(&binary.with_file_name(".debug").join(name)));
+            }
+            paths.push(file.path.with_file_name(name));
+            paths.extend(self.index().named(name.file_name()));
+        }
+        paths.extend(self.local_paths(&mirrored.with_added_extension("debug")));
+        paths.extend(self.local_paths(&mirrored));
+        paths.retain(|path| *path != file.path);
+        paths.dedup();
+        paths
+    }
+
+    /// Fedora and Android pack the symbols that `.dynsym` lacks into the binary, and at times its CFI.
+    fn mini_debug_info(&self, file: &ElfFile) -> Option<ElfFile> {
+        let packed = file.section(".gnu_debugdata")?.bytes().clone();
+        let mut path = file.path.clone();
+        path.as_mut_os_string().push("(.gnu_debugdata)");
+        let bytes = self.containers().and_then(|containers| containers.decompress(packed));
+        match bytes.and_then(|bytes| ElfFile::parse(bytes, &path)) {
+            Ok(inner) => Some(inner),
+            Err(error) => {
+                log_passed_over(&path, error);
+                None
+            }
+        }
+    }
+
+    /// Where the debug file or a copy of a build may be.
     pub(super) fn by_build_id(&self, id: &BuildId) -> Vec<PathBuf> {
         let installed = format!("{DEBUG_FOLDER}/.build-id/{}.debug", id.index_path());
         let installed = self.local_paths(Path::new(&installed));
@@ -58,9 +93,10 @@ impl Locator {
     /// The file into which dwz moved what `debug_file` shares with others.
     pub fn supplement(&self, debug_file: &ElfFile) -> Option<ElfFile> {
         let (name, id) = supplement_link(debug_file)?;
-        let named = match name.has_root() {
-            true => self.local_path(&name),
-            false => debug_file.path.canonicalize().ok().map(|path| path.with_file_name(&name)),
+        let named = if name.has_root() {
+            self.local_path(&name)
+        } else {
+            debug_file.path.canonicalize().ok().map(|path| path.with_file_name(&name))
         };
         let beside = name.file_name().map(|name| debug_file.path.with_file_name(name));
         let paths = [named, beside].into_iter().flatten().chain(self.by_build_id(&id));
@@ -69,15 +105,22 @@ impl Locator {
         let is_it = |file: &ElfFile| {
             file.is_build(&id) || supplement_link(file) == Some((PathBuf::new(), id.clone()))
         };
-        let found = paths.filter_map(|path| self.open(&path).ok()).find(is_it);
-        found.or_else(|| self.fetch(&id, FileKind::DebugInfo)).or_else(|| {
+        for path in paths {
+            match self.try_open(&path) {
+                Some(file) if is_it(&file) => return Some(file),
+                Some(_) => log_passed_over(&path, "it is the supplement of another build"),
+                None => {}
+            }
+        }
+        let fetched = self.fetch(&id, FileKind::DebugInfo);
+        if fetched.is_none() {
             self.warnings.add(format!(
                 "{} lacks names and types without {}: give its folder to --binaries",
                 printable_path(&debug_file.path),
                 printable_path(&name)
             ));
-            None
-        })
+        }
+        fetched
     }
 
     /// Where a `.dwo` or `.dwp` file may be: at its recorded path, or beside the binary.
@@ -86,6 +129,22 @@ impl Locator {
         // The build tree is often on this machine, and each unit is checked by its id.
         let paths = self.local_path(recorded).into_iter().chain([recorded.into()]).chain(beside);
         paths.chain(self.index().named(recorded.file_name())).collect()
+    }
+}
+
+/// What `.gnu_debuglink` says about the debug file.
+struct DebugLink {
+    name: PathBuf,
+    /// `None` if the section is cut short.
+    checksum: Option<u32>,
+}
+
+impl DebugLink {
+    fn of(file: &ElfFile) -> Option<Self> {
+        let bytes = file.section(".gnu_debuglink")?.bytes();
+        let name = file.cursor(bytes).c_string();
+        let checksum = file.cursor(bytes).at((name.len() + 1).next_multiple_of(4)).u32();
+        Some(Self { name: path_from(name), checksum })
     }
 }
 
@@ -99,16 +158,4 @@ fn supplement_link(file: &ElfFile) -> Option<(PathBuf, BuildId)> {
     let mut link = file.cursor(file.section(".debug_sup")?.bytes()).at(3);
     let (name, size) = (path_from(link.c_string()), link.uleb()?);
     Some((name, BuildId::new(link.bytes(size)?)?))
-}
-
-/// Fedora and Android pack the symbols that `.dynsym` lacks into the binary, and at times its CFI.
-fn mini_debug_info(locator: &Locator, file: &ElfFile) -> Option<ElfFile> {
-    let bytes = locator
-        .containers()
-        .ok()?
-        .decompress(file.section(".gnu_debugdata")?.bytes().clone())
-        .ok()?;
-    let mut path = file.path.clone().into_os_string();
-    path.push("(.gnu_debugdata)");
-    ElfFile::parse(bytes, Path::new(&path)).ok()
 }

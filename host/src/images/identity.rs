@@ -4,10 +4,12 @@ use super::module::{FirstMapping, Module};
 use super::{LocalSystem, running};
 use crate::description::Attachments;
 use std::fmt;
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, UNIX_EPOCH};
 use xunwind_debuginfo::elf::{ElfFile, Segment};
 use xunwind_model::change::Inode;
+use xunwind_model::text::printable_path;
 
 const PAGE_SIZES: [u64; 5] = [4 << 10, 8 << 10, 16 << 10, 64 << 10, 256 << 10];
 
@@ -73,32 +75,38 @@ pub enum Place {
 /// Whether the file that was mapped was no longer at its path when the recording ended. That is when
 /// perf reads the build ids that do not come with the mappings.
 pub fn was_replaced(module: &Module, place: Place, recording: &Attachments) -> bool {
-    let (mapping, has_late_id) = (&module.first_mapping, module.declarations > 0);
+    let has_late_id = module.declarations > 0;
     let is_judged_in_place = module.build_id().is_none() && place == Place::RecordedPath;
-    if mapping.inode.number == 0 || !(has_late_id || is_judged_in_place) {
+    if module.first_mapping.inode.number == 0 || !(has_late_id || is_judged_in_place) {
         return false;
     }
-    let present = recording.is_from_this_machine().then(|| module.path.metadata().ok()).flatten();
-    let is_same_inode =
-        present.as_ref().is_some_and(|status| status.ino() as u32 == mapping.inode.number as u32);
-    let changed_while_recording = || {
-        let (status, during) =
-            (present.as_ref()?, recording.earliest_start()?..=recording.written?);
-        // A rename leaves the time of the contents as it is.
-        let renamed = UNIX_EPOCH.checked_add(Duration::new(
-            status.ctime().try_into().ok()?,
-            status.ctime_nsec() as u32,
-        ))?;
-        let changed = if is_same_inode { status.modified().ok()? } else { renamed };
-        during.contains(&changed).then_some(())?;
-        Some(!is_same_inode || changed > *recording.file_times_at(mapping.time)?.end())
-    };
+    if was_changed_while_recording(module, recording) == Some(true) {
+        return true;
+    }
     // perf lists a path once for each inode that it has had.
-    let was_mapped_anew = || {
-        let overview = recording.overview.as_ref().filter(|_| module.declarations > 1);
-        overview.is_some_and(|overview| overview.replaced.contains(&module.file_key()))
-    };
-    changed_while_recording() == Some(true) || was_mapped_anew()
+    let overview = recording.overview.as_ref().filter(|_| module.declarations > 1);
+    overview.is_some_and(|overview| overview.replaced.contains(&module.file_key()))
+}
+
+/// Goes by the times of the file that is at the module's path now. `None` if they cannot tell.
+fn was_changed_while_recording(module: &Module, recording: &Attachments) -> Option<bool> {
+    if !recording.is_from_this_machine() {
+        return None;
+    }
+    let (status, mapping) = (module.path.metadata().ok()?, &module.first_mapping);
+    let during = recording.earliest_start()?..=recording.written?;
+    if !has_inode_number(&status, mapping.inode) {
+        // Another file was renamed to this path, which changes only its ctime.
+        let ctime = Duration::new(status.ctime().try_into().ok()?, status.ctime_nsec() as u32);
+        return Some(during.contains(&UNIX_EPOCH.checked_add(ctime)?));
+    }
+    let written = status.modified().ok()?;
+    Some(during.contains(&written) && written > *recording.file_times_at(mapping.time)?.end())
+}
+
+/// Overlay file systems put their own bits on top of the number, and report other devices.
+fn has_inode_number(status: &Metadata, inode: Inode) -> bool {
+    status.ino() as u32 == inode.number as u32
 }
 
 /// What speaks for the file, if anything does; or else what speaks against it.
@@ -120,13 +128,17 @@ pub fn judge(
     }
     // No loader maps part of a page, but `perf inject --jit` says so of the files that it makes.
     let is_made_up = !(mapping.offset | mapping.size).is_multiple_of(PAGE_SIZES[0]);
-    if let Some(found) = file.path.metadata().ok().filter(|_| is_in_place) {
+    if is_in_place && let Ok(found) = file.path.metadata() {
         let is_successor = || {
-            let handle = system.and_then(|system| system.file_handle(&file.path).ok());
-            handle.is_some_and(|handle| is_other_generation(&handle, mapping.inode))
+            system.is_some_and(|system| match system.file_handle(&file.path) {
+                Ok(handle) => is_other_generation(&handle, mapping.inode),
+                Err(error) => {
+                    log::debug!("name_to_handle_at {}: {error}", printable_path(&file.path));
+                    false
+                }
+            })
         };
-        // Overlay file systems put their own bits on top, and report other device numbers.
-        if found.ino() as u32 != mapping.inode.number as u32 || !is_made_up && is_successor() {
+        if !has_inode_number(&found, mapping.inode) || (!is_made_up && is_successor()) {
             return Err(Mismatch::Inode);
         }
         // A file may have been rewritten in place.
@@ -141,10 +153,10 @@ pub fn judge(
     if is_made_up {
         return Ok(is_in_place.then_some(Proof::Inode));
     }
-    match PAGE_SIZES.iter().any(|&page| fits(file, mapping, page)) {
-        true => Ok(Some(if is_in_place { Proof::Inode } else { Proof::Layout })),
-        false => Err(Mismatch::Layout),
+    if !PAGE_SIZES.iter().any(|&page| fits(file, mapping, page)) {
+        return Err(Mismatch::Layout);
     }
+    Ok(Some(if is_in_place { Proof::Inode } else { Proof::Layout }))
 }
 
 /// A file system may give a new file the number of the one that it replaces. Its handle for a file
@@ -154,7 +166,8 @@ fn is_other_generation(handle: &[u8], inode: Inode) -> bool {
     inode.generation != 0 && holds(inode.number) && !holds(inode.generation)
 }
 
-/// Otherwise the program mapped the file by itself, in a way of its own.
+/// Whether the mapping starts where a loader would start one of the file's code segments. If not,
+/// the program mapped the file by itself, and the layout shows nothing.
 fn starts_like_code(file: &ElfFile, mapping: &FirstMapping) -> bool {
     let starts = |segment: &Segment| {
         segment.file.start.checked_sub(mapping.offset).is_some_and(|gap| gap < PAGE_SIZES[0])
@@ -170,11 +183,13 @@ fn fits(file: &ElfFile, mapping: &FirstMapping, page: u64) -> bool {
     let end = offset.saturating_add(size);
     let is_segment = |segment: &Segment| {
         let start = floor(segment.file.start);
-        let ends = [segment.file.end, segment.file.start.saturating_add(segment.memory_size)];
-        match mapping.is_as_loaded() {
-            true => offset == start && ends.map(ceiling).contains(&end),
+        let file_end = ceiling(segment.file.end);
+        let memory_end = ceiling(segment.file.start.saturating_add(segment.memory_size));
+        if mapping.is_as_loaded() {
+            offset == start && (end == file_end || end == memory_end)
+        } else {
             // By the time perf attaches, `mprotect` may have split it.
-            false => offset >= start && end <= ceiling(ends[1]),
+            offset >= start && end <= memory_end
         }
     };
     // A loader first takes room for all the segments, with the first one's permissions.

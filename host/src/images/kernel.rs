@@ -1,7 +1,7 @@
 //! Finding the kernel's image and its modules.
 
 use super::debug_files::DEBUG_FOLDER;
-use super::locate::first_match;
+use super::locate::{Attempt, first_match, log_passed_over};
 use super::module::Module;
 use super::{FileKind, Locator, Missing};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ impl Locator {
     /// `--vmlinux`, or else an image in one of the usual places that has the recorded build id.
     pub fn vmlinux(&self, id: Option<&BuildId>) -> Result<ElfFile, Missing> {
         if let Some(path) = &self.paths.vmlinux {
-            return first_match([(self.open(path), path.clone())], id);
+            return first_match([Attempt { path: path.clone(), file: self.open(path) }], id);
         }
         let mut usual = vec!["/boot/vmlinux".to_owned()];
         if let Some(release) = &self.attachments.kernel_release {
@@ -33,7 +33,10 @@ impl Locator {
         let recorded = module.path.strip_prefix("/").ok();
         let installed = recorded.and_then(|_| self.local_path(&module.path));
         let Some(id) = module.build_id() else {
-            return self.open(&installed.filter(|_| !self.paths.symfs.is_empty())?).ok();
+            if self.paths.symfs.is_empty() {
+                return None;
+            }
+            return self.try_open(&installed?);
         };
         let mut paths = Vec::from_iter(installed);
         if let Some(recorded) = recorded {
@@ -47,10 +50,18 @@ impl Locator {
         self.with_symbols(id, paths)
     }
 
+    /// A file of this build that has a symbol table. The `usual` places are tried first.
     fn with_symbols(&self, id: &BuildId, usual: Vec<PathBuf>) -> Option<ElfFile> {
-        let paths = usual.into_iter().chain(self.by_build_id(id));
-        let mut files = paths.filter_map(|path| self.open(&path).ok());
-        let found = files.find(|file| file.is_build(id) && file.section(".symtab").is_some());
-        found.or_else(|| self.fetch(id, FileKind::DebugInfo))
+        for path in usual.into_iter().chain(self.by_build_id(id)) {
+            let Some(file) = self.try_open(&path) else { continue };
+            if !file.is_build(id) {
+                log_passed_over(&path, "it is another build");
+            } else if file.section(".symtab").is_none() {
+                log_passed_over(&path, "it has no symbol table");
+            } else {
+                return Some(file);
+            }
+        }
+        self.fetch(id, FileKind::DebugInfo)
     }
 }

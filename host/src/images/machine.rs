@@ -35,6 +35,7 @@ pub struct Machine {
     pub e_machine: Option<u16>,
     e_flags: Option<u32>,
     loaded: Memo<u16, Option<Arc<Plugin>>>,
+    /// By the names of the plugin and of the ABI.
     abis: Memo<(String, String), Arc<PluginAbi>>,
     abi_count: AtomicU16,
 }
@@ -42,8 +43,15 @@ pub struct Machine {
 impl Machine {
     /// A machine that only its binaries describe.
     pub fn undeclared(plugins: Arc<Plugins>, warnings: Arc<Warnings>) -> Self {
-        let (loaded, abis, abi_count) = Default::default();
-        Self { plugins, warnings, e_machine: None, e_flags: None, loaded, abis, abi_count }
+        Self {
+            plugins,
+            warnings,
+            e_machine: None,
+            e_flags: None,
+            loaded: Memo::default(),
+            abis: Memo::default(),
+            abi_count: AtomicU16::new(0),
+        }
     }
 
     /// Takes the machine from the recording. `arch` counts only where the recording is silent.
@@ -76,20 +84,25 @@ impl Machine {
 
     /// A plugin that cannot be had is reported once, and the work goes on without it.
     pub fn plugin(&self, e_machine: u16) -> Option<&Arc<Plugin>> {
-        let load = || {
-            let plugin = self.plugins.for_machine(e_machine);
-            let explain = |error| limits::check_headroom().map_or_else(Into::into, |()| error);
-            plugin
-                .map_err(explain)
-                .inspect_err(|error| self.warnings.add(format!("{error:#}")))
-                .ok()
+        let load = || match self.plugins.for_machine(e_machine) {
+            Ok(plugin) => Some(plugin),
+            Err(error) => {
+                // A library also fails to load when memory has run out, which is then the real cause.
+                let cause = limits::check_headroom().err().map_or(error, Into::into);
+                self.warnings.add(format!("{cause:#}"));
+                None
+            }
         };
         self.loaded.get(e_machine, load).as_ref()
     }
 
     /// For an input that is of no use without the plugin.
     pub fn required_plugin(&self, e_machine: u16) -> Result<Arc<Plugin>> {
-        self.plugin(e_machine).cloned().map_or_else(|| self.plugins.for_machine(e_machine), Ok)
+        match self.plugin(e_machine) {
+            Some(plugin) => Ok(plugin.clone()),
+            // Asking again gives the error.
+            None => self.plugins.for_machine(e_machine),
+        }
     }
 
     /// Whether neither the recording nor any binary has led to a plugin so far.
@@ -107,6 +120,7 @@ impl Machine {
         one == other || (family.is_some() && family == self.plugins.family_of(other))
     }
 
+    /// How the kernel runs tasks of another family, if it does.
     fn compat(&self, kernel: u16, task: u16) -> Option<&Compat> {
         if self.is_same_family(kernel, task) {
             return None;
@@ -136,9 +150,13 @@ impl Machine {
 
     /// The `sample_regs_user` that asks this kernel for some of a task's registers.
     pub fn kernel_mask(&self, abi: &Abi, task_mask: u64) -> u64 {
-        let wanted = (0..64).filter(|slot| task_mask >> slot & 1 != 0);
-        let slots = wanted.flat_map(|slot| self.kernel_slots(abi, slot));
-        slots.fold(0, |mask, slot| mask | 1u64.checked_shl(slot.into()).unwrap_or(0))
+        let mut mask = 0;
+        for task_slot in (0..64).filter(|slot| (task_mask >> slot) & 1 != 0) {
+            for slot in self.kernel_slots(abi, task_slot) {
+                mask |= 1u64.checked_shl(slot.into()).unwrap_or(0);
+            }
+        }
+        mask
     }
 
     pub fn abi_of(&self, file: &ElfFile) -> Option<&Arc<PluginAbi>> {
@@ -164,8 +182,10 @@ impl Machine {
             let flags = self.e_flags.map(|flags| flags & abi.elf.flags_mask);
             fits(abi) && abi.elf.is_64 == is_64 && flags.is_none_or(|flags| flags == abi.elf.flags)
         };
-        let mut guests = self.plugin(kernel)?.sheet().compat.iter();
-        (self.pick(kernel, fits_flags).or_else(|| self.pick(kernel, fits)))
+        let guests = &self.plugin(kernel)?.sheet().compat;
+        let native = self.pick(kernel, fits_flags).or_else(|| self.pick(kernel, fits));
+        native
+            .or_else(|| guests.iter().find_map(|guest| self.pick(guest.machine, fits)))
             .or_else(|| guests.find_map(|guest| self.pick(guest.machine, fits)))
     }
 

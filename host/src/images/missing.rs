@@ -39,7 +39,10 @@ impl fmt::Display for Missing {
             Self::NotInSysroot { tried, nearby } => {
                 let tried: Vec<_> = tried.iter().map(|path| printable_path(path)).collect();
                 write!(out, "it is not at {}", tried.join(" or "))?;
-                nearby.iter().try_for_each(|root| write!(out, "; `--symfs {root}` would find it"))
+                if let Some(root) = nearby {
+                    write!(out, "; `--symfs {root}` would find it")?;
+                }
+                Ok(())
             }
             Self::BuildIdDiffers { path, found } => {
                 let found =

@@ -6,7 +6,7 @@ mod containers;
 mod debug_files;
 mod identity;
 mod index;
-mod jit_logs;
+mod jit_files;
 mod kernel;
 mod local_system;
 mod locate;
@@ -28,6 +28,7 @@ pub use missing::Missing;
 pub use paths::SearchPaths;
 pub use sysroot::{Layout, Sysroot};
 
+use crate::description::KeptFiles;
 use module::{Module, ModuleKind, ModuleList};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -39,7 +40,9 @@ use xunwind_debuginfo::symbol_list::SymbolList;
 use xunwind_model::address::{ElfAddress, FileOffset};
 use xunwind_model::build_id::BuildId;
 use xunwind_model::memo::DenseMemo;
+use xunwind_model::text::printable_path;
 
+/// The binary of each module, which is found when it is first needed.
 pub struct Images {
     pub machine: Machine,
     pub locator: Arc<Locator>,
@@ -66,7 +69,34 @@ impl Images {
     /// The module's binary, which is looked for on first use.
     #[inline]
     pub fn binary(&self, module: &Module) -> Result<&Binary, &Missing> {
-        self.binaries.get(module.id, || self.open(module).map(Box::new)).as_deref()
+        self.binaries.get(module.id, || self.search(module)).as_deref()
+    }
+
+    #[cold]
+    fn search(&self, module: &Module) -> Result<Box<Binary>, Missing> {
+        let result = self.open(module);
+        match &result {
+            Ok(binary) => {
+                log::debug!("{}: using {}", module.name, printable_path(&binary.file.path))
+            }
+            Err(missing) => log::debug!("{}: no binary: {missing}", module.name),
+        }
+        result.map(Box::new)
+    }
+
+    /// Where files are looked for.
+    pub fn search_paths(&self) -> &SearchPaths {
+        &self.locator.paths
+    }
+
+    /// The files that the recording holds inside itself.
+    pub fn stored_files(&self) -> &Arc<KeptFiles> {
+        &self.locator.attachments.kept
+    }
+
+    /// Whether the user chose the build-id cache, so that it can be taken to be the recorded machine's.
+    pub fn has_chosen_cache(&self) -> bool {
+        self.locator.caches.are_chosen
     }
 
     /// The functions that a JIT compiler has listed for the memory that it filled.
@@ -101,7 +131,8 @@ impl Images {
         self.binaries.get(module.id, || self.adopt(module, file?).map(Box::new));
     }
 
-    /// Gives a module what it had as `old_module` of `old`: what is at its path now may be another.
+    /// Gives a module the binary that it had as `old_module` of `old`. The file is not opened again,
+    /// since another may be at its path by now.
     pub fn take_over(&self, module: &Module, old: &Self, old_module: &Module) {
         if let Some(list) = old.perf_maps.peek(old_module.id) {
             self.perf_maps.get(module.id, || list.clone());
@@ -120,7 +151,7 @@ impl Images {
         self.modules.iter().filter_map(move |(_, module)| Some((&**module, binary_of(module)?)))
     }
 
-    /// The size of their files.
+    /// The size of the files of all the binaries that are held.
     #[inline]
     pub fn opened_bytes(&self) -> u64 {
         self.opened_bytes.load(Ordering::Relaxed)
@@ -131,8 +162,9 @@ impl Images {
         let binary = self.binary(module).ok()?;
         let address = match &module.kind {
             ModuleKind::Kernel { anchor, anchor_address, .. } => {
-                let slide = || kernel_slide(binary, anchor, *anchor_address);
-                offset.0.wrapping_sub((*self.kernel_slide.get_or_init(slide))?)
+                let find_slide = || kernel_slide(binary, anchor, *anchor_address);
+                let slide = *self.kernel_slide.get_or_init(find_slide);
+                offset.0.wrapping_sub(slide?)
             }
             // A jitdump has no segments, nor have the files that an older perf makes of one.
             _ if binary.file.segments.is_empty() && module.is_jit => offset.0,
@@ -150,7 +182,8 @@ impl Images {
         }
     }
 
-    /// A file that kept its inode may still have been rewritten, unless its time says otherwise.
+    /// Whether the binary has the recorded inode, and was not written to after the recording. Only a
+    /// recording with a time of its own can show that.
     pub fn is_unchanged_in_place(&self, module: &Module, binary: &Binary) -> bool {
         self.locator.attachments.written.is_some()
             && self.proof(module, binary) == Some(Proof::Inode)
@@ -204,6 +237,7 @@ impl Images {
         Ok(binary)
     }
 
+    /// Makes a file the module's binary, with the ABI that fits it.
     fn adopt(&self, module: &Module, file: Arc<ElfFile>) -> Result<Binary, Missing> {
         self.opened_bytes.fetch_add(file.bytes.len() as u64, Ordering::Relaxed);
         if let Some(precompiled) = ready_to_run::parse(&file.bytes, &file.path) {

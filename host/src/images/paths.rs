@@ -35,9 +35,15 @@ impl SearchPaths {
         for path in &self.binaries {
             path.metadata().with_context(|| format!("--binaries {}", printable_path(path)))?;
         }
-        self.symfs.iter().try_for_each(|root| expect(Kind::Folder, "--symfs", &root.folder))?;
-        self.kallsyms.iter().try_for_each(|path| expect(Kind::File, "--kallsyms", path))?;
-        self.vmlinux.iter().try_for_each(|path| expect(Kind::File, "--vmlinux", path))?;
+        for root in &self.symfs {
+            expect(Kind::Folder, "--symfs", &root.folder)?;
+        }
+        if let Some(path) = &self.kallsyms {
+            expect(Kind::File, "--kallsyms", path)?;
+        }
+        if let Some(path) = &self.vmlinux {
+            expect(Kind::File, "--vmlinux", path)?;
+        }
         let Some(cache) = &self.buildid_dir else { return Ok(None) };
         if cache.is_file() {
             let name = printable_path(cache);
@@ -49,7 +55,7 @@ impl SearchPaths {
             );
             return Ok(None);
         }
-        // A cache need not exist yet.
+        // A cache need not exist yet, so this is only a warning.
         Ok(expect(Kind::Folder, "--buildid-dir", cache).err().map(|error| format!("{error:#}")))
     }
 

@@ -34,7 +34,7 @@ impl Sysroot {
     /// Where a path of the recorded machine is in it.
     pub fn path_of(&self, recorded: &Path) -> Option<PathBuf> {
         match self.layout {
-            // The kernel follows links just as well there, in one call.
+            // No link can lead out of the real root, so the kernel may follow them.
             Layout::Hierarchy if self.folder == Path::new("/") => Some(self.folder.join(recorded)),
             Layout::Hierarchy => resolve(&self.folder, recorded),
             Layout::Flat => Some(self.folder.join(recorded.file_name()?)),
@@ -44,7 +44,7 @@ impl Sysroot {
     /// What may have been meant in its place: the other layout, a subfolder, or its parent.
     fn neighbours(&self) -> Vec<Self> {
         let folder = self.folder.canonicalize().unwrap_or_default();
-        // Nobody names the root by mistake, and all of this machine lies around it.
+        // Nobody names `/` by mistake, and its subfolders hold this machine's own files.
         if folder.parent().is_none() {
             return Vec::new();
         }
@@ -53,7 +53,11 @@ impl Sysroot {
         folders.sort();
         folders.truncate(MAX_NEIGHBOURS);
         folders.retain(|path| path.is_dir());
-        folders.extend(folder.parent().filter(|parent| parent.parent().is_some()).map(Into::into));
+        if let Some(parent) = folder.parent()
+            && parent != Path::new("/")
+        {
+            folders.push(parent.into());
+        }
         let layout = if self.layout == Layout::Flat { Layout::Hierarchy } else { Layout::Flat };
         let around = folders.into_iter().map(|folder| Self { folder, layout: self.layout });
         [Self { layout, ..self.clone() }].into_iter().chain(around).collect()
@@ -68,7 +72,7 @@ impl fmt::Display for Sysroot {
     }
 }
 
-/// The sysroots one level around those that were given.
+/// The sysroots one level around those that were given, by the first folder of a recorded path.
 #[derive(Default)]
 pub struct Neighbours(Memo<Option<OsString>, Vec<Sysroot>>);
 

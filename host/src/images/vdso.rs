@@ -17,9 +17,6 @@ impl Images {
             }
             None => file.is_64 == is_64 && self.machine.can_run(file),
         };
-        let open_all = |paths: Vec<PathBuf>| {
-            paths.into_iter().filter_map(|path| self.locator.open(&path).ok())
-        };
         let is_recorded_one = |file: &ElfFile| match self.kernel().and_then(Module::build_id) {
             Some(kernel) => running::is_running(kernel),
             // An event that leaves out the kernel brings no build id of it either.
@@ -29,27 +26,41 @@ impl Images {
                     && self.is_same_boot()
             }
         };
-        let running = || running::vdso().filter(is_recorded_one).filter(fits);
         if let Some(id) = module.build_id() {
             let paths = [self.locator.caches.paths(id, "vdso"), self.locator.by_build_id(id)];
-            let mut copies = open_all(paths.concat()).chain(running::vdso());
+            let mut copies = self.open_each(paths.concat()).chain(running::vdso());
             if let Some(file) = copies.find(|file| file.is_build(id)).filter(fits) {
                 return Some(file);
             }
         }
-        running().or_else(|| {
-            let names = ["[vdso]", "[vdso32]", "[vdsox32]"];
-            let cached = names.iter().flat_map(|name| self.locator.caches.builds(name, "vdso"));
-            let mut fitting: Vec<_> = open_all(cached.collect()).filter(fits).collect();
-            fitting.retain(|file| file.bytes.len() as u64 == size);
-            fitting.dedup_by(|a, b| a.build_id == b.build_id);
-            // The home cache may hold other kernels' alone, so the recorded one must have been there.
-            let kernel = self.kernel().and_then(Module::build_id);
-            let is_cache_of_kernel = self.locator.caches.are_chosen
-                || kernel.is_some_and(|id| self.locator.caches.find(id, "kallsyms").is_some());
-            let is_unchallenged = module.build_id().is_none() || !is_64;
-            fitting.pop().filter(|_| fitting.is_empty() && is_cache_of_kernel && is_unchallenged)
-        })
+        if let Some(file) = running::vdso().filter(is_recorded_one).filter(fits) {
+            return Some(file);
+        }
+        // A build id that was recorded for a 64-bit vdso is right, so no other build will do.
+        if module.build_id().is_some() && is_64 {
+            return None;
+        }
+        self.only_cached_vdso(|file| fits(file) && file.bytes.len() as u64 == size)
+    }
+
+    /// The vdso in the build-id caches that `fits`, unless several do.
+    fn only_cached_vdso(&self, fits: impl Fn(&ElfFile) -> bool) -> Option<ElfFile> {
+        let caches = &self.locator.caches;
+        // The home cache may hold only other kernels' vdsos, unless it has the recorded kernel too.
+        let kernel = self.kernel().and_then(Module::build_id);
+        let has_kernel = || kernel.is_some_and(|id| caches.find(id, "kallsyms").is_some());
+        if !caches.are_chosen && !has_kernel() {
+            return None;
+        }
+        let names = ["[vdso]", "[vdso32]", "[vdsox32]"];
+        let paths = names.iter().flat_map(|name| caches.builds(name, "vdso")).collect();
+        let mut fitting: Vec<_> = self.open_each(paths).filter(fits).collect();
+        fitting.dedup_by(|a, b| a.build_id == b.build_id);
+        if fitting.len() == 1 { fitting.pop() } else { None }
+    }
+
+    fn open_each(&self, paths: Vec<PathBuf>) -> impl Iterator<Item = ElfFile> {
+        paths.into_iter().filter_map(|path| self.locator.try_open(&path))
     }
 
     /// Whether the recording is from this machine, with no restart since.

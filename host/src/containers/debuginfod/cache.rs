@@ -17,7 +17,7 @@ const USUAL_MISS_SECONDS: u64 = 600;
 pub struct Cache(PathBuf);
 
 /// The place of one file, which need not exist.
-pub struct Entry<'a> {
+pub struct CachedFile<'a> {
     cache: &'a Path,
     id: &'a BuildId,
     folder: PathBuf,
@@ -35,13 +35,13 @@ impl Cache {
         variable("DEBUGINFOD_CACHE_PATH").or_else(older).or_else(usual).map(Self)
     }
 
-    pub fn entry<'a>(&'a self, id: &'a BuildId, kind: &str) -> Entry<'a> {
+    pub fn entry<'a>(&'a self, id: &'a BuildId, kind: &str) -> CachedFile<'a> {
         let folder = self.0.join(id.to_string());
-        Entry { cache: &self.0, id, path: folder.join(kind), folder }
+        CachedFile { cache: &self.0, id, path: folder.join(kind), folder }
     }
 }
 
-impl Entry<'_> {
+impl CachedFile<'_> {
     pub fn open(&self) -> Option<ElfFile> {
         ElfFile::open(&self.path).ok().filter(|file| file.is_build(self.id))
     }

@@ -1,5 +1,6 @@
 //! What elfutils' environment variables say, as debuginfod-client-config(7) describes them.
 
+use std::borrow::Cow;
 use std::env;
 use std::io::Read;
 use std::path::PathBuf;
@@ -30,6 +31,16 @@ pub enum Server {
     Http(String),
     /// A folder in the layout of a server's URLs.
     Folder(PathBuf),
+}
+
+impl Server {
+    /// For messages, which must show no password.
+    pub fn name(&self) -> Cow<'_, str> {
+        match self {
+            Self::Http(url) => without_login(url).into(),
+            Self::Folder(path) => printable_path(path),
+        }
+    }
 }
 
 impl Config {
@@ -117,7 +128,7 @@ fn strip_prefix<'a>(word: &'a str, prefix: &str) -> Option<&'a str> {
     start.eq_ignore_ascii_case(prefix).then_some(rest)
 }
 
-pub fn without_login(url: &str) -> &str {
+fn without_login(url: &str) -> &str {
     url.rsplit_once('@').map_or(url, |(_, host)| host)
 }
 

@@ -6,7 +6,7 @@ mod config;
 use crate::images::{FileKind, SymbolServers};
 use anyhow::{Result, anyhow, bail};
 use cache::Cache;
-use config::{Config, Server, without_login};
+use config::{Config, Server};
 use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,12 +15,10 @@ use ureq::tls::{RootCerts, TlsConfig};
 use xunwind_debuginfo::elf::ElfFile;
 use xunwind_debuginfo::mapped::open_regular;
 use xunwind_model::build_id::BuildId;
-use xunwind_model::text::printable_path;
 use xunwind_model::warnings::Warnings;
 
 pub struct Servers {
-    /// Each server, and whether it has failed to answer.
-    servers: Vec<(Server, AtomicBool)>,
+    servers: Vec<TrackedServer>,
     /// Whether a server was left out, which may have what the others lack.
     is_partial: bool,
     config: Config,
@@ -29,10 +27,18 @@ pub struct Servers {
     warnings: Arc<Warnings>,
 }
 
+struct TrackedServer {
+    server: Server,
+    /// Whether it has failed to answer, after which it is not asked again.
+    is_down: AtomicBool,
+}
+
 impl Servers {
     /// `words` are those of a `DEBUGINFOD_URLS`.
     pub fn new(words: &[String], warnings: Arc<Warnings>) -> Option<Self> {
-        words.first()?;
+        if words.is_empty() {
+            return None;
+        }
         let Some(cache) = Cache::find() else {
             warnings.add("--debuginfod needs a cache: set DEBUGINFOD_CACHE_PATH");
             return None;
@@ -42,7 +48,10 @@ impl Servers {
         let url_count = words.iter().filter(|word| config::policy_in(word).is_none()).count();
         Some(Self {
             is_partial: servers.is_empty() || servers.len() < url_count,
-            servers: servers.into_iter().map(|server| (server, false.into())).collect(),
+            servers: servers
+                .into_iter()
+                .map(|server| TrackedServer { server, is_down: false.into() })
+                .collect(),
             agent: agent(&config),
             config,
             cache,
@@ -56,28 +65,35 @@ impl SymbolServers for Servers {
         let kind = kind.name();
         let entry = self.cache.entry(id, kind);
         let cached = entry.open();
-        if cached.is_some() || entry.is_recent_miss() {
+        if cached.is_some() {
             return cached;
         }
+        if entry.is_recent_miss() {
+            log::debug!(
+                "debuginfod: the cache says that no server had {kind} for {id} a short while ago"
+            );
+            return None;
+        }
+        // A miss is cached only if every server has said that it lacks the file.
         let mut is_miss = !self.is_partial;
-        for (server, is_down) in &self.servers {
+        for TrackedServer { server, is_down } in &self.servers {
             if is_down.load(Ordering::Relaxed) {
                 is_miss = false;
                 continue;
             }
             let max_size = self.config.max_size.unwrap_or(u64::MAX);
             let contents = self.request(server, &format!("buildid/{id}/{kind}"), is_down);
-            let problem = match contents.transpose().map(|found| entry.save(found?, max_size)) {
-                None => continue,
-                Some(Ok(())) => return entry.open(),
-                Some(Err(problem)) => problem,
+            let saved = match contents {
+                Ok(Some(contents)) => entry.save(contents, max_size),
+                Ok(None) => {
+                    log::debug!("debuginfod server {} has no {kind} for {id}", server.name());
+                    continue;
+                }
+                Err(problem) => Err(problem),
             };
+            let Err(problem) = saved else { return entry.open() };
             is_miss = false;
-            let name = match server {
-                Server::Http(url) => without_login(url).into(),
-                Server::Folder(path) => printable_path(path),
-            };
-            self.warnings.add(format!("debuginfod server {name}: {problem:#}"));
+            self.warnings.add(format!("debuginfod server {}: {problem:#}", server.name()));
         }
         if is_miss && let Err(error) = entry.save_miss() {
             self.warnings.add(format!("debuginfod: {}", error.root_cause()));

@@ -17,6 +17,7 @@ const MAX_LEFTOVERS: usize = 8 << 10;
 /// What a log held at one time.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Contents {
+    /// The device and the inode.
     pub file: (u64, u64),
     pub size: u64,
     pub modified: SystemTime,
@@ -60,18 +61,24 @@ impl Start {
     }
 }
 
-/// By file: its contents, and a time. No process that began after that time has written them.
+/// By device and inode.
 #[derive(Default)]
-pub struct Leftovers(HashMap<(u64, u64), (Contents, u64)>);
+pub struct Leftovers(HashMap<(u64, u64), Leftover>);
+
+struct Leftover {
+    contents: Contents,
+    /// No process that began after this time has written the contents.
+    time: u64,
+}
 
 impl Leftovers {
     pub fn add(&mut self, contents: Contents, time: u64) {
         if self.0.len() >= MAX_LEFTOVERS {
-            let mut times: Vec<_> = self.0.values().map(|(old, _)| old.modified).collect();
+            let mut times: Vec<_> = self.0.values().map(|old| old.contents.modified).collect();
             let (_, &mut median, _) = times.select_nth_unstable(MAX_LEFTOVERS / 2);
-            self.0.retain(|_, (old, _)| old.modified > median);
+            self.0.retain(|_, old| old.contents.modified > median);
         }
-        self.0.insert(contents.file, (contents, time));
+        self.0.insert(contents.file, Leftover { contents, time });
     }
 
     /// What a file held before a process began, as far as that is known.
@@ -79,7 +86,7 @@ impl Leftovers {
         if start.is_after(current) {
             return Some(*current);
         }
-        let (contents, time) = self.0.get(&current.file)?;
+        let Leftover { contents, time } = self.0.get(&current.file)?;
         (*time < start.since || start.is_after(contents)).then_some(*contents)
     }
 }

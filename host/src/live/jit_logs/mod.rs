@@ -1,10 +1,12 @@
-//! Following the perf maps and jitdumps of running processes.
+//! Copying the perf maps and jitdumps of recorded processes into the recording.
+//!
+//! It also tells the engine which file is whose. When to read one again is up to the engine.
 //!
 //! A log is named after a pid, so an earlier process may have begun it, and a later one may have
 //! written to it by the time that we look. Times are those of the records.
 
 mod leftovers;
-mod log;
+mod log_file;
 #[cfg(test)]
 mod tests;
 
@@ -17,11 +19,12 @@ use crate::process::Process;
 use crate::processes::perf_map_name;
 use foldhash::HashMap;
 use leftovers::{Contents, Leftovers, Start};
-use log::Log;
+use log_file::LogFile;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+use xunwind_model::text::printable_path;
 
 pub struct JitLogs {
     /// Tells the engine where the logs are.
@@ -32,7 +35,7 @@ pub struct JitLogs {
     /// When the following began.
     began: SystemTime,
     running: HashMap<u32, Followed>,
-    /// They are read once more.
+    /// The processes that have ended, whose logs are read once more.
     ended: Vec<Followed>,
     leftovers: Leftovers,
 }
@@ -47,12 +50,14 @@ struct Followed {
     /// When another process got its pid.
     replaced: Option<u64>,
     /// By recorded path.
-    logs: BTreeMap<PathBuf, Log>,
-    /// These two are looked up for its first log.
+    logs: BTreeMap<PathBuf, LogFile>,
+    /// Only a log that this user or root owns is read.
     user: u32,
+    /// The nanoseconds by which its monotonic clock is ahead of ours.
     clock_offset: i64,
+    /// Whether its logs go into the recording.
     is_wanted: bool,
-    is_clock_kept: bool,
+    is_clock_stored: bool,
 }
 
 impl JitLogs {
@@ -132,7 +137,14 @@ impl JitLogs {
         let is_perf_map = recorded == Path::new(&perf_map_name(pid));
         let inner = if is_perf_map { perf_map_name(inner_pid).into() } else { recorded.clone() };
         let root = process.as_ref().and_then(Process::own_root).unwrap_or(self.our_root());
-        let Ok(log) = Log::new(&root.join(kept::relative(&inner))) else { return false };
+        let path = root.join(kept::relative(&inner));
+        let log = match LogFile::new(&path) {
+            Ok(log) => log,
+            Err(error) => {
+                log::debug!("cannot follow {}: {error}", printable_path(&path));
+                return false;
+            }
+        };
         let user = process.as_ref().and_then(Process::user);
         // One that has ended had the time namespace that its parent gives to children.
         let offset_of = |pid| Process::open_in(&self.procfs, pid).ok()?.monotonic_offset();
@@ -150,7 +162,7 @@ impl JitLogs {
         true
     }
 
-    /// Gives `keep` what is new in the logs of one process or of all, as the name of a kept file, an
+    /// Gives `store` what is new in the logs of one process or of all, as the name of a stored file, an
     /// offset and the bytes from there on. All records up to `now` have been taken; when there will
     /// be no more, it is `u64::MAX`. A process that `is_wanted` has once picked stays picked.
     pub fn read_new(
@@ -158,7 +170,7 @@ impl JitLogs {
         only: Option<u32>,
         now: u64,
         is_wanted: impl Fn(u32) -> bool,
-        mut keep: impl FnMut(&Path, u64, &[u8]),
+        mut store: impl FnMut(&Path, u64, &[u8]),
     ) {
         let pids = match only {
             Some(pid) => vec![pid],
@@ -173,14 +185,14 @@ impl JitLogs {
             if self.look(&mut process, now) {
                 self.redirect(&process);
             }
-            process.read_new(&mut keep);
+            process.read_new(&mut store);
             self.running.insert(pid, process);
         }
         if only.is_none() {
             for mut process in std::mem::take(&mut self.ended) {
                 process.is_wanted |= is_wanted(process.pid);
                 self.look_a_last_time(&mut process, now);
-                process.read_new(&mut keep);
+                process.read_new(&mut store);
             }
         }
     }
@@ -208,7 +220,7 @@ impl JitLogs {
         self.ended.push(process);
     }
 
-    /// One whose fork was not recorded is known from `time` on.
+    /// The process with this pid. If its fork was not recorded, it is known from `time` on.
     fn process(&mut self, pid: u32, time: u64) -> &mut Followed {
         let seen = self.wall_time(time);
         self.running.entry(pid).or_insert_with(|| {
@@ -250,7 +262,7 @@ impl JitLogs {
         has_changed
     }
 
-    /// What it has written is then left over for the next process with its pid.
+    /// Also notes what the process has written as left over for the next one with its pid.
     fn look_a_last_time(&mut self, process: &mut Followed, now: u64) {
         self.look(process, now);
         for own in process.logs.values().filter_map(|log| log.own) {
@@ -303,29 +315,31 @@ impl Followed {
             user: rustix::process::geteuid().as_raw(),
             clock_offset: 0,
             is_wanted: false,
-            is_clock_kept: false,
+            is_clock_stored: false,
         }
     }
 
-    fn read_new(&mut self, keep: &mut impl FnMut(&Path, u64, &[u8])) {
+    fn read_new(&mut self, store: &mut impl FnMut(&Path, u64, &[u8])) {
         if !self.is_wanted || self.logs.is_empty() {
             return;
         }
         let folder = kept::process_folder(self.pid, self.start.since);
         // This also tells a reader that the logs of the pid's earlier processes are not this one's.
-        if !self.is_clock_kept {
-            keep(&folder.join(kept::CLOCK), 0, format!("{}\n", self.clock_offset).as_bytes());
-            self.is_clock_kept = true;
+        if !self.is_clock_stored {
+            store(&folder.join(kept::CLOCK), 0, format!("{}\n", self.clock_offset).as_bytes());
+            self.is_clock_stored = true;
         }
         for (recorded, log) in &mut self.logs {
             let name = folder.join(kept::relative(recorded));
             // A log that was cut meanwhile is read again the next time.
-            _ = log.read_new(|offset, bytes| keep(&name, offset, bytes));
+            if let Err(error) = log.read_new(|offset, bytes| store(&name, offset, bytes)) {
+                log::debug!("cannot read {} yet: {error}", printable_path(recorded));
+            }
         }
     }
 }
 
 fn contents_at(path: &Path) -> Option<Contents> {
-    let file = log::open_in(rustix::fs::CWD, path).ok()?;
+    let file = log_file::open_in(rustix::fs::CWD, path).ok()?;
     Contents::of(&file, &file.metadata().ok()?).ok()
 }

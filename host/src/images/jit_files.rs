@@ -1,6 +1,6 @@
 //! Finding the perf maps and jitdumps that JIT compilers wrote.
 
-use super::locate::Locator;
+use super::locate::{Locator, lazily, log_passed_over};
 use super::module::perf_map_name;
 use super::{RunningProcess, START_TIME_SLACK};
 use anyhow::{Context, Result};
@@ -16,6 +16,13 @@ use xunwind_model::text::printable_path;
 /// How many maps under other pids are tried for a process that has none under its own.
 const MAX_FOREIGN_MAPS: usize = 64;
 
+/// A perf map under a pid that the recording does not have, as one from a container is.
+pub(super) struct ForeignMap {
+    path: PathBuf,
+    /// The only recorded process that had code at its addresses.
+    owner: u32,
+}
+
 impl Locator {
     /// A file that a JIT compiler wrote. `start_time` is that of its process on the recording's
     /// clock, or 0.
@@ -23,37 +30,43 @@ impl Locator {
         self.jit_files(pid, start_time, recorded).next()
     }
 
-    /// The likeliest first. Such a file is often kept beside its recording.
+    /// The copies of such a file that exist, the likeliest first. Later places are looked at only
+    /// when the iterator gets there.
     fn jit_files(
         &self,
         pid: u32,
         start_time: u64,
         recorded: &Path,
     ) -> impl Iterator<Item = PathBuf> {
-        let (name, kept) = (recorded.file_name(), &self.attachments.kept);
-        let followed = kept.redirection(pid, recorded).map(|place| place.path);
-        let is_followed = followed.is_some();
-        let beside =
-            self.attachments.folder.as_ref().zip(name).map(|(folder, name)| folder.join(name));
+        let name = recorded.file_name();
+        let stored = self.attachments.kept.find_log(pid, start_time, recorded);
+        let followed = self.attachments.kept.redirection(pid, recorded).map(|place| place.path);
         // A later process's jitdump does no harm, since it has later times.
         let is_trusted =
             move || pid_of_map(recorded).is_none() || self.may_have_written(pid, start_time);
-        let inside =
-            std::iter::once_with(move || self.in_container(pid, recorded).filter(|_| is_trusted()));
-        let named = std::iter::once_with(move || match &self.index().named(name)[..] {
-            [only] => Some(only.clone()),
-            _ => None,
-        });
-        let paths = beside.into_iter().chain(inside.flatten()).chain(self.local_paths(recorded));
-        let is_its_own = move |path: &PathBuf| !is_at(path, recorded) || is_trusted();
-        let elsewhere = paths.filter(is_its_own).chain(named.flatten());
-        let on_disk = followed.into_iter().chain(elsewhere.take_while(move |_| !is_followed));
-        let kept = kept.find_log(pid, start_time, recorded);
-        kept.into_iter().chain(on_disk.filter(|path| path.exists()))
+        let search = move || {
+            let folder = self.attachments.folder.as_ref();
+            let beside_recording = folder.zip(name).map(|(folder, name)| folder.join(name));
+            let in_container =
+                lazily(move || self.in_container(pid, recorded).filter(|_| is_trusted()));
+            let only_one_so_named = lazily(move || match &self.index().named(name)[..] {
+                [only] => Some(only.clone()),
+                _ => None,
+            });
+            let paths =
+                beside_recording.into_iter().chain(in_container).chain(self.local_paths(recorded));
+            paths
+                .filter(move |path| !is_at(path, recorded) || is_trusted())
+                .chain(only_one_so_named)
+        };
+        // The recorder knows where a log is that it follows, so no other place counts then.
+        let elsewhere = followed.is_none().then(search).into_iter().flatten();
+        let on_disk = followed.into_iter().chain(elsewhere).filter(|path| path.exists());
+        stored.into_iter().chain(on_disk)
     }
 
-    /// Whether the map that is now at the recorded path may be this process's. `record` has kept all that it
-    /// wrote meanwhile, and once it has ended, any later process with its pid may write there.
+    /// Whether the map that is now at the recorded path may be this process's. If `record` followed
+    /// the process, the recording has all that it wrote, and the file may be a later process's.
     fn may_have_written(&self, pid: u32, start_time: u64) -> bool {
         if !self.attachments.kept.has_followed(pid) {
             return true;
@@ -67,8 +80,8 @@ impl Locator {
 
     /// By how much the times in a process's jitdump are ahead of the recording's, if that is known.
     pub fn clock_offset(&self, pid: u32, start_time: u64, recorded: &Path) -> Option<i64> {
-        let kept = self.attachments.kept.clock_offset(pid, start_time, recorded);
-        kept.or_else(|| self.running(pid)?.monotonic_offset())
+        let stored = self.attachments.kept.clock_offset(pid, start_time, recorded);
+        stored.or_else(|| self.running(pid)?.monotonic_offset())
     }
 
     /// The recorded process, if it is still running on this machine.
@@ -116,12 +129,15 @@ impl Locator {
             }
             return self.perf_map_by_addresses(pid, start_time);
         };
-        let warn = |error: &_| {
-            self.warnings.add(format!("no symbols from {}: {error}", printable_path(&path)));
-        };
         let followed = self.attachments.kept.redirection(pid, &recorded);
         let stale_size = followed.map_or(0, |place| place.stale_size);
-        self.read_perf_map(&path, stale_size).inspect_err(warn).ok()
+        match self.read_perf_map(&path, stale_size) {
+            Ok(list) => Some(list),
+            Err(error) => {
+                self.warnings.add(format!("no symbols from {}: {error}", printable_path(&path)));
+                None
+            }
+        }
     }
 
     fn read_perf_map(&self, path: &Path, start: u64) -> Result<SymbolList> {
@@ -131,6 +147,7 @@ impl Locator {
         perf_map::parse(&text, path)
     }
 
+    /// `None` if the times cannot tell.
     fn is_older_than_process(&self, path: &Path, pid: u32, start_time: u64) -> Option<bool> {
         let mut written = path.metadata().ok()?.modified().ok()?;
         // Archives and some file systems keep only whole seconds, or pairs of them.
@@ -151,14 +168,26 @@ impl Locator {
     /// the user has brought, one may list addresses that only this process had code at.
     fn perf_map_by_addresses(&self, pid: u32, start_time: u64) -> Option<SymbolList> {
         let maps = self.foreign_maps.get_or_init(|| self.foreign_maps());
-        let mut fitting = maps.iter().filter(|(owner, _)| *owner == pid).map(|(_, path)| path);
-        let path = fitting.next().filter(|_| fitting.next().is_none())?;
-        (self.is_older_than_process(path, pid, start_time) != Some(true)).then_some(())?;
-        self.read_perf_map(path, 0).ok()
+        let map = the_only(maps.iter().filter(|map| map.owner == pid))?;
+        if self.is_older_than_process(&map.path, pid, start_time) == Some(true) {
+            log_passed_over(&map.path, format_args!("it is older than process {pid}"));
+            return None;
+        }
+        self.try_perf_map(&map.path)
+    }
+
+    fn try_perf_map(&self, path: &Path) -> Option<SymbolList> {
+        match self.read_perf_map(path, 0) {
+            Ok(list) => Some(list),
+            Err(error) => {
+                log_passed_over(path, error);
+                None
+            }
+        }
     }
 
     /// The maps under pids that the recording does not have, each with the one process that it fits.
-    fn foreign_maps(&self) -> Vec<(u32, PathBuf)> {
+    fn foreign_maps(&self) -> Vec<ForeignMap> {
         let copies = self.paths.symfs.iter().filter(|root| root.folder.parent().is_some());
         let folders = copies.filter_map(|root| root.path_of(perf_map_name(0).as_ref()));
         let entries = folders.filter_map(|path| path.parent()?.read_dir().ok()).flatten().flatten();
@@ -171,28 +200,38 @@ impl Locator {
         maps.sort();
         maps.dedup_by_key(|(_, path)| path.canonicalize().ok());
         let with_owner = |(_, path): (u32, PathBuf)| {
-            let list = self.read_perf_map(&path, 0).ok()?;
+            let list = self.try_perf_map(&path)?;
             let processes = overview.anonymous_code.iter();
-            let mut owners =
+            let owners =
                 processes.filter(|(_, code)| code.iter().any(|range| list.starts_in(range)));
-            let (&owner, _) = owners.next().filter(|_| owners.next().is_none())?;
-            Some((owner, path))
+            let (&owner, _) = the_only(owners)?;
+            Some(ForeignMap { path, owner })
         };
         maps.into_iter().take(MAX_FOREIGN_MAPS).filter_map(with_owner).collect()
     }
 
     pub fn jitdump(&self, pid: u32, start_time: u64, recorded: &Path) -> Option<JitDump> {
-        let path = self.jit_file(pid, start_time, recorded).context("it was not found");
-        let dump = path.and_then(|path| {
-            match path.metadata().is_ok_and(|file| file.len() > MAX_COPIED_SIZE) {
-                true => JitDump::open(&path),
-                false => JitDump::parse(&self.read(&path)?, &path),
+        match self.read_jitdump(pid, start_time, recorded) {
+            Ok(dump) => Some(dump),
+            Err(error) => {
+                self.warnings
+                    .add(format!("no JIT code from {}: {error}", printable_path(recorded)));
+                None
             }
-        });
-        let name = printable_path(recorded);
-        dump.inspect_err(|error| self.warnings.add(format!("no JIT code from {name}: {error}")))
-            .ok()
+        }
     }
+
+    fn read_jitdump(&self, pid: u32, start_time: u64, recorded: &Path) -> Result<JitDump> {
+        let path = self.jit_file(pid, start_time, recorded).context("it was not found")?;
+        let is_large = path.metadata().is_ok_and(|file| file.len() > MAX_COPIED_SIZE);
+        if is_large { JitDump::open(&path) } else { JitDump::parse(&self.read(&path)?, &path) }
+    }
+}
+
+/// The item, unless there are none or several.
+fn the_only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    let first = items.next();
+    if items.next().is_some() { None } else { first }
 }
 
 /// Whether a path is the recorded one, as it is for a file beside a recording in `/tmp`.

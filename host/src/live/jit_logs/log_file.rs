@@ -10,7 +10,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-pub struct Log {
+pub struct LogFile {
     /// It stays within reach when its container has gone.
     folder: OwnedFd,
     file_name: OsString,
@@ -34,7 +34,7 @@ pub fn open_in(folder: impl std::os::fd::AsFd, name: &Path) -> io::Result<File> 
     Ok(file)
 }
 
-impl Log {
+impl LogFile {
     /// Only its folder need exist yet.
     pub fn new(path: &Path) -> io::Result<Self> {
         let (Some(folder), Some(file_name)) = (path.parent(), path.file_name()) else {
@@ -84,8 +84,8 @@ impl Log {
         self.stale.map_or(0, |stale| stale.size)
     }
 
-    /// Gives `keep` what was accepted and is new, with its offset in the process's own part.
-    pub fn read_new(&mut self, mut keep: impl FnMut(u64, &[u8])) -> io::Result<()> {
+    /// Gives `store` what was accepted and is new, with its offset in the process's own part.
+    pub fn read_new(&mut self, mut store: impl FnMut(u64, &[u8])) -> io::Result<()> {
         let (Some(file), Some(own)) = (&self.file, self.own) else { return Ok(()) };
         if self.read == self.own {
             return Ok(());
@@ -96,7 +96,7 @@ impl Log {
         for offset in (first..end).step_by(PIECE_SIZE) {
             let mut piece = vec![0; (end - offset).min(PIECE_SIZE as u64) as usize];
             file.read_exact_at(&mut piece, offset)?;
-            keep(offset - start, &piece);
+            store(offset - start, &piece);
         }
         self.read = self.own;
         Ok(())
