@@ -22,20 +22,20 @@ static ABIS: LazyLock<Vec<Abi>> = LazyLock::new(|| {
 });
 
 /// Three bytes of settings, then `.eh_frame_hdr`, then the section. It is the stack dump too.
-pub fn cfi(data: &[u8]) -> Option<()> {
-    let [flags, abi, header_size, rest @ ..] = data else { return None };
+pub fn cfi(data: &[u8]) {
+    let [flags, abi, header_size, rest @ ..] = data else { return };
     let abi = &ABIS[usize::from(*abi) % ABIS.len()];
-    let (header, bytes) = rest.split_at_checked((*header_size).into())?;
+    let Some((header, bytes)) = rest.split_at_checked((*header_size).into()) else { return };
     let placed = |bytes| Placed { address: SECTION_ADDRESS, bytes: Bytes::copy_from_slice(bytes) };
     let kind = if flags & 1 == 0 { SectionKind::EhFrame } else { SectionKind::DebugFrame };
     let (big_endian, header) = (flags & 2 != 0, Some(placed(header)));
     let section = FrameSection::new(kind, placed(bytes), header, big_endian, abi.pointer_size());
-    run_rows(&section, abi, bytes)
+    run_rows(&section, abi, bytes);
 }
 
 /// A whole dump, with its line and unwind tables.
-pub fn jitdump(data: &[u8]) -> Option<()> {
-    let dump = JitDump::parse(&Bytes::copy_from_slice(data), Path::new("")).ok()?;
+pub fn jitdump(data: &[u8]) {
+    let Ok(dump) = JitDump::parse(&Bytes::copy_from_slice(data), Path::new("")) else { return };
     dump.undisputed_placements();
     for function in dump.functions() {
         dump.line_at(function.start);
@@ -45,19 +45,18 @@ pub fn jitdump(data: &[u8]) -> Option<()> {
         let section = FrameSection::new(SectionKind::EhFrame, data, None, dump.big_endian, 8);
         run_rows(&section, &ABIS[0], function.code);
     }
-    Some(())
 }
 
-fn run_rows(section: &FrameSection, abi: &Abi, stack: &[u8]) -> Option<()> {
+fn run_rows(section: &FrameSection, abi: &Abi, stack: &[u8]) {
     let mut below = u64::MAX;
     for _ in 0..4 {
-        let fde = section.fde_before(below).ok()??;
+        let Ok(Some(fde)) = section.fde_before(below) else { return };
         for address in [fde.range.start, fde.range.end.wrapping_sub(1)] {
             if let Ok(row) = fde.row(address, abi, &[]) {
                 exercise_row(&row, abi, stack);
             }
         }
-        below = fde.range.start.checked_sub(1)?;
+        let Some(before) = fde.range.start.checked_sub(1) else { return };
+        below = before;
     }
-    Some(())
 }

@@ -1,5 +1,6 @@
 //! One ELF file: its header, segments and sections.
 
+use crate::compression::{decompress_zlib, decompress_zstd};
 use crate::mapped::map_file;
 use bytes::Bytes;
 use object::read::elf::{
@@ -283,11 +284,8 @@ fn inflate(input: &[u8], compression: Compression) -> Option<Bytes> {
     Vec::<u8>::new().try_reserve_exact(size).ok()?;
     let mut output = vec![0; size];
     let written = match format {
-        // Twice as fast as a streaming decoder, and on a small recording this is most of the run.
-        elf::ELFCOMPRESS_ZLIB => {
-            libdeflater::Decompressor::new().zlib_decompress(input, &mut output).ok()?
-        }
-        elf::ELFCOMPRESS_ZSTD => zstd::bulk::decompress_to_buffer(input, &mut output).ok()?,
+        elf::ELFCOMPRESS_ZLIB => decompress_zlib(input, &mut output).ok()?,
+        elf::ELFCOMPRESS_ZSTD => decompress_zstd(input, &mut output).ok()?,
         _ => return None,
     };
     (written == size).then(|| output.into())

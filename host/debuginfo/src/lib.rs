@@ -3,6 +3,7 @@
 //! This is a layer of [xunwind](https://docs.rs/xunwind), and its items may change in any version.
 
 pub mod cfi;
+pub mod compression;
 pub mod dwarf;
 pub mod elf;
 pub mod elf_symbols;

@@ -1,6 +1,8 @@
 //! Turning names from a recording or a binary into text that is safe to show.
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// What messages call an input that comes through a pipe.
@@ -59,7 +61,7 @@ pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// A path as a recording or a binary spells it.
 pub fn path_from(name: &[u8]) -> PathBuf {
-    bstr::ByteSlice::to_path_lossy(name).into_owned()
+    OsStr::from_bytes(name).into()
 }
 
 /// Shortens some paths to their file names, wherever that leaves them distinct.
