@@ -1,7 +1,7 @@
 //! What comes with a recording and helps to find its binaries and symbols.
 
 use super::Archive;
-use super::KeptFiles;
+use super::StoredFiles;
 use super::embedded::Embedded;
 use super::overview::{FileKey, OnDemand, Overview};
 use foldhash::HashSet;
@@ -35,7 +35,7 @@ pub struct Attachments {
     /// The tarball that the recording came out of.
     pub archive: Option<Arc<Archive>>,
     pub embedded: Arc<Embedded>,
-    pub kept: Arc<KeptFiles>,
+    pub stored: Arc<StoredFiles>,
 }
 
 impl Attachments {

@@ -4,12 +4,12 @@ mod archive;
 pub mod attachments;
 pub mod embedded;
 pub mod header;
-pub mod kept;
 pub mod overview;
+pub mod stored;
 
 pub use archive::Archive;
 pub use attachments::Attachments;
-pub use kept::KeptFiles;
+pub use stored::StoredFiles;
 
 /// The machine that ran the code, and what came with the input.
 #[derive(Clone, Default)]

@@ -76,9 +76,9 @@ impl Engine {
         &self.symbolizer
     }
 
-    /// See [`Symbolizer::later_kept_files`].
-    pub fn later_kept_files(&mut self) -> &mut crate::description::KeptFiles {
-        self.symbolizer.later_kept_files()
+    /// See [`Symbolizer::later_stored_files`].
+    pub fn later_stored_files(&mut self) -> &mut crate::description::StoredFiles {
+        self.symbolizer.later_stored_files()
     }
 
     pub fn warnings(&self) -> &Arc<Warnings> {

@@ -39,8 +39,8 @@ impl Locator {
         recorded: &Path,
     ) -> impl Iterator<Item = PathBuf> {
         let name = recorded.file_name();
-        let stored = self.attachments.kept.find_log(pid, start_time, recorded);
-        let followed = self.attachments.kept.redirection(pid, recorded).map(|place| place.path);
+        let stored = self.attachments.stored.find_log(pid, start_time, recorded);
+        let followed = self.attachments.stored.redirection(pid, recorded).map(|place| place.path);
         // A later process's jitdump does no harm, since it has later times.
         let is_trusted =
             move || pid_of_map(recorded).is_none() || self.may_have_written(pid, start_time);
@@ -68,7 +68,7 @@ impl Locator {
     /// Whether the map that is now at the recorded path may be this process's. If `record` followed
     /// the process, the recording has all that it wrote, and the file may be a later process's.
     fn may_have_written(&self, pid: u32, start_time: u64) -> bool {
-        if !self.attachments.kept.has_followed(pid) {
+        if !self.attachments.stored.has_followed(pid) {
             return true;
         }
         let started = self.running(pid).and_then(|process| process.start_time());
@@ -80,7 +80,7 @@ impl Locator {
 
     /// By how much the times in a process's jitdump are ahead of the recording's, if that is known.
     pub fn clock_offset(&self, pid: u32, start_time: u64, recorded: &Path) -> Option<i64> {
-        let stored = self.attachments.kept.clock_offset(pid, start_time, recorded);
+        let stored = self.attachments.stored.clock_offset(pid, start_time, recorded);
         stored.or_else(|| self.running(pid)?.monotonic_offset())
     }
 
@@ -129,7 +129,7 @@ impl Locator {
             }
             return self.perf_map_by_addresses(pid, start_time);
         };
-        let followed = self.attachments.kept.redirection(pid, &recorded);
+        let followed = self.attachments.stored.redirection(pid, &recorded);
         let stale_size = followed.map_or(0, |place| place.stale_size);
         match self.read_perf_map(&path, stale_size) {
             Ok(list) => Some(list),

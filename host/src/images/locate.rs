@@ -97,7 +97,7 @@ impl Locator {
 
     /// The bytes of a file, which may be in a tarball.
     pub fn read(&self, path: &Path) -> io::Result<Bytes> {
-        let inside = self.attachments.kept.read(path).or_else(|| self.caches.member(path));
+        let inside = self.attachments.stored.read(path).or_else(|| self.caches.member(path));
         inside.map_or_else(|| map_file(path), Ok)
     }
 

@@ -184,9 +184,7 @@ impl Machine {
         };
         let guests = &self.plugin(kernel)?.sheet().compat;
         let native = self.pick(kernel, fits_flags).or_else(|| self.pick(kernel, fits));
-        native
-            .or_else(|| guests.iter().find_map(|guest| self.pick(guest.machine, fits)))
-            .or_else(|| guests.find_map(|guest| self.pick(guest.machine, fits)))
+        native.or_else(|| guests.iter().find_map(|guest| self.pick(guest.machine, fits)))
     }
 
     /// The first ABI of a machine's plugin that `fits`.

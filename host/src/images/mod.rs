@@ -28,7 +28,7 @@ pub use missing::Missing;
 pub use paths::SearchPaths;
 pub use sysroot::{Layout, Sysroot};
 
-use crate::description::KeptFiles;
+use crate::description::StoredFiles;
 use module::{Module, ModuleKind, ModuleList};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -77,7 +77,7 @@ impl Images {
         let result = self.open(module);
         match &result {
             Ok(binary) => {
-                log::debug!("{}: using {}", module.name, printable_path(&binary.file.path))
+                log::debug!("{}: using {}", module.name, printable_path(&binary.file.path));
             }
             Err(missing) => log::debug!("{}: no binary: {missing}", module.name),
         }
@@ -90,8 +90,8 @@ impl Images {
     }
 
     /// The files that the recording holds inside itself.
-    pub fn stored_files(&self) -> &Arc<KeptFiles> {
-        &self.locator.attachments.kept
+    pub fn stored_files(&self) -> &Arc<StoredFiles> {
+        &self.locator.attachments.stored
     }
 
     /// Whether the user chose the build-id cache, so that it can be taken to be the recorded machine's.

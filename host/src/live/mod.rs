@@ -112,7 +112,7 @@ impl LiveSource {
     ) -> Result<Self> {
         let live = Live::new(recorder::description(), plugins, settings)?.with_current_code();
         let images = live.engine().images();
-        let places = images.locator.attachments.kept.clone();
+        let places = images.stored_files().clone();
         let jit_logs = JitLogs::new(places, system.procfs(), (SystemTime::now(), system.now()));
         let session = Session::start(system.clone(), request, &images.machine, launch)?;
         Ok(Self {

@@ -11,8 +11,8 @@
 use super::encode::ByteOrder;
 use super::event::{Event, field};
 use super::record::{HEADER_SIZE, Record, kind};
-use crate::description::KeptFiles;
-use crate::description::kept::{PIECE_SIZE, Piece};
+use crate::description::StoredFiles;
+use crate::description::stored::{PIECE_SIZE, Piece};
 use xunwind_model::stop::Stop;
 
 const VERSION_1: u64 = u32::from_be_bytes(*b"XUNW") as u64 * (1 << 32) + 1;
@@ -102,7 +102,7 @@ pub fn piece_in(record: &Record, big_endian: bool) -> Option<(&[u8], Piece)> {
     Some((name, Piece { offset, packed: body.bytes(packed_size.into())?.into() }))
 }
 
-pub fn take_piece(files: &mut KeptFiles, record: &Record, big_endian: bool) {
+pub fn take_piece(files: &mut StoredFiles, record: &Record, big_endian: bool) {
     if let Some((name, piece)) = piece_in(record, big_endian) {
         files.add_piece(name, piece);
     }

@@ -30,7 +30,7 @@ mod switches;
 
 use crate::archive;
 use crate::description::embedded::Embedded;
-use crate::description::{Attachments, Description, KeptFiles};
+use crate::description::{Attachments, Description, StoredFiles};
 use anyhow::{Context, Result, bail};
 use checksums::CheckedStart;
 use extension::Extension;
@@ -106,7 +106,7 @@ impl Recording {
         attachments.reference_time = metadata.reference_time();
         attachments.embedded = Arc::new(embedded.named(&name));
         stored.recording = name.clone().into();
-        attachments.kept = Arc::new(stored);
+        attachments.stored = Arc::new(stored);
         Ok(Self { name, attachments, metadata: Arc::new(metadata), records, size })
     }
 
@@ -156,7 +156,7 @@ struct Parts {
     streams: Vec<Stream>,
     size: Option<u64>,
     embedded: Embedded,
-    stored: KeptFiles,
+    stored: StoredFiles,
 }
 
 /// The unpacked recording stays readable after its folder is removed, since its files are open.
@@ -223,7 +223,7 @@ fn open_seekable(mut file: File) -> Result<Parts> {
     if simpleperf::is_writer_of(&metadata) {
         embedded = simpleperf::read(&mut metadata, stream_of(file.try_clone()?));
     }
-    let mut stored = KeptFiles::default();
+    let mut stored = StoredFiles::default();
     if metadata.events.first().and_then(Extension::of) == Some(Extension::StopReasonsAndStoredFiles)
     {
         stored = collect_stored_files(stream_of(file.try_clone()?), magic.big_endian);
@@ -234,8 +234,8 @@ fn open_seekable(mut file: File) -> Result<Parts> {
     Ok(Parts { metadata, streams: vec![stream], size, embedded, stored })
 }
 
-fn collect_stored_files(mut records: Stream, big_endian: bool) -> KeptFiles {
-    let mut stored = KeptFiles::default();
+fn collect_stored_files(mut records: Stream, big_endian: bool) -> StoredFiles {
+    let mut stored = StoredFiles::default();
     records.skips_compressed = true;
     loop {
         while let Some(record) = records.next() {
@@ -274,7 +274,7 @@ fn open_pipe(source: Source, magic: Magic, size: Option<u64>) -> Result<Parts> {
     let mut metadata = Metadata::new(magic.big_endian);
     let mut stream = Stream::new(source, magic.big_endian);
     let (mut prelude, mut prelude_size) = (VecDeque::<Record>::new(), 0);
-    let mut stored = KeptFiles::default();
+    let mut stored = StoredFiles::default();
     while prelude_size < PIPE_PRELUDE_LIMIT
         && let Some(record) = stream.next()
     {

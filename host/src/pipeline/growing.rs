@@ -2,7 +2,7 @@
 
 use super::Settings;
 use crate::description::Description;
-use crate::description::kept::{PIECE_SIZE, Piece};
+use crate::description::stored::{PIECE_SIZE, Piece};
 use crate::engine::Engine;
 use crate::perf::Recording;
 use crate::pipeline::{Analysis, RecordingSource, Source, Summary, Tally, Visitor};
@@ -35,7 +35,7 @@ impl GrowingAnalysis {
         plugins: Arc<Plugins>,
         settings: Settings,
     ) -> Result<Self> {
-        recording.attachments.kept = Arc::default();
+        recording.attachments.stored = Arc::default();
         recording.attachments.written = Some(SystemTime::now() + LONGEST_RECORDING);
         recording.drop_records();
         let description = recording.description();
@@ -61,7 +61,7 @@ impl GrowingAnalysis {
         for part in parts {
             records.extend(part.records);
             for (name, offset, lines) in part.names {
-                let files = self.analysis.engine.later_kept_files();
+                let files = self.analysis.engine.later_stored_files();
                 for (bytes, offset) in lines.chunks(PIECE_SIZE).zip((offset..).step_by(PIECE_SIZE))
                 {
                     let packed = zstd::bulk::compress(bytes, 1)?.into();
@@ -111,8 +111,8 @@ impl GrowingAnalysis {
     fn reset_engine(&mut self) -> Result<()> {
         let fresh = self.fresh_engine()?;
         let mut old = std::mem::replace(&mut self.analysis.engine, fresh);
-        let files = self.analysis.engine.later_kept_files();
-        std::mem::swap(files, old.later_kept_files());
+        let files = self.analysis.engine.later_stored_files();
+        std::mem::swap(files, old.later_stored_files());
         self.past_warnings.extend(old.warnings().take());
         Ok(())
     }

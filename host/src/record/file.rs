@@ -232,7 +232,7 @@ mod tests {
             .filter(|record| record.kind != kind::HEADER_EVENT_TYPE)
             .partition(|record| record.kind == kind::HOLE);
         let list =
-            attachments.kept.find(LIST.as_ref()).and_then(|path| attachments.kept.read(&path));
+            attachments.stored.find(LIST.as_ref()).and_then(|path| attachments.stored.read(&path));
         let contents = Contents {
             attr: metadata.events[0].attr.to_vec(),
             host: attachments.host,

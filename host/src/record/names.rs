@@ -182,13 +182,13 @@ impl Names {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::description::KeptFiles;
-    use crate::description::kept::Piece;
+    use crate::description::StoredFiles;
+    use crate::description::stored::Piece;
     use std::io::Write;
 
     #[test]
     fn lists_of_ended_binaries_are_dropped_and_their_names_stay_in_the_file() {
-        let (mut names, mut files) = (Names::default(), KeptFiles::default());
+        let (mut names, mut files) = (Names::default(), StoredFiles::default());
         for round in 0..100 {
             let binary = if round % 40 == 0 { "again".into() } else { format!("once{round}") };
             let list = names.list_of(binary.into());

@@ -1,7 +1,7 @@
 //! The consumer that feeds the live viewer: it hands the recording to another thread, part by part.
 
 use super::names::Names;
-use crate::description::kept;
+use crate::description::stored;
 use crate::engine::Engine;
 use crate::live::Consumer;
 use crate::perf::SampleRecord;
@@ -69,7 +69,7 @@ impl Consumer for Relay {
     }
 
     fn jit_log(&mut self, name: &Path, _offset: u64, _bytes: &[u8]) {
-        if !name.ends_with(kept::CLOCK) {
+        if !name.ends_with(stored::CLOCK) {
             self.sender = None;
         }
     }

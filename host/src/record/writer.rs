@@ -2,7 +2,7 @@
 
 use super::file::GrowingFile;
 use super::names::Names;
-use crate::description::kept;
+use crate::description::stored;
 use crate::engine::Engine;
 use crate::live::Consumer;
 use crate::perf::SampleRecord;
@@ -52,7 +52,7 @@ impl Consumer for Writer {
     }
 
     fn jit_log(&mut self, name: &Path, offset: u64, bytes: &[u8]) {
-        self.has_jit_logs |= !name.ends_with(kept::CLOCK);
+        self.has_jit_logs |= !name.ends_with(stored::CLOCK);
         self.file.store(name, offset, bytes);
     }
 

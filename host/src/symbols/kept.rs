@@ -1,7 +1,7 @@
 //! The sampled functions that `record` has kept of a module: a perf map, with offsets in the module
 //! in place of addresses.
 
-use crate::description::KeptFiles;
+use crate::description::StoredFiles;
 use crate::processes::Module;
 use std::path::PathBuf;
 use xunwind_debuginfo::perf_map;
@@ -15,7 +15,7 @@ pub fn file_name(module: &Module) -> PathBuf {
     module.path.join(build).with_added_extension("map")
 }
 
-pub fn list(files: &KeptFiles, module: &Module) -> Option<SymbolList> {
+pub fn list(files: &StoredFiles, module: &Module) -> Option<SymbolList> {
     let text = files.read(&files.find(&file_name(module))?)?;
     let mut list = perf_map::parse(&text, &files.recording).ok()?;
     list.kind = "embedded symbols";

@@ -52,7 +52,7 @@ impl KernelSymbols {
     fn by_size(images: &Images, kernel: &Module) -> Option<Self> {
         let ModuleKind::Kernel { anchor_address, size, .. } = kernel.kind else { return None };
         // Some architectures round the size, and then other builds share it.
-        let is_distinctive = size % MIN_PAGE_SIZE != 0 || images.locator.caches.are_chosen;
+        let is_distinctive = size % MIN_PAGE_SIZE != 0 || images.has_chosen_cache();
         if kernel.build_id().is_some() || !is_distinctive {
             return None;
         }

@@ -12,7 +12,7 @@ mod kernel_module;
 pub use kernel::KernelSymbols;
 pub use xunwind_demangle::demangle;
 
-use crate::description::{Attachments, KeptFiles};
+use crate::description::{Attachments, StoredFiles};
 use crate::images::{Binary, Images};
 use crate::processes::unsampled;
 use crate::processes::{Module, ModuleId, ModuleKind};
@@ -80,7 +80,7 @@ pub struct Symbolizer {
     kernel: OnceLock<Option<KernelSymbols>>,
     lists: DenseMemo<Option<Box<SymbolList>>>,
     /// What a recording that is still being made has kept since it was opened.
-    later_kept: KeptFiles,
+    later_kept: StoredFiles,
     /// By the raw name's address and length. Binaries and lists stay in memory as long as this does.
     names: Memo<(usize, usize), Arc<str>>,
     /// The functions that DWARF describes, without lines.
@@ -92,7 +92,7 @@ pub struct Symbolizer {
 impl Symbolizer {
     pub fn new(options: SymbolOptions, warnings: Arc<Warnings>) -> Self {
         let (debug_info, kernel, lists, names, scopes, folded_names) = Default::default();
-        let later_kept = KeptFiles::default();
+        let later_kept = StoredFiles::default();
         Self {
             options,
             warnings,
@@ -107,7 +107,7 @@ impl Symbolizer {
     }
 
     /// For adding to them. The lists are read again when they are next needed.
-    pub fn later_kept_files(&mut self) -> &mut KeptFiles {
+    pub fn later_stored_files(&mut self) -> &mut StoredFiles {
         (self.lists, self.names) = Default::default();
         &mut self.later_kept
     }
@@ -170,9 +170,9 @@ impl Symbolizer {
             }
             _ => None,
         };
-        let Attachments { embedded, kept, .. } = &locator.attachments;
+        let Attachments { embedded, stored, .. } = &locator.attachments;
         let from_kept =
-            || kept::list(kept, module).or_else(|| kept::list(&self.later_kept, module));
+            || kept::list(stored, module).or_else(|| kept::list(&self.later_kept, module));
         let embedded = || embedded::list(embedded, module).or_else(from_kept);
         let other =
             || self.lists.get(module.id, || from_file().or_else(embedded).map(Box::new)).as_deref();
@@ -253,5 +253,5 @@ impl Symbolizer {
 }
 
 fn needs_kallsyms(images: &Images, module: &Module) -> bool {
-    module.is_kernel() && images.locator.attachments.kept.find(&kept::file_name(module)).is_none()
+    module.is_kernel() && images.stored_files().find(&kept::file_name(module)).is_none()
 }

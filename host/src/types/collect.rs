@@ -86,7 +86,7 @@ impl<const UNWINDS: bool> Counter<'_, UNWINDS> {
 
     fn in_kernel(&self, address: ProcessAddress) -> Option<(ModuleId, u64)> {
         let kernel =
-            self.images.locator.paths.vmlinux.as_ref().and_then(|_| self.images.kernel())?;
+            self.images.search_paths().vmlinux.as_ref().and_then(|_| self.images.kernel())?;
         let (_, stated) = self.images.place(kernel, FileOffset(address.0))?;
         self.loaded(kernel.id, stated.0)
     }

@@ -1,7 +1,7 @@
 //! Names from perf maps that grow while their processes run.
 
 use crate::description::Description;
-use crate::description::kept::Redirection;
+use crate::description::stored::Redirection;
 use crate::engine::{Engine, Settings};
 use crate::plugins::Plugins;
 use crate::processes::{Processes, perf_map_name};
@@ -16,7 +16,7 @@ fn a_child_keeps_its_parent_s_names_as_both_maps_grow() {
         let path = folder.path().join(pid.to_string());
         std::fs::write(&path, text).unwrap();
         let place = Redirection { path, ..Redirection::default() };
-        description.attachments.kept.redirect(pid, perf_map_name(pid).as_ref(), Some(place));
+        description.attachments.stored.redirect(pid, perf_map_name(pid).as_ref(), Some(place));
     };
     let new_engine = |processes: &mut Processes| {
         let plugins = Plugins::built_in().unwrap().into();

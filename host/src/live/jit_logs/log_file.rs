@@ -1,7 +1,7 @@
 //! One perf map or jitdump, and how much of it has been read.
 
 use super::leftovers::Contents;
-use crate::description::kept::{MAX_FILE_SIZE, PIECE_SIZE};
+use crate::description::stored::{MAX_FILE_SIZE, PIECE_SIZE};
 use rustix::fs::{Mode, OFlags};
 use std::ffi::OsString;
 use std::fs::File;

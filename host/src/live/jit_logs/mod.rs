@@ -10,10 +10,10 @@ mod log_file;
 #[cfg(test)]
 mod tests;
 
-use crate::description::KeptFiles;
+use crate::description::StoredFiles;
 use crate::description::attachments::FILE_TIME_LAG;
-use crate::description::kept;
-use crate::description::kept::Redirection;
+use crate::description::stored;
+use crate::description::stored::Redirection;
 use crate::images::START_TIME_SLACK;
 use crate::process::Process;
 use crate::processes::perf_map_name;
@@ -28,7 +28,7 @@ use xunwind_model::text::printable_path;
 
 pub struct JitLogs {
     /// Tells the engine where the logs are.
-    places: Arc<KeptFiles>,
+    places: Arc<StoredFiles>,
     procfs: PathBuf,
     /// One moment, on the wall clock and on the records'.
     clock: (SystemTime, u64),
@@ -62,7 +62,7 @@ struct Followed {
 
 impl JitLogs {
     /// Call it before the command starts, to learn which perf maps are there already.
-    pub fn new(places: Arc<KeptFiles>, procfs: PathBuf, clock: (SystemTime, u64)) -> Self {
+    pub fn new(places: Arc<StoredFiles>, procfs: PathBuf, clock: (SystemTime, u64)) -> Self {
         let mut logs = Self {
             places,
             procfs,
@@ -137,7 +137,7 @@ impl JitLogs {
         let is_perf_map = recorded == Path::new(&perf_map_name(pid));
         let inner = if is_perf_map { perf_map_name(inner_pid).into() } else { recorded.clone() };
         let root = process.as_ref().and_then(Process::own_root).unwrap_or(self.our_root());
-        let path = root.join(kept::relative(&inner));
+        let path = root.join(stored::relative(&inner));
         let log = match LogFile::new(&path) {
             Ok(log) => log,
             Err(error) => {
@@ -278,7 +278,7 @@ impl JitLogs {
 
     /// Looks for an older map before the process has had much time to append to it.
     fn note_leftover(&mut self, pid: u32, start: Start) {
-        let path = self.our_root().join(kept::relative(perf_map_name(pid).as_ref()));
+        let path = self.our_root().join(stored::relative(perf_map_name(pid).as_ref()));
         if let Some(contents) = contents_at(&path).filter(|contents| start.is_after(contents)) {
             self.leftovers.add(contents, start.since.saturating_sub(1));
         }
@@ -323,14 +323,14 @@ impl Followed {
         if !self.is_wanted || self.logs.is_empty() {
             return;
         }
-        let folder = kept::process_folder(self.pid, self.start.since);
+        let folder = stored::process_folder(self.pid, self.start.since);
         // This also tells a reader that the logs of the pid's earlier processes are not this one's.
         if !self.is_clock_stored {
-            store(&folder.join(kept::CLOCK), 0, format!("{}\n", self.clock_offset).as_bytes());
+            store(&folder.join(stored::CLOCK), 0, format!("{}\n", self.clock_offset).as_bytes());
             self.is_clock_stored = true;
         }
         for (recorded, log) in &mut self.logs {
-            let name = folder.join(kept::relative(recorded));
+            let name = folder.join(stored::relative(recorded));
             // A log that was cut meanwhile is read again the next time.
             if let Err(error) = log.read_new(|offset, bytes| store(&name, offset, bytes)) {
                 log::debug!("cannot read {} yet: {error}", printable_path(recorded));

@@ -1,5 +1,5 @@
 use super::*;
-use crate::description::kept::Piece;
+use crate::description::stored::Piece;
 use std::fs::{self, File};
 use std::io::Write;
 use tempfile::TempDir;
@@ -12,7 +12,7 @@ const BEGIN: u64 = 100;
 /// A folder that stands for `/proc`, with a root folder in it. Times are in seconds.
 struct Machine {
     procfs: TempDir,
-    kept: KeptFiles,
+    stored: StoredFiles,
 }
 
 fn wall_time(time: u64) -> SystemTime {
@@ -23,7 +23,7 @@ impl Machine {
     fn new() -> Self {
         let procfs = TempDir::new().unwrap();
         fs::create_dir_all(procfs.path().join("self/root/tmp")).unwrap();
-        Self { procfs, kept: KeptFiles::default() }
+        Self { procfs, stored: StoredFiles::default() }
     }
 
     fn logs(&self) -> JitLogs {
@@ -48,15 +48,15 @@ impl Machine {
     fn read(&mut self, logs: &mut JitLogs, time: u64) {
         let keep = |name: &Path, offset, bytes: &[u8]| {
             let packed = zstd::bulk::compress(bytes, 1).unwrap().into();
-            self.kept.add_piece(name.as_os_str().as_encoded_bytes(), Piece { offset, packed });
+            self.stored.add_piece(name.as_os_str().as_encoded_bytes(), Piece { offset, packed });
         };
         logs.read_new(None, time * SECOND, |_| true, keep);
     }
 
     /// The map that a reader finds for the process that began at this time.
-    fn kept_map(&self, start: u64) -> String {
-        let path = self.kept.find_log(PID, start * SECOND, perf_map_name(PID).as_ref());
-        let text = path.and_then(|path| self.kept.read(&path)).unwrap_or_default();
+    fn stored_map(&self, start: u64) -> String {
+        let path = self.stored.find_log(PID, start * SECOND, perf_map_name(PID).as_ref());
+        let text = path.and_then(|path| self.stored.read(&path)).unwrap_or_default();
         String::from_utf8(text.into()).unwrap()
     }
 }
@@ -67,7 +67,7 @@ fn start(logs: &mut JitLogs, time: u64) {
 }
 
 #[test]
-fn what_was_left_before_the_recording_is_not_kept() {
+fn what_was_left_before_the_recording_is_not_stored() {
     let untouched: fn(&Machine) = |_| {};
     for (write, expected) in [
         (untouched, ""),
@@ -82,19 +82,19 @@ fn what_was_left_before_the_recording_is_not_kept() {
         write(&machine);
         start(&mut logs, 101);
         machine.read(&mut logs, 103);
-        assert_eq!(machine.kept_map(101), expected);
+        assert_eq!(machine.stored_map(101), expected);
     }
 }
 
 #[test]
-fn what_an_unrecorded_process_left_is_not_kept() {
+fn what_an_unrecorded_process_left_is_not_stored() {
     let mut machine = Machine::new();
     let mut logs = machine.logs();
     machine.append(101, "old\n");
     start(&mut logs, 102);
     machine.append(103, "new\n");
     machine.read(&mut logs, 104);
-    assert_eq!(machine.kept_map(102), "new\n");
+    assert_eq!(machine.stored_map(102), "new\n");
 }
 
 #[test]
@@ -117,14 +117,14 @@ fn processes_with_one_pid_keep_their_own_names() {
             machine.read(&mut logs, 107);
             start(&mut logs, 108);
             machine.read(&mut logs, 109);
-            let maps = [101, 105, 106, 108].map(|start| machine.kept_map(start));
+            let maps = [101, 105, 106, 108].map(|start| machine.stored_map(start));
             assert_eq!(maps, ["first\n", "second\n", "second\n", ""]);
         }
     }
 }
 
 #[test]
-fn a_process_s_time_namespace_is_kept() {
+fn a_process_s_time_namespace_is_stored() {
     let mut machine = Machine::new();
     let folder = machine.procfs.path().join(PID.to_string());
     fs::create_dir(&folder).unwrap();
@@ -133,7 +133,7 @@ fn a_process_s_time_namespace_is_kept() {
     let mut logs = machine.logs();
     start(&mut logs, 101);
     machine.read(&mut logs, 102);
-    let offset = machine.kept.clock_offset(PID, 101 * SECOND, "/jit-77.dump".as_ref());
+    let offset = machine.stored.clock_offset(PID, 101 * SECOND, "/jit-77.dump".as_ref());
     assert_eq!(offset, Some(-2_999_999_500));
 }
 

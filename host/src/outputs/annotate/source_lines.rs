@@ -43,7 +43,7 @@ impl<'a> SourceFiles<'a> {
                 *last_line = line.max(*last_line);
             }
         }
-        let sysroots = engine.images().locator.paths.symfs.iter().map(|sysroot| &*sysroot.folder);
+        let sysroots = engine.images().search_paths().symfs.iter().map(|sysroot| &*sysroot.folder);
         let paths = SourcePaths { folders: self.folders, sysroots: sysroots.collect() };
         let built = binary.file.path.metadata().and_then(|metadata| metadata.modified()).ok();
         for (path, (last_line, address)) in last_lines {

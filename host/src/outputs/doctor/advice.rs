@@ -71,7 +71,7 @@ pub fn is_about_module(stop: Stop) -> bool {
 
 /// The cure for the frames of `module` that have no name. `runtime` is its process's JIT compiler.
 pub fn for_names(images: &Images, module: &Module, runtime: Option<&JitRuntime>) -> Option<String> {
-    let paths = &images.locator.paths;
+    let paths = images.search_paths();
     Some(match (&module.kind, images.binary(module)) {
         (ModuleKind::Anonymous { .. }, _) if images.perf_map(module).is_some() => return None,
         (ModuleKind::Anonymous { .. }, _) => match runtime {
@@ -120,7 +120,7 @@ fn for_vdso(images: &Images, module: &Module) -> String {
     let name = described(module);
     let is_compat = matches!(module.kind, ModuleKind::Vdso { is_above_4_gib: false, .. })
         && images.machine.usual_abi(true).is_some();
-    if !images.locator.caches.are_chosen {
+    if !images.has_chosen_cache() {
         format!(
             "for {name}, copy ~/.debug from the recorded machine and give it to `--buildid-dir`"
         )
@@ -138,7 +138,7 @@ fn for_vdso(images: &Images, module: &Module) -> String {
 }
 
 fn where_files_go(images: &Images) -> String {
-    let paths = &images.locator.paths;
+    let paths = images.search_paths();
     let mut given = Vec::new();
     if !paths.symfs.is_empty() {
         given.push("sysroot");
@@ -152,7 +152,7 @@ fn where_files_go(images: &Images) -> String {
     let mut cure = String::from(
         "give the files to `--symfs` (at their recorded paths) or to `--binaries` (in any layout)",
     );
-    if !images.locator.caches.are_chosen {
+    if !images.has_chosen_cache() {
         cure += ". For a recording, you can also run `perf archive` on its machine, and give its \
                  tarball to `--buildid-dir`";
     }

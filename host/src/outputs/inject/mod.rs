@@ -47,7 +47,7 @@ fn write_records(records: &PerfRecords<'_>, out: &mut (dyn Write + Send)) -> Res
     }
     // Stored files come first, where the reader of a pipe looks for them.
     let order = ByteOrder { big_endian: metadata.big_endian };
-    for (name, piece) in analysis.engine.images().locator.attachments.kept.pieces() {
+    for (name, piece) in analysis.engine.images().stored_files().pieces() {
         let name = name.as_os_str().as_encoded_bytes();
         let record = extension::piece_record(order, name, piece.offset, &piece.packed);
         out.write_all(&record.unwrap_or_default())?;

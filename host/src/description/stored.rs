@@ -47,7 +47,7 @@ pub struct Piece {
 
 /// The recording counts as a folder that holds them.
 #[derive(Default)]
-pub struct KeptFiles {
+pub struct StoredFiles {
     pub recording: PathBuf,
     /// By name, which is a recorded path without its first slash.
     pieces: BTreeMap<PathBuf, Vec<Piece>>,
@@ -55,7 +55,7 @@ pub struct KeptFiles {
     redirections: Mutex<BTreeMap<(u32, PathBuf), Redirection>>,
 }
 
-impl KeptFiles {
+impl StoredFiles {
     pub fn add_piece(&mut self, name: &[u8], piece: Piece) {
         self.pieces.entry(relative(&path_from(name)).into()).or_default().push(piece);
     }
@@ -212,7 +212,7 @@ mod tests {
 
     /// Each piece is its offset and its text. An empty one is lost.
     fn read(name: &str, pieces: &[(u64, &str)]) -> Bytes {
-        let mut files = KeptFiles::default();
+        let mut files = StoredFiles::default();
         for &(offset, text) in pieces {
             if text.is_empty() {
                 files.note_loss();
