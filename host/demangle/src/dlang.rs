@@ -29,6 +29,11 @@ const STORAGE_CLASSES: [(&str, &str); 6] = [
     ("M", "scope "), ("Nk", "return "), ("I", "in "), ("J", "out "), ("K", "ref "), ("L", "lazy "),
 ];
 
+/// The limit of [`Parser::work`].
+const MAX_WORK: usize = 16 * MAX_NAME_SIZE;
+/// What each production adds to [`Parser::work`], even if it makes no text.
+const WORK_PER_PRODUCTION: usize = 16;
+
 pub fn demangle(mangled: &str) -> Option<String> {
     if mangled == "_Dmain" {
         return Some("D main".into());
@@ -54,26 +59,36 @@ struct Signature {
     parameters: String,
 }
 
+/// Whether a method's name is followed by `const` and the like.
+#[derive(Clone, Copy, PartialEq)]
+enum MethodModifiers {
+    Shown,
+    Hidden,
+}
+
 impl Parser<'_> {
     /// Every cycle of productions goes through this, which bounds the stack and the time.
     fn nested(&mut self, read: impl FnOnce(&mut Self) -> Option<String>) -> Option<String> {
-        (self.depth < MAX_DEPTH && self.work < 16 * MAX_NAME_SIZE).then_some(())?;
+        if self.depth >= MAX_DEPTH || self.work >= MAX_WORK {
+            return None;
+        }
         self.depth += 1;
         let text = read(self);
         self.depth -= 1;
-        self.work += 16 + text.as_ref().map_or(0, String::len);
+        self.work += WORK_PER_PRODUCTION + text.as_ref().map_or(0, String::len);
         text.filter(|text| text.len() <= MAX_NAME_SIZE)
     }
 
     fn mangled_name(&mut self) -> Option<String> {
-        self.input.expect("_D")?;
-        let name = self.qualified_name(|modifiers| modifiers)?;
+        if !self.input.eat("_D") {
+            return None;
+        }
+        let name = self.qualified_name(MethodModifiers::Shown)?;
         // The compiler's own symbols have no type.
         (self.input.eat("Z") || self.type_().is_some()).then_some(name)
     }
 
-    /// `spell` gives what is shown of a method's modifiers.
-    fn qualified_name(&mut self, spell: fn(String) -> String) -> Option<String> {
+    fn qualified_name(&mut self, method_modifiers: MethodModifiers) -> Option<String> {
         let mut parts = Vec::new();
         while parts.is_empty() || self.is_at_symbol_name() {
             // An anonymous symbol.
@@ -83,11 +98,14 @@ impl Parser<'_> {
             let mut part = self.nested(Self::symbol_name)?;
             let before = self.input;
             let is_method = self.input.eat("M");
-            let (modifiers, after) =
-                (if is_method { self.modifiers() } else { String::new() }, self.input);
+            let modifiers = if is_method { self.modifiers() } else { String::new() };
+            let after = self.input;
             match self.signature().filter(|_| !self.input.0.is_empty()) {
                 Some(signature) => {
-                    part += &format!("({}){}", signature.parameters, spell(modifiers))
+                    part += &format!("({})", signature.parameters);
+                    if method_modifiers == MethodModifiers::Shown {
+                        part += &modifiers;
+                    }
                 }
                 // The method's type is a back reference.
                 None if is_method && self.refers_to_function(after) => self.input = after,
@@ -100,7 +118,7 @@ impl Parser<'_> {
 
     fn refers_to_function<'s>(&'s self, mut input: Input<'s>) -> bool {
         let earlier = back_reference(self.mangled, &mut input);
-        earlier.is_some_and(|mut earlier| earlier.one_of(&CALLING_CONVENTIONS).is_some())
+        earlier.is_some_and(|earlier| earlier.is_at_one_of(&CALLING_CONVENTIONS))
     }
 
     fn is_at_symbol_name(&self) -> bool {
@@ -125,10 +143,13 @@ impl Parser<'_> {
             return Some(format!("{name}!({})", arguments.join(", ")));
         }
         let name = self.input.identifier()?;
-        // A number that tells apart declarations of one name in one function.
-        match name.strip_prefix("__S").is_some_and(|number| number.parse::<u32>().is_ok()) {
-            true => self.nested(Self::symbol_name),
-            false => Some(special_name(name).into()),
+        // `__S` and a number tell apart declarations of one name in one function, and are not shown.
+        let is_discriminator =
+            name.strip_prefix("__S").is_some_and(|number| number.parse::<u32>().is_ok());
+        if is_discriminator {
+            self.nested(Self::symbol_name)
+        } else {
+            Some(special_name(name).into())
         }
     }
 
@@ -138,7 +159,7 @@ impl Parser<'_> {
             "T" => self.type_(),
             "V" => self.type_().and_then(|of_type| self.value(&of_type)),
             "S" if self.input.0.starts_with("_D") => self.mangled_name(),
-            "S" => self.qualified_name(|_| String::new()),
+            "S" => self.qualified_name(MethodModifiers::Hidden),
             "X" => Some(self.input.identifier()?.into()),
             _ => None,
         }
@@ -190,11 +211,11 @@ impl Parser<'_> {
             if let Some(name) = parser.input.one_of(&BASIC_TYPES) {
                 return Some(name.into());
             }
-            let vector = |input: &mut Input<'_>| input.eat("Nh").then_some("__vector");
-            if let Some(word) =
-                parser.input.one_of(&MODIFIERS).or_else(|| vector(&mut parser.input))
-            {
-                return Some(format!("{word}({})", parser.type_()?));
+            if let Some(modifier) = parser.input.one_of(&MODIFIERS) {
+                return Some(format!("{modifier}({})", parser.type_()?));
+            }
+            if parser.input.eat("Nh") {
+                return Some(format!("__vector({})", parser.type_()?));
             }
             let Some(earlier) = back_reference(parser.mangled, &mut parser.input) else {
                 return parser.compound_type();
@@ -224,14 +245,14 @@ impl Parser<'_> {
                 format!("{}[{key}]", self.type_()?)
             }
             "P" => {
-                let is_function = { self.input }.one_of(&CALLING_CONVENTIONS).is_some();
+                let is_function = self.input.is_at_one_of(&CALLING_CONVENTIONS);
                 self.type_()? + if is_function { "" } else { "*" }
             }
             "D" => {
                 let modifiers = self.modifiers();
                 format!("{}delegate{modifiers}", self.type_()?.strip_suffix("function")?)
             }
-            "C" | "S" | "E" | "T" => self.qualified_name(|_| String::new())?,
+            "C" | "S" | "E" | "T" => self.qualified_name(MethodModifiers::Hidden)?,
             _ => return None,
         })
     }
@@ -257,10 +278,14 @@ impl Parser<'_> {
     }
 }
 
-/// `Q` and a distance in base 26, whose last digit is in lower case.
+/// Reads `Q` and a distance in base 26, whose last digit is in lower case. Returns the name from that
+/// far back.
 fn back_reference<'a>(mangled: &'a str, input: &mut Input<'a>) -> Option<Input<'a>> {
-    let (here, mut ahead) = (mangled.len() - input.0.len(), *input);
-    ahead.expect("Q")?;
+    let here = mangled.len() - input.0.len();
+    let mut ahead = *input;
+    if !ahead.eat("Q") {
+        return None;
+    }
     let leading = ahead.take_while(u8::is_ascii_uppercase);
     let last = ahead.take(1)?.bytes().find(u8::is_ascii_lowercase)?;
     let mut digits = leading.bytes().map(|digit| digit - b'A').chain([last - b'a']);
@@ -271,7 +296,7 @@ fn back_reference<'a>(mangled: &'a str, input: &mut Input<'a>) -> Option<Input<'
     Some(Input(earlier))
 }
 
-/// `V[K]`, as against `T[]` and `T[4]`.
+/// Whether a type is an associative array, `V[K]`, and not an array such as `T[]` or `T[4]`.
 fn is_map(of_type: &str) -> bool {
     let inside = of_type.strip_suffix(']');
     inside.is_some_and(|rest| !rest.trim_end_matches(char::is_numeric).ends_with('['))

@@ -14,25 +14,33 @@ impl<'a> Input<'a> {
     /// Consumes `prefix` if it comes next.
     #[inline]
     pub fn eat(&mut self, prefix: &str) -> bool {
-        self.expect(prefix).is_some()
-    }
-
-    #[inline]
-    pub fn expect(&mut self, prefix: &str) -> Option<()> {
-        self.0 = self.0.strip_prefix(prefix)?;
-        Some(())
+        let Some(rest) = self.0.strip_prefix(prefix) else { return false };
+        self.0 = rest;
+        true
     }
 
     /// Consumes the first code in `table` that comes next, and gives its meaning.
     pub fn one_of<T: Copy>(&mut self, table: &[(&str, T)]) -> Option<T> {
         let first = self.peek(0);
-        let mut candidates = table.iter().filter(|(code, _)| code.as_bytes()[0] == first);
-        candidates.find(|(code, _)| self.eat(code)).map(|(_, meaning)| *meaning)
+        for &(code, meaning) in table {
+            // Comparing one byte first is faster, and rules out most codes.
+            if code.as_bytes()[0] == first && self.eat(code) {
+                return Some(meaning);
+            }
+        }
+        None
     }
 
+    /// Whether one of the codes in `table` comes next.
+    pub fn is_at_one_of<T: Copy>(&self, table: &[(&str, T)]) -> bool {
+        let mut ahead = *self;
+        ahead.one_of(table).is_some()
+    }
+
+    /// Consumes the next `size` bytes.
     pub fn take(&mut self, size: usize) -> Option<&'a str> {
-        let taken;
-        (taken, self.0) = self.0.split_at_checked(size)?;
+        let (taken, rest) = self.0.split_at_checked(size)?;
+        self.0 = rest;
         Some(taken)
     }
 

@@ -13,8 +13,10 @@ use xunwind_model::text::printable;
 
 /// A mangled name can stand for one that is exponentially longer. Past this it stays mangled.
 const MAX_NAME_SIZE: usize = 64 << 10;
-/// So does one that nests deeper than this.
+/// A name that nests deeper than this stays mangled too, so that the stack cannot overflow.
 const MAX_DEPTH: usize = 384;
+/// The length of the hash that ends a name of Rust's older scheme.
+const RUST_HASH_DIGITS: usize = 16;
 
 /// The readable form of a symbol's name, as one line of text that is safe to show.
 ///
@@ -29,7 +31,8 @@ const MAX_DEPTH: usize = 384;
 /// ```
 pub fn demangle(symbol: &[u8]) -> String {
     // `@plt` is no part of the mangled name.
-    let (name, suffix) = symbol.split_at(memchr::memchr(b'@', symbol).unwrap_or(symbol.len()));
+    let name_size = memchr::memchr(b'@', symbol).unwrap_or(symbol.len());
+    let (name, suffix) = symbol.split_at(name_size);
     let name = str::from_utf8(name).ok().filter(|name| name.len() <= MAX_NAME_SIZE);
     let schemes = [rust, itanium::demangle, dlang::demangle, ocaml::demangle];
     match name.and_then(|name| schemes.iter().find_map(|scheme| scheme(name))) {
@@ -40,7 +43,8 @@ pub fn demangle(symbol: &[u8]) -> String {
 
 fn rust(name: &str) -> Option<String> {
     // The older scheme is valid C++ too. Its hash tells the two apart.
-    let ends_in_hash = |(_, rest): (&str, &str)| rest.as_bytes().get(16) == Some(&b'E');
+    let ends_in_hash =
+        |(_, rest): (&str, &str)| rest.as_bytes().get(RUST_HASH_DIGITS) == Some(&b'E');
     let is_legacy = name.starts_with("_ZN") && name.rsplit_once("17h").is_some_and(ends_in_hash);
     if !is_legacy && !name.starts_with("_R") {
         return None;
@@ -50,6 +54,7 @@ fn rust(name: &str) -> Option<String> {
     Some(text.0)
 }
 
+/// A string that refuses to grow past [`MAX_NAME_SIZE`].
 #[derive(Default)]
 struct Bounded(String);
 

@@ -80,7 +80,9 @@ fn a_name_that_nests_too_deep_or_grows_too_long_stays_mangled() {
     ];
     // A library's caller may have a small stack.
     let thread = std::thread::Builder::new().stack_size(1 << 20).spawn(move || {
-        hostile.iter().for_each(|name| assert!(demangle(name.as_bytes()) == *name, "{name:.40}"));
+        for name in hostile {
+            assert!(demangle(name.as_bytes()) == name, "{name:.40}");
+        }
     });
     thread.unwrap().join().unwrap();
 }

@@ -23,6 +23,7 @@ impl Parser<'_> {
         Some(if is_loose { self.pattern("(%)", &[operand]) } else { operand })
     }
 
+    /// Reads the operands of an operator. `global` is the `::` before `new` or `delete`, or is empty.
     fn apply(&mut self, operator: &Operator, global: NodeId) -> Option<NodeId> {
         use Precedence::{Assignment, Comma, Conditional, Or, Postfix, Unary};
         let sign = self.text(operator.sign);
@@ -143,11 +144,15 @@ impl Parser<'_> {
         if self.input.eat("fpT") {
             return Some(self.text("this"));
         }
-        self.input.expect("f")?;
+        if !self.input.eat("f") {
+            return None;
+        }
         if self.input.eat("L") {
             self.input.number()?;
         }
-        self.input.expect("p")?;
+        if !self.input.eat("p") {
+            return None;
+        }
         self.cv_qualifiers();
         let number = self.digits();
         self.input.eat("_").then(|| self.pattern("fp%", &[number]))
@@ -210,10 +215,8 @@ impl Parser<'_> {
             (self.pattern("%%", &[global, first]), true)
         } else {
             let has_levels = self.input.eat("N");
-            (
-                self.unresolved_type().and_then(|name| self.with_optional_arguments(name))?,
-                has_levels,
-            )
+            let name = self.unresolved_type()?;
+            (self.with_optional_arguments(name)?, has_levels)
         };
         while has_levels && !self.input.eat("E") {
             let level = self.simple_id()?;

@@ -11,7 +11,9 @@ const INTEGERS: [(&str, &str); 6] =
 impl Parser<'_> {
     /// The ABI's `expr-primary`.
     pub(super) fn literal(&mut self) -> Option<NodeId> {
-        self.input.expect("L")?;
+        if !self.input.eat("L") {
+            return None;
+        }
         self.closed(|parser| {
             if let Some(constant) = parser.input.one_of(&CONSTANTS) {
                 Some(parser.text(constant))
@@ -20,7 +22,7 @@ impl Parser<'_> {
             } else if parser.input.eat("_Z") || parser.input.eat("Z") {
                 parser.encoding()
             } else if parser.input.eat("Ul") {
-                parser.wrapped("[]%{...}", |parser| Some(parser.closure_type()?.0))
+                parser.wrapped("[]%{...}", |parser| Some(parser.closure_type()?.signature))
             } else if parser.input.peek(0) == b'A' {
                 parser.wrapped("\"<%>\"", Self::type_)
             } else {
@@ -33,7 +35,8 @@ impl Parser<'_> {
         })
     }
 
-    /// The name does not say which format they are in, so they are shown as they are.
+    /// The bits of a floating-point number. The name does not give their format, so they are shown
+    /// in hex.
     fn float_bits(&mut self) -> NodeId {
         let bits = self.input.take_while(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
         let bits = self.text(bits);

@@ -25,10 +25,13 @@ pub fn demangle(mangled: &str) -> Option<String> {
         let mut root = parser.encoding()?;
         // Compilers append `.cold`, `.isra.0` and the like to their copies of a function.
         if !parser.input.0.is_empty() {
-            let suffix = parser.text(Some(parser.input.0).filter(|rest| rest.starts_with('.'))?);
+            if !parser.input.0.starts_with('.') {
+                return None;
+            }
+            let suffix = parser.text(parser.input.0);
             root = parser.pattern("% (%)", &[root, suffix]);
         }
-        print::print(&parser.tree, root)
+        print::print(&parser.tree, root).ok()
     })
 }
 
@@ -89,12 +92,16 @@ impl<'a> Parser<'a> {
 
     /// Every cycle of productions goes through this, which bounds the stack.
     fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
-        self.depth = Some(self.depth + 1).filter(|&depth| depth < MAX_DEPTH)?;
+        if self.depth + 1 >= MAX_DEPTH {
+            return None;
+        }
+        self.depth += 1;
         let result = read(self);
         self.depth -= 1;
         result
     }
 
+    /// Reads in another context, and then goes back to the present one.
     fn within<T>(&mut self, context: Context, read: impl FnOnce(&mut Self) -> T) -> T {
         let outer = std::mem::replace(&mut self.context, context);
         let result = read(self);
@@ -106,10 +113,12 @@ impl<'a> Parser<'a> {
         self.tree.add(Node::Text(text))
     }
 
+    /// Text in which each `%` stands for the next of `parts`.
     fn pattern(&mut self, pattern: &'static str, parts: &[NodeId]) -> NodeId {
         self.operation(pattern, parts, Precedence::Primary)
     }
 
+    /// A pattern that is an expression of some precedence.
     fn operation(&mut self, pattern: &'static str, parts: &[NodeId], binds: Precedence) -> NodeId {
         let parts = self.tree.list(parts);
         self.tree.add(Node::Pattern(pattern, parts, binds))
@@ -149,13 +158,17 @@ impl<'a> Parser<'a> {
 
     /// Reads an item and the `E` that ends it.
     fn closed(&mut self, read: fn(&mut Self) -> Option<NodeId>) -> Option<NodeId> {
-        read(self).filter(|_| self.input.eat("E"))
+        let item = read(self)?;
+        self.input.eat("E").then_some(item)
     }
 
     /// Digits that may follow the `n` of a negative number.
     fn signed_number(&mut self) -> Option<NodeId> {
         let sign = if self.input.eat("n") { "-%" } else { "%" };
-        let digits = Some(self.input.digits()).filter(|digits| !digits.is_empty())?;
+        let digits = self.input.digits();
+        if digits.is_empty() {
+            return None;
+        }
         let digits = self.text(digits);
         Some(self.pattern(sign, &[digits]))
     }

@@ -1,19 +1,54 @@
 //! The names of functions, objects and classes.
 
-use super::tree::{Node, NodeId, Tree};
+use super::tree::{Abbreviation, Node, NodeId, Tree};
 use super::{Context, Input, Parser, operators};
 
-/// The usual name, the full one, and the constructor's.
-const ABBREVIATIONS: [(&str, &[&str; 3]); 6] = [
-    ("Sa", &["std::allocator", "std::allocator", "allocator"]),
-    ("Sb", &["std::basic_string", "std::basic_string", "basic_string"]),
-    ("Ss", &["std::string", BASIC_STRING, "basic_string"]),
-    ("Si", &["std::istream", "std::basic_istream<char, std::char_traits<char> >", "basic_istream"]),
-    ("So", &["std::ostream", "std::basic_ostream<char, std::char_traits<char> >", "basic_ostream"]),
-    ("Sd", &["std::iostream", BASIC_IOSTREAM, "basic_iostream"]),
+const ABBREVIATIONS: [(&str, &Abbreviation); 6] = [
+    (
+        "Sa",
+        &Abbreviation { usual: "std::allocator", full: "std::allocator", constructor: "allocator" },
+    ),
+    (
+        "Sb",
+        &Abbreviation {
+            usual: "std::basic_string",
+            full: "std::basic_string",
+            constructor: "basic_string",
+        },
+    ),
+    (
+        "Ss",
+        &Abbreviation {
+            usual: "std::string",
+            full: "std::basic_string<char, std::char_traits<char>, std::allocator<char> >",
+            constructor: "basic_string",
+        },
+    ),
+    (
+        "Si",
+        &Abbreviation {
+            usual: "std::istream",
+            full: "std::basic_istream<char, std::char_traits<char> >",
+            constructor: "basic_istream",
+        },
+    ),
+    (
+        "So",
+        &Abbreviation {
+            usual: "std::ostream",
+            full: "std::basic_ostream<char, std::char_traits<char> >",
+            constructor: "basic_ostream",
+        },
+    ),
+    (
+        "Sd",
+        &Abbreviation {
+            usual: "std::iostream",
+            full: "std::basic_iostream<char, std::char_traits<char> >",
+            constructor: "basic_iostream",
+        },
+    ),
 ];
-const BASIC_STRING: &str = "std::basic_string<char, std::char_traits<char>, std::allocator<char> >";
-const BASIC_IOSTREAM: &str = "std::basic_iostream<char, std::char_traits<char> >";
 
 /// What a name says about the function type that follows it.
 #[derive(Default)]
@@ -50,20 +85,19 @@ impl Parser<'_> {
         if ends(&mut self.input) {
             return Some(name);
         }
-        let attribute = match self.input.eat("Ua9enable_ifI") {
-            true => {
-                self.wrapped(" [enable_if:%]", |parser| parser.list("E", Self::template_argument))?
-            }
-            false => Tree::EMPTY,
+        let attribute = if self.input.eat("Ua9enable_ifI") {
+            self.wrapped(" [enable_if:%]", |parser| parser.list("E", Self::template_argument))?
+        } else {
+            Tree::EMPTY
         };
         let has_result = info.is_template && !info.has_no_result;
         let result = if has_result { Some(self.type_()?) } else { None };
         self.input.eat("v");
-        let parameters =
-            self.list_until(ends, |parser| match std::mem::take(&mut info.has_explicit_object) {
-                true => parser.wrapped("this %", Self::type_),
-                false => parser.type_(),
-            })?;
+        let parameters = self.list_until(ends, |parser| {
+            // Only the first parameter can be the explicit object.
+            let is_object = std::mem::take(&mut info.has_explicit_object);
+            if is_object { parser.wrapped("this %", Self::type_) } else { parser.type_() }
+        })?;
         let [cv, reference] = info.qualifiers.map(|text| self.text(text));
         let constraint = self.requires_clause()?;
         let qualifiers = self.pattern("%%%%", &[cv, reference, attribute, constraint]);
@@ -86,7 +120,9 @@ impl Parser<'_> {
         if self.input.peek(0) != b'I' {
             return is_new.then_some(name);
         }
-        self.substitutions.extend(is_new.then_some(name));
+        if is_new {
+            self.substitutions.push(name);
+        }
         self.with_arguments(name, info)
     }
 
@@ -126,7 +162,10 @@ impl Parser<'_> {
                         if self.input.eat("St") { self.text("std") } else { self.substitution()? };
                     let is_module = matches!(self.tree[known], Node::Module(_));
                     let place = if is_module { &mut module } else { &mut prefix };
-                    place.replace(known).is_none().then_some(())?;
+                    if place.is_some() {
+                        return None;
+                    }
+                    *place = Some(known);
                     continue;
                 }
                 _ => self.unqualified_name(prefix, module.take(), info)?,
@@ -149,7 +188,9 @@ impl Parser<'_> {
             // The entity lies in a default argument.
             if self.input.eat("d") {
                 self.input.digits();
-                self.input.expect("_")?;
+                if !self.input.eat("_") {
+                    return None;
+                }
             }
             // In a local lambda's signature, `T_` is the lambda's own parameter.
             let outer = std::mem::take(&mut self.template_parameters);
@@ -163,27 +204,30 @@ impl Parser<'_> {
         Some(self.tree.add(Node::Nested(function, entity)))
     }
 
+    /// Skips the number that tells apart local entities of one name, if there is one.
     fn discriminator(&mut self) {
         let mut ahead = self.input;
-        let is_there = match ahead.eat("__") {
-            true => ahead.number().is_some() && ahead.eat("_"),
-            false => ahead.eat("_") && ahead.peek(0).is_ascii_digit() && ahead.take(1).is_some(),
+        let is_there = if ahead.eat("__") {
+            ahead.number().is_some() && ahead.eat("_")
+        } else {
+            ahead.eat("_") && ahead.peek(0).is_ascii_digit() && ahead.take(1).is_some()
         };
         if is_there {
             self.input = ahead;
         }
     }
 
-    /// Extends `module` by the parts that come next, if any.
-    pub(super) fn module_name(&mut self, mut module: Option<NodeId>) -> Option<Option<NodeId>> {
+    /// Reads one or more parts of a module's name, which continue that of `outer`.
+    pub(super) fn module_name(&mut self, mut outer: Option<NodeId>) -> Option<NodeId> {
         while self.input.eat("W") {
             let pattern = if self.input.eat("P") { "%:%" } else { "%.%" };
             let part = self.source_name()?;
-            let name = module.map_or(part, |outer| self.pattern(pattern, &[outer, part]));
-            module = Some(self.tree.add(Node::Module(name)));
-            self.substitutions.extend(module);
+            let name = outer.map_or(part, |outer| self.pattern(pattern, &[outer, part]));
+            let module = self.tree.add(Node::Module(name));
+            self.substitutions.push(module);
+            outer = Some(module);
         }
-        Some(module)
+        outer
     }
 
     fn unqualified_name(
@@ -192,7 +236,8 @@ impl Parser<'_> {
         module: Option<NodeId>,
         info: &mut NameInfo,
     ) -> Option<NodeId> {
-        let module = self.module_name(module)?;
+        let module =
+            if self.input.peek(0) == b'W' { Some(self.module_name(module)?) } else { module };
         let is_friend = scope.is_some() && self.input.eat("F");
         // The mark of internal linkage.
         self.input.eat("L");
@@ -208,13 +253,11 @@ impl Parser<'_> {
                 self.wrapped("[%]", |parser| parser.list("E", Self::source_name))?
             }
             b'C' | b'D' => {
-                if let Node::Abbreviation(&[_, full, _]) = self.tree[scope?] {
-                    let name = self.constructor_name(scope?, info)?;
-                    scope = Some(self.text(full));
-                    name
-                } else {
-                    self.constructor_name(scope?, info)?
+                let class = scope?;
+                if let Node::Abbreviation(abbreviation) = self.tree[class] {
+                    scope = Some(self.text(abbreviation.full));
                 }
+                self.constructor_name(class, info)?
             }
             _ => self.operator_name(info)?,
         };
@@ -246,7 +289,11 @@ impl Parser<'_> {
     fn constructor_name(&mut self, class: NodeId, info: &mut NameInfo) -> Option<NodeId> {
         info.has_no_result = true;
         let kind = self.input.one_of(&["CI", "C", "D"].map(|code| (code, code)))?;
-        self.input.take(1)?.parse::<u8>().ok()?;
+        // The digit says which variant this is, such as the one for a complete object. It is not
+        // shown.
+        if !self.input.take(1)?.starts_with(|digit: char| digit.is_ascii_digit()) {
+            return None;
+        }
         // An inheriting constructor names the base class.
         if kind == "CI" {
             self.nested(|parser| parser.name(info))?;
@@ -283,10 +330,14 @@ impl Parser<'_> {
             let name = self.tree.add(Node::Abbreviation(names));
             let has_tags = self.input.peek(0) == b'B';
             let name = self.abi_tags(name)?;
-            self.substitutions.extend(has_tags.then_some(name));
+            if has_tags {
+                self.substitutions.push(name);
+            }
             return Some(name);
         }
-        self.input.expect("S")?;
+        if !self.input.eat("S") {
+            return None;
+        }
         let index = self.sequence_number()?;
         self.substitutions.get(index).copied()
     }
@@ -295,7 +346,9 @@ impl Parser<'_> {
     pub(super) fn sequence_number(&mut self) -> Option<usize> {
         let digits =
             self.input.take_while(|byte| byte.is_ascii_digit() || byte.is_ascii_uppercase());
-        self.input.expect("_")?;
+        if !self.input.eat("_") {
+            return None;
+        }
         match digits {
             "" => Some(0),
             _ => usize::from_str_radix(digits, 36).ok()?.checked_add(1),

@@ -94,5 +94,6 @@ pub fn read(input: &mut Input<'_>) -> Option<Operator> {
         "nx" => ("noexcept", OfExpression),
         _ => return None,
     };
-    input.take(2).map(|_| Operator { sign, operands })
+    input.take(2)?;
+    Some(Operator { sign, operands })
 }

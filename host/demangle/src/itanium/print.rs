@@ -3,17 +3,27 @@
 //! A C++ type is written on both sides of what it declares, as in `void (*name)(int)`, so each node
 //! has a left and a right part.
 
-use super::tree::{List, Node, NodeId, Precedence, Tree};
+use super::tree::{Abbreviation, List, Node, NodeId, Precedence, Tree};
 use crate::{MAX_DEPTH, MAX_NAME_SIZE};
 
 /// Empty packs print nothing, so the size of the text does not bound the work.
 const MAX_STEPS: usize = 4 * MAX_NAME_SIZE;
 
-pub fn print(tree: &Tree<'_>, root: NodeId) -> Option<String> {
+/// Why a tree has no text.
+#[derive(Clone, Copy, Debug)]
+pub enum PrintError {
+    TooLong,
+    TooDeep,
+    TooManySteps,
+    /// A node lacks a part, as a forward reference does that was never given its target.
+    Incomplete,
+}
+
+pub fn print(tree: &Tree<'_>, root: NodeId) -> Result<String, PrintError> {
     let text = String::with_capacity(128);
     let mut printer = Printer { tree, text, depth: 0, steps: 0, pack: None, in_arguments: false };
     printer.whole(root)?;
-    Some(printer.text)
+    Ok(printer.text)
 }
 
 struct Printer<'t, 'a> {
@@ -34,70 +44,89 @@ struct PackPosition {
 }
 
 impl<'a> Printer<'_, 'a> {
-    fn push(&mut self, text: &str) -> Option<()> {
+    fn push(&mut self, text: &str) -> Result<(), PrintError> {
         self.text.push_str(text);
-        (self.text.len() <= MAX_NAME_SIZE).then_some(())
+        if self.text.len() > MAX_NAME_SIZE {
+            return Err(PrintError::TooLong);
+        }
+        Ok(())
+    }
+
+    /// Goes one level deeper. The caller lowers `depth` again when it is done.
+    fn descend(&mut self) -> Result<(), PrintError> {
+        self.depth += 1;
+        if self.depth >= MAX_DEPTH {
+            return Err(PrintError::TooDeep);
+        }
+        Ok(())
     }
 
     /// The node that `id` stands for at this point of an expansion.
-    fn resolve(&mut self, mut id: NodeId) -> Option<Node<'a>> {
+    fn resolve(&mut self, mut id: NodeId) -> Result<Node<'a>, PrintError> {
         loop {
-            self.steps = Some(self.steps + 1).filter(|&steps| steps < MAX_STEPS)?;
+            self.steps += 1;
+            if self.steps >= MAX_STEPS {
+                return Err(PrintError::TooManySteps);
+            }
             id = match self.tree[id] {
-                Node::Forward(target) => target?,
+                Node::Forward(target) => target.ok_or(PrintError::Incomplete)?,
                 Node::ParameterPack(list) => {
                     let items = &self.tree[list];
                     let at = self.pack.get_or_insert(PackPosition { index: 0, count: items.len() });
                     items.get(at.index).copied().unwrap_or(Tree::EMPTY)
                 }
-                node => return Some(node),
+                node => return Ok(node),
             }
         }
     }
 
-    fn unqualified(&mut self, mut id: NodeId) -> Option<Node<'a>> {
+    fn unqualified(&mut self, mut id: NodeId) -> Result<Node<'a>, PrintError> {
         loop {
             match self.resolve(id)? {
                 Node::Qualified(inner, _) => id = inner,
-                node => return Some(node),
+                node => return Ok(node),
             }
         }
     }
 
-    fn has_right_part(&mut self, mut id: NodeId) -> Option<bool> {
+    fn has_right_part(&mut self, mut id: NodeId) -> Result<bool, PrintError> {
         loop {
             id = match self.unqualified(id)? {
                 Node::Pointer(inner) | Node::Reference(inner, _) => inner,
                 Node::MemberPointer { member, .. } => member,
-                node => return Some(matches!(node, Node::Array { .. } | Node::Function { .. })),
+                node => return Ok(matches!(node, Node::Array { .. } | Node::Function { .. })),
             }
         }
     }
 
     /// What a pointer or reference leads to, and its sign. A reference to a reference collapses.
-    fn pointee(&mut self, node: Node<'a>) -> Option<(NodeId, &'static str)> {
+    fn pointee(&mut self, node: Node<'a>) -> Result<(NodeId, &'static str), PrintError> {
         match node {
             Node::Reference(mut target, mut sign) => {
                 while let Node::Reference(inner, inner_sign) = self.resolve(target)? {
-                    (target, sign) = (inner, sign.min(inner_sign));
+                    target = inner;
+                    // `&` wins over `&&`, and sorts before it.
+                    sign = sign.min(inner_sign);
                 }
-                Some((target, sign))
+                Ok((target, sign))
             }
-            Node::Pointer(target) => Some((target, "*")),
-            Node::MemberPointer { member, .. } => Some((member, "::*")),
-            _ => None,
+            Node::Pointer(target) => Ok((target, "*")),
+            Node::MemberPointer { member, .. } => Ok((member, "::*")),
+            _ => Err(PrintError::Incomplete),
         }
     }
 
-    fn whole(&mut self, id: NodeId) -> Option<()> {
+    fn whole(&mut self, id: NodeId) -> Result<(), PrintError> {
         self.left(id)?;
         self.right(id)
     }
 
-    fn left(&mut self, id: NodeId) -> Option<()> {
-        self.depth = Some(self.depth + 1).filter(|&depth| depth < MAX_DEPTH)?;
+    fn left(&mut self, id: NodeId) -> Result<(), PrintError> {
+        self.descend()?;
         match self.resolve(id)? {
-            Node::Text(text) | Node::Abbreviation(&[text, ..]) => self.push(text),
+            Node::Text(text) | Node::Abbreviation(&Abbreviation { usual: text, .. }) => {
+                self.push(text)
+            }
             Node::Number(number) => self.push(&number.to_string()),
             Node::Pattern(pattern, parts, _) => self.pattern(pattern, parts),
             Node::List(list) | Node::ArgumentPack(list) => self.list(list),
@@ -132,7 +161,9 @@ impl<'a> Printer<'_, 'a> {
                 self.left(result)?;
                 self.push(" ")
             }
-            Node::Function { result: None, name, .. } => self.whole(name?),
+            Node::Function { result: None, name, .. } => {
+                self.whole(name.ok_or(PrintError::Incomplete)?)
+            }
             Node::Function { result: Some(declared), name: Some(name), .. }
             | Node::Declaration(declared, name) => {
                 self.left(declared)?;
@@ -141,14 +172,14 @@ impl<'a> Printer<'_, 'a> {
                 }
                 self.whole(name)
             }
-            Node::Forward(_) | Node::ParameterPack(_) => None,
+            Node::Forward(_) | Node::ParameterPack(_) => Err(PrintError::Incomplete),
         }?;
         self.depth -= 1;
-        Some(())
+        Ok(())
     }
 
-    fn right(&mut self, id: NodeId) -> Option<()> {
-        self.depth = Some(self.depth + 1).filter(|&depth| depth < MAX_DEPTH)?;
+    fn right(&mut self, id: NodeId) -> Result<(), PrintError> {
+        self.descend()?;
         match self.resolve(id)? {
             Node::Qualified(inner, _) | Node::Declaration(inner, _) => self.right(inner)?,
             node @ (Node::Pointer(_) | Node::Reference(..) | Node::MemberPointer { .. }) => {
@@ -172,10 +203,10 @@ impl<'a> Printer<'_, 'a> {
             _ => {}
         }
         self.depth -= 1;
-        Some(())
+        Ok(())
     }
 
-    fn pointer(&mut self, node: Node<'a>) -> Option<()> {
+    fn pointer(&mut self, node: Node<'a>) -> Result<(), PrintError> {
         let (target, sign) = self.pointee(node)?;
         self.left(target)?;
         let opening = match (self.unqualified(target)?, node) {
@@ -191,66 +222,82 @@ impl<'a> Printer<'_, 'a> {
         self.push(sign)
     }
 
-    fn constructor(&mut self, mut class: NodeId) -> Option<()> {
+    fn constructor(&mut self, mut class: NodeId) -> Result<(), PrintError> {
         loop {
             class = match self.resolve(class)? {
                 Node::Nested(_, name) | Node::Suffixed(name, _) => name,
-                Node::Text(name) | Node::Abbreviation(&[.., name]) => return self.push(name),
+                Node::Text(name) | Node::Abbreviation(&Abbreviation { constructor: name, .. }) => {
+                    return self.push(name);
+                }
                 // A closure type has no name.
-                _ => return Some(()),
+                _ => return Ok(()),
             }
         }
     }
 
-    fn pattern(&mut self, pattern: &str, parts: List) -> Option<()> {
+    fn pattern(&mut self, pattern: &str, parts: List) -> Result<(), PrintError> {
         let outside = self.in_arguments;
         let mut parts = self.tree[parts].iter();
         for piece in pattern.split('%') {
             self.push(piece)?;
             if let Some(bracket) = piece.bytes().rfind(|byte| b"()[]<>".contains(byte)) {
-                self.in_arguments = bracket == b'<' || outside && !b"([".contains(&bracket);
+                self.in_arguments = match bracket {
+                    b'<' => true,
+                    b'(' | b'[' => false,
+                    _ => outside,
+                };
             }
             if let Some(&part) = parts.next() {
                 self.whole(part)?;
             }
         }
         self.in_arguments = outside;
-        Some(())
+        Ok(())
     }
 
-    fn bracketed(&mut self, opening: &str, list: List, closing: &str) -> Option<()> {
+    fn bracketed(&mut self, opening: &str, list: List, closing: &str) -> Result<(), PrintError> {
         let outside = std::mem::replace(&mut self.in_arguments, opening == "<");
         // `operator<` and nested lists keep their brackets apart, as in perf and gdb.
-        let apart =
+        let needs_space =
             |text: &str, bracket| bracket != "(" && bracket != ")" && text.ends_with(bracket);
-        self.text.extend(apart(&self.text, opening).then_some(' '));
+        if needs_space(&self.text, opening) {
+            self.text.push(' ');
+        }
         self.push(opening)?;
         self.list(list)?;
-        self.text.extend(apart(&self.text, closing).then_some(' '));
+        if needs_space(&self.text, closing) {
+            self.text.push(' ');
+        }
         self.in_arguments = outside;
         self.push(closing)
     }
 
-    fn list(&mut self, list: List) -> Option<()> {
+    fn list(&mut self, list: List) -> Result<(), PrintError> {
         let start = self.text.len();
         for &item in &self.tree[list] {
             let before = self.text.len();
-            self.push(if before > start { ", " } else { "" })?;
+            let separator = if before > start { ", " } else { "" };
+            self.push(separator)?;
             let after_comma = self.text.len();
             let has_comma = self.tree.precedence(item) == Precedence::Comma;
-            self.text.extend(has_comma.then_some('('));
+            if has_comma {
+                self.text.push('(');
+            }
             self.whole(item)?;
-            self.text.extend(has_comma.then_some(')'));
-            // It was an empty pack.
+            if has_comma {
+                self.text.push(')');
+            }
+            // An empty pack prints nothing, and so gets no comma either.
             if self.text.len() == after_comma {
                 self.text.truncate(before);
             }
         }
-        Some(())
+        Ok(())
     }
 
-    fn expansion(&mut self, pattern: NodeId) -> Option<()> {
-        let (outer, start) = (self.pack.take(), self.text.len());
+    fn expansion(&mut self, pattern: NodeId) -> Result<(), PrintError> {
+        let outer = self.pack.take();
+        let start = self.text.len();
         self.whole(pattern)?;
         match self.pack {
             None => self.push("...")?,
@@ -264,6 +311,6 @@ impl<'a> Printer<'_, 'a> {
             }
         }
         self.pack = outer;
-        Some(())
+        Ok(())
     }
 }

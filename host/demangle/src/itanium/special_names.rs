@@ -29,7 +29,9 @@ impl Parser<'_> {
             self.wrapped("template parameter object for %", Self::template_argument)
         } else if self.input.eat("TC") {
             let derived = self.type_()?;
-            self.offset()?;
+            if !self.skip_offset() {
+                return None;
+            }
             let base = self.type_()?;
             Some(self.pattern("construction vtable for %-in-%", &[base, derived]))
         } else if self.input.eat("GR") {
@@ -37,13 +39,15 @@ impl Parser<'_> {
             self.sequence_number();
             name
         } else if self.input.eat("GI") {
-            self.wrapped("initializer for module %", |parser| parser.module_name(None)?)
+            self.wrapped("initializer for module %", |parser| parser.module_name(None))
         } else if self.input.eat("Tc") {
             self.call_offset()?;
             self.call_offset()?;
             self.wrapped("covariant return thunk to %", Self::encoding)
         } else {
-            self.input.expect("T")?;
+            if !self.input.eat("T") {
+                return None;
+            }
             let pattern = self.call_offset()?;
             self.wrapped(pattern, Self::encoding)
         }
@@ -52,14 +56,14 @@ impl Parser<'_> {
     /// Returns the pattern of a thunk that makes this adjustment.
     fn call_offset(&mut self) -> Option<&'static str> {
         if self.input.eat("h") {
-            return self.offset().and(Some("non-virtual thunk to %"));
+            return self.skip_offset().then_some("non-virtual thunk to %");
         }
-        self.input.expect("v")?;
-        self.offset().and(self.offset()).and(Some("virtual thunk to %"))
+        let is_virtual = self.input.eat("v") && self.skip_offset() && self.skip_offset();
+        is_virtual.then_some("virtual thunk to %")
     }
 
-    fn offset(&mut self) -> Option<()> {
-        self.signed_number()?;
-        self.input.expect("_")
+    /// Skips a number and the `_` that ends it. False if they are not there.
+    fn skip_offset(&mut self) -> bool {
+        self.signed_number().is_some() && self.input.eat("_")
     }
 }

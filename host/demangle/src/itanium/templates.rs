@@ -11,6 +11,13 @@ enum ParameterKind {
     Template,
 }
 
+/// The type of a lambda.
+pub(super) struct ClosureType {
+    pub signature: NodeId,
+    /// Its number among the lambdas that have this signature.
+    pub number: NodeId,
+}
+
 impl Parser<'_> {
     pub(super) fn template_arguments(&mut self) -> Option<NodeId> {
         self.argument_list(Self::template_argument)
@@ -31,7 +38,9 @@ impl Parser<'_> {
     }
 
     fn argument_list(&mut self, read: fn(&mut Self) -> Option<NodeId>) -> Option<NodeId> {
-        self.input.expect("I")?;
+        if !self.input.eat("I") {
+            return None;
+        }
         let context = Context { in_conversion: false, ..self.context };
         let arguments =
             self.within(context, |parser| parser.list_until(ends_or_is_constrained, read))?;
@@ -70,32 +79,34 @@ impl Parser<'_> {
 
     pub(super) fn template_parameter(&mut self) -> Option<NodeId> {
         let start = self.input.0;
-        self.input.expect("T")?;
-        let number = |input: &mut Input<'_>| match input.eat("_") {
-            true => Some(0),
-            false => input.number()?.checked_add(1).filter(|_| input.eat("_")),
-        };
-        let level = if self.input.eat("L") { number(&mut self.input)? } else { 0 };
-        let index = number(&mut self.input)?;
+        if !self.input.eat("T") {
+            return None;
+        }
+
+        let level = if self.input.eat("L") { parameter_number(&mut self.input)? } else { 0 };
+        let index = parameter_number(&mut self.input)?;
         if self.context.in_constraint {
-            return Some(self.text(&start[..start.len() - self.input.0.len() - 1]));
+            // The parameter is shown as it is mangled, without the final `_`.
+            let size = start.len() - self.input.0.len() - 1;
+            return Some(self.text(&start[..size]));
         }
         let known = self.template_parameters.get(level).and_then(|level| level.get(index)).copied();
         let is_own = self.context.lambda_level == Some(level);
-        if self.context.allows_forward_references && level == 0
-            || self.context.in_declaration && known.is_none() && !is_own
-        {
+        let comes_later = (self.context.allows_forward_references && level == 0)
+            || (self.context.in_declaration && known.is_none() && !is_own);
+        if comes_later {
             let reference = self.tree.add(Node::Forward(None));
             self.forward_references.push((reference, index));
             return Some(reference);
         }
-        known.or_else(|| {
-            is_own.then_some(())?;
-            if self.template_parameters.len() == level {
-                self.template_parameters.push(Vec::new());
-            }
-            Some(self.text("auto"))
-        })
+        if known.is_some() || !is_own {
+            return known;
+        }
+        // A lambda's parameter that was not declared is an `auto`.
+        if self.template_parameters.len() == level {
+            self.template_parameters.push(Vec::new());
+        }
+        Some(self.text("auto"))
     }
 
     /// Returns the declaration, with its name put into `name_pattern`, and the bare name.
@@ -108,8 +119,8 @@ impl Parser<'_> {
             }
             "Tn" => (self.invent_name(ParameterKind::NonType), self.type_()?),
             "Tt" => {
-                let (name, level) =
-                    (self.invent_name(ParameterKind::Template), self.template_parameters.len());
+                let name = self.invent_name(ParameterKind::Template);
+                let level = self.template_parameters.len();
                 let parameters = self.nested(Self::parameter_declarations)?;
                 let constraint = self.closed(Self::requires_clause)?;
                 self.template_parameters.truncate(level);
@@ -156,16 +167,17 @@ impl Parser<'_> {
 
     pub(super) fn unnamed_type_name(&mut self) -> Option<NodeId> {
         if self.input.eat("Ul") {
-            let (signature, number) = self.closure_type()?;
+            let ClosureType { signature, number } = self.closure_type()?;
             return Some(self.pattern("'lambda%'%", &[number, signature]));
         }
-        self.input.expect("Ut")?;
+        if !self.input.eat("Ut") {
+            return None;
+        }
         let number = self.digits();
         self.input.eat("_").then(|| self.pattern("'unnamed%'", &[number]))
     }
 
-    /// A lambda's signature, and its number among those that have it.
-    pub(super) fn closure_type(&mut self) -> Option<(NodeId, NodeId)> {
+    pub(super) fn closure_type(&mut self) -> Option<ClosureType> {
         let level = self.template_parameters.len();
         let context = Context { lambda_level: Some(level), ..self.context };
         let signature = self.within(context, |parser| {
@@ -178,8 +190,18 @@ impl Parser<'_> {
             Some(parser.pattern("%%(%)%", &[template, template_constraint, parameters, constraint]))
         });
         self.template_parameters.truncate(level);
-        Some((signature?, self.digits())).filter(|_| self.input.eat("_"))
+        let closure = ClosureType { signature: signature?, number: self.digits() };
+        self.input.eat("_").then_some(closure)
     }
+}
+
+/// A template parameter's level or index: `_` is 0, `0_` is 1, and so on.
+fn parameter_number(input: &mut Input<'_>) -> Option<usize> {
+    if input.eat("_") {
+        return Some(0);
+    }
+    let number = input.number()?.checked_add(1)?;
+    input.eat("_").then_some(number)
 }
 
 fn is_at_declaration(input: &Input<'_>) -> bool {

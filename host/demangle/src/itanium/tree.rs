@@ -25,8 +25,7 @@ pub enum Node<'a> {
     /// A name, and what follows it but is no part of its constructor's name.
     Suffixed(NodeId, NodeId),
     Module(NodeId),
-    /// `Sa`, `Ss` and the like: the usual name, the full one, and the constructor's.
-    Abbreviation(&'static [&'static str; 3]),
+    Abbreviation(&'static Abbreviation),
     /// The constructor's name of this class.
     Constructor(NodeId),
     TemplateArguments(List),
@@ -34,7 +33,7 @@ pub enum Node<'a> {
     Greater(NodeId, Precedence),
     /// A template argument pack as it is written.
     ArgumentPack(List),
-    /// A reference to one. It prints the element that the expansion around it has reached.
+    /// A reference to such a pack. It prints the element that the expansion around it has reached.
     ParameterPack(List),
     Expansion(NodeId),
     /// A reference to a template argument that comes later, as in a conversion operator's type.
@@ -61,6 +60,14 @@ pub enum Node<'a> {
     },
     /// A type, and the name that is declared to have it.
     Declaration(NodeId, NodeId),
+}
+
+/// What `Sa`, `Ss` and the like stand for.
+pub struct Abbreviation {
+    pub usual: &'static str,
+    /// The class's name with its template arguments, as it is shown before its constructor's.
+    pub full: &'static str,
+    pub constructor: &'static str,
 }
 
 /// How loosely an expression binds.

@@ -38,7 +38,9 @@ impl Parser<'_> {
             code if code.starts_with('S') && code != "St" => parser.substituted_type(),
             _ => Some((parser.compound_type()?, true)),
         })?;
-        self.substitutions.extend(is_substitutable.then_some(id));
+        if is_substitutable {
+            self.substitutions.push(id);
+        }
         Some(id)
     }
 
@@ -82,7 +84,9 @@ impl Parser<'_> {
                     }
                     ("T", _) => {
                         let parameter = self.template_parameter()?;
-                        self.substitutions.extend(self.is_at_arguments().then_some(parameter));
+                        if self.is_at_arguments() {
+                            self.substitutions.push(parameter);
+                        }
                         self.with_own_arguments(parameter)
                     }
                     _ => self.type_name(),
@@ -96,7 +100,9 @@ impl Parser<'_> {
     fn substituted_type(&mut self) -> Option<(NodeId, bool)> {
         let (name, is_new) = self.unscoped_name(&mut NameInfo::default())?;
         let has_arguments = self.is_at_arguments();
-        self.substitutions.extend((is_new && has_arguments).then_some(name));
+        if is_new && has_arguments {
+            self.substitutions.push(name);
+        }
         Some((self.with_own_arguments(name)?, is_new || has_arguments))
     }
 
@@ -119,7 +125,8 @@ impl Parser<'_> {
             let inner = self.nested(Self::qualified_type)?;
             return Some(self.pattern("% %", &[inner, qualifier]));
         }
-        let (qualifiers, inner) = (self.cv_qualifiers(), self.type_()?);
+        let qualifiers = self.cv_qualifiers();
+        let inner = self.type_()?;
         Some(self.tree.add(Node::Qualified(inner, qualifiers)))
     }
 
@@ -152,7 +159,9 @@ impl Parser<'_> {
     }
 
     pub(super) fn decltype(&mut self) -> Option<NodeId> {
-        self.input.expect("Dt").or_else(|| self.input.expect("DT"))?;
+        if !self.input.eat("Dt") && !self.input.eat("DT") {
+            return None;
+        }
         self.closed(|parser| parser.wrapped("decltype(%)", Self::expression))
     }
 
@@ -169,12 +178,14 @@ impl Parser<'_> {
         };
         // Neither `transaction_safe` nor `extern "C"` is shown.
         self.input.eat("Dx");
-        self.input.expect("F")?;
+        if !self.input.eat("F") {
+            return None;
+        }
         self.input.eat("Y");
         let result = Some(self.type_()?);
         self.input.eat("v");
         const ENDS: [(&str, &str); 3] = [("E", ""), ("RE", " &"), ("OE", " &&")];
-        let ends = |input: &mut Input<'_>| { *input }.one_of(&ENDS).is_some();
+        let ends = |input: &mut Input<'_>| input.is_at_one_of(&ENDS);
         let parameters = self.list_until(ends, Self::type_)?;
         let [cv, reference] = [cv, self.input.one_of(&ENDS)?].map(|text| self.text(text));
         let qualifiers = self.pattern("%%%", &[cv, reference, exceptions]);
