@@ -9,14 +9,15 @@ const CANNOT_UNWIND: u32 = 1;
 
 /// The rule in the body of the function that holds `address`.
 pub fn rule(image: &Image<'_>, address: u64) -> Option<Rule> {
-    let (start, entry) = entry_for(image, address)?;
-    let opcodes = opcodes(image, entry.checked_add(4)?)?;
+    let entry = entry_for(image, address)?;
+    let opcodes = opcodes(image, entry.address.checked_add(4)?)?;
     let rule = Unwinding::run(&opcodes)?;
     // Linkers merge neighbouring entries that are alike, but only the ones that fit in the index.
     // Any other entry that starts in an earlier function is not this one's.
-    let is_inline = word(image, entry + 4).is_some_and(|data| bit(data, 31));
+    let is_inline = word(image, entry.address + 4).is_some_and(|data| bit(data, 31));
     let function = image.function_at(address).into_option();
-    (is_inline || function.is_none_or(|function| function.start <= start)).then_some(rule)
+    (is_inline || function.is_none_or(|function| function.start <= entry.code_start))
+        .then_some(rule)
 }
 
 fn word(image: &Image<'_>, address: u64) -> Option<u32> {
@@ -29,16 +30,27 @@ fn pointee(image: &Image<'_>, address: u64) -> Option<u64> {
     Some(target & 0xffff_fffe)
 }
 
-/// The start of the code that the entry for `address` covers, and that entry's own address.
-fn entry_for(image: &Image<'_>, address: u64) -> Option<(u64, u64)> {
+/// An entry of `.ARM.exidx`.
+struct IndexEntry {
+    address: u64,
+    /// The start of the code that it covers.
+    code_start: u64,
+}
+
+/// The last entry whose code starts at or before `address`, by binary search.
+fn entry_for(image: &Image<'_>, address: u64) -> Option<IndexEntry> {
     let index = image.section(".ARM.exidx".into()).into_option()?;
-    let (mut low, mut high, mut found) = (0, index.bytes.len() as u64 / ENTRY_SIZE, None);
+    let (mut low, mut high) = (0, index.bytes.len() as u64 / ENTRY_SIZE);
+    let mut found = None;
     while low < high {
         let middle = low.midpoint(high);
         let entry = index.address.checked_add(middle * ENTRY_SIZE)?;
-        match pointee(image, entry)? {
-            start if start <= address => (low, found) = (middle + 1, Some((start, entry))),
-            _ => high = middle,
+        let code_start = pointee(image, entry)?;
+        if code_start <= address {
+            found = Some(IndexEntry { address: entry, code_start });
+            low = middle + 1;
+        } else {
+            high = middle;
         }
     }
     found
@@ -78,14 +90,24 @@ impl Unwinding {
         while let Some(opcode) = bytes.next() {
             let count = i64::from(opcode & 7) + 1;
             match opcode {
+                // Move vsp up, or down.
                 0x00..=0x3f => state.skip(4 * i64::from(opcode) + 4),
                 0x40..=0x7f => state.skip(-4 * i64::from(opcode & 0x3f) - 4),
-                0x80..=0x8f => state.pop((opcode & 0xf) << 12 | bytes.next()? << 4)?,
+                // Pop any of r4 to r15.
+                0x80..=0x8f => {
+                    state = state.after_pop((opcode & 0xf) << 12 | bytes.next()? << 4)?;
+                }
+                // Set vsp from a register, which may be neither sp nor pc.
                 0x9d | 0x9f => return None,
                 0x90..=0x9f => state.0[usize::from(SP)] = state.0[opcode as usize & 0xf],
-                0xa0..=0xaf => state.pop(((1 << count) - 1) << 4 | (opcode & 8) << 11)?,
+                // Pop r4 and some that follow it, and perhaps lr.
+                0xa0..=0xaf => {
+                    state = state.after_pop(((1 << count) - 1) << 4 | (opcode & 8) << 11)?;
+                }
+                // Finish.
                 0xb0 => break,
-                0xb1 => state.pop(bytes.next().filter(|&mask| mask < 16)?)?,
+                // Pop any of r0 to r3.
+                0xb1 => state = state.after_pop(bytes.next().filter(|&mask| mask < 16)?)?,
                 0xb2 => state.skip(0x204 + 4 * uleb128(&mut bytes)?),
                 // Floating-point and vector registers, and the pointer authentication code
                 0xb3 => state.skip(8 * i64::from(bytes.next()? & 0xf) + 12),
@@ -105,15 +127,18 @@ impl Unwinding {
         self.0[usize::from(SP)] = self.0[usize::from(SP)].plus(bytes);
     }
 
-    /// An empty mask refuses to unwind, and so does a chain of loads longer than a value holds.
-    fn pop(&mut self, mask: u32) -> Option<()> {
-        let top =
-            Some(self.0[usize::from(SP)]).filter(|top| mask != 0 && top.offsets().len() < 3)?;
+    /// The registers once those in `mask` have been popped. `None` for an empty mask, which means
+    /// "refuse to unwind", and for a longer chain of loads than a [`Value`] holds.
+    fn after_pop(mut self, mask: u32) -> Option<Self> {
+        let top = self.0[usize::from(SP)];
+        if mask == 0 || top.offsets().len() >= 3 {
+            return None;
+        }
         self.skip(4 * i64::from(mask.count_ones()));
         for (column, n) in set_bits(mask).zip(0..) {
             self.0[usize::from(column)] = top.plus(4 * n).load();
         }
-        Some(())
+        Some(self)
     }
 
     fn into_rule(self) -> Rule {

@@ -4,11 +4,13 @@ use crate::decode::{a32, thumb, word_at};
 use crate::inline_data;
 use crate::sheet::IP;
 use std::ops::RangeInclusive;
-use xunwind_plugin_api::{Image, Site};
-use xunwind_plugin_common::InstructionSet;
+use xunwind_plugin_api::{Abi, Image, Site};
+use xunwind_plugin_common::{InstructionSet, Program};
 
 pub const A32: InstructionSet = InstructionSet {
+    // clone, clone3
     clone_calls: &[120, 435],
+    // exit, sigreturn, rt_sigreturn, exit_group
     final_calls: &[1, 119, 173, 248],
     tail_call_register: Some(IP),
     starts_literals: inline_data::starts_a32_literals,
@@ -23,6 +25,15 @@ const THUMB: InstructionSet = InstructionSet {
     inline_cases: inline_data::thumb_cases,
     ..A32
 };
+
+/// The code in the instruction set of a site, if that can be told.
+pub fn program_at<'a, 'i>(
+    abi: &'a Abi,
+    image: &'a Image<'i>,
+    site: &Site,
+) -> Option<Program<'a, 'i>> {
+    Some(Mode::at_site(image, site)?.set().program(abi, image))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -54,7 +65,9 @@ impl Mode {
     pub fn at(image: &Image<'_>, address: u64) -> Option<Self> {
         let marker = image.marker_before(address).into_option();
         let function = image.function_at(address).into_option();
-        match (marker.and_then(|marker| marker.name.get(1).copied()), function) {
+        // The mapping symbols are `$a` for A32, `$t` for Thumb and `$d` for data.
+        let letter = marker.and_then(|marker| marker.name.get(1).copied());
+        match (letter, function) {
             (Some(b'a'), _) => Some(Self::A32),
             (Some(b't'), _) => Some(Self::Thumb),
             (Some(_), _) => None,
@@ -62,15 +75,16 @@ impl Mode {
             (_, Some(function)) if !function.name.is_empty() => {
                 Some(Self::of_bit(function.mode_bit))
             }
-            _ => Self::by_looks(image, address),
+            _ => Self::guess_from_words(image, address),
         }
     }
 
     /// Most A32 instructions have the condition "always" in their top bits, and few Thumb pairs
     /// do. The words nearest the address count most, since the next function may be of either kind.
-    fn by_looks(image: &Image<'_>, address: u64) -> Option<Self> {
+    fn guess_from_words(image: &Image<'_>, address: u64) -> Option<Self> {
         const REACH: i64 = 32;
         const CLEAR_VOTE: i64 = 1024;
+        // A positive vote is for A32, and a negative one for Thumb.
         let vote = |distance: i64| {
             let at = |distance: i64| word_at(image, address.checked_add_signed(distance * 4)?);
             let word = at(distance)?;

@@ -1,8 +1,9 @@
 //! Where the rules come from, in the order in which they are tried.
 
-use crate::{Arm, exidx, mode::Mode, signal, stubs};
+use crate::mode::program_at;
+use crate::{Arm, exidx, signal, stubs};
 use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site};
-use xunwind_plugin_common::{Program, RuleSources, link};
+use xunwind_plugin_common::{RuleSources, link};
 
 /// The largest frame that is looked for in a missing vdso.
 const VDSO_FRAME_WORDS: i64 = 32;
@@ -11,25 +12,21 @@ impl RuleSources for Arm {
     fn before_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
         signal::rule(image, site)
             .or_else(|| stubs::rule(abi, image, site))
-            .or_else(|| program(abi, image, site)?.in_new_thread(site))
-            .or_else(|| program(abi, image, site)?.where_cfi_lags(site))
+            .or_else(|| program_at(abi, image, site)?.in_new_thread(site))
+            .or_else(|| program_at(abi, image, site)?.where_cfi_lags(site))
     }
 
     fn without_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {
-        let program = || program(abi, image, site);
-        // The table describes only a function's body, which is where all its calls are.
-        Vec::from_iter(match site.interrupted {
-            false => exidx::rule(image, site.inside()).or_else(|| program()?.analyse(site)),
-            true => program().and_then(|program| {
-                let by_table =
-                    || exidx::rule(image, site.address).filter(|_| program.is_in_body(site));
-                program.analyse(site).or_else(by_table)
-            }),
-        })
+        let rule = if site.interrupted {
+            rule_of_sample(abi, image, site)
+        } else {
+            rule_of_caller(abi, image, site)
+        };
+        Vec::from_iter(rule)
     }
 
     fn by_stack_pointer(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
-        program(abi, image, site)?.in_fixed_frame(site)
+        program_at(abi, image, site)?.in_fixed_frame(site)
     }
 
     /// The kernel maps a signal page and a page of helpers, which have no frames, beside the vdso.
@@ -47,7 +44,14 @@ impl RuleSources for Arm {
     }
 }
 
-/// The code in the instruction set of a site, if that can be told.
-fn program<'a, 'i>(abi: &'a Abi, image: &'a Image<'i>, site: &Site) -> Option<Program<'a, 'i>> {
-    Some(Mode::at_site(image, site)?.set().program(abi, image))
+/// The table describes only a function's body, which is where all its calls are.
+fn rule_of_caller(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+    exidx::rule(image, site.inside()).or_else(|| program_at(abi, image, site)?.analyse(site))
+}
+
+/// A sample may stand in a prologue or an epilogue, where the table is wrong.
+fn rule_of_sample(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
+    let program = program_at(abi, image, site)?;
+    let by_table = || exidx::rule(image, site.address).filter(|_| program.is_in_body(site));
+    program.analyse(site).or_else(by_table)
 }

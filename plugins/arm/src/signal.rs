@@ -35,8 +35,13 @@ pub fn rule(image: &Image<'_>, site: &Site) -> Option<Rule> {
             || stands_in(&[Pattern::half(0x2700 | narrow), thumb_svc]).is_some()
             || stands_in(&mov_w).is_some()
     };
-    let kinds = [(SIGRETURN, CONTEXT), (RT_SIGRETURN, RT_CONTEXT)];
-    kinds.into_iter().find(|kind| is_trampoline(kind.0)).map(|(_, context)| frame(context))
+    if is_trampoline(SIGRETURN) {
+        Some(frame(CONTEXT))
+    } else if is_trampoline(RT_SIGRETURN) {
+        Some(frame(RT_CONTEXT))
+    } else {
+        None
+    }
 }
 
 /// The rules for the signal page, whose bytes no recording has, each guarded by what the kernel

@@ -1,9 +1,10 @@
 //! The PLT, which is A32 code.
 
 use crate::decode::{half_at, word_at};
+use crate::mode::A32;
 use crate::sheet::SP;
 use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, Stub, Value};
-use xunwind_plugin_common::{Program, link};
+use xunwind_plugin_common::link;
 
 const SECTIONS: &[&str] = &[".plt", ".iplt", ".plt.got"];
 const PUSH_LR: u32 = 0xe52d_e004;
@@ -20,8 +21,8 @@ pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
     Some(link::frameless(abi, Evidence::STUB))
 }
 
-pub fn named(program: &Program<'_, '_>, image: &Image<'_>) -> Vec<Stub> {
-    let mut stubs = program.plt_entries(SECTIONS, 4, &[]);
+pub fn named(abi: &Abi, image: &Image<'_>) -> Vec<Stub> {
+    let mut stubs = A32.program(abi, image).plt_entries(SECTIONS, 4, &[]);
     // An entry that Thumb code branches to starts with a change of instruction set.
     for stub in &mut stubs {
         let prefix = stub.start.saturating_sub(4);

@@ -13,50 +13,22 @@ mod stubs;
 #[cfg(test)]
 mod tests;
 
-use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Facts, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stub,
-    export_plugin,
-};
-use xunwind_plugin_common::{InstructionSet, RuleSources};
-
-const A64: InstructionSet = InstructionSet::new(Arm64::decode, &[4]);
+use xunwind_plugin_common::{HookTable, InstructionSet, RuleSources, export_hooks};
 
 /// The 64-bit Arm architecture.
 pub struct Arm64;
 
-impl Architecture for Arm64 {
-    fn sheet() -> Sheet {
-        sheet::sheet()
-    }
+const A64: InstructionSet = InstructionSet::new(decode::at, &[4]);
 
-    fn facts(abi: &Abi) -> Facts {
-        facts::of(abi)
-    }
-
-    fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
-        Self::answer(abi, image, query)
-    }
-
-    fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {
-        A64.program(abi, image).call_before(site)
-    }
-
-    fn stubs(abi: &Abi, image: &Image<'_>) -> Vec<Stub> {
-        stubs::named(&A64.program(abi, image))
-    }
-
-    fn decode(_abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
-        decode::at(image, address)
-    }
-
+const HOOKS: HookTable = HookTable {
+    facts: facts::of,
+    rules: Arm64::answer,
+    call_before: |abi, image, site| A64.program(abi, image).call_before(site),
+    stubs: stubs::named,
+    decode: decode::at,
     #[cfg(feature = "disassembly")]
-    fn disassemble(
-        abi: &Abi,
-        image: &Image<'_>,
-        address: u64,
-    ) -> Option<xunwind_plugin_api::Disassembly> {
-        disassembly::at(abi, image, address)
-    }
-}
+    disassemble: disassembly::at,
+    ..HookTable::with_sheet(sheet::sheet)
+};
 
-export_plugin!("arm64", Arm64);
+export_hooks!("arm64", Arm64, HOOKS);

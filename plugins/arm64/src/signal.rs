@@ -24,19 +24,14 @@ pub fn rule(image: &Image<'_>, site: &Site) -> Option<Rule> {
 /// making, which repeats the interrupted x29 and x30.
 pub fn guarded_frame() -> Rule {
     let record = Value::register(FP);
-    frame().only_if(record.load(), saved(SAVED_X0 + 8 * i64::from(FP)), !0).only_if(
-        record.plus(8).load(),
-        saved(SAVED_X0 + 8 * i64::from(LR)),
-        !0,
-    )
+    let saved_register = |column| saved(SAVED_X0 + 8 * i64::from(column));
+    let rule = frame().only_if(record.load(), saved_register(FP), !0);
+    rule.only_if(record.plus(8).load(), saved_register(LR), !0)
 }
 
 fn frame() -> Rule {
-    Rule::new(Evidence::SIGNAL_FRAME, saved(SAVED_SP), saved(SAVED_PC)).recover_saved(
-        0..=LR,
-        Value::register(SP).plus(SAVED_X0),
-        8,
-    )
+    let rule = Rule::new(Evidence::SIGNAL_FRAME, saved(SAVED_SP), saved(SAVED_PC));
+    rule.recover_saved(0..=LR, Value::register(SP).plus(SAVED_X0), 8)
 }
 
 fn saved(offset: i64) -> Value {

@@ -1,7 +1,8 @@
 //! PLT entries, and the veneers that linkers put between a branch and a far target.
 
+use crate::A64;
 use xunwind_plugin_api::{Abi, Evidence, Image, Operation, Rule, Site, Stub, Value};
-use xunwind_plugin_common::{Program, link};
+use xunwind_plugin_common::link;
 
 const SECTIONS: [&str; 3] = [".plt", ".iplt", ".plt.got"];
 /// `stp x16, x30, [sp, #-16]!` in a PLT's header, and `stp x2, x3, ...` in the TLS descriptors'.
@@ -12,14 +13,14 @@ const MAX_LENGTH: u64 = 8;
 const IP0: u16 = 16;
 const IP1: u16 = 17;
 
-pub fn named(program: &Program<'_, '_>) -> Vec<Stub> {
-    program.plt_entries(&SECTIONS, 4, &[])
+pub fn named(abi: &Abi, image: &Image<'_>) -> Vec<Stub> {
+    A64.program(abi, image).plt_entries(&SECTIONS, 4, &[])
 }
 
 /// The rule for a sample in a stub. None touches the link register.
 pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
     let in_plt = link::section_holding(image, &SECTIONS, site.address).is_some();
-    if !site.interrupted || !in_plt && !in_veneer(image, site.address) {
+    if !site.interrupted || !in_plt && !in_veneer(abi, image, site.address) {
         return None;
     }
     let earlier = (1..=MAX_LENGTH)
@@ -38,18 +39,19 @@ pub fn in_resolver(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
     let end = image.function_at(site.inside()).into_option()?.end;
     let mut last = (2..=4).filter_map(|n| end.checked_sub(4 * n));
     let pop = last.find(|&address| crate::decode::word(image, address) == Some(POP))?;
-    match site.address > pop {
-        true => Some(link::frameless(abi, Evidence::STUB)),
-        false => crate::A64.program(abi, image).analyse(site),
+    if site.address > pop {
+        Some(link::frameless(abi, Evidence::STUB))
+    } else {
+        A64.program(abi, image).analyse(site)
     }
 }
 
 /// A veneer works out its target in x16 and x17, and jumps there. Whatever code does only that is
 /// on its way to a function's first instruction.
-fn in_veneer(image: &Image<'_>, address: u64) -> bool {
+fn in_veneer(abi: &Abi, image: &Image<'_>, address: u64) -> bool {
     let is_linkers = |column| column == IP0 || column == IP1;
     let addresses = (0..MAX_LENGTH).map_while(|n| address.checked_add(4 * n));
-    let instructions = addresses.map_while(|address| crate::decode::at(image, address));
+    let instructions = addresses.map_while(|address| crate::decode::at(abi, image, address));
     let mut operations = instructions.flat_map(|instruction| instruction.operations);
     let other = operations.find(|operation| match *operation {
         Operation::Set { to, .. } | Operation::Combine { to, .. } => !is_linkers(to),

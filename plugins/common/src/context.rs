@@ -16,7 +16,10 @@ pub struct Saved<'a> {
 pub fn resume(abi: &Abi, link: Value, saved: &Saved<'_>) -> Rule {
     let field = |offset| link.plus(offset).load();
     let cfa = field(saved.sp).plus(-abi.sp_from_cfa);
-    let rule = Rule::new(Evidence::SAVED_CONTEXT, cfa, field(saved.return_address)).losing_others();
-    let preserved = abi.calls.preserved.iter();
-    preserved.fold(rule, |rule, &column| rule.recover(column, field((saved.offset_of)(column))))
+    let mut rule =
+        Rule::new(Evidence::SAVED_CONTEXT, cfa, field(saved.return_address)).losing_others();
+    for &column in &abi.calls.preserved {
+        rule = rule.recover(column, field((saved.offset_of)(column)));
+    }
+    rule
 }

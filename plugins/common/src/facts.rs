@@ -2,7 +2,7 @@
 
 use xunwind_plugin_api::{Abi, Facts, ROption, UserStackPointer};
 
-/// The [`Facts::recording_note`] of the architectures whose registers perf has lately learnt to name.
+/// The [`Facts::recording_note`] of the architectures whose register names only a recent perf knows.
 pub const REGISTER_NAMES_NOTE: &str =
     "--user-regs needs a recent perf here: 7.2 takes these names, and 6.12 and older refuse them.";
 

@@ -19,7 +19,8 @@ pub fn record_below(frame_pointer: Column, word: u8) -> Rule {
 /// The start of the first of these sections that holds `address`.
 pub fn section_holding(image: &Image<'_>, names: &[&str], address: u64) -> Option<u64> {
     let mut sections = names.iter().filter_map(|&name| image.section(name.into()).into_option());
-    let holding = sections.find(|s| address.wrapping_sub(s.address) < s.bytes.len() as u64);
+    let holding =
+        sections.find(|section| address.wrapping_sub(section.address) < section.bytes.len() as u64);
     holding.map(|section| section.address)
 }
 
@@ -35,9 +36,10 @@ pub fn in_stub(abi: &Abi, image: &Image<'_>, site: &Site, sections: &[&str]) -> 
 /// shows that the record is this function's own. A rule that ends in the vdso's caller with a
 /// wrong stack pointer would spoil the frames beyond it, so callers get only the frame pointer.
 pub fn missing_vdso(abi: &Abi, site: &Site) -> Vec<Rule> {
-    match site.interrupted {
-        true => sample_in_unknown_code(abi),
-        false => abi.frame_pointer.clone().into_option().into_iter().collect(),
+    if site.interrupted {
+        sample_in_unknown_code(abi)
+    } else {
+        Vec::from_iter(abi.frame_pointer.clone().into_option())
     }
 }
 
@@ -56,7 +58,8 @@ fn sample_in_unknown_code(abi: &Abi) -> Vec<Rule> {
 }
 
 /// Candidates for a sample in missing code that has pushed the link register, still intact, as the
-/// top word of a frame of up to `words` words. Where it finds the copy gives the frame's size.
+/// top word of a frame of up to `words` words. Each candidate assumes one size, and holds only
+/// if the top word of a frame of that size equals the link register.
 pub fn pushed_link(abi: &Abi, words: i64) -> impl Iterator<Item = Rule> {
     let (word, link) = (i64::from(abi.register_size), Value::register(abi.return_column));
     let sp = Value::register(abi.sp_column);

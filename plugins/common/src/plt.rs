@@ -8,10 +8,12 @@ use xunwind_plugin_api::{Column, Image, Relocation, Stub};
 /// No linker's entry runs more instructions than this before it jumps.
 const MAX_INSTRUCTIONS: usize = 12;
 
-/// An entry, from the last address at which it can be entered and still find its slot.
-struct Entry {
+/// The part of a PLT entry that finds its GOT slot and jumps through it.
+struct PltEntry {
     start: u64,
+    /// The address after the jump and its delay slot.
     jump_end: u64,
+    /// The address of the GOT slot.
     slot: u64,
 }
 
@@ -23,6 +25,7 @@ pub fn plt_stub(image: &Image<'_>, start: u64, end: u64, relocation: &Relocation
         addend => addend as u64,
     };
     let function = image.function_at(resolver).into_option();
+    // Bit 0 may select an instruction set, and is no part of the address.
     let function = function.filter(|function| function.start | 1 == resolver | 1);
     let mut names = [relocation.symbol].into_iter().chain(function.map(|function| function.name));
     let name = match names.find(|name| !name.is_empty()) {
@@ -66,13 +69,14 @@ impl Program<'_, '_> {
             let mut entries: Vec<_> =
                 starts.filter_map(|start| self.plt_entry(start, known)).collect();
             entries.retain(|entry| entry.jump_end <= end && by_slot.contains_key(&entry.slot));
+            // Several starts may lead to one jump. The last of them is the one that stays.
             entries.reverse();
             entries.dedup_by_key(|entry| entry.jump_end);
             entries.reverse();
             let bounds = bounds(&entries, section.address, end);
-            stubs.extend(entries.iter().zip(bounds).map(|(entry, (start, end))| {
-                plt_stub(self.image, start, end, by_slot[&entry.slot])
-            }));
+            for (entry, (start, end)) in entries.iter().zip(bounds) {
+                stubs.push(plt_stub(self.image, start, end, by_slot[&entry.slot]));
+            }
         }
         stubs
     }
@@ -83,9 +87,11 @@ impl Program<'_, '_> {
         self.plt_entry(start, known).map(|entry| (entry.slot, entry.jump_end))
     }
 
-    fn plt_entry(&self, start: u64, known: &[(Column, u64)]) -> Option<Entry> {
+    fn plt_entry(&self, start: u64, known: &[(Column, u64)]) -> Option<PltEntry> {
         let mut state = State::new();
-        known.iter().for_each(|&(column, value)| state.set(column, Term::number(value as i64)));
+        for &(column, value) in known {
+            state.set(column, Term::number(value as i64));
+        }
         let mut address = start;
         for _ in 0..MAX_INSTRUCTIONS {
             let instruction = self.decode(address)?;
@@ -96,7 +102,7 @@ impl Program<'_, '_> {
                 | Flow::Call(Term { base: Base::Global(slot), offset: 0 }) => {
                     let delay = if instruction.has_delay_slot { self.alignment() } else { 0 };
                     let jump_end = address.checked_add(delay)?;
-                    return Some(Entry { start, jump_end, slot: slot.into() });
+                    return Some(PltEntry { start, jump_end, slot: slot.into() });
                 }
                 Flow::Next => {}
                 _ => return None,
@@ -106,12 +112,13 @@ impl Program<'_, '_> {
     }
 }
 
-/// Widens entries over their landing pads and lazy-binding tails. Entries of one size tile the
-/// section up to its end; others keep to the instructions that were seen to matter.
-fn bounds(entries: &[Entry], first: u64, end: u64) -> Vec<(u64, u64)> {
+/// The start and end of each entry, with its landing pad and its code for lazy binding. That works
+/// where entries of one size fill the section up to its end. Otherwise each entry gets only the
+/// instructions that lead to its jump.
+fn bounds(entries: &[PltEntry], first: u64, end: u64) -> Vec<(u64, u64)> {
     let size = entries.windows(2).map(|pair| pair[1].start - pair[0].start).min();
     let size = size.unwrap_or(if end - first <= 16 { end - first } else { 16 });
-    let tile = |entry: &Entry| {
+    let tile = |entry: &PltEntry| {
         let tile_end = end - (end - entry.start - 1) / size * size;
         let start = tile_end.checked_sub(size).filter(|&start| start >= first)?;
         (entry.jump_end <= tile_end).then_some((start, tile_end))

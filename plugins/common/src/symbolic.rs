@@ -1,4 +1,5 @@
-//! Runs operations on symbols: each value is a constant away from one that the run started with.
+//! Symbolic execution of operations. Each value is a base, such as what a register held when the run
+//! started, plus a constant.
 
 use crate::Program;
 use crate::bits::sign_extend;
@@ -11,6 +12,8 @@ const REAL_COLUMNS: usize = 68;
 const COLUMNS: usize = REAL_COLUMNS + SCRATCH.len();
 /// The most stack slots that a state remembers.
 const MAX_SLOTS: usize = 96;
+/// How many bytes may separate a literal from the instruction that loads it.
+const LITERAL_REACH: u64 = 0x1008;
 
 /// What a [`Term`] is counted from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +32,7 @@ pub enum Base {
     Moved(u32),
     /// What a call left in the link register. Code that saves it or returns to it is another
     /// function's, reached past a call that does not come back.
-    Spent,
+    LinkAfterCall,
     /// The address of some other function.
     Elsewhere,
 }
@@ -117,11 +120,11 @@ impl State {
     }
 
     pub fn get(&self, column: Column) -> Term {
-        self.registers.get(place(column)).copied().unwrap_or(Term::UNKNOWN)
+        self.registers.get(index_of(column)).copied().unwrap_or(Term::UNKNOWN)
     }
 
     pub fn set(&mut self, column: Column, value: Term) {
-        if let Some(register) = self.registers.get_mut(place(column)) {
+        if let Some(register) = self.registers.get_mut(index_of(column)) {
             *register = value;
         }
     }
@@ -183,6 +186,7 @@ impl State {
         flow
     }
 
+    /// Where a jump goes. One through the tail-call register is known to leave the function.
     fn target(&self, program: &Program<'_, '_>, sum: Sum) -> Term {
         let target = self.evaluate(program, sum);
         let leaves = sum.base.is_some() && sum.base.into_option() == program.set.tail_call_register;
@@ -196,34 +200,39 @@ impl State {
     /// Gives the stack pointer a new base, so that what is pushed from here on can be followed.
     pub fn move_stack(&mut self, program: &Program<'_, '_>, address: u64) {
         let base = Base::Moved(address as u32);
-        // In a loop, terms of this base speak of the previous round.
+        // In a loop, terms that already have this base are left over from the previous iteration.
         self.slots.retain(|slot| slot.address.base != base && slot.value.base != base);
-        self.registers.iter_mut().filter(|term| term.base == base).for_each(|t| *t = Term::UNKNOWN);
+        for term in self.registers.iter_mut() {
+            if term.base == base {
+                *term = Term::UNKNOWN;
+            }
+        }
         self.set(program.abi.sp_column, Term::of(base));
     }
 
-    /// Loses what a callee need not preserve. Unchanged copies of initial values are spared: code that
-    /// reads one after a call knows its callee, as around a thunk that fetches the program counter.
+    /// Forgets the registers that a callee need not preserve. Unchanged copies of initial values
+    /// stay: code that reads one after a call knows that its callee leaves it alone, as around a
+    /// thunk that fetches the program counter.
     pub fn return_from_call(&mut self, program: &Program<'_, '_>) {
         let abi = program.abi;
         for (column, term) in (0..).zip(self.registers.iter_mut()) {
-            let spared = match *term {
+            let stays = match *term {
                 Term { base: Base::Unknown, .. } => true,
                 Term { base: Base::Initial(of), offset: 0 } if of != abi.sp_column => {
                     abi.calls.result != RSome(column)
                 }
                 _ => false,
             };
-            if !spared && column != abi.sp_column && !abi.calls.preserved.contains(&column) {
+            if !stays && column != abi.sp_column && !abi.calls.preserved.contains(&column) {
                 *term = Term::UNKNOWN;
             }
         }
-        self.set(abi.return_column, Term::of(Base::Spent));
+        self.set(abi.return_column, Term::of(Base::LinkAfterCall));
     }
 
     /// Whether the run has passed through the prologue of a function that it did not call.
-    pub fn has_strayed(&self) -> bool {
-        self.slots.iter().any(|slot| slot.value.base == Base::Spent)
+    pub fn has_entered_other_function(&self) -> bool {
+        self.slots.iter().any(|slot| slot.value.base == Base::LinkAfterCall)
     }
 
     /// Keeps only what `other` agrees with, and tells whether that changed anything.
@@ -243,11 +252,12 @@ impl State {
     fn load(&self, program: &Program<'_, '_>, at: u64, from: Sum, size: u16) -> Term {
         let address = self.evaluate(program, from);
         if let Some(number) = address.as_number() {
-            return global(program, at, from, program.address(number), size);
+            return load_global(program, at, from, program.address(number), size);
         }
         if is_word(program, size) { self.word_at(program, address) } else { Term::UNKNOWN }
     }
 
+    /// The word in memory at `address`: what the run stored there, or else what stood there before.
     pub fn word_at(&self, program: &Program<'_, '_>, address: Term) -> Term {
         match (self.slots.iter().find(|slot| slot.address == address), address.base) {
             (Some(slot), _) => slot.value,
@@ -275,23 +285,27 @@ impl State {
         let mut replaced = false;
         for slot in &mut self.slots {
             match slot.address.above(address) {
-                Some(0) => (slot.value, replaced) = (value, true),
+                Some(0) => {
+                    slot.value = value;
+                    replaced = true;
+                }
                 Some(gap) if -word < gap && gap < size.into() => slot.value = Term::UNKNOWN,
                 _ => {}
             }
         }
-        // Slots are for saved registers. Other words matter only where they hide an initial one.
-        let is_fresh = address.base == Base::Initial(program.abi.sp_column)
+        // Slots are for finding saved registers. Any other word needs one only if it overwrites a
+        // word that was on the stack at the start.
+        let is_plain_local = address.base == Base::Initial(program.abi.sp_column)
             && address.offset < 0
             && matches!(value.base, Base::Unknown | Base::Zero);
-        if !replaced && !is_fresh && is_word(program, size) && self.slots.len() < MAX_SLOTS {
+        if !replaced && !is_plain_local && is_word(program, size) && self.slots.len() < MAX_SLOTS {
             self.slots.push(Slot { address, value });
         }
     }
 }
 
 /// Where a state keeps a column: the scratch columns follow the real ones.
-fn place(column: Column) -> usize {
+fn index_of(column: Column) -> usize {
     match usize::from(column) {
         real @ ..REAL_COLUMNS => real,
         _ => {
@@ -318,8 +332,9 @@ fn is_word(program: &Program<'_, '_>, size: u16) -> bool {
 
 /// What a load from a fixed address gives. A literal pool, which lies close to the instruction
 /// that names it, is constant, as is `.rodata`; anything else may have been written since.
-fn global(program: &Program<'_, '_>, at: u64, from: Sum, address: u64, size: u16) -> Term {
-    let is_literal = from.base == RNone && from.index == RNone && at.abs_diff(address) <= 0x1008;
+fn load_global(program: &Program<'_, '_>, at: u64, from: Sum, address: u64, size: u16) -> Term {
+    let is_literal =
+        from.base == RNone && from.index == RNone && at.abs_diff(address) <= LITERAL_REACH;
     let in_same_segment = || {
         let end = |start: u64| start.wrapping_add(program.image.bytes_at(start).len() as u64);
         end(at) == end(address)
@@ -328,7 +343,7 @@ fn global(program: &Program<'_, '_>, at: u64, from: Sum, address: u64, size: u16
         || crate::link::section_holding(program.image, &[".rodata"], address).is_some();
     if !is_word(program, size) && size != program.abi.pointer_size().into() {
         Term::UNKNOWN
-    } else if is_literal && in_same_segment() || is_read_only() {
+    } else if (is_literal && in_same_segment()) || is_read_only() {
         let word = program.image.uint_at(address, size.into());
         word.map_or(Term::UNKNOWN, |word| wrap(program, Term::number(word as i64)))
     } else {

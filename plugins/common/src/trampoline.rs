@@ -64,7 +64,10 @@ pub fn position(
         if matches(image, start, sequence, order) {
             return Some(done);
         }
-        start = start.checked_sub(pattern.size.into()).filter(|_| site.interrupted)?;
+        if !site.interrupted {
+            return None;
+        }
+        start = start.checked_sub(pattern.size.into())?;
     }
     let after = matches(image, start, sequence, order)
         && image.function_at(site.address).into_option().is_none_or(|f| f.start != site.address);

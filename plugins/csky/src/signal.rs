@@ -29,7 +29,11 @@ fn frame(abi: &Abi) -> Rule {
     let layout = &abi.layouts[0];
     let saved =
         |slot| Value::register(abi.sp_column).plus(SAVED_SLOTS + 4 * i64::from(slot)).load();
-    let rule = Rule::new(Evidence::SIGNAL_FRAME, saved(layout.sp_slot), saved(layout.pc_slot));
-    let seeded = layout.registers.iter().filter_map(|r| Some((r.column.into_option()?, r.slot)));
-    seeded.fold(rule, |rule, (column, slot)| rule.recover(column, saved(slot)))
+    let mut rule = Rule::new(Evidence::SIGNAL_FRAME, saved(layout.sp_slot), saved(layout.pc_slot));
+    for register in &layout.registers {
+        if let Some(column) = register.column.into_option() {
+            rule = rule.recover(column, saved(register.slot));
+        }
+    }
+    rule
 }

@@ -26,7 +26,7 @@ fn registers(word: u32) -> [Column; 3] {
     [0, 5, 10].map(|low| field(word, low + 4, low) as Column)
 }
 
-/// The `.w` forms count as whole: they make constants and indices, which do not overflow.
+/// The `.w` forms are treated as 64-bit ones: they make constants and indices, which do not overflow.
 fn arithmetic(word: u32) -> Instruction {
     let ([rd, rj, rk], nothing) = (registers(word), Instruction::of(4));
     let (signed, unsigned) = (signed_field(word, 21, 10), u64::from(field(word, 21, 10)));
@@ -148,6 +148,7 @@ fn branch(word: u32, address: u64) -> Instruction {
 
 /// Only vpickve2gr and xvpickve2gr write an integer register.
 fn vector(word: u32) -> Instruction {
-    let picks = matches!(field(word, 25, 15), 0x5df | 0x5e7);
-    Instruction::of(4).clobber_all(picks.then_some(registers(word)[0]))
+    let [rd, ..] = registers(word);
+    let writes_integer = matches!(field(word, 25, 15), 0x5df | 0x5e7);
+    if writes_integer { Instruction::of(4).clobber(rd) } else { Instruction::of(4) }
 }

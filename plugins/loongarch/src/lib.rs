@@ -10,41 +10,20 @@ mod stubs;
 #[cfg(test)]
 mod tests;
 
-use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Facts, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stub,
-    export_plugin,
-};
-use xunwind_plugin_common::{InstructionSet, RuleSources};
-
-const LA: InstructionSet = InstructionSet::new(decode::at, &[4]);
+use xunwind_plugin_common::{HookTable, InstructionSet, RuleSources, export_hooks};
 
 /// LoongArch.
 pub struct LoongArch;
 
-impl Architecture for LoongArch {
-    fn sheet() -> Sheet {
-        sheet::sheet()
-    }
+const LA: InstructionSet = InstructionSet::new(decode::at, &[4]);
 
-    fn facts(abi: &Abi) -> Facts {
-        facts::of(abi)
-    }
+const HOOKS: HookTable = HookTable {
+    facts: facts::of,
+    rules: LoongArch::answer,
+    call_before: |abi, image, site| LA.program(abi, image).call_before(site),
+    stubs: stubs::named,
+    decode: decode::at,
+    ..HookTable::with_sheet(sheet::sheet)
+};
 
-    fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
-        Self::answer(abi, image, query)
-    }
-
-    fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {
-        LA.program(abi, image).call_before(site)
-    }
-
-    fn stubs(abi: &Abi, image: &Image<'_>) -> Vec<Stub> {
-        stubs::named(&LA.program(abi, image))
-    }
-
-    fn decode(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
-        decode::at(abi, image, address)
-    }
-}
-
-export_plugin!("loongarch", LoongArch);
+export_hooks!("loongarch", LoongArch, HOOKS);

@@ -1,7 +1,9 @@
 //! Decodes MIPS32 and MIPS64, up to release 6.
 
 use crate::sheet::{A0, RA, THREAD_POINTER, V0, ZERO};
-use xunwind_plugin_api::{Column, Image, Instruction, Operation, Operator, Sum};
+use xunwind_plugin_api::{
+    Abi, CallSite, Column, Image, Instruction, Operation, Operator, Site, Sum,
+};
 use xunwind_plugin_common::Build;
 use xunwind_plugin_common::bits::{bit, field, signed_field};
 
@@ -19,7 +21,7 @@ struct Word {
     immediate: i64,
 }
 
-pub fn instruction(image: &Image<'_>, address: u64) -> Option<Instruction> {
+pub fn at(_abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
     let bits = image.uint_at(address, 4).filter(|_| address.is_multiple_of(4))? as u32;
     let register = |low| field(bits, low + 4, low) as Column;
     let (rs, rt, rd, immediate) =
@@ -27,6 +29,26 @@ pub fn instruction(image: &Image<'_>, address: u64) -> Option<Instruction> {
     let word = Word { bits, address, rs, rt, rd, immediate };
     let changed = if is_release_6(image) { word.release_6() } else { None };
     Some(changed.unwrap_or_else(|| word.classic()).with_zero_register(ZERO))
+}
+
+pub fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {
+    if is_compressed(image, site) {
+        return None;
+    }
+    crate::MIPS.program(abi, image).call_before(site)
+}
+
+/// Whether a site may be in MIPS16 or microMIPS code, which is unwound by its CFI alone.
+pub fn is_compressed(image: &Image<'_>, site: &Site) -> bool {
+    const EF_MIPS_COMPRESSED_ASES: u32 = 0x0600_0000;
+    const STO_COMPRESSED: u8 = 0x80;
+    if !site.interrupted || image.flags() & EF_MIPS_COMPRESSED_ASES == 0 {
+        return site.mode_bit;
+    }
+    let function = image.function_at(site.address).into_option();
+    function.is_none_or(|function| {
+        function.name.is_empty() || function.mode_bit || function.other & STO_COMPRESSED != 0
+    })
 }
 
 pub fn is_release_6(image: &Image<'_>) -> bool {
@@ -44,26 +66,28 @@ impl Word {
         match bits >> 26 {
             0x00 => self.special(),
             0x01 => self.compare_with_zero(),
+            // j, jal, jalx
             opcode @ (0x02 | 0x03 | 0x1d) => {
                 let region = self.address.wrapping_add(4) & !0x0fff_ffff;
                 let target = Sum::constant((region | u64::from(field(bits, 25, 0) << 2)) as i64);
-                if opcode == 2 { code().jump(target) } else { code().call(target) }.delayed()
+                let transfer = if opcode == 2 { code().jump(target) } else { code().call(target) };
+                transfer.delayed()
             }
+            // beq; bne, blez, bgtz; their "likely" forms
             0x04 => self.branch().conditional(rs != rt),
             0x05..=0x07 => self.branch().conditional(true),
             0x14..=0x17 => self.branch().conditional(true).annulling(true),
+            // addi, addiu, daddi, daddiu; andi, ori, xori, lui
             0x08 | 0x09 | 0x18 | 0x19 => code().set(rt, address),
             0x0c => code().and(rt, rs, unsigned),
             0x0d => code().or(rt, rs, unsigned),
             0x0e => code().xor(rt, rs, unsigned),
             0x0f => code().set(rt, Sum::register(rs, immediate << 16)),
             0x10..=0x12 => self.coprocessor(),
+            // SPECIAL2
             0x1c => {
-                code().clobber(if matches!(bits & 0x3f, 0x2a..=0x2f | 0x32 | 0x33 | 0x3a | 0x3b) {
-                    rt
-                } else {
-                    self.rd
-                })
+                let writes_rt = matches!(bits & 0x3f, 0x2a..=0x2f | 0x32 | 0x33 | 0x3a | 0x3b);
+                code().clobber(if writes_rt { rt } else { self.rd })
             }
             0x1f => self.special_3(),
             // Of the vector instructions, only `copy` and `cfcmsa` write an integer register.
@@ -114,9 +138,11 @@ impl Word {
         let shift = field(bits, 10, 6);
         match bits & 0x3f {
             0x00 | 0x38 if shift < 31 => code().set(rd, Sum::constant(0).indexed(rt, 1 << shift)),
+            // jr, jalr
             0x08 | 0x09 if rd == ZERO => code().jump_through(rs).delayed(),
             0x09 if rd == RA => code().call(Sum::register(rs, 0)).delayed(),
             0x09 => code().jump_through(rs).clobber(rd).delayed(),
+            // movz, movn
             0x0a | 0x0b => code().combine(rd, Operator::EITHER, rd, Sum::register(rs, 0)),
             0x0c => code().system_call(Sum::register(V0, 0)).clobber_all([V0, V0 + 1, A0 + 3]),
             0x0d => code().stop(),

@@ -7,6 +7,8 @@ use xunwind_plugin_common::facts::{
 };
 
 pub fn of(abi: &Abi) -> Facts {
+    // A 32-bit kernel's `pt_regs` has room for eight arguments before r0.
+    let r0_word = if abi.register_size == 8 { 0 } else { 8 };
     Facts {
         delayed_branch_size: 4,
         recording_note: REGISTER_NAMES_NOTE.into(),
@@ -15,12 +17,8 @@ pub fn of(abi: &Abi) -> Facts {
         siginfo_code_is_first: true,
         debug_tags: core_file::DEBUG_TAGS.to_vec().into(),
         goroutine_column: Some(30).into(),
-        goroutine_offset: word_offset(abi, if abi.register_size == 8 { 30 } else { 38 }),
-        // r29; a 32-bit kernel has room for eight arguments first.
-        user_stack_pointer: stack_pointer_in_word(
-            abi,
-            if abi.register_size == 8 { 29 } else { 37 },
-        ),
+        goroutine_offset: word_offset(abi, r0_word + 30),
+        user_stack_pointer: stack_pointer_in_word(abi, r0_word + 29),
         ..usual()
     }
 }

@@ -1,6 +1,7 @@
 //! Where the rules come from, in the order in which they are tried.
 
-use crate::{MIPS, Mips, is_compressed, signal, stubs};
+use crate::decode::is_compressed;
+use crate::{MIPS, Mips, signal, stubs};
 use xunwind_plugin_api::{Abi, Image, Rule, Site};
 use xunwind_plugin_common::{RuleSources, link};
 
@@ -37,8 +38,11 @@ impl RuleSources for Mips {
         if is_compressed(image, site) {
             return Vec::new();
         }
-        let pushed = link::pushed_link(abi, VDSO_FRAME_WORDS).filter(|_| site.interrupted);
-        signal::candidates(abi, image).chain(pushed).collect()
+        let mut rules: Vec<_> = signal::candidates(abi, image).collect();
+        if site.interrupted {
+            rules.extend(link::pushed_link(abi, VDSO_FRAME_WORDS));
+        }
+        rules
     }
 
     /// There is no frame record that could show whether `ra` is stale.

@@ -37,6 +37,11 @@ pub fn sheet() -> Sheet {
 
 fn abi(name: &str, elf: ElfKind, register_size: u8) -> Abi {
     let (is_64, is_o32) = (elf.is_64, register_size == 4);
+    let mut preserved: Vec<_> = static_registers().collect();
+    // An o32 caller reloads `gp` itself.
+    if !is_o32 {
+        preserved.push(GP);
+    }
     let long_advance =
         CfiOpcode { opcode: DW_CFA_MIPS_ADVANCE_LOC8, advance_size: 8, ..CfiOpcode::default() };
     Abi {
@@ -51,8 +56,7 @@ fn abi(name: &str, elf: ElfKind, register_size: u8) -> Abi {
         symbols_have_mode_bit: true,
         cfi_opcodes: vec![long_advance].into(),
         calls: CallingConvention {
-            // An o32 caller reloads `gp` itself.
-            preserved: static_registers().chain((!is_o32).then_some(GP)).collect(),
+            preserved: preserved.into(),
             arguments: (A0..).take(if is_o32 { 4 } else { 8 }).collect(),
             result: RSome(V0),
         },

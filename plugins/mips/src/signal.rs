@@ -38,11 +38,8 @@ fn cells(abi: &Abi, image: &Image<'_>) -> Value {
 impl Frame {
     fn rule(&self, cells: Value) -> Rule {
         let sp = cells.plus(self.registers + 8 * i64::from(SP)).load();
-        Rule::new(Evidence::SIGNAL_FRAME, sp, cells.plus(self.pc).load()).recover_saved(
-            1..=RA,
-            cells.plus(self.registers + 8),
-            8,
-        )
+        let rule = Rule::new(Evidence::SIGNAL_FRAME, sp, cells.plus(self.pc).load());
+        rule.recover_saved(1..=RA, cells.plus(self.registers + 8), 8)
     }
 }
 

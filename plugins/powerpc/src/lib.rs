@@ -12,51 +12,28 @@ mod stubs;
 #[cfg(test)]
 mod tests;
 
-use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Facts, Image, Instruction, Rule, RuleQuery, Sheet, Site, Stub,
-    export_plugin,
-};
-use xunwind_plugin_common::{InstructionSet, RuleSources};
-
-const POWER: InstructionSet = InstructionSet::new(PowerPc::decode, &[4, 8])
-    .with_system_calls(&[120, 435], &[1, 119, 172, 234]);
+use xunwind_plugin_common::{HookTable, InstructionSet, RuleSources, export_hooks};
 
 /// The PowerPC family.
 pub struct PowerPc;
 
-impl Architecture for PowerPc {
-    fn sheet() -> Sheet {
-        sheet::sheet()
-    }
+const POWER: InstructionSet = InstructionSet {
+    // clone, clone3
+    clone_calls: &[120, 435],
+    // exit, sigreturn, rt_sigreturn, exit_group
+    final_calls: &[1, 119, 172, 234],
+    ..InstructionSet::new(decode::at, &[4, 8])
+};
 
-    fn facts(abi: &Abi) -> Facts {
-        facts::of(abi)
-    }
-
-    fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
-        Self::answer(abi, image, query)
-    }
-
-    fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {
-        POWER.program(abi, image).call_before(site)
-    }
-
-    fn stubs(abi: &Abi, image: &Image<'_>) -> Vec<Stub> {
-        stubs::named(&POWER.program(abi, image), abi, image)
-    }
-
-    fn decode(_abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
-        decode::at(image, address)
-    }
-
+const HOOKS: HookTable = HookTable {
+    facts: facts::of,
+    rules: PowerPc::answer,
+    call_before: |abi, image, site| POWER.program(abi, image).call_before(site),
+    stubs: stubs::named,
+    decode: decode::at,
     #[cfg(feature = "disassembly")]
-    fn disassemble(
-        abi: &Abi,
-        image: &Image<'_>,
-        address: u64,
-    ) -> Option<xunwind_plugin_api::Disassembly> {
-        disassembly::at(abi, image, address)
-    }
-}
+    disassemble: disassembly::at,
+    ..HookTable::with_sheet(sheet::sheet)
+};
 
-export_plugin!("powerpc", PowerPc);
+export_hooks!("powerpc", PowerPc, HOOKS);

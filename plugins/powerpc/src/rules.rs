@@ -15,9 +15,12 @@ impl RuleSources for PowerPc {
         let known = stubs::in_resolver(abi, image, site)
             .or_else(|| stubs::rule(abi, image, site))
             .or_else(|| POWER.program(abi, image).analyse(site));
+        let mut rules = Vec::from_iter(known);
         // Whatever has made a call has a frame, even in a file that is not at hand.
-        let chain = sheet::back_chain(abi.elf.is_64, Evidence::FRAME_CHAIN);
-        known.into_iter().chain((!site.interrupted).then_some(chain)).collect()
+        if !site.interrupted {
+            rules.push(sheet::back_chain(abi.elf.is_64, Evidence::FRAME_CHAIN));
+        }
+        rules
     }
 
     fn by_stack_pointer(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {

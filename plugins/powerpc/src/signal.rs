@@ -41,7 +41,7 @@ pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
     Some(frame.rule(abi))
 }
 
-/// The same where the code cannot be read: a frame is told by its pointer into itself.
+/// The same where the code cannot be read: a frame is recognised by the pointer to its own registers.
 pub fn guarded_frames(abi: &Abi) -> Vec<Rule> {
     let frames = if abi.elf.is_64 { [RT_64, RT_64_DROPPED] } else { [PLAIN_32, RT_32] };
     let sp = Value::register(SP);
@@ -56,6 +56,7 @@ impl Frame {
         let word = i64::from(abi.register_size);
         let registers = Value::register(SP).plus(self.pointer).load();
         let saved = |slot: i64| registers.plus(slot * word).load();
+        // `pt_regs` has r0 to r31, nip, msr, orig_r3, ctr and link.
         Rule::new(Evidence::SIGNAL_FRAME, saved(1), saved(32))
             .recover_saved(0..32, registers, word)
             .recover(CTR, saved(35))

@@ -1,7 +1,7 @@
 //! Linker stubs. They lie among the functions, often without symbols, and are told by their code.
 
-use crate::decode;
 use crate::sheet::{CTR, LR, SP, TOC};
+use crate::{POWER, decode};
 use std::collections::HashMap;
 use xunwind_plugin_api::{
     Abi, Column, Evidence, Image, Instruction, Operation, RSome, Rule, SCRATCH, Site, Stub, Value,
@@ -16,13 +16,15 @@ const GOT_32: Column = 30;
 /// `bcl 20, 31, .+4`, by which code learns its own address.
 const BCL: u32 = 0x429f_0005;
 const BCTRL: u32 = 0x4e80_0421;
+const BNECTR: u32 = 0x4ce2_0420;
 /// `mtctr r11`, `mtctr r12`
 const TARGET_MOVES: [u32; 2] = [0x7d69_03a6, 0x7d89_03a6];
 /// `std r2, 24(r1)`, `std r2, 40(r1)`
 const TOC_SAVES: [u32; 2] = [0xf841_0018, 0xf841_0028];
 
 /// The call stubs, named after the PLT slot that each reads.
-pub fn named(program: &Program<'_, '_>, abi: &Abi, image: &Image<'_>) -> Vec<Stub> {
+pub fn named(abi: &Abi, image: &Image<'_>) -> Vec<Stub> {
+    let program = POWER.program(abi, image);
     let relocations = image.relocations();
     let by_slot: HashMap<_, _> = relocations.iter().map(|r| (r.address, r)).collect();
     let pointers = table_pointers(abi, image);
@@ -37,8 +39,8 @@ pub fn named(program: &Program<'_, '_>, abi: &Abi, image: &Image<'_>) -> Vec<Stu
                 continue;
             }
             let found = pointers.iter().find_map(|pointer| {
-                let (start, slot, end) = call_stub(program, image, target_move, pointer)?;
-                Some(plt_stub(image, start, end, by_slot.get(&slot)?))
+                let stub = call_stub(&program, image, target_move, pointer)?;
+                Some(plt_stub(image, stub.start, stub.end, by_slot.get(&stub.slot)?))
             });
             stubs.extend(found);
         }
@@ -77,40 +79,52 @@ fn only_got2_pointer(image: &Image<'_>) -> Option<u64> {
     pointers.all(|pointer| pointer == first || Some(pointer) == got).then_some(first)
 }
 
-/// The start, the slot and the end of the stub whose `mtctr` stands at `target_move`.
+struct CallStub {
+    start: u64,
+    end: u64,
+    /// The address of the PLT slot that it jumps through.
+    slot: u64,
+}
+
+/// The stub whose `mtctr` stands at `target_move`.
 fn call_stub(
     program: &Program<'_, '_>,
     image: &Image<'_>,
     target_move: u64,
     pointer: &(Column, u64),
-) -> Option<(u64, u64, u64)> {
+) -> Option<CallStub> {
     let mut starts = (1..MAX_LENGTH).map_while(|n| target_move.checked_sub(4 * n));
-    let (start, slot, end) = starts.find_map(|start| {
+    let CallStub { start, end, slot } = starts.find_map(|start| {
         let (slot, end) = program.slot_jumped_through(start, &[*pointer])?;
-        (end > target_move).then_some((start, slot, end))
+        (end > target_move).then_some(CallStub { start, end, slot })
     })?;
-    let is = |address: u64, words: &[u32]| {
+    let is_one_of = |address: u64, words: &[u32]| {
         decode::word(image, address).is_some_and(|w| words.contains(&w))
     };
     // A function that is built without a PLT has the same code inline, ending in `bctrl`.
-    if is(end.wrapping_sub(4), &[BCTRL]) {
+    if is_one_of(end.wrapping_sub(4), &[BCTRL]) {
         return None;
     }
     let before = start.wrapping_sub(4);
     // A thread-safe ELFv1 stub ends in `bnectr+` and a branch to the resolver.
-    let tail = if is(end.wrapping_sub(4), &[0x4ce2_0420]) { 4 } else { 0 };
-    Some((if is(before, &TOC_SAVES) { before } else { start }, slot, end.wrapping_add(tail)))
+    let tail = if is_one_of(end.wrapping_sub(4), &[BNECTR]) { 4 } else { 0 };
+    let start = if is_one_of(before, &TOC_SAVES) { before } else { start };
+    Some(CallStub { start, end: end.wrapping_add(tail), slot })
 }
 
 /// The rule for a sample in the stub that calls the loader, to which only GNU ld gives CFI. It
 /// learns its own address by `mflr rN; bcl`, and puts the link back by `mtlr rN`.
 pub fn in_resolver(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
     const MTLR: u32 = 0x7c08_03a6;
-    link::section_holding(image, &[".glink", ".plt"], site.address).filter(|_| site.interrupted)?;
+    if !site.interrupted
+        || link::section_holding(image, &[".glink", ".plt"], site.address).is_none()
+    {
+        return None;
+    }
     let words = (0..4).map_while(|n| decode::word(image, site.address.checked_add(4 * n)?));
     let restore = words.take_while(|&word| word != BCL).find(|word| word & 0xfc1f_ffff == MTLR);
-    let parked = Value::register(restore.map_or(LR, |word| (word >> 21 & 31) as Column));
-    Some(Rule { return_address: RSome(parked), ..link::frameless(abi, Evidence::STUB) })
+    let saved_link = Value::register(restore.map_or(LR, |word| (word >> 21 & 31) as Column));
+    Some(Rule { return_address: RSome(saved_link), ..link::frameless(abi, Evidence::STUB) })
 }
 
 /// The rule for a sample in a stub that leaves the link register alone: what remains of it writes
@@ -120,7 +134,7 @@ pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
         return None;
     }
     let addresses = (0..MAX_LENGTH).map_while(|n| site.address.checked_add(4 * n));
-    let mut instructions = addresses.map_while(|address| decode::at(image, address));
+    let mut instructions = addresses.map_while(|address| decode::at(abi, image, address));
     let Instruction { operations, .. } =
         instructions.find(|i| !i.operations.iter().all(prepares))?;
     let leaves = match operations[..] {
@@ -133,6 +147,7 @@ pub fn rule(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
     leaves.then(|| link::frameless(abi, Evidence::STUB))
 }
 
+/// Whether an operation is one that a stub runs before its jump.
 fn prepares(operation: &Operation) -> bool {
     let is_linkers = |column| [0, TOC, 11, 12, CTR, SCRATCH[0]].contains(&column);
     match *operation {

@@ -9,14 +9,14 @@ const FLOATING: [u16; 16] = [0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 1
 /// The PSW's mask and address, r0 to r15, the access registers and orig_r2.
 pub fn layouts(abi: &Abi) -> Vec<CoreLayout> {
     if !abi.elf.is_64 {
-        // The PSW has it aligned to 8 bytes.
+        // The alignment of the PSW pads the note to a multiple of 8 bytes.
         return vec![CoreLayout {
             prstatus_size: 224,
             ..CoreLayout::new(abi, 35, 1).with(2, 0..16)
         }];
     }
     let mut layout = CoreLayout::new(abi, 27, 1).with(2, 0..16);
-    // Leaf functions park general registers in these. A control word comes before them.
+    // Leaf functions save general registers in these. A control word comes before them.
     for (column, number) in (16..).zip(FLOATING) {
         let field = NoteField { note: NT_FPREGSET, offset: 8 + 8 * number, size: 8 };
         layout.registers.push(CoreRegister { column, field });

@@ -17,7 +17,7 @@ impl RuleSources for S390 {
         )
     }
 
-    /// A leaf may also have parked its caller's frame pointer in a floating-point register.
+    /// A leaf may also have saved its caller's frame pointer in a floating-point register.
     fn by_stack_pointer(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
         Z.program(abi, image).in_fixed_frame(site)
     }

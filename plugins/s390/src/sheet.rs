@@ -32,7 +32,7 @@ fn abi(name: &str, word: u8) -> Abi {
         sp_column: SP,
         return_column: LINK,
         sp_from_cfa: -save_area_size(word.into()),
-        code_masks: (!is_64).then_some(ADDRESS_BITS_31).into_iter().collect(),
+        code_masks: if is_64 { vec![].into() } else { vec![ADDRESS_BITS_31].into() },
         frame_pointer: RSome(back_chain(word.into())),
         calls: CallingConvention {
             preserved: (6..=13).collect(),
@@ -50,8 +50,8 @@ fn abi(name: &str, word: u8) -> Abi {
 
 fn layout() -> Layout {
     let general = (0..16).map(|n| Register::new(n, &format!("R{n}"), Column::from(n)));
-    // Leaf functions park general registers in these, but the kernel samples a copy of them that
-    // it does not refresh. So they seed nothing, and what is parked there is unknown.
+    // Leaf functions save general registers in these, but the kernel samples a stale copy of them.
+    // So they get no column, and a register that was saved there is unknown.
     let floating = (0..16).map(|n| Register::new(16 + n, &format!("FP{n}"), None));
     Layout {
         registers: general.chain(floating).chain(Register::run(32, "MASK PC", None)).collect(),
@@ -64,7 +64,7 @@ fn layout() -> Layout {
 }
 
 /// The first word of a frame points to the caller's, where the function has saved its registers.
-/// The chain is optional, so the saved stack pointer must bear it out.
+/// The chain is optional, so the saved stack pointer must confirm it.
 fn back_chain(word: i64) -> Rule {
     let previous = Value::register(SP).load();
     let saved = |column: Column| previous.plus(word * i64::from(column)).load();

@@ -32,11 +32,9 @@ pub fn guarded_frames(abi: &Abi) -> impl Iterator<Item = Rule> {
     FRAMES.iter().map(move |frame| {
         let rule = frame.rule(abi);
         let (saved_sp, psw_mask) = (rule.cfa.plus(abi.sp_from_cfa), frame.state(abi).load());
-        rule.only_if(Value::register(SP).load(), saved_sp, !0).only_if(
-            psw_mask,
-            Value::constant(-1),
-            translated_problem_state,
-        )
+        let back_chain = Value::register(SP).load();
+        let rule = rule.only_if(back_chain, saved_sp, !0);
+        rule.only_if(psw_mask, Value::constant(-1), translated_problem_state)
     })
 }
 
@@ -51,7 +49,8 @@ impl Frame {
         let cfa = general.plus(word * i64::from(SP)).load().plus(-abi.sp_from_cfa);
         let rule = Rule::new(Evidence::SIGNAL_FRAME, cfa, state.plus(word).load());
         let rule = rule.recover_saved(0..=SP, general, word);
-        // Unlike those of a sample these are fresh, and an interrupted leaf may need them.
+        // Unlike a sample's, these floating-point registers are up to date. An interrupted leaf may
+        // have saved general registers in them.
         if abi.elf.is_64 { rule.recover_saved(FLOATING, state.plus(216), 8) } else { rule }
     }
 }

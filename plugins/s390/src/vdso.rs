@@ -5,6 +5,8 @@ use crate::signal;
 use xunwind_plugin_api::{Abi, Evidence, Rule, Site, Value};
 use xunwind_plugin_common::link;
 
+/// The room that a 64-bit caller leaves at its stack pointer for its callee's registers.
+const SAVE_AREA: i64 = 160;
 /// Each entry point is a wrapper around a C function. Its frame is a save area with a null back
 /// chain, and the return address.
 const WRAPPER_FRAME: i64 = 168;
@@ -19,17 +21,21 @@ pub fn rules(abi: &Abi, site: &Site) -> Vec<Rule> {
     } else if abi.elf.is_64 {
         rules.push(wrapper());
     }
-    rules.extend(site.interrupted.then(|| link::frameless(abi, Evidence::LINK_REGISTER)));
+    if site.interrupted {
+        rules.push(link::frameless(abi, Evidence::LINK_REGISTER));
+    }
     rules
 }
 
 fn wrapper() -> Rule {
     let sp = Value::register(SP);
-    Rule::new(Evidence::FRAME_CHAIN, sp.plus(WRAPPER_FRAME + 160), sp.plus(160).load()).only_if(
-        sp.load(),
-        Value::constant(0),
-        !0,
-    )
+    let back_chain = sp.load();
+    let rule = Rule::new(
+        Evidence::FRAME_CHAIN,
+        sp.plus(WRAPPER_FRAME + SAVE_AREA),
+        sp.plus(SAVE_AREA).load(),
+    );
+    rule.only_if(back_chain, Value::constant(0), !0)
 }
 
 /// A function with a frame of `size` bytes has saved the wrapper's stack pointer in the wrapper's
@@ -37,7 +43,7 @@ fn wrapper() -> Rule {
 fn called_by_wrapper(size: i64) -> Rule {
     let previous = Value::register(SP).plus(size);
     let saved = |column| previous.plus(8 * i64::from(column)).load();
-    Rule::new(Evidence::FRAME_CHAIN, previous.plus(160), saved(LINK))
+    Rule::new(Evidence::FRAME_CHAIN, previous.plus(SAVE_AREA), saved(LINK))
         .only_if(saved(SP), previous, !0)
         .only_if(previous.load(), Value::constant(0), !0)
         .losing_others()

@@ -15,20 +15,22 @@ fn fetch(image: &Image<'_>, address: u64) -> Option<u32> {
     address.is_multiple_of(4).then_some(word as u32)
 }
 
-/// Whether the function at `address` returns at once, and only adds its caller's address to a register.
+/// Whether the function at `address` returns at once, and only adds its caller's address to a
+/// register.
 pub fn is_thunk(image: &Image<'_>, address: u64) -> bool {
     fetch(image, address) == Some(RETL)
         && fetch(image, address.wrapping_add(4))
             .is_some_and(|slot| [field(slot, 18, 14), field(slot, 13, 0)].contains(&O7.into()))
 }
 
-pub fn instruction(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
+pub fn at(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
     let word = fetch(image, address)?;
     let code = Instruction::of(4);
     let decoded = match field(word, 31, 30) {
         // After a call, `unimp` states the size of a structure, and the callee returns past it.
         0 if word >> 12 == 0 && word != 0 && is_after_call(image, address) => code,
         0 => branch(code, word, address),
+        // A call to the instruction after its delay slot only fetches its own address.
         1 if signed_field(word, 29, 0) == 2 => code.set(O7, Sum::constant(address as i64)),
         1 => code.call_relative(address, signed_field(word, 29, 0) * 4).delayed(),
         2 => arithmetic(abi, code, word, address),
@@ -52,9 +54,10 @@ fn source(word: u32) -> Column {
 
 /// The second operand: a register or a 13-bit number.
 fn operand(word: u32) -> Sum {
-    match bit(word, 13) {
-        true => Sum::constant(signed_field(word, 12, 0)),
-        false => Sum::register(field(word, 4, 0) as Column, 0),
+    if bit(word, 13) {
+        Sum::constant(signed_field(word, 12, 0))
+    } else {
+        Sum::register(field(word, 4, 0) as Column, 0)
     }
 }
 
@@ -70,6 +73,7 @@ fn branch(code: Instruction, word: u32, address: u64) -> Instruction {
     let split =
         |high: u32, low: u32, width: u32| sign_extend((high << (width - 2) | low).into(), width);
     let words = match field(word, 24, 22) {
+        // sethi
         4 => return code.set(destination(word), Sum::constant(i64::from(word << 10))),
         1 | 5 => signed_field(word, 18, 0),
         2 | 6 => signed_field(word, 21, 0),
@@ -119,6 +123,7 @@ fn arithmetic(abi: &Abi, code: Instruction, word: u32, address: u64) -> Instruct
         0x36 if matches!(field(word, 13, 5), 0..=0x2f | 0x110..=0x113) => code.clobber(to),
         // flushw, writes to state registers, floating point, flush
         0x2b | 0x30..=0x37 | 0x3b => code,
+        // jmpl, return, the traps, save and restore
         0x38 if to == O7 => code.call(sum(word, 1)).delayed(),
         0x38 => code.jump(sum(word, 1)).clobber(to).delayed(),
         0x39 => restore(abi, code.jump(sum(word, 1))).delayed(),
@@ -145,7 +150,8 @@ fn window(abi: &Abi) -> impl Iterator<Item = (Column, Sum)> {
     (L0..=I7).map(move |column| (column, Sum::register(SP, bias + i64::from(column - L0) * word)))
 }
 
-/// A window that is left is taken to be flushed at once, as it is by the time of a sample.
+/// `save` is modelled as storing the old window at once. The kernel has done so by the time of a
+/// sample.
 fn save(abi: &Abi, code: Instruction, word: u32) -> Instruction {
     let size = abi.register_size.into();
     let code = window(abi).fold(code, |code, (column, slot)| code.store(column, slot, size));

@@ -13,55 +13,29 @@ mod stubs;
 mod tests;
 mod window;
 
-use xunwind_plugin_api::{
-    Abi, Architecture, CallSite, Facts, Image, Instruction, Rule, RuleQuery, SampledState, Seed,
-    Sheet, Site, Stub, export_plugin,
-};
-use xunwind_plugin_common::{InstructionSet, RuleSources};
-
-const SPARC: InstructionSet =
-    InstructionSet::new(Sparc::decode, &[4]).with_system_calls(&[217, 435], &[1, 101, 188, 216]);
+use xunwind_plugin_common::{HookTable, InstructionSet, RuleSources, export_hooks};
 
 /// The sparc family.
 pub struct Sparc;
 
-impl Architecture for Sparc {
-    fn sheet() -> Sheet {
-        sheet::sheet()
-    }
+const SPARC: InstructionSet = InstructionSet {
+    // clone, clone3
+    clone_calls: &[217, 435],
+    // exit, rt_sigreturn, exit_group, sigreturn
+    final_calls: &[1, 101, 188, 216],
+    ..InstructionSet::new(decode::at, &[4])
+};
 
-    fn facts(abi: &Abi) -> Facts {
-        facts::of(abi)
-    }
-
-    fn initial_registers(abi: &Abi, sample: &SampledState<'_>, seed: &mut Seed) {
-        window::seed(abi, sample, seed);
-    }
-
-    fn rules(abi: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {
-        Self::answer(abi, image, query)
-    }
-
-    fn call_before(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {
-        SPARC.program(abi, image).call_before(site)
-    }
-
-    fn stubs(abi: &Abi, image: &Image<'_>) -> Vec<Stub> {
-        stubs::named(abi, image)
-    }
-
-    fn decode(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
-        decode::instruction(abi, image, address)
-    }
-
+const HOOKS: HookTable = HookTable {
+    facts: facts::of,
+    initial_registers: window::seed,
+    rules: Sparc::answer,
+    call_before: |abi, image, site| SPARC.program(abi, image).call_before(site),
+    stubs: stubs::named,
+    decode: decode::at,
     #[cfg(feature = "disassembly")]
-    fn disassemble(
-        abi: &Abi,
-        image: &Image<'_>,
-        address: u64,
-    ) -> Option<xunwind_plugin_api::Disassembly> {
-        disassembly::at(abi, image, address)
-    }
-}
+    disassemble: disassembly::at,
+    ..HookTable::with_sheet(sheet::sheet)
+};
 
-export_plugin!("sparc", Sparc);
+export_hooks!("sparc", Sparc, HOOKS);

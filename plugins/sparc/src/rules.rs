@@ -20,9 +20,10 @@ impl RuleSources for Sparc {
     }
 
     fn in_missing_vdso(abi: &Abi, _image: &Image<'_>, site: &Site) -> Vec<Rule> {
-        match site.interrupted {
-            true => window::rules_in_missing_vdso(abi, site),
-            false => window::rules_of_caller(abi),
+        if site.interrupted {
+            window::rules_in_missing_vdso(abi, site)
+        } else {
+            window::rules_of_caller(abi)
         }
     }
 }

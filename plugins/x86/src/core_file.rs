@@ -4,16 +4,18 @@ use crate::sheet::{LONG, Mode, PROTECTED};
 use xunwind_plugin_api::{Abi, CoreLayout};
 
 pub fn layouts(abi: &Abi) -> Vec<CoreLayout> {
-    vec![match Mode::of(abi).is_long() {
+    let layout = if Mode::of(abi).is_long() {
         // r15 r14 r13 r12 bp bx r11 r10 r9 r8 ax cx dx si di orig_ax ip cs flags sp
-        true => CoreLayout::new(abi, 27, 16)
+        CoreLayout::new(abi, 27, 16)
             .with(0, [15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5])
             .with(16, [LONG.ip])
-            .with(19, [LONG.sp]),
+            .with(19, [LONG.sp])
+    } else {
         // bx cx dx si di bp ax ds es fs gs orig_ax ip cs flags sp
-        false => CoreLayout::new(abi, 17, 12)
+        CoreLayout::new(abi, 17, 12)
             .with(0, [3, 1, 2, 6, 7, 5, 0])
             .with(12, [PROTECTED.ip])
-            .with(15, [PROTECTED.sp]),
-    }]
+            .with(15, [PROTECTED.sp])
+    };
+    vec![layout]
 }

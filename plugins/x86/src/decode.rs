@@ -8,7 +8,7 @@ use iced_x86::{
 };
 use std::cell::RefCell;
 use xunwind_plugin_api::{
-    CallSite, Column, Image, Instruction, Operation, Operator, RNone, RSome, SCRATCH, Sum,
+    Abi, CallSite, Column, Image, Instruction, Operation, Operator, RNone, RSome, SCRATCH, Sum,
 };
 
 const AX: Column = 0;
@@ -24,14 +24,15 @@ pub fn raw(mode: &Mode, bytes: &[u8], address: u64) -> Option<iced_x86::Instruct
     (!raw.is_invalid()).then_some(raw)
 }
 
-pub fn instruction(mode: &Mode, image: &Image<'_>, address: u64) -> Option<Instruction> {
+pub fn at(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
+    let mode = Mode::of(abi);
     let raw = raw(mode, &image.bytes_at(address), address)?;
     let mut lowering = Lowering { mode, raw: &raw, operations: Vec::new() };
-    if lowering.control(image).or_else(|| lowering.stack()).is_none()
-        && lowering.arithmetic().is_none()
-    {
+    let modelled =
+        lowering.control(image).or_else(|_| lowering.stack()).or_else(|_| lowering.arithmetic());
+    if modelled.is_err() {
         lowering.operations.clear();
-        lowering.anything();
+        lowering.side_effects();
     }
     Some(Instruction {
         length: raw.len() as u8,
@@ -63,6 +64,11 @@ pub fn call_before(mode: &Mode, image: &Image<'_>, address: u64) -> Option<CallS
     Some(CallSite { is_call, target: target.filter(|_| is_call).into() })
 }
 
+/// An instruction or an operand has a form that the method at hand does not translate.
+#[derive(Clone, Copy, PartialEq)]
+struct Unmodelled;
+
+/// Translates one of iced's instructions into operations.
 struct Lowering<'a> {
     mode: &'a Mode,
     raw: &'a iced_x86::Instruction,
@@ -71,16 +77,16 @@ struct Lowering<'a> {
 
 impl Lowering<'_> {
     /// Calls, branches and traps.
-    fn control(&mut self, image: &Image<'_>) -> Option<()> {
+    fn control(&mut self, image: &Image<'_>) -> Result<(), Unmodelled> {
         let raw = self.raw;
         let direct = RSome(Sum::constant(raw.near_branch_target() as i64));
         if raw.is_call_near() {
             self.direct_call(image);
         } else if raw.is_call_near_indirect() {
-            let target = self.source(0).into();
+            let target = self.source(0).ok().into();
             self.operations.push(Operation::Call { target });
         } else if raw.is_jmp_near_indirect() {
-            let target = self.source(0).into();
+            let target = self.source(0).ok().into();
             self.operations.push(Operation::Branch { target });
         } else if raw.mnemonic() == Mnemonic::Ret {
             let arguments = if raw.op_count() == 1 { i64::from(raw.immediate16()) } else { 0 };
@@ -90,7 +96,7 @@ impl Lowering<'_> {
         } else if matches!(raw.op0_kind(), OpKind::NearBranch32 | OpKind::NearBranch64) {
             // `loop` counts down, and `xbegin` reports in eax.
             if !(raw.is_jcc_short_or_near() || raw.is_jmp_short_or_near()) {
-                self.anything();
+                self.side_effects();
             }
             self.operations.push(Operation::Branch { target: direct });
         } else {
@@ -98,19 +104,19 @@ impl Lowering<'_> {
                 Mnemonic::Syscall | Mnemonic::Sysenter | Mnemonic::Int => {
                     let number = Sum::register(AX, 0);
                     self.operations.push(Operation::SystemCall { number });
-                    self.anything();
+                    self.side_effects();
                     self.operations.push(Operation::Clobber { register: AX });
                 }
                 Mnemonic::Int3 | Mnemonic::Hlt => self.operations.push(Operation::Stop),
                 Mnemonic::Xend | Mnemonic::Xabort => {}
-                _ if raw.flow_control() == FlowControl::Next => return None,
+                _ if raw.flow_control() == FlowControl::Next => return Err(Unmodelled),
                 _ if raw.flow_control() == FlowControl::Call => {
-                    self.operations.push(Operation::Unknown)
+                    self.operations.push(Operation::Unknown);
                 }
                 _ => self.operations.push(Operation::Stop),
             }
         }
-        Some(())
+        Ok(())
     }
 
     /// i386 code learns its own address with a call, to the next instruction or to a thunk.
@@ -134,18 +140,18 @@ impl Lowering<'_> {
     }
 
     /// Pushes and pops of whole words.
-    fn stack(&mut self) -> Option<()> {
+    fn stack(&mut self) -> Result<(), Unmodelled> {
         let Mode { sp, bp, word, .. } = *self.mode;
         let whole = i64::from(self.raw.stack_pointer_increment()).abs() == word;
         match self.raw.mnemonic() {
             Mnemonic::Push | Mnemonic::Pushfd | Mnemonic::Pushfq if whole => {
-                let value = if self.raw.op_count() == 1 { self.source(0) } else { None };
+                let value = if self.raw.op_count() == 1 { self.source(0).ok() } else { None };
                 self.push(value);
             }
             Mnemonic::Pop | Mnemonic::Popfd | Mnemonic::Popfq if whole => {
-                let register = self.register(0).filter(|&register| register != sp);
+                let register = self.register(0).ok().filter(|&register| register != sp);
                 if register.is_none() && self.raw.op_count() == 1 {
-                    return None;
+                    return Err(Unmodelled);
                 }
                 self.pop(register, word);
             }
@@ -153,9 +159,9 @@ impl Lowering<'_> {
                 self.set(sp, Sum::register(bp, 0));
                 self.pop(Some(bp), word);
             }
-            _ => return None,
+            _ => return Err(Unmodelled),
         }
-        Some(())
+        Ok(())
     }
 
     fn push(&mut self, value: Option<Sum>) {
@@ -174,14 +180,16 @@ impl Lowering<'_> {
     }
 
     /// The instructions that move or compute addresses and indices.
-    fn arithmetic(&mut self) -> Option<()> {
+    fn arithmetic(&mut self) -> Result<(), Unmodelled> {
         use Mnemonic::*;
         let raw = self.raw;
         match raw.mnemonic() {
             Nop | Reservednop | Endbr32 | Endbr64 | Cdqe => {}
             Mov | Movsxd | Movzx | Movsx => self.mov()?,
             Lea => {
-                let value = self.sum(raw.memory_base(), raw.memory_index(), self.displacement())?;
+                let value = self
+                    .sum(raw.memory_base(), raw.memory_index(), self.displacement())
+                    .ok_or(Unmodelled)?;
                 self.set(self.register(0)?, value);
             }
             Xchg => {
@@ -190,12 +198,12 @@ impl Lowering<'_> {
                 self.set(first, Sum::register(second, 0));
                 self.set(second, Sum::register(LOADED, 0));
             }
-            Xor | Sub if self.register(0).is_some() && self.register(0) == self.register(1) => {
+            Xor | Sub if self.register(0).is_ok() && self.register(0) == self.register(1) => {
                 self.set(self.register(0)?, Sum::constant(0));
             }
             Imul if raw.op_count() == 3 => {
                 let (to, factor) = (self.register(0)?, self.source(2)?.offset as i32);
-                let source = self.source(1)?.base.into_option()?;
+                let source = self.source(1)?.base.into_option().ok_or(Unmodelled)?;
                 self.set(to, Sum::constant(0).indexed(source, factor));
             }
             Imul if raw.op_count() == 2 => self.combine(Operator::MULTIPLY)?,
@@ -217,29 +225,26 @@ impl Lowering<'_> {
                 let count = count.filter(|count| count.base.is_none())?.offset;
                 (0..31).contains(&count).then(|| Sum::constant(0).indexed(to, 1 << count))
             })?,
-            _ => return None,
+            _ => return Err(Unmodelled),
         }
-        Some(())
+        Ok(())
     }
 
-    fn mov(&mut self) -> Option<()> {
+    fn mov(&mut self) -> Result<(), Unmodelled> {
         if self.raw.op0_kind() == OpKind::Memory {
-            let from = self.source(1).map(|value| self.in_register(value)).into();
+            let from = self.source(1).ok().map(|value| self.in_register(value)).into();
             let (address, size) = self.memory();
             self.operations.push(Operation::Store { from, address, size });
-            return Some(());
+            return Ok(());
         }
         // Assembly gives a system call its number this way, after clearing the rest.
         if (self.raw.op0_register(), self.raw.op1_kind()) == (Register::AL, OpKind::Immediate8) {
             let parts = [(Operator::AND, !0xff), (Operator::OR, self.raw.immediate8().into())];
-            let combine = |(operator, right)| Operation::Combine {
-                to: AX,
-                operator,
-                left: AX,
-                right: Sum::constant(right),
-            };
-            self.operations.extend(parts.map(combine));
-            return Some(());
+            for (operator, constant) in parts {
+                let right = Sum::constant(constant);
+                self.operations.push(Operation::Combine { to: AX, operator, left: AX, right });
+            }
+            return Ok(());
         }
         let to = self.register(0)?;
         let value = self.source(1)?;
@@ -247,32 +252,35 @@ impl Lowering<'_> {
             Some(Operation::Load { to: loaded, .. }) => *loaded = RSome(to),
             _ => self.set(to, value),
         }
-        Some(())
+        Ok(())
     }
 
     /// Replaces the first operand, in a register or in memory, by what `compute` makes of it and
     /// of the second, if there is one.
-    fn update(&mut self, compute: impl FnOnce(Column, Option<Sum>) -> Option<Sum>) -> Option<()> {
-        let to = self.source(0)?.base.into_option()?;
-        let right = if self.raw.op_count() > 1 { self.source(1) } else { None };
-        self.set(to, compute(to, right)?);
+    fn update(
+        &mut self,
+        compute: impl FnOnce(Column, Option<Sum>) -> Option<Sum>,
+    ) -> Result<(), Unmodelled> {
+        let to = self.source(0)?.base.into_option().ok_or(Unmodelled)?;
+        let right = if self.raw.op_count() > 1 { self.source(1).ok() } else { None };
+        self.set(to, compute(to, right).ok_or(Unmodelled)?);
         if self.raw.op0_kind() == OpKind::Memory {
             let (address, size) = self.memory();
             self.operations.push(Operation::Store { from: RSome(to), address, size });
         }
-        Some(())
+        Ok(())
     }
 
-    fn combine(&mut self, operator: Operator) -> Option<()> {
+    fn combine(&mut self, operator: Operator) -> Result<(), Unmodelled> {
         let (to, right) = (self.register(0)?, self.source(1)?);
         self.operations.push(Operation::Combine { to, operator, left: to, right });
-        Some(())
+        Ok(())
     }
 
     /// Any other instruction: the memory that it touches, then the registers that it writes.
-    fn anything(&mut self) {
+    fn side_effects(&mut self) {
         thread_local! {
-            /// Making one allocates.
+            /// It is reused, because making one allocates.
             static FACTORY: RefCell<InstructionInfoFactory> = InstructionInfoFactory::new().into();
         }
         FACTORY.with_borrow_mut(|factory| self.effects(factory.info(self.raw)));
@@ -307,9 +315,9 @@ impl Lowering<'_> {
     }
 
     /// An operand's value. One in memory is loaded first.
-    fn source(&mut self, operand: u32) -> Option<Sum> {
+    fn source(&mut self, operand: u32) -> Result<Sum, Unmodelled> {
         match self.raw.op_kind(operand) {
-            OpKind::Register => Some(Sum::register(self.register(operand)?, 0)),
+            OpKind::Register => Ok(Sum::register(self.register(operand)?, 0)),
             OpKind::Memory => {
                 let (address, size) = self.memory();
                 let thread_pointer = Sum::register(self.mode.thread_pointer, 0);
@@ -320,13 +328,16 @@ impl Lowering<'_> {
                 } else {
                     self.operations.push(Operation::Load { to: RSome(LOADED), address, size });
                 }
-                Some(Sum::register(LOADED, 0))
+                Ok(Sum::register(LOADED, 0))
             }
             // A 64-bit register gets zeros above a 32-bit constant; any other use is signed.
             OpKind::Immediate32 if self.raw.mnemonic() != Mnemonic::Mov || !self.mode.is_long() => {
-                Some(Sum::constant(i64::from(self.raw.immediate32() as i32)))
+                Ok(Sum::constant(i64::from(self.raw.immediate32() as i32)))
             }
-            _ => Some(Sum::constant(self.raw.try_immediate(operand).ok()? as i64)),
+            _ => {
+                let immediate = self.raw.try_immediate(operand).map_err(|_| Unmodelled)?;
+                Ok(Sum::constant(immediate as i64))
+            }
         }
     }
 
@@ -357,15 +368,16 @@ impl Lowering<'_> {
         Some(sum)
     }
 
-    /// The other of fs and gs is the kernel's, for per-CPU variables: those are addressed as the
-    /// file states them, so it counts as zero.
+    /// Adds the segment's base to an address. One of fs and gs holds the thread pointer. The kernel
+    /// uses the other for per-CPU variables, whose addresses the file states, so it counts as zero.
     fn in_segment(&mut self, sum: Option<Sum>, segment: Register) -> Sum {
         let Some(sum) = sum else {
             self.operations.push(Operation::Clobber { register: PARTIAL });
             return Sum::register(PARTIAL, 0);
         };
         let pointer = self.mode.thread_pointer;
-        if segment != if self.mode.is_long() { Register::FS } else { Register::GS } {
+        let thread_segment = if self.mode.is_long() { Register::FS } else { Register::GS };
+        if segment != thread_segment {
             return sum;
         }
         if sum.base.is_none() {
@@ -387,9 +399,11 @@ impl Lowering<'_> {
     }
 
     /// An operand that is a general register of 32 bits or more.
-    fn register(&self, operand: u32) -> Option<Column> {
-        (self.raw.op_kind(operand) == OpKind::Register)
-            .then(|| self.wide_column(self.raw.op_register(operand)))?
+    fn register(&self, operand: u32) -> Result<Column, Unmodelled> {
+        if self.raw.op_kind(operand) != OpKind::Register {
+            return Err(Unmodelled);
+        }
+        self.wide_column(self.raw.op_register(operand)).ok_or(Unmodelled)
     }
 
     fn wide_column(&self, register: Register) -> Option<Column> {
@@ -397,8 +411,10 @@ impl Lowering<'_> {
     }
 
     fn column(&self, register: Register) -> Option<Column> {
-        let number = register.is_gpr().then(|| register.full_register().number())?;
-        self.mode.general.get(number).copied()
+        if !register.is_gpr() {
+            return None;
+        }
+        self.mode.general.get(register.full_register().number()).copied()
     }
 }
 

@@ -14,22 +14,27 @@ const MAX_DISTANCE: u64 = 6;
 
 /// Whether a sample stands in `lea sp, [spare - n]; pop spare; ret`, whose `pop` is optional.
 pub fn is_realigned_exit(mode: &Mode, image: &Image<'_>, site: &Site) -> bool {
-    let decoded = |address| decode::raw(mode, &image.bytes_at(address), address);
-    let starts_exit = |start: u64| {
-        // `lea` with sp for its destination and a displacement of one byte.
-        let bytes = image.bytes_at(start).as_slice().get(usize::from(mode.is_long())..)?;
-        let [0x8d, 0x60..=0x67, ..] = bytes else { return None };
-        let lea =
-            decoded(start).filter(|lea| lea.op0_register().full_register() == Register::RSP)?;
-        let next = decoded(lea.next_ip())?;
-        let last = if next.mnemonic() == Mnemonic::Pop { decoded(next.next_ip())? } else { next };
-        let is_spare = !matches!(lea.memory_base().full_register(), Register::RSP | Register::RBP);
-        let is_inside = [start, next.ip(), last.ip()].contains(&site.address);
-        (is_spare && is_inside && last.mnemonic() == Mnemonic::Ret).then_some(())
-    };
+    let mut starts = site.address.saturating_sub(MAX_DISTANCE)..=site.address;
     site.interrupted
-        && (site.address.saturating_sub(MAX_DISTANCE)..=site.address)
-            .any(|start| starts_exit(start).is_some())
+        && starts.any(|start| {
+            realigned_exit(mode, image, start)
+                .is_some_and(|addresses| addresses.contains(&site.address))
+        })
+}
+
+/// The addresses of the instructions of such an exit, if one starts at `start`. Without a `pop`, the
+/// last two are the same.
+fn realigned_exit(mode: &Mode, image: &Image<'_>, start: u64) -> Option<[u64; 3]> {
+    let decoded = |address| decode::raw(mode, &image.bytes_at(address), address);
+    let prefix_size = usize::from(mode.is_long());
+    let bytes = image.bytes_at(start).as_slice().get(prefix_size..)?;
+    // `lea` with sp for its destination and a displacement of one byte.
+    let [0x8d, 0x60..=0x67, ..] = bytes else { return None };
+    let lea = decoded(start).filter(|lea| lea.op0_register().full_register() == Register::RSP)?;
+    let next = decoded(lea.next_ip())?;
+    let last = if next.mnemonic() == Mnemonic::Pop { decoded(next.next_ip())? } else { next };
+    let is_spare = !matches!(lea.memory_base().full_register(), Register::RSP | Register::RBP);
+    (is_spare && last.mnemonic() == Mnemonic::Ret).then_some([start, next.ip(), last.ip()])
 }
 
 /// Whether the i386 function at `start` returns a structure, and so pops its hidden argument.
@@ -40,7 +45,10 @@ pub fn pops_result_pointer(mode: &Mode, image: &Image<'_>, start: u64) -> bool {
             image.function_at(start).into_option().filter(|function| function.start == start)?;
         let size = usize::try_from(function.end.checked_sub(start)?).ok()?;
         let bytes = image.bytes_at(start).as_slice().get(..size)?;
-        bytes.windows(3).find(|window| *window == RET_4)?;
+        // Searching the bytes is far cheaper than decoding them, and rules out most functions.
+        if !bytes.windows(3).any(|window| window == RET_4) {
+            return None;
+        }
         let mut code = Decoder::new(32, bytes, DecoderOptions::NONE).into_iter();
         code.find(|raw| raw.mnemonic() == Mnemonic::Ret)
     };

@@ -7,11 +7,14 @@ use xunwind_plugin_common::RuleSources;
 impl RuleSources for X86 {
     fn before_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Option<Rule> {
         let mode = Mode::of(abi);
-        signal::rule(mode, image, site).or_else(|| stubs::rule(mode, image, site)).or_else(|| {
-            let is_cfi_wrong = epilogue::is_realigned_exit(mode, image, site)
-                || epilogue::follows_popping_call(mode, image, site);
-            is_cfi_wrong.then(|| program(abi, image).analyse(site))?
-        })
+        if let Some(rule) =
+            signal::rule(mode, image, site).or_else(|| stubs::rule(mode, image, site))
+        {
+            return Some(rule);
+        }
+        let is_cfi_wrong = epilogue::is_realigned_exit(mode, image, site)
+            || epilogue::follows_popping_call(mode, image, site);
+        if is_cfi_wrong { program(abi, image).analyse(site) } else { None }
     }
 
     fn without_cfi(abi: &Abi, image: &Image<'_>, site: &Site) -> Vec<Rule> {

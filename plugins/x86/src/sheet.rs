@@ -80,11 +80,8 @@ pub fn sheet() -> Sheet {
 /// Slots 0 to 15. The first nine seed `columns`; no unwind needs the flags or the selectors.
 fn first_slots(columns: [Column; 9]) -> impl Iterator<Item = Register> {
     let general = "ax bx cx dx si di bp sp ip".split(' ').zip(columns).zip(0..);
-    general.map(|((name, column), slot)| Register::new(slot, name, column)).chain(Register::run(
-        9,
-        "flags cs ss ds es fs gs",
-        None,
-    ))
+    let general = general.map(|((name, column), slot)| Register::new(slot, name, column));
+    general.chain(Register::run(9, "flags cs ss ds es fs gs", None))
 }
 
 fn abi(name: &str, elf: ElfKind, mode: &Mode, layout: Layout) -> Abi {

@@ -7,31 +7,56 @@ use xunwind_plugin_common::trampoline::{self, ByteOrder, Pattern};
 /// `endbr64` or `endbr32`.
 const LANDING_PAD: Pattern = Pattern::word(0xfa1e_0ff3).ignoring(0x0100_0000);
 
-/// A trampoline's code, and for each place in it the offset from the stack pointer to the saved
-/// registers. The last place is where a sample inside the system call stands.
 struct Trampoline {
     code: &'static [u8],
-    places: &'static [(u64, i64)],
+    /// Where a frame may stand in it. The last place is that of a sample inside the system call.
+    places: &'static [Place],
+}
+
+struct Place {
+    /// The offset from the start of the trampoline.
+    offset: u64,
+    /// The offset from the stack pointer to the saved registers.
+    context: i64,
+}
+
+const fn place(offset: u64, context: i64) -> Place {
+    Place { offset, context }
 }
 
 const LONG_TRAMPOLINES: &[Trampoline] = &[
     // mov rax, 15; syscall
-    Trampoline { code: b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", places: &[(0, 40), (7, 40), (9, 40)] },
+    Trampoline {
+        code: b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05",
+        places: &[place(0, 40), place(7, 40), place(9, 40)],
+    },
     // mov eax, 15; syscall
-    Trampoline { code: b"\xb8\x0f\0\0\0\x0f\x05", places: &[(0, 40), (5, 40), (7, 40)] },
+    Trampoline {
+        code: b"\xb8\x0f\0\0\0\x0f\x05",
+        places: &[place(0, 40), place(5, 40), place(7, 40)],
+    },
     // x32 has its own system call, and 32-bit fields before the registers.
     Trampoline {
         code: b"\x48\xc7\xc0\x01\x02\0\x40\x0f\x05",
-        places: &[(0, 24), (7, 24), (9, 24)],
+        places: &[place(0, 24), place(7, 24), place(9, 24)],
     },
-    Trampoline { code: b"\xb8\x01\x02\0\x40\x0f\x05", places: &[(0, 24), (5, 24), (7, 24)] },
+    Trampoline {
+        code: b"\xb8\x01\x02\0\x40\x0f\x05",
+        places: &[place(0, 24), place(5, 24), place(7, 24)],
+    },
 ];
 
 const PROTECTED_TRAMPOLINES: &[Trampoline] = &[
     // pop eax; mov eax, 119; int 0x80
-    Trampoline { code: b"\x58\xb8\x77\0\0\0\xcd\x80", places: &[(0, 4), (1, 0), (6, 0), (8, 0)] },
+    Trampoline {
+        code: b"\x58\xb8\x77\0\0\0\xcd\x80",
+        places: &[place(0, 4), place(1, 0), place(6, 0), place(8, 0)],
+    },
     // mov eax, 173; int 0x80
-    Trampoline { code: b"\xb8\xad\0\0\0\xcd\x80", places: &[(0, 160), (5, 160), (7, 160)] },
+    Trampoline {
+        code: b"\xb8\xad\0\0\0\xcd\x80",
+        places: &[place(0, 160), place(5, 160), place(7, 160)],
+    },
 ];
 
 /// The rule at a site in a trampoline.
@@ -40,13 +65,15 @@ pub fn rule(mode: &Mode, image: &Image<'_>, site: &Site) -> Option<Rule> {
     let trampolines = if mode.is_long() { LONG_TRAMPOLINES } else { PROTECTED_TRAMPOLINES };
     trampolines.iter().find_map(|Trampoline { code, places }| {
         let places = if site.interrupted { places } else { &places[..1] };
-        let &(into, context) = places
-            .iter()
-            .find(|(into, _)| image.bytes_at(site.address.wrapping_sub(*into)).starts_with(code))?;
-        let next_function = || {
+        let place = places.iter().find(|place| {
+            image.bytes_at(site.address.wrapping_sub(place.offset)).starts_with(code)
+        })?;
+        // The address after the trampoline may also be the start of the next function.
+        let starts_function = || {
             image.function_at(site.address).into_option().is_some_and(|f| f.start == site.address)
         };
-        (into < code.len() as u64 || !next_function()).then(|| frame(mode, context))
+        let is_inside = place.offset < code.len() as u64 || !starts_function();
+        is_inside.then(|| frame(mode, place.context))
     })
 }
 
@@ -54,22 +81,19 @@ pub fn rule(mode: &Mode, image: &Image<'_>, site: &Site) -> Option<Rule> {
 fn frame(mode: &Mode, context: i64) -> Rule {
     let at = |offset| Value::register(mode.sp).plus(context + offset);
     if mode.is_long() {
+        // r8 to r15, di, si, bp, bx, dx, ax, cx, sp and ip.
         let columns = (8..=15).chain([5, 4, LONG.bp, 3, 1, 0, 2]);
-        Rule::new(Evidence::SIGNAL_FRAME, at(120).load(), at(128).load()).recover_saved(
-            columns,
-            at(0),
-            8,
-        )
+        let rule = Rule::new(Evidence::SIGNAL_FRAME, at(120).load(), at(128).load());
+        rule.recover_saved(columns, at(0), 8)
     } else {
-        Rule::new(Evidence::SIGNAL_FRAME, at(28).load(), at(56).load()).recover_saved(
-            (0..8).rev(),
-            at(16),
-            4,
-        )
+        // Four selectors, then di, si, bp, sp, bx, dx, cx, ax, the trap's number and code, and ip.
+        let rule = Rule::new(Evidence::SIGNAL_FRAME, at(28).load(), at(56).load());
+        rule.recover_saved((0..8).rev(), at(16), 4)
     }
 }
 
-/// The i386 signal frames, told by their contents, for a return into a vdso that is not at hand.
+/// The i386 signal frames, recognised by their contents, for a return into a vdso that is not at
+/// hand.
 pub fn guarded_i386_frames(site: &Site) -> Vec<Rule> {
     // The user code and stack selectors of a 64-bit kernel, and of a 32-bit one.
     const SELECTORS: [(i64, i64); 2] = [(0x23, 0x2b), (0x73, 0x7b)];

@@ -3,8 +3,8 @@
 use crate::decode;
 use crate::sheet::Mode;
 use iced_x86::{FlowControl, Mnemonic, OpKind};
-use xunwind_plugin_api::{Column, Evidence, Image, RSome, Rule, Site, Stub};
-use xunwind_plugin_common::{Program, link, plt_stub};
+use xunwind_plugin_api::{Abi, Column, Evidence, Image, RSome, Rule, Site, Stub};
+use xunwind_plugin_common::{link, plt_stub};
 
 const SECTIONS: [&str; 5] = [".plt", ".plt.sec", ".plt.got", ".iplt", ".plt.bnd"];
 /// Every entry and header starts on this boundary, or right after a jump.
@@ -13,7 +13,9 @@ const DT_PLTGOT: u64 = 3;
 /// Where i386 callers keep the GOT's address.
 const EBX: Column = 3;
 
-pub fn named(mode: &Mode, program: &Program<'_, '_>, image: &Image<'_>) -> Vec<Stub> {
+pub fn named(abi: &Abi, image: &Image<'_>) -> Vec<Stub> {
+    let mode = Mode::of(abi);
+    let program = crate::program(abi, image);
     let mut stubs = if mode.is_long() {
         program.plt_entries(&SECTIONS, 8, &[])
     } else {
@@ -29,8 +31,8 @@ pub fn named(mode: &Mode, program: &Program<'_, '_>, image: &Image<'_>) -> Vec<S
     stubs
 }
 
-/// Beside a `.plt.sec`, `.plt` holds only the halves that bind a symbol at its first call. Each
-/// pushes the place of its relocation in the table.
+/// In a binary that has a `.plt.sec`, `.plt` holds only the half of each entry that binds the symbol
+/// at its first call. That half pushes the position of its relocation in the table.
 fn lazy_halves(mode: &Mode, image: &Image<'_>) -> Vec<Stub> {
     let (RSome(plt), RSome(_)) = (image.section(".plt".into()), image.section(".plt.sec".into()))
     else {

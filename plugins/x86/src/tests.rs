@@ -218,7 +218,9 @@ fn registers_that_an_nmi_could_not_find_are_unknown() {
     let abi = abi("x86-64");
     for in_kernel in [false, true] {
         let mut seed = Seed::default();
-        [3, 6, 12, 13, 14, 15].into_iter().for_each(|column| seed.registers.set(column, Some(!0)));
+        for column in [3, 6, 12, 13, 14, 15] {
+            seed.registers.set(column, Some(!0));
+        }
         let sample = SampledState {
             layout: &abi.layouts[0],
             stack: [][..].into(),

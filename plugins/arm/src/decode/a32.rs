@@ -50,6 +50,7 @@ fn ordinary(code: Instruction, word: u32, pc: u64) -> Instruction {
         1 if is_miscellaneous => {
             let (to, half) = (register(word, 12), field(word, 19, 16) << 12 | field(word, 11, 0));
             match field(word, 22, 21) {
+                // movw, movt
                 0 => code.set(to, number(half)),
                 2 => code.insert(to, !0xffff, number(half << 16).offset as u64),
                 _ => code,
@@ -63,6 +64,7 @@ fn ordinary(code: Instruction, word: u32, pc: u64) -> Instruction {
         3 if !bit(word, 4) => word_transfer(code, word, shifted_register(word)),
         3 => media(code, word),
         4 => multiple(code, word),
+        // bl, b
         5 if bit(word, 24) => code.call_relative(pc, signed_field(word, 23, 0) * 4),
         5 => code.jump_relative(pc, signed_field(word, 23, 0) * 4),
         7 if bit(word, 24) => system_call(code),
@@ -78,7 +80,9 @@ fn data_processing(code: Instruction, word: u32, operand: Option<Sum>) -> Instru
     let (to, left) = (register(word, 12), register(word, 16));
     let is_constant = bit(word, 25);
     match (field(word, 24, 21), operand) {
+        // tst, teq, cmp, cmn
         (8..=11, _) => code,
+        // and, eor, sub, add, orr, mov, bic, mvn
         (0, Some(right)) => code.combine(to, Operator::AND, left, right),
         (1, Some(right)) => code.combine(to, Operator::XOR, left, right),
         (2, Some(right)) => code.set(to, add(left, -1, right)),
@@ -93,6 +97,7 @@ fn data_processing(code: Instruction, word: u32, operand: Option<Sum>) -> Instru
 
 fn miscellaneous(code: Instruction, word: u32) -> Instruction {
     match (field(word, 22, 21), field(word, 7, 4)) {
+        // bx, bxj; blx
         (1, 1 | 2) => code.jump_through(register(word, 0)),
         (1, 3) => code.call(Sum::register(register(word, 0), 0)),
         (1 | 3, 0) => code,
@@ -113,7 +118,10 @@ fn multiply_or_exclusive(code: Instruction, word: u32) -> Instruction {
         0x1b => code.load(None, Sum::register(high, 0), 8).clobber_all([low, low | 1]),
         _ if bit(word, 20) => code.load(low, Sum::register(high, 0), size),
         // A store-release has no status register.
-        _ => code.store(None, Sum::register(high, 0), size).clobber_all((low != PC).then_some(low)),
+        _ => {
+            let code = code.store(None, Sum::register(high, 0), size);
+            if low == PC { code } else { code.clobber(low) }
+        }
     }
 }
 
@@ -145,9 +153,10 @@ fn word_transfer(code: Instruction, word: u32, offset: Option<Sum>) -> Instructi
 
 /// Halfwords, signed bytes and pairs.
 fn extra_transfer(code: Instruction, word: u32) -> Instruction {
-    let offset = match bit(word, 22) {
-        true => number(field(word, 11, 8) << 4 | field(word, 3, 0)),
-        false => Sum::register(register(word, 0), 0),
+    let offset = if bit(word, 22) {
+        number(field(word, 11, 8) << 4 | field(word, 3, 0))
+    } else {
+        Sum::register(register(word, 0), 0)
     };
     let first = register(word, 12);
     match (bit(word, 20), field(word, 6, 5)) {

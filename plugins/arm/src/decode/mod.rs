@@ -4,10 +4,17 @@ pub mod a32;
 pub mod thumb;
 mod thumb_wide;
 
+use crate::mode::Mode;
 use crate::sheet::{PC, THREAD_POINTER};
-use xunwind_plugin_api::{Column, Image, Instruction, Operation, RNone, RSome, Sum, read_uint};
+use xunwind_plugin_api::{
+    Abi, Column, Image, Instruction, Operation, RNone, RSome, Sum, read_uint,
+};
 use xunwind_plugin_common::Build;
 use xunwind_plugin_common::bits::{bit, field, set_bits};
+
+pub fn at(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
+    Mode::at(image, address)?.set().program(abi, image).decode(address)
+}
 
 /// A BE8 file has big-endian data and little-endian instructions.
 pub fn has_big_endian_code(image: &Image<'_>) -> bool {
@@ -31,7 +38,7 @@ pub fn units_before<const N: usize>(
     reach: u64,
 ) -> impl Iterator<Item = (u64, u32)> {
     let last = |size: u64| image.bytes_at(end.checked_sub(size)?).as_slice().get(..size as usize);
-    // Near its segment's start, there is less to be had.
+    // Near the start of a segment, fewer bytes than `reach` come before `end`.
     let bytes = (1..=reach / N as u64).rev().find_map(|units| last(units * N as u64));
     let bytes = bytes.unwrap_or_default();
     let big_endian = has_big_endian_code(image);
@@ -78,7 +85,9 @@ fn resolve_pc(mut code: Instruction, pc: u64) -> Instruction {
             _ => (None, None),
         };
         writes_pc |= to == Some(PC);
-        sum.map(resolve);
+        if let Some(sum) = sum {
+            resolve(sum);
+        }
     }
     if writes_pc { code.jump_through(PC) } else { code }
 }
@@ -113,9 +122,10 @@ impl Transfer {
         accesses.sort_by_key(|(register, _)| self.is_load && register.is_some_and(is_needed));
         for (register, n) in accesses {
             let address = moved(first, n * i64::from(size));
-            code = match self.is_load {
-                true => code.load(register, address, size),
-                false => code.store(register, address, size),
+            code = if self.is_load {
+                code.load(register, address, size)
+            } else {
+                code.store(register, address, size)
             };
         }
         let is_overwritten = self.is_load && registers.contains(&Some(base));
@@ -128,7 +138,12 @@ fn multiple(code: Instruction, word: u32) -> Instruction {
     let (base, is_before, is_upward) = (register(word, 16), bit(word, 24), bit(word, 23));
     let registers: Vec<_> = set_bits(word & 0xffff).map(Some).collect();
     let size = 4 * registers.len() as i64;
-    let first = if is_upward { 0 } else { -size } + if is_before == is_upward { 4 } else { 0 };
+    let first = match (is_upward, is_before) {
+        (true, false) => 0,
+        (true, true) => 4,
+        (false, false) => 4 - size,
+        (false, true) => -size,
+    };
     let code = Transfer::at(bit(word, 20), Sum::register(base, first)).each(code, &registers, 4);
     let is_overwritten = bit(word, 20) && registers.contains(&Some(base));
     if bit(word, 21) && !is_overwritten {

@@ -59,14 +59,17 @@ fn narrow(half: u32, pc: u64) -> Instruction {
     let access = |code, address, size| Transfer::at(is_load, address).one(code, low(0), size);
     let scaled = |size: u16| Sum::register(low(3), i64::from(five) * i64::from(size));
     match half >> 11 {
+        // Shifts by a constant
         0 if five == 0 => code.copy(low(0), low(3)),
         0 if five < 31 => code.set(low(0), Sum::constant(0).indexed(low(3), 1 << five)),
         0..=2 => code.clobber(low(0)),
+        // add and sub, of three operands
         3 => {
             let right =
                 if bit(half, 10) { number(low(6).into()) } else { Sum::register(low(6), 0) };
             code.set(low(0), add(low(3), if bit(half, 9) { -1 } else { 1 }, right))
         }
+        // mov, cmp, add and sub, with a byte
         4 => code.set(low(8), Sum::constant(byte)),
         5 => code,
         6 => code.add(low(8), byte),
@@ -85,6 +88,7 @@ fn narrow(half: u32, pc: u64) -> Instruction {
                 _ => code.clobber(low(0)),
             }
         }
+        // Loads and stores: of a literal, with an index, with an offset, and on the stack
         9 => code.load(low(8), Sum::register(PC, byte * 4), 4),
         10 | 11 => {
             let kind = field(half, 11, 9) as usize;
@@ -95,13 +99,16 @@ fn narrow(half: u32, pc: u64) -> Instruction {
         14 | 15 => access(code, scaled(1), 1),
         16 | 17 => access(code, scaled(2), 2),
         18 | 19 => Transfer::at(is_load, Sum::register(SP, byte * 4)).one(code, low(8), 4),
+        // adr, and add from sp
         20 => code.set(low(8), Sum::register(PC, byte * 4)),
         21 => code.set(low(8), Sum::register(SP, byte * 4)),
         22 | 23 => miscellaneous(code, half, pc),
+        // stm, ldm
         24 | 25 => multiple(
             code,
             STORE_UPWARD | u32::from(is_load) << 20 | u32::from(low(8)) << 16 | half & 0xff,
         ),
+        // udf, svc and the branches
         26 | 27 => match field(half, 11, 8) {
             0xe => code.stop(),
             0xf => system_call(code),
@@ -129,6 +136,7 @@ fn miscellaneous(code: Instruction, half: u32, pc: u64) -> Instruction {
     let list = |extra: Column| half & 0xff | field(half, 8, 8) << extra;
     match field(half, 11, 8) {
         0 => code.add(SP, signed(field(half, 6, 0) * 4, !bit(half, 7))),
+        // cbz, cbnz
         1 | 3 | 9 | 11 => {
             let distance = field(half, 9, 9) << 6 | field(half, 7, 3) << 1;
             code.jump_relative(pc, distance.into()).conditional(true)

@@ -53,6 +53,7 @@ fn data_processing(code: Instruction, word: u32, operand: Option<Sum>) -> Instru
     match (field(word, 24, 21), operand) {
         // Tests and comparisons
         _ if to == PC => code,
+        // and, bic, mov, orr, mvn, eor, add, sub
         (0, Some(right)) => code.combine(to, Operator::AND, left, right),
         (1, Some(mask)) if is_constant => code.and(to, left, !mask.offset as u64),
         (2, Some(value)) if left == PC => code.set(to, value),
@@ -69,6 +70,7 @@ fn plain_constant(code: Instruction, word: u32) -> Instruction {
     let (to, left, constant) = (register(word, 8), register(word, 16), twelve_bits(word));
     let half = u32::from(left) << 12 | constant;
     match field(word, 24, 20) {
+        // addw, movw, subw, movt
         0 => code.set(to, add(left, 1, number(constant))),
         4 => code.set(to, number(half)),
         10 => code.set(to, add(left, -1, number(constant))),
@@ -87,6 +89,7 @@ fn branch(code: Instruction, word: u32, pc: u64) -> Instruction {
         | low;
     let far = sign_extend(far.into(), 25);
     match (bit(word, 14), bit(word, 12)) {
+        // bl, blx, b
         (true, true) => code.call_relative(pc, far),
         (true, false) if !bit(word, 0) => code.call_relative(pc & !3, far),
         (true, false) => code.stop(),
@@ -111,17 +114,24 @@ fn pair_or_exclusive(code: Instruction, word: u32) -> Instruction {
         let transfer = Transfer { is_load, indexed, is_pre_indexed, writes_back };
         return transfer.each(code, &[Some(first), Some(second)], 4);
     }
-    let (address, size) = match bit(word, 23) {
-        false => (Sum::register(base, offset.into()), 4),
-        true => (Sum::register(base, 0), 1 << field(word, 5, 4)),
+    let (address, size) = if bit(word, 23) {
+        (Sum::register(base, 0), 1 << field(word, 5, 4))
+    } else {
+        (Sum::register(base, offset.into()), 4)
     };
-    let status = if bit(word, 23) { register(word, 0) } else { second };
-    match is_load {
-        // tbb and tbh
-        true if bit(word, 23) && field(word, 7, 5) == 0 => code.clobber(PC),
-        true if size == 8 => code.load(None, address, size).clobber_all([first, second]),
-        true => code.load(first, address, size),
-        false => code.store(None, address, size).clobber_all((status != PC).then_some(status)),
+    if !is_load {
+        let status = if bit(word, 23) { register(word, 0) } else { second };
+        let code = code.store(None, address, size);
+        return if status == PC { code } else { code.clobber(status) };
+    }
+    // tbb and tbh
+    let is_table_branch = bit(word, 23) && field(word, 7, 5) == 0;
+    if is_table_branch {
+        code.clobber(PC)
+    } else if size == 8 {
+        code.load(None, address, size).clobber_all([first, second])
+    } else {
+        code.load(first, address, size)
     }
 }
 

@@ -4,6 +4,7 @@ use super::{Word, ZERO, nothing};
 use xunwind_plugin_api::{Column, Instruction, Operator, SCRATCH, Sum};
 use xunwind_plugin_common::Build;
 
+/// Holds an intermediate value, such as a product or a shifted operand.
 const PART: Column = SCRATCH[0];
 
 pub fn immediate(word: Word, address: u64) -> Instruction {
@@ -20,7 +21,7 @@ pub fn immediate(word: Word, address: u64) -> Instruction {
         2 => {
             let amount = i64::from(word.field(21, 10)) << if word.bit(22) { 12 } else { 0 };
             let value = Sum::register(word.register_or_sp(5), amount * i64::from(sign(word)));
-            nothing().set(unless_flags(word), value)
+            nothing().set(addition_target(word), value)
         }
         // addg, subg: the tag is no part of the address
         3 if !word.bit(22) => {
@@ -28,6 +29,7 @@ pub fn immediate(word: Word, address: u64) -> Instruction {
             nothing().set(word.register_or_sp(0), Sum::register(word.register_or_sp(5), amount))
         }
         4 => logical_immediate(word),
+        // movn, movz, movk
         5 => {
             let shift = 16 * word.field(22, 21);
             let value = u64::from(word.field(20, 5)) << shift;
@@ -66,7 +68,7 @@ fn bit_mask(word: Word) -> Option<u64> {
     (repeated != u64::MAX).then(|| repeated.rotate_right(rotation))
 }
 
-/// Shifts and extensions. What matters is that a shift left multiplies.
+/// Shifts and extensions. Only copies, masks and shifts left are modelled, since they make indices.
 fn bitfield(word: Word, to: Column, from: Column) -> Instruction {
     let (rotation, top) = (word.field(21, 16), word.field(15, 10));
     let width: u32 = if word.bit(31) { 64 } else { 32 };
@@ -108,7 +110,7 @@ pub fn register(word: Word) -> Instruction {
         (false, 9) => {
             let (first, index, shift) = scaled(word.bit(14), right, word.field(12, 10));
             let base = Sum::register(word.register_or_sp(5), 0);
-            first.set(unless_flags(word), base.indexed(index, sign(word) << shift))
+            first.set(addition_target(word), base.indexed(index, sign(word) << shift))
         }
         // Flag operations and conditional comparisons have no destination.
         (true, 0) if shift != 0 && word.bit(29) => nothing(),
@@ -145,7 +147,7 @@ fn sign(word: Word) -> i32 {
 }
 
 /// The destination of an addition: sp, unless it sets the flags.
-fn unless_flags(word: Word) -> Column {
+fn addition_target(word: Word) -> Column {
     if word.bit(29) { word.register(0) } else { word.register_or_sp(0) }
 }
 

@@ -41,8 +41,8 @@ fn system(word: Word) -> Instruction {
     let register = word.register(0);
     match word.0 & !0x1f {
         0xd53b_d040 => nothing().copy(register, THREAD_POINTER),
-        // The kernel's per-CPU offset, in TPIDR_EL1 or _EL2: its variables are named as the file
-        // states them.
+        // The kernel's per-CPU offset, in TPIDR_EL1 or _EL2. It counts as zero, so that per-CPU
+        // variables have the addresses that the file states.
         0xd538_d080 | 0xd53c_d040 => nothing().set(register, Sum::constant(0)),
         // dc zva
         0xd50b_7420 => nothing().store(None, Sum::register(register, 0), 0),

@@ -91,7 +91,10 @@ fn atomic(word: Word) -> Instruction {
 /// Reads into a register and writes something else back.
 fn exchange(to: Option<Column>, address: Sum, size: u16) -> Instruction {
     let both = nothing().load(SCRATCH[1], address, size).store(None, address, size);
-    to.into_iter().fold(both, |both, to| both.copy(to, SCRATCH[1]))
+    match to {
+        Some(to) => both.copy(to, SCRATCH[1]),
+        None => both,
+    }
 }
 
 fn pair(word: Word) -> Instruction {
@@ -114,19 +117,13 @@ fn both_of_pair(word: Word, offset: i64, size: u16) -> Instruction {
     let next = offset + i64::from(size);
     let base = word.register_or_sp(5);
     if !word.bit(22) {
-        return nothing().store(first, at_base(word, offset), size).store(
-            second,
-            at_base(word, next),
-            size,
-        );
+        let stored = nothing().store(first, at_base(word, offset), size);
+        return stored.store(second, at_base(word, next), size);
     }
     let (start, base) =
         if first == Some(base) { (nothing().copy(BASE, base), BASE) } else { (nothing(), base) };
-    start.load(first, Sum::register(base, offset), size).load(
-        second,
-        Sum::register(base, next),
-        size,
-    )
+    let loaded = start.load(first, Sum::register(base, offset), size);
+    loaded.load(second, Sum::register(base, next), size)
 }
 
 /// Exclusive and ordered accesses, and compare-and-swap.

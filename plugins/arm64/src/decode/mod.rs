@@ -9,7 +9,7 @@ mod memory;
 mod vector;
 
 use crate::sheet::SP;
-use xunwind_plugin_api::{Column, Image, Instruction, read_uint};
+use xunwind_plugin_api::{Abi, Column, Image, Instruction, read_uint};
 use xunwind_plugin_common::Build;
 use xunwind_plugin_common::bits::{bit, field, signed_field};
 
@@ -21,7 +21,7 @@ pub fn word(image: &Image<'_>, address: u64) -> Option<u32> {
     read_uint(&image.bytes_at(address), 4, false).map(|word| word as u32)
 }
 
-pub fn at(image: &Image<'_>, address: u64) -> Option<Instruction> {
+pub fn at(_abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
     let word = Word(word(image, address).filter(|_| address.is_multiple_of(4))?);
     let instruction = match word.field(28, 25) {
         0b0000 if word.bit(31) => vector::matrix(word),
@@ -62,7 +62,10 @@ impl Word {
 
     /// The register whose number starts at bit `low`, where 31 is the zero register.
     fn register(self, low: u32) -> Column {
-        Some(self.register_or_sp(low)).filter(|&column| column != SP).unwrap_or(ZERO)
+        match self.register_or_sp(low) {
+            SP => ZERO,
+            column => column,
+        }
     }
 
     /// That register and the next.

@@ -5,6 +5,7 @@ use crate::sheet::VG;
 use xunwind_plugin_api::{Instruction, SCRATCH, Sum};
 use xunwind_plugin_common::Build;
 
+/// Floating point and Advanced SIMD.
 pub fn fixed(word: Word) -> Instruction {
     let opcode = word.field(18, 16);
     let to_integer = word.is(0x5f20_fc00, 0x1e20_0000) && !matches!(opcode, 2 | 3 | 7);
@@ -17,6 +18,7 @@ pub fn fixed(word: Word) -> Instruction {
     }
 }
 
+/// SVE.
 pub fn scalable(word: Word) -> Instruction {
     if word.bit(31) {
         return scalable_access(word);
@@ -58,7 +60,7 @@ fn scalable_access(word: Word) -> Instruction {
         let vectors = word.signed(21, 16) << 3 | i64::from(word.field(12, 10));
         Some(base.indexed(VG, vectors as i32 * if word.bit(14) { 8 } else { 1 }))
     } else if contiguous && word.bit(15) && word.bit(13) {
-        Some(base).filter(|_| word.field(19, 16) == 0)
+        (word.field(19, 16) == 0).then_some(base)
     } else {
         contiguous.then(|| base.indexed(word.register(16), 1 << word.field(24, 23)))
     };
@@ -69,7 +71,7 @@ fn scalable_access(word: Word) -> Instruction {
     if stores { start.store(None, address, 0) } else { start.load(None, address, 0) }
 }
 
-/// Only `movt` writes a general register.
+/// SME, in which only `movt` writes a general register.
 pub fn matrix(word: Word) -> Instruction {
     if word.is(0xffff_8fe0, 0xc04c_03e0) { nothing().clobber(word.register(0)) } else { nothing() }
 }

@@ -28,7 +28,8 @@ impl Program<'_, '_> {
         // A function that returns a structure may skip a word after the call.
         let skipped = target.above(link).map(|distance| distance.wrapping_sub(abi.return_offset));
         let own_link = Term::of(Base::Initial(abi.return_column));
-        // Where calls push, the return column is the program counter, which every jump sets.
+        // Where calls push the return address, the return column is the program counter, which
+        // every jump sets.
         let is_link = !self.set.return_on_stack || link == own_link || popped(link).is_some();
         if is_link && (skipped == Some(0) || (skipped == Some(4) && abi.return_offset != 0)) {
             return Some(Exit { link, sp });
@@ -56,11 +57,11 @@ impl Program<'_, '_> {
             }
             _ => link != own_link,
         };
-        let leaves = matches!(target.base, Base::Global(_) | Base::Elsewhere)
-            || !self.set.return_on_stack
-                && released
-                && (popped(link).is_some() || matches!(link.base, Base::Initial(_)));
-        leaves.then(|| self.tail_call(state))
+        let is_other_function = matches!(target.base, Base::Global(_) | Base::Elsewhere);
+        let has_callers_link = popped(link).is_some() || matches!(link.base, Base::Initial(_));
+        let is_tail_call =
+            is_other_function || (!self.set.return_on_stack && released && has_callers_link);
+        is_tail_call.then(|| self.tail_call(state))
     }
 
     /// The program counter, where it is a register like the others.

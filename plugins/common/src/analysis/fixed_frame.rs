@@ -14,7 +14,7 @@ use xunwind_plugin_api::{Rule, Site};
 /// A function and the code that it jumps to are read for at most this many bytes.
 const MAX_SIZE: u64 = 256 << 10;
 
-/// What some code does, of which it is not known how it is reached.
+/// What a range of code may do, when each instruction is looked at by itself.
 #[derive(Default)]
 struct Sweep {
     may_lower_stack: bool,
@@ -27,14 +27,13 @@ impl Program<'_, '_> {
     /// if the distance between the two is fixed: there is no `alloca` and no realignment.
     pub fn in_fixed_frame(&self, site: &Site) -> Option<Rule> {
         let function = self.image.function_at(site.inside()).into_option()?;
-        let (bounds, sp) = (function.start..function.end, self.abi.sp_column);
+        let bounds = function.start..function.end;
+        let sp = self.abi.sp_column;
         if super::is_cold_part(&function) || self.in_conditional_exit(site) {
             return None;
         }
         let flow = self.flow_from(function.start, bounds.clone(), site)?;
-        // A call that was not reached has the frame with which the jump tables are entered.
-        let at_other_calls = flow.at_every_call.as_ref().filter(|_| !site.interrupted);
-        let state = flow.at_site.as_ref().or(at_other_calls)?;
+        let state = flow.state_at(site)?;
         let rule = self.rule_in(state).filter(|rule| rule.cfa.base() == sp)?;
         let is_fixed = self.has_set_frame_pointer(state) && self.is_fixed(&flow, bounds, state);
         is_fixed.then_some(rule)
@@ -46,7 +45,8 @@ impl Program<'_, '_> {
             && self.is_fixed_elsewhere(flow, bounds, state)
     }
 
-    /// This also tells a function from a cold part that has lost its name.
+    /// Whether a preserved register was saved and now points into the frame. This also tells a
+    /// function from a cold part that has lost its name.
     pub(super) fn has_set_frame_pointer(&self, state: &State) -> bool {
         self.abi.calls.preserved.iter().any(|&column| {
             let initial = Term::of(Base::Initial(column));
@@ -68,8 +68,8 @@ impl Program<'_, '_> {
         let mut body = at_site.clone();
         body.return_from_call(self);
         let reached = BTreeSet::from_iter(flow.steps.iter().map(|(address, _)| *address));
-        let mut room = MAX_SIZE;
-        let Some(own) = self.sweep(&bounds, &reached, &body, &mut room) else { return false };
+        let mut bytes_left = MAX_SIZE;
+        let Some(own) = self.sweep(&bounds, &reached, &body, &mut bytes_left) else { return false };
         if own.may_lower_stack {
             return false;
         }
@@ -78,30 +78,35 @@ impl Program<'_, '_> {
         // A cold part jumps back into the function's body, which the callee of a tail call does not.
         let comes_back = |to: &u64| bounds.start < *to && *to < bounds.end;
         others.into_iter().all(|(start, end)| {
-            let other = self.sweep(&(start..end), &BTreeSet::new(), &body, &mut room);
+            let other = self.sweep(&(start..end), &BTreeSet::new(), &body, &mut bytes_left);
             other.is_some_and(|other| !other.may_lower_stack || !other.exits.iter().any(comes_back))
         })
     }
 
-    /// Runs each instruction by itself in the state `body`. `None` if there is no `room` for them.
+    /// Runs each instruction by itself in the state `body`. `None` if the code is longer than
+    /// `bytes_left`, which is reduced by its size.
     fn sweep(
         &self,
         code: &Range<u64>,
         reached: &BTreeSet<u64>,
         body: &State,
-        room: &mut u64,
+        bytes_left: &mut u64,
     ) -> Option<Sweep> {
-        *room = room.checked_sub(code.end.saturating_sub(code.start))?;
-        let (mut sweep, mut address, sp) = (Sweep::default(), code.start, self.abi.sp_column);
+        *bytes_left = bytes_left.checked_sub(code.end.saturating_sub(code.start))?;
+        let sp = self.abi.sp_column;
+        let mut sweep = Sweep::default();
+        let mut address = code.start;
         while address < code.end {
             let Some(instruction) = self.decode(address) else {
                 address = address.checked_add(self.alignment())?;
                 continue;
             };
             let mut after = body.clone();
-            if let Flow::Jump(target) = after.run(self, address, &instruction) {
-                let target = target.as_number().map(|target| self.address(target));
-                sweep.exits.extend(target.filter(|target| !code.contains(target)));
+            if let Flow::Jump(target) = after.run(self, address, &instruction)
+                && let Some(target) = target.as_number().map(|target| self.address(target))
+                && !code.contains(&target)
+            {
+                sweep.exits.insert(target);
             }
             let is_lower = after.get(sp).above(body.get(sp)).is_none_or(|height| height < 0);
             sweep.may_lower_stack |= is_lower && !reached.contains(&address);

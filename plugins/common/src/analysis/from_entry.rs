@@ -1,5 +1,6 @@
 //! Runs a function from its entry, and keeps what is true at the site on every path.
 
+use super::budget::Budget;
 use super::exit::Exit;
 use super::walk::{Edge, Edges};
 use crate::Program;
@@ -9,6 +10,8 @@ use std::ops::Range;
 use xunwind_plugin_api::{RNone, RSome, Site};
 
 const MAX_STEPS: usize = 40_000;
+/// A step forward of at most this many bytes is taken to stay in its block.
+const MAX_STRAIGHT_STEP: u64 = 16;
 
 /// What a run from an entry saw.
 #[derive(Default)]
@@ -18,7 +21,8 @@ pub struct FunctionFlow {
     /// What holds at all the calls that were reached. It stands in for a call that only a jump
     /// table or an exception leads to.
     pub at_every_call: Option<State>,
-    /// What holds at the computed jumps that stay in the function, and so in the code that they lead to.
+    /// What holds at the computed jumps that stay in the function, and so in the code that they
+    /// lead to.
     pub at_every_jump: Option<State>,
     /// Whether the function was seen to return to its caller.
     pub returns: bool,
@@ -26,6 +30,17 @@ pub struct FunctionFlow {
     pub steps: Vec<(u64, Term)>,
     /// The stack pointer at each computed jump that may stay in the function.
     pub stack_at_jumps: Vec<Term>,
+}
+
+impl FunctionFlow {
+    /// What holds at the site. A call that was not reached is taken to have the frame of the others.
+    pub fn state_at(&self, site: &Site) -> Option<&State> {
+        if self.at_site.is_some() || site.interrupted {
+            self.at_site.as_ref()
+        } else {
+            self.at_every_call.as_ref()
+        }
+    }
 }
 
 /// An instruction at which paths join, or a block starts.
@@ -39,7 +54,7 @@ struct Join {
 enum Interruption {
     /// The call that ends here does not come back: the code after it has another frame.
     FalseEdge(u64),
-    /// The entry is not one, or the function is too long.
+    /// The run did not start at a function's entry, or the function is too long.
     Doubt,
 }
 
@@ -47,8 +62,10 @@ struct Run<'p, 'a, 'i> {
     program: &'p Program<'a, 'i>,
     site: &'p Site,
     bounds: &'p Range<u64>,
+    /// The ends of the calls that earlier runs showed not to come back.
     false_edges: &'p [u64],
     joins: BTreeMap<u64, Join>,
+    /// The joins whose state has changed since they were last run from.
     pending: BTreeSet<u64>,
     flow: FunctionFlow,
 }
@@ -61,7 +78,8 @@ impl Program<'_, '_> {
         bounds: Range<u64>,
         site: &Site,
     ) -> Option<FunctionFlow> {
-        let (mut false_edges, mut steps) = (Vec::new(), 0..MAX_STEPS);
+        let mut false_edges = Vec::new();
+        let mut budget = Budget(MAX_STEPS);
         loop {
             let mut run = Run {
                 program: self,
@@ -72,7 +90,7 @@ impl Program<'_, '_> {
                 pending: BTreeSet::new(),
                 flow: FunctionFlow::default(),
             };
-            match run.complete(entry, &mut steps) {
+            match run.complete(entry, &mut budget) {
                 Ok(()) => return Some(run.flow),
                 Err(Interruption::FalseEdge(resume)) => false_edges.push(resume),
                 Err(Interruption::Doubt) => return None,
@@ -80,7 +98,8 @@ impl Program<'_, '_> {
         }
     }
 
-    /// The state at an entry. Wherever it lies, the return address is the link's initial value.
+    /// The state at a function's entry. The return address counts as the initial value of the link
+    /// register, even where the call has pushed it.
     pub(super) fn entry_state(&self) -> State {
         let mut state = State::new();
         if self.set.return_on_stack {
@@ -97,34 +116,41 @@ impl Program<'_, '_> {
     }
 }
 
+/// Reduces `merged` to what also holds in `state`.
 fn merge_into(merged: &mut Option<State>, state: &State) {
     match merged {
-        Some(merged) => drop(merged.intersect(state)),
+        Some(merged) => {
+            merged.intersect(state);
+        }
         None => *merged = Some(state.clone()),
     }
 }
 
 impl Run<'_, '_, '_> {
-    fn complete(&mut self, entry: u64, steps: &mut Range<usize>) -> Result<(), Interruption> {
+    fn complete(&mut self, entry: u64, budget: &mut Budget) -> Result<(), Interruption> {
         self.arrive(entry, self.program.entry_state(), None)?;
         let mut edges = Edges::new();
         while let Some(mut address) = self.pending.pop_first() {
             let Join { state, after_call } = &self.joins[&address];
             let (mut state, mut after_call) = (state.clone(), *after_call);
             loop {
-                steps.next().ok_or(Interruption::Doubt)?;
+                if !budget.spend() {
+                    return Err(Interruption::Doubt);
+                }
                 // Padding may stand between a call and the code that it wrongly runs into.
-                if state.has_strayed() || after_call.is_some() && self.starts_next_function(address)
+                if state.has_entered_other_function()
+                    || (after_call.is_some() && self.starts_next_function(address))
                 {
                     break;
                 }
-                after_call = after_call.filter(|_| self.program.is_idle(address));
+                after_call = after_call.filter(|_| self.program.is_no_op(address));
                 self.step(address, state, &mut edges);
                 match edges.pop() {
+                    // Straight code is run without recording a join at each instruction.
                     Some((Edge::To(next), after))
                         if edges.is_empty()
                             && after_call.is_none()
-                            && next.wrapping_sub(address).wrapping_sub(1) < 16
+                            && next.wrapping_sub(address).wrapping_sub(1) < MAX_STRAIGHT_STEP
                             && self.bounds.contains(&next)
                             && !self.joins.contains_key(&next) =>
                     {
@@ -132,7 +158,7 @@ impl Run<'_, '_, '_> {
                     }
                     last => {
                         for (edge, state) in edges.drain(..).chain(last) {
-                            self.take(edge, state, after_call)?;
+                            self.take_edge(edge, state, after_call)?;
                         }
                         break;
                     }
@@ -164,7 +190,12 @@ impl Run<'_, '_, '_> {
         self.program.step(address, state, edges, &mut observe);
     }
 
-    fn take(&mut self, edge: Edge, state: State, call: Option<u64>) -> Result<(), Interruption> {
+    fn take_edge(
+        &mut self,
+        edge: Edge,
+        state: State,
+        call: Option<u64>,
+    ) -> Result<(), Interruption> {
         match edge {
             Edge::To(next) | Edge::AfterClone(next) => self.arrive(next, state, call),
             Edge::AfterCall { resume, .. } => {
@@ -185,7 +216,7 @@ impl Run<'_, '_, '_> {
                 match self.program.exit(target, &state) {
                     Some(exit) if exit == balanced => self.flow.returns = true,
                     Some(Exit { link, sp })
-                        if sp.above(balanced.sp) > Some(0) && link.base != Base::Spent =>
+                        if sp.above(balanced.sp) > Some(0) && link.base != Base::LinkAfterCall =>
                     {
                         return Err(Interruption::Doubt);
                     }
@@ -200,6 +231,7 @@ impl Run<'_, '_, '_> {
         }
     }
 
+    /// Merges `state` into the join at `at`, and queues that if it is new or has changed.
     fn arrive(
         &mut self,
         at: u64,
@@ -221,9 +253,12 @@ impl Run<'_, '_, '_> {
         }
         let changed = join.state.intersect(&state);
         if !join.state.get(sp).is_known() {
-            let anchored = join.state.registers().any(|(_, term)| term.base == Base::Initial(sp));
+            // Two paths disagree on the stack pointer. If no frame pointer allows for that, and one
+            // of them comes from a call, then that call does not come back.
+            let has_frame_pointer =
+                join.state.registers().any(|(_, term)| term.base == Base::Initial(sp));
             if let Some(call) = after_call.or(join.after_call)
-                && !anchored
+                && !has_frame_pointer
                 && second.above(first).is_some()
             {
                 return Err(Interruption::FalseEdge(call));

@@ -7,11 +7,12 @@ use crate::Program;
 use crate::symbolic::{Base, Flow, Term};
 use xunwind_plugin_api::{Column, Evidence, Operation, RSome, Rule, Site};
 
-/// A function has built and used its frame within so many instructions.
+/// A function has built and used its frame within this many instructions.
 const MAX_PROLOGUE_STEPS: usize = 64;
 
 impl Program<'_, '_> {
-    /// The frame pointer's rule at a site in JIT code, if the function's prologue shows that it holds.
+    /// The frame pointer's rule at a site in JIT code, if the function's prologue shows that it
+    /// holds.
     pub fn by_jit_prologue(&self, site: &Site) -> Option<Rule> {
         self.frame_built_by_callee(site).or_else(|| self.frame_built_at_entry(site))
     }
@@ -20,7 +21,10 @@ impl Program<'_, '_> {
     /// it. A sample may stand in an epilogue, and so is left to the analysis. So is a function that
     /// saves other registers, which its own caller may need.
     fn frame_built_at_entry(&self, site: &Site) -> Option<Rule> {
-        let rule = self.abi.frame_pointer.as_ref().into_option().filter(|_| !site.interrupted)?;
+        if site.interrupted {
+            return None;
+        }
+        let rule = self.abi.frame_pointer.as_ref().into_option()?;
         let (sp, frame_pointer) = (self.abi.sp_column, rule.cfa.base());
         let function = self.image.function_at(site.inside()).into_option()?;
         let bounds = function.start..function.end;
@@ -49,9 +53,9 @@ impl Program<'_, '_> {
         holds.then(|| Rule { evidence: Evidence::ANALYSIS, ..rule.clone() })
     }
 
-    /// For a function that leaves its prologue to a shared routine, as
-    /// V8's baseline code does. It calls before it has touched the stack, and then addresses its
-    /// frame through a frame pointer that it has not set.
+    /// For a function that leaves its prologue to a shared routine, as V8's baseline code does. It
+    /// calls before it has touched the stack, and then addresses its frame through a frame pointer
+    /// that it has not set.
     fn frame_built_by_callee(&self, site: &Site) -> Option<Rule> {
         let rule = self.abi.frame_pointer.as_ref().into_option()?;
         let (sp, frame_pointer) = (self.abi.sp_column, rule.cfa.base());
@@ -68,8 +72,10 @@ impl Program<'_, '_> {
         })?;
         let is_past_call = first.operations.iter().any(is_call)
             && site.inside().checked_sub(address)? >= first.length.into();
-        let mut operations =
-            code.take_while(|_| is_past_call).flat_map(|(_, code)| code.operations);
+        if !is_past_call {
+            return None;
+        }
+        let mut operations = code.flat_map(|(_, code)| code.operations);
         let first_use = operations.find(|operation| {
             writes(operation, frame_pointer) || is_based_on(operation, frame_pointer)
         })?;

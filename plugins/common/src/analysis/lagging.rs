@@ -29,17 +29,18 @@ impl Program<'_, '_> {
         }
         let block = self.block_before(site);
         let by_return = |reach| self.rule_by_return(site, reach);
-        let found = if !block.code.iter().any(|(_, code)| self.may_restore(code)) {
+        let may_be_epilogue = block.code.iter().any(|(_, code)| self.may_restore(code));
+        let found = if may_be_epilogue {
+            // A jump may lead to a shared epilogue, which is no function. So follow it first.
+            by_return(Reach::Block).or_else(|| {
+                if self.ends_in_tail_call(&block, site) { by_return(Reach::TailCall) } else { None }
+            })
+        } else {
             let frameless = link::frameless(self.abi, Evidence::ANALYSIS);
             let is_frameless = |rule: &Rule| {
-                (rule.cfa, rule.return_address) == (frameless.cfa, frameless.return_address)
+                rule.cfa == frameless.cfa && rule.return_address == frameless.return_address
             };
             self.in_epilogue(site).or_else(|| by_return(Reach::Block).filter(is_frameless))
-        } else {
-            // A jump may lead to a shared epilogue, which is no function. So follow it first.
-            let by_tail_call =
-                || self.ends_in_tail_call(&block, site).then(|| by_return(Reach::TailCall));
-            by_return(Reach::Block).or_else(|| by_tail_call()?)
         };
         found.or_else(|| self.in_prologue(&block, site))
     }
@@ -67,7 +68,7 @@ impl Program<'_, '_> {
         code.operations.iter().any(|operation| match *operation {
             Operation::Load { to: RSome(to), .. } => to == self.abi.sp_column || is_preserved(to),
             Operation::Set { to, value } => {
-                to == self.abi.sp_column || is_preserved(to) && value.base == RSome(to)
+                to == self.abi.sp_column || (is_preserved(to) && value.base == RSome(to))
             }
             _ => false,
         })
@@ -79,7 +80,9 @@ impl Program<'_, '_> {
         let Some(function) = self.image.function_at(site.address).into_option() else {
             return false;
         };
-        let (mut address, mut state, mut edges) = (block.start, State::new(), Edges::new());
+        let mut address = block.start;
+        let mut state = State::new();
+        let mut edges = Edges::new();
         for _ in 0..MAX_BLOCK_STEPS {
             self.step(address, state, &mut edges, &mut |_, _| {});
             let Some((edge, after)) = edges.pop().filter(|_| edges.is_empty()) else { break };
@@ -99,15 +102,18 @@ impl Program<'_, '_> {
         let raised = state.get(sp).above(Term::of(Base::Initial(sp)));
         let has_reloaded_link = matches!(state.get(self.abi.return_column).base, Base::Loaded(..));
         // Right after a call, the stack may only be losing the call's arguments.
-        has_reloaded_link && raised.is_none_or(|amount| amount > 0)
-            || raised > Some(0) && !block.follows_call
+        (has_reloaded_link && raised.is_none_or(|amount| amount > 0))
+            || (raised.is_some_and(|amount| amount > 0) && !block.follows_call)
     }
 
     /// The rule in a block that makes room on the stack, whether before or after the site.
     fn in_prologue(&self, block: &Block, site: &Site) -> Option<Rule> {
         let at = |address| Some((address, self.decode(address)?));
         let ahead = std::iter::successors(at(site.address), |(address, code)| {
-            at(address.checked_add(code.length.into())?).filter(|_| !ends_block(code))
+            if ends_block(code) {
+                return None;
+            }
+            at(address.checked_add(code.length.into())?)
         });
         let sp = self.abi.sp_column;
         let adjusts = |operation: &Operation| match *operation {
@@ -124,7 +130,10 @@ impl Program<'_, '_> {
             && !super::is_cold_part(&function)
             && (block.code.iter().any(grows)
                 || ahead.take(MAX_BLOCK_STEPS).any(|code| grows(&code)));
-        let bounds = function.start..site.address.checked_add(1).filter(|_| is_prologue)?;
+        if !is_prologue {
+            return None;
+        }
+        let bounds = function.start..site.address.checked_add(1)?;
         self.rule_in(&self.flow_from(function.start, bounds, site)?.at_site?)
     }
 }

@@ -4,6 +4,7 @@
 //! from the site to a return or from the entry to the site, as long as it is a real one. The false
 //! paths, which lead on from calls that never come back, are what most of this code guards against.
 
+mod budget;
 mod callees;
 mod exit;
 mod fixed_frame;
@@ -33,7 +34,7 @@ impl Program<'_, '_> {
         {
             return None;
         }
-        (self.rule_by_return(site, Reach::Function))
+        self.rule_by_return(site, Reach::Function)
             .or_else(|| self.starts_thread(site).then(|| Rule::root(Evidence::ANALYSIS)))
             .or_else(|| self.rule_by_entry(site))
             .or_else(|| self.rule_by_return(site, Reach::PastTables))
@@ -68,13 +69,12 @@ impl Program<'_, '_> {
         let Some(function) = self.image.function_at(site.inside()).into_option() else {
             return self.rule_by_searched_entry(site);
         };
-        // Where calls push, nothing in the code tells a cold part that has lost its name.
+        // Where calls push the return address, a cold part without a name looks like any function.
         if is_cold_part(&function) || self.set.return_on_stack && function.name.is_empty() {
             return None;
         }
         let flow = self.flow_from(function.start, function.start..function.end, site)?;
-        let at_other_calls = flow.at_every_call.as_ref().filter(|_| !site.interrupted);
-        let mut at_site = flow.at_site.as_ref().or(at_other_calls)?.clone();
+        let mut at_site = flow.state_at(site)?.clone();
         // The run has not seen the cases of a switch, one of which may have called `alloca`.
         if flow.at_every_jump.is_some()
             && self.has_set_frame_pointer(&at_site)

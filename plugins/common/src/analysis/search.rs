@@ -10,7 +10,8 @@ use xunwind_plugin_api::{Instruction, Operation, Rule, Site};
 const MAX_DISTANCE: u64 = 0x4000;
 /// How many instructions that lower the stack pointer are tried as the entry.
 const MAX_ENTRIES: usize = 6;
-/// Where each register has a push of its own, the tail of which may read as another.
+/// The same where each register is pushed by an instruction of its own. The last bytes of one push
+/// may also decode as another.
 const MAX_PUSHES: usize = 14;
 /// How many bytes may separate two steps of a prologue or an epilogue.
 const STEP_DISTANCE: u64 = 48;
@@ -24,26 +25,34 @@ impl Program<'_, '_> {
     /// and is not contradicted by a return.
     pub(super) fn rule_by_searched_entry(&self, site: &Site) -> Option<Rule> {
         let count = if self.set.return_on_stack { MAX_PUSHES } else { MAX_ENTRIES };
-        self.possible_entries(site, count).find_map(|(entry, flow)| {
-            let state = flow.at_site.as_ref()?;
-            // After a call, a prologue is that of the next function. It may save the link register
-            // in another register, as sparc's does.
-            let is_spent = |&column: &_| state.get(column).base == Base::Spent;
-            if self.abi.calls.preserved.iter().any(is_spent)
-                || site.interrupted
-                    && is_spent(&self.abi.return_column)
-                    && self.precedes_prologue(site)
-            {
-                return None;
-            }
-            // With no return to confirm it, this must be the first step of a prologue that saves.
-            let saves = match self.set.return_on_stack {
-                true => self.starts_after_gap(entry) && self.reuses_saved_register(state),
-                false => self.has_saved_link(state) || self.ever_saves_link(&flow),
-            };
-            (flow.returns || saves && self.starts_prologue(entry, site))
-                .then(|| self.rule_in(state))?
-        })
+        self.possible_entries(site, count)
+            .find_map(|(entry, flow)| self.rule_if_entry(entry, &flow, site))
+    }
+
+    /// The rule that the run from `entry` gives, if that is likely to be the site's prologue.
+    fn rule_if_entry(&self, entry: u64, flow: &FunctionFlow, site: &Site) -> Option<Rule> {
+        let state = flow.at_site.as_ref()?;
+        // After a call, a prologue is that of the next function. It may save the link register in
+        // another register, as sparc's does.
+        let holds_link_of_call = |&column: &_| state.get(column).base == Base::LinkAfterCall;
+        if self.abi.calls.preserved.iter().any(holds_link_of_call) {
+            return None;
+        }
+        if site.interrupted
+            && holds_link_of_call(&self.abi.return_column)
+            && self.precedes_prologue(site)
+        {
+            return None;
+        }
+        // With no return to confirm it, this must be the first step of a prologue that saves
+        // registers.
+        let saves = if self.set.return_on_stack {
+            self.starts_after_gap(entry) && self.reuses_saved_register(state)
+        } else {
+            self.has_saved_link(state) || self.ever_saves_link(flow)
+        };
+        let is_entry = flow.returns || (saves && self.starts_prologue(entry, site));
+        if is_entry { self.rule_in(state) } else { None }
     }
 
     pub(super) fn ever_saves_link(&self, flow: &FunctionFlow) -> bool {
@@ -65,7 +74,8 @@ impl Program<'_, '_> {
         !before.iter().any(|(at, code)| self.lowers_stack(*at, code))
     }
 
-    /// The runs from up to `count` instructions before a site that lower the stack pointer, nearest first.
+    /// The runs from up to `count` instructions before a site that lower the stack pointer, nearest
+    /// first.
     pub(super) fn possible_entries(
         &self,
         site: &Site,
@@ -80,13 +90,15 @@ impl Program<'_, '_> {
         entries.filter_map(move |(at, _)| Some((at, self.flow_from(at, bounds.clone(), site)?)))
     }
 
-    /// Whether the address is aligned as a function's start is, behind padding or the end of other code.
+    /// Whether the address is aligned as a function's start is, behind padding or the end of other
+    /// code.
     fn starts_after_gap(&self, address: u64) -> bool {
         let is_gap = |(_, code): (u64, Instruction)| code.operations.is_empty() || ends_flow(&code);
         address.is_multiple_of(FUNCTION_ALIGNMENT) && self.ending_at(address).any(is_gap)
     }
 
-    /// This tells a prologue's pushes from those of a call's arguments.
+    /// Whether a preserved register was saved and then given another value. This tells a prologue's
+    /// pushes from those of a call's arguments.
     fn reuses_saved_register(&self, state: &State) -> bool {
         self.abi.calls.preserved.iter().any(|&column| {
             let initial = Term::of(Base::Initial(column));
@@ -118,8 +130,10 @@ impl Program<'_, '_> {
             && returns.any(|resume| self.starts_thread(&resume))
     }
 
+    /// Whether a path from `start` to the site passes a `clone`.
     fn clones_on_the_way(&self, start: u64, site: &Site) -> bool {
-        let (mut paths, mut edges) = (vec![(start, State::new(), false)], Vec::new());
+        let mut paths = vec![(start, State::new(), false)];
+        let mut edges = Vec::new();
         for _ in 0..CLONE_DISTANCE {
             let Some((address, state, cloned)) = paths.pop() else { break };
             if cloned && site.interrupted && address == site.address {
@@ -160,13 +174,10 @@ impl Program<'_, '_> {
         let releases = |(at, code): (u64, Instruction)| {
             self.stack_change(at, &code).is_none_or(|amount| amount > 0)
         };
-        let branch = self.ending_at(site.address).filter(|(_, code)| code.has_delay_slot);
-        let from = branch.map(|(at, _)| at).next();
-        let own_branch = from.and_then(|at| Some((at, self.decode(at)?)));
-        own_branch
-            .into_iter()
-            .chain(self.straight_before(from.unwrap_or(site.address)))
-            .any(releases)
+        // A sample in a delay slot comes after its branch.
+        let branch = self.ending_at(site.address).find(|(_, code)| code.has_delay_slot);
+        let end = branch.as_ref().map_or(site.address, |(at, _)| *at);
+        branch.into_iter().chain(self.straight_before(end)).any(releases)
     }
 
     /// Whether the stack pointer is lowered just after the site.
@@ -186,7 +197,7 @@ impl Program<'_, '_> {
     }
 
     /// Whether the instruction does nothing that is modelled, as padding does.
-    pub(super) fn is_idle(&self, address: u64) -> bool {
+    pub(super) fn is_no_op(&self, address: u64) -> bool {
         self.decode(address).is_some_and(|code| code.operations.is_empty())
     }
 
@@ -201,7 +212,10 @@ impl Program<'_, '_> {
     pub(super) fn straight_from(&self, start: u64) -> impl Iterator<Item = (u64, Instruction)> {
         let at = |address| Some((address, self.decode(address)?));
         std::iter::successors(at(start), move |(address, code)| {
-            at(address.checked_add(code.length.into()).filter(|_| !ends_flow(code))?)
+            if ends_flow(code) {
+                return None;
+            }
+            at(address.checked_add(code.length.into())?)
         })
     }
 

@@ -1,5 +1,6 @@
 //! Runs on from the site until the function returns, which shows where everything was saved.
 
+use super::budget::Budget;
 use super::exit::Exit;
 use super::walk::{Edge, Edges};
 use crate::Program;
@@ -47,13 +48,16 @@ struct Run<'p, 'a, 'i> {
     /// Paths past computed jumps, which come last.
     guesses: VecDeque<Path>,
     /// What is left for finding out whether callees return.
-    callee_steps: Range<usize>,
+    callee_budget: Budget,
 }
 
 impl Program<'_, '_> {
     pub(super) fn rule_by_return(&self, site: &Site, reach: Reach) -> Option<Rule> {
         let function = self.image.function_at(site.inside()).into_option();
         let plt = self.image.section(".plt".into()).into_option();
+        // In a function that has a name, the run from its entry shows which calls come back.
+        let is_unnamed = function.is_none_or(|function| function.name.is_empty());
+        let follows_callees = is_unnamed && reach == Reach::PastTables && self.set.return_on_stack;
         let mut run = Run {
             program: self,
             site,
@@ -63,17 +67,14 @@ impl Program<'_, '_> {
             seen: BTreeMap::new(),
             queue: VecDeque::new(),
             guesses: VecDeque::new(),
-            // In a function that has a name, the run from its entry tells as much.
-            callee_steps: match function.is_none_or(|function| function.name.is_empty()) {
-                true if reach == Reach::PastTables && self.set.return_on_stack => 0..MAX_STEPS,
-                _ => 0..0,
-            },
+            callee_budget: Budget(if follows_callees { MAX_STEPS } else { 0 }),
         };
-        // A sample in a stub is to follow the stub's own instructions.
+        // A jump into the PLT is a tail call, unless the sample is in the PLT already.
         run.stubs.take_if(|stubs| stubs.contains(&site.address));
         let mut edges = self.edges_at(site);
         let mut called_at = None;
-        for _ in 0..if reach <= Reach::TailCall { MAX_BLOCK_STEPS } else { MAX_STEPS } {
+        let max_steps = if reach <= Reach::TailCall { MAX_BLOCK_STEPS } else { MAX_STEPS };
+        for _ in 0..max_steps {
             if let Some(rule) = run.take(&mut edges, called_at) {
                 return Some(rule);
             }
@@ -143,7 +144,7 @@ impl Run<'_, '_, '_> {
             if let Some(address) = repeated {
                 state.move_stack(program, address);
             }
-            if state.has_strayed() {
+            if state.has_entered_other_function() {
                 continue;
             }
             let exit = match edge {
@@ -199,18 +200,20 @@ impl Run<'_, '_, '_> {
             let sp = self.program.abi.sp_column;
             let height = state.get(sp).above(Term::of(Base::Initial(sp))).unwrap_or(i64::MIN);
             let comes_back = called_at < Some(height)
-                && !self.callee_steps.is_empty()
-                && self.program.callee_returns(address, &mut self.callee_steps);
+                && !self.callee_budget.is_empty()
+                && self.program.callee_returns(address, &mut self.callee_budget);
             let called_at = if comes_back { called_at } else { called_at.max(Some(height)) };
             self.queue.push_back(Path { address, state, called_at });
         }
     }
 
+    /// Whether the code at `address` can still belong to the function.
     fn goes_on_at(&self, address: u64) -> bool {
         (self.function.is_empty() || address != self.function.end)
             && self.program.may_resume_at(address)
     }
 
+    /// The rule that an exit gives for the site, unless the path to it seems to be a false one.
     fn rule(&self, exit: Exit, state: &State, called_at: Option<i64>) -> Option<Rule> {
         let abi = self.program.abi;
         let from_stack = |column| column == abi.sp_column;
@@ -224,9 +227,11 @@ impl Run<'_, '_, '_> {
             (_, Base::Initial(column)) if from_stack(column) => exit.sp.offset >= 0,
             _ => true,
         };
-        let cfa = exit.sp.plus(-abi.sp_from_cfa).as_value();
-        let link = exit.link.as_value().filter(|_| plausible && exit.link.offset == 0);
-        let mut rule = Rule::new(Evidence::ANALYSIS, cfa?, link?);
+        if !plausible || exit.link.offset != 0 {
+            return None;
+        }
+        let cfa = exit.sp.plus(-abi.sp_from_cfa).as_value()?;
+        let mut rule = Rule::new(Evidence::ANALYSIS, cfa, exit.link.as_value()?);
         // A prologue may set the frame pointer and then save through the stack pointer. What the
         // epilogue reloads through the first is then not on the stack yet.
         let may_be_unsaved = |column: Column, value: Term| {

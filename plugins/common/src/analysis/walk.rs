@@ -25,31 +25,33 @@ pub type Edges = Vec<(Edge, State)>;
 
 impl Program<'_, '_> {
     /// Runs the instruction at `address`, with its delay slot. `observe` sees the state before
-    /// each further instruction that this runs.
+    /// each further instruction that this runs. Bytes that do not decode add no edge.
     pub(super) fn step(
         &self,
         address: u64,
         mut state: State,
         edges: &mut Edges,
         observe: &mut dyn FnMut(u64, &State),
-    ) -> Option<()> {
-        let instruction = self.decode(address)?;
-        let next = address.checked_add(instruction.length.into())?;
+    ) {
+        let Some(instruction) = self.decode(address) else { return };
+        let Some(next) = address.checked_add(instruction.length.into()) else { return };
         if instruction.has_delay_slot {
             if instruction.conditional {
                 self.skip_delayed(next, &instruction, state.clone(), edges, observe);
             }
             let flow = state.run(self, address, &instruction);
-            return self.finish_delayed(next, flow, state, edges, observe);
+            self.finish_delayed(next, flow, state, edges, observe);
+            return;
         }
         if instruction.conditional {
-            return self.step_conditional(address, instruction, state, edges, observe);
+            self.step_conditional(address, instruction, state, edges, observe);
+            return;
         }
         let flow = state.run(self, address, &instruction);
         self.follow_or_switch(address, flow, next, state, edges);
-        Some(())
     }
 
+    /// The way on when a conditional branch with a delay slot is not taken.
     fn skip_delayed(
         &self,
         slot: u64,
@@ -57,12 +59,14 @@ impl Program<'_, '_> {
         state: State,
         edges: &mut Edges,
         observe: &mut dyn FnMut(u64, &State),
-    ) -> Option<()> {
+    ) {
         if branch.annuls_delay_slot {
-            edges.push((Edge::To(slot.checked_add(self.alignment())?), state));
-            return Some(());
+            if let Some(after_slot) = slot.checked_add(self.alignment()) {
+                edges.push((Edge::To(after_slot), state));
+            }
+            return;
         }
-        self.finish_delayed(slot, Flow::Next, state, edges, observe)
+        self.finish_delayed(slot, Flow::Next, state, edges, observe);
     }
 
     /// Runs the delay slot at `slot`, and then the `flow` that was waiting for it.
@@ -73,9 +77,9 @@ impl Program<'_, '_> {
         mut state: State,
         edges: &mut Edges,
         observe: &mut dyn FnMut(u64, &State),
-    ) -> Option<()> {
-        let instruction = self.decode(slot)?;
-        let next = slot.checked_add(instruction.length.into())?;
+    ) {
+        let Some(instruction) = self.decode(slot) else { return };
+        let Some(next) = slot.checked_add(instruction.length.into()) else { return };
         let link = self.abi.return_column;
         let own_link = Term::number(next as i64).plus(-self.abi.return_offset);
         if matches!(flow, Flow::Call(_)) {
@@ -84,7 +88,7 @@ impl Program<'_, '_> {
         observe(slot, &state);
         let skipped = instruction.conditional.then(|| state.clone());
         if state.run(self, slot, &instruction) == Flow::Stop && skipped.is_none() {
-            return None;
+            return;
         }
         if let Some(skipped) = skipped {
             state.intersect(&skipped);
@@ -96,7 +100,6 @@ impl Program<'_, '_> {
             flow = Flow::Jump(callee);
         }
         self.follow(flow, next, state, edges);
-        Some(())
     }
 
     /// Conditions are not modelled, so what a conditional instruction writes is unknown after it.
@@ -109,27 +112,22 @@ impl Program<'_, '_> {
         mut skipped: State,
         edges: &mut Edges,
         observe: &mut dyn FnMut(u64, &State),
-    ) -> Option<()> {
+    ) {
         let sp = self.abi.sp_column;
         let mut taken = skipped.clone();
         for _ in 0..MAX_CONDITIONAL_RUN {
             let flow = taken.run(self, address, &instruction);
-            address = address.checked_add(instruction.length.into())?;
+            let Some(next) = address.checked_add(instruction.length.into()) else { return };
             if flow != Flow::Next {
-                self.follow_or_switch(
-                    address - u64::from(instruction.length),
-                    flow,
-                    address,
-                    taken,
-                    edges,
-                );
-                edges.push((Edge::To(address), skipped));
-                return Some(());
+                self.follow_or_switch(address, flow, next, taken, edges);
+                edges.push((Edge::To(next), skipped));
+                return;
             }
-            let following = (taken.get(sp) != skipped.get(sp)).then(|| self.decode(address));
-            let Some(following) = following.flatten().filter(may_be_conditional) else {
+            address = next;
+            if taken.get(sp) == skipped.get(sp) {
                 break;
-            };
+            }
+            let Some(following) = self.decode(address).filter(may_be_conditional) else { break };
             instruction = following;
             observe(address, &taken);
             observe(address, &skipped);
@@ -139,9 +137,9 @@ impl Program<'_, '_> {
             skipped.move_stack(self, address);
         }
         edges.push((Edge::To(address), skipped));
-        Some(())
     }
 
+    /// Like [`Self::follow`], but a jump whose table lies in the code leads to each of its cases.
     fn follow_or_switch(&self, at: u64, flow: Flow, next: u64, state: State, edges: &mut Edges) {
         let cases = match flow {
             Flow::Jump(Term { base: Base::Unknown | Base::Elsewhere, .. }) => {
@@ -150,11 +148,13 @@ impl Program<'_, '_> {
             _ => Vec::new(),
         };
         if cases.is_empty() {
-            return self.follow(flow, next, state, edges);
+            self.follow(flow, next, state, edges);
+            return;
         }
         edges.extend(cases.into_iter().map(|case| (Edge::To(case), state.clone())));
     }
 
+    /// Adds the edge that `flow` takes from an instruction that ends at `next`.
     fn follow(&self, flow: Flow, next: u64, mut state: State, edges: &mut Edges) {
         let among = |numbers: &[i64], number: Term| {
             number.as_number().is_some_and(|number| numbers.contains(&number))

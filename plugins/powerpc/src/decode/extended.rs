@@ -21,10 +21,12 @@ pub fn decode(word: Word) -> Instruction {
     match opcode {
         // isel
         _ if opcode & 0x1f == 15 => nothing().combine(t, Operator::EITHER, b, word.at_base(0)),
+        // add, subf, neg, mull
         266 | 10 => nothing().set(t, Sum::register(a, 0).indexed(b, 1)),
         40 | 8 => nothing().set(t, Sum::register(b, 0).indexed(a, -1)),
         104 => nothing().set(t, Sum::constant(0).indexed(a, -1)),
         233 | 235 => nothing().combine(t, Operator::MULTIPLY, a, Sum::register(b, 0)),
+        // or, which is also mr; and
         444 if t == b && a == t => nothing(),
         444 if t == b => nothing().copy(a, t),
         444 => nothing().combine(a, Operator::OR, t, Sum::register(b, 0)),

@@ -4,17 +4,18 @@ mod extended;
 mod prefixed;
 
 use crate::sheet::{CTR, LR, SP};
-use xunwind_plugin_api::{Column, Image, Instruction, SCRATCH, Sum};
+use xunwind_plugin_api::{Abi, Column, Image, Instruction, SCRATCH, Sum};
 use xunwind_plugin_common::Build;
 use xunwind_plugin_common::bits::{bit, field, signed_field};
 
+/// Holds an intermediate value, such as a rotated register before it is masked.
 const PART: Column = SCRATCH[0];
 
 pub fn word(image: &Image<'_>, address: u64) -> Option<u32> {
     image.uint_at(address, 4).map(|word| word as u32)
 }
 
-pub fn at(image: &Image<'_>, address: u64) -> Option<Instruction> {
+pub fn at(_abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
     let first = Word(word(image, address).filter(|_| address.is_multiple_of(4))?);
     Some(match first.opcode() {
         1 => prefixed::decode(first, Word(word(image, address.checked_add(4)?)?), address),
@@ -126,14 +127,7 @@ fn displaced(word: Word) -> Instruction {
     let at = |alignment: i64| word.at_base(word.immediate() & -alignment);
     match (word.opcode(), word.field(1, 0)) {
         // lmw, stmw
-        (46 | 47, _) => (word.t()..32).zip(0..).fold(nothing(), |all, (register, n)| {
-            let address = word.at_base(word.immediate() + 4 * n);
-            if word.opcode() == 46 {
-                all.load(register, address, 4)
-            } else {
-                all.store(register, address, 4)
-            }
-        }),
+        (46 | 47, _) => multiple(word),
         (6, 0) => LoadOther(32).of(word, at(16)),
         (6, _) => StoreOther(32).of(word, at(16)),
         (56, _) => LoadPair.of(word, at(16)),
@@ -152,6 +146,18 @@ fn displaced(word: Word) -> Instruction {
     }
 }
 
+/// `lmw` and `stmw`, which move the registers from RT to r31.
+fn multiple(word: Word) -> Instruction {
+    let is_load = word.opcode() == 46;
+    let mut all = nothing();
+    for (register, n) in (word.t()..32).zip(0..) {
+        let address = word.at_base(word.immediate() + 4 * n);
+        all =
+            if is_load { all.load(register, address, 4) } else { all.store(register, address, 4) };
+    }
+    all
+}
+
 fn arithmetic(word: Word) -> Instruction {
     let (t, a, immediate) = (word.t(), word.a(), word.immediate());
     let logical = u64::from(word.field(15, 0)) << (16 * (word.opcode() % 2));
@@ -161,20 +167,24 @@ fn arithmetic(word: Word) -> Instruction {
         2 | 3 | 10 | 11 | 59 | 60 | 63 => nothing(),
         4 if vector_writes_general(word) => nothing().clobber(t),
         4 => nothing(),
+        // mulli, subfic, addic, addi, addis
         7 => nothing().set(t, Sum::constant(0).indexed(a, immediate as i32)),
         8 => nothing().set(t, Sum::constant(immediate).indexed(a, -1)),
         12 | 13 => nothing().set(t, Sum::register(a, immediate)),
         14 => nothing().set(t, word.at_base(immediate)),
         15 => nothing().set(t, word.at_base(immediate << 16)),
+        // rlwinm
         21 => {
             let (first, last) = (word.field(10, 6), word.field(5, 1));
             let mask = (first <= last).then(|| u32::MAX >> first & u32::MAX << (31 - last));
             rotate(word, word.field(15, 11), mask.map(u64::from), 32)
         }
+        // ori, xori, andi, and their shifted forms
         24..=27 if logical == 0 && a == t => nothing(),
         24 | 25 => nothing().or(a, t, logical),
         26 | 27 => nothing().xor(a, t, logical),
         28 | 29 => nothing().and(a, t, logical),
+        // rldicl, rldicr, rldic and the other 64-bit rotations
         30 => {
             let shift = word.field(15, 11) | word.field(1, 1) << 5;
             let edge = word.field(10, 6) | word.field(5, 5) << 5;
@@ -186,6 +196,7 @@ fn arithmetic(word: Word) -> Instruction {
             };
             rotate(word, shift, mask, 64)
         }
+        // rlwimi, rlwnm
         20 | 23 => nothing().clobber(a),
         _ => nothing().stop(),
     }
@@ -205,7 +216,7 @@ fn rotate(word: Word, shift: u32, mask: Option<u64>, width: u32) -> Instruction 
     match mask {
         // Widening a 32-bit index.
         Some(0xffff_ffff) if shift == 0 => nothing().copy(to, from),
-        // Aligning a 32-bit address keeps whatever stands for its upper half.
+        // The analysis keeps 32-bit addresses sign-extended, so aligning one spares its upper half.
         Some(mask) if shift == 0 && width == 32 && mask >> 31 == 1 => {
             nothing().and(to, from, mask | !0 << 32)
         }
@@ -227,10 +238,14 @@ fn control(word: Word, address: u64) -> Instruction {
         (16, _) => relative(word.immediate()),
         // sc, scv
         (17, _) => {
-            let clobbered = [0, CTR].into_iter().chain(3..=12).chain(links.then_some(LR));
-            return nothing().system_call(Sum::register(0, 0)).clobber_all(clobbered);
+            let call = nothing()
+                .system_call(Sum::register(0, 0))
+                .clobber_all([0, CTR])
+                .clobber_all(3..=12);
+            return if links { call.clobber(LR) } else { call };
         }
         (18, _) => relative(signed_field(word.0, 25, 0)),
+        // bclr, bcctr, bctar
         (_, 16) => Sum::register(LR, 0),
         (_, 528) => Sum::register(CTR, 0),
         (_, 560) => return nothing().conditional(options & 0x14 != 0x14).jump(None),
@@ -247,7 +262,7 @@ fn control(word: Word, address: u64) -> Instruction {
     let counted =
         if word.opcode() != 18 && options & 4 == 0 { nothing().clobber(CTR) } else { nothing() };
     match (links, target == next) {
-        // A branch and link to the next instruction only asks where it is.
+        // A branch and link to the next instruction only fetches its address.
         (true, true) => counted.set(LR, next),
         (true, false) => counted.conditional(conditional).call(target),
         (false, _) => counted.conditional(conditional).jump(target),

@@ -14,11 +14,13 @@ pub fn decode(half: u32, address: u64, is_64: bool) -> Instruction {
             match gather(half, &[(12, 11, 4), (10, 7, 6), (6, 6, 2), (5, 5, 3)]) {
                 // All zeros is defined to be illegal.
                 0 => Instruction::of(2).stop(),
-                offset => Instruction::of(2).set(short(half, 2), Sum::register(SP, offset)),
+                offset => {
+                    Instruction::of(2).set(three_bit_register(half, 2), Sum::register(SP, offset))
+                }
             }
         }
         (0, 4) => narrow_transfer(half),
-        (2, 0) => match (long(half, 7), gather(half, &[(12, 12, 5), (6, 2, 0)])) {
+        (2, 0) => match (five_bit_register(half, 7), gather(half, &[(12, 12, 5), (6, 2, 0)])) {
             (rd, shift @ ..31) => {
                 Instruction::of(2).set(rd, Sum::constant(0).indexed(rd, 1 << shift))
             }
@@ -30,11 +32,11 @@ pub fn decode(half: u32, address: u64, is_64: bool) -> Instruction {
 }
 
 /// One of x8 to x15, in three bits.
-fn short(half: u32, low: u32) -> Column {
+fn three_bit_register(half: u32, low: u32) -> Column {
     8 + field(half, low + 2, low) as Column
 }
 
-fn long(half: u32, low: u32) -> Column {
+fn five_bit_register(half: u32, low: u32) -> Column {
     field(half, low + 4, low) as Column
 }
 
@@ -48,14 +50,17 @@ fn transfer(half: u32, is_64: bool) -> Instruction {
     };
     let (on_stack, stores) = (bit(half, 1), bit(half, 15));
     let (register, pieces): (_, &[_]) = match (on_stack, stores, size) {
-        (false, _, 4) => (short(half, 2), &[(12, 10, 3), (6, 6, 2), (5, 5, 6)]),
-        (false, _, _) => (short(half, 2), &[(12, 10, 3), (6, 5, 6)]),
-        (true, false, 4) => (long(half, 7), &[(12, 12, 5), (6, 4, 2), (3, 2, 6)]),
-        (true, false, _) => (long(half, 7), &[(12, 12, 5), (6, 5, 3), (4, 2, 6)]),
-        (true, true, 4) => (long(half, 2), &[(12, 9, 2), (8, 7, 6)]),
-        (true, true, _) => (long(half, 2), &[(12, 10, 3), (9, 7, 6)]),
+        (false, _, 4) => (three_bit_register(half, 2), &[(12, 10, 3), (6, 6, 2), (5, 5, 6)]),
+        (false, _, _) => (three_bit_register(half, 2), &[(12, 10, 3), (6, 5, 6)]),
+        (true, false, 4) => (five_bit_register(half, 7), &[(12, 12, 5), (6, 4, 2), (3, 2, 6)]),
+        (true, false, _) => (five_bit_register(half, 7), &[(12, 12, 5), (6, 5, 3), (4, 2, 6)]),
+        (true, true, 4) => (five_bit_register(half, 2), &[(12, 9, 2), (8, 7, 6)]),
+        (true, true, _) => (five_bit_register(half, 2), &[(12, 10, 3), (9, 7, 6)]),
     };
-    let address = Sum::register(if on_stack { SP } else { short(half, 7) }, gather(half, pieces));
+    let address = Sum::register(
+        if on_stack { SP } else { three_bit_register(half, 7) },
+        gather(half, pieces),
+    );
     let (register, nothing) = (is_integer.then_some(register), Instruction::of(2));
     if stores {
         nothing.store(register, address, size)
@@ -68,7 +73,10 @@ fn transfer(half: u32, is_64: bool) -> Instruction {
 fn narrow_transfer(half: u32) -> Instruction {
     let (size, pieces): (_, &[_]) =
         if bit(half, 10) { (2, &[(5, 5, 1)]) } else { (1, &[(5, 5, 1), (6, 6, 0)]) };
-    let (register, address) = (short(half, 2), Sum::register(short(half, 7), gather(half, pieces)));
+    let (register, address) = (
+        three_bit_register(half, 2),
+        Sum::register(three_bit_register(half, 7), gather(half, pieces)),
+    );
     if bit(half, 11) {
         Instruction::of(2).store(register, address, size)
     } else {
@@ -90,7 +98,7 @@ fn immediate_or_branch(half: u32, address: u64, is_64: bool) -> Instruction {
     const BRANCH: [(u32, u32, u32); 5] =
         [(12, 12, 8), (11, 10, 3), (6, 5, 6), (4, 3, 1), (2, 2, 5)];
     const STACK: [(u32, u32, u32); 5] = [(12, 12, 9), (6, 6, 4), (5, 5, 6), (4, 3, 7), (2, 2, 5)];
-    let (rd, nothing) = (long(half, 7), Instruction::of(2));
+    let (rd, nothing) = (five_bit_register(half, 7), Instruction::of(2));
     let immediate = gather_signed(half, &[(12, 12, 5), (6, 2, 0)]);
     match field(half, 15, 13) {
         1 if !is_64 => nothing.call_relative(address, gather_signed(half, &JUMP)),
@@ -101,7 +109,7 @@ fn immediate_or_branch(half: u32, address: u64, is_64: bool) -> Instruction {
         3 if immediate == 0 => nothing,
         3 => nothing.set(rd, Sum::constant(immediate << 12)),
         4 => {
-            let (rd, rs2) = (short(half, 7), short(half, 2));
+            let (rd, rs2) = (three_bit_register(half, 7), three_bit_register(half, 2));
             match (field(half, 11, 10), bit(half, 12), field(half, 6, 5)) {
                 (2, ..) => nothing.and(rd, rd, immediate as u64),
                 (3, false, 0) => nothing.set(rd, Sum::register(rd, 0).indexed(rs2, -1)),
@@ -115,7 +123,7 @@ fn immediate_or_branch(half: u32, address: u64, is_64: bool) -> Instruction {
 
 fn between_registers(half: u32) -> Instruction {
     let nothing = Instruction::of(2);
-    match (bit(half, 12), long(half, 7), long(half, 2)) {
+    match (bit(half, 12), five_bit_register(half, 7), five_bit_register(half, 2)) {
         (_, ZERO, ZERO) => nothing.stop(),
         (false, target, ZERO) => nothing.jump_through(target),
         (true, target, ZERO) => nothing.call(Sum::register(target, 0)),

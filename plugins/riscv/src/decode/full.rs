@@ -20,17 +20,21 @@ pub fn decode(word: u32, address: u64) -> Instruction {
     // Vector transfers share the opcodes of floating-point ones, and have no offset.
     let is_scalar = (1..=4).contains(&funct3);
     match field(word, 6, 0) {
+        // lui, auipc
         0x37 => nothing.set(rd, Sum::constant(upper)),
         0x17 => nothing.set(rd, near(upper)),
+        // jal, jalr
         0x6f => {
             let pieces = [(31, 31, 20), (30, 21, 1), (20, 20, 11), (19, 12, 12)];
             jump_and_link(rd, near(gather_signed(word, &pieces)), near(4))
         }
         0x67 => jump_and_link(rd, loaded, near(4)),
+        // Conditional branches
         0x63 => {
             let pieces = [(31, 31, 12), (30, 25, 5), (11, 8, 1), (7, 7, 11)];
             nothing.jump(near(gather_signed(word, &pieces))).conditional(true)
         }
+        // Loads and stores
         0x03 => nothing.load(rd, loaded, 1 << (funct3 & 3)),
         0x23 => nothing.store(rs2, stored, 1 << (funct3 & 3)),
         0x07 if is_scalar => nothing.load(None, loaded, 1 << funct3),
@@ -55,7 +59,7 @@ fn registers(word: u32) -> [Column; 3] {
     [7, 15, 20].map(|low| field(word, low + 4, low) as Column)
 }
 
-/// The `w` forms count as whole: they make constants and indices, which do not overflow.
+/// The `w` forms are treated as 64-bit ones: they make constants and indices, which do not overflow.
 fn with_immediate(word: u32) -> Instruction {
     let ([rd, rs1, _], immediate) = (registers(word), signed_field(word, 31, 20));
     let nothing = Instruction::of(4);

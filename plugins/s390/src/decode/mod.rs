@@ -13,7 +13,7 @@ use xunwind_plugin_common::bits::sign_extend;
 
 pub fn at(abi: &Abi, image: &Image<'_>, address: u64) -> Option<Instruction> {
     let code = Code::at(abi, image, address)?;
-    // `exrl` runs one instruction from elsewhere. Thunks against speculation hide a branch so.
+    // `exrl` runs one instruction from elsewhere. Thunks against speculation use it to branch.
     if code.opcode() == (0xc6, 0) {
         let target = Code::at(abi, image, code.relative(32).offset as u64);
         let hidden = target.filter(|target| target.opcode().0 == 0x07).and_then(branch::decode);
@@ -67,10 +67,13 @@ impl Code {
 
     /// The operand "displacement(base)" at bit `first`. Register 0 stands for none.
     fn based(self, first: u32) -> Sum {
-        let base = Some(self.register(first)).filter(|&base| base != 0);
+        let base = match self.register(first) {
+            0 => RNone,
+            base => RSome(base),
+        };
         let has_long_displacement = matches!(self.opcode(), (0xe3 | 0xeb, _) | (0xed, 0x64..=0x67));
         let high = if has_long_displacement { self.signed(32, 8) << 12 } else { 0 };
-        Sum { base: base.into(), ..Sum::constant(high + self.field(first + 4, 12) as i64) }
+        Sum { base, ..Sum::constant(high + self.field(first + 4, 12) as i64) }
     }
 
     /// The operand "displacement(index, base)".
@@ -96,7 +99,7 @@ impl Code {
         Instruction::of(self.length)
     }
 
-    /// `whole` if an operation on `width` bits gives `to` all of its value.
+    /// Returns `whole` if an operation on `width` bits sets all of `to`, and else a clobber of `to`.
     fn if_whole(self, width: u32, to: Column, whole: Instruction) -> Instruction {
         if width == 64 || !self.is_64 { whole } else { self.nothing().clobber(to) }
     }
