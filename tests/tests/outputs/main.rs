@@ -11,6 +11,7 @@ mod report;
 mod script;
 mod trees;
 mod unsampled;
+mod verbose;
 mod viewer;
 mod wall_time;
 
@@ -70,7 +71,9 @@ impl Scene {
 
     /// `count` samples of the main thread, with a period of 1000.
     fn repeat(&mut self, stack: &str, count: u64) -> &mut Self {
-        (0..count).for_each(|_| _ = self.add(1, stack, 1000));
+        for _ in 0..count {
+            self.add(1, stack, 1000);
+        }
         self
     }
 

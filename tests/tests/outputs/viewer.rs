@@ -260,7 +260,7 @@ fn signals_and_ctrl_z_give_the_terminal_back() {
 }
 
 /// Says why if it cannot.
-fn can_record(saved: &Saved) -> bool {
+pub fn can_record(saved: &Saved) -> bool {
     let trial = saved.call("record -o /dev/null /bin/true").run();
     let is_refused = trial.stderr.contains("cannot record anything");
     if is_refused {
