@@ -24,8 +24,7 @@ const RUST_HASH_DIGITS: usize = 16;
 /// would be too long or too deeply nested.
 ///
 /// ```
-/// use crate::demangle;
-///
+/// # use xunwind_demangle::*;
 /// assert_eq!(demangle(b"_ZN3ast4makeEi"), "ast::make(int)");
 /// assert_eq!(demangle(b"main"), "main");
 /// ```
