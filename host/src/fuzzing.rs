@@ -1,12 +1,12 @@
 //! The ways into private parsers that the targets in `fuzz/` take.
 
-use crate::plugins::Plugins;
-use crate::unwind::exercise_row;
 use bytes::Bytes;
 use std::path::Path;
 use std::sync::LazyLock;
 use xunwind_debuginfo::cfi::{FrameSection, Placed, SectionKind};
 use xunwind_debuginfo::jitdump::JitDump;
+use xunwind_engine::plugins::Plugins;
+use xunwind_engine::unwind::exercise_row;
 use xunwind_plugin_api::Abi;
 
 const SECTION_ADDRESS: u64 = 0x1000;

@@ -37,7 +37,7 @@ pub fn build_folder() -> &'static Path {
         let built = cargo()
             .current_dir(workspace())
             .args(["build", "--workspace", "--profile"])
-            .arg(profile.unwrap_or("dev".as_ref()))
+            .arg(profile.unwrap_or("test".as_ref()))
             .arg("--target-dir")
             .arg(folder.parent().expect("a profile's folder has a parent"))
             .output()

@@ -10,11 +10,11 @@ use crate::outputs::annotate::{self, Annotator, TextOptions};
 use crate::outputs::shorten::shorten;
 use crate::outputs::table::Format;
 use crate::profile::{Keep, View};
-use crate::symbols::dwarf::Detail;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
+use xunwind_debuginfo::dwarf::Detail;
 use xunwind_model::text::printable_path;
 
 const EXAMPLES: &str = "\

@@ -1,11 +1,11 @@
 //! `xunwind cfa`.
 
 use super::input::SearchArgs;
-use crate::api::cfa::CallFrames;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::io::Write;
 use std::path::PathBuf;
+use xunwind_engine::api::cfa::CallFrames;
 use xunwind_model::text::printable_path;
 
 const EXAMPLES: &str = "\

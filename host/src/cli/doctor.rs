@@ -5,10 +5,10 @@ use super::output::OutputArgs;
 use super::table::write_json;
 use crate::outputs::doctor;
 use crate::outputs::table::Format;
-use crate::symbols::dwarf::Detail;
 use anyhow::Result;
 use clap::Args;
 use std::io::Write;
+use xunwind_debuginfo::dwarf::Detail;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,10 +6,10 @@ use super::view_args::ViewArgs;
 use super::warn;
 use crate::outputs::{firefox, pprof};
 use crate::profile::Keep;
-use crate::symbols::dwarf::Detail;
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{Args, ValueEnum};
+use xunwind_debuginfo::dwarf::Detail;
 
 const EXAMPLES: &str = "\
 Examples:

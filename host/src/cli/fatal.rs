@@ -2,13 +2,13 @@
 //! program with a message and exit code 1, in place of a crash. Only the recorder outlives a file that shrinks.
 #![allow(unsafe_code)]
 
-use crate::process::Process;
 use mimalloc::sys::mi_register_error;
 use parking_lot::Mutex;
 use std::ffi::{c_int, c_void};
 use std::fmt;
 use std::io::{self, Write};
 use std::ptr::null_mut;
+use xunwind_capture::process::Process;
 use xunwind_debuginfo::limits;
 use xunwind_debuginfo::limits::OutOfMemory;
 use xunwind_debuginfo::mapped::guarded;

@@ -3,10 +3,10 @@
 use super::input::ReadingArgs;
 use super::output::OutputArgs;
 use crate::outputs::inject;
-use crate::symbols::dwarf::Detail;
 use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
+use xunwind_debuginfo::dwarf::Detail;
 
 const EXAMPLES: &str = "\
 Examples:

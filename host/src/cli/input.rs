@@ -3,19 +3,9 @@
 use super::progress::Progress;
 use super::times::Times;
 use super::warn;
-use crate::core_file::is_core;
-use crate::engine::THREAD_STACK_SIZE;
-use crate::engine::{self, Engine};
-use crate::filter::Filter;
-use crate::images::{Layout, SearchPaths, Sysroot};
-use crate::perf::Recording;
 use crate::pipeline::Settings;
 use crate::pipeline::{Analysis, Summary};
-use crate::plugins::Plugins;
-use crate::process::full_search;
 use crate::profile::{Keep, Profile, ProfileBuilder};
-use crate::symbols::SymbolOptions;
-use crate::symbols::dwarf::Detail;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::cell::Cell;
@@ -26,7 +16,18 @@ use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use xunwind_capture::process::full_search;
+use xunwind_debuginfo::dwarf::Detail;
 use xunwind_debuginfo::limits;
+use xunwind_engine::engine;
+use xunwind_engine::engine::Engine;
+use xunwind_engine::engine::THREAD_STACK_SIZE;
+use xunwind_engine::images::{Layout, SearchPaths, Sysroot};
+use xunwind_engine::plugins::Plugins;
+use xunwind_engine::symbols::SymbolOptions;
+use xunwind_formats::core_file::is_core;
+use xunwind_formats::filter::Filter;
+use xunwind_formats::perf::Recording;
 
 /// Each thread takes about 10 MiB, and more gain little, since a part of the work is serial.
 const MAX_USUAL_THREADS: usize = 8;

@@ -1,14 +1,14 @@
 //! Where a command's result goes.
 
 use super::opened_files;
-use crate::output_file::place::Place;
-use crate::output_file::replace;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use xunwind_debuginfo::mapped;
+use xunwind_formats::output_file::place::Place;
+use xunwind_formats::output_file::replace;
 use xunwind_model::text::printable_path;
 
 const BUFFER_SIZE: usize = 128 << 10;

@@ -1,16 +1,16 @@
 //! The part of `xunwind plugins check` that tries a plugin on real files.
 
 use super::input::{InputArgs, Reader};
-use crate::images::{Binary, Locator, Machine};
 use crate::outputs::fold;
 use crate::plugin_check;
-use crate::plugins::Plugin;
 use crate::profile::{Keep, ProfileBuilder, Query, View};
-use crate::symbols::dwarf::Detail;
 use anyhow::{Context, Result};
 use std::fs;
 use std::path::Path;
+use xunwind_debuginfo::dwarf::Detail;
 use xunwind_debuginfo::elf::ElfFile;
+use xunwind_engine::images::{Binary, Locator, Machine};
+use xunwind_engine::plugins::Plugin;
 use xunwind_model::text::printable_path;
 
 /// `expect` is a file of the folded stacks that the inputs should give.

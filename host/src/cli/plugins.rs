@@ -3,11 +3,11 @@
 use super::input::InputArgs;
 use crate::outputs::table::{Look, Table};
 use crate::plugin_check;
-use crate::plugins::{Plugins, RegistryEntry, Source};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use xunwind_engine::plugins::{Plugins, RegistryEntry, Source};
 use xunwind_model::text::printable_path;
 use xunwind_plugin_api::{Abi, Facts, Layout};
 

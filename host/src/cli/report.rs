@@ -8,10 +8,10 @@ use super::warn;
 use crate::outputs::report::{self, CallTree, Grouping, Options, Report, SortKey};
 use crate::outputs::table::Format;
 use crate::profile::{Direction, Keep, TreeOptions};
-use crate::symbols::dwarf::Detail;
 use anyhow::{Result, bail};
 use clap::Args;
 use std::io::Write;
+use xunwind_debuginfo::dwarf::Detail;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -5,10 +5,10 @@ use super::output::OutputArgs;
 use super::view_args::FrameFilterArgs;
 use crate::outputs::script::json::Framing;
 use crate::outputs::script::{Field, Options, Selection, json, text};
-use crate::symbols::dwarf::Detail;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use std::io::Write;
+use xunwind_debuginfo::dwarf::Detail;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,11 +6,11 @@ use crate::outputs::stack::text::SourcePaths;
 use crate::outputs::stack::{Threads, json, text};
 use crate::outputs::table::Format;
 use crate::pipeline::Analysis;
-use crate::symbols::dwarf::Detail;
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args};
 use std::io::Write;
 use std::path::PathBuf;
+use xunwind_debuginfo::dwarf::Detail;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -1,6 +1,6 @@
 //! The argument of `--time`.
 
-use crate::perf::Recording;
+use xunwind_formats::perf::Recording;
 
 use anyhow::{Context, Result, ensure};
 use std::ops::RangeInclusive;

@@ -6,10 +6,10 @@ use super::table::TableArgs;
 use super::view_args::StackFilterArgs;
 use crate::outputs::table::Format;
 use crate::outputs::types::{self, Presentation, View};
-use crate::symbols::dwarf::Detail;
 use crate::types::{Charge, Selection, TypeProfile};
 use anyhow::{Result, bail};
 use clap::Args;
+use xunwind_debuginfo::dwarf::Detail;
 
 const EXAMPLES: &str = "\
 Examples:

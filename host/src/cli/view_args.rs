@@ -2,10 +2,10 @@
 
 use super::warn;
 use crate::profile::{FrameFilter, OwnCode, Pattern, Profile, Query, TimeSpent, View};
-use crate::symbols::dwarf::Detail;
 use anyhow::Result;
 use clap::Args;
 use std::sync::Arc;
+use xunwind_debuginfo::dwarf::Detail;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Filters")]

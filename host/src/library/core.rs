@@ -1,10 +1,10 @@
 //! The threads of a core file.
 
 use super::{Options, Recording, Sample};
-use crate::api::{Error, invalid_data};
 use crate::pipeline::Analysis;
-use crate::snapshot::Signal;
 use std::path::Path;
+use xunwind_engine::api::{Error, invalid_data};
+use xunwind_formats::snapshot::Signal;
 
 /// What a core file says about its process, as `xunwind stack` prints it.
 #[derive(Clone, Debug)]

@@ -1,12 +1,13 @@
 //! What a caller can choose: the engine's options, and those for recordings and cores.
 
-use crate::api::{self, Error};
-use crate::filter::Filter;
 use crate::pipeline::Settings;
-use crate::plugins::Plugins;
-use crate::process::full_search;
 use std::path::PathBuf;
 use std::sync::Arc;
+use xunwind_capture::process::full_search;
+use xunwind_engine::api;
+use xunwind_engine::api::Error;
+use xunwind_engine::plugins::Plugins;
+use xunwind_formats::filter::Filter;
 
 /// Where files are found, and how much is worked out. The defaults are the command line's.
 #[derive(Clone, Debug)]

@@ -1,9 +1,9 @@
 //! A recording's samples, one at a time.
 
 use super::options::Options;
-use crate::api::{Error, ErrorKind, Locations, Stack, invalid_data};
-use crate::core_file::is_core;
-use crate::engine::Engine;
+use xunwind_engine::api::{Error, ErrorKind, Locations, Stack, invalid_data};
+use xunwind_engine::engine::Engine;
+use xunwind_formats::core_file::is_core;
 
 use crate::pipeline::{Analysis, Pass, Unwound, Visitor, Worker};
 use std::collections::VecDeque;
@@ -55,7 +55,7 @@ impl Recording {
             Analysis::of_core(path, options.plugins()?, &options.settings())
                 .map_err(invalid_data)?
         } else {
-            let recording = crate::perf::Recording::open(path).map_err(invalid_data)?;
+            let recording = xunwind_formats::perf::Recording::open(path).map_err(invalid_data)?;
             let analysis = Analysis::new(recording, options.plugins()?, &options.settings());
             analysis.map_err(|cause| ErrorKind::InvalidInput.of(cause))?
         };

@@ -2,12 +2,13 @@
 //! tarballs and APKs, and compressed symbols. Each method only passes its arguments on.
 
 use super::Options;
-use crate::api::cfa::FrameRules;
-use crate::api::{
-    self, Addresses, Error, Mapping, RegisterSet, Stack, Symbols, ThreadState, UserState,
-};
 use std::ops::Range;
 use std::path::Path;
+use xunwind_engine::api;
+use xunwind_engine::api::cfa::FrameRules;
+use xunwind_engine::api::{
+    Addresses, Error, Mapping, RegisterSet, Stack, Symbols, ThreadState, UserState,
+};
 
 /// Unwinds samples of one machine's processes. What it learns about a binary serves all of them.
 pub struct Unwinder(api::Unwinder);

@@ -1,10 +1,10 @@
 //! The rules at an address, as `xunwind cfa` prints them: the CFI's, and the plugin's where the
 //! unwinder takes those instead.
 
-use crate::api::cfa::{CallFrames, Cfa, FrameRules};
-use crate::unwind::Origin;
 use anyhow::Result;
 use std::fmt::Write;
+use xunwind_engine::api::cfa::{CallFrames, Cfa, FrameRules};
+use xunwind_engine::unwind::Origin;
 use xunwind_plugin_api::{Code, Evidence, RSome, Rule, RuleQuery, Site, Stage, Value};
 
 /// A paragraph for each rule. There are none if nothing covers the address.
@@ -41,7 +41,7 @@ pub fn paragraphs(frames: &CallFrames, address: u64) -> Result<Vec<String>> {
 fn overrules(rule: &Rule, cfi: &FrameRules) -> bool {
     match &cfi.cfa {
         Cfa::Offset(register, offset) => rule.cfa != Value::register(register.number).plus(*offset),
-        Cfa::Expression(_) => !cfi.is_signal_frame,
+        _ => !cfi.is_signal_frame,
     }
 }
 

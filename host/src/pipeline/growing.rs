@@ -1,18 +1,18 @@
 //! Analysing a recording part by part while it is made, with the reader's settings and on its threads.
 
 use super::Settings;
-use crate::description::Description;
-use crate::description::stored::{PIECE_SIZE, Piece};
-use crate::engine::Engine;
-use crate::perf::Recording;
 use crate::pipeline::{Analysis, RecordingSource, Source, Summary, Tally, Visitor};
-use crate::plugins::Plugins;
-use crate::record::Part;
 use anyhow::Result;
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+use xunwind_engine::description::Description;
+use xunwind_engine::description::stored::{PIECE_SIZE, Piece};
+use xunwind_engine::engine::Engine;
+use xunwind_engine::plugins::Plugins;
+use xunwind_formats::perf::Recording;
+use xunwind_recorder::record::Part;
 
 /// The recording's end is put this far ahead, so that no program is taken to be built after it.
 const LONGEST_RECORDING: Duration = Duration::from_secs(365 * 24 * 60 * 60);

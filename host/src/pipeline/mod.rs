@@ -25,17 +25,17 @@ pub use settings::Settings;
 pub use summary::Summary;
 pub use worker::{Tally, Unwound, Visitor, Worker};
 
-use crate::description::EventInfo;
-use crate::description::header::Header;
-use crate::engine::Engine;
-use crate::filter::Filter;
-use crate::perf::Recording;
-use crate::plugins::Plugins;
-use crate::processes::Processes;
 use anyhow::Result;
 use recording::RecordingSource;
 use snapshot::SnapshotSource;
 use std::sync::Arc;
+use xunwind_engine::description::EventInfo;
+use xunwind_engine::description::header::Header;
+use xunwind_engine::engine::Engine;
+use xunwind_engine::plugins::Plugins;
+use xunwind_engine::processes::Processes;
+use xunwind_formats::filter::Filter;
+use xunwind_formats::perf::Recording;
 use xunwind_model::stop::Stop;
 
 /// One input, and the engine that works on it.

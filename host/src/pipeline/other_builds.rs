@@ -3,13 +3,13 @@
 //! A wrong build misnames even the samples in which nothing looks wrong, so this is settled for the
 //! whole recording before any of the file's names is used.
 
-use crate::description::overview::FileKey;
-use crate::engine::Engine;
+use xunwind_engine::description::overview::FileKey;
+use xunwind_engine::engine::Engine;
 
-use crate::perf::{Batch, BatchItem, Sequencer};
-use crate::processes::ModuleId;
-use crate::unwind::{SiteId, Walker};
 use foldhash::{HashMap, HashSet};
+use xunwind_engine::processes::ModuleId;
+use xunwind_engine::unwind::{SiteId, Walker};
+use xunwind_formats::perf::{Batch, BatchItem, Sequencer};
 use xunwind_model::sample::RecordedChain;
 
 /// After this many samples, only those at new instructions and one in [`STRIDE`] are unwound.

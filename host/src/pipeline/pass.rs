@@ -4,10 +4,10 @@
 use super::{
     Analysis, RecordingSource, Source, Summary, Tally, Unwound, Visitor, Worker, recording,
 };
-use crate::engine::Engine;
-use crate::perf::{Batch, BatchSample, OtherRecord};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use xunwind_engine::engine::Engine;
+use xunwind_formats::perf::{Batch, BatchSample, OtherRecord};
 
 /// What a pass shows its batches to: any [`Visitor`], or the adapter that gives records to the
 /// writers of perf's formats. The constants are those of [`Visitor`].

@@ -3,12 +3,12 @@
 
 use super::pass::BatchVisitor;
 use super::{Analysis, Source, Summary, Unwound};
-use crate::perf::metadata::Metadata;
-use crate::perf::record::Record;
-use crate::perf::{BatchSample, OtherRecord, SampleRecord};
 use anyhow::{Result, bail};
 use std::io::{self, Write};
 use std::sync::Arc;
+use xunwind_formats::perf::metadata::Metadata;
+use xunwind_formats::perf::record::Record;
+use xunwind_formats::perf::{BatchSample, OtherRecord, SampleRecord};
 
 /// Like a [`Visitor`](super::Visitor), but it gets each sample with the record that it came from.
 pub trait RecordVisitor {

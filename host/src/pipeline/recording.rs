@@ -8,14 +8,14 @@ use super::other_builds;
 use super::pass::BatchVisitor;
 use super::summary::Summary;
 use super::worker::{CountingUnwinder, Tally, Unwound};
-use crate::description::Description;
-use crate::description::overview::on_demand;
-use crate::engine::Engine;
-use crate::perf::{Batch, BatchItem, Recording, Replay, Sequencer};
-use crate::plugins::Plugins;
-use crate::processes::Processes;
 use parking_lot::Mutex;
 use std::sync::Arc;
+use xunwind_engine::description::Description;
+use xunwind_engine::description::overview::on_demand;
+use xunwind_engine::engine::Engine;
+use xunwind_engine::plugins::Plugins;
+use xunwind_engine::processes::Processes;
+use xunwind_formats::perf::{Batch, BatchItem, Recording, Replay, Sequencer};
 use xunwind_model::sample::{Mode, RecordedChain};
 
 pub struct RecordingSource {

@@ -1,8 +1,8 @@
 //! What the user chooses about an analysis.
 
-use crate::engine;
-use crate::filter::Filter;
-use crate::process::full_search;
+use xunwind_capture::process::full_search;
+use xunwind_engine::engine;
+use xunwind_formats::filter::Filter;
 
 #[derive(Clone, Debug)]
 pub struct Settings {

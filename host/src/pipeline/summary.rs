@@ -1,10 +1,10 @@
 //! What the user is told once a recording has been read.
 
 use super::worker::Tally;
-use crate::description::EventInfo;
-use crate::filter::{Census, Filter};
-use crate::processes::Lost;
 use std::collections::BTreeMap;
+use xunwind_engine::description::EventInfo;
+use xunwind_engine::processes::Lost;
+use xunwind_formats::filter::{Census, Filter};
 use xunwind_model::switches::Switches;
 use xunwind_model::text::STANDARD_INPUT;
 

@@ -1,11 +1,11 @@
 //! What each thread does with a sample, whatever its source.
 
-use crate::engine::Engine;
-use crate::perf::Batch;
-use crate::processes::Task;
-use crate::stacks::tail_calls::TailCallCache;
-use crate::unwind::{CallStack, Walker};
 use std::collections::BTreeMap;
+use xunwind_engine::engine::Engine;
+use xunwind_engine::processes::Task;
+use xunwind_engine::stacks::tail_calls::TailCallCache;
+use xunwind_engine::unwind::{CallStack, Walker};
+use xunwind_formats::perf::Batch;
 use xunwind_model::change::Change;
 use xunwind_model::sample::Sample;
 use xunwind_model::stop::Stop;

@@ -1,8 +1,8 @@
 //! Compares a sheet with what a compiler wrote into a real binary: its ELF header and its CFI.
 
-use crate::images::{Binary, PluginAbi};
 use std::collections::{BTreeMap, BTreeSet};
 use xunwind_debuginfo::cfi::{CfaRule, RegisterRule, Row};
+use xunwind_engine::images::{Binary, PluginAbi};
 use xunwind_model::text::printable_path;
 use xunwind_plugin_api::{Abi, Column, Value};
 

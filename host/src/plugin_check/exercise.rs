@@ -1,11 +1,11 @@
 //! Calls every hook on empty and random input, as a damaged binary or recording would.
 
-use crate::plugins::{HookPanic, Plugin};
 use fastrand::Rng;
 use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
+use xunwind_engine::plugins::{HookPanic, Plugin};
 use xunwind_plugin_api::{
     Abi, Code, Column, Function, Image, ImageView, RNone, ROption, RSlice, RSome, RStr, RVec,
     RawSymbol, Registers, Relocation, Rule, RuleQuery, SampledState, Section, Seed, Site, Stage,

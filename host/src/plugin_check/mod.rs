@@ -9,9 +9,9 @@ mod stacks;
 pub use binary::findings as findings_in_binary;
 pub use stacks::differences;
 
-use crate::plugins::{Plugin, one_line};
 use std::path::Path;
 use std::sync::Arc;
+use xunwind_engine::plugins::{Plugin, one_line};
 
 /// What is wrong with the plugin in a library, in plain words.
 pub fn findings(library: &Path) -> Vec<String> {

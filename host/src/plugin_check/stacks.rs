@@ -1,8 +1,8 @@
 //! Compares folded stacks with the expected ones.
 
-use crate::plugins::one_line;
 use anyhow::{Context, Result, ensure};
 use std::collections::{BTreeMap, BTreeSet};
+use xunwind_engine::plugins::one_line;
 
 /// Each stack whose weight differs between two texts of folded stacks, in plain words.
 pub fn differences(expected: &str, found: &str) -> Result<Vec<String>> {

@@ -39,13 +39,13 @@ pub use tree::{Direction, Label, Limits, NodeId, Subtree, Tree, TreeOptions};
 pub use unsampled::UnsampledWeight;
 pub use view::{Query, View, ViewStack};
 
-use crate::processes;
-use crate::symbols::SourceLine;
 use lazy::Lazy;
 use stacks::Span;
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
+use xunwind_engine::processes;
+use xunwind_engine::symbols::SourceLine;
 use xunwind_model::build_id::BuildId;
 use xunwind_model::stop::Stop;
 

@@ -2,8 +2,8 @@
 
 use super::names::{bare, is_in_word};
 use super::{Frame, Module, Profile};
-use crate::runtimes::jit_runtime_in;
 use foldhash::{HashMap, HashSet};
+use xunwind_engine::runtimes::jit_runtime_in;
 
 /// Where toolchains and package managers keep sources.
 const LIBRARY_PREFIXES: [&str; 8] = [

@@ -1,9 +1,9 @@
 //! The filters on stacks and frames, for samples that are taken one by one and not summed into a profile.
 
 use super::filter::{FrameFilter, Marks};
-use crate::engine::Engine;
-use crate::symbols::{Scope, Symbolized};
-use crate::unwind::{CallStack, SiteId};
+use xunwind_engine::engine::Engine;
+use xunwind_engine::symbols::{Scope, Symbolized};
+use xunwind_engine::unwind::{CallStack, SiteId};
 use xunwind_model::memo::DenseMemo;
 
 pub struct SiteFilter<'a> {

@@ -117,7 +117,7 @@ fn a_long_recording_gives_out_missing_time_as_it_goes() {
     let canned = Canned::new(1);
     canned.state().refusal = refuse_ordinary_user;
     canned.then(|canned| {
-        _ = start_app(canned).run(10, PROGRAM.start).run_unsampled(2000 * MILLISECOND)
+        _ = start_app(canned).run(10, PROGRAM.start).run_unsampled(2000 * MILLISECOND);
     });
     canned.then(|canned| _ = canned.thread(PID, PID).rename("later")).then_idle(1);
     let recorded = record(&canned, Target::Command, sampling());

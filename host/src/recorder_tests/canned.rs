@@ -1,11 +1,6 @@
 //! A machine for tests. Its kernel writes the records that a script tells it to, and its `proc` and
 //! `sys` are ordinary folders.
 
-use crate::perf::event::{field, flag};
-use crate::perf::record::{MISC_PREEMPTED, MISC_VARIANT, kind};
-use crate::recorder::{Captured, Count, Stamp};
-use crate::system::attr::{Attr, NATIVE, format, pmu};
-use crate::system::{Bounds, BpfError, CopySettings, Event, Ring, Scope, StackCopy, System};
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use std::collections::{BTreeMap, VecDeque};
@@ -14,7 +9,14 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::{fs, io};
 use tempfile::TempDir;
+use xunwind_capture::system::attr::{Attr, NATIVE, format, pmu};
+use xunwind_capture::system::{
+    Bounds, BpfError, CopySettings, Event, Ring, Scope, StackCopy, System,
+};
+use xunwind_formats::perf::event::{field, flag};
+use xunwind_formats::perf::record::{MISC_PREEMPTED, MISC_VARIANT, kind};
 use xunwind_model::region::Region;
+use xunwind_recorder::recorder::{Captured, Count, Stamp};
 
 pub const MILLISECOND: u64 = 1_000_000;
 /// The time between two ticks, as with a `CONFIG_HZ` of 250.
@@ -446,7 +448,10 @@ impl System for Canned {
     fn load_stack_copy(&self, settings: &CopySettings) -> Result<Arc<dyn StackCopy>, BpfError> {
         let mut state = self.state();
         state.copy_settings = Some(*settings);
-        if state.has_bpf { Ok(self.state.clone()) } else { Err(BpfError::OldKernel) }
+        if !state.has_bpf {
+            return Err(BpfError::OldKernel);
+        }
+        Ok(Arc::new(CannedStackCopy(self.state.clone())))
     }
 
     fn watch_command(&self, _: u32) {}
@@ -470,23 +475,26 @@ impl State {
     }
 }
 
-impl StackCopy for Mutex<State> {
+/// Stands in for the BPF program, and keeps what the recorder tells it.
+struct CannedStackCopy(Arc<Mutex<State>>);
+
+impl StackCopy for CannedStackCopy {
     fn dump_size(&self) -> u32 {
         16 << 10
     }
 
     fn set_bounds(&self, tid: u32, bounds: Option<Bounds>) {
-        let all = &mut self.lock().bounds;
+        let all = &mut self.0.lock().bounds;
         all.remove(&tid);
         all.extend(bounds.map(|bounds| (tid, bounds)));
     }
 
     fn has_bounds(&self, tid: u32) -> bool {
-        self.lock().bounds.contains_key(&tid)
+        self.0.lock().bounds.contains_key(&tid)
     }
 
     fn set_page_limit(&self, cpu: u32, limit: u64) {
-        self.lock().page_limits.insert(cpu, limit);
+        self.0.lock().page_limits.insert(cpu, limit);
     }
 }
 

@@ -1,11 +1,11 @@
 //! Events by perf's names.
 
 use super::canned::Canned;
-use crate::perf::event::flag;
-use crate::recorder::events::{parse, split_list};
-use crate::recorder::tracefs::Tracefs;
-use crate::system::attr::Attr;
 use anyhow::Result;
+use xunwind_capture::system::attr::Attr;
+use xunwind_formats::perf::event::flag;
+use xunwind_recorder::recorder::events::{parse, split_list};
+use xunwind_recorder::recorder::tracefs::Tracefs;
 
 fn attr(name: &str) -> Result<Attr> {
     Ok(parse(name, &*Canned::new(1), &mut Tracefs::default())?.attr)

@@ -1,17 +1,17 @@
 //! The live viewer's profile, which grows part by part, against the profile of the file.
 
 use super::*;
-use crate::engine::Engine;
-use crate::filter::Filter;
-use crate::live::Consumer;
-use crate::perf::SampleRecord;
 use crate::pipeline::GrowingAnalysis;
 use crate::profile::{Cost, GrowingProfile, Profile};
-use crate::record::Part;
-use crate::unwind::CallStack;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::mpsc::TryRecvError;
+use xunwind_engine::engine::Engine;
+use xunwind_engine::unwind::CallStack;
+use xunwind_formats::filter::Filter;
+use xunwind_formats::perf::SampleRecord;
+use xunwind_recorder::live::Consumer;
+use xunwind_recorder::record::Part;
 
 /// Stands where the viewer's thread would, and keeps the file as it is at each flush.
 struct Snapshots {

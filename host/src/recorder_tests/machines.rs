@@ -1,8 +1,8 @@
 //! Machines that are not like the one that runs the tests.
 
 use super::*;
-use crate::recorder::refusal::bpf_cure;
-use crate::system::BpfError;
+use xunwind_capture::system::BpfError;
+use xunwind_recorder::recorder::refusal::bpf_cure;
 
 const CORE: u32 = 4;
 const ATOM: u32 = 10;

@@ -9,22 +9,22 @@ mod machines;
 mod processes;
 mod waits;
 
-use crate::live::LiveSource;
-use crate::live::Outcome;
 use crate::outputs::fold;
-use crate::perf::Recording;
-use crate::perf::event::flag;
 use crate::pipeline::Analysis;
 use crate::pipeline::Settings;
-use crate::plugins::Plugins;
 use crate::profile::{Keep, ProfileBuilder, Query, View};
-use crate::record;
-use crate::recorder::{Rate, Request, Sampling, Target};
-use crate::system::System;
-use crate::system::attr::Attr;
 use canned::{Canned, MILLISECOND};
 use std::ops::Range;
 use std::sync::Arc;
+use xunwind_capture::system::System;
+use xunwind_capture::system::attr::Attr;
+use xunwind_engine::plugins::Plugins;
+use xunwind_formats::perf::Recording;
+use xunwind_formats::perf::event::flag;
+use xunwind_recorder::live::LiveSource;
+use xunwind_recorder::live::Outcome;
+use xunwind_recorder::record;
+use xunwind_recorder::recorder::{Rate, Request, Sampling, Target};
 
 /// The command's, or that of the process to attach to.
 const PID: u32 = 10;

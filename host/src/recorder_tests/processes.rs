@@ -18,7 +18,7 @@ fn a_mapping_that_was_lost_and_that_no_record_reveals_gives_no_wrong_name() {
         let canned = Canned::new(1);
         canned.state().refusal = refusal;
         canned.then(|canned| {
-            _ = start_app(canned).map(LIBRARY, "/none/one.so").run(10, LIBRARY.start)
+            _ = start_app(canned).map(LIBRARY, "/none/one.so").run(10, LIBRARY.start);
         });
         canned.then(|canned| {
             let main = flood(canned.thread(PID, PID)).map(LIBRARY, "/none/two.so");
@@ -73,7 +73,7 @@ fn attaching_takes_in_the_descendants_that_are_there() {
     {
         canned.thread(pid, pid).show(name, 'R', parent, 0).show_code(&[(PROGRAM, "/none/app")]);
         canned.then(move |canned| {
-            _ = canned.thread(pid, pid).with_events_of(pid).run(10, PROGRAM.start)
+            _ = canned.thread(pid, pid).with_events_of(pid).run(10, PROGRAM.start);
         });
     }
     let recorded = record(&canned, Target::Processes(vec![PID]), sampling());

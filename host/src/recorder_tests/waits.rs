@@ -54,7 +54,7 @@ fn all_sleeping_threads_get_their_stacks_however_soon_the_recording_ends() {
             .pass(10)
             .block_unsampled()
             .show_blocked_at(PROGRAM.start)
-            .pass(10)
+            .pass(10);
     });
     let recorded = record(&canned, Target::Processes(vec![PID]), wall_time());
     assert!(

@@ -3,11 +3,11 @@
 use super::collect::Key;
 use super::module::{Resolved, Resolver, Sampled};
 use super::{Access, Charge, Reason, Selection, TypeName};
-use crate::engine::Engine;
-use crate::processes::ModuleId;
 use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 use xunwind_debuginfo::dwarf::types::{Precision, TypeLayout};
+use xunwind_engine::engine::Engine;
+use xunwind_engine::processes::ModuleId;
 
 /// How many binaries a warning names.
 const MAX_NAMED: usize = 5;

@@ -1,12 +1,12 @@
 //! One binary, as the tracker asks about it: its code, its variables and its linker's tables.
 
 use super::linkage::{DataSymbol, Linkage};
-use crate::code::{Decoded, Decoder, Flow, Graph};
-use crate::symbols::demangle;
 use object::elf;
 use std::ops::Range;
 use xunwind_debuginfo::dwarf::types::{Callee, Catalog, Function, Space, TypeId};
 use xunwind_debuginfo::dwarf::{DebugInfo, DieId, UnitId};
+use xunwind_engine::code::{Decoded, Decoder, Flow, Graph};
+use xunwind_engine::symbols::demangle;
 use xunwind_model::memo::Memo;
 use xunwind_plugin_api::{Abi, Column, Operation, RSome};
 

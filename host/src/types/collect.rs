@@ -1,12 +1,12 @@
 //! Counting samples by instruction.
 
 use super::Cost;
-use crate::images::Images;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
-use crate::processes::{AddressSpace, ModuleId};
 use crate::profile::{FrameFilter, SiteFilter};
-use crate::unwind::SiteId;
 use foldhash::HashMap;
+use xunwind_engine::images::Images;
+use xunwind_engine::processes::{AddressSpace, ModuleId};
+use xunwind_engine::unwind::SiteId;
 use xunwind_model::address::{FileOffset, ProcessAddress};
 use xunwind_model::stop::Unsampled;
 

@@ -3,9 +3,9 @@
 use super::binary::TypedBinary;
 use super::namer::Namer;
 use super::{Place, Selection, tracker};
-use crate::code::Decoder;
 use std::collections::{BTreeMap, BTreeSet};
 use xunwind_debuginfo::dwarf::DebugInfo;
+use xunwind_engine::code::Decoder;
 
 /// What the instructions at these addresses of a binary load or store, where that is known. Its
 /// debug information must have been opened with `Detail::Variables`.

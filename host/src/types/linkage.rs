@@ -1,12 +1,12 @@
 //! What the linker left for code to find variables by: symbols, the GOT, and thread-local storage.
 
-use crate::images::Binary;
 use foldhash::HashMap;
 use object::elf;
 use std::ops::Range;
 use std::sync::OnceLock;
 use xunwind_debuginfo::dwarf::types::Space;
 use xunwind_debuginfo::elf_symbols::ElfSymbol;
+use xunwind_engine::images::Binary;
 use xunwind_plugin_api::{Abi, RSome, Relocation};
 
 /// The sections whose words the linker or the loader fills, and the program never changes.

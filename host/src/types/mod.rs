@@ -21,10 +21,10 @@ pub use xunwind_debuginfo::dwarf::types::{LayoutMember, TypeLayout};
 
 use crate::pipeline::{Analysis, Summary};
 use crate::profile::{FrameFilter, UnsampledWeight};
-use crate::symbols::SourceLine;
 use attribute::Attribution;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use xunwind_engine::symbols::SourceLine;
 
 /// Why an instruction has no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

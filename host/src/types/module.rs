@@ -4,17 +4,17 @@ use super::binary::TypedBinary;
 use super::namer::Namer;
 use super::skid::{self, Charge};
 use super::{Access, Place, Reason, Selection, Storage, TypeName, tracker};
-use crate::code::Decoder;
-use crate::engine::Engine;
-use crate::images::Binary;
-use crate::processes::{Module, ModuleKind};
-use crate::symbols::demangle;
 use foldhash::HashMap;
 use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use xunwind_debuginfo::dwarf::DieId;
 use xunwind_debuginfo::dwarf::types::{Precision, Space, TypeLayout};
+use xunwind_engine::code::Decoder;
+use xunwind_engine::engine::Engine;
+use xunwind_engine::images::Binary;
+use xunwind_engine::processes::{Module, ModuleKind};
+use xunwind_engine::symbols::demangle;
 use xunwind_model::address::FileOffset;
 
 /// What was sampled in a module.

@@ -87,9 +87,10 @@ fn write_variants(folder: &Path) {
     plugin("faulty", &workspace().join("plugin-api"), &faulty);
     write(&folder.join("faulty/src/faulty.rs"), include_str!("sources/faulty.rs"));
 
-    let host = read("host/Cargo.toml");
-    let needed =
-        |line: &&str| ["anyhow", "libloading", "memmap2"].iter().any(|name| line.starts_with(name));
+    let host = read("Cargo.toml");
+    let needed = |line: &&str| {
+        ["anyhow", "libloading", "log ", "memmap2"].iter().any(|name| line.starts_with(name))
+    };
     let main = workspace().join("tests/tests/plugins/sources/newer_host.rs");
     let tables = format!(
         "[[bin]]\nname = 'newer-host'\npath = {main:?}\n\

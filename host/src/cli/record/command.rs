@@ -3,7 +3,6 @@
 use super::inherited;
 use super::witness::Witness;
 use crate::cli::say;
-use crate::runtimes::{Launch, jit_environment};
 use anstyle::AnsiColor;
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process};
@@ -15,6 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
+use xunwind_engine::runtimes::{Launch, jit_environment};
 use xunwind_model::text::printable;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);

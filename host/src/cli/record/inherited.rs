@@ -1,12 +1,12 @@
 //! Giving the command the signal dispositions and the limits that it would have got from the shell.
 #![allow(unsafe_code)]
 
-use crate::system::Linux;
 use rustix::process::{getrlimit, setrlimit};
 use std::ffi::c_int;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
+use xunwind_capture::system::Linux;
 
 /// The real-time signals are left out, since we never change their dispositions.
 const SIGNALS: std::ops::Range<c_int> = 1..32;

@@ -7,10 +7,6 @@ mod witness;
 pub use inherited::note_ignored_signals;
 
 use super::{say, warn};
-use crate::plugins::Plugins;
-use crate::record::{Options, Recorded, Recorder};
-use crate::recorder::{Rate, Request, Sampling, Target};
-use crate::system::Linux;
 use anstyle::AnsiColor;
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, value_parser};
@@ -22,7 +18,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use xunwind_capture::system::Linux;
+use xunwind_engine::plugins::Plugins;
 use xunwind_model::text::printable_path;
+use xunwind_recorder::record::{Options, Recorded, Recorder};
+use xunwind_recorder::recorder::{Rate, Request, Sampling, Target};
 
 const USUAL_FILE: &str = "perf.data";
 

@@ -5,10 +5,10 @@
 //! the group with its signals blocked, and `/proc` shows those that have reached it.
 #![allow(unsafe_code)]
 
-use crate::process::Process;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, waitpid};
 use std::ffi::c_int;
 use std::io;
+use xunwind_capture::process::Process;
 
 pub struct Witness(Pid);
 

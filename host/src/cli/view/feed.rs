@@ -6,17 +6,17 @@
 
 use super::{background_threads, diagnose_later, subject_of};
 use crate::cli::input::{ProfileWithEngines, Reader};
-use crate::perf::Recording;
 use crate::pipeline::GrowingAnalysis;
 use crate::profile::{GrowingProfile, Keep, ProfileBuilder};
-use crate::record::Part;
-use crate::record::Recorder;
 use crate::viewer::Subject;
 use anyhow::Result;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TryRecvError};
 use std::time::{Duration, Instant};
 use xunwind_debuginfo::mapped::guarded;
+use xunwind_formats::perf::Recording;
+use xunwind_recorder::record::Part;
+use xunwind_recorder::record::Recorder;
 
 const FIRST_UPDATE: Duration = Duration::from_millis(300);
 const UPDATE_INTERVAL: Duration = Duration::from_secs(1);

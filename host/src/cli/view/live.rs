@@ -7,9 +7,6 @@ use crate::cli::record::command::{self, Interrupts, Launched};
 use crate::cli::record::parse_frequency;
 use crate::cli::warn;
 use crate::profile::{Profile, TimeSpent};
-use crate::record::{Options, Recorder, Relay};
-use crate::recorder::{Rate, Request, Sampling, Target};
-use crate::system::Linux;
 use crate::viewer::{Selection, Session};
 use anyhow::Result;
 use clap::{ArgGroup, Args};
@@ -22,7 +19,10 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
+use xunwind_capture::system::Linux;
 use xunwind_model::text::printable;
+use xunwind_recorder::record::{Options, Recorder, Relay};
+use xunwind_recorder::recorder::{Rate, Request, Sampling, Target};
 
 #[derive(Args)]
 #[command(next_help_heading = "Live")]

@@ -9,17 +9,17 @@ use super::annotate::SourceArgs;
 use super::diff::check_alike;
 use super::input::{InputArgs, ProfileWithEngines, Reader};
 use super::view_args::ViewArgs;
-use crate::engine::THREAD_STACK_SIZE;
 use crate::outputs::annotate::Annotator;
 use crate::outputs::doctor;
 use crate::profile::{Keep, Query, View};
-use crate::symbols::dwarf::Detail;
 use crate::viewer::{self, Diagnose, Selection, Session, Subject};
 use anyhow::{Context, Result};
 use clap::Args;
 use parking_lot::Mutex;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use xunwind_debuginfo::dwarf::Detail;
+use xunwind_engine::engine::THREAD_STACK_SIZE;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -4,14 +4,14 @@ use super::Annotation;
 use super::lister::Lister;
 use super::sampled::{Sampled, group_by, sampled_in};
 use super::source_lines::SourceFiles;
-use crate::engine::Engine;
-use crate::images::Missing;
-use crate::processes::{Module, ModuleKind};
 use crate::profile::View;
-use crate::symbols::dwarf::Detail;
-use crate::symbols::{SymbolOptions, Symbolizer};
 use std::cmp::Reverse;
 use std::path::PathBuf;
+use xunwind_debuginfo::dwarf::Detail;
+use xunwind_engine::engine::Engine;
+use xunwind_engine::images::Missing;
+use xunwind_engine::processes::{Module, ModuleKind};
+use xunwind_engine::symbols::{SymbolOptions, Symbolizer};
 
 pub struct Annotator {
     /// For each of the profile's recordings, its engine and a second symbolizer. That one also

@@ -1,9 +1,9 @@
 //! Reading a function's instructions through its plugin.
 
 use super::{Branch, BranchKind, Instruction, operations};
-use crate::code::{Decoder, Flow};
 use std::collections::BTreeSet;
 use std::ops::Range;
+use xunwind_engine::code::{Decoder, Flow};
 
 /// Bytes that are no instruction are shown in rows of this many.
 const BYTES_IN_ROW: usize = 4;

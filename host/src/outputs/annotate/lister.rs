@@ -2,15 +2,15 @@
 
 use super::sampled::Sampled;
 use super::{Branch, BranchKind, Frame, Instruction, Listing, Weights, instructions};
-use crate::code::Decoder;
-use crate::images::Binary;
-use crate::plugins::Feature;
-use crate::processes::Module;
 use crate::profile::{IndexMap, Location, Profile};
-use crate::symbols::{Scope, Symbolizer};
 use crate::types;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use xunwind_engine::code::Decoder;
+use xunwind_engine::images::Binary;
+use xunwind_engine::plugins::Feature;
+use xunwind_engine::processes::Module;
+use xunwind_engine::symbols::{Scope, Symbolizer};
 
 /// Of a larger function, only the sampled instructions are listed.
 const MAX_FUNCTION_SIZE: u64 = 1 << 20;

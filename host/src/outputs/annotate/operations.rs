@@ -1,7 +1,7 @@
 //! What a plugin's decoder knows of an instruction, in words, for code without a disassembler.
 
-use crate::code::{Decoded, Flow};
-use crate::images::register_name;
+use xunwind_engine::code::{Decoded, Flow};
+use xunwind_engine::images::register_name;
 use xunwind_plugin_api::{Abi, Column, Operation, Operator, RNone, ROption, RSome, SCRATCH, Sum};
 
 /// Such as `a0 = [sp + 8]`. A value that the decoder does not follow is `?`.

@@ -3,13 +3,13 @@
 use super::sampled::{Sampled, group_by};
 use super::sources::{Expected, SourceFile, SourcePaths, Status};
 use super::{Line, Listing, Source, Weights};
-use crate::engine::Engine;
-use crate::images::Binary;
 use crate::profile::{IndexMap, OwnCode, View};
-use crate::symbols::dwarf::DebugInfo;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use xunwind_debuginfo::dwarf::DebugInfo;
+use xunwind_engine::engine::Engine;
+use xunwind_engine::images::Binary;
 use xunwind_model::text::printable_path;
 
 /// Up to this many lines without code, such as a comment, are shown between two that have some.

@@ -1,8 +1,8 @@
 //! What to do about a module, in the light of what is already in use and of the flags that were given.
 
-use crate::images::{Binary, Images, Missing};
-use crate::processes::{Module, ModuleKind};
-use crate::runtimes::jit::JitRuntime;
+use xunwind_engine::images::{Binary, Images, Missing};
+use xunwind_engine::processes::{Module, ModuleKind};
+use xunwind_engine::runtimes::jit::JitRuntime;
 use xunwind_model::stop::Stop;
 
 /// The cures for the stacks that end in `module`, or whose unwinding went wrong there.

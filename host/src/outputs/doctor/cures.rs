@@ -4,9 +4,9 @@ use super::depths::{Depths, LARGEST_DUMP};
 use super::survey::{Ending, Survey};
 use super::{Culprit, Reason, advice, registers};
 use crate::pipeline::Analysis;
-use crate::processes::Module;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use xunwind_engine::processes::Module;
 use xunwind_model::stop::Stop;
 
 /// The stacks of one reason that end in one module.

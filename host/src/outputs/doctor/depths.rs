@@ -2,9 +2,9 @@
 
 use super::{DumpSize, add_counts};
 use crate::pipeline::Unwound;
-use crate::unwind::Frame;
 use foldhash::HashMap;
 use std::collections::BTreeSet;
+use xunwind_engine::unwind::Frame;
 use xunwind_model::change::Change;
 use xunwind_model::stop::Stop;
 

@@ -3,13 +3,13 @@
 use super::advice;
 use super::survey::Survey;
 use super::{ModuleFacts, Source};
-use crate::images::{Binary, Proof};
 use crate::pipeline::Analysis;
-use crate::processes::{Module, ModuleKind};
 use rayon::prelude::*;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
+use xunwind_engine::images::{Binary, Proof};
+use xunwind_engine::processes::{Module, ModuleKind};
 use xunwind_model::text::printable_path;
 
 pub fn facts(survey: &Survey<'_>) -> Vec<ModuleFacts> {

@@ -3,7 +3,7 @@
 use super::Reason;
 use super::advice;
 use super::survey::{Ending, SampledRegisters};
-use crate::images::{PluginAbi, register_name};
+use xunwind_engine::images::{PluginAbi, register_name};
 
 use crate::pipeline::Analysis;
 use std::collections::BTreeSet;

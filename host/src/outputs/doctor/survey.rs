@@ -3,13 +3,13 @@
 use super::add_counts;
 use super::depths::Depths;
 use super::unsampled::Weights;
-use crate::description::CallGraph;
 use crate::pipeline::{Analysis, Unwound, Visitor};
-use crate::processes::ModuleKind;
-use crate::runtimes::jit::JitRuntime;
-use crate::unwind::{Origin, SiteId};
 use foldhash::HashMap;
 use std::collections::BTreeMap;
+use xunwind_engine::description::CallGraph;
+use xunwind_engine::processes::ModuleKind;
+use xunwind_engine::runtimes::jit::JitRuntime;
+use xunwind_engine::unwind::{Origin, SiteId};
 use xunwind_model::change::Change;
 use xunwind_model::stop::Stop;
 

@@ -3,7 +3,7 @@
 use super::UnsampledFacts;
 use crate::pipeline::{Analysis, Unwound};
 use crate::profile::{UnsampledWeight, WantedTimes};
-use crate::stacks::waits::Waits;
+use xunwind_engine::stacks::waits::Waits;
 use xunwind_model::stop::Unsampled;
 use xunwind_model::switches::Switches;
 

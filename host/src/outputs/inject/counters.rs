@@ -3,12 +3,12 @@
 //! A reader takes each member's period from the increase of its total. If a filter drops a sample
 //! or a member, the totals must leave it out too, or the next sample would take its weight.
 
-use crate::perf::SampleRecord;
-use crate::perf::encode::ByteOrder;
-use crate::perf::event::{Event, field, flag};
-use crate::perf::record::HEADER_SIZE;
-use crate::perf::sample::ReadFormat;
 use foldhash::HashMap;
+use xunwind_formats::perf::SampleRecord;
+use xunwind_formats::perf::encode::ByteOrder;
+use xunwind_formats::perf::event::{Event, field, flag};
+use xunwind_formats::perf::record::HEADER_SIZE;
+use xunwind_formats::perf::sample::ReadFormat;
 
 /// The totals by id, and by thread where each thread has its own count.
 #[derive(Default)]

@@ -3,15 +3,15 @@
 mod counters;
 mod samples;
 
-use crate::perf::encode::ByteOrder;
-use crate::perf::event::field;
-use crate::perf::extension;
-use crate::perf::extension::Extension;
-use crate::perf_data::Container;
 use crate::pipeline::{Analysis, PerfRecords, Summary};
 use anyhow::Result;
 use samples::Rewriter;
 use std::io::{Seek, Write};
+use xunwind_formats::perf::encode::ByteOrder;
+use xunwind_formats::perf::event::field;
+use xunwind_formats::perf::extension;
+use xunwind_formats::perf::extension::Extension;
+use xunwind_formats::perf_data::Container;
 
 /// Writes what `perf record -o FILE` would.
 pub fn write_file(analysis: &Analysis, out: &mut (impl Write + Seek + Send)) -> Result<Summary> {
@@ -57,7 +57,8 @@ fn write_records(records: &PerfRecords<'_>, out: &mut (dyn Write + Send)) -> Res
         return Ok(run()?);
     }
     // Running totals need one visitor that sees every sample.
-    let pool =
-        rayon::ThreadPoolBuilder::new().num_threads(1).stack_size(crate::engine::THREAD_STACK_SIZE);
+    let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(1)
+        .stack_size(xunwind_engine::engine::THREAD_STACK_SIZE);
     Ok(pool.build()?.install(run)?)
 }

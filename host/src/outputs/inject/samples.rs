@@ -1,15 +1,15 @@
 //! Rewriting records.
 
 use super::counters::Counters;
-use crate::engine::Engine;
-use crate::perf::SampleRecord;
-use crate::perf::encode::ByteOrder;
-use crate::perf::event::field;
-use crate::perf::extension;
-use crate::perf::metadata::Metadata;
-use crate::perf::record::{HEADER_SIZE, Record, kind};
-use crate::perf_data::ChainWriter;
 use crate::pipeline::{RecordVisitor, Unwound};
+use xunwind_engine::engine::Engine;
+use xunwind_formats::perf::SampleRecord;
+use xunwind_formats::perf::encode::ByteOrder;
+use xunwind_formats::perf::event::field;
+use xunwind_formats::perf::extension;
+use xunwind_formats::perf::metadata::Metadata;
+use xunwind_formats::perf::record::{HEADER_SIZE, Record, kind};
+use xunwind_formats::perf_data::ChainWriter;
 
 /// simpleperf's records of failed unwinds hold stack dumps, and so may the pieces of split records.
 const SIMPLEPERF_WITH_STACKS: [u32; 3] = [32772, 32773, 32776];

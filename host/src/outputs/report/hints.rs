@@ -1,8 +1,8 @@
 //! What would make a report more useful.
 
-use crate::images::SearchPaths;
-use crate::processes::ModuleKind;
 use crate::profile::{Function, View, percent};
+use xunwind_engine::images::SearchPaths;
+use xunwind_engine::processes::ModuleKind;
 
 /// A module's unnamed code gets a hint only if it has this share of the weight.
 const NOTABLE_PERCENT: f64 = 5.0;

@@ -1,14 +1,14 @@
 //! Samples as JSON: one object on each line.
 
 use super::{Field, Fields, Options, Plan};
-use crate::perf::SampleRecord;
 use crate::pipeline::{Analysis, PerfRecords, RecordVisitor, Summary, Unwound};
 use crate::profile::{SiteFilter, shown_scopes};
-use crate::symbols::Scope;
-use crate::unwind::{CallStack, SiteId};
 use serde::Serialize;
 use serde_json::Map;
 use std::io::{self, Write};
+use xunwind_engine::symbols::Scope;
+use xunwind_engine::unwind::{CallStack, SiteId};
+use xunwind_formats::perf::SampleRecord;
 use xunwind_model::memo::DenseMemo;
 
 /// What separates the samples.

@@ -7,10 +7,10 @@ pub mod text;
 pub use fields::{Field, Fields, Selection};
 
 use super::tracepoints::{Tracepoint, Tracepoints};
-use crate::perf::event::{Event, field};
 use crate::pipeline::{Analysis, PerfRecords, Unwound};
-use crate::unwind::{SiteId, abi_by_binaries};
 use std::borrow::Cow;
+use xunwind_engine::unwind::{SiteId, abi_by_binaries};
+use xunwind_formats::perf::event::{Event, field};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {

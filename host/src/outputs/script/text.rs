@@ -1,14 +1,14 @@
 //! The text layout of `perf script`.
 
 use super::{Field, Fields, Options, Plan};
-use crate::description::EventInfo;
-use crate::perf::SampleRecord;
-use crate::perf::event::Event;
 use crate::pipeline::{Analysis, PerfRecords, RecordVisitor, Summary, Unwound};
 use crate::profile::{SiteFilter, shown_scopes};
-use crate::symbols::Scope;
-use crate::unwind::{Frame, SiteId};
 use std::io::Write;
+use xunwind_engine::description::EventInfo;
+use xunwind_engine::symbols::Scope;
+use xunwind_engine::unwind::{Frame, SiteId};
+use xunwind_formats::perf::SampleRecord;
+use xunwind_formats::perf::event::Event;
 use xunwind_model::memo::DenseMemo;
 
 pub fn write(

@@ -4,15 +4,15 @@ pub mod json;
 mod recursion;
 pub mod text;
 
-use crate::engine::Engine;
-use crate::images::Missing;
 use crate::pipeline::{Analysis, Summary, Unwound, Visitor};
-use crate::processes::Task;
-use crate::snapshot::Snapshot;
-use crate::unwind::CallStack;
 use anyhow::Result;
 use foldhash::HashSet;
 use rayon::prelude::*;
+use xunwind_engine::engine::Engine;
+use xunwind_engine::images::Missing;
+use xunwind_engine::processes::Task;
+use xunwind_engine::unwind::CallStack;
+use xunwind_formats::snapshot::Snapshot;
 use xunwind_model::stop::Stop;
 
 pub struct Threads<'a> {

@@ -2,11 +2,11 @@
 
 use super::Threads;
 use super::recursion::folded_runs;
-use crate::processes::Task;
-use crate::symbols::Scope;
-use crate::unwind::{CallStack, Frame, Origin};
 use indexmap::{IndexMap, IndexSet};
 use std::io::{self, Write};
+use xunwind_engine::processes::Task;
+use xunwind_engine::symbols::Scope;
+use xunwind_engine::unwind::{CallStack, Frame, Origin};
 use xunwind_model::text::{base_name, printable};
 
 /// How many names a heading or a folded recursion lists.

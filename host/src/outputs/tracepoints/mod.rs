@@ -4,9 +4,9 @@ mod expression;
 mod parser;
 mod printf;
 
-use crate::perf::metadata::{Metadata, feature};
 use expression::{Expression, Value};
 use foldhash::HashMap;
+use xunwind_formats::perf::metadata::{Metadata, feature};
 use xunwind_model::text::printable;
 use xunwind_model::wire::{Cursor, until_nul};
 

@@ -10,12 +10,12 @@ use super::wall_time::wait_warnings;
 use super::{ProfileBuilder, WantedTimes, describe, locate_frames, sampled_events, used_sites};
 use crate::pipeline::GrowingAnalysis;
 use crate::profile::{Cost, IndexSet, Lazy, Profile, StackTable, TimedSample};
-use crate::record::Part;
-use crate::stacks::waits::{Wait, Waits};
 use anyhow::Result;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use xunwind_engine::stacks::waits::{Wait, Waits};
 use xunwind_model::switches::Switch;
+use xunwind_recorder::record::Part;
 
 pub struct GrowingProfile {
     pub source: GrowingAnalysis,

@@ -2,8 +2,8 @@
 //! across tiers, processes and recordings.
 
 use crate::profile::FrameKind;
-use crate::runtimes::jit_function;
-use crate::symbols::{Scope, SourceLine};
+use xunwind_engine::runtimes::jit_function;
+use xunwind_engine::symbols::{Scope, SourceLine};
 
 /// Takes the place of the names of perf maps and jitdumps, which hold a pid.
 pub const MODULE_LABEL: &str = "[JIT]";
@@ -28,7 +28,7 @@ pub fn rename(scope: &mut Scope) -> (FrameKind, Option<SourceLine>) {
     scope.name = Some(names.join(SEPARATOR).into());
     let [Ok((runtime, function))] = &candidates[..] else { return (FrameKind::Jit, None) };
     let line = function.line.unwrap_or(0);
-    let definition = function.file.map(|file| SourceLine { file: file.into(), line });
+    let definition = function.file.map(|file| SourceLine::new(file.into(), line));
     if scope.line.is_none() {
         scope.line.clone_from(&definition);
     }

@@ -2,16 +2,17 @@
 
 use super::functions::{Functions, Instance};
 use super::jit;
-use crate::engine::Engine;
 use crate::pipeline::Analysis;
-use crate::processes::{self, ModuleId, ModuleKind};
 use crate::profile::own_code::registry_crates;
 use crate::profile::{Frame, FrameKind, IndexMap, Lazy, Location, Module, Profile};
-use crate::runtimes::jit_runtime_in;
-use crate::symbols::Symbolized;
-use crate::unwind::SiteId;
 use rayon::prelude::*;
 use std::sync::Arc;
+use xunwind_engine::engine::Engine;
+use xunwind_engine::processes;
+use xunwind_engine::processes::{ModuleId, ModuleKind};
+use xunwind_engine::runtimes::jit_runtime_in;
+use xunwind_engine::symbols::Symbolized;
+use xunwind_engine::unwind::SiteId;
 use xunwind_model::build_id::BuildId;
 use xunwind_model::text::ShortNames;
 

@@ -2,7 +2,7 @@
 
 use crate::pipeline::Analysis;
 use crate::profile::{Metric, MetricKind, counts_same};
-use crate::stacks::waits::Waits;
+use xunwind_engine::stacks::waits::Waits;
 
 #[derive(Default)]
 pub struct EventMetrics {

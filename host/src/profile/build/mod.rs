@@ -15,17 +15,17 @@ pub use wall_time::WantedTimes;
 
 use super::stacks::Span;
 use super::{Cost, IndexSet, Metric, Profile, Source, Stack, StackTable, Thread, TimedSample};
-use crate::description::EventInfo;
-use crate::filter::Census;
 use crate::pipeline::{Analysis, Summary};
-use crate::stacks::waits::Waits;
-use crate::unwind::SiteId;
 use anyhow::Result;
 use collect::{Collector, Label};
 use locations::Locations;
 use metrics::WaitMetrics;
 use rayon::prelude::*;
 use std::ops::Range;
+use xunwind_engine::description::EventInfo;
+use xunwind_engine::stacks::waits::Waits;
+use xunwind_engine::unwind::SiteId;
+use xunwind_formats::filter::Census;
 
 /// The ids of all of a collector's stacks, and each stack's range in them with its cost. A stack's
 /// first id is the index of its label, and the others are locations.

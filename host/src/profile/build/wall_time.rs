@@ -3,8 +3,8 @@
 use super::ProfileBuilder;
 use crate::pipeline::Analysis;
 use crate::profile::{Cost, Stack, TimedSample};
-use crate::stacks::waits::{Wait, Waits};
 use std::ops::{Range, RangeInclusive};
+use xunwind_engine::stacks::waits::{Wait, Waits};
 
 impl ProfileBuilder {
     /// Replaces the cost of each stack of `samples` by the length of its waits. Where the thread

@@ -15,7 +15,6 @@ mod value;
 
 use super::Reason;
 use super::binary::TypedBinary;
-use crate::code::Graph;
 use foldhash::HashMap;
 use resolve::Target;
 use state::State;
@@ -23,6 +22,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use value::{Base, Origin, Pointer, Value};
 use xunwind_debuginfo::dwarf::types::{Anchor, Binding, Catalog, Field, Function, Holder, TypeId};
+use xunwind_engine::code::Graph;
 
 /// How often each instruction may be run on average, before the function is given up.
 const MAX_ROUNDS: usize = 40;

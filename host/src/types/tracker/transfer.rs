@@ -4,10 +4,10 @@ use super::arithmetic::Trust;
 use super::state::{Slot, State};
 use super::value::{Base, Origin, Pointer, Value};
 use super::{Direction, Observer, Tracker};
-use crate::code::Flow;
 use crate::types::Reason;
 use crate::types::linkage::Word;
 use xunwind_debuginfo::dwarf::types::{Anchor, Binding, Holder};
+use xunwind_engine::code::Flow;
 use xunwind_plugin_api::{Column, Operation, RSome, SCRATCH, Sum};
 
 /// How much of the stack is taken to change, where the size of a write is not known.

@@ -1,7 +1,6 @@
 //! The warnings of the reading, and doctor's findings.
 
 use super::{Hint, Reply, Screen};
-use crate::engine::THREAD_STACK_SIZE;
 use crate::viewer::context::Context;
 use crate::viewer::keys::Action;
 use crate::viewer::widgets::Pager;
@@ -10,6 +9,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
+use xunwind_engine::engine::THREAD_STACK_SIZE;
 
 #[derive(Default)]
 pub struct Doctor {

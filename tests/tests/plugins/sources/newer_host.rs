@@ -1,6 +1,6 @@
 //! The host's own loader, compiled against a newer interface. Prints what it gets from a library.
 
-#[path = "../../../../host/src/plugins/loader.rs"]
+#[path = "../../../../host/engine/src/plugins/loader.rs"]
 mod loader;
 
 use xunwind_plugin_api::{Facts, Image, NoImage};

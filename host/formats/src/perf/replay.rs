@@ -1,0 +1,101 @@
+//! Reading a recording a second time, for what must be known before its samples are named.
+
+use super::metadata::Metadata;
+use super::order::{Records, TimeOrder};
+use super::record::{Record, kind};
+use super::stream::{Stream, StreamStart};
+use super::{Recording, Sequencer, simpleperf};
+use crate::filter::Filter;
+use foldhash::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use xunwind_engine::description::overview::Overview;
+use xunwind_engine::images::Locator;
+use xunwind_engine::processes::Processes;
+use xunwind_engine::processes::{is_anonymous, is_file};
+use xunwind_model::change::{Change, Mmap};
+use xunwind_model::sample::{FIRST_FAKE_TIME, Mode};
+use xunwind_model::text::path_from;
+
+/// A pipe's first mappings may follow its first samples, in another processor's buffer.
+const PIPE_GLANCE_SIZE: usize = 512 << 10;
+const PIPE_REPLAY_SIZE: usize = 64 << 20;
+
+/// A recording from its start. Of a pipe, it has only what was read ahead.
+#[derive(Clone)]
+pub struct Replay {
+    metadata: Arc<Metadata>,
+    starts: Vec<StreamStart>,
+}
+
+impl Replay {
+    /// No record must have been taken from `recording` yet.
+    pub fn of(recording: &mut Recording) -> Self {
+        let starts = recording.records.streams_mut().iter().map(Stream::start).collect();
+        Self { starts, metadata: recording.metadata.clone() }
+    }
+
+    /// Reads far ahead in a pipe whose first files have no build ids. That delays its output.
+    pub fn prepare_pipe(recording: &mut Recording) {
+        let Recording { records, metadata, .. } = recording;
+        let lacks_id = |record: &Record| match record.change(metadata.big_endian) {
+            Some(Change::Mmap(mmap)) => is_user_file(&mmap) && mmap.build_id.is_none(),
+            _ => false,
+        };
+        for stream in records.streams_mut().iter_mut().filter(|stream| stream.is_live()) {
+            if stream.read_ahead(PIPE_GLANCE_SIZE).iter().any(lacks_id) {
+                stream.read_ahead(PIPE_REPLAY_SIZE);
+            }
+        }
+    }
+
+    /// Whether its chains have return addresses as they were. simpleperf moves them back by amounts
+    /// of its own.
+    pub fn has_exact_return_addresses(&self) -> bool {
+        !simpleperf::is_writer_of(&self.metadata)
+    }
+
+    /// A sequencer of all the samples.
+    pub fn sequencer(&self, processes: Processes, locator: Arc<Locator>) -> Sequencer {
+        Sequencer::new(self.records(), processes, self.metadata.clone(), locator, Filter::default())
+    }
+
+    fn records(&self) -> Records {
+        let streams = self.starts.iter().map(|start| start.stream(self.metadata.big_endian));
+        Records::new(TimeOrder::new(streams.collect()), &self.metadata)
+    }
+
+    pub fn overview(&self) -> Overview {
+        let (mut overview, big_endian) = (Overview::default(), self.metadata.big_endian);
+        // By path and device, when each inode was mapped.
+        let mut files = HashMap::<_, HashMap<_, RangeInclusive<u64>>>::default();
+        let widen = |times: &mut RangeInclusive<u64>, time: u64| {
+            *times = time.min(*times.start())..=time.max(*times.end());
+        };
+        for (record, stamp) in self.records() {
+            let time = stamp.time;
+            if (1..FIRST_FAKE_TIME).contains(&time) {
+                widen(overview.times.get_or_insert(time..=time), time);
+            }
+            let Some(Change::Mmap(mmap)) = record.change(big_endian) else { continue };
+            if mmap.is_code && is_anonymous(mmap.name) {
+                let range = mmap.start..mmap.start.saturating_add(mmap.size);
+                overview.anonymous_code.entry(mmap.pid).or_default().push(range);
+            } else if is_user_file(&mmap) && record.kind == kind::MMAP2 && mmap.inode.number != 0 {
+                let device = record.body(big_endian).at(32).u64();
+                let inodes = files.entry((path_from(mmap.name), device)).or_default();
+                widen(inodes.entry(mmap.inode).or_insert(time..=time), time);
+            }
+        }
+        for ((path, _), inodes) in files {
+            let newest = inodes.values().map(|times| *times.start()).max().unwrap_or(0);
+            let replaced = inodes.into_iter().filter(|(_, times)| *times.end() < newest);
+            overview.replaced.extend(replaced.map(|(inode, _)| (path.clone(), inode)));
+        }
+        overview
+    }
+}
+
+fn is_user_file(mmap: &Mmap<'_>) -> bool {
+    mmap.is_code && mmap.mode == Mode::User && is_file(mmap.name)
+}

@@ -1,0 +1,106 @@
+//! All the threads of one process at one moment: what a core file holds, or a copy of a live process.
+
+mod memory;
+mod registers;
+mod signal;
+
+pub use memory::SavedMemory;
+pub use registers::RegisterLayout;
+pub use signal::Signal;
+
+use std::sync::Arc;
+use xunwind_debuginfo::elf::ElfFile;
+use xunwind_engine::description::Description;
+use xunwind_engine::images::{Locator, Missing, PluginAbi};
+use xunwind_engine::processes::{ModuleKind, Modules};
+use xunwind_model::build_id::BuildId;
+use xunwind_model::region::Region;
+use xunwind_model::sample::DwarfRegisters;
+use xunwind_model::wire::Cursor;
+
+pub struct Snapshot {
+    pub pid: u32,
+    pub comm: Vec<u8>,
+    pub abi: Arc<PluginAbi>,
+    /// The program's comes first.
+    pub code: Vec<MappedCode>,
+    pub memory: SavedMemory,
+    /// The one that took the signal comes first.
+    pub threads: Vec<Thread>,
+    pub signal: Option<Signal>,
+    /// What is wrong with the file, to follow "it is".
+    pub damage: Option<String>,
+}
+
+pub struct Thread {
+    pub tid: u32,
+    /// A core has only the process's.
+    pub comm: Option<Vec<u8>>,
+    pub registers: Option<DwarfRegisters>,
+    /// The stack pointer, without any bias.
+    pub stack_top: Option<u64>,
+    /// False for a live thread that stayed in the kernel. At most two of its registers are known.
+    pub was_stopped: bool,
+}
+
+/// An executable region.
+pub struct MappedCode {
+    pub region: Region,
+    pub build_id: Option<BuildId>,
+    /// `None` leaves it to the usual search.
+    pub binary: Option<Result<Arc<ElfFile>, Missing>>,
+}
+
+impl MappedCode {
+    pub fn new(region: Region) -> Self {
+        Self { region, build_id: None, binary: None }
+    }
+
+    /// Code whose binary is known not to be at hand.
+    pub fn without_binary(region: Region) -> Self {
+        Self { region, build_id: None, binary: Some(Err(Missing::NotFound)) }
+    }
+
+    pub fn with_binary(region: Region, binary: Arc<ElfFile>) -> Self {
+        Self { region, build_id: binary.build_id.clone(), binary: Some(Ok(binary)) }
+    }
+}
+
+/// Runs the usual search for a binary, before it has been mapped.
+pub fn search(locator: &Locator, name: &[u8], id: Option<BuildId>) -> Result<ElfFile, Missing> {
+    locator.binary(&Modules::default().intern(name, ModuleKind::File, id))
+}
+
+/// What an ELF header says about the process that it belongs to.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ElfIdentity {
+    pub machine: u16,
+    pub is_64: bool,
+    pub big_endian: bool,
+    pub flags: u32,
+}
+
+impl ElfIdentity {
+    pub fn of(file: &ElfFile) -> Self {
+        let ElfFile { machine, is_64, big_endian, flags, .. } = *file;
+        Self { machine, is_64, big_endian, flags }
+    }
+
+    pub fn pointer_size(self) -> u8 {
+        if self.is_64 { 8 } else { 4 }
+    }
+
+    pub fn cursor(self, bytes: &[u8]) -> Cursor<'_> {
+        Cursor::new(bytes, self.big_endian)
+    }
+
+    pub fn description(self) -> Description {
+        Description {
+            elf_machine: Some((self.machine, self.flags)),
+            big_endian: self.big_endian,
+            // All that a jitdump holds came before the snapshot, whatever its clock.
+            has_monotonic_times: true,
+            ..Description::default()
+        }
+    }
+}

@@ -1,0 +1,337 @@
+//! The recorder as the pipeline's source.
+//!
+//! One thread takes each record in turn: it follows the processes, unwinds the samples, and shows
+//! the result to [`Consumer`]s, such as the writer of perf.data and the live viewer.
+
+mod beyond_dump;
+mod binaries;
+mod changed;
+mod jit_logs;
+mod outcome;
+mod reread;
+mod samples;
+
+pub use binaries::is_unstripped;
+pub use changed::has_changed;
+pub use outcome::Outcome;
+
+use crate::recorder;
+use crate::recorder::{Captured, Request, Round, SampleKind, Session, Stamp};
+use anyhow::Result;
+use beyond_dump::{BeyondDump, UncopiedPages};
+use binaries::Binaries;
+use changed::ChangedBinaries;
+use jit_logs::JitLogs;
+use reread::Rereader;
+use samples::SampleReader;
+use std::collections::{BTreeSet, VecDeque};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+use xunwind_capture::system::System;
+use xunwind_capture::system::attr::NATIVE;
+use xunwind_engine::engine::{Engine, Live, Settings};
+use xunwind_engine::plugins::Plugins;
+use xunwind_engine::processes::jit_log_of;
+use xunwind_engine::runtimes::jit_runtime_in;
+use xunwind_engine::unwind::CallStack;
+use xunwind_formats::perf::SampleRecord;
+use xunwind_formats::perf::metadata::Metadata;
+use xunwind_formats::perf::record::Record;
+use xunwind_formats::perf::sample::Sample as Fields;
+use xunwind_model::change::Change;
+use xunwind_model::sample::Mode;
+use xunwind_model::text::{base_name, printable};
+
+/// In nanoseconds: how much is lost at most if we are killed, beside what waits to be unwound.
+const FLUSH_INTERVAL: u64 = 250_000_000;
+/// Samples still come from a process after its exit, so it is remembered this long.
+const EXIT_DELAY: u64 = 500_000_000;
+
+/// What is done with a recording while it is made. An error ends the recording.
+pub trait Consumer: Send {
+    /// `engine` knows the sites of the stack.
+    fn sample(&mut self, engine: &Engine, sample: SampleRecord<'_>, stack: &CallStack);
+
+    /// From the next sample on there is another engine, whose ids of sites and modules start again.
+    fn forget_sites(&mut self);
+
+    /// Any record but a sample.
+    fn perf_record(&mut self, _record: &Record) {}
+
+    /// Adds the processes whose perf maps and jitdumps it has come to need.
+    fn want_jit_logs(&mut self, _pids: &mut BTreeSet<u32>) {}
+
+    /// `bytes` are the contents of a log from `offset` on.
+    fn jit_log(&mut self, _name: &Path, _offset: u64, _bytes: &[u8]) {}
+
+    fn end_round(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Is called four times a second, and at the end.
+    fn flush(&mut self) -> io::Result<()>;
+}
+
+type Consumers<'a, 'b> = [&'a mut (dyn Consumer + 'b)];
+
+/// None of these may grow with the length of a recording.
+#[derive(Debug)]
+pub struct TableSizes {
+    pub processes: usize,
+    pub threads: usize,
+    pub modules: usize,
+}
+
+pub struct LiveSource {
+    session: Session,
+    live: Live,
+    binaries: Binaries,
+    changed_binaries: ChangedBinaries,
+    jit_logs: JitLogs,
+    /// The processes whose logs consumers have asked for since the last flush.
+    wanted_jit_logs: BTreeSet<u32>,
+    rereader: Rereader,
+    reader: SampleReader,
+    uncopied: UncopiedPages,
+    /// The processes whose last thread has exited, after the time of that.
+    exited: VecDeque<(u64, u32)>,
+    /// The end of the last round.
+    until: u64,
+    outcome: Outcome,
+}
+
+impl LiveSource {
+    /// See [`Session::start`].
+    pub fn start(
+        system: Arc<dyn System>,
+        request: Request,
+        (plugins, settings): (Arc<Plugins>, Settings),
+        launch: impl FnOnce() -> Result<Option<u32>> + Send,
+    ) -> Result<Self> {
+        let live = Live::new(recorder::description(), plugins, settings)?.with_current_code();
+        let images = live.engine().images();
+        let places = images.stored_files().clone();
+        let jit_logs = JitLogs::new(places, system.procfs(), (SystemTime::now(), system.now()));
+        let session = Session::start(system.clone(), request, &images.machine, launch)?;
+        Ok(Self {
+            outcome: Outcome::new(&session),
+            rereader: Rereader::new(system.clone(), session.target.is_system_wide()),
+            binaries: Binaries::new(system),
+            session,
+            live,
+            changed_binaries: ChangedBinaries::default(),
+            jit_logs,
+            wanted_jit_logs: BTreeSet::new(),
+            reader: SampleReader::default(),
+            uncopied: UncopiedPages::default(),
+            until: 0,
+            exited: VecDeque::new(),
+        })
+    }
+
+    pub fn metadata(&self) -> &Arc<Metadata> {
+        &self.session.metadata
+    }
+
+    /// How many entries its tables of processes, threads and modules have.
+    pub fn table_sizes(&self) -> TableSizes {
+        let processes = self.live.processes().pids().count();
+        TableSizes {
+            processes: processes.max(self.binaries.parents.len()).max(self.exited.len()),
+            threads: self.session.followed_thread_count(),
+            modules: self.live.engine().images().modules.count(),
+        }
+    }
+
+    /// See [`Session::drain_on_own_thread`].
+    pub fn drain_on_own_thread(&mut self) -> io::Result<()> {
+        self.session.drain_on_own_thread()
+    }
+
+    /// Returns when the recording has ended, or a consumer has failed.
+    pub fn run(&mut self, consumers: &mut Consumers<'_, '_>) -> io::Result<()> {
+        let mut flushed = 0;
+        while let Some(round) = self.session.next_round() {
+            self.until = round.until;
+            self.take_round(round, consumers);
+            consumers.iter_mut().try_for_each(|consumer| consumer.end_round())?;
+            self.read_blocked_stacks();
+            if self.until.saturating_sub(flushed) >= FLUSH_INTERVAL {
+                self.flush(consumers)?;
+                flushed = self.until;
+            }
+        }
+        self.flush(consumers)
+    }
+
+    /// Call it once the command has ended too, since a runtime may write its log only then.
+    pub fn finish(mut self, consumers: &mut Consumers<'_, '_>) -> io::Result<Outcome> {
+        self.read_jit_logs(None, u64::MAX, consumers);
+        consumers.iter_mut().try_for_each(|consumer| consumer.flush())?;
+        self.outcome.warnings = [self.session.warnings.take(), self.live.take_warnings()].concat();
+        Ok(self.outcome)
+    }
+
+    fn take_round(&mut self, round: Round, consumers: &mut Consumers<'_, '_>) {
+        let stamp = Stamp::of_no_task(round.until);
+        let lost_samples = (round.lost.samples > 0).then(|| stamp.lost_samples(round.lost.samples));
+        self.outcome.count_losses(round.lost);
+        for captured in round.records.into_iter().chain(lost_samples) {
+            self.take_readings_due(captured.stamp.time, consumers);
+            if let Some(Change::LostRecords(_)) = captured.change() {
+                self.outcome.has_lost_records = true;
+                self.rereader.note_loss(self.live.processes(), round.loss_end);
+            }
+            for described in self.rereader.before(&captured, &self.live) {
+                self.take_change(described, consumers);
+            }
+            if captured.is_sample() {
+                self.take_sample(&captured, consumers);
+            } else {
+                self.take_change(captured, consumers);
+            }
+        }
+        self.take_readings_due(round.until, consumers);
+    }
+
+    fn take_readings_due(&mut self, time: u64, consumers: &mut Consumers<'_, '_>) {
+        while let Some(captured) = self.rereader.next_due(time) {
+            self.take_change(captured, consumers);
+        }
+    }
+
+    fn take_change(&mut self, mut captured: Captured, consumers: &mut Consumers<'_, '_>) {
+        let Stamp { pid, time, .. } = captured.stamp;
+        match captured.change() {
+            Some(Change::Mmap(mmap)) => {
+                let log = jit_log_of(&mmap).filter(|_| mmap.mode == Mode::User);
+                let is_jit_runtime = jit_runtime_in(base_name(&printable(mmap.name))).is_some();
+                if log.is_some_and(|log| self.jit_logs.follow(pid, log)) {
+                    self.read_jit_logs(Some(pid), time, consumers);
+                }
+                self.binaries.map(&mut captured.record, time, &mut self.live);
+                if is_jit_runtime
+                    && let Ok(process) = self.session.system.process(pid)
+                    && let Some(invocation) = process.invocation()
+                {
+                    self.live.note_invocation(pid, &invocation);
+                }
+            }
+            Some(change @ Change::Exit { tid }) => {
+                self.live.apply(change, time);
+                self.forget_stack(tid);
+                if self.live.processes().living_threads(pid).next().is_none() {
+                    // Java writes its perf map as it exits, and a container may go right after.
+                    self.read_jit_logs(Some(pid), time, consumers);
+                    self.exited.push_back((time, pid));
+                }
+            }
+            Some(change) => {
+                match change {
+                    Change::Fork { pid, parent_pid, .. } if pid != parent_pid => {
+                        self.binaries.parents.insert(pid, parent_pid);
+                        self.jit_logs.fork(parent_pid, pid, time);
+                    }
+                    Change::Comm { pid, tid, is_exec: true, .. } => {
+                        self.jit_logs.exec(pid, time);
+                        self.forget_stack(tid);
+                    }
+                    _ => {}
+                }
+                self.live.apply(change, time);
+            }
+            None => {}
+        }
+        for consumer in consumers.iter_mut() {
+            consumer.perf_record(&captured.record);
+        }
+    }
+
+    fn forget_stack(&mut self, tid: u32) {
+        if let Some(bounds) = &mut self.session.stack_bounds {
+            bounds.forget(tid);
+        }
+    }
+
+    fn take_sample(&mut self, captured: &Captured, consumers: &mut Consumers<'_, '_>) {
+        let Self { session, live, .. } = self;
+        let (record, Stamp { pid, tid, .. }) = (&captured.record, captured.stamp);
+        let event = &session.metadata.events[usize::from(record.event)];
+        let Some(fields) = Fields::parse(record, event, NATIVE.big_endian) else { return };
+        let memory = BeyondDump::new(&*session.system, captured, &self.uncopied);
+        let sample = self.reader.read(captured, (&fields, event), &session.kernel.layout, &memory);
+        live.unwind_reporting_reset(pid, &sample, || {
+            self.changed_binaries = ChangedBinaries::default();
+            for consumer in consumers.iter_mut() {
+                consumer.forget_sites();
+            }
+        });
+
+        let stack = self.changed_binaries.reliable_stack(live);
+        self.outcome.count(captured, stack.stop);
+        let record = SampleRecord { record, fields: &fields, event };
+        for consumer in consumers.iter_mut() {
+            consumer.sample(live.engine(), record, stack);
+        }
+
+        if let Some(bounds) = &mut session.stack_bounds
+            && captured.kind == SampleKind::Taken
+            && let Some(walked) = samples::walked(live.stack(), captured)
+        {
+            bounds.learn(tid, walked, || live.processes().is_living(pid, tid));
+        }
+    }
+
+    fn read_blocked_stacks(&mut self) {
+        if !self.session.has_wall_time() {
+            return;
+        }
+        let (metadata, layout) = (self.metadata().clone(), self.session.kernel.layout.clone());
+        self.session.read_blocked_stacks(&mut |captured, memory| {
+            let event = &metadata.events[usize::from(captured.record.event)];
+            if let Some(fields) = Fields::parse(&captured.record, event, NATIVE.big_endian) {
+                let sample = self.reader.read(captured, (&fields, event), &layout, memory);
+                self.live.unwind(fields.pid, &sample);
+            }
+        });
+    }
+
+    /// Of a whole system's logs, only those that a consumer needs are read.
+    fn read_jit_logs(&mut self, only: Option<u32>, now: u64, consumers: &mut Consumers<'_, '_>) {
+        for consumer in consumers.iter_mut() {
+            consumer.want_jit_logs(&mut self.wanted_jit_logs);
+        }
+        let takes_all = !self.session.target.is_system_wide();
+        let is_wanted = |pid| takes_all || self.wanted_jit_logs.contains(&pid);
+        self.jit_logs.set_clock((SystemTime::now(), self.session.system.now()));
+        self.jit_logs.read_new(only, now, is_wanted, |name, offset, bytes| {
+            for consumer in consumers.iter_mut() {
+                consumer.jit_log(name, offset, bytes);
+            }
+        });
+    }
+
+    fn flush(&mut self, consumers: &mut Consumers<'_, '_>) -> io::Result<()> {
+        let now = self.until;
+        self.read_jit_logs(None, now, consumers);
+        self.wanted_jit_logs.clear();
+        self.rereader.find_ended(self.live.processes());
+        while let Some((time, pid)) = self.exited.pop_front_if(|(time, _)| *time + EXIT_DELAY < now)
+        {
+            // It may have come back by an exec, or another process may have its pid.
+            if self.live.processes().living_threads(pid).next().is_none() {
+                self.live.forget(pid);
+                self.jit_logs.forget(pid, time);
+                self.binaries.parents.remove(&pid);
+                self.rereader.forget(pid);
+            }
+        }
+        // A wait that has not ended counts up to the last record.
+        if self.session.has_wall_time() {
+            self.take_change(Stamp::of_no_task(now).lost_samples(0), consumers);
+        }
+        consumers.iter_mut().try_for_each(|consumer| consumer.flush())
+    }
+}

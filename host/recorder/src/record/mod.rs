@@ -1,0 +1,150 @@
+//! Recording to perf.data: samples are unwound as they come, and written without their stack memory.
+
+mod cache;
+mod file;
+mod names;
+mod relay;
+mod writer;
+
+use crate::live::{Consumer, LiveSource, Outcome};
+use crate::recorder::Request;
+use anyhow::{Context, Result, anyhow};
+use cache::Cache;
+use file::{Destination, GrowingFile};
+use names::Names;
+use parking_lot::{Mutex, MutexGuard};
+pub use relay::{Part, Relay};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+pub use writer::Writer;
+use xunwind_capture::system::System;
+use xunwind_engine::engine::Settings;
+use xunwind_engine::engine::THREAD_STACK_SIZE;
+use xunwind_engine::plugins::Plugins;
+use xunwind_model::text::printable_path;
+
+pub struct Options {
+    pub request: Request,
+    pub path: PathBuf,
+    /// Whether sampled binaries are copied to `~/.debug`.
+    pub caches_binaries: bool,
+}
+
+/// A recording that has ended.
+pub struct Recorded {
+    pub outcome: Outcome,
+    /// Of the file, in bytes.
+    pub size: u64,
+    /// The runtimes that had frames, if none of them described its JIT code.
+    pub silent_runtimes: Vec<&'static str>,
+}
+
+/// The source and the writer of a recording. When it returns, the file is there and the command runs.
+/// `launch` starts the command if there is one, and returns its pid.
+pub fn begin(
+    system: Arc<dyn System>,
+    Options { request, path, caches_binaries }: Options,
+    plugins: Arc<Plugins>,
+    launch: impl FnOnce() -> Result<Option<u32>> + Send,
+) -> Result<(LiveSource, Writer)> {
+    let failure = |error| write_failure(&path, &error);
+    let destination = Destination::prepare(&path).map_err(failure)?;
+    // Names are stored as their binaries spell them.
+    let mut settings =
+        Settings { paths: xunwind_capture::process::full_search(), ..Settings::default() };
+    (settings.symbols.inline, settings.symbols.demangle) = (false, false);
+    let source = LiveSource::start(system, request, (plugins, settings), launch)?;
+    let file = GrowingFile::create(destination, source.metadata()).map_err(failure)?;
+    let names = Names::new(caches_binaries.then(Cache::in_home).flatten());
+    Ok((source, Writer::new(file, names)))
+}
+
+/// A recording that runs on threads of its own, and prints nothing. Dropping it ends it.
+pub struct Recorder {
+    path: PathBuf,
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<io::Result<(LiveSource, Consumers)>>>,
+    file_lock: Arc<Mutex<()>>,
+}
+
+struct Consumers {
+    writer: Writer,
+    viewer: Option<Box<dyn Consumer>>,
+}
+
+impl Consumers {
+    fn all(&mut self) -> Vec<&mut (dyn Consumer + 'static)> {
+        let mut all: Vec<&mut dyn Consumer> = vec![&mut self.writer];
+        all.extend(self.viewer.as_deref_mut());
+        all
+    }
+}
+
+impl Recorder {
+    /// See [`begin`]. `viewer` sees the recording after the writer.
+    pub fn start(
+        system: Arc<dyn System>,
+        options: Options,
+        plugins: Arc<Plugins>,
+        viewer: Option<Box<dyn Consumer>>,
+        launch: impl FnOnce() -> Result<Option<u32>> + Send,
+    ) -> Result<Self> {
+        let (path, stop) = (options.path.clone(), options.request.stop.clone());
+        let (mut source, writer) = begin(system, options, plugins, launch)?;
+        let file_lock = writer.file.lock.clone();
+        source.drain_on_own_thread()?;
+        let mut consumers = Consumers { writer, viewer };
+        let record = move || source.run(&mut consumers.all()).map(|()| (source, consumers));
+        let builder = thread::Builder::new().name("xunwind-unwind".into());
+        let thread = Some(builder.stack_size(THREAD_STACK_SIZE).spawn(record)?);
+        Ok(Self { path, stop, thread, file_lock })
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.thread.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
+    /// The file is whole for as long as this is held, which should be briefly.
+    pub fn pause_writes(&self) -> MutexGuard<'_, ()> {
+        self.file_lock.lock()
+    }
+
+    /// Waits for the recording to end. If that went well, `await_command` is called, and the file
+    /// gets what the command's runtimes have written as it ended.
+    pub fn finish(mut self, await_command: impl FnOnce() -> io::Result<()>) -> Result<Recorded> {
+        let failure = |error| write_failure(&self.path, &error);
+        let joined = self.thread.take().context("the recording has ended")?.join();
+        let (source, mut consumers) =
+            joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(failure)?;
+        await_command()?;
+        let outcome = source.finish(&mut consumers.all()).map_err(failure)?;
+        Ok(Recorded {
+            outcome,
+            size: consumers.writer.file.size(),
+            silent_runtimes: consumers.writer.silent_runtimes(),
+        })
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        if let Some(thread) = self.thread.take() {
+            self.stop.store(true, Ordering::Relaxed);
+            _ = thread.join();
+        }
+    }
+}
+
+fn write_failure(path: &Path, error: &io::Error) -> anyhow::Error {
+    let cure = match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+            "; free some space, or give -o a file on another disk"
+        }
+        ErrorKind::FileTooLarge => "; raise `ulimit -f`, or lower -F",
+        _ => "",
+    };
+    anyhow!("cannot write {}: {error}{cure}", printable_path(path))
+}

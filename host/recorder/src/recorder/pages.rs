@@ -1,0 +1,94 @@
+//! The memory that has been copied for one sample besides its dump, mostly by the BPF program.
+
+use std::sync::Arc;
+use xunwind_capture::system::PAGE_SIZE;
+use xunwind_model::address::ProcessAddress;
+use xunwind_model::wire::Cursor;
+
+/// Go's few records may lie within a page that was copied too.
+const MAX_OVERLAPS: usize = 4;
+
+#[derive(Clone, Default)]
+pub struct Pages {
+    /// That of the sample.
+    pub(super) stack_pointer: u64,
+    /// Each is a page or less, by address. That of a hole is empty.
+    pieces: Vec<(u64, Arc<[u8]>)>,
+    /// The size of the pieces that no earlier sample shares.
+    pub own_size: usize,
+}
+
+impl Pages {
+    /// `pieces` are in the order of their addresses.
+    pub fn new(pieces: Vec<(u64, Arc<[u8]>)>) -> Self {
+        let own_size = pieces.iter().map(|(_, bytes)| bytes.len()).sum();
+        Self { stack_pointer: 0, pieces, own_size }
+    }
+
+    /// How much was copied.
+    pub fn size(&self) -> u64 {
+        self.pieces.iter().map(|(_, bytes)| bytes.len() as u64).sum()
+    }
+
+    /// Whether the page at this address was tried, and could not be read.
+    pub fn is_hole(&self, page: u64) -> bool {
+        self.before(page).next().is_some_and(|(start, bytes)| *start == page && bytes.is_empty())
+    }
+
+    /// The pieces that start at or before an address, the nearest first.
+    fn before(&self, address: u64) -> impl Iterator<Item = &(u64, Arc<[u8]>)> {
+        self.pieces[..self.pieces.partition_point(|(start, _)| *start <= address)].iter().rev()
+    }
+
+    /// The bytes from `address` on, as far as they are in one piece.
+    pub fn bytes_at(&self, ProcessAddress(address): ProcessAddress) -> &[u8] {
+        let mut rests = self
+            .before(address)
+            .take(MAX_OVERLAPS)
+            .filter_map(|(start, bytes)| bytes.get(usize::try_from(address - start).ok()?..));
+        rests.find(|rest| !rest.is_empty()).unwrap_or_default()
+    }
+}
+
+/// Gathers the records that the program writes into a ring before a sample.
+#[derive(Default)]
+pub struct PageCollector {
+    next: Pages,
+    /// A deep stack's outer pages seldom change, so the next sample shares those that are equal.
+    last: Pages,
+    /// How many whole pages have come so far. The program counts those that it writes.
+    pub page_count: u64,
+}
+
+impl PageCollector {
+    /// `raw` is at the size of a record's raw data.
+    pub fn add(&mut self, raw: Cursor<'_>) {
+        let Some((stack_pointer, address, contents)) = Self::parse(raw) else { return };
+        self.page_count += u64::from(contents.len() == PAGE_SIZE);
+        // Only a sample's first record has it.
+        if stack_pointer != 0 {
+            self.next = Pages { stack_pointer, ..Pages::default() };
+        }
+        let earlier = self.last.before(address).next().map(|(_, bytes)| bytes);
+        let bytes = earlier.filter(|bytes| ***bytes == *contents).cloned().unwrap_or_else(|| {
+            self.next.own_size += contents.len();
+            contents.into()
+        });
+        self.next.pieces.push((address, bytes));
+    }
+
+    fn parse(mut raw: Cursor<'_>) -> Option<(u64, u64, &[u8])> {
+        let (size, stack_pointer, address) = (raw.u32()?, raw.u64()?, raw.u64()?);
+        // The kernel pads the data, so that with their size they fill whole words.
+        Some((stack_pointer, address, raw.bytes(u64::from(size).checked_sub(16)? & !7)?))
+    }
+
+    pub fn take(&mut self) -> Pages {
+        let mut pages = std::mem::take(&mut self.next);
+        if !pages.pieces.is_empty() {
+            pages.pieces.sort_by_key(|(address, _)| *address);
+            self.last = pages.clone();
+        }
+        pages
+    }
+}
