@@ -5,4 +5,4 @@
 
 pub mod live;
 pub mod record;
-pub mod recorder;
+pub mod session;

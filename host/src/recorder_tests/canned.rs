@@ -16,7 +16,7 @@ use xunwind_capture::system::{
 use xunwind_formats::perf::event::{field, flag};
 use xunwind_formats::perf::record::{MISC_PREEMPTED, MISC_VARIANT, kind};
 use xunwind_model::region::Region;
-use xunwind_recorder::recorder::{Captured, Count, Stamp};
+use xunwind_recorder::session::{Captured, Count, Stamp};
 
 pub const MILLISECOND: u64 = 1_000_000;
 /// The time between two ticks, as with a `CONFIG_HZ` of 250.

@@ -4,8 +4,8 @@ use super::canned::Canned;
 use anyhow::Result;
 use xunwind_capture::system::attr::Attr;
 use xunwind_formats::perf::event::flag;
-use xunwind_recorder::recorder::events::{parse, split_list};
-use xunwind_recorder::recorder::tracefs::Tracefs;
+use xunwind_recorder::session::events::{parse, split_list};
+use xunwind_recorder::session::tracefs::Tracefs;
 
 fn attr(name: &str) -> Result<Attr> {
     Ok(parse(name, &*Canned::new(1), &mut Tracefs::default())?.attr)

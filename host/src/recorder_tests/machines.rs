@@ -2,7 +2,7 @@
 
 use super::*;
 use xunwind_capture::system::BpfError;
-use xunwind_recorder::recorder::refusal::bpf_cure;
+use xunwind_recorder::session::refusal::bpf_cure;
 
 const CORE: u32 = 4;
 const ATOM: u32 = 10;

@@ -24,7 +24,7 @@ use xunwind_formats::perf::event::flag;
 use xunwind_recorder::live::LiveSource;
 use xunwind_recorder::live::Outcome;
 use xunwind_recorder::record;
-use xunwind_recorder::recorder::{Rate, Request, Sampling, Target};
+use xunwind_recorder::session::{Rate, Request, Sampling, Target};
 
 /// The command's, or that of the process to attach to.
 const PID: u32 = 10;

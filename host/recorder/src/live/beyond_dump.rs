@@ -5,7 +5,7 @@
 //! and one that NUMA balancing is watching. The process cannot have used such a page just then. So if
 //! `/proc` shows the same contents before the sample and after it, those are what it held.
 
-use crate::recorder::Captured;
+use crate::session::Captured;
 use foldhash::HashMap;
 use std::cell::{OnceCell, RefCell};
 use xunwind_capture::process::ProcessMemory;

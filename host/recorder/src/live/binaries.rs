@@ -1,7 +1,7 @@
 //! Opening each binary as soon as it is mapped, while its process and its container are there.
 
 use super::changed::has_changed;
-use crate::recorder::synthesize;
+use crate::session::synthesize;
 use bytes::Bytes;
 use foldhash::HashMap;
 use std::fmt::Display;

@@ -15,8 +15,8 @@ pub use binaries::is_unstripped;
 pub use changed::has_changed;
 pub use outcome::Outcome;
 
-use crate::recorder;
-use crate::recorder::{Captured, Request, Round, SampleKind, Session, Stamp};
+use crate::session;
+use crate::session::{Captured, Request, Round, SampleKind, Session, Stamp};
 use anyhow::Result;
 use beyond_dump::{BeyondDump, UncopiedPages};
 use binaries::Binaries;
@@ -110,7 +110,7 @@ impl LiveSource {
         (plugins, settings): (Arc<Plugins>, Settings),
         launch: impl FnOnce() -> Result<Option<u32>> + Send,
     ) -> Result<Self> {
-        let live = Live::new(recorder::description(), plugins, settings)?.with_current_code();
+        let live = Live::new(session::description(), plugins, settings)?.with_current_code();
         let images = live.engine().images();
         let places = images.stored_files().clone();
         let jit_logs = JitLogs::new(places, system.procfs(), (SystemTime::now(), system.now()));

@@ -1,6 +1,6 @@
 //! How a recording went, and what the user is told about that.
 
-use crate::recorder::{Captured, Session, paranoid_cure};
+use crate::session::{Captured, Session, paranoid_cure};
 use std::collections::BTreeMap;
 use xunwind_engine::processes::Lost;
 use xunwind_model::stop::{Stop, Unsampled};

@@ -4,8 +4,8 @@
 //! `/proc` shows the present, and the records that we are at are older. After a loss, code that has
 //! stayed as we knew it keeps its names. Any other has none until the time of the reading.
 
-use crate::recorder;
-use crate::recorder::{Captured, SampleKind, Stamp, synthesize};
+use crate::session;
+use crate::session::{Captured, SampleKind, Stamp, synthesize};
 use foldhash::HashSet;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -152,7 +152,7 @@ impl Rereader {
         }
         self.next_search = now + SEARCH_INTERVAL;
         self.looked_for.clear();
-        for pid in processes.pids().filter(|&pid| recorder::has_ended(&*self.system, pid)) {
+        for pid in processes.pids().filter(|&pid| session::has_ended(&*self.system, pid)) {
             let others = processes.living_threads(pid).filter(|&tid| tid != pid);
             self.later.extend(others.chain([pid]).map(|tid| Stamp::new(pid, tid, now).exit()));
         }

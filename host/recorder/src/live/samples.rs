@@ -1,6 +1,6 @@
 //! From a captured sample to one that the engine can unwind.
 
-use crate::recorder::{Captured, SampleKind, Walked};
+use crate::session::{Captured, SampleKind, Walked};
 use xunwind_capture::system::attr::NATIVE;
 use xunwind_engine::unwind::CallStack;
 use xunwind_formats::perf::chain;

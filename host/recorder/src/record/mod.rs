@@ -7,7 +7,7 @@ mod relay;
 mod writer;
 
 use crate::live::{Consumer, LiveSource, Outcome};
-use crate::recorder::Request;
+use crate::session::Request;
 use anyhow::{Context, Result, anyhow};
 use cache::Cache;
 use file::{Destination, GrowingFile};

@@ -22,7 +22,7 @@ use xunwind_capture::system::Linux;
 use xunwind_engine::plugins::Plugins;
 use xunwind_model::text::printable_path;
 use xunwind_recorder::record::{Options, Recorded, Recorder};
-use xunwind_recorder::recorder::{Rate, Request, Sampling, Target};
+use xunwind_recorder::session::{Rate, Request, Sampling, Target};
 
 const USUAL_FILE: &str = "perf.data";
 

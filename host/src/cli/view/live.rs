@@ -22,7 +22,7 @@ use std::sync::mpsc;
 use xunwind_capture::system::Linux;
 use xunwind_model::text::printable;
 use xunwind_recorder::record::{Options, Recorder, Relay};
-use xunwind_recorder::recorder::{Rate, Request, Sampling, Target};
+use xunwind_recorder::session::{Rate, Request, Sampling, Target};
 
 #[derive(Args)]
 #[command(next_help_heading = "Live")]
