@@ -18,7 +18,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 #![deny(missing_docs)]
-// The engine has parts that only the commands, the recorder and the viewer use.
+// The pipeline and the profile have parts that only the recorder and the viewer use.
 #![cfg_attr(not(all(feature = "recorder", feature = "viewer")), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "program")]

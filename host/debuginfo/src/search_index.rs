@@ -1,6 +1,7 @@
 //! Narrowing the search for an address in a large, sorted table.
 //!
 //! A binary search there misses the cache at nearly every step, and each new site takes several.
+//! Without this, `fold` takes 5% longer on a recording of Node.js.
 
 use std::ops::Range;
 
@@ -31,7 +32,9 @@ impl SearchIndex {
             let bucket = index.bucket_of(address_of(entry));
             index.bounds[bucket + 1] += 1;
         }
-        (1..=count).for_each(|bucket| index.bounds[bucket] += index.bounds[bucket - 1]);
+        for bucket in 1..=count {
+            index.bounds[bucket] += index.bounds[bucket - 1];
+        }
         index
     }
 

@@ -2,7 +2,6 @@
 
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
-use prefetch_index::prefetch_index;
 use std::hash::BuildHasher;
 use std::ops::Range;
 
@@ -76,17 +75,6 @@ impl StackTable {
         self.index.clear();
     }
 
-    /// Starts to fetch what adding the sequence will read.
-    #[inline]
-    pub fn prefetch(&self, sequence: &[u32]) {
-        let hash = hash_of(sequence);
-        if let Some(entry) = self.index.find(spread(hash), |entry| entry.hash == hash) {
-            prefetch_index(&self.ids, entry.start);
-            prefetch_index(&self.ids, entry.start + sequence.len());
-            prefetch_index(&self.costs, entry.number as usize);
-        }
-    }
-
     /// Returns the sequence's number.
     #[inline]
     pub fn add(&mut self, sequence: &[u32], cost: Cost) -> u32 {
@@ -100,7 +88,7 @@ impl StackTable {
         }
         let entry = Slot { hash, number: self.costs.len() as u32, start: self.ids.len() };
         self.ids.push(sequence.len() as u32);
-        self.ids.extend(sequence);
+        self.ids.extend_from_slice(sequence);
         self.costs.push(cost);
         self.index.insert_unique(spread(hash), entry, |entry| spread(entry.hash));
         entry.number

@@ -97,13 +97,13 @@ impl Walker {
 
     /// Starts to fetch what the unwinding of a later sample will read. A wrong guess costs only time.
     #[inline]
-    pub fn prefetch(&self, registers: &SlotRegisters<'_>, stack: &[u8]) -> Option<()> {
-        let map = self.slot_maps.any_with(registers.mask)?;
-        let (sp, sheet) = (map.sp(&UserRegisters::Slots(*registers))?, &map.abi.sheet);
-        let (memory, base) =
-            (UserMemory { stack, rest: None }, sp.wrapping_add_signed(sheet.stack_bias));
-        self.prefetch_hints.prefetch(&StackMemory::new(memory, base, false, sheet), sp);
-        Some(())
+    pub fn prefetch(&self, registers: &SlotRegisters<'_>, stack: &[u8]) {
+        let Some(map) = self.slot_maps.any_with(registers.mask) else { return };
+        let Some(sp) = map.sp(&UserRegisters::Slots(*registers)) else { return };
+        let sheet = &map.abi.sheet;
+        let base = sp.wrapping_add_signed(sheet.stack_bias);
+        let memory = StackMemory::new(UserMemory { stack, rest: None }, base, false, sheet);
+        self.prefetch_hints.prefetch(&memory, sp);
     }
 
     /// How a task's registers are read. `None` without a plugin for it.

@@ -366,8 +366,6 @@ fn split(unread: &mut Bytes, big_endian: bool) -> Split {
     if size > unread.len() {
         return Split::Needs(size);
     }
-    // Samples are mostly of one size, so this is likely to be the header of a later one.
-    prefetch_index::prefetch_index(&unread, 4 * size);
     // If the next header is blank and so is this record's end, the hole began inside this record.
     let (record, rest) = unread.split_at(size);
     if rest.first_chunk().is_some_and(is_blank) && record.last_chunk() == rest.first_chunk::<8>() {

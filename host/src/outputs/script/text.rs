@@ -109,8 +109,8 @@ impl<const UNWINDS: bool> Printer<'_, UNWINDS> {
             let address = hex_column((frame.address - *step_back).0);
             for line in lines {
                 out.push(b'\t');
-                out.extend(address);
-                out.extend(line.as_bytes());
+                out.extend_from_slice(&address);
+                out.extend_from_slice(line.as_bytes());
             }
         }
     }
@@ -233,15 +233,20 @@ impl Layout<'_> {
 #[inline]
 fn padded(out: &mut Vec<u8>, text: &str, width: usize, fill: u8, suffix: &str) {
     out.resize(out.len() + width.saturating_sub(text.len()), fill);
-    out.extend(text.as_bytes());
-    out.extend(suffix.as_bytes());
+    out.extend_from_slice(text.as_bytes());
+    out.extend_from_slice(suffix.as_bytes());
 }
 
 /// `%16x`, which `format!` would spend most of the run on.
 #[inline]
-fn hex_column(value: u64) -> [u8; 16] {
-    std::array::from_fn(|column| match value >> (60 - 4 * column) {
-        0 if column < 15 => b' ',
-        rest => b"0123456789abcdef"[rest as usize & 15],
-    })
+fn hex_column(mut value: u64) -> [u8; 16] {
+    let mut text = [b' '; 16];
+    for digit in text.iter_mut().rev() {
+        *digit = b"0123456789abcdef"[value as usize & 15];
+        value >>= 4;
+        if value == 0 {
+            break;
+        }
+    }
+    text
 }
