@@ -1,5 +1,5 @@
-//! The engine's entry points, for this library's [`Options`], with which they also find files in
-//! tarballs and APKs, and compressed symbols. Each method only passes its arguments on.
+//! Wraps the engine's public types so that they take this crate's [`Options`], which add tarballs,
+//! APKs and compressed symbols. Each method only forwards.
 
 use super::Options;
 use std::ops::Range;
@@ -57,7 +57,7 @@ impl Unwinder {
         self.0.stack_pointer(state)
     }
 
-    /// The sample's user stack. Trouble shortens it, and its stop reason says which.
+    /// The sample's user stack. If unwinding fails, the stack ends early and `stop` says why.
     #[inline]
     pub fn unwind(&mut self, state: &UserState<'_>) -> Stack {
         self.0.unwind(state)

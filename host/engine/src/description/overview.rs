@@ -1,4 +1,4 @@
-//! What only the whole of a recording can tell.
+//! Facts that are known only after a whole recording has been read.
 
 use foldhash::{HashMap, HashSet};
 use std::ops::{Range, RangeInclusive};
@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use xunwind_model::change::Inode;
 
-/// It takes a pass of its own over the input, so it is worked out only if somebody asks.
+/// A value that is computed on first use, because that takes an extra pass over the input.
 pub type OnDemand<T> = Arc<LazyLock<T, Box<dyn FnOnce() -> T + Send>>>;
 
 pub fn on_demand<T>(work: impl FnOnce() -> T + Send + 'static) -> OnDemand<T> {
@@ -22,6 +22,6 @@ pub struct Overview {
     pub times: Option<RangeInclusive<u64>>,
     /// The files in whose place another was mapped later, and which never came back.
     pub replaced: HashSet<FileKey>,
-    /// By process.
+    /// The anonymous executable mappings of each pid, where JIT code may lie.
     pub anonymous_code: HashMap<u32, Vec<Range<u64>>>,
 }

@@ -5,7 +5,8 @@
 //! `SINCE` is the time of its fork, or 0. The file `clock` there has the nanoseconds by which its
 //! monotonic clock is ahead of the recording's. Older recordings have the logs at the top.
 //!
-//! A text may come in parts, `NAME/NUMBER`, in no particular order.
+//! A file is stored in compressed *pieces*, one to a record. A text file may also be split into
+//! *parts*, `NAME/NUMBER`, which come in no particular order and are joined when it is read.
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -13,13 +14,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use xunwind_debuginfo::compression::decompress_zstd;
 use xunwind_model::text::path_from;
+use xunwind_model::text::printable_path;
 
-/// The most that a piece unpacks to. Packed, it must fit a record.
+/// The largest size of a piece before compression, so that it fits in one record.
 pub const PIECE_SIZE: usize = 56 << 10;
 /// Far above the largest jitdump.
 pub const MAX_FILE_SIZE: u64 = 1 << 30;
 
-/// An empty piece at this offset stands where others may have been lost.
+/// An empty piece with this offset marks where records were lost.
 const LOSS_OFFSET: u64 = u64::MAX;
 
 const PROCESSES: &str = "processes";
@@ -29,7 +31,7 @@ pub fn process_folder(pid: u32, since: u64) -> PathBuf {
     format!("{PROCESSES}/{pid}/{since}").into()
 }
 
-/// Where a log lies that the recorder follows.
+/// Where the recorder reads a JIT log while it is still being written.
 #[derive(Clone, Default)]
 pub struct Redirection {
     pub path: PathBuf,
@@ -45,7 +47,8 @@ pub struct Piece {
     pub packed: Box<[u8]>,
 }
 
-/// The recording counts as a folder that holds them.
+/// The files stored in a recording. Each has the path `RECORDING/NAME`, as if the recording were a
+/// folder.
 #[derive(Default)]
 pub struct StoredFiles {
     pub recording: PathBuf,
@@ -145,8 +148,8 @@ struct Contents {
     bytes: Vec<u8>,
     /// The offset in the file after the last piece. The bytes end earlier if some are missing.
     end: u64,
-    /// Whether it is a text whose lines are of use each by itself.
-    is_list: bool,
+    /// Whether it is a perf map, whose lines stay usable after a gap.
+    is_perf_map: bool,
     /// Whether pieces may have been lost since the last one.
     follows_loss: bool,
     /// Whether the next bytes belong to a line whose start is missing.
@@ -156,12 +159,13 @@ struct Contents {
 impl Contents {
     fn add(&mut self, offset: u64, mut piece: &[u8]) {
         let follows_loss = std::mem::take(&mut self.follows_loss);
-        // After a loss, an earlier offset tells that the file was written anew in what is missing.
+        // If the offset goes back after a loss, the file was rewritten from its start in the lost
+        // pieces.
         if offset == 0 || (follows_loss && offset < self.end) {
-            *self = Self { is_list: self.is_list, ..Self::default() };
+            *self = Self { is_perf_map: self.is_perf_map, ..Self::default() };
         }
         if offset > self.end {
-            if !self.is_list {
+            if !self.is_perf_map {
                 self.follows_loss = true;
                 return;
             }
@@ -185,18 +189,21 @@ impl Contents {
     }
 }
 
-/// A list loses only the lines that a missing piece touches. Any other file ends there.
+/// A perf map loses only the lines that a missing piece touches. Any other file ends there.
 fn unpack(name: &Path, pieces: &[Piece]) -> Vec<u8> {
-    let is_list = name.iter().any(|part| Path::new(part).extension() == Some("map".as_ref()));
-    let mut contents = Contents { is_list, ..Contents::default() };
+    let is_perf_map = name.iter().any(|part| Path::new(part).extension() == Some("map".as_ref()));
+    let mut contents = Contents { is_perf_map, ..Contents::default() };
     let mut buffer = vec![0; PIECE_SIZE];
     for Piece { offset, packed } in pieces {
         match decompress_zstd(packed, &mut buffer) {
             Ok(size) if *offset <= MAX_FILE_SIZE => contents.add(*offset, &buffer[..size]),
-            _ => contents.follows_loss = true,
+            _ => {
+                log::debug!("the piece of {} at {offset} is damaged", printable_path(name));
+                contents.follows_loss = true;
+            }
         }
     }
-    if is_list && contents.follows_loss {
+    if is_perf_map && contents.follows_loss {
         contents.drop_unfinished_line();
     }
     contents.bytes

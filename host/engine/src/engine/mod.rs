@@ -16,7 +16,7 @@ use crate::images::{Binary, Images, Locator, Machine, Missing};
 use crate::plugins::Plugins;
 use crate::processes::{LocatedFiles, Module, Processes, Task};
 use crate::stacks::tail_calls::{TailCallCache, TailCalls};
-use crate::symbols::{Symbolized, Symbolizer, kept};
+use crate::symbols::{Symbolized, Symbolizer, stored_list};
 use crate::unwind::{CallStack, SiteId, SiteKind, SiteTable, Sites, Walker};
 use anyhow::Result;
 use settings::DEFAULT_MAX_DEPTH;
@@ -221,7 +221,7 @@ impl Engine {
             };
             let id = module.build_id().map(|id| format!(" (build id {id})")).unwrap_or_default();
             let mut line = format!("no binary for {}{id}: {problem}", module.name);
-            if self.images.stored_files().find(&kept::file_name(module)).is_some() {
+            if self.images.stored_files().find(&stored_list::file_name(module)).is_some() {
                 line.push_str("; the recording has its functions' names");
             }
             lines.insert(line);

@@ -14,6 +14,7 @@ pub const DEBUG_FOLDER: &str = "/usr/lib/debug";
 impl Locator {
     /// The debug files and other copies of a binary.
     pub fn debug_files(&self, file: &ElfFile, recorded: &Path) -> Vec<Arc<ElfFile>> {
+        log::debug!("{}: looking for debug files", printable_path(recorded));
         let link = DebugLink::of(file);
         let belongs = |other: &ElfFile| match (&file.build_id, &link) {
             (Some(id), _) => other.build_id.as_ref() == Some(id),

@@ -347,6 +347,10 @@ pub(super) fn first_match(
             }
             Ok(file) if file.sections.is_empty() => {
                 // It will do, but a later copy may have symbols too.
+                log::debug!(
+                    "{} has no section headers, and may be cut short",
+                    printable_path(&path)
+                );
                 without_sections.get_or_insert(file);
                 continue;
             }
@@ -355,7 +359,7 @@ pub(super) fn first_match(
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
             {
-                log_passed_over(&path, "there is no such file");
+                log_passed_over(&path, error);
                 continue;
             }
             Err(error) => Missing::Unusable { path, cause: error.to_string() },

@@ -37,7 +37,7 @@ impl std::error::Error for NotInstalled {}
 /// The plugins that can be loaded.
 #[derive(Clone)]
 pub struct Plugins {
-    /// Strongest first.
+    /// In order of precedence, highest first.
     entries: Vec<RegistryEntry>,
     /// What came of opening each entry.
     opened: Vec<OnceLock<Result<Arc<Plugin>, String>>>,
@@ -92,7 +92,7 @@ impl Plugins {
         Ok(Self { entries, opened, stock, searched })
     }
 
-    /// Adds a library as the strongest entry, for the machines on its sheet.
+    /// Loads a library and gives it precedence for the machines that it serves.
     pub fn prefer(&mut self, library: &Path) -> Result<()> {
         let plugin = Arc::new(Plugin::load(library, None)?);
         let entry = RegistryEntry {

@@ -5,9 +5,9 @@ pub mod dwarf;
 mod embedded;
 mod folded;
 mod kallsyms;
-pub mod kept;
 mod kernel;
 mod kernel_module;
+pub mod stored_list;
 
 pub use kernel::KernelSymbols;
 pub use xunwind_demangle::demangle;
@@ -87,7 +87,7 @@ pub struct Symbolizer {
     kernel: OnceLock<Option<KernelSymbols>>,
     lists: DenseMemo<Option<Box<SymbolList>>>,
     /// What a recording that is still being made has kept since it was opened.
-    later_kept: StoredFiles,
+    stored_later: StoredFiles,
     /// By the raw name's address and length. Binaries and lists stay in memory as long as this does.
     names: Memo<(usize, usize), Arc<str>>,
     /// The functions that DWARF describes, without lines.
@@ -99,14 +99,14 @@ pub struct Symbolizer {
 impl Symbolizer {
     pub fn new(options: SymbolOptions, warnings: Arc<Warnings>) -> Self {
         let (debug_info, kernel, lists, names, scopes, folded_names) = Default::default();
-        let later_kept = StoredFiles::default();
+        let stored_later = StoredFiles::default();
         Self {
             options,
             warnings,
             debug_info,
             kernel,
             lists,
-            later_kept,
+            stored_later,
             names,
             scopes,
             folded_names,
@@ -116,7 +116,7 @@ impl Symbolizer {
     /// For adding to them. The lists are read again when they are next needed.
     pub fn later_stored_files(&mut self) -> &mut StoredFiles {
         (self.lists, self.names) = Default::default();
-        &mut self.later_kept
+        &mut self.stored_later
     }
 
     /// For a caller, `offset` must already point into the call.
@@ -178,9 +178,11 @@ impl Symbolizer {
             _ => None,
         };
         let Attachments { embedded, stored, .. } = &locator.attachments;
-        let from_kept =
-            || kept::list(stored, module).or_else(|| kept::list(&self.later_kept, module));
-        let embedded = || embedded::list(embedded, module).or_else(from_kept);
+        let from_stored = || {
+            stored_list::list(stored, module)
+                .or_else(|| stored_list::list(&self.stored_later, module))
+        };
+        let embedded = || embedded::list(embedded, module).or_else(from_stored);
         let other =
             || self.lists.get(module.id, || from_file().or_else(embedded).map(Box::new)).as_deref();
         images.perf_map(module).or_else(other)
@@ -260,5 +262,5 @@ impl Symbolizer {
 }
 
 fn needs_kallsyms(images: &Images, module: &Module) -> bool {
-    module.is_kernel() && images.stored_files().find(&kept::file_name(module)).is_none()
+    module.is_kernel() && images.stored_files().find(&stored_list::file_name(module)).is_none()
 }

@@ -21,7 +21,7 @@
 //! 4. `walk` runs the site's rules in turn on the registers and the stack `memory`. Each gives a
 //!    candidate caller.
 //! 5. `validate` accepts or rejects the candidate. The walk goes on from the first that is accepted.
-//!    If there is none, the stack ends with a [`Stop`] that says why.
+//!    If there is none, the stack ends with a [`Stop`](xunwind_model::stop::Stop) that says why.
 //! 6. For a precise event, `skid` checks that the stack is one that the sampled address can have had.
 //!
 //! Nothing here knows an architecture or a language. That is left to the plugins and to

@@ -65,7 +65,7 @@ pub struct Record {
     pub bytes: Bytes,
     pub kind: u32,
     pub misc: u16,
-    /// The index of its event, once it has been through [`super::Records`].
+    /// The index of its event, once it has been through `Records`.
     pub event: u16,
 }
 

@@ -1,9 +1,9 @@
 //! Finding the first whole record after a hole.
 //!
 //! Nothing marks where a record starts, so what counts is a run of valid records, each of which
-//! starts where the one before it ends. Even that can be false: the kernel does not write the unused
-//! part of a stack dump, which so keeps the records of the ring buffer's previous lap. But those are
-//! older than the records that hold them.
+//! starts where the one before it ends. Even a run can mislead. The kernel leaves the unused part of
+//! a stack dump unwritten, so it may hold old records from the ring buffer. Those have earlier
+//! times than the sample around them.
 
 use super::record::{HEADER_SIZE, Record, kind};
 use bytes::Bytes;
@@ -30,7 +30,7 @@ struct Run {
     latest_time: u64,
 }
 
-/// Whether a word is as in a block that was never written: zeros, or on flash memory ones.
+/// Whether a word looks unwritten: all zeros, or all ones as on erased flash memory.
 #[inline]
 pub fn is_blank(word: &[u8; HEADER_SIZE]) -> bool {
     matches!(u64::from_ne_bytes(*word), 0 | u64::MAX)
@@ -44,6 +44,8 @@ pub fn first_record(
     time_of: &dyn Fn(Record) -> Option<u64>,
 ) -> Option<usize> {
     let horizon = bytes.len().min(HORIZON);
+    // Each run is stored at the word where it starts. Going backwards, a record extends the run
+    // that starts at its end.
     let mut runs: Vec<Option<Run>> = vec![None; horizon / HEADER_SIZE];
     for index in (0..runs.len()).rev() {
         let start = index * HEADER_SIZE;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use xunwind_engine::engine::Engine;
 use xunwind_engine::processes::{Module, ModuleId, ModuleKind};
 use xunwind_engine::runtimes::jit_runtime_in;
-use xunwind_engine::symbols::kept;
+use xunwind_engine::symbols::stored_list;
 use xunwind_engine::unwind::SiteId;
 
 #[derive(Default)]
@@ -157,7 +157,7 @@ impl Names {
                 return None;
             }
         }
-        Some(self.list_of(kept::file_name(module)))
+        Some(self.list_of(stored_list::file_name(module)))
     }
 
     fn list_of(&mut self, name: PathBuf) -> usize {

@@ -25,7 +25,7 @@ const MOST_PRECISE: u8 = 3;
 pub struct Sampling {
     /// Lists of events, as `perf record -e` takes them. None means cycles.
     pub events: Vec<String>,
-    /// By default, a tracepoint is sampled each time, and other events at [`DEFAULT_FREQUENCY`].
+    /// By default, a tracepoint is sampled each time, and other events at `DEFAULT_FREQUENCY`.
     pub rate: Option<Rate>,
     /// Whether to take a stack whenever a thread leaves the CPU, too.
     pub has_wall_time: bool,

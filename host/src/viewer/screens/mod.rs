@@ -19,7 +19,7 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 use std::time::Duration;
 
-/// The places of the tabs that other screens lead to.
+/// Indices into [`all`] of the tabs that other screens switch to.
 pub const FUNCTIONS: usize = 1;
 pub const ANNOTATE: usize = 4;
 pub const TIMELINE: usize = 5;
