@@ -20,8 +20,8 @@ pub type FileKey = (PathBuf, Inode);
 pub struct Overview {
     /// From the first record to the last.
     pub times: Option<RangeInclusive<u64>>,
-    /// The files in whose place another was mapped later, and which never came back.
-    pub replaced: HashSet<FileKey>,
+    /// The files whose path was also that of another mapped file on their device.
+    pub sharing_a_path: HashSet<FileKey>,
     /// The anonymous executable mappings of each pid, where JIT code may lie.
     pub anonymous_code: HashMap<u32, Vec<Range<u64>>>,
 }

@@ -6,12 +6,15 @@ use crate::description::Attachments;
 use std::fmt;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::time::{Duration, UNIX_EPOCH};
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use xunwind_debuginfo::elf::{ElfFile, Segment};
 use xunwind_model::change::Inode;
 use xunwind_model::text::printable_path;
 
 const PAGE_SIZES: [u64; 5] = [4 << 10, 8 << 10, 16 << 10, 64 << 10, 256 << 10];
+/// How long after its last write to a recording perf may still be filling its build-id cache.
+const CACHING_TIME: Duration = Duration::from_secs(10);
 
 /// What shows that a file is the one that ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,36 +75,80 @@ pub enum Place {
     Copy,
 }
 
-/// Whether the file that was mapped was no longer at its path when the recording ended. That is when
-/// perf reads the build ids that do not come with the mappings.
-pub fn was_replaced(module: &Module, place: Place, recording: &Attachments) -> bool {
+/// Whether the file that was mapped may have been gone from its path when the recording ended. That is when
+/// perf reads the build ids that do not come with the mappings. `file` is the one that was found.
+pub fn was_replaced(
+    module: &Module,
+    file: &ElfFile,
+    place: Place,
+    recording: &Attachments,
+    system: Option<&dyn LocalSystem>,
+) -> bool {
     let has_late_id = module.declarations > 0;
     let is_judged_in_place = module.build_id().is_none() && place == Place::RecordedPath;
     if module.first_mapping.inode.number == 0 || !(has_late_id || is_judged_in_place) {
         return false;
     }
-    if was_changed_while_recording(module, recording) == Some(true) {
+    if was_changed_while_recording(module, recording, system) == Some(true) {
         return true;
     }
     // perf lists a path once for each inode that it has had.
     let overview = recording.overview.as_ref().filter(|_| module.declarations > 1);
-    overview.is_some_and(|overview| overview.replaced.contains(&module.file_key()))
+    // The order of the mappings does not tell which file the id is of: an earlier one may have
+    // been put back. Only the inode of the file that has the id does.
+    let is_mapped_inode = || {
+        let is_same = |status| is_inode(&file.path, &status, module.first_mapping.inode, system);
+        recording.is_from_this_machine() && file.path.metadata().is_ok_and(is_same)
+    };
+    overview.is_some_and(|overview| overview.sharing_a_path.contains(&module.file_key()))
+        && !is_mapped_inode()
 }
 
 /// Goes by the times of the file that is at the module's path now. `None` if they cannot tell.
-fn was_changed_while_recording(module: &Module, recording: &Attachments) -> Option<bool> {
+fn was_changed_while_recording(
+    module: &Module,
+    recording: &Attachments,
+    system: Option<&dyn LocalSystem>,
+) -> Option<bool> {
     if !recording.is_from_this_machine() {
         return None;
     }
     let (status, mapping) = (module.path.metadata().ok()?, &module.first_mapping);
     let during = recording.earliest_start()?..=recording.written?;
-    if !has_inode_number(&status, mapping.inode) {
-        // Another file was renamed to this path, which changes only its ctime.
-        let ctime = Duration::new(status.ctime().try_into().ok()?, status.ctime_nsec() as u32);
-        return Some(during.contains(&UNIX_EPOCH.checked_add(ctime)?));
+    // `perf inject --jit` states a generation of its own for the files that it makes.
+    let system = system.filter(|_| !module.is_jit);
+    if !is_inode(&module.path, &status, mapping.inode, system) {
+        // Another file took this path. A rename, or a copy that keeps times, changes only its ctime.
+        // So does the link that perf then makes from its build-id cache.
+        let may_be_cached = module.declarations == 1 && status.nlink() > 1;
+        let delay = if may_be_cached { CACHING_TIME } else { Duration::ZERO };
+        let (start, end) = during.into_inner();
+        return Some((start..=end.checked_add(delay)?).contains(&ctime(&status)?));
     }
     let written = status.modified().ok()?;
     Some(during.contains(&written) && written > *recording.file_times_at(mapping.time)?.end())
+}
+
+fn ctime(status: &Metadata) -> Option<SystemTime> {
+    let seconds = status.ctime().try_into().ok()?;
+    UNIX_EPOCH.checked_add(Duration::new(seconds, status.ctime_nsec() as u32))
+}
+
+/// Whether the file at `path` is this inode. Its generation is compared only if `system` is given.
+fn is_inode(
+    path: &Path,
+    status: &Metadata,
+    inode: Inode,
+    system: Option<&dyn LocalSystem>,
+) -> bool {
+    let is_successor = |system: &dyn LocalSystem| match system.file_handle(path) {
+        Ok(handle) => is_other_generation(&handle, inode),
+        Err(error) => {
+            log::debug!("name_to_handle_at {}: {error}", printable_path(path));
+            false
+        }
+    };
+    has_inode_number(status, inode) && !system.is_some_and(is_successor)
 }
 
 /// Overlay file systems put their own bits on top of the number, and report other devices.
@@ -129,16 +176,7 @@ pub fn judge(
     // No loader maps part of a page, but `perf inject --jit` says so of the files that it makes.
     let is_made_up = !(mapping.offset | mapping.size).is_multiple_of(PAGE_SIZES[0]);
     if is_in_place && let Ok(found) = file.path.metadata() {
-        let is_successor = || {
-            system.is_some_and(|system| match system.file_handle(&file.path) {
-                Ok(handle) => is_other_generation(&handle, mapping.inode),
-                Err(error) => {
-                    log::debug!("name_to_handle_at {}: {error}", printable_path(&file.path));
-                    false
-                }
-            })
-        };
-        if !has_inode_number(&found, mapping.inode) || (!is_made_up && is_successor()) {
+        if !is_inode(&file.path, &found, mapping.inode, system.filter(|_| !is_made_up)) {
             return Err(Mismatch::Inode);
         }
         // A file may have been rewritten in place.

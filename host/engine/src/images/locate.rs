@@ -139,7 +139,8 @@ impl Locator {
             let other_builds = self.attachments.other_builds.as_ref();
             other_builds.is_some_and(|files| files.contains(&module.file_key()))
         };
-        let mismatch = if identity::was_replaced(module, place, &self.attachments) {
+        let system = self.paths.local_system;
+        let mismatch = if identity::was_replaced(module, &file, place, &self.attachments, system) {
             Mismatch::Replaced
         } else if module.build_id().is_none() && place == Place::Copy && is_other_build() {
             Mismatch::ReturnAddresses

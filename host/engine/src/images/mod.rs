@@ -116,8 +116,14 @@ impl Images {
         self.perf_maps.get(module.id, read).as_ref()
     }
 
-    /// The recorded build id, or else that of the module's binary.
+    /// The recorded build id, or else that of the module's binary. An id that perf read from
+    /// another file at the same path is not the module's.
     pub fn build_id<'a>(&'a self, module: &'a Module) -> Option<&'a BuildId> {
+        if module.declarations > 0
+            && matches!(self.binary(module), Err(Missing::AnotherFile { .. }))
+        {
+            return None;
+        }
         module.build_id().or_else(|| self.binary(module).ok()?.file.build_id.as_ref())
     }
 

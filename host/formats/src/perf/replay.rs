@@ -6,8 +6,7 @@ use super::record::{Record, kind};
 use super::stream::{Stream, StreamStart};
 use super::{Recording, Sequencer, simpleperf};
 use crate::filter::Filter;
-use foldhash::HashMap;
-use std::ops::RangeInclusive;
+use foldhash::{HashMap, HashSet};
 use std::sync::Arc;
 use xunwind_engine::description::overview::Overview;
 use xunwind_engine::images::Locator;
@@ -67,15 +66,13 @@ impl Replay {
 
     pub fn overview(&self) -> Overview {
         let (mut overview, big_endian) = (Overview::default(), self.metadata.big_endian);
-        // By path and device, when each inode was mapped.
-        let mut files = HashMap::<_, HashMap<_, RangeInclusive<u64>>>::default();
-        let widen = |times: &mut RangeInclusive<u64>, time: u64| {
-            *times = time.min(*times.start())..=time.max(*times.end());
-        };
+        // The inodes that were mapped, by their path and device.
+        let mut files = HashMap::<_, HashSet<_>>::default();
         for (record, stamp) in self.records() {
             let time = stamp.time;
             if (1..FIRST_FAKE_TIME).contains(&time) {
-                widen(overview.times.get_or_insert(time..=time), time);
+                let times = overview.times.get_or_insert(time..=time);
+                *times = time.min(*times.start())..=time.max(*times.end());
             }
             let Some(Change::Mmap(mmap)) = record.change(big_endian) else { continue };
             if mmap.is_code && is_anonymous(mmap.name) {
@@ -83,14 +80,11 @@ impl Replay {
                 overview.anonymous_code.entry(mmap.pid).or_default().push(range);
             } else if is_user_file(&mmap) && record.kind == kind::MMAP2 && mmap.inode.number != 0 {
                 let device = record.body(big_endian).at(32).u64();
-                let inodes = files.entry((path_from(mmap.name), device)).or_default();
-                widen(inodes.entry(mmap.inode).or_insert(time..=time), time);
+                files.entry((path_from(mmap.name), device)).or_default().insert(mmap.inode);
             }
         }
-        for ((path, _), inodes) in files {
-            let newest = inodes.values().map(|times| *times.start()).max().unwrap_or(0);
-            let replaced = inodes.into_iter().filter(|(_, times)| *times.end() < newest);
-            overview.replaced.extend(replaced.map(|(inode, _)| (path.clone(), inode)));
+        for ((path, _), inodes) in files.into_iter().filter(|(_, inodes)| inodes.len() > 1) {
+            overview.sharing_a_path.extend(inodes.into_iter().map(|inode| (path.clone(), inode)));
         }
         overview
     }
