@@ -37,6 +37,8 @@ mod profile;
 #[cfg(all(test, feature = "recorder"))]
 mod recorder_tests;
 #[cfg(feature = "program")]
+mod skid;
+#[cfg(feature = "program")]
 mod types;
 #[cfg(feature = "viewer")]
 mod viewer;

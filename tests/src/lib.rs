@@ -1,5 +1,6 @@
 //! What the end-to-end tests share: a writer of recordings, the fixtures, and the product as a user runs it.
 
+mod browser;
 pub mod core_file;
 pub mod fixtures;
 pub mod jitdump;
@@ -13,6 +14,7 @@ mod skip;
 mod terminal;
 pub mod trace;
 
+pub use browser::Browser;
 pub use fixtures::Fixtures;
 pub use machine::Machine;
 pub use perf_data::{Event, Mapping, PerfData, Sample};

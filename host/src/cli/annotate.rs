@@ -102,9 +102,7 @@ pub fn run(args: &AnnotateArgs) -> Result<()> {
     let reader = args.input.reading.reader(Detail::Lines)?;
     let mut output = args.output.open(&input.files())?;
     let read = reader.profile_with_engines(&input.paths(), Keep::Totals)?;
-    for warning in &read.warnings {
-        warn(warning);
-    }
+    read.print_warnings();
     let view = args.view.of(&read.profile)?;
     let function = choose(&view, name)?;
 

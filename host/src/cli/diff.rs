@@ -1,7 +1,7 @@
 //! `xunwind diff`.
 
-use super::input::ReadingArgs;
-use super::output::OutputArgs;
+use super::input::{ProfileWithEngines, Reader, ReadingArgs};
+use super::output::{Output, OutputArgs};
 use super::table::{TableArgs, write_json};
 use super::view_args::ViewArgs;
 use super::warn;
@@ -12,6 +12,8 @@ use crate::profile::{Keep, View, counts_same};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use xunwind_debuginfo::dwarf::Detail;
 use xunwind_model::text::printable_path;
 
 const EXAMPLES: &str = "\
@@ -19,6 +21,7 @@ Examples:
   xunwind diff before.data after.data
   xunwind diff before.data after.data --old-symfs v1 --symfs v2
   xunwind diff before.data after.data -o change.svg
+  xunwind diff before.data after.data -o change.html
   xunwind diff main.data branch.data --fail-above 5";
 
 #[derive(Args)]
@@ -39,7 +42,7 @@ pub struct DiffArgs {
     /// Exit with 3 if the total, or a function, grew beyond noise by more than this share of the old total
     #[arg(long, value_name = "PERCENT", value_parser = parse_growth)]
     fail_above: Option<f64>,
-    /// A table, every row as JSON, or a flame graph [default: as the ending of -o says, else text]
+    /// A table, every row as JSON, a flame graph, or a page to share [default: as the ending of -o says, else text]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     #[command(flatten)]
@@ -53,6 +56,9 @@ pub struct DiffArgs {
     #[cfg(feature = "flamegraph")]
     #[command(flatten)]
     graph: super::flamegraph::GraphArgs,
+    #[cfg(feature = "flamegraph")]
+    #[command(flatten)]
+    page: super::page::PageArgs,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -63,6 +69,20 @@ enum Format {
     #[cfg(feature = "flamegraph")]
     #[value(alias = "flamegraph")]
     Svg,
+    #[cfg(feature = "flamegraph")]
+    #[value(alias = "htm")]
+    Html,
+}
+
+impl Format {
+    /// Whether it needs lines, and the binaries to stay open.
+    fn shows_source(self) -> bool {
+        #[cfg(feature = "flamegraph")]
+        if self == Self::Html {
+            return true;
+        }
+        false
+    }
 }
 
 /// What `--fail-above` found.
@@ -85,17 +105,21 @@ fn parse_growth(text: &str) -> Result<f64> {
 
 pub fn run(args: &DiffArgs) -> Result<()> {
     let paths = [args.old.as_path(), args.new.as_path()];
-    let mut reader = args.reading.reader(args.view.detail())?;
-    let mut output = args.output.open(&args.reading.files(&paths))?;
     let format = args.output.format(args.format);
+    let detail = if format.shows_source() { Detail::Lines } else { args.view.detail() };
+    let mut reader = args.reading.reader(detail)?;
+    let output = args.output.open(&args.reading.files(&paths))?;
 
     let old_paths = args.old_symfs.as_ref().map(|folder| args.reading.paths_under(folder));
     let old_paths = old_paths.transpose().context("--old-symfs")?;
-    let new = args.view.of(&reader.profile(&paths[1..], Keep::Totals)?)?;
+    let mut read = read_one(&reader, paths[1], format)?;
+    let new = Arc::new(args.view.of(&read.profile)?);
     if let Some(paths) = old_paths {
         reader.settings.engine.paths = paths;
     }
-    let old = args.view.of(&reader.profile(&paths[..1], Keep::Totals)?)?;
+    let ProfileWithEngines { profile, warnings, .. } = read_one(&reader, paths[0], format)?;
+    read.warnings.extend(warnings);
+    let old = Arc::new(args.view.of(&profile)?);
     check_alike([&old, &new], paths)?;
     if args.fail_above.is_some() {
         // An empty recording would pass any gate.
@@ -105,33 +129,75 @@ pub fn run(args: &DiffArgs) -> Result<()> {
         }
     }
 
-    let comparison = Comparison::new([&old, &new]);
+    let comparison = Comparison::new(&old, &new);
     let excess = args.fail_above.and_then(|limit| comparison.growth_above(limit));
-    let written = match format {
-        Format::Text => {
-            let max_rows = args.table.max_rows(table::Format::Text);
-            let diff = Diff::new([&old, &new], comparison, args.by).folded().limited(max_rows);
-            diff.write_text(args.table.look(&output), &mut output.writer).map_err(Into::into)
-        }
-        Format::Json => {
-            let max_rows = args.table.max_rows(table::Format::Json);
-            let diff = Diff::new([&old, &new], comparison, args.by).limited(max_rows);
-            write_json(&diff, &mut output).map_err(Into::into)
-        }
-        #[cfg(feature = "flamegraph")]
-        Format::Svg => {
-            output.refuse_terminal()?;
-            let (options, out) = (args.graph.options(), &mut output.writer);
-            crate::outputs::flamegraph::write_diff(&old, new, &comparison, &options, out)
-        }
-    };
-    let finished: Result<()> = written.and_then(|()| output.finish());
+    if excess.is_none()
+        && let Some(doubt) = args.fail_above.and_then(|limit| comparison.too_few_samples_for(limit))
+    {
+        warn(&format!("--fail-above: {doubt}"));
+    }
+    let finished = write(args, format, [&old, &new], &comparison, read, output);
     match (excess, finished) {
         // The gate fails even if the pipe was closed early, as `head` closes it.
         (Some(_), Err(error)) if !super::is_closed_pipe(&error) => Err(error),
         (Some(excess), _) => Err(GateFailed(excess).into()),
         (None, finished) => finished,
     }
+}
+
+/// Prints its warnings. Only a format that shows source gets them too, and the engine.
+fn read_one(reader: &Reader, path: &Path, format: Format) -> Result<ProfileWithEngines> {
+    if !format.shows_source() {
+        let profile = reader.profile(&[path], Keep::Totals)?;
+        return Ok(ProfileWithEngines { profile, engines: Vec::new(), warnings: Vec::new() });
+    }
+    let read = reader.profile_with_engines(&[path], Keep::Totals)?;
+    read.print_warnings();
+    Ok(read)
+}
+
+#[cfg_attr(not(feature = "flamegraph"), allow(unused_variables))]
+fn write(
+    args: &DiffArgs,
+    format: Format,
+    [old, new]: [&Arc<View>; 2],
+    comparison: &Comparison,
+    read: ProfileWithEngines,
+    mut output: Output,
+) -> Result<()> {
+    match format {
+        Format::Text => {
+            let max_rows = args.table.max_rows(table::Format::Text);
+            let diff = Diff::new([old, new], comparison, args.by);
+            let diff = if max_rows == usize::MAX { diff } else { diff.folded().limited(max_rows) };
+            diff.write_text(args.table.look(&output), &mut output.writer)?;
+        }
+        Format::Json => {
+            let max_rows = args.table.max_rows(table::Format::Json);
+            write_json(&Diff::new([old, new], comparison, args.by).limited(max_rows), &mut output)?;
+        }
+        #[cfg(feature = "flamegraph")]
+        Format::Svg => {
+            output.refuse_terminal()?;
+            let options = args.graph.options(&args.view);
+            let graph =
+                crate::outputs::flamegraph::FlameGraph::new(new, Some(comparison), &options)?;
+            let subtitle = format!("{}, was {}", new.describe(), old.describe());
+            graph.write_file(&subtitle, &options, &mut output.writer)?;
+        }
+        #[cfg(feature = "flamegraph")]
+        Format::Html => {
+            let contents = super::page::Contents {
+                view: new,
+                baseline: Some((old, comparison)),
+                engines: read.engines,
+                warnings: read.warnings,
+                graph: args.graph.options(&args.view),
+            };
+            return args.page.write(contents, output);
+        }
+    }
+    output.finish()
 }
 
 /// Fails if the two views count different things, and warns if they differ in lesser ways.

@@ -33,6 +33,7 @@ pub fn run(args: &InjectArgs) -> Result<()> {
     let mut reader = args.reading.reader(Detail::Functions)?;
     // Like inlined frames, tail calls are restored when the file is read.
     reader.settings.engine.symbols.inline = false;
+    args.output.refuse_endings_but(None);
     let mut output = args.output.open_private(&args.reading.files(&[input]))?;
     output.refuse_terminal()?;
     reader.shows_progress = output.is_file();

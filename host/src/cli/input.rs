@@ -276,6 +276,14 @@ pub struct ProfileWithEngines {
     pub warnings: Vec<String>,
 }
 
+impl ProfileWithEngines {
+    pub fn print_warnings(&self) {
+        for warning in &self.warnings {
+            warn(warning);
+        }
+    }
+}
+
 impl Reader {
     /// Uses this library's plugin in place of any registered one.
     pub fn prefer(&mut self, library: &Path) -> Result<()> {

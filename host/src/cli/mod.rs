@@ -15,6 +15,8 @@ mod input;
 mod manual;
 mod opened_files;
 mod output;
+#[cfg(feature = "flamegraph")]
+mod page;
 mod plugin_trial;
 mod plugins;
 mod progress;

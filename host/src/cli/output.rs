@@ -2,6 +2,7 @@
 
 use super::opened_files;
 use anyhow::{Context, Result, bail, ensure};
+use clap::error::ErrorKind;
 use clap::{Args, ValueEnum};
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Seek, SeekFrom, Write};
@@ -12,6 +13,17 @@ use xunwind_formats::output_file::replace;
 use xunwind_model::text::printable_path;
 
 const BUFFER_SIZE: usize = 128 << 10;
+
+/// The endings that promise a format, and how to get that.
+const ENDINGS: [(&[&str], &str); 7] = [
+    (&["svg"], "`flamegraph` and `diff` draw SVG"),
+    (&["html", "htm"], "`report` and `diff` write HTML"),
+    (&["json"], "`report`, `script` and `export` write JSON"),
+    (&["pb", "pprof"], "`export` writes pprof's format"),
+    (&["gz", "xz", "zst"], "pipe its output through a compressor; `export` writes .pb.gz"),
+    (&["png", "pdf"], "convert the SVG that `flamegraph` draws"),
+    (&["csv", "tsv"], "convert the JSON that `report` writes"),
+];
 
 #[derive(Args, Clone)]
 pub struct OutputArgs {
@@ -36,8 +48,27 @@ pub struct Destination {
 impl OutputArgs {
     /// The format that was given, or else the one that the file's ending names, or else the usual one.
     pub fn format<F: ValueEnum + Default>(&self, given: Option<F>) -> F {
-        let by_ending = || F::from_str(self.output.as_ref()?.extension()?.to_str()?, true).ok();
-        given.or_else(by_ending).unwrap_or_default()
+        given.or_else(|| F::from_str(&self.ending()?, true).ok()).unwrap_or_else(|| {
+            self.refuse_endings_but(None);
+            F::default()
+        })
+    }
+
+    /// Ends the program as for a wrong call, if the file's ending promises another format than `own`.
+    pub fn refuse_endings_but(&self, own: Option<&str>) {
+        let Some(ending) = self.ending().filter(|ending| Some(ending.as_str()) != own) else {
+            return;
+        };
+        let Some((_, advice)) = ENDINGS.iter().find(|(endings, _)| endings.contains(&&*ending))
+        else {
+            return;
+        };
+        let message = format!("this command cannot write .{ending}: {advice}\n");
+        clap::Error::raw(ErrorKind::InvalidValue, message).exit()
+    }
+
+    fn ending(&self) -> Option<String> {
+        Some(self.output.as_ref()?.extension()?.to_str()?.to_ascii_lowercase())
     }
 
     pub fn open(&self, inputs: &[&Path]) -> Result<Output> {

@@ -6,10 +6,10 @@ use super::table::{TableArgs, parse_percent, write_json};
 use super::view_args::ViewArgs;
 use super::warn;
 use crate::outputs::report::{self, CallTree, Grouping, Options, Report, SortKey};
-use crate::outputs::table::Format;
+use crate::outputs::table;
 use crate::profile::{Direction, Keep, TreeOptions};
 use anyhow::{Result, bail};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use std::io::Write;
 use xunwind_debuginfo::dwarf::Detail;
 
@@ -21,7 +21,8 @@ Examples:
   xunwind report --own-code --focus malloc
   xunwind report --metric waiting --sort line --own src/
   xunwind report --sort comm,module
-  xunwind report --callers malloc --callees malloc";
+  xunwind report --callers malloc --callees malloc
+  xunwind report -o profile.html";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -71,7 +72,7 @@ pub struct ReportArgs {
     /// Leave out rows under this percentage [default: 0, but 1 in a tree]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     percent_limit: Option<f64>,
-    /// A table, or every row as JSON [default: as the ending of -o says, else text]
+    /// A table, every row as JSON, or a page to share [default: as the ending of -o says, else text]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     #[command(flatten)]
@@ -82,6 +83,19 @@ pub struct ReportArgs {
     input: InputArgs,
     #[command(flatten)]
     view: ViewArgs,
+    #[cfg(feature = "flamegraph")]
+    #[command(flatten)]
+    page: super::page::PageArgs,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    #[cfg(feature = "flamegraph")]
+    #[value(alias = "htm")]
+    Html,
 }
 
 /// The percentage under which a tree's branches are left out.
@@ -143,7 +157,37 @@ impl ReportArgs {
 }
 
 pub fn run(args: &ReportArgs) -> Result<()> {
-    let format = args.output.format(args.format);
+    match args.output.format(args.format) {
+        Format::Text => write_table(args, table::Format::Text),
+        Format::Json => write_table(args, table::Format::Json),
+        #[cfg(feature = "flamegraph")]
+        Format::Html => write_page(args),
+    }
+}
+
+#[cfg(feature = "flamegraph")]
+fn write_page(args: &ReportArgs) -> Result<()> {
+    let has_neighbours = args.callers.is_some() || args.callees.is_some();
+    if has_neighbours || args.bottom_up || args.sort != [SortKey::Function] {
+        warn(
+            "a page has all functions and a top-down tree: --sort, --callers, --callees and --bottom-up do not change it",
+        );
+    }
+    let reader = args.input.reading.reader(Detail::Lines)?;
+    let output = args.output.open(&args.input.files())?;
+    let read = reader.profile_with_engines(&args.input.paths(), Keep::Totals)?;
+    read.print_warnings();
+    let contents = super::page::Contents {
+        view: &args.view.of(&read.profile)?.into(),
+        baseline: None,
+        engines: read.engines,
+        warnings: read.warnings,
+        graph: super::flamegraph::GraphArgs::default().options(&args.view),
+    };
+    args.page.write(contents, output)
+}
+
+fn write_table(args: &ReportArgs, format: table::Format) -> Result<()> {
     let grouping = Grouping { keys: args.sort.clone() };
     let trees = args.trees();
     if !trees.is_empty() && args.sort != [SortKey::Function] {
@@ -153,12 +197,16 @@ pub fn run(args: &ReportArgs) -> Result<()> {
     let reader =
         args.input.reading.reader(if shows_lines { Detail::Lines } else { args.view.detail() })?;
     let mut output = args.output.open(&args.input.files())?;
-    let profile = reader.profile(&args.input.paths(), Keep::Totals)?;
+    let keep = if shows_lines { Keep::TotalsWithoutSkid } else { Keep::Totals };
+    let profile = reader.profile(&args.input.paths(), keep)?;
     let mut query = args.view.query(&profile)?;
     query.filter.charges_inlined_to =
         (shows_lines && !args.library_lines).then(|| args.view.own_code());
     let view = std::sync::Arc::new(ViewArgs::apply(&profile, &query)?);
     if let Some(hint) = report::unnamed_code_hint(&view, &reader.settings.engine.paths) {
+        warn(&hint);
+    }
+    if shows_lines && let Some(hint) = view.missing_lines_hint() {
         warn(&hint);
     }
 
@@ -187,14 +235,14 @@ pub fn run(args: &ReportArgs) -> Result<()> {
         };
         Report::of_trees(&view, trees.into_iter().map(grow).collect::<Result<_>>()?)
     };
-    if args.header && format == Format::Text {
+    if args.header && format == table::Format::Text {
         for line in profile.recordings.iter().flat_map(|recording| &recording.header) {
             writeln!(output.writer, "{line}")?;
         }
     }
     match format {
-        Format::Text => report.write_text(args.table.look(&output), &mut output.writer)?,
-        Format::Json => write_json(&report, &mut output)?,
+        table::Format::Text => report.write_text(args.table.look(&output), &mut output.writer)?,
+        table::Format::Json => write_json(&report, &mut output)?,
     }
     output.finish()
 }

@@ -45,7 +45,7 @@ pub struct ViewArgs {
     /// Leave out the frames of the system, the toolchain and installed packages
     #[arg(long)]
     own_code: bool,
-    /// Your own code is that in files whose paths contain this; may be repeated
+    /// As --own-code, where your code is that in files whose paths contain this; may be repeated
     #[arg(long, value_name = "TEXT")]
     own: Vec<String>,
     /// Leave out the repeats of recursive calls
@@ -99,7 +99,7 @@ impl ViewArgs {
 
     fn filter(&self) -> FrameFilter {
         FrameFilter {
-            own_code: self.own_code.then(|| self.own_code()),
+            own_code: (self.own_code || !self.own.is_empty()).then(|| self.own_code()),
             collapses_recursion: self.collapse_recursion,
             shows_interpreter: self.show_interpreter,
             ..self.frames.filter()

@@ -19,17 +19,26 @@ pub struct Diff<'a> {
     rows: Vec<Row>,
     omitted_rows: usize,
     #[serde(skip)]
-    folded_rows: usize,
+    folded: Folded,
     #[serde(skip)]
     order: Order,
     #[serde(skip)]
     views: [&'a View; 2],
 }
 
+/// The rows that take one line together.
+#[derive(Default)]
+struct Folded {
+    passing_on: usize,
+    noise: usize,
+    /// The change in the self weight of the rows that are noise.
+    noise_change: Change,
+}
+
 impl<'a> Diff<'a> {
     /// `views` are the old and the new.
-    pub fn new(views: [&'a View; 2], comparison: Comparison, order: Order) -> Self {
-        let Comparison { weight, mut rows, .. } = comparison;
+    pub fn new(views: [&'a View; 2], comparison: &Comparison, order: Order) -> Self {
+        let (weight, mut rows) = (comparison.weight, comparison.rows.clone());
         diff::sort(&mut rows, order);
         let [old, new] = views;
         let measure = if old.stacks.is_empty() { &new.measure } else { &old.measure };
@@ -41,17 +50,24 @@ impl<'a> Diff<'a> {
             noise: weight.is_noise(),
             rows,
             omitted_rows: 0,
-            folded_rows: 0,
+            folded: Folded::default(),
             order,
             views,
         }
     }
 
-    /// Without the callers that only pass a change on, if the order is by cause.
+    /// Without the rows that are noise and, if the order is by cause, without the callers that only
+    /// pass a change on.
     pub fn folded(mut self) -> Self {
-        let count = self.rows.len();
-        self.rows.retain(|row| self.order != Order::Cause || !row.only_passes_on);
-        Self { folded_rows: count - self.rows.len(), ..self }
+        let Self { rows, folded, order, .. } = &mut self;
+        for row in rows.extract_if(.., |row| row.is_noise) {
+            folded.noise += 1;
+            folded.noise_change += row.own;
+        }
+        if *order == Order::Cause {
+            folded.passing_on = rows.extract_if(.., |row| row.only_passes_on).count();
+        }
+        self
     }
 
     pub fn limited(mut self, max_rows: usize) -> Self {
@@ -67,7 +83,7 @@ impl<'a> Diff<'a> {
         let (style, relative) = (look.style(style), relative(self.weight));
         let noise = if self.noise { ", within sampling noise" } else { "" };
         writeln!(out, "old     {old}\nnew     {new}")?;
-        writeln!(out, "change  {style}{change} ({relative}){style:#}{noise}\n")?;
+        writeln!(out, "change  {style}{change} ({relative}){style:#}{noise}")?;
         let cells = |row: &Row| {
             let Row { function, module, own, total, is_noise, .. } = row;
             let [old, new] = [total.old, total.new].map(|weight| self.unit.amount(weight));
@@ -87,14 +103,25 @@ impl<'a> Diff<'a> {
         };
         let headings =
             vec!["Self", "Total", "Old total", "New total", "Change", "Module", "Function"];
-        Table { headings, figures: 5, rows: self.rows.iter().map(cells).collect() }
-            .write(look, out)?;
+        if !self.rows.is_empty() {
+            writeln!(out)?;
+            Table { headings, figures: 5, rows: self.rows.iter().map(cells).collect() }
+                .write(look, out)?;
+        }
         write_omitted(self.omitted_rows, look, out)?;
-        let (style, count) = (look.style(dimmed), self.folded_rows);
-        if count > 0 {
+        let (style, Folded { passing_on, noise, noise_change }) =
+            (look.style(dimmed), &self.folded);
+        if *passing_on > 0 {
             writeln!(
                 out,
-                "{style}and {count} that only pass a change on; --by total shows them{style:#}"
+                "{style}and {passing_on} that only pass a change on; --by total shows them{style:#}"
+            )?;
+        }
+        if *noise > 0 {
+            let together = signed_amount(self.unit, *noise_change);
+            writeln!(
+                out,
+                "{style}and {noise} within sampling noise, {together} together; --limit 0 shows them{style:#}"
             )?;
         }
         Ok(())

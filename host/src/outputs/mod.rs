@@ -9,6 +9,9 @@ pub mod firefox;
 pub mod flamegraph;
 pub mod fold;
 pub mod inject;
+#[cfg(feature = "flamegraph")]
+pub mod page;
+pub mod palette;
 pub mod pprof;
 pub mod report;
 pub mod script;

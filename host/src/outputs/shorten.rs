@@ -1,12 +1,14 @@
 //! Fitting C++ and Rust names into a column, by leaving out what says least about the function.
 
-use crate::profile::names::{bare, is_in_word, outline};
+use crate::profile::names::{bare, is_in_word, original, outline};
 use foldhash::{HashMap, HashSet};
 use std::borrow::Cow;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Brackets nested deeper than this are never worth their room.
 const DEEPEST_KEPT: usize = 3;
+/// A frame with less room than this has no label.
+pub const NARROWEST_LABEL: usize = 3;
 
 /// The function's own name is the last thing to go.
 pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
@@ -18,8 +20,7 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     if name.starts_with("_Z") {
         return format!("{}…", start_of(name, room)).into();
     }
-    let name = name.split(" (.").next().unwrap_or(name);
-    let name = name.split(".llvm.").next().unwrap_or(name);
+    let name = original(name);
     let mut outlines = (0..=DEEPEST_KEPT).rev().map(|depth| outline(name, depth));
     if let Some(shorter) = outlines.find(|shorter| shorter.width() <= width) {
         return shorter.into();
@@ -32,6 +33,30 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
         format!("…{}", end_of(&bare, room)).into()
     } else {
         format!("{}…", start_of(own, room)).into()
+    }
+}
+
+/// A name in a flame graph's frame of `room` columns. Where it has to be cut, the function's own name
+/// says more than a piece of its namespace.
+pub fn frame_label(name: &str, room: usize) -> String {
+    if room < NARROWEST_LABEL.min(name.width()) {
+        return String::new();
+    }
+    let short = shorten(name, room);
+    let is_cut = short.starts_with('…') || short.ends_with('…');
+    if is_cut { clip(&shortest_name(name), room).into() } else { short.into() }
+}
+
+/// The function's own name, without its namespaces, arguments and return type.
+pub fn shortest_name(name: &str) -> String {
+    let bare = bare(original(name));
+    let own = own_name(&bare);
+    // A template's instance has its return type in front.
+    match own.rsplit_once(' ') {
+        Some((_, last_word)) if !own.contains("operator") && !own.starts_with('[') => {
+            last_word.into()
+        }
+        _ => own.into(),
     }
 }
 
@@ -165,6 +190,7 @@ mod tests {
             ("/home/me/project/src/net/mod.rs:12", 16, "…c/net/mod.rs:12"),
             (RUST, 30, "<Vec<T, A> as Drop>::drop"),
             (RUST, 23, "<Vec<…> as Drop>::drop"),
+            ("unlink_chunk.constprop.0", 16, "unlink_chunk"),
             ("_ZN3ast4makeEi", 10, "_ZN3ast4m…"),
             ("漢字漢字", 6, "漢字…"),
             (">>)(<", 0, "…"),

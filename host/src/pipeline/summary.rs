@@ -8,6 +8,9 @@ use xunwind_formats::filter::{Census, Filter};
 use xunwind_model::switches::Switches;
 use xunwind_model::text::STANDARD_INPUT;
 
+/// Fewer incomplete stacks than this change no figure that matters. `doctor` still counts them.
+const LEAST_INCOMPLETE_PERCENT: f64 = 0.1;
+
 #[derive(Debug)]
 pub struct Summary {
     pub tally: Tally,
@@ -26,7 +29,8 @@ impl Summary {
             && self.census.event_samples.iter().any(|&count| count > 0)
     }
 
-    /// The share of incomplete stacks and their main reason, for the input called `name`.
+    /// The share of incomplete stacks and their main reason, for the input called `name`, unless
+    /// they are very few.
     pub fn incomplete_line(&self, name: &str) -> Option<String> {
         let Tally { samples, incomplete, .. } = &self.tally;
         let mut by_reason = BTreeMap::<_, u64>::new();
@@ -36,11 +40,13 @@ impl Summary {
         let (reason, _) = by_reason.iter().max_by_key(|(_, count)| **count)?;
         let count: u64 = incomplete.values().sum();
         let share = 100.0 * count as f64 / *samples as f64;
-        let share = if share < 0.05 { "under 0.1".into() } else { format!("{share:.1}") };
+        if share < LEAST_INCOMPLETE_PERCENT {
+            return None;
+        }
         let input =
             if ["perf.data", STANDARD_INPUT].contains(&name) { "" } else { &format!(" {name}") };
         Some(format!(
-            "{share}% of stacks ({count} of {samples}) are incomplete, mostly because {reason}; \
+            "{share:.1}% of stacks ({count} of {samples}) are incomplete, mostly because {reason}; \
              `xunwind doctor{input}` says more"
         ))
     }

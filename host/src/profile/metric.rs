@@ -12,6 +12,13 @@ pub struct Metric {
     pub is_precise: bool,
 }
 
+impl Metric {
+    /// Whether a sample lands just after the instruction that caused it.
+    pub fn has_skid(&self) -> bool {
+        !self.is_precise && !self.kind.is_off_cpu()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MetricKind {
     /// Occurrences of the event.

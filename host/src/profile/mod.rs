@@ -7,6 +7,7 @@
 
 mod build;
 mod calls;
+mod caveats;
 pub mod diff;
 mod filter;
 mod lazy;
@@ -42,6 +43,7 @@ pub use view::{Query, View, ViewStack};
 use lazy::Lazy;
 use stacks::Span;
 use std::borrow::Cow;
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 use xunwind_engine::processes;
@@ -149,6 +151,8 @@ pub struct Location {
     pub address: u64,
     /// The start of the real function, in the same terms.
     pub function_start: Option<u64>,
+    /// The size of the real function's code, if its binary tells it.
+    pub function_size: Option<NonZeroU32>,
     /// Innermost first. The last is the real function's, and the others were inlined into it.
     pub frames: Range<u32>,
 }

@@ -4,9 +4,23 @@ use super::Profile;
 use anyhow::{Result, ensure};
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 /// How many functions the message about an unknown name lists.
 const LISTED: usize = 10;
+
+/// What compilers append to the copies and pieces that they make of a function.
+const CLONE_SUFFIXES: [&str; 9] = [
+    " (.",
+    ".constprop",
+    ".isra",
+    ".part",
+    ".cold",
+    ".lto_priv",
+    ".llvm",
+    ".localalias",
+    ".__uniq",
+];
 
 impl Profile {
     /// The functions that have exactly this name. Failing that, those that have it once arguments
@@ -58,6 +72,35 @@ impl Profile {
 /// A function's name, with the file that tells it from a namesake.
 pub fn label<'a>(name: &'a str, file: Option<&str>) -> Cow<'a, str> {
     file.map_or(name.into(), |file| format!("{name} [{file}]").into())
+}
+
+/// The function that a clone was made from.
+pub fn original(name: &str) -> &str {
+    let suffix_start = |dot: usize| {
+        let is_bracketed = name[..dot].ends_with(" (");
+        let start = if is_bracketed { dot - " (".len() } else { dot };
+        let rest = CLONE_SUFFIXES.iter().find_map(|suffix| name[start..].strip_prefix(suffix))?;
+        // `.part` is a suffix, but `.partition` is not.
+        let is_whole_suffix = is_bracketed || rest.is_empty() || rest.starts_with('.');
+        is_whole_suffix.then_some(start)
+    };
+    let end = memchr::memchr_iter(b'.', name.as_bytes()).find_map(suffix_start);
+    &name[..end.unwrap_or(name.len())]
+}
+
+/// The name of the function that a cold part was split from: `f` for `f.cold` and for `f (.cold.2)`.
+/// Any other name stays as it is.
+pub fn without_cold_suffix(name: Arc<str>) -> Arc<str> {
+    let (inner, bracket) = name.strip_suffix(')').map_or((&*name, ""), |inner| (inner, ")"));
+    let unnumbered = inner.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    let Some(start) = inner.strip_suffix(".cold").or_else(|| unnumbered.strip_suffix(".cold."))
+    else {
+        return name;
+    };
+    match start.strip_suffix(" (") {
+        Some(function) => function.into(),
+        None => format!("{start}{bracket}").into(),
+    }
 }
 
 /// Shortens paths to as many of their last parts as tell them apart.
@@ -183,6 +226,32 @@ mod tests {
         let ends = PathEnds::new(paths.into_iter().chain(paths));
         let short = ["x/util.c", "y/util.c", "main.c", "net/mod.rs", "a/src/lib.rs"];
         assert_eq!(paths.map(|path| ends.of(path)), short);
+    }
+
+    #[test]
+    fn clones_are_their_originals() {
+        for (name, original) in [
+            ("scan.constprop.0.isra.0", "scan"),
+            ("scan.cold", "scan"),
+            ("ast::make(int) (.part.0.cold)", "ast::make(int)"),
+            ("main.partition", "main.partition"),
+        ] {
+            assert_eq!(super::original(name), original);
+        }
+    }
+
+    #[test]
+    fn a_cold_part_has_the_name_of_its_function() {
+        for (part, function) in [
+            ("work.cold", "work"),
+            ("work.part.0.cold.12", "work.part.0"),
+            ("a::f(int) (.cold)", "a::f(int)"),
+            ("a::f(int) (.isra.0.cold.1)", "a::f(int) (.isra.0)"),
+            ("cache.coldest", "cache.coldest"),
+            ("f(cold)", "f(cold)"),
+        ] {
+            assert_eq!(&*without_cold_suffix(part.into()), function);
+        }
     }
 
     #[test]

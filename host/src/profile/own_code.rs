@@ -3,6 +3,7 @@
 use super::names::{bare, is_in_word};
 use super::{Frame, Module, Profile};
 use foldhash::{HashMap, HashSet};
+use std::ops::Range;
 use xunwind_engine::runtimes::jit_runtime_in;
 
 /// Where toolchains and package managers keep sources.
@@ -16,7 +17,7 @@ const LIBRARY_PREFIXES: [&str; 8] = [
     "<frozen ",
     "/usr/share/go",
 ];
-const LIBRARY_FOLDERS: [&str; 15] = [
+const LIBRARY_FOLDERS: [&str; 17] = [
     "/include/c++/",
     "/usr/include/",
     "-linux-gnu/include/",
@@ -24,7 +25,9 @@ const LIBRARY_FOLDERS: [&str; 15] = [
     "/lib/clang/",
     "/rustc/",
     "/rustlib/src/",
-    "/registry/src/",
+    CARGO_REGISTRY,
+    "/usr/share/cargo/registry/",
+    "/git/checkouts/",
     "/.cargo/git/",
     "/usr/local/go/",
     "/pkg/mod/",
@@ -33,6 +36,12 @@ const LIBRARY_FOLDERS: [&str; 15] = [
     "/dist-packages/",
     "/node_modules/",
 ];
+
+/// It has a folder for each index, and those have the packages.
+const CARGO_REGISTRY: &str = "/registry/src/";
+
+/// What `cargo run` and `cargo bench` start besides the user's program.
+const RUST_TOOLS: [&str; 4] = ["cargo", "rustc", "rustdoc", "rustup"];
 
 /// Where installed shared libraries lie, and the names of those that may lie anywhere.
 const SYSTEM_FOLDERS: [&str; 5] = ["/lib/", "/lib64/", "/usr/lib", "/system/", "/apex/"];
@@ -76,11 +85,20 @@ pub enum OwnCode {
 impl OwnCode {
     pub fn has_file(&self, file: &str) -> bool {
         match self {
-            Self::AllButLibraries => {
-                !LIBRARY_PREFIXES.iter().any(|prefix| file.starts_with(prefix))
-                    && !LIBRARY_FOLDERS.iter().any(|folder| file.contains(folder))
+            Self::AllButLibraries => library_package(file).is_none(),
+            Self::Matching(texts) => {
+                let package = library_package(file);
+                // `src/` is in the paths of libraries too, and so may the user's home be. So a
+                // library counts only if the text reaches into the name of its package.
+                let counts = |start: usize, text: &str| match &package {
+                    Some(name) => start < name.end && name.start < start + text.len(),
+                    None => true,
+                };
+                let matches = |text: &String| {
+                    file.match_indices(text.as_str()).any(|(start, _)| counts(start, text))
+                };
+                texts.iter().any(matches)
             }
-            Self::Matching(parts) => parts.iter().any(|part| file.contains(part)),
         }
     }
 
@@ -101,7 +119,7 @@ impl OwnCode {
     /// by the names of its function and its module.
     pub(super) fn frame_test<'a>(&'a self, profile: &'a Profile) -> impl FnMut(&'a Frame) -> bool {
         let (mut files, mut names) = (HashMap::default(), HashMap::default());
-        let is_system: Vec<_> = profile.modules.iter().map(is_system_module).collect();
+        let is_system: Vec<_> = profile.modules.iter().map(Module::is_system).collect();
         move |frame| {
             let function = &profile.functions[frame.function as usize];
             let module = profile.module_of(function);
@@ -110,7 +128,10 @@ impl OwnCode {
                 file.map(|file| *files.entry(file).or_insert_with(|| self.has_file(file)));
             if let Self::Matching(_) = self {
                 return has_file.unwrap_or_else(|| {
-                    self.has_file(&function.name) || self.has_file(&module.name)
+                    let is_ours = || !is_library_name(&function.name, &module.registry_crates);
+                    self.has_file(&function.name)
+                        || (self.has_file(&module.name)
+                            && *names.entry(frame.function).or_insert_with(is_ours))
                 });
             }
             let has_own_name = || !is_library_name(&function.name, &module.registry_crates);
@@ -122,19 +143,39 @@ impl OwnCode {
     }
 }
 
-fn is_system_module(module: &Module) -> bool {
-    let (path, name) = (&*module.name, module.source.short_name());
-    let is_installed = SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
-        || SYSTEM_LIBRARIES.iter().any(|start| name.starts_with(start))
-        || path.contains("-packages/");
-    if module.source.is_jit {
-        return false;
+/// If the path is in a toolchain or an installed package, where it has that package's name.
+fn library_package(path: &str) -> Option<Range<usize>> {
+    let prefixes = LIBRARY_PREFIXES.iter().filter(|prefix| path.starts_with(**prefix));
+    let folders =
+        LIBRARY_FOLDERS.iter().filter_map(|folder| Some(path.rfind(folder)? + folder.len()));
+    let mut start = prefixes.map(|prefix| prefix.len()).chain(folders).max()?;
+    let end_of_part = |start: usize| path[start..].find('/').map_or(path.len(), |end| start + end);
+    if path[..start].ends_with(CARGO_REGISTRY) {
+        start = path.len().min(end_of_part(start) + 1);
     }
-    let is_system_library = is_installed && name.contains(".so");
-    module.source.is_kernel()
-        || path.starts_with('[')
-        || is_system_library
-        || jit_runtime_in(name).is_some()
+    Some(start..end_of_part(start))
+}
+
+impl Module {
+    /// Whether it belongs to the system, a toolchain or a runtime.
+    pub fn is_system(&self) -> bool {
+        if self.source.is_jit {
+            return false;
+        }
+        let (path, name) = (&*self.name, self.source.short_name());
+        let is_installed = SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
+            || SYSTEM_LIBRARIES.iter().any(|start| name.starts_with(start))
+            || path.contains("-packages/");
+        let is_system_library = is_installed && name.contains(".so");
+        // Somebody who works on cargo runs it from its target folder, which is not called `bin`.
+        let is_rust_tool = path.contains("rustup/toolchains/")
+            || (RUST_TOOLS.contains(&name) && path.contains("/bin/"));
+        self.source.is_kernel()
+            || path.starts_with('[')
+            || is_system_library
+            || is_rust_tool
+            || jit_runtime_in(name).is_some()
+    }
 }
 
 fn is_runtime_name(name: &str) -> bool {
@@ -177,20 +218,41 @@ fn is_library_name(name: &str, crates: &HashSet<String>) -> bool {
 /// The crates that Cargo fetched for a Rust program. Even without debug information, its constants
 /// hold the places of their panics: `.../registry/src/INDEX/NAME-VERSION/src/lib.rs`.
 pub(super) fn registry_crates(constants: &[u8]) -> HashSet<String> {
-    const FOLDER: &[u8] = b"/registry/src/";
     let crate_at = |start: usize| {
-        let rest = &constants[start + FOLDER.len()..];
+        let rest = &constants[start + CARGO_REGISTRY.len()..];
         let package = rest[..rest.len().min(256)].split(|&byte| byte == b'/').nth(1)?;
         let package = str::from_utf8(package).ok()?;
         let (name, _) = package[..package.find('.')?].rsplit_once('-')?;
         Some(name.replace('-', "_"))
     };
-    memchr::memmem::find_iter(constants, FOLDER).filter_map(crate_at).collect()
+    memchr::memmem::find_iter(constants, CARGO_REGISTRY).filter_map(crate_at).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_text_takes_in_a_library_only_if_it_names_its_package() {
+        let serde = "/home/me/.cargo/registry/src/index.crates.io-1f/serde-1.0.2/src/de/mod.rs";
+        let vector = "/usr/include/c++/12/bits/stl_vector.h";
+        for (text, file, is_own) in [
+            ("src/", "/home/me/app/src/main.rs", true),
+            ("src/", serde, false),
+            ("src/de", serde, false),
+            ("/home/me", serde, false),
+            ("serde", serde, true),
+            ("src/", "/rustc/59807616e/library/core/src/slice/mod.rs", false),
+            ("include/", vector, false),
+            ("/usr/include/boost", "/usr/include/boost/any.hpp", true),
+        ] {
+            assert_eq!(
+                OwnCode::Matching(vec![text.into()]).has_file(file),
+                is_own,
+                "{text} {file}"
+            );
+        }
+    }
 
     #[test]
     fn without_lines_a_name_tells_whose_code_it_is() {

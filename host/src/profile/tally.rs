@@ -36,6 +36,21 @@ impl Keys {
     pub fn new(of_runs: Lists<u32>, count: u32) -> Self {
         Self { of_runs, count: count + 1, no_frame: count }
     }
+
+    /// The same keys, as if the frames of the others were hidden.
+    pub fn only(&self, is_wanted: impl Fn(u32) -> bool) -> Self {
+        let mut of_runs = Lists::default();
+        for keys in self.of_runs.iter() {
+            of_runs.push(keys.iter().copied().filter(|&key| is_wanted(key)));
+        }
+        Self { of_runs, ..*self }
+    }
+
+    /// The key of a stack's innermost frame.
+    #[inline]
+    pub fn innermost(&self, view: &View, stack: &ViewStack) -> Option<u32> {
+        view.runs_of(stack).iter().find_map(|&run| self.of_runs.of(run).first().copied())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,20 +97,22 @@ impl View {
 
     /// The locations that have weight, whether or not their frames are shown.
     pub fn locations(&self) -> Vec<(u32, Totals)> {
-        self.by_location(self.profile.locations.len(), |location| location)
+        self.by_location(self.profile.locations.len(), |location, _| location)
     }
 
-    /// The same for groups of locations, whose keys are below `key_count`.
+    /// The same for groups of locations, whose keys are below `key_count`. `key_of` is also told
+    /// whether the location is that of a sample with skid, rather than exact or a caller's.
     pub fn by_location(
         &self,
         key_count: usize,
-        key_of: impl Fn(u32) -> u32 + Sync,
+        key_of: impl Fn(u32, bool) -> u32 + Sync,
     ) -> Vec<(u32, Totals)> {
         let profile = &*self.profile;
         let add = |tally: &mut Tally, stack: &ViewStack| {
             let locations = profile.locations_of(&profile.stacks[stack.number as usize]);
+            let has_skid = profile.metrics[usize::from(stack.metric)].has_skid();
             for (height, &location) in (0..).zip(locations) {
-                tally.add(key_of(location), height, stack.cost);
+                tally.add(key_of(location, has_skid && height == 0), height, stack.cost);
             }
         };
         let sums = self.sum(key_count, |_| 0, add);
@@ -115,19 +132,24 @@ impl View {
         group_of: impl Fn(&ViewStack) -> u32 + Sync,
     ) -> Vec<GroupTotals> {
         match counted {
-            Counted::All => self.tally_all(keys, group_of),
+            Counted::All => self.tally_where(keys, |_| true, group_of),
             Counted::Neighbours(functions, side) => {
                 self.tally_neighbours(keys, functions, side, group_of)
             }
         }
     }
 
-    fn tally_all(
+    /// The same for all frames of some of the stacks.
+    pub fn tally_where(
         &self,
         keys: &Keys,
+        is_counted: impl Fn(&ViewStack) -> bool + Sync,
         group_of: impl Fn(&ViewStack) -> u32 + Sync,
     ) -> Vec<GroupTotals> {
         self.sum(keys.count as usize, group_of, |tally, stack| {
+            if !is_counted(stack) {
+                return;
+            }
             let mut height = 0;
             for &run in self.runs_of(stack) {
                 for &key in keys.of_runs.of(run) {

@@ -90,9 +90,13 @@ impl View {
         }
     }
 
+    pub fn collapses_recursion(&self) -> bool {
+        self.query.filter.collapses_recursion
+    }
+
     /// `None` if that would change nothing.
     pub fn with_recursion_collapsed(&self) -> Option<Self> {
-        if self.query.filter.collapses_recursion {
+        if self.collapses_recursion() {
             return None;
         }
         let mut query = self.query.clone();

@@ -11,12 +11,10 @@ mod linkage;
 mod module;
 mod namer;
 mod selection;
-mod skid;
 mod tracker;
 
 pub use fields::accessed_fields;
 pub use selection::Selection;
-pub use skid::Charge;
 pub use xunwind_debuginfo::dwarf::types::{LayoutMember, TypeLayout};
 
 use crate::pipeline::{Analysis, Summary};
@@ -25,6 +23,16 @@ use attribute::Attribution;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use xunwind_engine::symbols::SourceLine;
+
+/// The instruction that bears a sample's cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Charge {
+    /// The one at the sampled address.
+    #[default]
+    Sampled,
+    /// The one that ran just before it.
+    Previous,
+}
 
 /// Why an instruction has no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,8 +2,8 @@
 
 use super::binary::TypedBinary;
 use super::namer::Namer;
-use super::skid::{self, Charge};
-use super::{Access, Place, Reason, Selection, Storage, TypeName, tracker};
+use super::{Access, Charge, Place, Reason, Selection, Storage, TypeName, tracker};
+use crate::skid::{self, Previous};
 use foldhash::HashMap;
 use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
@@ -98,7 +98,10 @@ impl<'a> Resolver<'a> {
         let skidded = sampled.instructions.iter().filter(|(_, charge)| *charge == Charge::Previous);
         let skidded =
             skidded.filter_map(|&(offset, _)| place(offset).map(|(_, address)| address.0));
-        let previous = typed.map(|typed| skid::previous_instructions(typed, skidded));
+        let previous = typed.map(|typed| {
+            let graph_of = |die| typed.graph(&typed.types.function(die)?);
+            skid::previous_instructions(typed.types.debug_info, skidded, graph_of)
+        });
         let previous = previous.unwrap_or_default();
         let charged = |offset: FileOffset, charge| {
             let Some((binary, address)) = place(offset) else {
@@ -107,8 +110,11 @@ impl<'a> Resolver<'a> {
             };
             let reason = match (charge, previous.get(&address.0)) {
                 (Charge::Sampled, _) => return self.decoded(binary, address.0),
-                (Charge::Previous, Some(&Ok(previous))) => return self.decoded(binary, previous),
-                (Charge::Previous, Some(&Err(reason))) => reason,
+                (Charge::Previous, Some(&Previous::At(previous))) => {
+                    return self.decoded(binary, previous);
+                }
+                (Charge::Previous, Some(Previous::Unknown)) => Reason::UnknownPrevious,
+                (Charge::Previous, Some(Previous::NotAnalysed)) => Reason::TooComplex,
                 (Charge::Previous, None) => Reason::NoDebugInfo,
             };
             let access = self.decoded(binary, address.0)?;

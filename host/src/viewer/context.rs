@@ -119,6 +119,6 @@ fn views(
     };
     let view = view_of(subject, selection);
     let same_event = Selection { event: Some(view.measure.name.clone()), ..selection.clone() };
-    let comparison = baseline.map(|old| Comparison::new([&view_of(old, &same_event), &view]));
+    let comparison = baseline.map(|old| Comparison::new(&view_of(old, &same_event).into(), &view));
     (Arc::new(view), comparison)
 }

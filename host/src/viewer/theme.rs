@@ -4,7 +4,6 @@
 //! Text keeps the terminal's own background, and its colours are legible on black and on white.
 
 use ratatui::style::{Color, Style};
-use std::hash::BuildHasher;
 
 const ORANGE: u8 = 208;
 const RED: u8 = 203;
@@ -16,21 +15,6 @@ const GOLD: u8 = 172;
 const GREY: u8 = 244;
 const INK: u8 = 233;
 const PAPER: u8 = 255;
-
-/// From no change to the largest.
-const GROWN: [u8; 5] = [252, 224, 217, 210, 203];
-const SHRUNK: [u8; 5] = [252, 189, 153, 111, 75];
-
-/// What a flame graph's colour says about a frame.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Palette {
-    Own,
-    Library,
-    Kernel,
-    Runtime,
-    /// A root or a thread, which is no function.
-    Neutral,
-}
 
 #[derive(Clone, Copy)]
 pub struct Theme {
@@ -150,24 +134,9 @@ impl Theme {
         self.text(VIOLET)
     }
 
-    /// A frame's shade follows from its name, so that it stays when the graph is zoomed or updated.
-    pub fn frame(self, palette: Palette, name: &str) -> Style {
-        let shades: &[u8] = match palette {
-            Palette::Own => &[208, 209, 214, 215, 220],
-            Palette::Library => &[180, 181, 187, 223],
-            Palette::Kernel => &[74, 110, 116, 117],
-            Palette::Runtime => &[108, 114, 149, 150],
-            Palette::Neutral => &[249],
-        };
-        let hash = foldhash::quality::FixedState::default().hash_one(name);
-        self.block(INK, shades[hash as usize % shades.len()])
-    }
-
-    /// `heat` is from -1, for the largest decline, to 1, for the largest growth.
-    pub fn changed_frame(self, heat: f64) -> Style {
-        let shades = if heat < 0.0 { SHRUNK } else { GROWN };
-        let step = (heat.abs().min(1.0) * (shades.len() - 1) as f64).round() as usize;
-        self.block(INK, shades[step])
+    /// A frame of a flame graph, in one of the palette's colours.
+    pub fn frame(self, colour: u8) -> Style {
+        self.block(INK, colour)
     }
 
     pub fn selected_frame(self) -> Style {

@@ -10,26 +10,35 @@ use xunwind_tests::{Event, Mapping, PerfData, skip};
 const START: u64 = 0x7000_0000;
 
 #[test]
-fn a_late_build_id_is_not_that_of_a_file_that_had_the_path_before() {
+fn a_late_build_id_is_only_that_of_the_file_that_was_last_at_the_path() {
     let shop = Workshop::default();
-    let (file, address) = library(&shop, "app", "newest", START);
+    let (file, address) = library(&shop, "app", "last", START);
     let path = String::from_utf8(file.path.clone()).unwrap();
-    // An inode that comes back was not replaced: it is the same build in another container.
-    for (inodes, expected) in
-        [([1, 1, 2], "[unknown] [unknown] newest"), ([1, 2, 1], "newest newest newest")]
-    {
-        let mut recording = PerfData::new(false, Event::frame_pointer());
+    let last = shop.path("app").metadata().unwrap().ino();
+    let other = last + 1;
+    // The order of the mappings proves nothing, since a file may be put back without being run.
+    for (is_from_here, inodes, expected) in [
+        (true, [other, other, last], "[unknown] [unknown] last"),
+        (true, [last, other, last], "last [unknown] last"),
+        (true, [last, other, other], "last [unknown] [unknown]"),
+        (false, [last, other, other], "[unknown] [unknown] [unknown]"),
+        (false, [other, other, other], "last last last"),
+    ] {
+        let elsewhere = || PerfData::new(false, Event::frame_pointer());
+        let mut recording = if is_from_here { from_this_machine() } else { elsewhere() };
         recording.build_id(&path, &file.build_id).build_id(&path, &file.build_id);
         for (inode, time) in inodes.into_iter().zip((10..).step_by(10)) {
             let mapping = Mapping { inode, build_id: Vec::new(), ..file.clone() };
-            recording.at(time).exec(PID, "app").mmap2(&mapping).sample(&chain(
-                PID,
-                time + 1,
-                &[address],
-            ));
+            recording.at(time).exec(PID, "app").mmap2(&mapping);
+            recording.sample(&chain(PID, time + 1, &[address]));
         }
         shop.write("perf.data", recording.to_file());
-        assert_eq!(leaves(&shop, "").0.join(" "), expected);
+        let (names, _) = leaves(&shop, "");
+        assert_eq!(names.join(" "), expected);
+        let report = shop.xunwind("report --symbols last").run().stdout;
+        let count = names.iter().filter(|name| *name == "last").count();
+        let heading = if count == 0 { "no samples".into() } else { format!(" in {count} sample") };
+        assert!(report.contains(&heading), "{report}");
     }
 }
 

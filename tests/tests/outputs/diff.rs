@@ -1,3 +1,4 @@
+use crate::app::App;
 use crate::{Saved, Scene, items, titles};
 use xunwind_tests::Event;
 
@@ -111,6 +112,10 @@ fn sampling_noise_is_marked_and_passes_the_gate() {
     for seed in 0..20 {
         let saved = pair(&pooled(2 * seed, &WORK), &pooled(2 * seed + 1, &WORK));
         let text = saved.text("diff --fail-above 1");
+        assert!(
+            text.ends_with("together; --limit 0 shows them\n") && !text.contains("eval"),
+            "{text}"
+        );
         assert!(text.contains("within sampling noise") && text.matches('%').count() == 1, "{text}");
     }
     let saved = pair(&[("main;rare", 3)], &[("main;rare", 11)]);
@@ -168,4 +173,69 @@ fn recordings_that_are_not_alike_are_compared_and_merged_with_a_warning() {
     assert!(merged.stderr.contains("cpu-clock:u of user.data is counted as cpu-clock"));
     let report = std::fs::read(saved.path("sum.json")).unwrap();
     assert_eq!(serde_json::from_slice::<serde_json::Value>(&report).unwrap()["samples"], 2);
+}
+
+#[test]
+fn a_gate_that_cannot_see_its_limit_says_how_many_samples_it_needs() {
+    let saved = pair(&[("main;a", 400)], &[("main;a", 400)]);
+    let said = saved.call("diff --fail-above 5").succeeds().stderr;
+    assert!(said.contains("with 400 samples") && said.contains("it takes 10045 in each"), "{said}");
+    assert_eq!(saved.call("diff --fail-above 50").succeeds().stderr, "");
+}
+
+#[test]
+fn lambdas_are_one_function_where_their_numbers_differ() {
+    let java = |address: &str| [(format!("main;A$$Lambda$1/0x{address}.run()"), 100)];
+    let saved = pair(&java("00007f10"), &java("00007fe8"));
+    assert_eq!(changes(&saved, ""), ["A$$Lambda.run() 0 0", "main 0 0"]);
+    let rust = |slowed| [("f::{closure#0}", 100), ("f::{closure#1}", slowed)];
+    assert_eq!(changes(&pair(&rust(100), &rust(300)), "")[0], "f::{closure#1} 200 200");
+}
+
+/// The frames of a comparison's flame graph that have a colour, each with that.
+fn coloured(saved: &Saved) -> Vec<String> {
+    let svg = saved.text("diff --format svg");
+    let frames = svg.split("<title>").skip(1).filter_map(|frame| {
+        let mut colour = frame.split_once("rgb(").unwrap().1.split([',', ')']);
+        let [red, _, blue] = [(); 3].map(|()| colour.next().unwrap().parse::<u8>().unwrap());
+        let name = frame.split_once(" (").unwrap().0;
+        (red != blue).then(|| format!("{name} {}", if red > blue { "red" } else { "blue" }))
+    });
+    frames.collect()
+}
+
+#[test]
+fn each_stack_has_the_colour_of_its_own_change() {
+    let rest = [("main;edited;other", 200), ("main;untouched;leaf", 30)];
+    let removed = pair(&[&rest[..], &[("main;edited;leaf", 800)]].concat(), &rest);
+    assert_eq!(coloured(&removed), ["edited blue"]);
+    let shared = |a, b| [("main;a;leaf", a), ("main;b;leaf", b), ("main;c;leaf", 300)];
+    assert_eq!(coloured(&pair(&shared(100, 500), &shared(500, 100))), ["leaf red", "leaf blue"]);
+}
+
+#[test]
+fn the_edited_function_leads_and_not_what_it_calls() {
+    let build = |edit: &str| {
+        let source = format!(
+            "void helper(void) {{ print(); }}\nvoid added(void) {{ print(); }}\n\
+             void emit(void) {{ print(); helper(); {edit} }}\nvoid main(void) {{ emit(); }}\n"
+        );
+        App::build(&source, "")
+    };
+    let Some(old) = build("") else { return };
+    let usual = [("main;emit;print", 300), ("main;emit;helper", 200), ("main;emit", 10)];
+    old.record(&usual);
+    for (edit, more) in [
+        ("scan();", &[("main;emit;scan;convert", 500), ("main;emit;scan", 100)][..]),
+        ("print();", &[("main;emit;print", 300)]),
+        ("helper();", &[("main;emit;helper", 200)]),
+        ("added();", &[("main;emit;added", 100), ("main;emit;added;print", 200)]),
+    ] {
+        let new = build(edit).unwrap();
+        new.record(&[&usual, more].concat());
+        let words = format!("diff {} perf.data", old.0.path("perf.data").display());
+        assert_eq!(new.json(&words)["rows"][0]["function"], "emit", "{edit}");
+        let said = new.0.xunwind(&format!("{words} --fail-above 5")).exits_with(3).stderr;
+        assert!(said.contains("emit grew by"), "{edit}: {said}");
+    }
 }

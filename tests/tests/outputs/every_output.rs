@@ -24,7 +24,7 @@ fn totals(saved: &Saved, flags: &str) -> Vec<u64> {
     let with = |command: &str| format!("{command} {flags}");
     let svg = saved.text(&with("flamegraph"));
     let graph =
-        svg.split_once("total_samples=\"").map_or("0", |(_, it)| it.split_once('"').unwrap().0);
+        svg.split_once("data-weight=\"").map_or("0", |(_, it)| it.split_once('"').unwrap().0);
     let mut totals = vec![
         sum(&saved.json(&with("script --format json")), "period"),
         parse_folded(&saved.text(&with("fold"))).values().sum(),
@@ -180,9 +180,27 @@ fn a_file_appears_whole_or_not_at_all_and_is_never_the_input() {
 }
 
 #[test]
+fn an_ending_that_promises_another_format_is_refused() {
+    let saved = Scene::new().add(1, "a", 1).save();
+    for (command, name) in [
+        ("report", "x.svg"),
+        ("report", "x.PDF"),
+        ("annotate", "x.html"),
+        ("fold", "x.json"),
+        ("flamegraph", "x.html"),
+        ("script", "x.txt.gz"),
+    ] {
+        let said = saved.call(command).option("-o", name).exits_with(2).stderr;
+        assert!(said.contains("cannot write .") && !saved.path(name).exists(), "{said}");
+    }
+    saved.text("report --format text -o x.svg");
+    saved.text("report -o x.txt");
+}
+
+#[test]
 fn results_do_not_depend_on_the_number_of_threads() {
     let (saved, _) = Saved::of_program("x86_64");
-    for command in COMMANDS {
+    for command in COMMANDS.into_iter().chain(["report --sort line"]) {
         let [one, many] = [1, 5].map(|jobs| saved.bytes(&format!("{command} -j {jobs}")));
         assert!(one == many, "{command}");
     }

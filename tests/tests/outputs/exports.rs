@@ -155,7 +155,7 @@ fn kinds_of_frames_have_their_own_colours() {
         match parts.collect::<Vec<u8>>()[..] {
             [r, g, b] if r == g && g == b => "grey",
             [r, _, b] if b > r => "blue",
-            [_, g, b] if g > b + 100 => "orange",
+            [_, g, b] if g > b + 70 => "orange",
             _ => "red",
         }
     };
@@ -186,20 +186,34 @@ fn the_ending_of_the_output_chooses_the_export() {
 }
 
 #[test]
-fn a_leaf_that_looks_like_a_comment_is_drawn() {
-    let svg = Scene::new()
-        .add(1, "main;# leaf", 5)
-        .add(1, "main; x", 2)
-        .save()
-        .text("flamegraph --reverse");
-    assert!(titles(&svg).contains(&"# leaf (5 ns, 71.43%)"), "{:?}", titles(&svg));
-    assert!(titles(&svg).contains(&" x (2 ns, 28.57%)") && !svg.contains('\u{1}'));
+fn a_label_keeps_the_method_s_name_and_neighbours_differ() {
+    let walk = |argument: &str| {
+        let long = "std::allocator<std::pair<std::string const, std::string> >, ".repeat(4);
+        format!("main;Executor<{long}{argument}>::walk()")
+    };
+    let mut scene = Scene::new();
+    for argument in ["Rows", "Columns", "Cells"] {
+        scene.add(1, walk(argument), 1);
+    }
+    let svg = scene.save().text("flamegraph --width 1200");
+    let frames: Vec<_> = svg.lines().filter(|line| line.contains("<title>Executor")).collect();
+    let between = |frame: &str, start: &str, end: &str| {
+        frame.rsplit_once(start).unwrap().1.split_once(end).unwrap().0.to_owned()
+    };
+    let labels: Vec<_> = frames.iter().map(|frame| between(frame, "\">", "</text>")).collect();
+    let expected =
+        ["Cells", "Columns", "Rows"].map(|tag| format!("Executor&lt;…&gt;::walk() ‹{tag}›"));
+    assert_eq!(labels, expected);
+    let colours: Vec<_> = frames.iter().map(|frame| between(frame, "rgb(", ")")).collect();
+    assert!(colours[0] != colours[1] && colours[1] != colours[2], "{colours:?}");
 }
 
 #[test]
 fn a_tall_graph_hangs_from_the_top_and_deep_recursion_is_collapsed() {
     let tall = |depth: usize| Scene::new().add(1, "f;g;".repeat(depth / 2) + "leaf", 1).save();
-    let hangs = |svg: String| svg.contains("var inverted = true");
+    let hangs = |svg: String| {
+        svg.contains(r#"100.00%)</title><rect x="0.00000%" y="0" width="100.00000%" height="17" fill="rgb(218"#)
+    };
     assert!(!hangs(tall(10).text("flamegraph")) && hangs(tall(100).text("flamegraph")));
     assert!(!hangs(tall(100).text("flamegraph --no-inverted")));
     let svg = tall(4000).text("flamegraph");

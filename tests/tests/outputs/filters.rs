@@ -43,7 +43,7 @@ fn every_view_has_the_same_filters() {
             let frames = items(&samples).map(|sample| lines(&sample["frames"], &["sym"]));
             assert!(frames.eq(printed.iter().map(|sample| sample.functions())), "{flags}");
         }
-        assert!(saved.text(&with("flamegraph")).contains(&format!("total_samples=\"{weight}\"")));
+        assert!(saved.text(&with("flamegraph")).contains(&format!("data-weight=\"{weight}\"")));
     }
 }
 

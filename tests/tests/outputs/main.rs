@@ -1,12 +1,15 @@
 //! `script`, `fold`, `report`, `flamegraph`, `diff`, `export` and `inject`, as users run them.
 
 mod annotate;
+mod app;
 mod diff;
 mod every_output;
 mod exports;
 mod filters;
 mod inject;
 mod languages;
+mod lines;
+mod page;
 mod report;
 mod script;
 mod trees;

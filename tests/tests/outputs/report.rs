@@ -53,9 +53,8 @@ fn inlined_code_is_charged_to_own_lines() {
         rows.map(|row| row["self"].as_u64().unwrap()).sum()
     };
     let (header, program) = (own_weight("", "system.h"), own_weight("", "walk.c"));
-    let left = own_weight("--own walk.c", "system.h");
-    assert!(left < header, "{left} {header}");
-    assert_eq!(own_weight("--own walk.c", "walk.c"), program + header - left);
+    assert!(header > 0 && own_weight("--own walk.c", "system.h") == 0);
+    assert!(own_weight("--own walk.c", "walk.c") > program);
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn every_output_has_a_root_and_a_leaf_that_names_the_cause() {
         "flamegraph",
         "script",
         "script --format jsonl",
-        "diff perf.data perf.data",
+        "diff perf.data perf.data -n 0",
     ] {
         let text = saved.text(words);
         assert!(text.contains("[unsampled: throttled]"), "{words}: {text}");

@@ -156,7 +156,7 @@ fn a_diff_ranks_and_colours_the_cause() {
     };
     let colours =
         ["copy", "parse"].map(|name| colour_of(terminal.shows("old.data → perf.data"), name));
-    assert_eq!(colours, [Color::Idx(203), Color::Idx(252)]);
+    assert_eq!(colours, [Color::Idx(203), Color::Idx(254)]);
     assert_eq!(selected(terminal.press("2").shows("+200.0%").shows("noise")), "copy");
     terminal.press("x").shows("perf.data → old.data").shows("-66.7%");
 }

@@ -18,6 +18,14 @@ pub struct DieId {
     pub offset: UnitOffset,
 }
 
+/// Where a function's instructions are.
+pub struct FunctionCode {
+    /// In order. A function has several if the compiler split off a cold part.
+    pub ranges: Vec<Range<u64>>,
+    /// Where callers enter it.
+    pub entry: u64,
+}
+
 /// An entry whose attributes have been read.
 #[derive(Clone)]
 pub struct Die<'a> {
@@ -124,6 +132,14 @@ impl<'a> Die<'a> {
     }
 
     /// A location that is one expression, rather than a list.
+    /// The code of a subprogram, unless it has none.
+    pub fn code(&self) -> Option<FunctionCode> {
+        let mut ranges = self.ranges();
+        let entry = self.address(dw::DW_AT_entry_pc).or(ranges.first().map(|range| range.start))?;
+        ranges.sort_by_key(|range| range.start);
+        Some(FunctionCode { ranges, entry })
+    }
+
     pub fn expression(&self, name: dw::DwAt) -> Option<Expression<Reader<'a>>> {
         self.value(name)?.exprloc_value()
     }

@@ -2,6 +2,8 @@
 
 use super::{DebugInfo, Reader, UnitId, UnitRef};
 use gimli::{FileEntry, IncompleteLineProgram, LineProgramHeader};
+use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use xunwind_model::text::printable;
 
@@ -40,9 +42,27 @@ struct Row {
 }
 
 impl DebugInfo {
-    pub fn line_at(&self, unit: UnitId, address: u64) -> Option<Line<'_>> {
+    fn line_rows(&self, unit: UnitId) -> Option<&[Row]> {
         let read = || Some(read_table(self.file_names(unit)?.program.clone()));
         let LineTable(rows) = self.caches(unit)?.lines.get_or_init(read).as_ref()?;
+        Some(rows)
+    }
+
+    /// The addresses in `range` at which a line begins. Each is that of an instruction.
+    pub fn line_starts(&self, unit: UnitId, range: Range<u64>) -> impl Iterator<Item = u64> {
+        let rows = self.line_rows(unit).unwrap_or_default();
+        let from = &rows[rows.partition_point(|row| row.address < range.start)..];
+        let inside = from.iter().take_while(move |row| row.address < range.end);
+        inside.filter(|row| row.line != 0).map(|row| row.address)
+    }
+
+    /// The folder in which a unit was compiled.
+    pub fn compilation_folder(&self, unit: UnitId) -> Option<Cow<'_, str>> {
+        Some(printable(self.unsplit_unit(unit)?.comp_dir?.slice()))
+    }
+
+    pub fn line_at(&self, unit: UnitId, address: u64) -> Option<Line<'_>> {
+        let rows = self.line_rows(unit)?;
         let row = rows[..rows.partition_point(|row| row.address <= address)].last()?;
         self.source_line(unit, row.file.into(), row.line.into())
     }

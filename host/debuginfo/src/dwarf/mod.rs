@@ -28,7 +28,7 @@ mod walk;
 
 pub use call_sites::{CallSite, CallSites, Definition};
 pub use debug_info::DebugInfo;
-pub use die::{Die, DieId};
+pub use die::{Die, DieId, FunctionCode};
 pub use files::{Detail, Files, SplitFileFinder};
 pub use identity::Identity;
 pub use inlined::{InlinedCall, SourcePosition};

@@ -3,6 +3,7 @@
 use super::{Scope, SourceLine, Symbolized, Symbolizer};
 use crate::images::Binary;
 use crate::processes::Module;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use xunwind_debuginfo::dwarf::{DebugInfo, Detail, DieId, Identity, Line, Qualifier};
 use xunwind_debuginfo::function::plain_function;
@@ -43,6 +44,7 @@ impl Symbolizer {
         let mut symbolized = Symbolized {
             address,
             function_start: symbol.map(|symbol| symbol.start),
+            function_size: symbol.and_then(|symbol| size_between(symbol.start, symbol.end)),
             function: Scope { name, line: None, declared_in },
             inlined: Vec::new(),
         };
@@ -81,7 +83,13 @@ impl Symbolizer {
         let mut scopes = function.scopes(address);
         let outermost = scopes.pop().map(scope).unwrap_or_default();
         let inlined = scopes.into_iter().filter(|_| self.options.inline).map(scope).collect();
-        Symbolized { address, function_start: Some(function.start), function: outermost, inlined }
+        Symbolized {
+            address,
+            function_start: Some(function.start),
+            function_size: size_between(function.start, function.end),
+            function: outermost,
+            inlined,
+        }
     }
 
     /// Adds what DWARF says of `function` at the address: its line, and the calls inlined there.
@@ -147,6 +155,10 @@ impl Symbolizer {
         });
         parts.chain([self.name(name)]).collect::<Vec<_>>().join("::").into()
     }
+}
+
+fn size_between(start: u64, end: u64) -> Option<NonZeroU32> {
+    NonZeroU32::new(end.checked_sub(start)?.try_into().ok()?)
 }
 
 fn source_line(line: Line<'_>) -> SourceLine {

@@ -16,6 +16,7 @@ use crate::description::{Attachments, StoredFiles};
 use crate::images::{Binary, Images};
 use crate::processes::unsampled;
 use crate::processes::{Module, ModuleId, ModuleKind};
+use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use xunwind_debuginfo::dwarf::{DebugInfo, Detail, DieId};
@@ -62,6 +63,8 @@ pub struct Symbolized {
     pub address: u64,
     /// The start of the real function, in the same terms. CFI may give it where no symbol does.
     pub function_start: Option<u64>,
+    /// The size of the real function's code, if its binary tells it.
+    pub function_size: Option<NonZeroU32>,
     /// The real function.
     pub function: Scope,
     /// The functions that were inlined into it here, innermost first.
@@ -127,6 +130,7 @@ impl Symbolizer {
             None => Symbolized {
                 address: offset,
                 function_start: None,
+                function_size: None,
                 function: Scope::default(),
                 inlined: Vec::new(),
             },

@@ -1,10 +1,11 @@
 //! Making an annotation from a view of a profile, and the binaries that it was read with.
 
-use super::Annotation;
-use super::lister::Lister;
+use super::line_weights::{WeighedLine, weigh_lines};
+use super::lister::{Lister, split_code};
 use super::sampled::{Sampled, group_by, sampled_in};
-use super::source_lines::SourceFiles;
-use crate::profile::View;
+use super::source_lines::{SourceFiles, WantedLine};
+use super::{Annotation, Line};
+use crate::profile::{Function, Location, Profile, View};
 use std::cmp::Reverse;
 use std::path::PathBuf;
 use xunwind_debuginfo::dwarf::Detail;
@@ -18,6 +19,12 @@ pub struct Annotator {
     /// opens the debug information about variables, which the profile did not need.
     engines: Vec<(Engine, Symbolizer)>,
     source_folders: Vec<PathBuf>,
+}
+
+pub struct Excerpt {
+    pub lines: Vec<Line>,
+    /// Which source files are missing or doubtful.
+    pub notes: Vec<String>,
 }
 
 impl Annotator {
@@ -35,7 +42,7 @@ impl Annotator {
     pub fn annotate(&self, view: &View, function: u32, max_listings: usize) -> Annotation {
         let profile = &*view.profile;
         let sampled = sampled_in(view, function);
-        let copy_of = |place: &Sampled<'_>| (place.location.module, place.location.function_start);
+        let copy_of = |place: &Sampled<'_>| self.copy_at(profile, place.location);
         let mut copies = Vec::from_iter(group_by(view, &sampled, copy_of).into_values());
         copies.sort_by_key(|(_, weights)| Reverse(weights.total()));
 
@@ -52,7 +59,7 @@ impl Annotator {
                 Ok(binary) => {
                     let listing = lister.list(binary, &mut notes);
                     let debug_info = symbolizer.debug_info(lister.module, binary);
-                    files.find_for(&listing, engine, binary, debug_info);
+                    files.find_for(listing.wanted_lines(), engine, binary, debug_info);
                     listing
                 }
                 Err(missing) => {
@@ -63,11 +70,14 @@ impl Annotator {
             lister.name_callees(&mut listing, &callees);
             listings.push(listing);
         }
-        let lines = files.fill(&mut listings, view, &sampled);
+        let lines = files.fill(&mut listings, self.weigh_lines(view, function));
         notes.extend(files.problems(&lines));
+        notes.extend(lines.is_empty().then(|| self.missing_lines_note(profile, named)).flatten());
         notes.dedup();
 
         let weights = group_by(view, &sampled, |_| ()).get(&()).map(|(_, weights)| *weights);
+        let weights = weights.unwrap_or_default();
+        let own_in_lines = lines.iter().map(|line| line.weights.own).fold(0, u64::saturating_add);
         let is_precise = |&metric: &u16| profile.metrics[usize::from(metric)].is_precise;
         Annotation {
             function: named.label().into(),
@@ -76,13 +86,60 @@ impl Annotator {
             unit: view.measure.unit,
             profile_weight: view.total.weight,
             is_precise: view.measure.metrics.iter().all(is_precise),
-            weights: weights.unwrap_or_default(),
+            weights,
+            weight_of_lines: own_in_lines.saturating_add(weights.callees).max(weights.total()),
             lines,
             omitted_listings: copies.len() - listings.len(),
             listings,
             sources: files.sources(),
             notes,
         }
+    }
+
+    /// A function's source around the lines that have weight, which is far quicker to get than its
+    /// instructions. `view` must have source lines.
+    pub fn excerpt(&self, view: &View, function: u32) -> Excerpt {
+        let profile = &*view.profile;
+        let weighed = self.weigh_lines(view, function);
+        let location_of = |line: &WeighedLine| &profile.locations[line.location as usize];
+        let mut files = SourceFiles::new(&self.source_folders);
+        for lines in weighed.chunk_by(|a, b| location_of(a).module == location_of(b).module) {
+            let module = &profile.modules[location_of(&lines[0]).module as usize];
+            let (engine, _) = &self.engines[module.recording as usize];
+            let Ok(binary) = engine.images().binary(&module.source) else { continue };
+            let wanted = lines.iter().map(|weighed| WantedLine {
+                file: &weighed.line.file,
+                line: weighed.line.line,
+                address: location_of(weighed).address,
+            });
+            let debug_info = engine.symbolizer().debug_info(&module.source, binary);
+            files.find_for(wanted, engine, binary, debug_info);
+        }
+        let lines = files.excerpt(weighed);
+        Excerpt { notes: files.problems(&lines), lines }
+    }
+
+    fn weigh_lines(&self, view: &View, function: u32) -> Vec<WeighedLine> {
+        weigh_lines(view, function, |recording| &self.engines[recording as usize].0)
+    }
+
+    /// Equal for the locations in one copy of a function's code: their module, and the entry of the
+    /// real function. DWARF gives a cold part the entry of the function that it was split from.
+    fn copy_at(&self, profile: &Profile, location: &Location) -> (u32, Option<u64>) {
+        let module = &profile.modules[location.module as usize];
+        let (engine, symbolizer) = &self.engines[module.recording as usize];
+        let binary = engine.images().binary(&module.source).ok();
+        let code =
+            binary.and_then(|binary| split_code(symbolizer, &module.source, binary, location));
+        (location.module, code.map(|code| code.entry).or(location.function_start))
+    }
+
+    /// How to get lines, if the function's binary is at hand and has none for it.
+    fn missing_lines_note(&self, profile: &Profile, function: &Function) -> Option<String> {
+        let module = profile.module_of(function);
+        let (engine, _) = &self.engines[module.recording as usize];
+        engine.images().binary(&module.source).ok()?;
+        module.missing_lines_advice()
     }
 }
 

@@ -5,7 +5,9 @@ use super::{Branch, BranchKind, Frame, Instruction, Listing, Weights, instructio
 use crate::profile::{IndexMap, Location, Profile};
 use crate::types;
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
+use xunwind_debuginfo::dwarf::FunctionCode;
 use xunwind_engine::code::Decoder;
 use xunwind_engine::images::Binary;
 use xunwind_engine::plugins::Feature;
@@ -20,7 +22,7 @@ pub struct Lister<'a> {
     pub symbolizer: &'a Symbolizer,
     pub module: &'a Module,
     /// The sampled locations of one copy of the code. There is at least one, and all lie in one
-    /// symbol.
+    /// real function.
     pub copy: &'a [&'a Sampled<'a>],
     /// The weights of the whole copy.
     pub weights: Weights,
@@ -33,10 +35,14 @@ impl Lister<'_> {
             return self.listing_of(Vec::new());
         };
         let interrupted = self.copy.iter().filter(|place| place.weights.self_samples > 0);
-        let starts: BTreeSet<_> = interrupted.map(|place| place.location.address).collect();
-        let mut code = match self.bounds(binary) {
-            Some(range) => instructions::in_range(decoder, range, &starts),
-            None => starts.iter().filter_map(|&start| instructions::at(decoder, start)).collect(),
+        let mut starts: BTreeSet<_> = interrupted.map(|place| place.location.address).collect();
+        let ranges = self.ranges(binary);
+        let mut code: Vec<_> = if ranges.is_empty() {
+            starts.iter().filter_map(|&start| instructions::at(decoder, start)).collect()
+        } else {
+            starts.extend(ranges.iter().map(|range| range.start));
+            starts.extend(self.line_starts(binary, &ranges));
+            instructions::in_ranges(decoder, &ranges, starts)
         };
         if !code.is_empty() && code.iter().all(|instruction| instruction.text.is_none()) {
             notes.push(decoder.abi.plugin.lacks(Feature::Disassembly).to_string());
@@ -57,14 +63,32 @@ impl Lister<'_> {
         listing
     }
 
-    fn bounds(&self, binary: &Binary) -> Option<std::ops::Range<u64>> {
-        let Location { address, function_start, .. } = *self.copy[0].location;
-        let of_stub = binary.stub_at(address).map(|stub| stub.start..stub.end);
-        let of_function = binary.function_at(address).map(|function| function.start..function.end);
-        let is_fit = |range: &std::ops::Range<u64>| {
-            Some(range.start) == function_start && range.end - range.start <= MAX_FUNCTION_SIZE
+    /// Where the real function's code is. It is empty if that is unknown or too much.
+    fn ranges(&self, binary: &Binary) -> Vec<Range<u64>> {
+        let location = self.copy[0].location;
+        let ranges = match split_code(self.symbolizer, self.module, binary, location) {
+            Some(code) => code.ranges,
+            None => {
+                let of_stub = binary.stub_at(location.address).map(|stub| stub.start..stub.end);
+                let of_symbol = binary.function_at(location.address).map(|it| it.start..it.end);
+                let is_own = |range: &Range<u64>| Some(range.start) == location.function_start;
+                of_stub.into_iter().chain(of_symbol).find(is_own).into_iter().collect()
+            }
         };
-        of_stub.into_iter().chain(of_function).find(is_fit)
+        let size = ranges.iter().map(|range| range.end - range.start).fold(0, u64::saturating_add);
+        if size <= MAX_FUNCTION_SIZE { ranges } else { Vec::new() }
+    }
+
+    fn line_starts(&self, binary: &Binary, ranges: &[Range<u64>]) -> Vec<u64> {
+        let mut starts = Vec::new();
+        if let Some(debug_info) = self.symbolizer.debug_info(self.module, binary) {
+            for range in ranges {
+                for unit in debug_info.units_at(range.start) {
+                    starts.extend(debug_info.line_starts(unit, range.clone()));
+                }
+            }
+        }
+        starts
     }
 
     fn is_inlined(&self) -> bool {
@@ -82,6 +106,10 @@ impl Lister<'_> {
         let here = resolve(instruction.address);
         let name = self.function_name(self.copy[0], self.copy[0].frame);
         let mut scopes = vec![here.function];
+        if !self.is_inlined() {
+            // The symbol here may be that of a cold part.
+            scopes[0].name = Some(name.clone());
+        }
         scopes.extend(here.inlined.into_iter().rev());
         let first = if self.is_inlined() {
             let position = scopes.iter().position(|scope| scope.name.as_ref() == Some(name));
@@ -153,6 +181,19 @@ impl Lister<'_> {
             }
         }
     }
+}
+
+/// The code of the real function at a location, if DWARF says that it lies in several parts.
+pub fn split_code(
+    symbolizer: &Symbolizer,
+    module: &Module,
+    binary: &Binary,
+    location: &Location,
+) -> Option<FunctionCode> {
+    let debug_info = symbolizer.debug_info(module, binary)?;
+    let symbol = binary.function_at(location.address);
+    let function = debug_info.functions_at(location.address, symbol).next()?;
+    debug_info.die(function)?.code().filter(|code| code.ranges.len() > 1)
 }
 
 fn index_at(code: &[Instruction], address: u64) -> Option<usize> {

@@ -5,6 +5,7 @@
 
 mod annotator;
 mod instructions;
+mod line_weights;
 mod lister;
 mod operations;
 pub mod rows;
@@ -33,7 +34,11 @@ pub struct Annotation {
     pub profile_weight: u64,
     #[serde(flatten)]
     pub weights: Weights,
-    /// The function's own lines, summed over all the copies of its code.
+    /// What the percentages of lines are of. Skid can move weight into or out of inlined code.
+    #[serde(skip)]
+    weight_of_lines: u64,
+    /// The function's own lines, summed over all the copies of its code. Unlike the listings, they
+    /// are corrected for skid.
     pub lines: Vec<Line>,
     /// The heaviest first.
     pub listings: Vec<Listing>,

@@ -76,6 +76,14 @@ impl Annotation {
         }
     }
 
+    /// The share that `weight`, which is one of a row's, is shown as.
+    pub fn percent_in(&self, row: &Row, weight: u64, kind: PercentType) -> f64 {
+        match (kind, row.instruction) {
+            (PercentType::Local, None) => percent(weight, self.weight_of_lines),
+            _ => self.percent(weight, kind),
+        }
+    }
+
     /// `1.250 s, 12.5% of cpu-clock; 10.0% in its own code`.
     pub fn describe(&self) -> String {
         let share = |weight| self.percent(weight, PercentType::Global);

@@ -39,7 +39,7 @@ pub fn group_by<'a, Key: Hash + Eq>(
         let (members, _) = entry.or_default();
         members.push(place);
     }
-    let sums = view.by_location(places.len() + 1, |location| group_of[location as usize]);
+    let sums = view.by_location(places.len() + 1, |location, _| group_of[location as usize]);
     for (group, totals) in sums.into_iter().filter(|(group, _)| *group != no_group) {
         let (_, weights) = &mut groups[group as usize];
         *weights = Weights::of(&totals);

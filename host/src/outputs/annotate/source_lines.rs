@@ -1,9 +1,9 @@
 //! Putting the text of source lines into an annotation.
 
-use super::sampled::{Sampled, group_by};
-use super::sources::{Expected, SourceFile, SourcePaths, Status};
+use super::line_weights::WeighedLine;
+use super::sources::{Expected, SourceFile, SourcePaths};
 use super::{Line, Listing, Source, Weights};
-use crate::profile::{IndexMap, OwnCode, View};
+use crate::profile::{IndexMap, OwnCode};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,6 +14,27 @@ use xunwind_model::text::printable_path;
 
 /// Up to this many lines without code, such as a comment, are shown between two that have some.
 const LONGEST_GAP: u32 = 24;
+/// An excerpt has this many lines on each side of one that has weight.
+const CONTEXT: u32 = 4;
+
+/// A line whose text is needed.
+pub struct WantedLine<'a> {
+    pub file: &'a Arc<str>,
+    pub line: u32,
+    /// Of some code in the function that has the line.
+    pub address: u64,
+}
+
+impl Listing {
+    pub(super) fn wanted_lines(&self) -> impl Iterator<Item = WantedLine<'_>> {
+        self.instructions.iter().flat_map(|instruction| {
+            instruction.frames.iter().filter_map(|frame| {
+                let (file, line) = frame.file.as_ref().zip(frame.line)?;
+                Some(WantedLine { file, line, address: instruction.address })
+            })
+        })
+    }
+}
 
 /// The files that an annotation's instructions come from.
 pub struct SourceFiles<'a> {
@@ -26,22 +47,19 @@ impl<'a> SourceFiles<'a> {
         Self { folders, files: IndexMap::default() }
     }
 
-    /// Looks for the files of a listing of `binary`.
-    pub fn find_for(
+    /// Looks for the files of some lines of `binary`.
+    pub fn find_for<'l>(
         &mut self,
-        listing: &Listing,
+        lines: impl Iterator<Item = WantedLine<'l>>,
         engine: &Engine,
         binary: &Binary,
         debug_info: Option<&DebugInfo>,
     ) {
         // By file, the highest line that is needed and the address of some code from the file.
         let mut last_lines = IndexMap::default();
-        for instruction in &listing.instructions {
-            for frame in &instruction.frames {
-                let (Some(file), Some(line)) = (&frame.file, frame.line) else { continue };
-                let (last_line, _) = last_lines.entry(file).or_insert((line, instruction.address));
-                *last_line = line.max(*last_line);
-            }
+        for WantedLine { file, line, address } in lines {
+            let (last_line, _) = last_lines.entry(file).or_insert((line, address));
+            *last_line = line.max(*last_line);
         }
         let sysroots = engine.images().search_paths().symfs.iter().map(|sysroot| &*sysroot.folder);
         let paths = SourcePaths { folders: self.folders, sysroots: sysroots.collect() };
@@ -51,7 +69,13 @@ impl<'a> SourceFiles<'a> {
                 let md5 = debug_info.and_then(|debug_info| {
                     debug_info.units_at(address).find_map(|unit| debug_info.md5_of(unit, path))
                 });
-                paths.find(&Expected { path, is_library: is_library(path), md5, last_line, built })
+                let compiled_in = debug_info.and_then(|debug_info| {
+                    debug_info
+                        .units_at(address)
+                        .find_map(|unit| debug_info.compilation_folder(unit))
+                });
+                let (compiled_in, is_library) = (compiled_in.as_deref(), is_library(path));
+                paths.find(&Expected { path, compiled_in, is_library, md5, last_line, built })
             });
         }
     }
@@ -61,12 +85,7 @@ impl<'a> SourceFiles<'a> {
     }
 
     /// Gives the listings' frames their text, and returns the function's own lines.
-    pub fn fill(
-        &self,
-        listings: &mut [Listing],
-        view: &View,
-        sampled: &[Sampled<'_>],
-    ) -> Vec<Line> {
+    pub fn fill(&self, listings: &mut [Listing], weighed: Vec<WeighedLine>) -> Vec<Line> {
         let mut by_file = IndexMap::<Arc<str>, BTreeMap<u32, Weights>>::default();
         for instruction in listings.iter_mut().flat_map(|listing| &mut listing.instructions) {
             for (depth, frame) in instruction.frames.iter_mut().enumerate() {
@@ -77,14 +96,24 @@ impl<'a> SourceFiles<'a> {
                 }
             }
         }
-        let line_of =
-            |place: &Sampled<'_>| view.profile.frames_at(place.location)[place.frame].line.clone();
-        for (line, (_, weights)) in group_by(view, sampled, line_of) {
-            if let Some(line) = line {
-                by_file.entry(line.file).or_default().insert(line.line, weights);
-            }
+        for WeighedLine { line, weights, .. } in weighed {
+            by_file.entry(line.file).or_default().insert(line.line, weights);
         }
         by_file.iter().flat_map(|(file, weights)| self.lines_of(file, weights)).collect()
+    }
+
+    /// The lines that have weight and a few around each, for those whose text was found.
+    pub fn excerpt(&self, weighed: Vec<WeighedLine>) -> Vec<Line> {
+        let mut by_file = IndexMap::<Arc<str>, BTreeMap<u32, Weights>>::default();
+        for WeighedLine { line, weights, .. } in weighed {
+            let numbers = by_file.entry(line.file).or_default();
+            for near in line.line.saturating_sub(CONTEXT)..=line.line.saturating_add(CONTEXT) {
+                numbers.entry(near).or_default();
+            }
+            numbers.insert(line.line, weights);
+        }
+        let lines = by_file.iter().flat_map(|(file, weights)| self.lines_of(file, weights));
+        lines.filter(|line| line.source.is_some()).collect()
     }
 
     fn lines_of(&self, file: &Arc<str>, with_code: &BTreeMap<u32, Weights>) -> Vec<Line> {
@@ -96,7 +125,7 @@ impl<'a> SourceFiles<'a> {
         };
         let mut lines = Vec::<Line>::new();
         for (&number, &weights) in with_code {
-            let gap = lines.last().map_or(number, |last| last.line + 1)..number;
+            let gap = lines.last().map_or(number, |last| last.line.saturating_add(1))..number;
             if gap.len() <= LONGEST_GAP as usize {
                 let between = gap.map(|number| line(number, Weights::default()));
                 lines.extend(between.filter(|line| line.source.is_some()));
@@ -112,7 +141,7 @@ impl<'a> SourceFiles<'a> {
             |path: &str| !is_library(path) || own_lines.iter().any(|line| *line.file == *path);
         let files = self.files.iter().filter(|(path, _)| matters(path));
         let (missing, found): (Vec<_>, Vec<_>) =
-            files.partition(|(_, file)| file.status == Status::Missing);
+            files.partition(|(_, file)| file.found_at.is_none());
         let missing = missing.split_first().map(|((path, _), others)| match others.len() {
             0 => format!("{path} was not found: give --source-path"),
             count => format!("{path} and {count} more were not found: give --source-path"),

@@ -1,6 +1,7 @@
 //! Finding source files, and checking that they are the ones that were compiled.
 
 use bstr::ByteSlice;
+use std::cmp::Reverse;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,6 +28,8 @@ pub struct SourcePaths<'a> {
 /// What a binary says of a source file.
 pub struct Expected<'a> {
     pub path: &'a str,
+    /// The compiler's working folder.
+    pub compiled_in: Option<&'a str>,
     /// Whether it belongs to a toolchain or a package.
     pub is_library: bool,
     /// DWARF 5 may state it.
@@ -49,13 +52,15 @@ pub enum Status {
     Newer,
     /// It has another checksum, or too few lines.
     Differs,
+    /// It has the name, but lies in another folder of its project, and no checksum speaks for it.
+    Namesake,
     Missing,
 }
 
 pub struct SourceFile {
     pub status: Status,
     pub found_at: Option<PathBuf>,
-    /// Empty for a file that differs: its lines would be the wrong ones.
+    /// Empty for a file that differs or is a namesake: its lines would be the wrong ones.
     lines: Vec<Arc<str>>,
 }
 
@@ -70,38 +75,77 @@ impl SourceFile {
         let doubt = match self.status {
             Status::Newer => "is newer than the binary, so it may not be the source that was built",
             Status::Differs => "is not the source that was built, and is not shown",
+            Status::Namesake => "has only the name of the source that was built, and is not shown",
             _ => return None,
         };
         Some(format!("{} {doubt}", printable_path(self.found_at.as_ref()?)))
     }
 }
 
-impl SourcePaths<'_> {
-    /// The most trustworthy copy; of equal ones, the first.
-    pub fn find(&self, expected: &Expected<'_>) -> SourceFile {
-        let copies = self.candidates(expected).filter_map(|path| match read(&path, expected) {
-            Ok(copy) => Some(copy),
-            Err(error) => {
-                log::debug!("passed over the source file {}: {error}", printable_path(&path));
-                None
-            }
-        });
-        let missing = SourceFile { status: Status::Missing, found_at: None, lines: Vec::new() };
-        copies.min_by_key(|copy| copy.status).unwrap_or(missing)
+impl Expected<'_> {
+    fn parts(&self) -> impl DoubleEndedIterator<Item = &str> {
+        parts_of(self.path)
     }
 
-    fn candidates(&self, expected: &Expected<'_>) -> impl Iterator<Item = PathBuf> {
-        let parts: Vec<_> = expected.path.split('/').filter(|part| !part.is_empty()).collect();
+    /// How many of the last parts of its path a local file's path has too.
+    fn parts_shared_with(&self, local: &Path) -> usize {
+        let local = std::path::absolute(local).unwrap_or_else(|_| local.into());
+        let pairs = self.parts().rev().zip(local.iter().rev());
+        pairs.take_while(|(ours, theirs)| *theirs == *ours).count()
+    }
+
+    /// Whether it lies in a folder inside its project. A project's own folder is often renamed, and
+    /// is taken to be the one that holds both the file and the compiler's working folder.
+    fn is_in_subfolder(&self) -> bool {
+        let Some(compiled_in) = self.compiled_in else { return false };
+        let pairs = self.parts().zip(parts_of(compiled_in));
+        let in_common = pairs.take_while(|(ours, theirs)| ours == theirs).count();
+        // A build in a folder of its own, far from the sources, says nothing about their layout.
+        in_common > 0 && self.parts().count() - in_common > 1
+    }
+}
+
+fn parts_of(path: &str) -> impl DoubleEndedIterator<Item = &str> {
+    path.split('/').filter(|part| !["", "."].contains(part))
+}
+
+impl SourcePaths<'_> {
+    /// The most trustworthy copy. Of equal ones, that which has most of the path; then the first.
+    pub fn find(&self, expected: &Expected<'_>) -> SourceFile {
+        let read = |path: PathBuf| {
+            let copy = read(&path, expected).inspect_err(|error| {
+                log::debug!("passed over the source file {}: {error}", printable_path(&path));
+            });
+            Some((copy.ok()?, expected.parts_shared_with(&path)))
+        };
+        let mut moved: Vec<_> = self.in_folders(expected).into_iter().filter_map(read).collect();
+        let most_shared = moved.iter().map(|(_, shared)| *shared).max().unwrap_or(0);
+        let least_shared = most_shared.max(1 + usize::from(expected.is_in_subfolder()));
+        for (copy, shared) in &mut moved {
+            if *shared < least_shared && matches!(copy.status, Status::Found | Status::Newer) {
+                (copy.status, copy.lines) = (Status::Namesake, Vec::new());
+            }
+        }
+        let relative = expected.path.trim_start_matches('/');
+        let in_sysroots = self.sysroots.iter().map(|root| root.join(relative));
+        let in_place = in_sysroots.chain([expected.path.into()]).filter_map(read);
+        let best = moved
+            .into_iter()
+            .chain(in_place)
+            .min_by_key(|(copy, shared)| (copy.status, Reverse(*shared)));
+        let missing = || SourceFile { status: Status::Missing, found_at: None, lines: Vec::new() };
+        best.map_or_else(missing, |(copy, _)| copy)
+    }
+
+    /// In each folder, the file under the longest ending of the path.
+    fn in_folders(&self, expected: &Expected<'_>) -> Vec<PathBuf> {
+        let parts: Vec<_> = expected.parts().collect();
         let least = if expected.is_library { LEAST_PARTS_OF_LIBRARY_PATH } else { 1 };
         let endings = (0..=parts.len().saturating_sub(least)).map(|first| parts[first..].join("/"));
-        let endings: Vec<_> = endings.collect();
-        let in_sysroots: Vec<_> = self.sysroots.iter().map(|root| root.join(&endings[0])).collect();
-        // A shorter ending would be a namesake in another folder.
-        let longest_under = move |folder: &PathBuf| {
-            endings.iter().map(|ending| folder.join(ending)).find(|path| path.is_file())
+        let longest_under = |folder: &PathBuf| {
+            endings.clone().map(|ending| folder.join(ending)).find(|path| path.is_file())
         };
-        let moved = self.folders.iter().filter_map(longest_under);
-        moved.chain(in_sysroots).chain([Path::new(expected.path).to_owned()])
+        self.folders.iter().filter_map(longest_under).collect()
     }
 }
 
@@ -163,12 +207,42 @@ mod tests {
         }
         let find = |folders, is_library| {
             let (path, md5) = ("/built/crate/src/lib.rs", Some(md5::compute("int a;\n").0));
-            let expected = Expected { path, is_library, md5, last_line: 1, built: None };
+            let expected =
+                Expected { path, compiled_in: None, is_library, md5, last_line: 1, built: None };
             let file = SourcePaths { folders, sysroots: Vec::new() }.find(&expected);
             (file.status, file.line(1))
         };
         assert_eq!(find(&folders, false), (Status::Verified, Some("int a;".into())));
         assert_eq!(find(&folders[..1], false), (Status::Differs, None));
         assert_eq!(find(&folders, true), (Status::Missing, None));
+    }
+
+    #[test]
+    fn a_file_that_only_has_the_name_is_not_shown() {
+        let root = tempfile::tempdir().unwrap();
+        for folder in ["tools", "app/net"] {
+            std::fs::create_dir_all(root.path().join(folder)).unwrap();
+            std::fs::write(root.path().join(folder).join("util.c"), folder).unwrap();
+        }
+        let shown = |folders: &[&str], compiled_in| {
+            let folders: Vec<_> = folders.iter().map(|name| root.path().join(name)).collect();
+            let expected = Expected {
+                path: "/gone/project/net/util.c",
+                compiled_in: Some(compiled_in),
+                is_library: false,
+                md5: None,
+                last_line: 1,
+                built: None,
+            };
+            let file = SourcePaths { folders: &folders, sysroots: Vec::new() }.find(&expected);
+            file.line(1).map(|line| line.to_string())
+        };
+        for compiled_in in ["/gone/project", "/gone/project/build", "/gone/project/net"] {
+            assert_eq!(shown(&["tools", "app"], compiled_in).unwrap(), "app/net");
+            assert_eq!(shown(&["tools", "app/net"], compiled_in).unwrap(), "app/net");
+        }
+        assert_eq!(shown(&["tools"], "/gone/project"), None);
+        // Here the file is at the top of its project, whose folder may have any name.
+        assert_eq!(shown(&["tools"], "/gone/project/net").unwrap(), "tools");
     }
 }

@@ -40,7 +40,8 @@ pub fn write_text(
         annotation.module
     )?;
     writeln!(out, "{}", annotation.describe())?;
-    if !annotation.is_precise && annotation.weights.own > 0 {
+    let lists_instructions = rows.iter().any(|row| row.instruction.is_some());
+    if !annotation.is_precise && annotation.weights.own > 0 && lists_instructions {
         writeln!(out, "{faint}Self lands just after the instruction that took the time.{faint:#}")?;
     }
     writeln!(out)?;
@@ -93,7 +94,7 @@ fn write_row(
     }
     let look = options.look;
     for weight in [row.weights.own, row.weights.callees] {
-        let percent = annotation.percent(weight, options.percent_type);
+        let percent = annotation.percent_in(row, weight, options.percent_type);
         let style = look.style(style_of_share(percent));
         if weight == 0 {
             write!(out, "{:8}", "")?;

@@ -128,6 +128,9 @@ fn write_module(module: &ModuleFacts, out: &mut dyn Write) -> io::Result<()> {
         .debug_info
         .as_ref()
         .map(|file| if is_binary(file) { "in the binary".into() } else { file.clone() });
+    let without_debug_info =
+        || "none, so no lines or inlined frames; -g or a debug file gives them".into();
+    let debug_info = debug_info.or_else(|| module.binary.is_some().then(without_debug_info));
     let mut ways: Vec<_> = module.unwound_by.iter().collect();
     ways.sort_by_key(|(_, count)| Reverse(**count));
     let ways: Vec<_> = ways.iter().map(|(way, count)| format!("{way} {count}")).collect();

@@ -9,7 +9,7 @@ pub use hints::unnamed_code_hint;
 pub use keys::{Grouping, SortKey};
 pub use tree::CallTree;
 
-use crate::profile::{Cost, Counted, GroupTotals, Keys, Side, Totals, Unit, View, percent};
+use crate::profile::{Counted, GroupTotals, Keys, Side, Totals, Unit, View, percent};
 use anyhow::Result;
 use keys::{Owner, Place};
 use serde::Serialize;
@@ -42,8 +42,6 @@ pub struct Report<'a> {
     callees: Option<Neighbours<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     trees: Vec<CallTree>,
-    #[serde(skip)]
-    incomplete_weight: u64,
     #[serde(skip)]
     view: &'a View,
     #[serde(skip)]
@@ -87,19 +85,16 @@ struct Row<'a> {
 
 impl<'a> Report<'a> {
     pub fn of_trees(view: &'a View, trees: Vec<CallTree>) -> Self {
-        let incomplete = view.stacks.iter().filter(|stack| stack.stop.is_incomplete());
-        let incomplete: Cost = incomplete.map(|stack| stack.cost).sum();
         Self {
             event: &view.measure.name,
             unit: view.measure.unit,
             weight: view.total.weight,
             samples: view.total.samples,
-            incomplete_samples: incomplete.samples,
+            incomplete_samples: view.incomplete().samples,
             all: None,
             callers: None,
             callees: None,
             trees,
-            incomplete_weight: incomplete.weight,
             view,
             grouping: Grouping { keys: Vec::new() },
         }

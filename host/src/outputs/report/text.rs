@@ -4,14 +4,12 @@ use super::{Neighbours, Report, Row, Rows, SortKey};
 use crate::outputs::shorten::shorten_apart;
 use crate::outputs::table::{Look, Table, share_cell, write_omitted};
 use crate::profile::names::{PathEnds, label};
-use crate::profile::{Cost, Unit, percent};
+use crate::profile::{Unit, percent};
 use anstyle::Style;
 use std::io::{self, Write};
 
 /// How many of the functions that a name matched are listed.
 const LISTED: usize = 5;
-/// Less than this would be printed as 0.0%.
-const NOTABLE_PERCENT: f64 = 0.05;
 
 /// A column of names: its heading, and its text in a row.
 type Column = (&'static str, fn(&Row<'_>, &PathEnds<'_>) -> Option<String>);
@@ -104,24 +102,9 @@ impl Report<'_> {
 
     /// The weight in all, and what a reader must know about it.
     fn write_heading(&self, out: &mut dyn Write) -> io::Result<()> {
-        let view = self.view;
-        writeln!(out, "{}", view.describe())?;
-        if view.measure.metrics.len() > 1 && self.weight > 0 {
-            let part = |&metric: &u16| {
-                let stacks = view.stacks.iter().filter(|stack| stack.metric == metric);
-                let share =
-                    percent(stacks.map(|stack| stack.cost).sum::<Cost>().weight, self.weight);
-                format!("{share:.1}% {}", view.profile.metrics[usize::from(metric)].kind.state())
-            };
-            let parts: Vec<_> = view.measure.metrics.iter().map(part).collect();
-            writeln!(out, "{}; --metric shows one part", parts.join(", "))?;
-        }
-        let incomplete = percent(self.incomplete_weight, self.weight);
-        if incomplete >= NOTABLE_PERCENT {
-            writeln!(
-                out,
-                "totals are lower bounds: {incomplete:.1}% of this is in stacks that lack callers"
-            )?;
+        writeln!(out, "{}", self.view.describe())?;
+        for line in self.view.caveats() {
+            writeln!(out, "{line}")?;
         }
         Ok(())
     }

@@ -3,11 +3,15 @@
 use super::functions::{Functions, Instance};
 use super::jit;
 use crate::pipeline::Analysis;
+use crate::profile::names::without_cold_suffix;
 use crate::profile::own_code::registry_crates;
 use crate::profile::{Frame, FrameKind, IndexMap, Lazy, Location, Module, Profile};
+use crate::skid;
+use foldhash::HashMap;
 use rayon::prelude::*;
 use std::sync::Arc;
 use xunwind_engine::engine::Engine;
+use xunwind_engine::images::Binary;
 use xunwind_engine::processes;
 use xunwind_engine::processes::{ModuleId, ModuleKind};
 use xunwind_engine::runtimes::jit_runtime_in;
@@ -87,6 +91,36 @@ impl Locations {
         locations
     }
 
+    /// Adds the instruction that ran before each of some sampled sites, where only one can have.
+    /// `locations` has the location of each site. Returns the new locations by the sampled ones.
+    pub fn add_previous(
+        &mut self,
+        engine: &Engine,
+        mut sampled: Vec<SiteId>,
+        locations: &[u32],
+    ) -> HashMap<u32, u32> {
+        // Only the caller tells which of some folded functions ran, and that would be lost here.
+        sampled.retain(|&id| engine.folded_index(id).is_none());
+        sampled.sort_by_cached_key(|&id| engine.sort_key(id));
+        let mut previous_locations = HashMap::default();
+        for ids in sampled.chunk_by(|&a, &b| engine.module_of(a).id == engine.module_of(b).id) {
+            let source = engine.module_of(ids[0]);
+            let addresses: Vec<_> = ids
+                .iter()
+                .map(|&id| self.locations[locations[id as usize] as usize].address)
+                .collect();
+            let previous = skid::resolve_previous(engine, source, &addresses);
+            for (&id, symbolized) in ids.iter().zip(previous) {
+                let Some(symbolized) = symbolized else { continue };
+                let location = locations[id as usize];
+                let module = self.locations[location as usize].module;
+                previous_locations
+                    .insert(location, self.add_location(engine, id, module, symbolized));
+            }
+        }
+        previous_locations
+    }
+
     /// Returns the module's index.
     fn add_module(
         &mut self,
@@ -96,7 +130,7 @@ impl Locations {
         label: Arc<str>,
     ) -> u32 {
         let binary = || engine.images().binary(source).ok();
-        let build_id = source.build_id().or_else(|| binary()?.file.build_id.as_ref());
+        let build_id = engine.images().build_id(source);
         let name: Arc<str> = source.name.as_str().into();
         let key = match build_id {
             Some(id) if !source.is_kernel() => {
@@ -121,7 +155,7 @@ impl Locations {
         let source = engine.module_of(id);
         let kind = kind_of(source);
         let is_tail_call = engine.is_tail_call(id);
-        let Symbolized { address, function_start, mut function, inlined } = site;
+        let Symbolized { address, function_start, function_size, mut function, inlined } = site;
         let folded_index = engine.folded_index(id);
         let entry =
             self.locations.entry(LocationKey { module, address, is_tail_call, folded_index });
@@ -131,7 +165,11 @@ impl Locations {
                 FrameKind::Jit => jit::rename(&mut function),
                 _ => (kind, None),
             };
-            function.name.get_or_insert_with(|| stand_in_name(source, function_start));
+            function.name = Some(match function.name.take() {
+                Some(name) if may_be_cold_part(engine, id) => without_cold_suffix(name),
+                Some(name) => name,
+                None => stand_in_name(source, function_start),
+            });
             let inlined_kind = if kind == FrameKind::Native { FrameKind::Inlined } else { kind };
             let own_kind = if is_tail_call { FrameKind::TailCall } else { kind };
             let inlined = inlined.into_iter().map(|scope| (scope, inlined_kind));
@@ -144,7 +182,8 @@ impl Locations {
                 let function = self.functions.add(Instance { name, module, file, line, kind });
                 self.frames.push(Frame { function, location, kind: frame_kind, line: scope.line });
             }
-            Location { module, address, function_start, frames: first..self.frames.len() as u32 }
+            let frames = first..self.frames.len() as u32;
+            Location { module, address, function_start, function_size, frames }
         });
         location
     }
@@ -180,6 +219,13 @@ impl Locations {
         let locations = locations.into_values().collect();
         Profile { modules, functions, locations, frames, ..Profile::default() }
     }
+}
+
+/// In Go's and in JIT compilers' names, `.cold` is a function of a package or a class.
+fn may_be_cold_part(engine: &Engine, id: SiteId) -> bool {
+    let module = engine.module_of(id);
+    let is_go = |binary: &Binary| binary.symbols().go.is_some();
+    !module.is_jit && !engine.images().binary(module).is_ok_and(is_go)
 }
 
 fn kind_of(module: &processes::Module) -> FrameKind {

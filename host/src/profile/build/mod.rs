@@ -37,6 +37,9 @@ pub enum Keep {
     /// The total of each distinct stack.
     #[default]
     Totals,
+    /// The same, for a view of lines. A sample that is not precise counts for the instruction that
+    /// took the time, and its own address is not kept.
+    TotalsWithoutSkid,
     /// Also each sample's time.
     Timeline,
 }
@@ -79,10 +82,26 @@ impl ProfileBuilder {
         self.stacks.reserve(collectors.iter().map(|part| part.stacks.iter().len()).sum());
         self.timeline
             .reserve(collectors.iter().flat_map(|part| &part.timeline).map(Vec::len).sum());
-        let located: Vec<_> = collectors
+        let has_skid = |label: &Label| {
+            self.metrics[usize::from(metrics.by_event[usize::from(label.event)])].has_skid()
+        };
+        let previous = (self.keep == Keep::TotalsWithoutSkid).then(|| {
+            let sampled = sampled_sites(&collectors, has_skid);
+            self.locations.add_previous(&analysis.engine, sampled, &locations)
+        });
+        let mut located: Vec<_> = collectors
             .par_iter_mut()
             .map(|collector| locate_frames(std::mem::take(&mut collector.stacks), &locations))
             .collect();
+        if let Some(previous) = previous {
+            for (collector, located) in collectors.iter().zip(&mut located) {
+                correct_skid(
+                    located,
+                    |label| has_skid(&collector.labels[label as usize]),
+                    &previous,
+                );
+            }
+        }
         for (collector, located) in collectors.into_iter().zip(located) {
             let first = self.stacks.len() as u32;
             self.add_stacks(recording, collector.labels, &metrics.by_event, located);
@@ -99,7 +118,7 @@ impl ProfileBuilder {
             let samples = self.timeline.extract_if(first_sample.., is_switch).collect();
             self.weigh_waits(analysis, waits, preempted, samples);
         }
-        if self.keep == Keep::Totals {
+        if self.keep != Keep::Timeline {
             self.timeline = Vec::new();
         }
         Ok(summary)
@@ -177,6 +196,37 @@ fn locate_frames(stacks: StackTable, locations: &[u32]) -> Located {
         }
     }
     (ids, places)
+}
+
+/// The distinct innermost sites of the stacks whose label is wanted.
+fn sampled_sites(collectors: &[Collector<'_>], is_wanted: impl Fn(&Label) -> bool) -> Vec<SiteId> {
+    let mut sites = foldhash::HashSet::default();
+    for collector in collectors {
+        for (ids, _) in collector.stacks.iter() {
+            if let [label, site, ..] = *ids
+                && is_wanted(&collector.labels[label as usize])
+            {
+                sites.insert(site);
+            }
+        }
+    }
+    sites.into_iter().collect()
+}
+
+/// Replaces the innermost location of each stack by the one that `previous` has for it.
+fn correct_skid(
+    (ids, places): &mut Located,
+    has_skid: impl Fn(u32) -> bool,
+    previous: &foldhash::HashMap<u32, u32>,
+) {
+    for (place, _) in places {
+        if let [label, sampled, ..] = &mut ids[place.clone()]
+            && has_skid(*label)
+            && let Some(&location) = previous.get(sampled)
+        {
+            *sampled = location;
+        }
+    }
 }
 
 fn used_sites(analysis: &Analysis, collectors: &[Collector<'_>]) -> Vec<SiteId> {

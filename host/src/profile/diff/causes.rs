@@ -5,9 +5,14 @@
 //! has changed by a larger share than the function's self weight has, or that is new. Totals alone
 //! cannot tell this, since they also change when the same work runs under other callers, as it does
 //! in a thread pool.
+//!
+//! Nobody has edited a library between the recordings, so the time in it counts as the self weight of
+//! the user's function that called it. And code that has not changed passes its blame on to the
+//! nearest caller whose code has.
 
-use super::change::{Change, Noise};
-use crate::profile::{Cost, Counted, GroupTotals, Keys, Totals, View, ViewStack};
+use super::change::{Change, Noise, within};
+use super::edits::Code;
+use crate::profile::{Cost, GroupTotals, Keys, Totals, View, ViewStack};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -20,8 +25,6 @@ const MOST: f64 = 0.75;
 const MARGIN_OVER_CALLEE: f64 = 1.5;
 /// How much better a caller must explain it than another caller further in.
 const MARGIN: f64 = 1.1;
-/// A new function of the user's brings many of a library's with it, which seem just as new.
-const OWN_CODE_FAVOUR: f64 = 1.25;
 
 #[derive(Clone, Copy, Default)]
 pub struct Blame {
@@ -35,7 +38,7 @@ impl Blame {
     /// Records that `change` happened under the function, but no more of it than lies within
     /// `whole`.
     fn carry(&mut self, change: i128, whole: Change) {
-        let change = within(change, whole);
+        let change = within(change, whole.change);
         if change != 0 {
             self.carried += Change { change, ..whole };
         }
@@ -50,14 +53,53 @@ struct Above {
     height: u32,
 }
 
-/// The blame of each key. `totals` has the old and the new totals of each.
-pub fn find(
-    views: [&View; 2],
-    keys: &[Keys; 2],
-    totals: &[[Totals; 2]],
-    is_own_code: &[bool],
-    noise: Noise,
-) -> Vec<Blame> {
+/// Some of the stacks of the old and the new view, and the frames of them that can be blamed.
+struct Stacks<'a> {
+    views: [&'a View; 2],
+    keys: &'a [Keys; 2],
+    /// By view and by the stack's index in its profile.
+    is_counted: [Vec<bool>; 2],
+}
+
+impl Stacks<'_> {
+    /// The totals of each key in each group of one view's stacks.
+    fn tally(&self, side: usize, group_of: impl Fn(&ViewStack) -> u32 + Sync) -> Vec<GroupTotals> {
+        let is_counted = |stack: &ViewStack| self.is_counted[side][stack.number as usize];
+        self.views[side].tally_where(&self.keys[side], is_counted, group_of)
+    }
+}
+
+/// The blame of each key. `code` is by key too.
+pub fn find(views: [&View; 2], keys: &[Keys; 2], code: &[Code], noise: Noise) -> Vec<Blame> {
+    let editable_keys = keys.each_ref().map(|keys| keys.only(|key| code[key as usize].is_editable));
+    let has_editable = [0, 1].map(|side| {
+        let (view, keys) = (views[side], &editable_keys[side]);
+        let mut has_editable = vec![false; view.profile.stacks.len()];
+        for stack in &view.stacks {
+            has_editable[stack.number as usize] = keys.innermost(view, stack).is_some();
+        }
+        has_editable
+    });
+    // The other stacks, such as those of a library's own threads, keep all their frames.
+    let others = has_editable.each_ref().map(|has| has.iter().map(|has| !has).collect());
+    let with_editable = Stacks { views, keys: &editable_keys, is_counted: has_editable };
+    let mut blames = find_in(&with_editable, code, noise);
+    let more = find_in(&Stacks { views, keys, is_counted: others }, code, noise);
+    for (blame, more) in blames.iter_mut().zip(more) {
+        blame.cause += more.cause;
+        blame.carried += more.carried;
+    }
+    blames
+}
+
+fn find_in(stacks: &Stacks<'_>, code: &[Code], noise: Noise) -> Vec<Blame> {
+    let mut totals = vec![[Totals::default(); 2]; code.len()];
+    for side in [0, 1] {
+        for sum in stacks.tally(side, |_| 0) {
+            totals[sum.key as usize][side] = sum.totals;
+        }
+    }
+    let totals = &totals[..];
     let own: Vec<_> = totals.iter().map(|[old, new]| noise.change([old.own, new.own])).collect();
     let mut traced: Vec<_> = (0..own.len()).filter(|&key| own[key].change != 0).collect();
     traced.sort_by_key(|&key| Reverse(own[key].change.abs()));
@@ -66,7 +108,7 @@ pub fn find(
     for &key in &untraced {
         blames[key].cause = own[key];
     }
-    let (above, rest) = functions_above(views, keys, &traced, noise);
+    let (above, rest) = functions_above(stacks, &traced, noise);
     // Changes that are noise one by one are pooled, so that they cancel out.
     let mut pool = Change::default();
     for &change in own.iter().filter(|change| change.is_noise()) {
@@ -94,14 +136,15 @@ pub fn find(
     }
 
     for (&key, above) in traced.iter().zip(&above) {
-        let suspects = Suspects { key, own: own[key], above, blames: &blames, totals, is_own_code };
+        let suspects = Suspects { key, own: own[key], above, blames: &blames, totals, code };
         let (blamed, part) = match suspects.added_or_removed() {
             Some(caller) => {
-                let change = within(caller.change.change, own[key]);
+                let change = within(caller.change.change, own[key].change);
                 (caller.key, Change { change, ..caller.change })
             }
             None => (suspects.most_changed().unwrap_or(key), own[key]),
         };
+        let blamed = suspects.changed_caller_of(blamed, part).unwrap_or(blamed);
         blames[blamed].cause += part;
         // What the caller does not explain stays with the function itself.
         if part.change != own[key].change {
@@ -113,23 +156,21 @@ pub fn find(
 
 /// The functions in the samples of each traced function, innermost first; then in those of all others.
 fn functions_above(
-    views: [&View; 2],
-    keys: &[Keys; 2],
+    stacks: &Stacks<'_>,
     traced: &[usize],
     noise: Noise,
 ) -> (Vec<Vec<Above>>, Vec<Above>) {
+    let Stacks { views, keys, .. } = stacks;
     let mut group_of_key = vec![traced.len() as u32; keys[0].count as usize];
     for (group, &key) in (0..).zip(traced) {
         group_of_key[key] = group;
     }
     let mut pairs = BTreeMap::new();
-    for (side, (view, keys)) in views.into_iter().zip(keys).enumerate() {
+    for (side, (view, keys)) in views.iter().zip(*keys).enumerate() {
         let group_of = |stack: &ViewStack| {
-            let innermost =
-                view.runs_of(stack).iter().find_map(|&run| keys.of_runs.of(run).first());
-            group_of_key[*innermost.unwrap_or(&keys.no_frame) as usize]
+            group_of_key[keys.innermost(view, stack).unwrap_or(keys.no_frame) as usize]
         };
-        for GroupTotals { group, key, totals } in view.tally(keys, Counted::All, group_of) {
+        for GroupTotals { group, key, totals } in stacks.tally(side, group_of) {
             let (costs, height) =
                 pairs.entry((group, key)).or_insert(([Cost::default(); 2], u32::MAX));
             costs[side] = totals.total;
@@ -152,14 +193,9 @@ fn functions_above(
 }
 
 /// Whether one profile has a function and the other next to none of it.
-pub fn is_added_or_removed([old, new]: &[Totals; 2]) -> bool {
+fn is_added_or_removed([old, new]: &[Totals; 2]) -> bool {
     let (old, new) = (old.total.weight, new.total.weight);
     old.min(new) <= old.max(new) / 10
-}
-
-/// Clamps `change` to the range from 0 to `whole`, which may be negative.
-fn within(change: i128, whole: Change) -> i128 {
-    change.clamp(whole.change.min(0), whole.change.max(0))
 }
 
 /// The functions that may be to blame for the change `own` in the self weight of `key`.
@@ -169,7 +205,7 @@ struct Suspects<'a> {
     above: &'a [Above],
     blames: &'a [Blame],
     totals: &'a [[Totals; 2]],
-    is_own_code: &'a [bool],
+    code: &'a [Code],
 }
 
 impl<'a> Suspects<'a> {
@@ -198,8 +234,7 @@ impl<'a> Suspects<'a> {
         let breadth = |key: usize| {
             let is_candidate =
                 is_added_or_removed(&self.totals[key]) && self.changed_share(key) >= 0.5;
-            let favour = if self.is_own_code[key] { OWN_CODE_FAVOUR } else { 1.0 };
-            if is_candidate { favour * self.part_of(self.blames[key].carried.change) } else { 0.0 }
+            if is_candidate { self.part_of(self.blames[key].carried.change) } else { 0.0 }
         };
         let (mut blamed, mut best) = (None, breadth(self.key).max(0.0));
         for caller in
@@ -210,6 +245,22 @@ impl<'a> Suspects<'a> {
             }
         }
         blamed
+    }
+
+    /// If the code of `blamed` has not changed, the nearest caller that both profiles have, whose
+    /// code has, and that carries most of `change`.
+    fn changed_caller_of(&self, blamed: usize, change: Change) -> Option<usize> {
+        if self.code[blamed].has_changed || change.is_noise() {
+            return None;
+        }
+        let height = self.above.iter().find(|function| function.key == blamed)?.height;
+        let is_cause = |caller: &&Above| {
+            caller.height > height
+                && self.code[caller.key].has_changed
+                && self.totals[caller.key].iter().all(|totals| totals.total.samples > 0)
+                && caller.change.change as f64 / change.change as f64 >= MOST
+        };
+        self.steady_callers().find(is_cause).map(|caller| caller.key)
     }
 
     /// The caller that carries most of the change, if its calls changed far more than the others'.

@@ -28,6 +28,11 @@ impl Change {
     pub fn is_noise(self) -> bool {
         self.size() <= SIGNIFICANT_DEVIATIONS * self.variance.sqrt()
     }
+
+    /// How many times as many samples it would take to tell this change from noise.
+    pub fn sampling_needed(self) -> f64 {
+        SIGNIFICANT_DEVIATIONS.powi(2) * self.variance / self.size().powi(2)
+    }
 }
 
 impl std::ops::AddAssign for Change {
@@ -65,6 +70,11 @@ impl Noise {
         });
         Change { variance: variances.sum(), ..Change::exact(costs.map(|cost| cost.weight)) }
     }
+}
+
+/// Clamps `change` to the range from 0 to `bound`, which may be negative.
+pub fn within(change: i128, bound: i128) -> i128 {
+    change.clamp(bound.min(0), bound.max(0))
 }
 
 fn mean_period(cost: Cost) -> f64 {

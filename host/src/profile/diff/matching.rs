@@ -1,24 +1,28 @@
 //! Recognising a function in another build.
 
-use crate::profile::names::label;
+use crate::profile::names::{label, original};
 use crate::profile::{Function, Profile};
 use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
+use regex::Regex;
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
-/// What compilers append to the copies and pieces that they make of a function.
-const CLONE_SUFFIXES: [&str; 9] = [
-    " (.",
-    ".constprop",
-    ".isra",
-    ".part",
-    ".cold",
-    ".lto_priv",
-    ".llvm",
-    ".localalias",
-    ".__uniq",
-];
+/// The numbers that compilers and runtimes give to functions and classes without a name. An edit
+/// nearby shifts them, and Java's are addresses. The first group is what stands before the number.
+static GENERATED_NUMBERS: LazyLock<Regex> = LazyLock::new(|| {
+    let java = r"\$\$Lambda|\$[BD]?MH|lambda\$\w+?|\$Proxy|Generated\w+?Accessor";
+    let cpp = r"'lambda|'unnamed|\$_|_omp_fn|omp_outlined\.?";
+    let rust = r"\{[a-z_]+";
+    let go = r"\.func|\.gowrap|\.deferwrap";
+    let dotnet = r">[bd]__|DisplayClass";
+    let numbers = r"(?:[/.+]0x[0-9a-f]+|[$#._/]?[0-9]+)+(?-u:\b)";
+    Regex::new(&format!("({java}|{cpp}|{rust}|{go}|{dotnet}){numbers}")).expect("a valid pattern")
+});
 
 pub struct Matcher<'a> {
+    /// The names that are matched without their generated numbers, and what is left of each.
+    renumbered: HashMap<&'a str, String>,
     /// For the file names that both profiles have, whether the files are known to be one build.
     shared_modules: HashMap<&'a str, bool>,
     /// The functions, with their files, that both profiles tell from namesakes.
@@ -57,7 +61,13 @@ impl<'a> Matcher<'a> {
                 |function: &'a Function| Some((&*function.name, function.file.as_deref()?));
             profile.functions.iter().filter_map(with_file).collect::<HashSet<_>>()
         });
-        Self { shared_modules, shared_namesakes: old.intersection(&new).copied().collect() }
+        let shared_namesakes = old.intersection(&new).copied().collect();
+        Self { renumbered: renumbered(profiles), shared_modules, shared_namesakes }
+    }
+
+    /// Whether both profiles have a module of this label, in different builds.
+    pub fn was_rebuilt(&self, module: &str) -> bool {
+        self.shared_modules.get(module) == Some(&false)
     }
 
     pub fn identity(&self, profile: &'a Profile, function: &'a Function) -> Identity<'a> {
@@ -68,7 +78,10 @@ impl<'a> Matcher<'a> {
             Some((file, _)) if file.starts_with('[') && is_same_build != Some(&true) => {
                 format!("{file}]").into()
             }
-            _ => original(&function.name).into(),
+            _ => match self.renumbered.get(original(&function.name)) {
+                Some(name) => name.clone().into(),
+                None => original(&function.name).into(),
+            },
         };
         let is_shared = |file: &&str| self.shared_namesakes.contains(&(&*function.name, *file));
         let file = function.file.as_deref().filter(is_shared);
@@ -76,31 +89,63 @@ impl<'a> Matcher<'a> {
     }
 }
 
-/// The function that a clone was made from.
-fn original(name: &str) -> &str {
-    let suffix_start = |dot: usize| {
-        let is_bracketed = name[..dot].ends_with(" (");
-        let start = if is_bracketed { dot - " (".len() } else { dot };
-        let rest = CLONE_SUFFIXES.iter().find_map(|suffix| name[start..].strip_prefix(suffix))?;
-        // `.part` is a suffix, but `.partition` is not.
-        let is_whole_suffix = is_bracketed || rest.is_empty() || rest.starts_with('.');
-        is_whole_suffix.then_some(start)
-    };
-    let end = memchr::memchr_iter(b'.', name.as_bytes()).find_map(suffix_start);
-    &name[..end.unwrap_or(name.len())]
+fn without_generated_numbers(name: &str) -> Cow<'_, str> {
+    GENERATED_NUMBERS.replace_all(name, "$1")
+}
+
+/// Names that differ only in generated numbers count as one function, unless both profiles have just
+/// the same ones. So a function's lambdas are kept apart as long as nothing has renumbered them.
+fn renumbered(profiles: [&Profile; 2]) -> HashMap<&str, String> {
+    let names = profiles.map(|profile| {
+        let names = profile.functions.par_iter().map(|function| original(&function.name));
+        names.map(|name| (name, without_generated_numbers(name))).collect::<Vec<_>>()
+    });
+    let mut families = HashMap::<&str, [HashSet<&str>; 2]>::default();
+    for (name, family) in names.iter().flatten() {
+        if name != family {
+            families.entry(family).or_default();
+        }
+    }
+    for (side, names) in names.iter().enumerate() {
+        for &(name, ref family) in names {
+            if let Some(members) = families.get_mut(&**family) {
+                members[side].insert(name);
+            }
+        }
+    }
+    let mut renumbered = HashMap::default();
+    for (family, [old, new]) in families {
+        if old != new && !old.is_empty() && !new.is_empty() {
+            renumbered.extend(old.union(&new).map(|&name| (name, family.to_owned())));
+        }
+    }
+    renumbered
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn clones_are_their_originals() {
-        for (name, original) in [
-            ("scan.constprop.0.isra.0", "scan"),
-            ("scan.cold", "scan"),
-            ("ast::make(int) (.part.0.cold)", "ast::make(int)"),
-            ("main.partition", "main.partition"),
+    fn generated_numbers_are_dropped() {
+        for (name, family) in [
+            ("A$$Lambda$14/0x00007f3c0c001a30.apply(long)", "A$$Lambda.apply(long)"),
+            ("A$$Lambda.0x00007f3c0c001a30.run()", "A$$Lambda.run()"),
+            (
+                "java.lang.invoke.LambdaForm$MH/0x0000000800c04400.invoke()",
+                "java.lang.invoke.LambdaForm$MH.invoke()",
+            ),
+            ("A.lambda$main$12(long)", "A.lambda$main(long)"),
+            (
+                "run()::'lambda2'(int)::operator()(int) const",
+                "run()::'lambda'(int)::operator()(int) const",
+            ),
+            ("main::$_11::operator()()", "main::$_::operator()()"),
+            ("app::run::{closure#3}::{closure#0}", "app::run::{closure}::{closure}"),
+            ("main.serve.func2.1", "main.serve.func"),
+            ("solve._omp_fn.4", "solve._omp_fn"),
+            ("P+<>c__DisplayClass3_0::<Main>b__1()", "P+<>c__DisplayClass::<Main>b__()"),
+            ("sha256.func3x<12>", "sha256.func3x<12>"),
         ] {
-            assert_eq!(super::original(name), original);
+            assert_eq!(super::without_generated_numbers(name), family);
         }
     }
 }

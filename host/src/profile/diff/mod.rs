@@ -3,14 +3,19 @@
 
 mod causes;
 mod change;
+mod edits;
 mod matching;
+mod stacks;
 
 pub use change::Change;
+pub use stacks::StackChanges;
 
-use super::{Counted, IndexMap, Keys, OwnCode, Totals, View};
+use super::{Cost, Counted, IndexMap, Keys, Totals, View};
 use change::Noise;
+use foldhash::HashSet;
 use matching::Matcher;
 use serde::Serialize;
+use std::sync::Arc;
 
 /// A function whose own part in its total's change is smaller than this only passes the change on.
 const LEAST_OWN_PART: f64 = 0.1;
@@ -31,8 +36,13 @@ pub struct Comparison {
     pub weight: Change,
     /// In the order of [`Order::Cause`].
     pub rows: Vec<Row>,
-    /// By the new profile's function.
-    row_of_function: Vec<Option<u32>>,
+    old: Arc<View>,
+    noise: Noise,
+    /// By profile and function. Functions that are compared with each other have the same key.
+    key_of_function: [Vec<u32>; 2],
+    row_of_key: Vec<Option<u32>>,
+    /// The names of threads that both profiles have.
+    shared_comms: HashSet<Arc<str>>,
     /// The largest size of any row's score.
     hottest: f64,
 }
@@ -65,9 +75,10 @@ pub struct Row {
 }
 
 impl Comparison {
-    /// `views` are the old and the new.
-    pub fn new(views: [&View; 2]) -> Self {
-        let matcher = Matcher::new(views.map(|view| &*view.profile));
+    pub fn new(old_view: &Arc<View>, new_view: &View) -> Self {
+        let views = [&**old_view, new_view];
+        let profiles = views.map(|view| &*view.profile);
+        let matcher = Matcher::new(profiles);
         let mut modules = IndexMap::default();
         let key_of_function = views.map(|View { profile, .. }| {
             let keys = profile.functions.iter().map(|function| {
@@ -89,16 +100,8 @@ impl Comparison {
             }
         }
         let noise = Noise::of(views);
-        let mut is_own_code = vec![false; totals.len()];
-        for (View { profile, .. }, keys) in views.into_iter().zip(&key_of_function) {
-            let mut is_own = OwnCode::AllButLibraries.frame_test(profile);
-            for frame in &profile.frames {
-                // Whose code it is matters only for a function that one profile lacks.
-                let key = keys[frame.function as usize] as usize;
-                is_own_code[key] |= causes::is_added_or_removed(&totals[key]) && is_own(frame);
-            }
-        }
-        let blames = causes::find(views, &keys, &totals, &is_own_code, noise);
+        let code = edits::compare(profiles, &key_of_function, totals.len(), &matcher);
+        let blames = causes::find(views, &keys, &code, noise);
 
         let no_frame = views[1].no_frame_name();
         let names = modules.into_iter().map(|(identity, module)| (identity.label(), module));
@@ -122,12 +125,16 @@ impl Comparison {
         for (index, row) in (0..).zip(&rows) {
             row_of_key[row.key as usize] = Some(index);
         }
+        let [old_comms, new_comms] = profiles.map(|profile| {
+            profile.threads.iter().map(|thread| thread.comm.clone()).collect::<HashSet<_>>()
+        });
         Self {
             weight: noise.change(views.map(|view| view.total)),
-            row_of_function: key_of_function[1]
-                .iter()
-                .map(|&key| row_of_key[key as usize])
-                .collect(),
+            old: old_view.clone(),
+            noise,
+            key_of_function,
+            row_of_key,
+            shared_comms: &old_comms & &new_comms,
             hottest: rows.iter().map(|row| row.score.abs()).fold(1.0, f64::max),
             rows,
         }
@@ -146,20 +153,33 @@ impl Comparison {
         ))
     }
 
+    /// Says how many samples it takes to see growth of `limit` percent, if there are too few.
+    pub fn too_few_samples_for(&self, limit: f64) -> Option<String> {
+        let old = self.old.total;
+        let grown = |count: u64| (count as f64 * (1.0 + limit / 100.0)).round() as u64;
+        let new = Cost { weight: grown(old.weight), samples: grown(old.samples) };
+        let change = self.noise.change([old, new]);
+        if change.change == 0 || !change.is_noise() {
+            return None;
+        }
+        let needed = (old.samples as f64 * change.sampling_needed()).ceil();
+        Some(format!(
+            "with {} samples, growth of {limit}% may pass for noise; it takes {needed} in each \
+             recording to be seen in the total: record for longer, or with a higher -F",
+            old.samples
+        ))
+    }
+
     /// The row of one of the new profile's functions.
     pub fn row_of(&self, function: u32) -> Option<&Row> {
-        let index = self.row_of_function[function as usize]?;
+        let index = self.row_of_key[self.key_of_function[1][function as usize] as usize]?;
         Some(&self.rows[index as usize])
     }
 
-    /// How to colour one of the new profile's functions: from -1 for the main cause of a gain in
-    /// speed to 1 for that of a loss.
-    pub fn heat(&self, function: u32) -> f64 {
-        /// Noise stays pale, even if there is nothing else.
-        const PALE: f64 = 0.1;
-        let Some(row) = self.row_of(function) else { return 0.0 };
-        let strength = if row.is_noise || row.only_passes_on { PALE } else { 1.0 };
-        row.score / self.hottest * strength
+    /// A change as a heat from -1 to 1. The square root makes a cause that is spread over
+    /// several stacks still stand out in each.
+    fn heat(&self, change: i128) -> f64 {
+        (change.abs() as f64 / self.hottest).min(1.0).sqrt() * change.signum() as f64
     }
 }
 

@@ -259,8 +259,9 @@ impl Screen for Annotate {
         }
         let target = self.jump_target();
         for (index, place) in self.cursor.lay_out(area, self.rows.len()) {
-            let Row { weights, pieces, .. } = &self.rows[index];
-            let share = |weight| figure(annotation.percent(weight, self.percent_type), theme);
+            let row @ Row { weights, pieces, .. } = &self.rows[index];
+            let share =
+                |weight| figure(annotation.percent_in(row, weight, self.percent_type), theme);
             let arrow = Span::styled(self.arrow(index, target), theme.accent());
             let figures =
                 [share(weights.own), Span::raw(" "), share(weights.callees), Span::raw(" "), arrow];

@@ -21,10 +21,13 @@ pub struct Arrangement {
 }
 
 impl Arrangement {
-    pub fn tree(&self, context: &Context) -> Tree {
+    pub fn options(&self, context: &Context) -> TreeOptions {
         let root = self.root.iter().filter_map(|root| root.find(context.profile())).collect();
-        let options = TreeOptions { direction: self.direction, root, by_comm: self.by_comm };
-        Tree::new(context.view.clone(), &options)
+        TreeOptions { direction: self.direction, root, by_comm: self.by_comm }
+    }
+
+    pub fn tree(&self, context: &Context) -> Tree {
+        Tree::new(context.view.clone(), &self.options(context))
     }
 
     pub fn inverted(&self) -> Self {

@@ -5,7 +5,7 @@ use super::kinds::TypeId;
 use crate::dwarf::UnitId;
 use crate::dwarf::call_sites::is_call_site;
 use crate::dwarf::location::{Piece, Start, pieces};
-use crate::dwarf::{Die, DieId};
+use crate::dwarf::{Die, DieId, FunctionCode};
 use foldhash::HashMap;
 use gimli::AttributeValue;
 use gimli::constants as dw;
@@ -76,9 +76,7 @@ impl<'a> Catalog<'a> {
     /// The function of a subprogram's entry, with those inlined into it.
     pub fn function(&self, die: DieId) -> Option<Function> {
         let root = self.debug_info.die(die)?;
-        let mut ranges = root.ranges();
-        let entry = root.address(dw::DW_AT_entry_pc).or(ranges.first().map(|range| range.start))?;
-        ranges.sort_by_key(|range| range.start);
+        let FunctionCode { ranges, entry } = root.code()?;
         let frame_base = root.expression(dw::DW_AT_frame_base);
         let frame_base = frame_base.and_then(|expression| pieces(root.unit, expression).pop());
         // The code of each entry around the current one. It is `None` for what is no scope of this

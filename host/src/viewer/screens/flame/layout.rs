@@ -29,6 +29,11 @@ pub fn has_column(tree: &Tree, node: NodeId, outer: NodeId, width: u16) -> bool 
 }
 
 impl Layout {
+    /// The frames that are on screen.
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.rows.iter().flatten().filter_map(|placed| placed.node)
+    }
+
     /// It stops early once [`Tree::moves`] is past `max_moves`.
     pub fn new(
         tree: &mut Tree,

@@ -5,6 +5,7 @@ mod layout;
 
 use super::call_tree::{self, Arrangement, ancestors, function_of};
 use super::{Hint, Reply, Screen};
+use crate::profile::diff::StackChanges;
 use crate::profile::{NodeId, Tree};
 use crate::viewer::context::Context;
 use crate::viewer::keys::Action;
@@ -34,6 +35,8 @@ pub struct FlameGraph {
 
 struct Graph {
     tree: Tree,
+    /// In a comparison, the changes of the stacks that have been drawn.
+    changes: Option<StackChanges>,
     /// The frame that has the full width.
     zoomed: NodeId,
     selected: NodeId,
@@ -51,6 +54,7 @@ impl Graph {
         let selected = end_of_trunk(&mut tree, Tree::ROOT);
         Self {
             tree,
+            changes: None,
             zoomed: Tree::ROOT,
             selected,
             top: None,
@@ -72,7 +76,16 @@ impl Graph {
         };
         let (zoomed, selected) = (follow(self.zoomed), follow(self.selected));
         let top = self.top.filter(|_| tree[selected].depth == self.tree[self.selected].depth);
-        Self { tree, zoomed, selected, top, has_moved: true, layout: Layout::default(), moves: 0 }
+        Self {
+            tree,
+            changes: None,
+            zoomed,
+            selected,
+            top,
+            has_moved: true,
+            layout: Layout::default(),
+            moves: 0,
+        }
     }
 
     fn descend(&mut self, rows: usize) {
@@ -231,6 +244,14 @@ impl Screen for FlameGraph {
         let depths = top..top + u32::from(area.height);
         let max_moves = graph.moves + MOVES_PER_DRAWING;
         graph.layout = Layout::new(&mut graph.tree, graph.zoomed, area.width, depths, max_moves);
+        if let Some(comparison) = &context.comparison {
+            let start =
+                || StackChanges::new(comparison, &graph.tree, &self.arrangement.options(context));
+            let changes = graph.changes.get_or_insert_with(start);
+            for node in graph.layout.nodes() {
+                changes.follow(comparison, &mut graph.tree, node);
+            }
+        }
         graph.moves = graph.tree.moves;
         let painter = draw::Painter {
             graph,
