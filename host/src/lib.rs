@@ -26,6 +26,8 @@
 pub mod cli;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+#[cfg(feature = "program")]
+mod inspect;
 mod library;
 #[cfg(feature = "program")]
 mod outputs;

@@ -81,6 +81,73 @@ pub struct CoreRegister {
     pub field: NoteField,
 }
 
+/// A floating-point or vector register in one of a thread's notes.
+#[repr(C)]
+#[derive(StableAbi, Clone, Copy, Debug)]
+pub struct FloatRegister {
+    /// Its DWARF number, which may be above those of [`Registers`](crate::Registers).
+    pub column: Column,
+    /// The note's type.
+    pub note: u32,
+    /// The offset in the note of the integer that holds it, in the file's byte order.
+    pub offset: u16,
+    /// The size of that integer in bytes, at most 16.
+    pub slot_size: u8,
+    /// The byte of the integer at which the register starts, from the least significant. It is not
+    /// 0 where two registers are the halves of a larger one.
+    pub first_byte: u8,
+    /// Its size in bytes.
+    pub size: u8,
+    /// How many of its least significant bytes a callee preserves. CFI saves just those.
+    pub preserved_size: u8,
+    /// How it holds a `float`.
+    pub single: SingleFormat,
+}
+
+impl FloatRegister {
+    /// The usual note of floating-point registers.
+    pub const NT_FPREGSET: u32 = 2;
+
+    /// Registers of `size` bytes that follow each other in a note from `offset` on. A callee
+    /// preserves none of them, and a `float` is in the low bits.
+    pub fn bank(
+        note: u32,
+        offset: u16,
+        size: u8,
+        columns: impl IntoIterator<Item = Column>,
+    ) -> impl Iterator<Item = Self> {
+        columns.into_iter().zip(0..).map(move |(column, index)| Self {
+            column,
+            note,
+            offset: offset + index * u16::from(size),
+            slot_size: size,
+            first_byte: 0,
+            size,
+            preserved_size: 0,
+            single: SingleFormat::LOW_BITS,
+        })
+    }
+
+    /// The same register, of which a callee preserves up to 8 bytes if `condition` holds.
+    pub fn preserved_if(self, condition: bool) -> Self {
+        Self { preserved_size: if condition { self.size.min(8) } else { 0 }, ..self }
+    }
+}
+
+/// How a register of 8 bytes or more holds a number of single precision.
+#[repr(transparent)]
+#[derive(StableAbi, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SingleFormat(u8);
+
+impl SingleFormat {
+    /// In its least significant 32 bits.
+    pub const LOW_BITS: Self = Self(0);
+    /// In the more significant half of 64 bits.
+    pub const HIGH_BITS: Self = Self(1);
+    /// Converted to double precision.
+    pub const AS_DOUBLE: Self = Self(2);
+}
+
 /// An entry of the executable's dynamic section that locates a word, which points to `r_debug`.
 #[repr(C)]
 #[derive(StableAbi, Clone, Copy, Debug)]

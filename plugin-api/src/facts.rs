@@ -2,7 +2,7 @@
 // The non-exhaustive wrapper expands to impls inside constants, and to unused and undocumented items.
 #![allow(non_local_definitions, missing_docs, dead_code)]
 
-use crate::{Column, CoreLayout, DebugTag};
+use crate::{Column, CoreLayout, DebugTag, FloatRegister};
 use abi_stable::StableAbi;
 use abi_stable::nonexhaustive_enum::{NonExhaustive, NonExhaustiveFor};
 use abi_stable::std_types::{RNone, ROption, RString, RVec};
@@ -102,6 +102,9 @@ facts! {
     unnamed_slots: u64 = 0,
     /// A sentence on the perf or the kernel that recording needs, for `xunwind plugins show`.
     recording_note: RString = RString::new(),
+
+    /// Since 1.2. The floating-point and vector registers that variables may lie in.
+    float_registers: RVec<FloatRegister> = RVec::new(),
 }
 
 /// A vendor's CFI opcode that does not bear on unwinding, and is skipped with its operands.

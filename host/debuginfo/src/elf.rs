@@ -39,6 +39,7 @@ pub struct ElfFile {
 pub struct Segment {
     pub kind: elf::ProgramType,
     pub is_code: bool,
+    pub is_writable: bool,
     pub address: u64,
     pub memory_size: u64,
     pub alignment: u64,
@@ -105,6 +106,7 @@ impl ElfFile {
             Segment {
                 kind: program.p_type(endian),
                 is_code: program.p_flags(endian).contains(elf::PF_X),
+                is_writable: program.p_flags(endian).contains(elf::PF_W),
                 address: program.p_vaddr(endian).into(),
                 memory_size: program.p_memsz(endian).into(),
                 alignment: program.p_align(endian).into(),

@@ -43,6 +43,8 @@ fn parse_class<Headers: ImageNtHeaders>(bytes: &Bytes, path: &Path) -> Option<Re
         let (offset, size) = section.pe_file_range();
         let (offset, size) = (u64::from(offset), u64::from(size));
         Segment {
+            // Its flags are not read, so none of its bytes are taken to be constant.
+            is_writable: true,
             kind: elf::PT_LOAD,
             is_code: section.characteristics.get(LittleEndian).contains(pe::IMAGE_SCN_MEM_EXECUTE),
             address: offset,

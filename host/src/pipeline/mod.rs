@@ -22,12 +22,12 @@ pub use pass::Pass;
 #[cfg(feature = "program")]
 pub use perf_records::{PerfRecords, RecordVisitor};
 pub use settings::Settings;
+pub use snapshot::{CoreReader, SnapshotSource};
 pub use summary::Summary;
-pub use worker::{Tally, Unwound, Visitor, Worker};
+pub use worker::{CountingUnwinder, Tally, Unwound, Visitor, Worker};
 
 use anyhow::Result;
 use recording::RecordingSource;
-use snapshot::SnapshotSource;
 use std::sync::Arc;
 use xunwind_engine::description::EventInfo;
 use xunwind_engine::description::header::Header;

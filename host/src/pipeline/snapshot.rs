@@ -3,12 +3,12 @@
 use super::Settings;
 use super::pass::BatchVisitor;
 use super::summary::Summary;
-use super::worker::{CountingUnwinder, Tally, Unwound, Visitor};
+use super::worker::{CountingUnwinder, Tally, Unwound};
 use super::{Analysis, Source};
 use anyhow::{Context, Result, anyhow};
 use std::io::ErrorKind;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use xunwind_capture::process::{Process, Wanted};
 use xunwind_engine::description::header::Header;
 use xunwind_engine::description::{CallGraph, EventInfo};
@@ -16,11 +16,12 @@ use xunwind_engine::engine::Engine;
 use xunwind_engine::images::Sysroot;
 use xunwind_engine::plugins::Plugins;
 use xunwind_engine::processes::{Processes, Task};
+use xunwind_engine::unwind::FrameRegisters;
 use xunwind_formats::core_file::CoreFile;
 use xunwind_formats::filter::{Census, Filter};
-use xunwind_formats::snapshot::{Snapshot, Thread};
+use xunwind_formats::snapshot::{ElfIdentity, Snapshot, Thread};
 use xunwind_model::address::ProcessAddress;
-use xunwind_model::change::Change;
+use xunwind_model::change::{Change, Mmap};
 use xunwind_model::sample::{
     DwarfRegisters, Memory, RecordedChain, Sample, UserMemory, UserRegisters,
 };
@@ -43,23 +44,77 @@ pub struct SnapshotSource {
     filter: Filter,
 }
 
-impl Analysis {
-    pub fn of_core(path: &Path, plugins: Arc<Plugins>, settings: &Settings) -> Result<Self> {
-        let name = input_name(path);
-        let open = || -> Result<_> {
-            let (core, mut processes) = (CoreFile::open(path)?, Processes::default());
-            let settings = &for_whole_stacks(settings);
-            let engine =
-                Engine::new(core.description(), &mut processes, plugins, &settings.engine)?;
-            let snapshot = core.snapshot(engine.images(), settings.engine.program.as_deref())?;
-            let source = SnapshotSource::new(snapshot, &engine, &mut processes, &settings.filter);
-            Ok(Self::of_snapshot(name.clone(), engine, source))
-        };
-        open().with_context(|| name.clone())
+/// Opens cores one after another. Those of one architecture share an engine, so that a binary is
+/// opened once however many of them map it.
+pub struct CoreReader {
+    plugins: Arc<Plugins>,
+    settings: Settings,
+    machines: Vec<CoreMachine>,
+    opened: u64,
+}
+
+/// The engine for one kind of core, with the last of them as its source.
+struct CoreMachine {
+    elf: ElfIdentity,
+    analysis: Analysis,
+    processes: Processes,
+}
+
+impl CoreReader {
+    pub fn new(plugins: Arc<Plugins>, settings: &Settings) -> Self {
+        Self { plugins, settings: for_whole_stacks(settings), machines: Vec::new(), opened: 0 }
     }
 
-    /// `tid` is the process, or any of its threads.
-    pub fn of_process(tid: u32, plugins: Arc<Plugins>, settings: &Settings) -> Result<Self> {
+    pub fn open(&mut self, path: &Path) -> Result<&Analysis> {
+        let name = input_name(path);
+        let index = self.load(path, &name).with_context(|| name.clone())?;
+        Ok(&self.machines[index].analysis)
+    }
+
+    /// Returns the index of the machine that now has the core.
+    fn load(&mut self, path: &Path, name: &str) -> Result<usize> {
+        let (core, settings) = (CoreFile::open(path)?, &self.settings);
+        let version = self.opened;
+        self.opened += 1;
+        let source_for = |engine: &Engine, processes: &mut Processes| {
+            let snapshot = core.snapshot(engine.images(), settings.engine.program.as_deref())?;
+            anyhow::Ok(SnapshotSource::new(snapshot, version, engine, processes, &settings.filter))
+        };
+        if let Some(index) = self.machines.iter().position(|machine| machine.elf == core.elf()) {
+            let CoreMachine { analysis, processes, .. } = &mut self.machines[index];
+            analysis.source = Source::Snapshot(source_for(&analysis.engine, processes)?);
+            analysis.name = name.into();
+            return Ok(index);
+        }
+        let mut processes = Processes::default();
+        let engine = Engine::new(
+            core.description(),
+            &mut processes,
+            self.plugins.clone(),
+            &settings.engine,
+        )?;
+        let source = source_for(&engine, &mut processes)?;
+        let analysis = Analysis::of_snapshot(name.into(), engine, source);
+        self.machines.push(CoreMachine { elf: core.elf(), analysis, processes });
+        Ok(self.machines.len() - 1)
+    }
+}
+
+impl Analysis {
+    pub fn of_core(path: &Path, plugins: Arc<Plugins>, settings: &Settings) -> Result<Self> {
+        let mut reader = CoreReader::new(plugins, settings);
+        reader.open(path)?;
+        Ok(reader.machines.swap_remove(0).analysis)
+    }
+
+    /// `tid` is the process, or any of its threads. `inspect` must read all the memory that the caller
+    /// will read later, so that it is copied while the process is stopped.
+    pub fn of_process(
+        tid: u32,
+        plugins: Arc<Plugins>,
+        settings: &Settings,
+        inspect: &dyn Fn(&Engine, &SnapshotSource),
+    ) -> Result<Self> {
         let name = format!("process {tid}");
         let open = || -> Result<_> {
             let process = Process::open(tid).map_err(|error| match error.kind() {
@@ -73,7 +128,7 @@ impl Analysis {
             }
             let description = process.description()?;
             let engine = Engine::new(description, &mut processes, plugins, &settings.engine)?;
-            let source = capture(&process, &engine, &mut processes, &settings.filter)?;
+            let source = capture(&process, &engine, &mut processes, &settings.filter, inspect)?;
             for thread in source.snapshot.threads.iter().filter(|thread| !thread.was_stopped) {
                 engine.warnings().add(format!(
                     "thread {} could not be stopped, as it sleeps uninterruptibly in the kernel; \
@@ -106,8 +161,12 @@ impl Analysis {
     }
 
     pub fn snapshot(&self) -> Result<&Snapshot> {
+        Ok(&self.snapshot_source()?.snapshot)
+    }
+
+    pub fn snapshot_source(&self) -> Result<&SnapshotSource> {
         match &self.source {
-            Source::Snapshot(source) => Ok(&source.snapshot),
+            Source::Snapshot(source) => Ok(source),
             _ => Err(anyhow!("{} is no core file", self.name)),
         }
     }
@@ -119,7 +178,7 @@ fn for_whole_stacks(settings: &Settings) -> Settings {
     settings
 }
 
-/// Stops the process and copies it, again and again until the copy has all that unwinding reads.
+/// Stops the process and copies it, again and again until the copy has all that `inspect` reads.
 ///
 /// Only unwinding shows where a stack leads, as from a signal's alternate stack, and by then the
 /// process runs again. Memory read later might give false frames, so all is copied anew.
@@ -128,15 +187,15 @@ fn capture(
     engine: &Engine,
     processes: &mut Processes,
     filter: &Filter,
+    inspect: &dyn Fn(&Engine, &SnapshotSource),
 ) -> Result<SnapshotSource> {
     let mut wanted = Wanted::default();
-    let mut unwinder = CountingUnwinder::default();
     let mut stops = 0;
     loop {
         let snapshot = process.snapshot(engine.images(), &wanted)?;
         stops += 1;
-        let source = SnapshotSource::new(snapshot, engine, processes, filter);
-        source.visit(engine, &mut unwinder, &mut Discard, &mut Vec::new());
+        let source = SnapshotSource::new(snapshot, 0, engine, processes, filter);
+        inspect(engine, &source);
         let memory = &source.snapshot.memory;
         let misses = memory.misses();
         if misses.is_empty() || stops == MAX_STOPS {
@@ -157,15 +216,11 @@ impl Memory for TooManyFrames {
     }
 }
 
-struct Discard;
-
-impl Visitor for Discard {
-    fn sample(&mut self, _: &Unwound<'_>, _: &mut Vec<u8>) {}
-}
-
 impl SnapshotSource {
+    /// Files without a build id are taken to be the same only in snapshots of one `version`.
     fn new(
         snapshot: Snapshot,
+        version: u64,
         engine: &Engine,
         processes: &mut Processes,
         filter: &Filter,
@@ -173,7 +228,9 @@ impl SnapshotSource {
         let pid = snapshot.pid;
         processes.forget(pid);
         for code in &snapshot.code {
-            processes.apply(Change::Mmap(code.region.mmap(pid, code.build_id.clone())), 0);
+            let mmap = code.region.mmap(pid, code.build_id.clone());
+            let version = if code.build_id.is_some() { 0 } else { version };
+            processes.apply(Change::Mmap(Mmap { version, ..mmap }), 0);
             let mapping = processes
                 .space(pid)
                 .and_then(|space| space.find(ProcessAddress(code.region.range.start)));
@@ -203,24 +260,53 @@ impl SnapshotSource {
         visitor: &mut impl BatchVisitor,
         out: &mut Vec<u8>,
     ) {
-        let no_registers = RecordedChain { stop: Stop::RegistersMissing, ..RecordedChain::EMPTY };
+        self.unwind_each(engine, unwinder, |_, unwound| visitor.visit_sample(unwound, None, out));
+    }
+
+    /// Calls `each` with the threads that pass the filter, and their indices in the snapshot.
+    pub fn unwind_each(
+        &self,
+        engine: &Engine,
+        unwinder: &mut CountingUnwinder,
+        mut each: impl FnMut(usize, &Unwound<'_>),
+    ) {
         let mut frames = 0;
-        for (thread, task) in self.snapshot.threads.iter().zip(&self.tasks) {
+        for (index, task) in self.tasks.iter().enumerate() {
             if !self.filter.admits_task(task) || !self.filter.admits_event(EVENT) {
                 continue;
             }
             let memory: &dyn Memory =
                 if frames < MAX_TOTAL_FRAMES { &self.snapshot.memory } else { &TooManyFrames };
-            let unknown = DwarfRegisters::default();
-            let registers = UserRegisters::Dwarf(thread.registers.as_ref().unwrap_or(&unknown));
-            let mut sample =
-                Sample::of_thread(registers, UserMemory { stack: &[], rest: Some(memory) });
-            if thread.registers.is_none() {
-                sample = Sample { registers: None, chain: &no_registers, ..sample };
-            }
+            let sample = self.sample_of(index, memory);
             let stack = unwinder.unwind(engine, task, &sample);
             frames += stack.frames.len();
-            visitor.visit_sample(&Unwound { sample: &sample, task, stack }, None, out);
+            each(index, &Unwound { sample: &sample, task, stack });
+        }
+    }
+
+    /// The registers of the frames of the thread with this index.
+    pub fn frame_registers(&self, engine: &Engine, index: usize) -> Vec<FrameRegisters> {
+        engine.frame_registers(&self.tasks[index], &self.sample_of(index, &self.snapshot.memory))
+    }
+
+    fn sample_of<'a>(&'a self, index: usize, memory: &'a dyn Memory) -> Sample<'a> {
+        static NO_REGISTERS: LazyLock<(DwarfRegisters, RecordedChain)> = LazyLock::new(|| {
+            (
+                DwarfRegisters::default(),
+                RecordedChain { stop: Stop::RegistersMissing, ..RecordedChain::EMPTY },
+            )
+        });
+        let memory = UserMemory { stack: &[], rest: Some(memory) };
+        match &self.snapshot.threads[index].registers {
+            Some(registers) => Sample::of_thread(UserRegisters::Dwarf(registers), memory),
+            None => {
+                let (unknown, chain) = &*NO_REGISTERS;
+                Sample {
+                    registers: None,
+                    chain,
+                    ..Sample::of_thread(UserRegisters::Dwarf(unknown), memory)
+                }
+            }
         }
     }
 

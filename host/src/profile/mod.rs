@@ -31,7 +31,7 @@ pub use build::{Keep, ProfileBuilder, WantedTimes};
 pub use filter::{FrameFilter, Pattern};
 pub use lists::Lists;
 pub use metric::{Measure, Metric, MetricKind, TimeSpent, Unit, counts_same, percent};
-pub use own_code::OwnCode;
+pub use own_code::{OwnCode, is_own_frame};
 pub use site_filter::{SiteFilter, shown_scopes};
 pub use stacks::{Cost, StackTable};
 pub use tally::{Counted, GroupTotals, Keys, Side, Totals};

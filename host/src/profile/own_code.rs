@@ -4,6 +4,7 @@ use super::names::{bare, is_in_word};
 use super::{Frame, Module, Profile};
 use foldhash::{HashMap, HashSet};
 use std::ops::Range;
+use xunwind_engine::processes;
 use xunwind_engine::runtimes::jit_runtime_in;
 
 /// Where toolchains and package managers keep sources.
@@ -159,23 +160,35 @@ fn library_package(path: &str) -> Option<Range<usize>> {
 impl Module {
     /// Whether it belongs to the system, a toolchain or a runtime.
     pub fn is_system(&self) -> bool {
-        if self.source.is_jit {
-            return false;
-        }
-        let (path, name) = (&*self.name, self.source.short_name());
-        let is_installed = SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
-            || SYSTEM_LIBRARIES.iter().any(|start| name.starts_with(start))
-            || path.contains("-packages/");
-        let is_system_library = is_installed && name.contains(".so");
-        // Somebody who works on cargo runs it from its target folder, which is not called `bin`.
-        let is_rust_tool = path.contains("rustup/toolchains/")
-            || (RUST_TOOLS.contains(&name) && path.contains("/bin/"));
-        self.source.is_kernel()
-            || path.starts_with('[')
-            || is_system_library
-            || is_rust_tool
-            || jit_runtime_in(name).is_some()
+        is_system(&self.source)
     }
+}
+
+fn is_system(module: &processes::Module) -> bool {
+    if module.is_jit {
+        return false;
+    }
+    let (path, name) = (&*module.name, module.short_name());
+    let is_installed = SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
+        || SYSTEM_LIBRARIES.iter().any(|start| name.starts_with(start))
+        || path.contains("-packages/");
+    let is_system_library = is_installed && name.contains(".so");
+    // Somebody who works on cargo runs it from its target folder, which is not called `bin`.
+    let is_rust_tool = path.contains("rustup/toolchains/")
+        || (RUST_TOOLS.contains(&name) && path.contains("/bin/"));
+    module.is_kernel()
+        || path.starts_with('[')
+        || is_system_library
+        || is_rust_tool
+        || jit_runtime_in(name).is_some()
+}
+
+/// Whether a frame outside a profile is the user's own, by its source file or else by its name.
+pub fn is_own_frame(module: &processes::Module, name: &str, file: Option<&str>) -> bool {
+    let has_own_name = || !is_library_name(name, &HashSet::default());
+    !is_system(module)
+        && !is_runtime_name(name)
+        && file.map_or_else(has_own_name, |file| library_package(file).is_none())
 }
 
 fn is_runtime_name(name: &str) -> bool {

@@ -12,6 +12,7 @@ pub fn of(abi: &Abi) -> Facts {
         resume_overwrites_saved_registers: true,
         recording_note: REGISTER_NAMES_NOTE.into(),
         core_layouts: core_file::layouts(abi).into(),
+        float_registers: core_file::float_registers().into(),
         goroutine_column: Some(10).into(),
         goroutine_offset: word_offset(abi, 10),
         // r13.

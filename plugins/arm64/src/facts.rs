@@ -11,6 +11,7 @@ pub fn of(abi: &Abi) -> Facts {
         leb128_opcodes: vec![Leb128Opcode { opcode: 0x2b, operands: 2 }].into(),
         inferred_registers: vec![vector_granules()].into(),
         core_layouts: core_file::layouts(abi).into(),
+        float_registers: core_file::float_registers().into(),
         goroutine_column: Some(28).into(),
         goroutine_offset: word_offset(abi, 28),
         // `sp` follows x0 to x30. A 32-bit task has its own in x13.

@@ -10,6 +10,7 @@ pub fn of(abi: &Abi) -> Facts {
     Facts {
         recording_note: REGISTER_NAMES_NOTE.into(),
         core_layouts: core_file::layouts(abi).into(),
+        float_registers: core_file::float_registers().into(),
         goroutine_column: Some(22).into(),
         goroutine_offset: word_offset(abi, 22),
         // r3.

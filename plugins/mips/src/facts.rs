@@ -13,6 +13,7 @@ pub fn of(abi: &Abi) -> Facts {
         delayed_branch_size: 4,
         recording_note: REGISTER_NAMES_NOTE.into(),
         core_layouts: core_file::layouts(abi).into(),
+        float_registers: core_file::float_registers(abi).into(),
         signal_names: core_file::SIGNALS.split_whitespace().map(Into::into).collect(),
         siginfo_code_is_first: true,
         debug_tags: core_file::DEBUG_TAGS.to_vec().into(),

@@ -11,6 +11,7 @@ pub fn of(abi: &Abi) -> Facts {
         inferred_registers: vec![vector_length()].into(),
         recording_note: REGISTER_NAMES_NOTE.into(),
         core_layouts: core_file::layouts(abi).into(),
+        float_registers: core_file::float_registers().into(),
         goroutine_column: Some(27).into(),
         goroutine_offset: word_offset(abi, 27),
         // After `epc` and `ra`.

@@ -1,6 +1,6 @@
 //! s390's registers in a core file.
 
-use xunwind_plugin_api::{Abi, CoreLayout, CoreRegister, NoteField};
+use xunwind_plugin_api::{Abi, CoreLayout, CoreRegister, FloatRegister, NoteField, SingleFormat};
 
 const NT_FPREGSET: u32 = 2;
 /// The floating-point registers in the order of their DWARF numbers, from 16.
@@ -22,4 +22,16 @@ pub fn layouts(abi: &Abi) -> Vec<CoreLayout> {
         layout.registers.push(CoreRegister { column, field });
     }
     vec![layout]
+}
+
+/// f0 to f15. A callee preserves f8 to f15, or in 31-bit code f4 and f6.
+pub fn float_registers(abi: &Abi) -> Vec<FloatRegister> {
+    let in_note = |(column, number): (u16, u16)| {
+        let is_preserved = if abi.elf.is_64 { number >= 8 } else { number == 4 || number == 6 };
+        let bank = FloatRegister::bank(NT_FPREGSET, 8 + 8 * number, 8, [column]);
+        let bank =
+            bank.map(|register| FloatRegister { single: SingleFormat::HIGH_BITS, ..register });
+        bank.map(move |register| register.preserved_if(is_preserved))
+    };
+    (16..).zip(FLOATING).flat_map(in_note).collect()
 }

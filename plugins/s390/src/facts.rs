@@ -11,6 +11,7 @@ pub fn of(abi: &Abi) -> Facts {
         pc_quantum: 2,
         recording_note: REGISTER_NAMES_NOTE.into(),
         core_layouts: core_file::layouts(abi).into(),
+        float_registers: core_file::float_registers(abi).into(),
         goroutine_column: Some(13).into(),
         goroutine_offset: word_offset(abi, 16),
         // r15, after an argument and the two words of the PSW.

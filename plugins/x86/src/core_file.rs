@@ -1,7 +1,7 @@
 //! x86's registers in a core file.
 
 use crate::sheet::{LONG, Mode, PROTECTED};
-use xunwind_plugin_api::{Abi, CoreLayout};
+use xunwind_plugin_api::{Abi, CoreLayout, FloatRegister};
 
 pub fn layouts(abi: &Abi) -> Vec<CoreLayout> {
     let layout = if Mode::of(abi).is_long() {
@@ -18,4 +18,15 @@ pub fn layouts(abi: &Abi) -> Vec<CoreLayout> {
             .with(15, [PROTECTED.sp])
     };
     vec![layout]
+}
+
+/// The SSE registers, as `fxsave` stores them. The x87 stack is left out.
+pub fn float_registers(abi: &Abi) -> Vec<FloatRegister> {
+    const NT_PRXFPREG: u32 = 0x46e6_2b7f;
+    const FIRST_XMM: u16 = 160;
+    if Mode::of(abi).is_long() {
+        FloatRegister::bank(FloatRegister::NT_FPREGSET, FIRST_XMM, 16, 17..33).collect()
+    } else {
+        FloatRegister::bank(NT_PRXFPREG, FIRST_XMM, 16, 21..29).collect()
+    }
 }

@@ -10,6 +10,7 @@ pub fn of(abi: &Abi) -> Facts {
     Facts {
         pc_quantum: 1,
         core_layouts: core_file::layouts(abi).into(),
+        float_registers: core_file::float_registers(abi).into(),
         // On i386, `g` is only in thread-local storage.
         goroutine_column: abi.elf.is_64.then_some(14).into(),
         goroutine_offset: if abi.elf.is_64 { word_offset(abi, 1) } else { None.into() },

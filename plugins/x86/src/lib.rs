@@ -23,12 +23,15 @@ use xunwind_plugin_common::{HookTable, InstructionSet, Program, RuleSources, exp
 /// The x86 family.
 pub struct X86;
 
+/// The bit that x32 sets in the numbers of system calls.
+const X32_CALL: i64 = 0x4000_0000;
+
 const ANY_MODE: InstructionSet =
     InstructionSet::new(decode::at, &[1, 2, 3, 4, 5, 6, 7, 8]).with_return_on_stack();
 
 const LONG_MODE: InstructionSet = InstructionSet {
-    // clone, clone3
-    clone_calls: &[56, 435],
+    // clone and clone3, then the same as x32 numbers them
+    clone_calls: &[56, 435, X32_CALL | 56, X32_CALL | 435],
     // rt_sigreturn, exit, exit_group
     final_calls: &[15, 60, 231],
     ..ANY_MODE

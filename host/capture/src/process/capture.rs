@@ -12,7 +12,7 @@ use xunwind_debuginfo::elf::ElfFile;
 use xunwind_engine::description::Description;
 use xunwind_engine::images::{Images, Locator};
 use xunwind_formats::snapshot::{
-    ElfIdentity, MappedCode, RegisterLayout, SavedMemory, Snapshot, Thread, search,
+    ElfIdentity, MappedCode, RegisterLayout, SavedMemory, Snapshot, Thread, loaded_image, search,
 };
 use xunwind_model::region::Region;
 use xunwind_model::text::path_from;
@@ -95,6 +95,7 @@ impl Process {
             pid: self.pid,
             comm: self.comm(self.pid).unwrap_or_default(),
             code: self.mapped_code(&regions, &threads, &source, &images.locator),
+            big_endian: cfg!(target_endian = "big"),
             abi: layout.abi,
             memory,
             threads,
@@ -220,16 +221,5 @@ fn unreachable_binary(
     {
         return Some(copy);
     }
-    let size = headers.loaded().map(|segment| segment.file.end).max()?;
-    if size > MAX_TOTAL_SIZE {
-        return None;
-    }
-    let mut bytes = vec![0; size as usize];
-    let bias = first.range.start.wrapping_sub(headers.loaded().next()?.address);
-    for segment in headers.loaded() {
-        let size = segment.file.end - segment.file.start;
-        let part = memory.read(segment.address.wrapping_add(bias), size);
-        bytes[segment.file.start as usize..][..part.len()].copy_from_slice(&part);
-    }
-    ElfFile::parse(bytes.into(), &path).ok()
+    loaded_image(&headers, first.range.start, &path, |address, size| memory.read(address, size))
 }

@@ -22,6 +22,7 @@ pub struct CallSites {
 
 #[derive(Clone, Copy)]
 pub struct CallSite {
+    pub entry: DieId,
     /// Just past the call. For a tail call, at least past its first byte.
     pub return_address: u64,
     /// `None` for an indirect call.
@@ -57,7 +58,7 @@ impl CallSite {
     fn read(entry: &Die<'_>) -> Option<Self> {
         let past_first_byte = || entry.address(dw::DW_AT_call_pc)?.checked_add(1);
         let return_address = entry.return_address().or_else(past_first_byte)?;
-        Some(Self { return_address, callee: entry.callee() })
+        Some(Self { entry: entry.id, return_address, callee: entry.callee() })
     }
 }
 

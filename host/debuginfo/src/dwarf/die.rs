@@ -131,7 +131,6 @@ impl<'a> Die<'a> {
         ranges.filter(|range| range.start != 0 && !range.is_empty()).collect()
     }
 
-    /// A location that is one expression, rather than a list.
     /// The code of a subprogram, unless it has none.
     pub fn code(&self) -> Option<FunctionCode> {
         let mut ranges = self.ranges();
@@ -140,6 +139,7 @@ impl<'a> Die<'a> {
         Some(FunctionCode { ranges, entry })
     }
 
+    /// A location that is one expression, rather than a list.
     pub fn expression(&self, name: dw::DwAt) -> Option<Expression<Reader<'a>>> {
         self.value(name)?.exprloc_value()
     }

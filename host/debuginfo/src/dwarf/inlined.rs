@@ -18,6 +18,8 @@ pub struct InlinedCalls {
 pub struct InlinedCall {
     /// The index of the inlined call that this one lies in.
     parent: Option<u32>,
+    /// Its `DW_TAG_inlined_subroutine`.
+    pub entry: DieId,
     pub callee: Option<DieId>,
     pub site: SourcePosition,
     is_own_part: OnceLock<bool>,
@@ -119,6 +121,7 @@ impl InlinedCalls {
         let number = |name| entry.number(name).unwrap_or(0);
         self.calls.push(InlinedCall {
             parent: ancestors.last().and_then(|parent| parent.call),
+            entry: entry.id,
             callee: entry.reference(dw::DW_AT_abstract_origin),
             site: SourcePosition {
                 file: number(dw::DW_AT_call_file),

@@ -3,7 +3,7 @@
 //! A [`DebugInfo`] holds the opened units of one binary, which all threads and all uses share. A
 //! [`Die`] is one debugging information entry, in whichever unit or file it lies. Everything else is
 //! built on those two: functions, inlined calls and call sites, source lines, the
-//! [locations](location) of variables, and [`types`].
+//! [locations](location) of variables, their [values](variables), and [`types`].
 //!
 //! The `addr2line` crate cannot share its index between threads, nor leave the line tables closed
 //! until lines are wanted, so the lookups are built here on gimli.
@@ -18,12 +18,14 @@ mod identity;
 mod inlined;
 mod lines;
 pub mod location;
+pub mod object;
 mod qualifiers;
 mod ranges;
 mod scopes;
 mod split;
 pub mod types;
 mod units;
+pub mod variables;
 mod walk;
 
 pub use call_sites::{CallSite, CallSites, Definition};

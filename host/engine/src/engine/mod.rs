@@ -17,7 +17,7 @@ use crate::plugins::Plugins;
 use crate::processes::{LocatedFiles, Module, Processes, Task};
 use crate::stacks::tail_calls::{TailCallCache, TailCalls};
 use crate::symbols::{Symbolized, Symbolizer, stored_list};
-use crate::unwind::{CallStack, SiteId, SiteKind, SiteTable, Sites, Walker};
+use crate::unwind::{CallStack, FrameRegisters, SiteId, SiteKind, SiteTable, Sites, Walker};
 use anyhow::Result;
 use settings::DEFAULT_MAX_DEPTH;
 use std::collections::BTreeSet;
@@ -94,6 +94,16 @@ impl Engine {
         sample: &Sample<'_>,
     ) -> &'a CallStack {
         walker.unwind(self.sites(), task, sample, self.max_depth)
+    }
+
+    /// The registers of a sample's frames, innermost first. Restored tail calls are not among them.
+    pub fn frame_registers(&self, task: &Task, sample: &Sample<'_>) -> Vec<FrameRegisters> {
+        Walker::default().frame_registers(self.sites(), task, sample, self.max_depth)
+    }
+
+    /// The address in its binary that the call before a site goes to, if that is a direct one.
+    pub fn call_target(&self, site: SiteId) -> Option<u64> {
+        self.sites.get(site).call_target(&self.images)
     }
 
     /// Adds to the walker's last stack the tail calls that DWARF's call sites prove. It is on only

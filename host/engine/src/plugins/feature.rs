@@ -12,6 +12,8 @@ pub enum Feature {
     DeepStacks,
     /// The `disassemble` hook.
     Disassembly,
+    /// `Facts::float_registers`.
+    FloatRegisters,
 }
 
 impl Feature {
@@ -21,6 +23,7 @@ impl Feature {
             Self::ThreadRegisters => ("core files and live processes", 1),
             Self::DeepStacks => ("copying stacks beyond the kernel's dump", 1),
             Self::Disassembly => ("disassembly", 1),
+            Self::FloatRegisters => ("variables in floating-point registers", 2),
         }
     }
 }

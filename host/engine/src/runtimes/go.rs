@@ -4,6 +4,7 @@
 
 use super::native_code::{NativeCode, rule_at_entry};
 use super::runtime::{Boundary, ProcessView, Runtime, SavedContext};
+use super::{cgo, goroutines};
 use crate::code::calls_push;
 use crate::images::Binary;
 use xunwind_debuginfo::pclntab::GoFunction;
@@ -39,7 +40,7 @@ impl Runtime for Go {
         code: &NativeCode<'_>,
         process: &ProcessView<'_>,
     ) -> Option<SavedContext> {
-        super::goroutines::saved_context(code, process)
+        cgo::saved_context(code, process).or_else(|| goroutines::saved_context(code, process))
     }
 
     fn boundary(&self, code: &NativeCode<'_>, _: Stage) -> Option<Boundary> {

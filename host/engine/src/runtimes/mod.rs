@@ -5,6 +5,7 @@
 
 mod assembly;
 mod boost;
+mod cgo;
 mod cpython;
 mod dotnet;
 mod erlang;

@@ -21,6 +21,9 @@ pub enum Boundary {
 pub struct ProcessView<'a> {
     pub registers: &'a Registers,
     pub sp: u64,
+    /// The address and the stack pointer of the last frame on each stack that the walk has left,
+    /// the latest first.
+    pub stack_ends: &'a [(u64, u64)],
     /// What is added to the addresses that the frame's binary states.
     pub bias: u64,
     /// Reads a pointer.

@@ -32,6 +32,7 @@ mod calls;
 mod current_code;
 mod fast_rule;
 mod frame_pointer;
+mod frame_registers;
 #[cfg(fuzzing)]
 mod fuzzing;
 mod memory;
@@ -54,6 +55,7 @@ mod walk;
 mod walker;
 
 pub use call_stack::{CallStack, Frame};
+pub use frame_registers::FrameRegisters;
 #[cfg(fuzzing)]
 pub use fuzzing::exercise_row;
 pub use origin::Origin;

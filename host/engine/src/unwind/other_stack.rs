@@ -49,7 +49,12 @@ impl Walk<'_> {
         let (sites, size) = (self.finder.sites, self.abi.sheet.pointer_size());
         let read = &|address| self.memory.load_sized(address, size).ok();
         let bias = frame.address.0.wrapping_sub(code.site.address);
-        let process = ProcessView { registers: self.registers, sp: frame.sp, bias, read };
+        // Only the last frame of a stack is followed by one on another.
+        let frames = self.stack.user_frames().windows(2).rev();
+        let ends = frames.filter(|pair| pair[1].origin == Origin::SavedContext);
+        let ends = Vec::from_iter(ends.map(|pair| (pair[0].address.0, pair[0].sp)));
+        let process =
+            ProcessView { registers: self.registers, sp: frame.sp, stack_ends: &ends, bias, read };
         sites.runtimes(&sites.get(frame.site).module).saved_context(code, &process)
     }
 

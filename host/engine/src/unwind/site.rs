@@ -110,6 +110,14 @@ impl Site {
             && self.code(images).is_some_and(|code| code.function_starting_here().is_some())
     }
 
+    /// Whether it is in a Go function, and not at the first instruction.
+    pub fn is_inside_go_function(&self, images: &Images) -> bool {
+        self.code(images).is_some_and(|NativeCode { binary, site, .. }| {
+            let function = binary.symbols().go_function_at(site.address);
+            function.is_some_and(|function| function.start < site.address)
+        })
+    }
+
     /// The offsets of the function that holds the site: by its binary, else by a perf map.
     pub fn function_bounds(&self, images: &Images) -> Option<Range<FileOffset>> {
         let Some(NativeCode { binary, site, .. }) = self.code(images) else {

@@ -280,7 +280,10 @@ impl<'a> Sites<'a> {
             SiteKind::Exact => false,
             SiteKind::TailCall => true,
             SiteKind::Return => match self.first_rule(id) {
-                Some(rule) if rule.is_signal_trampoline() => false,
+                // Go's injected calls are entered as from a signal, but make calls of their own.
+                Some(rule) if rule.is_signal_trampoline() => {
+                    site.is_inside_go_function(self.images)
+                }
                 Some(rule) if !rule.is_root() && !rule.is_signal_frame() => true,
                 _ => !site.is_function_pointer(self.images),
             },

@@ -4,6 +4,7 @@ use super::Origin;
 use super::call_stack::{CallStack, Frame};
 use super::current_code::CurrentRules;
 use super::fast_rule::{FastRule, ReturnAddress, StackPointer};
+use super::frame_registers::Observer;
 use super::memory::{StackMemory, Unavailable};
 use super::operand::{FrameState, Operand};
 use super::overwritten::has_zeroed_return_address;
@@ -34,6 +35,8 @@ pub struct Scratch {
     /// The fast steps whose saved registers have not been restored, innermost first. Most never are.
     deferred: Vec<DeferredRestore>,
     pub(super) current_rules: CurrentRules,
+    /// With one, every step takes the slow path, which restores the registers.
+    pub(super) observer: Option<Observer>,
 }
 
 #[derive(Clone, Copy)]
@@ -63,9 +66,13 @@ impl Walk<'_> {
             self.registers.get(self.abi.sheet.sp_column).unwrap_or(0) & self.memory.pointer_mask;
         let mut frame = Frame { sp, ..self.finder.recorded(pc, SiteKind::Exact, Origin::Sampled) };
         self.scratch.deferred.clear();
+        let max_fast_depth = if self.scratch.observer.is_some() { 0 } else { max_depth };
         while self.stack.frames.len() < max_depth {
             self.stack.frames.push(frame);
-            while self.stack.frames.len() < max_depth
+            if let Some(observer) = &mut self.scratch.observer {
+                observer.note_frame(&frame, self.registers, &self.abi.sheet);
+            }
+            while self.stack.frames.len() < max_fast_depth
                 && let Some(caller) = self.fast_step(&frame)
             {
                 self.stack.frames.push(caller);
@@ -376,6 +383,9 @@ impl Walk<'_> {
             (*column, operand.as_ref().and_then(|operand| state.evaluate(operand).ok()))
         }));
         self.restore(rule, cfa, caller.sp);
+        if let Some(observer) = &mut self.scratch.observer {
+            observer.note_step(rule, cfa);
+        }
         if rule.caller_has_no_frame {
             Frame { rules: self.finder.sites.frameless_rules(self.abi), ..caller }
         } else {

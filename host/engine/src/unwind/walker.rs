@@ -2,6 +2,7 @@
 
 use super::call_stack::{CallStack, Frame};
 use super::calls::Calls;
+use super::frame_registers::{FrameRegisters, Observer};
 use super::memory::StackMemory;
 use super::prefetch::PrefetchHints;
 use super::recorded_chain::{Continuation, correct_leaf_caller};
@@ -93,6 +94,19 @@ impl Walker {
         }
         self.stack.limit_to(max_depth);
         &self.stack
+    }
+
+    /// The registers of the sample's user frames, innermost first.
+    pub fn frame_registers(
+        &mut self,
+        sites: Sites<'_>,
+        task: &Task,
+        sample: &Sample<'_>,
+        max_depth: usize,
+    ) -> Vec<FrameRegisters> {
+        self.scratch.observer = Some(Observer::default());
+        self.unwind(sites, task, sample, max_depth);
+        self.scratch.observer.take().unwrap_or_default().frames
     }
 
     /// Starts to fetch what the unwinding of a later sample will read. A wrong guess costs only time.

@@ -4,11 +4,12 @@ use super::binaries::{Binaries, check, other_file};
 use super::link_map;
 use super::notes::auxv;
 use super::segments::Segments;
-use crate::snapshot::{ElfIdentity, MappedCode, Thread};
+use crate::snapshot::{ElfIdentity, MappedCode, Thread, loaded_image};
 use bytes::Bytes;
 use foldhash::HashMap;
 use object::elf;
 use std::path::Path;
+use std::sync::Arc;
 use xunwind_debuginfo::elf::{ElfFile, Segment};
 use xunwind_engine::images::{Mismatch, Missing, PluginAbi};
 use xunwind_model::region::Region;
@@ -26,8 +27,12 @@ pub fn find(
     threads: &[Thread],
 ) -> Vec<MappedCode> {
     let has_file_list = !binaries.notes.files.is_empty();
-    let mut code = if has_file_list {
-        listed_files(segments, binaries)
+    let mut code = if let Some(mut unpacked) = unpacked_program(segments, binaries) {
+        // The program that the kernel knows of is the packer's.
+        unpacked.extend(listed_files(segments, binaries, None));
+        unpacked
+    } else if has_file_list {
+        listed_files(segments, binaries, binaries.program.as_ref())
     } else {
         link_map::loaded_files(segments, binaries, &abi.facts)
     };
@@ -71,8 +76,64 @@ pub fn find(
     code
 }
 
-/// The code among the mappings of `NT_FILE`.
-fn listed_files(segments: &Segments, binaries: &Binaries<'_>) -> Vec<MappedCode> {
+/// The code of `--exe`, if the core has it in anonymous memory, where a packer such as UPX leaves it.
+fn unpacked_program(segments: &Segments, binaries: &Binaries<'_>) -> Option<Vec<MappedCode>> {
+    let (program, files) = (binaries.program.as_ref()?, &binaries.notes.files);
+    let is_in_file = |address: u64| {
+        let below = files.partition_point(|file| file.range.start <= address);
+        files[..below].last().is_some_and(|file| file.range.contains(&address))
+    };
+    let code = || program.loaded().filter(|segment| segment.is_code);
+    let is_there = |bias: &u64| {
+        code().all(|segment| {
+            let (start, size) =
+                (segment.address.wrapping_add(*bias), segment.file.end - segment.file.start);
+            let in_file = program.bytes_at(segment.address).get(..size as usize);
+            !is_in_file(start)
+                && in_file.is_some_and(|bytes| binaries.memory.at(start).starts_with(bytes))
+        })
+    };
+    let first = program.loaded().next()?.address;
+    let starts = segments.loads.iter().filter(|(_, bytes)| bytes.starts_with(&elf::ELFMAG));
+    let moved = starts.map(|(region, _)| region.range.start.wrapping_sub(first));
+    let mut biases = [0].into_iter().chain(moved.filter(|_| program.kind == elf::ET_DYN));
+    let bias = biases.find(is_there).filter(|_| !files.is_empty())?;
+    let mapped = code().map(|segment| {
+        let start = segment.address.wrapping_add(bias);
+        let region = Region {
+            range: start..start.saturating_add(segment.memory_size),
+            offset: segment.file.start,
+            is_executable: true,
+            name: program.path.as_os_str().as_encoded_bytes().into(),
+            ..Region::default()
+        };
+        MappedCode::with_binary(region, program.clone())
+    });
+    Some(mapped.collect::<Vec<_>>()).filter(|code| !code.is_empty())
+}
+
+/// The file that starts at `start`, as the core holds it, if it is not found anywhere else.
+fn held_by_core(
+    binaries: &Binaries<'_>,
+    code: &Region,
+    start: u64,
+    headers: &ElfFile,
+) -> Option<ElfFile> {
+    // By default a core has no code, and then nothing is searched here.
+    let has_code = binaries.memory.at(code.range.start).len() as u64 >= code.size();
+    if !has_code || binaries.find(&code.name, Some(headers)).is_ok() {
+        return None;
+    }
+    let read = |address, size| binaries.memory.copy(address, size as usize);
+    loaded_image(headers, start, Path::new("the core"), read)
+}
+
+/// The code among the mappings of `NT_FILE`. `given` takes the place of the program.
+fn listed_files(
+    segments: &Segments,
+    binaries: &Binaries<'_>,
+    given: Option<&Arc<ElfFile>>,
+) -> Vec<MappedCode> {
     let (files, entry) = (&binaries.notes.files, binaries.notes.auxv(auxv::ENTRY));
     let holds_entry = |file: &&Region| entry.is_some_and(|entry| file.range.contains(&entry));
     let program = files.iter().find(holds_entry).or(files.first()).map(|file| &file.name);
@@ -96,8 +157,19 @@ fn listed_files(segments: &Segments, binaries: &Binaries<'_>) -> Vec<MappedCode>
             continue;
         }
         let build_id = headers.as_ref().and_then(|headers| headers.build_id.clone());
-        let found = match binaries.program.clone().filter(|_| Some(&file.name) == program) {
-            Some(given) => Some(check(given, headers.as_ref())),
+        let held = || held_by_core(binaries, file, *starts.get(&file.name)?, headers.as_ref()?);
+        let found = match given.filter(|_| Some(&file.name) == program) {
+            Some(given) => {
+                let checked = check(given.clone(), headers.as_ref());
+                if let Err(problem) = &checked {
+                    binaries
+                        .locator
+                        .warnings
+                        .add(format!("--exe is not the core's program: {problem}"));
+                }
+                Some(checked)
+            }
+            None if let Some(held) = held() => Some(Ok(held.into())),
             None if build_id.is_some() => None,
             None => Some(binaries.find(&file.name, headers.as_ref())),
         };
@@ -172,6 +244,7 @@ fn page_as_binary(page: &Bytes, elf: ElfIdentity) -> ElfFile {
     let code = Segment {
         kind: elf::PT_LOAD,
         is_code: true,
+        is_writable: false,
         address: 0,
         memory_size: size,
         alignment: 1,

@@ -43,7 +43,7 @@ impl CoreFile {
         description
     }
 
-    fn elf(&self) -> ElfIdentity {
+    pub fn elf(&self) -> ElfIdentity {
         self.segments.elf
     }
 
@@ -80,7 +80,17 @@ impl CoreFile {
             signal.sender = None;
         }
         let (comm, abi) = (notes.comm.into(), layout.abi);
-        Ok(Snapshot { pid, comm, abi, code, memory, threads, signal, damage })
+        Ok(Snapshot {
+            pid,
+            comm,
+            big_endian: self.elf().big_endian,
+            abi,
+            code,
+            memory,
+            threads,
+            signal,
+            damage,
+        })
     }
 
     fn thread(&self, notes: &ThreadNotes<'_>, layout: &RegisterLayout) -> Thread {

@@ -83,7 +83,8 @@ impl<'a> Notes<'a> {
                 let entries = std::iter::from_fn(|| Some((cursor.uint(word)?, cursor.uint(word)?)));
                 self.auxv = entries.take(MAX_AUXV_ENTRIES).collect();
             }
-            elf::NT_FILE => match parse_files(cursor, word) {
+            // Some MIPS kernels wrote a 32-bit process's list in 64-bit words.
+            elf::NT_FILE => match parse_files(cursor, word).or_else(|| parse_files(cursor, 8)) {
                 Some(files) => self.files = files,
                 None => log::debug!("passed over the core's NT_FILE note, which is malformed"),
             },
@@ -104,6 +105,9 @@ impl<'a> Notes<'a> {
 
 fn parse_files(mut note: Cursor<'_>, word: u8) -> Option<Vec<Region>> {
     let (count, page_size) = (note.uint(word)?, note.uint(word)?);
+    if count == 0 || !page_size.is_power_of_two() {
+        return None;
+    }
     let mut table = note;
     note.bytes(count.checked_mul(3 * u64::from(word))?)?;
     let mut entry = || {

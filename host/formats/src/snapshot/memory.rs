@@ -36,6 +36,23 @@ impl SavedMemory {
         bytes.slice(offset..offset + size.min((bytes.len() - offset) as u64) as usize)
     }
 
+    /// Up to `size` bytes, which may lie in several pieces. An address that is not at hand ends
+    /// them, and counts among the [misses](Self::misses).
+    pub fn copy(&self, mut address: u64, size: usize) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        while bytes.len() < size {
+            let piece = self.bytes_at(ProcessAddress(address));
+            let part = &piece[..piece.len().min(size - bytes.len())];
+            let Some(next) = address.checked_add(part.len() as u64).filter(|_| !part.is_empty())
+            else {
+                break;
+            };
+            bytes.extend_from_slice(part);
+            address = next;
+        }
+        bytes
+    }
+
     fn piece_at(&self, address: u64) -> Option<(&Bytes, usize)> {
         let below = self.pieces.partition_point(|(start, _)| *start <= address);
         let (start, bytes) = self.pieces[..below].last()?;
@@ -43,7 +60,8 @@ impl SavedMemory {
         (offset < bytes.len()).then_some((bytes, offset))
     }
 
-    fn existed(&self, address: u64) -> bool {
+    /// Whether the process had writable memory there, saved or not.
+    pub fn existed(&self, address: u64) -> bool {
         let below = self.existing.partition_point(|range| range.start <= address);
         self.existing[..below].last().is_some_and(|range| range.contains(&address))
     }

@@ -8,6 +8,7 @@ pub use memory::SavedMemory;
 pub use registers::RegisterLayout;
 pub use signal::Signal;
 
+use std::path::Path;
 use std::sync::Arc;
 use xunwind_debuginfo::elf::ElfFile;
 use xunwind_engine::description::Description;
@@ -21,6 +22,7 @@ use xunwind_model::wire::Cursor;
 pub struct Snapshot {
     pub pid: u32,
     pub comm: Vec<u8>,
+    pub big_endian: bool,
     pub abi: Arc<PluginAbi>,
     /// The program's comes first.
     pub code: Vec<MappedCode>,
@@ -41,6 +43,8 @@ pub struct Thread {
     pub stack_top: Option<u64>,
     /// False for a live thread that stayed in the kernel. At most two of its registers are known.
     pub was_stopped: bool,
+    /// The notes that hold its floating-point and vector registers, by type.
+    pub float_notes: Vec<(u32, Vec<u8>)>,
 }
 
 /// An executable region.
@@ -71,8 +75,34 @@ pub fn search(locator: &Locator, name: &[u8], id: Option<BuildId>) -> Result<Elf
     locator.binary(&Modules::default().intern(name, ModuleKind::File, id))
 }
 
+/// Puts a file together from what a process has loaded of it, which has its code and CFI. It starts at
+/// `start`, with `headers`. `read` gives up to so many bytes at an address.
+pub fn loaded_image(
+    headers: &ElfFile,
+    start: u64,
+    path: &Path,
+    read: impl Fn(u64, u64) -> Vec<u8>,
+) -> Option<ElfFile> {
+    const MAX_SIZE: u64 = 1 << 30;
+    let size =
+        headers.loaded().map(|segment| segment.file.end).max().filter(|&size| size <= MAX_SIZE)?;
+    let bias = start.wrapping_sub(headers.loaded().next()?.address);
+    let mut bytes = Vec::new();
+    for segment in headers.loaded() {
+        let wanted = segment.file.end - segment.file.start;
+        let part = read(segment.address.wrapping_add(bias), wanted);
+        // Zeros in the place of code or CFI would be taken for the real thing.
+        if !segment.is_writable && (part.len() as u64) < wanted {
+            return None;
+        }
+        bytes.resize(size as usize, 0);
+        bytes[segment.file.start as usize..][..part.len()].copy_from_slice(&part);
+    }
+    ElfFile::parse(bytes.into(), path).ok()
+}
+
 /// What an ELF header says about the process that it belongs to.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ElfIdentity {
     pub machine: u16,
     pub is_64: bool,

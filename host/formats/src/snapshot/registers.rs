@@ -46,6 +46,7 @@ impl RegisterLayout {
     pub fn note_types(&self) -> Vec<u32> {
         let fields = self.notes.registers.iter().map(|register| register.field);
         let mut types: Vec<_> = fields.chain([self.notes.pc]).map(|field| field.note).collect();
+        types.extend(self.abi.facts.float_registers.iter().map(|register| register.note));
         types.sort_unstable();
         types.dedup();
         types
@@ -60,7 +61,14 @@ impl RegisterLayout {
         for register in &self.notes.registers {
             values.set(register.column, read(register.field));
         }
-        self.with_registers(tid, read(self.notes.pc), values)
+        let mut types =
+            Vec::from_iter(self.abi.facts.float_registers.iter().map(|register| register.note));
+        types.dedup();
+        let float_notes = types.into_iter().filter_map(|kind| Some((kind, note(kind)?.to_vec())));
+        Thread {
+            float_notes: float_notes.collect(),
+            ..self.with_registers(tid, read(self.notes.pc), values)
+        }
     }
 
     /// A thread of which at most the program counter and the stack pointer are known.
@@ -76,6 +84,6 @@ impl RegisterLayout {
         let stack_top =
             sp.map(|sp| sp.wrapping_add_signed(sheet.stack_bias) & self.abi.pointer_mask());
         let registers = pc.map(|pc| DwarfRegisters { is_64: sheet.register_size == 8, pc, values });
-        Thread { tid, comm: None, registers, stack_top, was_stopped: true }
+        Thread { tid, comm: None, registers, stack_top, was_stopped: true, float_notes: Vec::new() }
     }
 }

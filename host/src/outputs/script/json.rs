@@ -6,6 +6,7 @@ use crate::profile::{SiteFilter, shown_scopes};
 use serde::Serialize;
 use serde_json::Map;
 use std::io::{self, Write};
+use xunwind_engine::processes::ModuleKind;
 use xunwind_engine::symbols::Scope;
 use xunwind_engine::unwind::{CallStack, SiteId};
 use xunwind_formats::perf::SampleRecord;
@@ -85,21 +86,40 @@ struct Printer<'a> {
 pub struct StackPrinter<'a> {
     analysis: &'a Analysis,
     filter: Option<SiteFilter<'a>>,
+    /// Whether each frame has its file's build id and its address in that file.
+    has_files: bool,
     /// By site.
     rendered: DenseMemo<Rendered>,
 }
 
 impl<'a> StackPrinter<'a> {
     pub fn new(analysis: &'a Analysis) -> Self {
-        Self { analysis, filter: None, rendered: DenseMemo::default() }
+        Self { analysis, filter: None, has_files: false, rendered: DenseMemo::default() }
+    }
+
+    /// Its frames can be named later, from the build id and the address that each has.
+    pub fn with_files(analysis: &'a Analysis) -> Self {
+        Self { has_files: true, ..Self::new(analysis) }
     }
 
     #[inline]
     pub fn write(&self, stack: &CallStack, fields: Fields, out: &mut Vec<u8>) {
+        self.write_with(stack, fields, out, |_, _, _| {});
+    }
+
+    /// `add_members` is called with the index of each frame, and of each function in that.
+    #[inline]
+    pub fn write_with(
+        &self,
+        stack: &CallStack,
+        fields: Fields,
+        out: &mut Vec<u8>,
+        add_members: impl Fn(usize, usize, &mut Vec<u8>),
+    ) {
         member(out, "stop", Some(stack.stop.name()));
         member(out, "incomplete", Some(stack.stop.is_incomplete()));
         out.extend(b"\"frames\":[");
-        for frame in &stack.frames {
+        for (number, frame) in stack.frames.iter().enumerate() {
             let Rendered { step_back, frames } =
                 self.rendered.get(frame.site, || render(self, fields, frame.site));
             if frames.is_empty() {
@@ -114,7 +134,9 @@ impl<'a> StackPrinter<'a> {
                 if index > 0 {
                     out.extend_from_within(opening.clone());
                 }
-                out.extend(rest);
+                out.extend_from_slice(rest);
+                add_members(number, index, out);
+                close(out, b"},");
             }
         }
         close(out, b"],");
@@ -170,7 +192,7 @@ impl RecordVisitor for Printer<'_> {
 
 #[cold]
 fn render(
-    StackPrinter { analysis, filter, .. }: &StackPrinter<'_>,
+    StackPrinter { analysis, filter, has_files, .. }: &StackPrinter<'_>,
     fields: Fields,
     site: SiteId,
 ) -> Rendered {
@@ -187,7 +209,14 @@ fn render(
         member(&mut out, "line", line.map(|place| place.line));
         member(&mut out, "kernel", Some(module.is_kernel()));
         member(&mut out, "inlined", Some(is_inlined));
-        close(&mut out, b"},");
+        if *has_files {
+            member(&mut out, "build_id", analysis.engine.build_id(site).map(ToString::to_string));
+            // Without the binary, only the offset in it is known.
+            let key =
+                if analysis.engine.place(site).is_some() { "file_address" } else { "file_offset" };
+            let is_in_file = matches!(module.kind, ModuleKind::File | ModuleKind::Vdso { .. });
+            member(&mut out, key, is_in_file.then_some(Hex(symbolized.address)));
+        }
         out
     };
     let scopes = shown_scopes(filter.as_ref(), site, &symbolized);

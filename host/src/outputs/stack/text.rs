@@ -1,10 +1,11 @@
-//! Threads for people: the signal first, and each distinct stack once.
+//! Threads for people: the cause and the signal first, and each distinct stack once.
 
-use super::Threads;
-use super::recursion::folded_runs;
+use super::Options;
+use crate::inspect::recursion::folded_runs;
+use crate::inspect::{Cause, FrameVariables, Inspection, Thread};
 use indexmap::{IndexMap, IndexSet};
 use std::io::{self, Write};
-use xunwind_engine::processes::Task;
+use xunwind_debuginfo::dwarf::variables::Variable;
 use xunwind_engine::symbols::Scope;
 use xunwind_engine::unwind::{CallStack, Frame, Origin};
 use xunwind_model::text::{base_name, printable};
@@ -12,42 +13,71 @@ use xunwind_model::text::{base_name, printable};
 /// How many names a heading or a folded recursion lists.
 const LISTED_NAMES: usize = 6;
 
-#[derive(Clone, Copy)]
-pub enum SourcePaths {
-    Full,
-    FileNames,
-}
-
-pub fn write(threads: &Threads<'_>, paths: SourcePaths, out: &mut impl Write) -> io::Result<()> {
-    let snapshot = threads.snapshot;
-    if let Some(signal) = &snapshot.signal {
-        writeln!(out, "{signal} in thread {}", signal.tid)?;
-    }
+pub fn write(
+    inspection: &Inspection<'_>,
+    options: &Options,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    write_cause(inspection, out)?;
+    let snapshot = inspection.snapshot;
     let (count, comm) = (snapshot.threads.len(), printable(&snapshot.comm));
     let plural = if count == 1 { "" } else { "s" };
     writeln!(out, "Process {} ({comm}), {count} thread{plural}", snapshot.pid)?;
-
-    let mut groups = IndexMap::<_, (Vec<&Task>, &CallStack)>::new();
-    for (task, stack) in &threads.stacks {
-        let frames = stack.frames.iter().map(|frame| (frame.address, frame.site));
-        let group = groups.entry((Vec::from_iter(frames), stack.stop));
-        let (tasks, _) = group.or_insert((Vec::new(), stack));
-        tasks.push(task);
+    let is_cause = usize::from(matches!(inspection.cause, Some(Cause::Deadlock(_))));
+    for cycle in &inspection.deadlocks[is_cause..] {
+        writeln!(out, "Also: {}", Cause::Deadlock(cycle.clone()))?;
     }
-    let printer = Printer { threads, paths };
-    for (tasks, stack) in groups.values() {
-        write_heading(tasks, out)?;
-        printer.write_stack(stack, out)?;
+
+    let variables = options.variables(inspection);
+    let mut groups = IndexMap::<_, Vec<&Thread>>::new();
+    for (index, thread @ Thread { stack, waits_for, .. }) in inspection.threads.iter().enumerate() {
+        let frames = Vec::from_iter(stack.frames.iter().map(|frame| (frame.address, frame.site)));
+        groups
+            .entry((frames, stack.stop, waits_for, variables.get(index)))
+            .or_default()
+            .push(thread);
+    }
+    let printer = Printer { inspection, options };
+    for ((.., variables), threads) in groups {
+        write_heading(&threads, out)?;
+        printer.write_stack(&threads[0].stack, variables, out)?;
     }
     Ok(())
 }
 
-fn write_heading(tasks: &[&Task], out: &mut impl Write) -> io::Result<()> {
-    let ids = Vec::from_iter(tasks.iter().map(|task| task.tid.to_string())).join(", ");
-    let names = listed(tasks.iter().map(|task| &*task.comm));
-    match tasks.len() {
-        1 => writeln!(out, "\nThread {ids} ({names}):"),
-        count => writeln!(out, "\n{count} threads {ids} ({names}):"),
+/// The cause, the signal and the first thread's stack.
+pub fn write_crash(
+    inspection: &Inspection<'_>,
+    options: &Options,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    write_cause(inspection, out)?;
+    let Some(thread) = inspection.threads.first() else { return Ok(()) };
+    Printer { inspection, options }.write_stack(
+        &thread.stack,
+        options.variables(inspection).first(),
+        out,
+    )
+}
+
+fn write_cause(inspection: &Inspection<'_>, out: &mut dyn Write) -> io::Result<()> {
+    if let Some(cause) = &inspection.cause {
+        writeln!(out, "Cause: {cause}")?;
+    }
+    if let Some(signal) = &inspection.snapshot.signal {
+        writeln!(out, "{signal} in thread {}", signal.tid)?;
+    }
+    Ok(())
+}
+
+fn write_heading(threads: &[&Thread], out: &mut dyn Write) -> io::Result<()> {
+    let ids = Vec::from_iter(threads.iter().map(|thread| thread.task.tid.to_string())).join(", ");
+    let names = listed(threads.iter().map(|thread| &*thread.task.comm));
+    let waiting = |owner| format!(", waiting for a mutex that thread {owner} holds");
+    let waiting = threads[0].waits_for.map(waiting).unwrap_or_default();
+    match threads.len() {
+        1 => writeln!(out, "\nThread {ids} ({names}){waiting}:"),
+        count => writeln!(out, "\n{count} threads {ids} ({names}){waiting}:"),
     }
 }
 
@@ -62,12 +92,17 @@ fn listed<'a>(names: impl Iterator<Item = &'a str>) -> String {
 }
 
 struct Printer<'a> {
-    threads: &'a Threads<'a>,
-    paths: SourcePaths,
+    inspection: &'a Inspection<'a>,
+    options: &'a Options,
 }
 
 impl Printer<'_> {
-    fn write_stack(&self, stack: &CallStack, out: &mut impl Write) -> io::Result<()> {
+    fn write_stack(
+        &self,
+        stack: &CallStack,
+        variables: Option<&FrameVariables>,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
         let frames = &stack.frames;
         let width = frames.len().saturating_sub(1).to_string().len();
         let mut runs = folded_runs(frames.iter().map(|frame| frame.site)).into_iter().peekable();
@@ -83,7 +118,8 @@ impl Printer<'_> {
             if frame.origin == Origin::SignalFrame {
                 writeln!(out, "  <signal handler called>")?;
             }
-            self.write_frame(&format!("#{number:<width$}"), frame, out)?;
+            let variables = variables.map_or(&[][..], |by_frame| &by_frame[number]);
+            self.write_frame(&format!("#{number:<width$}"), frame, variables, out)?;
             number += 1;
         }
         if stack.stop.is_incomplete() {
@@ -92,23 +128,33 @@ impl Printer<'_> {
         Ok(())
     }
 
-    fn write_frame(&self, number: &str, frame: &Frame, out: &mut impl Write) -> io::Result<()> {
-        let engine = &self.threads.analysis.engine;
+    /// `variables` has a list for each function in the frame, innermost first, or is empty.
+    fn write_frame(
+        &self,
+        number: &str,
+        frame: &Frame,
+        variables: &[Vec<Variable>],
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let engine = self.inspection.engine;
         let (module, symbolized) = (engine.module_of(frame.site), engine.symbolize(frame.site));
-        let width = 2 + 2 * usize::from(self.threads.snapshot.abi.sheet.pointer_size());
+        let width = 2 + 2 * usize::from(self.inspection.snapshot.abi.sheet.pointer_size());
         let address = (frame.address - engine.shown_adjustment(frame.site)).0;
+        let mut variables = variables.iter();
         let mut write = |scope: &Scope, place: &str| {
             let name = scope.name.as_deref().unwrap_or("[unknown]");
             write!(out, "  {number} {address:#0width$x} {name}")?;
             if let Some(line) = &scope.line {
-                let file = match self.paths {
-                    SourcePaths::Full => &line.file,
-                    SourcePaths::FileNames => base_name(&line.file),
-                };
+                let file =
+                    if self.options.has_full_paths { &line.file } else { base_name(&line.file) };
                 write!(out, " at {file}:{}", line.line)?;
             }
             let note = if frame.origin == Origin::TailCall { " [tail call]" } else { "" };
-            writeln!(out, " ({place}){note}")
+            writeln!(out, " ({place}){note}")?;
+            for Variable { name, value, .. } in variables.next().into_iter().flatten() {
+                writeln!(out, "        {name} = {}", value.as_deref().unwrap_or("<unknown>"))?;
+            }
+            Ok(())
         };
         for scope in &symbolized.inlined {
             write(scope, "inlined")?;
@@ -124,7 +170,7 @@ impl Printer<'_> {
 
     fn functions(&self, frames: &[Frame]) -> String {
         let sites = IndexSet::<_>::from_iter(frames.iter().map(|frame| frame.site));
-        let name = |&site| self.threads.analysis.engine.symbolize(site).function.name;
+        let name = |&site| self.inspection.engine.symbolize(site).function.name;
         let names = Vec::from_iter(sites.iter().map(name));
         listed(names.iter().map(|name| name.as_deref().unwrap_or("[unknown]")))
     }

@@ -253,7 +253,7 @@ impl<'a> Catalog<'a> {
     }
 
     /// `None` for a virtual base, whose place only the object knows.
-    fn member(&self, entry: &Die<'a>) -> Option<Member> {
+    pub(super) fn member(&self, entry: &Die<'a>) -> Option<Member> {
         let has_offset = entry.has(dw::DW_AT_data_member_location);
         let offset = if has_offset { entry.member_offset()? } else { 0 };
         let width = entry.number(dw::DW_AT_bit_size);

@@ -1,6 +1,7 @@
 //! What the debug information says of types and variables. Only what is asked for is read.
 
 mod catalog;
+mod containers;
 mod field;
 mod function;
 mod kinds;
@@ -8,6 +9,7 @@ mod layout;
 mod lookup;
 mod names;
 mod tables;
+mod value;
 
 pub use catalog::Catalog;
 pub use field::{Field, Precision};
