@@ -111,6 +111,7 @@ fn parts_of(path: &str) -> impl DoubleEndedIterator<Item = &str> {
 
 impl SourcePaths<'_> {
     /// The most trustworthy copy. Of equal ones, that which has most of the path; then the first.
+    /// A file's time only breaks a tie, since a checkout or a `touch` changes it too.
     pub fn find(&self, expected: &Expected<'_>) -> SourceFile {
         let read = |path: PathBuf| {
             let copy = read(&path, expected).inspect_err(|error| {
@@ -129,10 +130,10 @@ impl SourcePaths<'_> {
         let relative = expected.path.trim_start_matches('/');
         let in_sysroots = self.sysroots.iter().map(|root| root.join(relative));
         let in_place = in_sysroots.chain([expected.path.into()]).filter_map(read);
-        let best = moved
-            .into_iter()
-            .chain(in_place)
-            .min_by_key(|(copy, shared)| (copy.status, Reverse(*shared)));
+        let best = moved.into_iter().chain(in_place).min_by_key(|(copy, shared)| {
+            let by_content = if copy.status == Status::Newer { Status::Found } else { copy.status };
+            (by_content, Reverse(*shared), copy.status)
+        });
         let missing = || SourceFile { status: Status::Missing, found_at: None, lines: Vec::new() };
         best.map_or_else(missing, |(copy, _)| copy)
     }
@@ -215,6 +216,34 @@ mod tests {
         assert_eq!(find(&folders, false), (Status::Verified, Some("int a;".into())));
         assert_eq!(find(&folders[..1], false), (Status::Differs, None));
         assert_eq!(find(&folders, true), (Status::Missing, None));
+    }
+
+    #[test]
+    fn a_touched_file_at_its_path_wins_over_an_older_one_of_its_name() {
+        let root = tempfile::tempdir().unwrap();
+        let [right, wrong] = ["right", "wrong"].map(|name| root.path().join(name));
+        for (folder, text) in [(&right, "right"), (&wrong, "wrong")] {
+            std::fs::create_dir(folder).unwrap();
+            std::fs::write(folder.join("a.c"), text).unwrap();
+        }
+        let built = SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(1000);
+        let older = std::fs::File::options().write(true).open(wrong.join("a.c")).unwrap();
+        older.set_modified(built).unwrap();
+        let (path, folders) = (right.join("a.c"), [wrong]);
+        let find = |md5| {
+            let expected = Expected {
+                path: path.to_str().unwrap(),
+                compiled_in: right.to_str(),
+                is_library: false,
+                md5,
+                last_line: 1,
+                built: Some(built),
+            };
+            let file = SourcePaths { folders: &folders, sysroots: Vec::new() }.find(&expected);
+            (file.status, file.line(1))
+        };
+        assert_eq!(find(None), (Status::Newer, Some("right".into())));
+        assert_eq!(find(Some(md5::compute("wrong").0)), (Status::Verified, Some("wrong".into())));
     }
 
     #[test]
