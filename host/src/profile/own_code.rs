@@ -1,6 +1,6 @@
 //! Telling the user's own code from that of the system, the toolchain and installed packages.
 
-use super::names::{bare, is_in_word};
+use super::names::{bare, is_in_word, outline};
 use super::{Frame, Module, Profile};
 use foldhash::{HashMap, HashSet};
 use std::ops::Range;
@@ -18,7 +18,7 @@ const LIBRARY_PREFIXES: [&str; 8] = [
     "<frozen ",
     "/usr/share/go",
 ];
-const LIBRARY_FOLDERS: [&str; 17] = [
+const LIBRARY_FOLDERS: [&str; 16] = [
     "/include/c++/",
     "/usr/include/",
     "-linux-gnu/include/",
@@ -26,7 +26,6 @@ const LIBRARY_FOLDERS: [&str; 17] = [
     "/lib/clang/",
     "/rustc/",
     "/rustlib/src/",
-    CARGO_REGISTRY,
     "/usr/share/cargo/registry/",
     "/git/checkouts/",
     "/.cargo/git/",
@@ -72,7 +71,9 @@ const RUNTIME_NAMES: [&str; 18] = [
 ];
 
 /// The namespaces and crates of standard libraries.
-const STANDARD_NAMESPACES: [&str; 5] = ["std", "core", "alloc", "hashbrown", "boost"];
+const STANDARD_NAMESPACES: [&str; 2] = ["std", "boost"];
+/// In C++, these are anybody's to take.
+const STANDARD_CRATES: [&str; 3] = ["core", "alloc", "hashbrown"];
 
 /// Which source files are the user's own.
 #[derive(Clone, Debug, Default)]
@@ -149,12 +150,19 @@ fn library_package(path: &str) -> Option<Range<usize>> {
     let prefixes = LIBRARY_PREFIXES.iter().filter(|prefix| path.starts_with(**prefix));
     let folders =
         LIBRARY_FOLDERS.iter().filter_map(|folder| Some(path.rfind(folder)? + folder.len()));
-    let mut start = prefixes.map(|prefix| prefix.len()).chain(folders).max()?;
-    let end_of_part = |start: usize| path[start..].find('/').map_or(path.len(), |end| start + end);
-    if path[..start].ends_with(CARGO_REGISTRY) {
-        start = path.len().min(end_of_part(start) + 1);
-    }
-    Some(start..end_of_part(start))
+    // A project may be called `registry` too, so the folders below must be named as Cargo does.
+    let crates = path.match_indices(CARGO_REGISTRY).filter_map(|(start, _)| {
+        let (_index, rest) = path[start + CARGO_REGISTRY.len()..].split_once('/')?;
+        crate_name(rest.split_once('/')?.0).map(|_| path.len() - rest.len())
+    });
+    let start = prefixes.map(|prefix| prefix.len()).chain(folders).chain(crates).max()?;
+    Some(start..path[start..].find('/').map_or(path.len(), |end| start + end))
+}
+
+/// The name in a folder's `NAME-VERSION`.
+fn crate_name(folder: &str) -> Option<&str> {
+    let (name, major) = folder.split_once('.')?.0.rsplit_once('-')?;
+    major.parse::<u64>().is_ok().then_some(name)
 }
 
 impl Module {
@@ -201,8 +209,11 @@ fn is_runtime_name(name: &str) -> bool {
 
 /// For Rust's `<Type as Trait>::method`, both the type and the trait must be a library's.
 fn is_library_name(name: &str, crates: &HashSet<String>) -> bool {
+    let is_crate = |root: &str| STANDARD_CRATES.contains(&root) || crates.contains(root);
     let is_library = |root: &str| {
-        STANDARD_NAMESPACES.contains(&root) || root.starts_with("__") || crates.contains(root)
+        STANDARD_NAMESPACES.contains(&root)
+            || root.starts_with("__")
+            || (is_crate(root) && !has_parameter_list(name))
     };
     let bare = bare(name);
     let paths = if bare.starts_with('<') {
@@ -228,15 +239,19 @@ fn is_library_name(name: &str, crates: &HashSet<String>) -> bool {
     })
 }
 
+/// A demangled C++ name has one, and a Rust name has parentheses only inside angle brackets.
+fn has_parameter_list(name: &str) -> bool {
+    let without_clone_suffix = name.split(" (.").next().unwrap_or(name);
+    !name.starts_with('<') && outline(without_clone_suffix, 0).contains('(')
+}
+
 /// The crates that Cargo fetched for a Rust program. Even without debug information, its constants
 /// hold the places of their panics: `.../registry/src/INDEX/NAME-VERSION/src/lib.rs`.
 pub(super) fn registry_crates(constants: &[u8]) -> HashSet<String> {
     let crate_at = |start: usize| {
         let rest = &constants[start + CARGO_REGISTRY.len()..];
         let package = rest[..rest.len().min(256)].split(|&byte| byte == b'/').nth(1)?;
-        let package = str::from_utf8(package).ok()?;
-        let (name, _) = package[..package.find('.')?].rsplit_once('-')?;
-        Some(name.replace('-', "_"))
+        Some(crate_name(str::from_utf8(package).ok()?)?.replace('-', "_"))
     };
     memchr::memmem::find_iter(constants, CARGO_REGISTRY).filter_map(crate_at).collect()
 }
@@ -268,6 +283,19 @@ mod tests {
     }
 
     #[test]
+    fn a_project_called_registry_is_not_cargos() {
+        for (file, is_own) in [
+            ("/svc/registry/src/main.c", true),
+            ("/svc/registry/src/store/blob-cache/lru.rs", true),
+            ("/svc/registry/src/store/sha-256.c", true),
+            ("/cargo/registry/src/index-1f/toml-0.9.0+spec-1.1.0/src/lib.rs", false),
+            ("/cargo/registry/src/index-1f/oci-1.0.0/registry/src/lib.rs", false),
+        ] {
+            assert_eq!(OwnCode::AllButLibraries.has_file(file), is_own, "{file}");
+        }
+    }
+
+    #[test]
     fn without_lines_a_name_tells_whose_code_it_is() {
         let crates = registry_crates(
             b"x/.cargo/registry/src/index-1f/rayon-core-1.12.1/src/job.rsy/registry/src/",
@@ -283,6 +311,11 @@ mod tests {
             ("<alloc::vec::Vec<T> as app::Render>::render", false),
             ("std::string app::name<int>(std::vector<int>)", false),
             ("parse", false),
+            ("core::work()", false),
+            ("void alloc::Pool<int>::grow<long>(long) const", false),
+            ("core::ptr::drop_in_place<(u8, fn(u8) -> u8)>", true),
+            ("core::fmt::write (.llvm.123)", true),
+            ("<(A,B) as core::fmt::Debug>::fmt", true),
         ] {
             assert_eq!(is_library_name(name, &crates), is_library, "{name}");
         }
