@@ -127,6 +127,11 @@ pub fn run(args: &DiffArgs) -> Result<()> {
             let name = printable_path(path);
             ensure!(view.unfiltered.samples > 0, "--fail-above: {name} has no samples to compare");
         }
+        // So would a misspelt filter. One empty side is code that came or went.
+        ensure!(
+            old.total.samples > 0 || new.total.samples > 0,
+            "--fail-above: the filters leave no samples to compare in either recording"
+        );
     }
 
     let comparison = Comparison::new(&old, &new);

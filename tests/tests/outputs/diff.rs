@@ -132,6 +132,26 @@ fn the_gate_sees_a_function_grow_while_the_total_stands_and_refuses_an_empty_rec
 }
 
 #[test]
+fn the_gate_refuses_a_filter_that_matches_nothing() {
+    let saved = pair(&[("main;a", 200), ("main;gone", 200)], &[("main;a", 200)]);
+    let said = saved.call("diff --focus zzz --fail-above 5").exits_with(1).stderr;
+    assert!(said.contains("no samples to compare in either recording"), "{said}");
+    saved.call("diff --focus gone --fail-above 5").succeeds();
+}
+
+#[test]
+fn a_flat_sibling_shows_that_the_caller_is_the_cause() {
+    let stacks = |edited, other| [("main;edited;leaf", edited), ("main;other;leaf", other)];
+    let first = |old: &[_], new: &[_]| changes(&pair(old, new), "").remove(0);
+    assert_eq!(first(&stacks(200, 200), &stacks(600, 200)), "edited 0 400");
+    assert_eq!(first(&stacks(200, 200), &stacks(2000, 210)), "edited 0 1800");
+    assert_eq!(first(&stacks(600, 200), &stacks(200, 200)), "edited 0 -400");
+    // A sibling that grew as well, or that has next to no samples, shows nothing of the kind.
+    assert_eq!(first(&stacks(800, 200), &stacks(2400, 550)), "leaf 1950 1950");
+    assert_eq!(first(&stacks(400, 4), &stacks(1200, 4)), "leaf 800 800");
+}
+
+#[test]
 fn a_function_that_calls_a_shared_helper_more_leads_too() {
     let stacks =
         |slowed| [("main;a;spin", 300), ("main;wrap;b;spin", slowed), ("main;c;spin", 300)];
@@ -190,6 +210,11 @@ fn lambdas_are_one_function_where_their_numbers_differ() {
     assert_eq!(changes(&saved, ""), ["A$$Lambda.run() 0 0", "main 0 0"]);
     let rust = |slowed| [("f::{closure#0}", 100), ("f::{closure#1}", slowed)];
     assert_eq!(changes(&pair(&rust(100), &rust(300)), "")[0], "f::{closure#1} 200 200");
+    // A closure that had no samples before is no sign that the others were renumbered.
+    let new = [("f::{closure#0}", 500), ("f::{closure#1}", 40), ("f::{closure#2}", 5)];
+    let saved = pair(&[("f::{closure#0}", 40), ("f::{closure#1}", 500)], &new);
+    let said = saved.call("diff --fail-above 20").exits_with(3).stderr;
+    assert!(said.contains("f::{closure#0} grew by"), "{said}");
 }
 
 /// The frames of a comparison's flame graph that have a colour, each with that.
@@ -238,4 +263,38 @@ fn the_edited_function_leads_and_not_what_it_calls() {
         let said = new.0.xunwind(&format!("{words} --fail-above 5")).exits_with(3).stderr;
         assert!(said.contains("emit grew by"), "{edit}: {said}");
     }
+}
+
+#[test]
+fn closures_of_one_binary_stay_apart_whichever_were_sampled() {
+    let function = |n| format!("void f{n}(void) __asm__(\"f.func{n}\");\nvoid f{n}(void) {{}}\n");
+    let Some(app) = App::build(&[1, 2, 3].map(function).concat(), "") else { return };
+    app.record(&[("f.func1", 40), ("f.func2", 500)]);
+    app.0.write("perf.data.old", app.0.read("perf.data"));
+    app.record(&[("f.func1", 500), ("f.func3", 40)]);
+    let said = app.0.xunwind("diff --fail-above 20").exits_with(3).stderr;
+    assert!(said.contains("f.func1 grew by"), "{said}");
+}
+
+#[test]
+fn an_inlined_caller_leads_and_not_the_helper_that_was_inlined_with_it() {
+    // The assembler's macro labels the copies of `helper` as `copy0`, `copy1` and so on.
+    let build = |edit: &str| {
+        let source = format!(
+            r#"__asm__(".macro mark\ncopy\\@: nop\n.endm");
+            #define INLINE static inline __attribute__((always_inline)) void
+            INLINE helper(void) {{ __asm__("mark"); }}
+            INLINE other(void) {{ helper(); }}
+            INLINE edited(void) {{ helper(); {edit} }}
+            void main(void) {{ other(); edited(); }}
+            "#
+        );
+        App::build(&source, "-g")
+    };
+    let Some(old) = build("") else { return };
+    old.record(&[("copy0", 200), ("copy1", 200)]);
+    let new = build("helper(); helper();").unwrap();
+    new.record(&[("copy0", 200), ("copy1", 200), ("copy2", 200), ("copy3", 200)]);
+    let diff = new.json(&format!("diff {} perf.data", old.0.path("perf.data").display()));
+    assert_eq!(diff["rows"][0]["function"], "edited", "{diff}");
 }

@@ -23,6 +23,8 @@ const MOST: f64 = 0.75;
 /// How much better a caller must explain a change than the function itself does. Chance can shift
 /// a function's samples among its callers.
 const MARGIN_OVER_CALLEE: f64 = 1.5;
+/// The other callers must have this much of a function's weight to show that it is no slower.
+const LEAST_PART_OF_SIBLINGS: f64 = 0.1;
 /// How much better a caller must explain it than another caller further in.
 const MARGIN: f64 = 1.1;
 
@@ -250,28 +252,43 @@ impl<'a> Suspects<'a> {
     /// If the code of `blamed` has not changed, the nearest caller that both profiles have, whose
     /// code has, and that carries most of `change`.
     fn changed_caller_of(&self, blamed: usize, change: Change) -> Option<usize> {
-        if self.code[blamed].has_changed || change.is_noise() {
+        if self.code[blamed].may_have_changed || change.is_noise() {
             return None;
         }
         let height = self.above.iter().find(|function| function.key == blamed)?.height;
         let is_cause = |caller: &&Above| {
             caller.height > height
-                && self.code[caller.key].has_changed
+                && self.code[caller.key].may_have_changed
                 && self.totals[caller.key].iter().all(|totals| totals.total.samples > 0)
                 && caller.change.change as f64 / change.change as f64 >= MOST
         };
         self.steady_callers().find(is_cause).map(|caller| caller.key)
     }
 
+    /// Whether the function's weight under its other callers stood still. Had the function itself
+    /// become slower, they would show it too, unless it was edited in a part that they do not use.
+    fn has_flat_siblings(&self, caller: &Above) -> bool {
+        let (own, under) = (self.own, caller.change);
+        let siblings =
+            Change::exact([own.old.saturating_sub(under.old), own.new.saturating_sub(under.new)]);
+        let least_weight = LEAST_PART_OF_SIBLINGS * own.old.min(own.new) as f64;
+        !self.code[self.key].is_resized
+            && siblings.old.min(siblings.new) as f64 >= least_weight
+            && siblings.share() < under.share() / 2.0
+            && own.has_shifted(under)
+    }
+
     /// The caller that carries most of the change, if its calls changed far more than the others'.
     fn most_changed(&self) -> Option<usize> {
-        let share = |change: Change| change.size() / change.old.max(change.new) as f64;
-        let (mut blamed, mut needed) = (None, share(self.own) * MARGIN_OVER_CALLEE);
+        let (mut blamed, mut needed) = (None, self.own.share() * MARGIN_OVER_CALLEE);
         for caller in
             self.steady_callers().filter(|caller| self.part_of(caller.change.change) >= MOST)
         {
-            let merit = share(caller.change).min(self.changed_share(caller.key));
-            if merit > needed {
+            let merit = caller.change.share().min(self.changed_share(caller.key));
+            // No share is above 1, so the margin is out of reach once the function has tripled. It
+            // guards against chance, which flat siblings rule out.
+            let needs_no_margin = blamed.is_none() && self.has_flat_siblings(caller);
+            if merit > if needs_no_margin { self.own.share() } else { needed } {
                 (blamed, needed) = (Some(caller.key), merit * MARGIN);
             }
         }

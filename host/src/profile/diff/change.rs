@@ -29,6 +29,24 @@ impl Change {
         self.size() <= SIGNIFICANT_DEVIATIONS * self.variance.sqrt()
     }
 
+    /// Whether `part` makes up another fraction of the new weight than of the old, beyond noise.
+    /// This is the z-test of two proportions.
+    pub(super) fn has_shifted(self, part: Self) -> bool {
+        if self.old == 0 || self.new == 0 {
+            return false;
+        }
+        let [old, new, old_part, new_part] =
+            [self.old, self.new, part.old, part.new].map(|weight| weight as f64);
+        let (period, pooled) = (self.variance / (old + new), (old_part + new_part) / (old + new));
+        let variance = pooled * (1.0 - pooled) * period * (1.0 / old + 1.0 / new);
+        (new_part / new - old_part / old).abs() > SIGNIFICANT_DEVIATIONS * variance.sqrt()
+    }
+
+    /// The share of the larger weight that has come or gone.
+    pub(super) fn share(self) -> f64 {
+        self.size() / self.old.max(self.new) as f64
+    }
+
     /// How many times as many samples it would take to tell this change from noise.
     pub fn sampling_needed(self) -> f64 {
         SIGNIFICANT_DEVIATIONS.powi(2) * self.variance / self.size().powi(2)

@@ -9,8 +9,11 @@ use foldhash::{HashMap, HashSet};
 pub struct Code {
     /// Whether it is the user's, or in a library of which the recordings have different builds.
     pub is_editable: bool,
-    /// Whether it is known to have changed: it has another size, or was inlined into code that has.
-    pub has_changed: bool,
+    /// Whether it is known to have changed, since it has another size.
+    pub is_resized: bool,
+    /// Whether it is resized, or was inlined into code that is. Any one of the functions in that code
+    /// may be the edited one.
+    pub may_have_changed: bool,
 }
 
 /// By key. `key_of_function` is by profile and function, and its keys are below `key_count`.
@@ -22,6 +25,9 @@ pub fn compare(
 ) -> Vec<Code> {
     let resized = resized(profiles, key_of_function);
     let mut code = vec![Code::default(); key_count];
+    for &key in &resized {
+        code[key as usize].is_resized = true;
+    }
     for (profile, keys) in profiles.into_iter().zip(key_of_function) {
         let is_own = OwnCode::AllButLibraries.functions(profile);
         let is_upgraded: Vec<_> = (profile.modules.iter())
@@ -34,7 +40,7 @@ pub fn compare(
             let frames = profile.frames_at(location);
             if frames.last().is_some_and(|real| resized.contains(&keys[real.function as usize])) {
                 for frame in frames {
-                    code[keys[frame.function as usize] as usize].has_changed = true;
+                    code[keys[frame.function as usize] as usize].may_have_changed = true;
                 }
             }
         }

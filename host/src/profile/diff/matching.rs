@@ -1,7 +1,7 @@
 //! Recognising a function in another build.
 
 use crate::profile::names::{label, original};
-use crate::profile::{Function, Profile};
+use crate::profile::{FrameKind, Function, Profile};
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 use regex::Regex;
@@ -25,6 +25,8 @@ pub struct Matcher<'a> {
     renumbered: HashMap<&'a str, String>,
     /// For the file names that both profiles have, whether the files are known to be one build.
     shared_modules: HashMap<&'a str, bool>,
+    /// The file names that have one build ID in both profiles.
+    same_binaries: HashSet<&'a str>,
     /// The functions, with their files, that both profiles tell from namesakes.
     shared_namesakes: HashSet<(&'a str, &'a str)>,
 }
@@ -50,10 +52,13 @@ impl<'a> Matcher<'a> {
             let modules = profile.modules.iter();
             modules.map(|module| (&*module.label, &module.build_id)).collect::<HashMap<_, _>>()
         });
-        let mut shared_modules = HashMap::default();
+        let (mut shared_modules, mut same_binaries) = (HashMap::default(), HashSet::default());
         for (name, old_id) in old {
             if let Some(&new_id) = new.get(name) {
                 shared_modules.insert(name, old_id == new_id);
+                if old_id.is_some() && old_id == new_id {
+                    same_binaries.insert(name);
+                }
             }
         }
         let [old, new] = profiles.map(|profile| {
@@ -62,7 +67,8 @@ impl<'a> Matcher<'a> {
             profile.functions.iter().filter_map(with_file).collect::<HashSet<_>>()
         });
         let shared_namesakes = old.intersection(&new).copied().collect();
-        Self { renumbered: renumbered(profiles), shared_modules, shared_namesakes }
+        let renumbered = renumbered(profiles, &same_binaries);
+        Self { renumbered, shared_modules, same_binaries, shared_namesakes }
     }
 
     /// Whether both profiles have a module of this label, in different builds.
@@ -79,8 +85,10 @@ impl<'a> Matcher<'a> {
                 format!("{file}]").into()
             }
             _ => match self.renumbered.get(original(&function.name)) {
-                Some(name) => name.clone().into(),
-                None => original(&function.name).into(),
+                Some(name) if !has_fixed_name(profile, function, &self.same_binaries) => {
+                    name.clone().into()
+                }
+                _ => original(&function.name).into(),
             },
         };
         let is_shared = |file: &&str| self.shared_namesakes.contains(&(&*function.name, *file));
@@ -93,11 +101,23 @@ fn without_generated_numbers(name: &str) -> Cow<'_, str> {
     GENERATED_NUMBERS.replace_all(name, "$1")
 }
 
-/// Names that differ only in generated numbers count as one function, unless both profiles have just
-/// the same ones. So a function's lambdas are kept apart as long as nothing has renumbered them.
-fn renumbered(profiles: [&Profile; 2]) -> HashMap<&str, String> {
+/// Whether it was compiled into a binary that both profiles have, so that nothing can renumber it.
+fn has_fixed_name(profile: &Profile, function: &Function, same_binaries: &HashSet<&str>) -> bool {
+    !matches!(function.kind, FrameKind::Jit | FrameKind::Interpreted)
+        && same_binaries.contains(&*profile.module_of(function).label)
+}
+
+/// Names that differ only in generated numbers count as one function if each profile has one that the
+/// other lacks. A name that is missing on one side alone may just have had no samples there, so a
+/// function's lambdas are kept apart as long as nothing shows that they were renumbered.
+fn renumbered<'a>(
+    profiles: [&'a Profile; 2],
+    same_binaries: &HashSet<&str>,
+) -> HashMap<&'a str, String> {
     let names = profiles.map(|profile| {
-        let names = profile.functions.par_iter().map(|function| original(&function.name));
+        let names = (profile.functions.par_iter())
+            .filter(|function| !has_fixed_name(profile, function, same_binaries))
+            .map(|function| original(&function.name));
         names.map(|name| (name, without_generated_numbers(name))).collect::<Vec<_>>()
     });
     let mut families = HashMap::<&str, [HashSet<&str>; 2]>::default();
@@ -115,7 +135,7 @@ fn renumbered(profiles: [&Profile; 2]) -> HashMap<&str, String> {
     }
     let mut renumbered = HashMap::default();
     for (family, [old, new]) in families {
-        if old != new && !old.is_empty() && !new.is_empty() {
+        if !old.is_subset(&new) && !new.is_subset(&old) {
             renumbered.extend(old.union(&new).map(|&name| (name, family.to_owned())));
         }
     }
