@@ -2,10 +2,10 @@
 //! the values of its variables.
 
 mod cause;
-mod float_registers;
 mod memory;
 mod mutex;
 pub mod recursion;
+mod registers;
 mod signature;
 mod variables;
 

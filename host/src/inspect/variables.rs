@@ -9,7 +9,7 @@ use xunwind_debuginfo::dwarf::DebugInfo;
 use xunwind_debuginfo::dwarf::object::ObjectReader;
 use xunwind_debuginfo::dwarf::types::Catalog;
 use xunwind_debuginfo::dwarf::variables::{
-    Callee, FrameCode, StoppedThread, Variable, variables_of,
+    Callee, FrameCode, RegisterRead, StoppedThread, Variable, variables_of,
 };
 use xunwind_engine::code::{Decoder, Flow};
 use xunwind_engine::images::Binary;
@@ -17,7 +17,6 @@ use xunwind_engine::plugins::Feature;
 use xunwind_engine::processes::ModuleId;
 use xunwind_engine::unwind::{Frame, Origin};
 use xunwind_model::memo::Memo;
-use xunwind_plugin_api::Column;
 
 /// By frame, the variables of each function that runs there, innermost first. It is empty for a frame
 /// that has no debug information, or that was not asked for.
@@ -139,13 +138,8 @@ impl StoppedThread for Frames<'_> {
         *self.code.get(number)?.get_or_init(|| self.code_of(self.real[number]))
     }
 
-    fn register(&self, number: usize, column: Column, width: u64, is_float: bool) -> Option<u128> {
-        let (abi, index) = (&self.inspection.snapshot.abi, *self.real.get(number)?);
-        if let Some(register) = abi.facts.float_registers.iter().find(|it| it.column == column) {
-            return self.inspection.float_register(self.thread, index, register, width, is_float);
-        }
-        let value = self.inspection.registers(self.thread, index)?.get(column)?;
-        (width <= 8 * u64::from(abi.sheet.register_size)).then_some(value.into())
+    fn register(&self, number: usize, wanted: RegisterRead) -> Option<u128> {
+        self.inspection.register(self.thread, *self.real.get(number)?, wanted)
     }
 
     fn was_called_directly(&self, number: usize, callee: Option<Callee<'_>>) -> bool {

@@ -184,6 +184,12 @@ impl<'a> Die<'a> {
         self.language() == dw::DW_LANG_Rust
     }
 
+    pub fn is_from_gcc(&self) -> bool {
+        let root = self.debug_info.root(self.id.unit);
+        let producer = root.and_then(|root| root.string(dw::DW_AT_producer));
+        producer.is_some_and(|producer| producer.starts_with(b"GNU "))
+    }
+
     /// Whether an array's first index is 1 unless it says otherwise.
     pub fn counts_from_one(&self) -> bool {
         !self.has(dw::DW_AT_count) && self.language().default_lower_bound() == Some(1)

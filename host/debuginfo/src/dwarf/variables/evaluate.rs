@@ -1,6 +1,6 @@
 //! Evaluating a variable's location with gimli.
 
-use super::{Callee, FrameCode, StoppedThread};
+use super::{Callee, FrameCode, RegisterRead, StoppedThread};
 use crate::dwarf::object::{Bits, Object};
 use crate::dwarf::{Die, DieId, Reader};
 use gimli::{
@@ -67,7 +67,8 @@ impl<'a> Evaluator<'a> {
                 break;
             }
             let is_float = is_float && piece_width == width;
-            let mut known = self.bits_of(number, piece, piece_width, is_float).unwrap_or_default();
+            let mut known =
+                self.bits_of(number, &owner, piece, piece_width, is_float).unwrap_or_default();
             known.resize(piece_width as usize, None);
             bits.extend(known);
         }
@@ -88,6 +89,7 @@ impl<'a> Evaluator<'a> {
     fn bits_of(
         &self,
         number: usize,
+        entry: &Die<'_>,
         piece: &Piece<Reader<'_>>,
         width: u64,
         is_float: bool,
@@ -103,7 +105,7 @@ impl<'a> Evaluator<'a> {
                 return Some(reader.bits(&whole, first, width));
             }
             Location::Register { register } => {
-                self.thread.register(number, register.0, end, is_float)?
+                self.register(number, entry, register, end, is_float)?
             }
             Location::Value { value } => {
                 let (integer, value_width) = self.raw_bits(number, value)?;
@@ -117,6 +119,24 @@ impl<'a> Evaluator<'a> {
             Location::Empty | Location::ImplicitPointer { .. } => return None,
         };
         Some(reader.bits_of_integer(integer.checked_shr(first as u32)?, width).collect())
+    }
+
+    /// A register that an expression of `entry` names.
+    fn register(
+        &self,
+        number: usize,
+        entry: &Die<'_>,
+        register: gimli::Register,
+        width: u64,
+        is_float: bool,
+    ) -> Option<u128> {
+        // GCC ends a location inside the call that overwrites its register, and Clang only after
+        // it. A variable with one location for its whole scope may not have been tracked at all.
+        let is_variable = matches!(entry.tag(), dw::DW_TAG_variable | dw::DW_TAG_formal_parameter);
+        let has_one_place = is_variable && entry.expression(dw::DW_AT_location).is_some();
+        let survives_call = !has_one_place && entry.is_from_gcc();
+        let wanted = RegisterRead { column: register.0, width, is_float, survives_call };
+        self.thread.register(number, wanted)
     }
 
     /// A value's bits, and how many it has.
@@ -162,7 +182,7 @@ impl<'a> Evaluator<'a> {
                         kind => kind.bit_size(u64::MAX).into(),
                     };
                     let is_float = matches!(kind, ValueType::F32 | ValueType::F64);
-                    let bits = self.thread.register(number, register.0, width, is_float)?;
+                    let bits = self.register(number, entry, register, width, is_float)?;
                     evaluation.resume_with_register(typed(kind, bits as u64)?)
                 }
                 EvaluationResult::RequiresFrameBase => {
@@ -228,7 +248,7 @@ impl<'a> Evaluator<'a> {
         match self.run(number, &function, expression)?.first()?.location {
             Location::Address { address } => Some(address),
             Location::Register { register } => {
-                let base = self.thread.register(number, register.0, width, false)? as u64;
+                let base = self.register(number, &function, register, width, false)? as u64;
                 // In a prologue or an epilogue, the frame pointer is the caller's.
                 let is_own = !code.is_interrupted
                     || code.cfa.is_none_or(|cfa| (code.sp..=cfa).contains(&base));
@@ -303,7 +323,7 @@ impl<'a> Evaluator<'a> {
             // Clang names the register that holds the target, where GCC computes the target.
             Some((register, _)) => {
                 let width = 8 * u64::from(site.unit.encoding().address_size);
-                self.thread.register(number, register.0, width, false)? as u64
+                self.register(number, site, register, width, false)? as u64
             }
             None => self.raw_bits(number, self.value_of(number, site, expression)?)?.0,
         };

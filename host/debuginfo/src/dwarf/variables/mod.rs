@@ -21,12 +21,24 @@ pub trait StoppedThread {
     /// `None` if there is no such frame, or DWARF does not describe its function.
     fn frame(&self, number: usize) -> Option<FrameCode<'_>>;
 
-    /// The value of `width` bits that a register holds in a frame, if that is known.
-    fn register(&self, number: usize, column: Column, width: u64, is_float: bool) -> Option<u128>;
+    /// The value that a register holds in a frame, if that is known.
+    fn register(&self, number: usize, wanted: RegisterRead) -> Option<u128>;
 
     /// Whether a frame's caller called its very function, and not one that then jumped to it.
     /// `callee` is what the caller's debug information says that it called.
     fn was_called_directly(&self, number: usize, callee: Option<Callee<'_>>) -> bool;
+}
+
+/// Which bits of which register an expression needs.
+#[derive(Clone, Copy)]
+pub struct RegisterRead {
+    pub column: Column,
+    /// In bits.
+    pub width: u64,
+    pub is_float: bool,
+    /// Whether the compiler has proved that the frame's call leaves the register alone, even if the
+    /// ABI would let the callee overwrite it.
+    pub survives_call: bool,
 }
 
 /// What a call site says that it calls.
