@@ -26,6 +26,11 @@ impl Inspection<'_> {
         if let Some(register) = abi.facts.float_registers.iter().find(|it| it.column == column) {
             return self.float_register(thread, frame, register, wanted);
         }
+        // Every call overwrites the link register, though GCC may name it as if it survived.
+        let is_in_call = self.engine.lookup_adjustment(thread.stack.frames[frame].site) != 0;
+        if is_in_call && column == abi.sheet.return_column {
+            return None;
+        }
         let value = match self.registers(thread, frame)?.get(column) {
             None if wanted.survives_call => self.untouched_register(thread, frame, column)?,
             value => value?,
@@ -46,12 +51,17 @@ impl Inspection<'_> {
         None
     }
 
-    /// The callee's CFI, if the walk used that to find the caller, and the caller waits in a call.
+    /// The callee's CFI, if that can be trusted to name what it saves, and the caller waits in a call.
     fn row_of_call(&self, thread: &Thread, caller: usize, callee: usize) -> Option<Row<'_>> {
         let (engine, frames) = (self.engine, &thread.stack.frames);
-        if frames[caller].origin != Origin::Cfi
-            || engine.lookup_adjustment(frames[caller].site) == 0
-        {
+        let is_trusted = match frames[caller].origin {
+            Origin::Cfi => true,
+            // The walk reads the code where CFI is empty or late. A compiler's CFI still names
+            // each register that is saved, which that of hand-written code may not.
+            Origin::Analysis => self.is_compiled(&frames[callee]),
+            _ => false,
+        };
+        if !is_trusted || engine.lookup_adjustment(frames[caller].site) == 0 {
             return None;
         }
         let site = frames[callee].site;
@@ -111,7 +121,9 @@ impl Inspection<'_> {
                 match row.rule(other.column) {
                     None => {}
                     Some(RegisterRule::Value(value)) if value == Value::register(other.column) => {}
-                    Some(RegisterRule::Value(value)) => {
+                    Some(RegisterRule::Value(value))
+                        if thread.stack.frames[caller].origin == Origin::Cfi =>
+                    {
                         let address = self
                             .registers(thread, callee)?
                             .cfa?

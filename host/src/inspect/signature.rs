@@ -1,6 +1,6 @@
 //! What the cores of one bug have in common, whatever the build and the addresses.
 
-use super::{Cause, Inspection};
+use super::{Cause, Inspection, Thread};
 use crate::profile::is_own_frame;
 use crate::profile::names::original;
 
@@ -29,7 +29,9 @@ impl Signature {
                 names.dedup();
                 names
             }
-            _ => own_functions(inspection),
+            _ => inspection
+                .failed_thread()
+                .map_or_else(Vec::new, |(_, thread)| own_functions(inspection, thread)),
         };
         let cause = inspection.cause.as_ref().map(lasting_part);
         Self { signal: signal.unwrap_or_default(), cause: cause.unwrap_or_default(), functions }
@@ -39,6 +41,17 @@ impl Signature {
     pub fn digest(&self) -> String {
         let text = format!("{}\n{}\n{}", self.signal, self.cause, self.functions.join("\n"));
         format!("{:x}", md5::compute(text))[..12].into()
+    }
+}
+
+impl Inspection<'_> {
+    /// The thread whose stack stands for the crash, and its index in `threads`.
+    pub fn failed_thread(&self) -> Option<(usize, &Thread)> {
+        let mut threads = self.threads.iter().enumerate();
+        let Some(Cause::Deadlock(tids)) = &self.cause else { return threads.next() };
+        // The order of a cycle's threads in the core differs from run to run.
+        let deadlocked = threads.filter(|(_, thread)| tids.contains(&thread.task.tid));
+        deadlocked.min_by_key(|(_, thread)| own_functions(self, thread))
     }
 }
 
@@ -60,15 +73,8 @@ fn lasting_part(cause: &Cause) -> String {
 }
 
 /// Inlined functions count, so that the list is the same whatever the compiler inlined.
-fn own_functions(inspection: &Inspection<'_>) -> Vec<String> {
+fn own_functions(inspection: &Inspection<'_>, thread: &Thread) -> Vec<String> {
     let engine = inspection.engine;
-    let deadlocked = match &inspection.cause {
-        Some(Cause::Deadlock(tids)) => {
-            inspection.threads.iter().find(|thread| tids.contains(&thread.task.tid))
-        }
-        _ => None,
-    };
-    let Some(thread) = deadlocked.or(inspection.threads.first()) else { return Vec::new() };
     // Each with whether it has a line.
     let mut functions = Vec::<(String, bool)>::new();
     for frame in thread.stack.frames.iter().take(SEARCHED_FRAMES) {

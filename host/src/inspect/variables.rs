@@ -58,6 +58,17 @@ impl Inspection<'_> {
         self.threads.par_iter().map(of_thread).collect()
     }
 
+    /// Whether debug information describes the frame's function, and not as assembly code.
+    pub(super) fn is_compiled(&self, frame: &Frame) -> bool {
+        let function = || {
+            let (binary, debug_info) = self.debug_info(frame)?;
+            let (_, stated) = self.engine.place(frame.site)?;
+            let address = stated.0.wrapping_sub(self.engine.lookup_adjustment(frame.site));
+            debug_info.die(debug_info.functions_at(address, binary.function_at(address)).next()?)
+        };
+        function().is_some_and(|function| !function.is_assembly())
+    }
+
     /// Go's debug information places variables in registers that no longer hold them, so it is not used.
     fn debug_info(&self, frame: &Frame) -> Option<(&Binary, &DebugInfo)> {
         let (binary, address) = self.engine.place(frame.site)?;

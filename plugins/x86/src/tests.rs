@@ -182,6 +182,14 @@ fn a_thread_starts_after_a_clone_whose_number_is_set_in_two_steps() {
 }
 
 #[test]
+fn a_thread_starts_after_x32_s_clone() {
+    // mov eax, 0x40000038; syscall; test eax, eax; jne +5; pop rdi; call r9; hlt; ret
+    let view = code(b"\xb8\x38\0\0\x40\x0f\x05\x85\xc0\x75\x05\x5f\x41\xff\xd1\xf4\xc3");
+    let rules = view.rules::<X86>(&abi("x86-64"), caller(0x100f), Stage::WITHOUT_CFI);
+    assert_eq!(rules[0].return_address, RNone);
+}
+
+#[test]
 fn just_after_clone_the_result_tells_the_new_thread_from_its_parent() {
     // mov eax, 435; syscall; test rax, rax; je +1; ret; xor ebp, ebp; call rdx; hlt
     let view = code(b"\xb8\xb3\x01\0\0\x0f\x05\x48\x85\xc0\x74\x01\xc3\x31\xed\xff\xd2\xf4");

@@ -7,14 +7,14 @@ use std::process::{Command, Stdio};
 use xunwind_tests::has_programs;
 use xunwind_tests::probe::Workshop;
 
-fn build(flags: &str) -> Workshop {
+pub fn build(flags: &str) -> Workshop {
     let shop = Workshop::default();
     shop.try_build("threads.c", "threads", &format!("-pthread {flags}")).expect("cc builds it");
     shop
 }
 
 /// Runs a command that leaves a core in the workshop, and calls that `core`.
-fn dump(shop: &Workshop, line: &str) {
+pub fn dump(shop: &Workshop, line: &str) {
     let mut shell = Command::new("sh");
     shell.args(["-c", &format!("ulimit -c unlimited; exec {line}")]).current_dir(&shop.root);
     shell.env_clear().stdin(Stdio::null()).output().unwrap();
@@ -30,7 +30,7 @@ fn dump_with_gdb(shop: &Workshop, program: &str) {
 }
 
 /// Has the kernel dump the program, or gdb where the kernel's cores go elsewhere.
-fn crash(shop: &Workshop, program: &str) -> bool {
+pub fn crash(shop: &Workshop, program: &str) -> bool {
     let _ = fs::remove_file(shop.path("core"));
     if fs::read_to_string("/proc/sys/kernel/core_pattern").is_ok_and(|name| name == "core\n") {
         dump(shop, &format!("./{program}"));

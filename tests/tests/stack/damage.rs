@@ -101,8 +101,9 @@ fn damaged_cores_are_survived() {
         case.save(&file);
         let root = case.fixtures.sysroot();
         let program = root.join(case.target).join("O2/walk");
-        let command = ["stack core", "stack core --format json", "doctor -i core", "fold -i core"]
-            [random.usize(..4)];
+        let command =
+            ["stack core --full", "stack core --format json", "doctor -i core", "fold -i core"]
+                [random.usize(..4)];
         let exe = if has_paths { String::new() } else { format!("--exe {}", program.display()) };
         let outcome = mutation::survives(&format!("{command} {exe}"), root);
         failures.extend(outcome.err().map(|failure| format!("seed {seed}, {command}: {failure}")));

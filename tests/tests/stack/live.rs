@@ -109,7 +109,8 @@ fn a_deadlock_shows_each_distinct_stack_once() {
         hung.assert_whole_and_running("end worker");
         hung.await_states("S");
         let text = hung.stack().succeeds().stdout;
-        assert_holds(&text, &["\n2 threads ", "\n3 threads ", "own_deadlock at threads.c:"]);
+        assert_holds(&text, &["Cause: deadlock: ", "\n3 threads ", "own_deadlock at threads.c:"]);
+        assert_eq!(text.matches("waiting for a mutex that thread ").count(), 2, "{text}");
         assert_eq!(text.matches("own_idle").count(), 1, "{text}");
     }
 }

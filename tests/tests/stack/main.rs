@@ -1,9 +1,11 @@
 //! `xunwind stack`, and cores as the input of other commands and of the library.
 
 mod abis;
+mod causes;
 mod crashes;
 mod damage;
 mod live;
+mod variables;
 
 use serde_json::Value;
 use xunwind_tests::Run;

@@ -184,6 +184,10 @@ impl<'a> Die<'a> {
         self.language() == dw::DW_LANG_Rust
     }
 
+    pub fn is_assembly(&self) -> bool {
+        self.language() == dw::DW_LANG_Mips_Assembler
+    }
+
     pub fn is_from_gcc(&self) -> bool {
         let root = self.debug_info.root(self.id.unit);
         let producer = root.and_then(|root| root.string(dw::DW_AT_producer));

@@ -21,6 +21,16 @@ const NEXT_EXCEPTION: i64 = 4;
 const HANDLER_COUNT: u64 = 5;
 /// The classes whose first member is their message.
 const WITH_MESSAGE: [&[u8]; 2] = [b"St13runtime_error", b"St11logic_error"];
+/// How the names start of the runtime's functions that call `std::terminate` for an exception.
+const CALLERS_OF_TERMINATE: [&str; 7] = [
+    "__cxa_throw",
+    "__cxa_rethrow",
+    "__cxa_call_terminate",
+    "__clang_call_terminate",
+    "std::rethrow_exception",
+    "std::__1::rethrow_exception",
+    "_ZSt17rethrow_exception",
+];
 const MAX_BASES: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,10 +43,21 @@ struct Exception {
 
 pub fn uncaught_exception(inspection: &Inspection<'_>, thread: &Thread) -> Option<Cause> {
     let terminating = inspection
-        .find_frame(thread, |name| matches!(name, "std::terminate()" | "_ZSt9terminatev"))?;
+        .find_frame(thread, |name| matches!(name, "std::terminate()" | "_ZSt9terminatev"));
+    // At a `noexcept` function, libstdc++ ends the program from inside its personality routine.
+    let in_personality = || {
+        let personality = inspection.find_frame(thread, |name| name == "__gxx_personality_v0")?;
+        (inspection.find_frame(thread, |name| name == "abort")? < personality)
+            .then_some(personality)
+    };
+    let runtime = match terminating {
+        Some(frame) if is_called_for_exception(inspection, thread, frame) => frame + 1,
+        // A register may still point to an exception that was handled long ago.
+        Some(_) => return Some(Cause::Terminate),
+        None => in_personality()?,
+    };
     let memory = inspection.memory(thread);
-    // One frame further out is the runtime's function that threw or called the handlers.
-    let values = inspection.register_values(thread, 0..=terminating + 1);
+    let values = inspection.register_values(thread, 0..=runtime);
     let found: Vec<_> =
         values.into_iter().filter_map(|value| exception_near(&memory, value)).collect();
     // An exception that was thrown in another's handler leads to that one.
@@ -45,6 +66,17 @@ pub fn uncaught_exception(inspection: &Inspection<'_>, thread: &Thread) -> Optio
     };
     let latest = only(found.iter().copied().filter(|exception| !is_earlier(exception)));
     Some(latest.and_then(|exception| describe(&memory, exception)).unwrap_or(Cause::Terminate))
+}
+
+/// Whether the runtime called the frame `terminating`, which it does only with an exception in hand.
+fn is_called_for_exception(
+    inspection: &Inspection<'_>,
+    thread: &Thread,
+    terminating: usize,
+) -> bool {
+    let caller =
+        thread.stack.frames.get(terminating + 1).and_then(|frame| inspection.name_of(frame));
+    caller.is_some_and(|name| CALLERS_OF_TERMINATE.iter().any(|start| name.starts_with(start)))
 }
 
 /// The exception that is being handled and whose header or object starts at `address`.

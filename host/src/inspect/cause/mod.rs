@@ -43,10 +43,11 @@ pub fn find(inspection: &Inspection<'_>) -> Option<Cause> {
     let thread = inspection.threads.first().filter(|thread| thread.task.tid == signal.tid);
     let crash = thread.filter(|_| signal.sender.is_none()).and_then(|thread| {
         fault::stack_overflow(inspection, thread, signal)
-            .or_else(|| glibc::abort_message(inspection, thread, signal))
             .or_else(|| cxx::uncaught_exception(inspection, thread))
             .or_else(|| rust::panic(inspection, thread))
             .or_else(|| go::panic(inspection, thread))
+            // The message stays in memory if the program survives an abort, so it proves the least.
+            .or_else(|| glibc::abort_message(inspection, thread, signal))
             .or_else(|| fault::null_call(inspection, thread))
     });
     crash.or_else(|| deadlock().filter(|_| is_from_outside))

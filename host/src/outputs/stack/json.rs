@@ -53,7 +53,7 @@ pub fn write(
     out.write_all(b"\n]}\n")
 }
 
-/// The members for the cause, the signal and the first thread's stack, each followed by a comma.
+/// The members for the cause, the signal and the failed thread's stack, each followed by a comma.
 pub fn crash_members(
     analysis: &Analysis,
     inspection: &Inspection<'_>,
@@ -61,9 +61,9 @@ pub fn crash_members(
 ) -> Vec<u8> {
     let mut text = Vec::new();
     add_cause(inspection, &mut text);
-    if let Some(thread) = inspection.threads.first() {
+    if let Some((index, thread)) = inspection.failed_thread() {
         let variables = options.variables(inspection);
-        add_stack(&StackPrinter::with_files(analysis), thread, variables.first(), &mut text);
+        add_stack(&StackPrinter::with_files(analysis), thread, variables.get(index), &mut text);
     }
     text
 }

@@ -45,17 +45,17 @@ pub fn write(
     Ok(())
 }
 
-/// The cause, the signal and the first thread's stack.
+/// The cause, the signal and the failed thread's stack.
 pub fn write_crash(
     inspection: &Inspection<'_>,
     options: &Options,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     write_cause(inspection, out)?;
-    let Some(thread) = inspection.threads.first() else { return Ok(()) };
+    let Some((index, thread)) = inspection.failed_thread() else { return Ok(()) };
     Printer { inspection, options }.write_stack(
         &thread.stack,
-        options.variables(inspection).first(),
+        options.variables(inspection).get(index),
         out,
     )
 }

@@ -1,5 +1,6 @@
 //! Evaluating a variable's location with gimli.
 
+use super::pretend_arguments::has_misplaced_slot;
 use super::{Callee, FrameCode, RegisterRead, StoppedThread};
 use crate::dwarf::object::{Bits, Object};
 use crate::dwarf::{Die, DieId, Reader};
@@ -131,10 +132,15 @@ impl<'a> Evaluator<'a> {
         is_float: bool,
     ) -> Option<u128> {
         // GCC ends a location inside the call that overwrites its register, and Clang only after
-        // it. A variable with one location for its whole scope may not have been tracked at all.
-        let is_variable = matches!(entry.tag(), dw::DW_TAG_variable | dw::DW_TAG_formal_parameter);
-        let has_one_place = is_variable && entry.expression(dw::DW_AT_location).is_some();
-        let survives_call = !has_one_place && entry.is_from_gcc();
+        // it. GCC describes a call only if it has tracked the variables around it.
+        let code = self.thread.frame(number)?;
+        let describes_call = || {
+            let sites = code.debug_info.call_sites(code.function);
+            sites.is_some_and(|sites| sites.returning_to(code.address.wrapping_add(1)).is_some())
+        };
+        let has_list =
+            entry.has(dw::DW_AT_location) && entry.expression(dw::DW_AT_location).is_none();
+        let survives_call = entry.is_from_gcc() && (has_list || describes_call());
         let wanted = RegisterRead { column: register.0, width, is_float, survives_call };
         self.thread.register(number, wanted)
     }
@@ -186,6 +192,9 @@ impl<'a> Evaluator<'a> {
                     evaluation.resume_with_register(typed(kind, bits as u64)?)
                 }
                 EvaluationResult::RequiresFrameBase => {
+                    if has_misplaced_slot(&code, entry, expression) {
+                        return None;
+                    }
                     self.has_used_frame_base.set(true);
                     evaluation.resume_with_frame_base(self.frame_base(number, &code)?)
                 }

@@ -3,6 +3,7 @@
 //! A wrong value is worse than none, so whatever a frame does not prove is unknown.
 
 mod evaluate;
+mod pretend_arguments;
 mod scopes;
 
 use super::object::{Object, ObjectReader};

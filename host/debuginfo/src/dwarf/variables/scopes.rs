@@ -59,7 +59,11 @@ fn add_variables<'a>(
             _ => {}
         }
     }
-    // An instance may leave out the variables that have no place in it.
+    // Blocks that hold one address are nested, so a second one here is damage.
+    if let Some(inner) = inner_blocks.first() {
+        add_variables(inner, address, scopes, depth + 1, found);
+    }
+    // An instance may leave out the variables that have no place in it, or move them into a block.
     let origin = block.reference(dw::DW_AT_abstract_origin).and_then(|_| block.origin());
     let present: Vec<_> =
         found[first..].iter().filter_map(|it| it.reference(dw::DW_AT_abstract_origin)).collect();
@@ -68,10 +72,6 @@ fn add_variables<'a>(
         {
             found.push(variable);
         }
-    }
-    // Blocks that hold one address are nested, so a second one here is damage.
-    if let Some(inner) = inner_blocks.first() {
-        add_variables(inner, address, scopes, depth + 1, found);
     }
 }
 
