@@ -131,16 +131,7 @@ impl<'a> Evaluator<'a> {
         width: u64,
         is_float: bool,
     ) -> Option<u128> {
-        // GCC ends a location inside the call that overwrites its register, and Clang only after
-        // it. GCC describes a call only if it has tracked the variables around it.
-        let code = self.thread.frame(number)?;
-        let describes_call = || {
-            let sites = code.debug_info.call_sites(code.function);
-            sites.is_some_and(|sites| sites.returning_to(code.address.wrapping_add(1)).is_some())
-        };
-        let has_list =
-            entry.has(dw::DW_AT_location) && entry.expression(dw::DW_AT_location).is_none();
-        let survives_call = entry.is_from_gcc() && (has_list || describes_call());
+        let survives_call = outlasts_call(&self.thread.frame(number)?, entry);
         let wanted = RegisterRead { column: register.0, width, is_float, survives_call };
         self.thread.register(number, wanted)
     }
@@ -338,6 +329,25 @@ impl<'a> Evaluator<'a> {
         };
         Some(Callee::At(target))
     }
+}
+
+/// Whether the registers that `entry` names are known to keep their values in the frame's call.
+///
+/// GCC ends a location inside the call that overwrites its register, and Clang only after it.
+fn outlasts_call(code: &FrameCode<'_>, entry: &Die<'_>) -> bool {
+    let is_variable = matches!(entry.tag(), dw::DW_TAG_variable | dw::DW_TAG_formal_parameter);
+    let has_one_place = is_variable && entry.expression(dw::DW_AT_location).is_some();
+    // GCC gives some locals one place for their whole scope although a call overwrites it. The
+    // function's own arguments get a list in that case, if they are tracked, as a call site shows.
+    let holds_after_call = || {
+        let return_address = code.address.wrapping_add(1);
+        let function = code.debug_info.die(code.function)?;
+        code.debug_info.call_sites(code.function)?.returning_to(return_address)?;
+        let goes_on = function.ranges().iter().any(|range| range.contains(&return_address));
+        let is_argument = entry.tag() == dw::DW_TAG_formal_parameter;
+        Some(goes_on && is_argument && function.children().any(|child| child.id == entry.id))
+    };
+    entry.is_from_gcc() && (!has_one_place || holds_after_call() == Some(true))
 }
 
 /// An attribute's one expression, or that of its location list at an address.
