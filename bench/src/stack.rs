@@ -39,6 +39,10 @@ pub fn measure(stopwatch: &Stopwatch, xunwind: &Job, program: &Path) -> Result<(
         let measure = format!("{target}, against `eu-stack -s -i`");
         table::speed(&measure, ours, eu_stack, Target::AtLeast(2.0));
     }
+    let ours = stack().arg("--full").arg(&core);
+    let gdb = gdb().arg("thread apply all bt full").arg(program).arg(&core);
+    let [ours, gdb] = stopwatch.time([&ours, &gdb])?;
+    table::speed("a core with `--full`, against gdb", ours, gdb, Target::AtLeast(10.0));
     fs::remove_file(&core)?;
 
     let mut waiters = Waiters::start(program, FEW_THREADS)?;

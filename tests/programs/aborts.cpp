@@ -19,6 +19,8 @@ int main(int argc, char **argv)
     assert(mode != "assert");
     if (mode == "throw")
         own_throw();
+    if (mode == "long")
+        throw std::logic_error(std::string(5000, 'x'));
     if (mode == "noexcept")
         own_promise();
     if (mode == "handled") {

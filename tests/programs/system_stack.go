@@ -1,4 +1,4 @@
-// system_stack MODE: dies on Go's system stack, in a call to C, a fatal error or a stack overflow.
+// system_stack MODE: dies on Go's system stack, in a call to C, a panic, a fatal error or a stack overflow.
 package main
 
 // #include <stdlib.h>
@@ -22,6 +22,8 @@ func fail(mode string) {
 	case "overflow":
 		debug.SetMaxStack(64 << 10)
 		recurse(0)
+	case "panic":
+		panic("no row for " + mode)
 	default:
 		new(sync.Mutex).Unlock()
 	}

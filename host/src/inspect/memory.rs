@@ -9,7 +9,7 @@ use xunwind_model::address::ProcessAddress;
 use xunwind_model::wire::{Cursor, until_nul};
 
 /// A longer message is cut.
-const MAX_MESSAGE_SIZE: usize = 2000;
+pub const MAX_MESSAGE_SIZE: usize = 2000;
 
 #[derive(Clone, Copy)]
 pub struct Memory<'a> {

@@ -41,6 +41,8 @@ fn an_abort_has_the_cause_that_its_core_proves() {
             let is_right = found.starts_with(expected) && found.is_empty() == expected.is_empty();
             assert!(is_right, "{level} {mode}: {found:?}");
         }
+        crash(&shop, "aborts long");
+        assert!(cause(&shop).ends_with("x…"));
     }
 }
 
@@ -59,6 +61,19 @@ fn a_fault_is_not_blamed_on_other_threads_deadlock() {
         let waiting = Vec::from_iter(threads.iter().filter(|thread| thread["waits_for"].is_u64()));
         let [first, second] = waiting[..] else { panic!("{printed}") };
         assert_eq!((&first["waits_for"], &second["waits_for"]), (&second["tid"], &first["tid"]));
+    }
+}
+
+#[test]
+fn a_go_panic_has_its_message() {
+    if !has_programs(&["go"]) {
+        return;
+    }
+    let shop = Workshop::default();
+    shop.write("system_stack.go", include_str!("../../programs/system_stack.go"));
+    shop.run("go build -o program system_stack.go");
+    if crash(&shop, "program panic") {
+        assert_eq!(cause(&shop), "panic: no row for panic");
     }
 }
 

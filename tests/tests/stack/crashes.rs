@@ -161,3 +161,20 @@ fn go_s_system_stack_leads_back_to_its_goroutine() {
         assert_eq!(main.stop, "root");
     }
 }
+
+#[test]
+fn a_go_callback_leads_back_through_c_to_its_goroutine() {
+    if !has_programs(&["go", "gdb"]) {
+        return;
+    }
+    let shop = Workshop::default();
+    shop.write("callback.go", include_str!("../../programs/callback.go"));
+    shop.run("go build -o program callback.go");
+    // gdb stops it before Go's signal handler runs.
+    dump_with_gdb(&shop, "program");
+    let found = threads(shop.xunwind("stack core")).0.swap_remove(0);
+    assert_eq!(
+        (&*found.own_functions(), &*found.stop),
+        ("visit walk _Cfunc_own_walk main", "root")
+    );
+}

@@ -7,6 +7,7 @@ mod go;
 mod rust;
 
 use super::Inspection;
+use super::memory::MAX_MESSAGE_SIZE;
 use std::fmt;
 use xunwind_model::text::printable;
 
@@ -55,7 +56,8 @@ pub fn find(inspection: &Inspection<'_>) -> Option<Cause> {
 
 /// A message from the process's memory, on one line and safe to print.
 fn message(bytes: &[u8]) -> String {
-    printable(bytes.trim_ascii()).into()
+    let ending = if bytes.len() >= MAX_MESSAGE_SIZE { "…" } else { "" };
+    format!("{}{ending}", printable(bytes.trim_ascii()))
 }
 
 impl fmt::Display for Cause {

@@ -325,13 +325,12 @@ impl<'d> Writer<'_, 'd> {
         let variants = || part.children().filter(|child| child.tag() == dw::DW_TAG_variant);
         let default = || variants().find(|variant| !variant.has(dw::DW_AT_discr_value));
         let chosen = match discriminant {
-            // A discriminant of 128 bits is stated as a block, which is not read.
-            Some(Some((bits, width @ ..=64))) => {
+            Some(Some((bits, width))) => {
                 let is_chosen =
                     |variant: &Die<'_>| has_value(variant, dw::DW_AT_discr_value, bits, width);
                 variants().find(is_chosen).or_else(default)
             }
-            Some(_) => None,
+            Some(None) => None,
             None => variants().next(),
         };
         match chosen.and_then(|variant| self.types.member(&variant.children().next()?)) {
@@ -351,7 +350,13 @@ fn variant_part<'d>(record: &Die<'d>) -> Option<Die<'d>> {
 /// Whether an attribute has these `width` bits. A producer may state it as signed or as unsigned.
 fn has_value(entry: &Die<'_>, name: dw::DwAt, bits: u128, width: u64) -> bool {
     let mask = u128::MAX >> (128 - width.clamp(1, 128));
-    entry.signed(name).is_some_and(|value| i128::from(value) as u128 & mask == bits)
+    let stated = match entry.value(name) {
+        // A value of 128 bits is stated as its bytes.
+        Some(gimli::AttributeValue::Block(mut bytes)) => gimli::Reader::read_u128(&mut bytes).ok(),
+        Some(gimli::AttributeValue::Data16(value)) => Some(value),
+        _ => entry.signed(name).map(|value| i128::from(value) as u128),
+    };
+    stated.is_some_and(|value| value & mask == bits)
 }
 
 /// The enumerator that has a value, or else the flags that it is made of.
