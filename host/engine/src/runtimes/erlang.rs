@@ -46,7 +46,11 @@ fn emulator_folders(launch: &Launch) -> BTreeSet<PathBuf> {
     paths.extend(launch.resolve("erl".as_ref()));
     let mut roots = BTreeSet::new();
     for folder in paths.iter().flat_map(|path| path.ancestors().take(MAX_DEPTH + 1)) {
-        roots.extend([folder.to_owned(), folder.join("lib/erlang")]);
+        roots.insert(folder.to_owned());
+        // `make install` puts the programs in `PREFIX/bin`, and the rest in `PREFIX/lib/erlang`.
+        if folder.ends_with("bin") {
+            roots.insert(folder.with_file_name("lib/erlang"));
+        }
         // asdf and mise put a script in the place of each program.
         if folder.ends_with("shims") {
             roots.extend(entries(&folder.with_file_name("installs/erlang")));
