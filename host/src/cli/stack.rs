@@ -72,7 +72,9 @@ pub fn run(args: &StackArgs) -> Result<()> {
     let analysis = match cores[..] {
         [] => {
             Analysis::of_process(pid.unwrap_or_default(), plugins, settings, &|engine, source| {
-                options.variables(&Inspection::new(engine, source));
+                let inspection = Inspection::new(engine, source);
+                options.variables(&inspection);
+                inspection.goroutines();
             })?
         }
         [core] => Analysis::of_core(core, plugins, settings)?,

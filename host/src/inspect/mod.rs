@@ -2,6 +2,7 @@
 //! the values of its variables.
 
 mod cause;
+mod goroutines;
 mod memory;
 mod mutex;
 pub mod recursion;
@@ -10,6 +11,7 @@ mod signature;
 mod variables;
 
 pub use cause::Cause;
+pub use goroutines::Goroutines;
 pub use signature::Signature;
 pub use variables::FrameVariables;
 

@@ -22,7 +22,7 @@ pub use pass::Pass;
 #[cfg(feature = "program")]
 pub use perf_records::{PerfRecords, RecordVisitor};
 pub use settings::Settings;
-pub use snapshot::{CoreReader, SnapshotSource};
+pub use snapshot::{CoreReader, MAX_TOTAL_FRAMES, SnapshotSource};
 pub use summary::Summary;
 pub use worker::{CountingUnwinder, Tally, Unwound, Visitor, Worker};
 

@@ -16,7 +16,7 @@ use xunwind_engine::engine::Engine;
 use xunwind_engine::images::Sysroot;
 use xunwind_engine::plugins::Plugins;
 use xunwind_engine::processes::{Processes, Task};
-use xunwind_engine::unwind::FrameRegisters;
+use xunwind_engine::unwind::{CallStack, FrameRegisters};
 use xunwind_formats::core_file::CoreFile;
 use xunwind_formats::filter::{Census, Filter};
 use xunwind_formats::snapshot::{ElfIdentity, Snapshot, Thread};
@@ -35,7 +35,7 @@ const MAX_STOPS: usize = 8;
 /// An overflowed stack of 64 MiB has no more frames than this.
 const MAX_DEPTH: usize = 4 << 20;
 /// Real threads have stacks of their own, but those of a damaged core may all share a deep one.
-const MAX_TOTAL_FRAMES: usize = 8 << 20;
+pub const MAX_TOTAL_FRAMES: usize = 8 << 20;
 
 pub struct SnapshotSource {
     pub snapshot: Snapshot,
@@ -282,6 +282,18 @@ impl SnapshotSource {
             frames += stack.frames.len();
             each(index, &Unwound { sample: &sample, task, stack });
         }
+    }
+
+    /// Unwinds a stack that is no thread's, from the registers that its runtime has saved.
+    pub fn unwind_from<'u>(
+        &self,
+        engine: &Engine,
+        unwinder: &'u mut CountingUnwinder,
+        task: &Task,
+        registers: &DwarfRegisters,
+    ) -> &'u CallStack {
+        let memory = UserMemory { stack: &[], rest: Some(&self.snapshot.memory) };
+        unwinder.unwind(engine, task, &Sample::of_thread(UserRegisters::Dwarf(registers), memory))
     }
 
     /// The registers of the frames of the thread with this index.

@@ -89,7 +89,7 @@ fn build(flags: &str) -> Option<Workshop> {
 }
 
 /// Under Yama, only root may trace a process that is not its descendant.
-fn may_trace() -> bool {
+pub fn may_trace() -> bool {
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or("0".into());
     scope.trim() == "0" || has_root()
 }

@@ -4,6 +4,7 @@ mod abis;
 mod causes;
 mod crashes;
 mod damage;
+mod goroutines;
 mod live;
 mod variables;
 

@@ -1,12 +1,13 @@
 //! Threads as one JSON object, with every frame.
 
 use super::Options;
-use crate::inspect::{FrameVariables, Inspection, Thread};
+use crate::inspect::{FrameVariables, Inspection};
 use crate::outputs::script::Fields;
 use crate::outputs::script::json::{Hex, StackPrinter, close, member};
 use crate::pipeline::Analysis;
 use serde::Serialize;
 use std::io::{self, Write};
+use xunwind_engine::unwind::CallStack;
 use xunwind_model::text::printable;
 
 #[derive(Serialize)]
@@ -46,7 +47,19 @@ pub fn write(
         member(&mut text, "tid", Some(thread.task.tid));
         member(&mut text, "comm", Some(&*thread.task.comm));
         member(&mut text, "waits_for", thread.waits_for);
-        add_stack(&printer, thread, variables.get(index), &mut text);
+        add_stack(&printer, &thread.stack, variables.get(index), &mut text);
+        close(&mut text, b"}");
+        out.write_all(&text)?;
+    }
+    for (index, goroutines) in inspection.goroutines().iter().enumerate() {
+        text.clear();
+        text.extend(if index == 0 { &b"\n],\"goroutines\":[\n{"[..] } else { b",\n{" });
+        member(&mut text, "ids", Some(&goroutines.ids));
+        member(&mut text, "state", Some(&goroutines.state));
+        member(&mut text, "tid", goroutines.tid);
+        if let Some(stack) = &goroutines.stack {
+            add_stack(&printer, stack, None, &mut text);
+        }
         close(&mut text, b"}");
         out.write_all(&text)?;
     }
@@ -63,7 +76,12 @@ pub fn crash_members(
     add_cause(inspection, &mut text);
     if let Some((index, thread)) = inspection.failed_thread() {
         let variables = options.variables(inspection);
-        add_stack(&StackPrinter::with_files(analysis), thread, variables.get(index), &mut text);
+        add_stack(
+            &StackPrinter::with_files(analysis),
+            &thread.stack,
+            variables.get(index),
+            &mut text,
+        );
     }
     text
 }
@@ -83,11 +101,11 @@ fn add_cause(inspection: &Inspection<'_>, text: &mut Vec<u8>) {
 
 fn add_stack(
     printer: &StackPrinter<'_>,
-    thread: &Thread,
+    stack: &CallStack,
     variables: Option<&FrameVariables>,
     text: &mut Vec<u8>,
 ) {
-    printer.write_with(&thread.stack, Fields::all_but(&[]), text, |frame, scope, text| {
+    printer.write_with(stack, Fields::all_but(&[]), text, |frame, scope, text| {
         let Some(variables) = variables else { return };
         let list = variables[frame].get(scope).into_iter().flatten().map(|variable| Variable {
             name: &variable.name,

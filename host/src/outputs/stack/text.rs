@@ -2,7 +2,7 @@
 
 use super::Options;
 use crate::inspect::recursion::folded_runs;
-use crate::inspect::{Cause, FrameVariables, Inspection, Thread};
+use crate::inspect::{Cause, FrameVariables, Goroutines, Inspection, Thread};
 use indexmap::{IndexMap, IndexSet};
 use std::io::{self, Write};
 use xunwind_debuginfo::dwarf::variables::Variable;
@@ -41,6 +41,9 @@ pub fn write(
     for ((.., variables), threads) in groups {
         write_heading(&threads, out)?;
         printer.write_stack(&threads[0].stack, variables, out)?;
+    }
+    for goroutines in inspection.goroutines() {
+        printer.write_goroutines(&goroutines, out)?;
     }
     Ok(())
 }
@@ -97,6 +100,24 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
+    fn write_goroutines(&self, goroutines: &Goroutines, out: &mut dyn Write) -> io::Result<()> {
+        let Goroutines { ids, state, tid, stack } = goroutines;
+        let first = Vec::from_iter(ids.iter().take(LISTED_NAMES + 1).map(u64::to_string));
+        let first = listed(first.iter().map(String::as_str));
+        match ids.len() {
+            1 => write!(out, "\nGoroutine {first} [{state}]")?,
+            count => write!(out, "\n{count} goroutines {first} [{state}]")?,
+        }
+        match (stack, tid) {
+            (Some(stack), _) => {
+                writeln!(out, ":")?;
+                self.write_stack(stack, None, out)
+            }
+            (None, Some(tid)) => writeln!(out, ": see thread {tid}"),
+            (None, None) => writeln!(out, ": no stack is known"),
+        }
+    }
+
     fn write_stack(
         &self,
         stack: &CallStack,
