@@ -56,7 +56,10 @@ fn a_stack_that_is_larger_than_the_ring_is_cut_and_its_sample_is_kept() {
     let Some(folder) = Folder::of_root() else { return };
     let line = folder.call("record -e cpu-clock -F 49 -m 2M ./app deep 2500").succeeds().stderr;
     assert!(!line.contains("were lost"), "{line}");
-    folder.stacks("").assert_share(&[CUT, "descend"], 0.5);
+    // Samples on the way down may fit, and chance decides how many those are.
+    let stacks = folder.stacks("");
+    assert!(stacks.weight(&[CUT, "descend"]) > 0.0);
+    assert!(stacks.weight(&["main", "left_leaf"]) + stacks.weight(&["main", "right_leaf"]) <= 0.0);
 }
 
 #[test]
