@@ -23,7 +23,16 @@ func sleep() { time.Sleep(time.Hour) }
 //go:noinline
 func finish() {}
 
+// The first goroutine ends, so that its g is given another id.
 func main() {
+	go func() {
+		time.Sleep(10 * time.Millisecond)
+		run()
+	}()
+	runtime.Goexit()
+}
+
+func run() {
 	debug.SetTraceback("crash")
 	var held sync.Mutex
 	held.Lock()
@@ -42,4 +51,5 @@ func main() {
 	if size, _ := os.Stdin.Read(make([]byte, 1)); size > 0 {
 		panic("asked to")
 	}
+	os.Exit(0)
 }

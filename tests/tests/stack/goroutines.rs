@@ -40,8 +40,9 @@ fn assert_all_listed(stack: Run) {
         assert_eq!(group["stop"], "root", "{group}");
     }
     assert_eq!(in_function("main.finish"), None);
-    // The first goroutine is on a thread, so what it last saved is stale.
-    assert_eq!((&groups[0]["ids"][0], &groups[0]["frames"]), (&Value::from(1), &Value::Null));
+    // This one is on a thread, so what it last saved is stale.
+    assert_eq!(in_function("main.run"), None);
+    assert!(groups.iter().any(|group| group["frames"].is_null()), "{printed}");
 }
 
 #[test]

@@ -63,7 +63,13 @@ impl Inspection<'_> {
                 Some((thread, binary, frame.address.0.wrapping_sub(stated.0)))
             })
         })?;
-        Some((thread, Runtime::find(self.memory(thread), binary, bias)?))
+        let runtime = Runtime::find(self.memory(thread), binary, bias);
+        // Memory that a live process's copy lacks is copied at its next stop.
+        if runtime.is_none() && self.snapshot.memory.misses().is_empty() {
+            let warning = "goroutines are left out, as the Go runtime's list of them was not found";
+            self.engine.warnings().add(warning.to_owned());
+        }
+        Some((thread, runtime?))
     }
 
     fn registers_of(&self, saved: SavedRegisters) -> DwarfRegisters {

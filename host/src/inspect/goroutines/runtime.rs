@@ -17,6 +17,8 @@ const MAX_SECTION_SIZE: u64 = 16 << 20;
 const BLOCK_SIZE: usize = 32 << 10;
 /// The place of `g.atomicstatus` in words: 19 in Go 1.23 and 1.24, and 18 before and since.
 const STATUS_PLACES: [u64; 2] = [19, 18];
+/// A goroutine starts at most this many bytes below the top of its stack.
+const MAX_FIRST_FRAME_SIZE: u64 = 128;
 /// From `atomicstatus` to `goid`, in bytes.
 const ID_OFFSET: u64 = 8;
 /// The collector sets this bit of a status while it scans the stack.
@@ -61,18 +63,15 @@ impl<'a> Runtime<'a> {
         };
         let as_list = |(_, [array, length, capacity]): (u64, [u64; 3])| {
             let is_slice = (1..=capacity).contains(&length) && capacity <= 2 * MAX_GOROUTINES;
-            let first = memory.word(is_slice.then_some(array)?, 0).filter(|&g| is_g(&memory, g))?;
-            // The first goroutine runs `main`, and has the id 1.
-            let has_first_id =
-                |offset: &u64| memory.integer(first.wrapping_add(offset + ID_OFFSET), 8) == Some(1);
-            let offsets = STATUS_PLACES.map(|place| place * memory.word_size());
-            let status_offset = offsets.into_iter().find(has_first_id)?;
-            let last = memory.word(array, length as i64 - 1)?;
-            is_g(&memory, last).then_some(((array, length), status_offset))
+            memory.word(is_slice.then_some(array)?, 0).filter(|&g| is_g(&memory, g))?;
+            memory.word(array, length as i64 - 1).filter(|&g| is_g(&memory, g))?;
+            Some((array, length))
         };
         // Another variable points to the same array, and may be followed by any numbers.
         let lists = variables_in(".bss").filter_map(as_list);
-        let (list, status_offset) = lists.max_by_key(|((_, length), _)| *length)?;
+        let list @ (array, length) = lists.max_by_key(|(_, length)| *length)?;
+        let mut all = (0..length as i64).filter_map(|index| memory.word(array, index));
+        let status_offset = all.find_map(|g| status_offset(&memory, g))?;
         let wait_reasons = variables_in(".data").find_map(|(address, [before, text, size])| {
             let is_first = before == 0
                 && size == FIRST_WAIT_REASON.len() as u64
@@ -124,6 +123,17 @@ impl<'a> Runtime<'a> {
         let text = memory.text(memory.word(reasons, index)?, memory.word(reasons, index + 1)?)?;
         Some(printable(&text).into())
     }
+}
+
+/// The offset of `atomicstatus`, as a `g` that has a stack shows it. Two words before it is
+/// `stktopsp`, the goroutine's first stack pointer.
+fn status_offset(memory: &Memory<'_>, g: u64) -> Option<u64> {
+    let top = memory.word(g, field::STACK_HIGH as i64)?;
+    let follows_first_sp = |&place: &u64| {
+        let first_sp = memory.word(g, place as i64 - 2);
+        first_sp.is_some_and(|sp| (1..=MAX_FIRST_FRAME_SIZE).contains(&top.wrapping_sub(sp)))
+    };
+    STATUS_PLACES.into_iter().find(follows_first_sp).map(|place| place * memory.word_size())
 }
 
 /// A `g` has its own address among its saved registers.
