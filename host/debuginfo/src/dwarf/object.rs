@@ -71,6 +71,16 @@ impl ObjectReader<'_> {
         if width > 128 {
             return None;
         }
+        // Nearly all values are whole bytes in memory, and taking those apart is slow.
+        if let (&Object::At(address), 0, 0) = (object, first, width % 8) {
+            let size = width as usize / 8;
+            let mut bytes = self.memory.read(address, size);
+            if !self.big_endian {
+                bytes.reverse();
+            }
+            let value = bytes.iter().fold(0, |value, &byte| value << 8 | u128::from(byte));
+            return (bytes.len() == size).then_some(value);
+        }
         let mut bits = self.bits(object, first, width);
         if !self.big_endian {
             bits.reverse();

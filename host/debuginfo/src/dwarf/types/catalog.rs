@@ -3,6 +3,7 @@
 
 use super::kinds::{Kind, Link, Member, Type, TypeId};
 use super::tables::{UnitIndex, WholeIndex};
+use super::value::Appearance;
 use crate::dwarf::UnitId;
 use crate::dwarf::{DebugInfo, Die, DieId};
 use foldhash::HashMap;
@@ -11,7 +12,7 @@ use gimli::constants as dw;
 use parking_lot::Mutex;
 use std::hash::{BuildHasher, Hash};
 use std::sync::OnceLock;
-use xunwind_model::memo::Memo;
+use xunwind_model::memo::{DenseMemo, Memo};
 
 /// How deeply types may nest, and how long a chain of typedefs may be. Only a cycle is deeper.
 pub(super) const MAX_DEPTH: usize = 64;
@@ -24,6 +25,8 @@ pub struct Catalog<'a> {
     /// How many threads may scan the units, when all of them are needed.
     pub(super) threads: usize,
     pub(super) pointer_size: u64,
+    /// By type, for those whose values have been written.
+    pub(super) appearances: DenseMemo<Appearance<'a>>,
     types: boxcar::Vec<Type>,
     ids: Mutex<HashMap<DieId, TypeId>>,
 }
@@ -38,6 +41,7 @@ impl<'a> Catalog<'a> {
             whole: OnceLock::new(),
             threads,
             pointer_size: pointer_size.into(),
+            appearances: DenseMemo::default(),
             types,
             ids: Mutex::default(),
         }

@@ -29,7 +29,7 @@ struct Found {
 impl Writer<'_, '_> {
     /// Writes a container's contents. Returns false if it is none, or if they are not known.
     pub(super) fn container(&mut self, id: TypeId, object: &Object, level: Level) -> bool {
-        let Some(name) = self.entry_of(id).and_then(|entry| entry.name()) else { return false };
+        let Some(name) = self.types.appearance(id).name else { return false };
         let contents = if self.is_rust {
             self.rust_contents(name, id, object)
         } else {

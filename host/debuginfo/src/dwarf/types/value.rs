@@ -16,7 +16,17 @@ const MAX_STRING_SIZE: u64 = 200;
 /// Base classes and anonymous members add no text, so the work is limited too.
 const MAX_VALUES: u32 = 2000;
 
-impl Catalog<'_> {
+/// What writing a value needs of its type's entries. Thousands of values may share one type.
+pub(super) struct Appearance<'d> {
+    pub name: Option<&'d [u8]>,
+    /// That of a base type, or of the one under an enumeration.
+    encoding: Option<dw::DwAte>,
+    is_enumeration: bool,
+    /// The indices of a record's members in the order of the source, and their names.
+    members: Vec<(usize, Option<String>)>,
+}
+
+impl<'d> Catalog<'d> {
     /// The type of a variable, unless it cannot be read.
     pub fn declared_type_of(&self, variable: DieId) -> Option<TypeId> {
         Some(self.type_of(&self.debug_info.die(variable)?)).filter(|&id| id != TypeId::VOID)
@@ -51,14 +61,40 @@ impl Catalog<'_> {
         (writer.is_any_known || !writer.is_any_unknown).then_some(writer.text)
     }
 
-    /// That of a base type, or of the one under an enumeration.
     fn encoding(&self, id: TypeId) -> Option<dw::DwAte> {
+        self.appearance(id).encoding
+    }
+
+    pub(super) fn appearance(&self, id: TypeId) -> &Appearance<'d> {
+        self.appearances.get(id.0, || self.read_appearance(id))
+    }
+
+    fn read_appearance(&self, id: TypeId) -> Appearance<'d> {
         let found = self.get(id);
-        let entry =
-            self.debug_info.die(found.die.filter(|_| matches!(found.kind, Kind::Scalar))?)?;
-        let underlying =
-            || self.strip(entry.reference(dw::DW_AT_type)?)?.0.number(dw::DW_AT_encoding);
-        Some(dw::DwAte(entry.number(dw::DW_AT_encoding).or_else(underlying)? as u8))
+        let entry = found.die.and_then(|die| self.debug_info.die(die));
+        let encoding = |entry: &Die<'_>| {
+            let underlying =
+                || self.strip(entry.reference(dw::DW_AT_type)?)?.0.number(dw::DW_AT_encoding);
+            Some(dw::DwAte(entry.number(dw::DW_AT_encoding).or_else(underlying)? as u8))
+        };
+        let mut members = Vec::new();
+        if let Kind::Record { members: all, .. } = &found.kind {
+            let name_of = |member: &Member| {
+                Some(printable(self.debug_info.die(member.die)?.name()?).into_owned())
+            };
+            members.extend(all.iter().map(name_of).enumerate());
+            // Rust reorders fields in memory, but their entries are in the order of the source.
+            members.sort_by_key(|(index, _)| all[*index].die);
+        }
+        Appearance {
+            name: entry.as_ref().and_then(Die::name),
+            encoding: entry
+                .as_ref()
+                .filter(|_| matches!(found.kind, Kind::Scalar))
+                .and_then(encoding),
+            is_enumeration: entry.is_some_and(|entry| entry.tag() == dw::DW_TAG_enumeration_type),
+            members,
+        }
     }
 
     pub(super) fn is_character(&self, id: TypeId) -> bool {
@@ -134,7 +170,9 @@ impl<'d> Writer<'_, 'd> {
                 if self.container(id, object, level) {
                     return;
                 }
-                match self.entry_of(id).and_then(|entry| variant_part(&entry)) {
+                // Only Rust has variants, and a C++ class has many children to look through.
+                let entry = self.is_rust.then(|| self.entry_of(id)).flatten();
+                match entry.and_then(|entry| variant_part(&entry)) {
                     Some(part) => self.variant(&part, object, level),
                     None => {
                         let follows_pointers = level.follows_pointers && !overlaps;
@@ -162,7 +200,7 @@ impl<'d> Writer<'_, 'd> {
             Some(dw::DW_ATE_signed | dw::DW_ATE_signed_char) => signed.to_string(),
             _ => bits.to_string(),
         };
-        let entry = self.entry_of(id).filter(|entry| entry.tag() == dw::DW_TAG_enumeration_type);
+        let entry = self.types.appearance(id).is_enumeration.then(|| self.entry_of(id)).flatten();
         let letter = u32::try_from(bits).ok().and_then(char::from_u32);
         let text = match (entry, encoding) {
             (Some(enumeration), _) => enumerator(&enumeration, bits, width).unwrap_or(number),
@@ -274,16 +312,11 @@ impl<'d> Writer<'_, 'd> {
 
     /// `{a = 1, b = 2}`, or in Rust `Name {a: 1}`, `Name(1)` and `(1, 2)`.
     fn record(&mut self, id: TypeId, members: &[Member], object: &Object, level: Level) {
-        let name_of =
-            |member: &Member| Some(printable(self.types.debug_info.die(member.die)?.name()?));
-        let mut members: Vec<_> = members.iter().map(|member| (member, name_of(member))).collect();
-        // Rust reorders fields in memory, but their entries are in the order of the source.
-        members.sort_by_key(|(member, _)| member.die);
-        let is_tuple =
-            self.is_rust && members.first().is_some_and(|(_, name)| name.as_deref() == Some("__0"));
+        let appearance = self.types.appearance(id);
+        let first_name = appearance.members.first().and_then(|(_, name)| name.as_deref());
+        let is_tuple = self.is_rust && first_name == Some("__0");
         if self.is_rust {
-            let name =
-                self.entry_of(id).and_then(|entry| entry.name()).map(printable).unwrap_or_default();
+            let name = appearance.name.map(printable).unwrap_or_default();
             self.text += name.split(['<', '(']).next().unwrap_or_default();
             if members.is_empty() {
                 return;
@@ -291,7 +324,8 @@ impl<'d> Writer<'_, 'd> {
             self.text += if is_tuple { "" } else { " " };
         }
         self.text += if is_tuple { "(" } else { "{" };
-        for (index, (member, name)) in members.into_iter().enumerate() {
+        for (index, (place, name)) in appearance.members.iter().enumerate() {
+            let member = &members[*place];
             if index > 0 {
                 self.text += ", ";
             }
@@ -299,8 +333,9 @@ impl<'d> Writer<'_, 'd> {
                 self.text += "…";
                 break;
             }
-            if let Some(name) = name.filter(|_| !is_tuple && !member.is_base) {
-                self.text += &format!("{name}{}", if self.is_rust { ": " } else { " = " });
+            if let Some(name) = name.as_ref().filter(|_| !is_tuple && !member.is_base) {
+                self.text += name;
+                self.text += if self.is_rust { ": " } else { " = " };
             }
             self.member(member, object, level.inner());
         }
