@@ -17,6 +17,7 @@ pub use variables::FrameVariables;
 
 use crate::pipeline::{CountingUnwinder, SnapshotSource, Tally};
 use foldhash::HashSet;
+use indexmap::IndexSet;
 use memory::Memory;
 use rayon::prelude::*;
 use std::sync::{Arc, OnceLock};
@@ -112,6 +113,13 @@ impl<'a> Inspection<'a> {
     /// The name of a frame's real function.
     fn name_of(&self, frame: &Frame) -> Option<Arc<str>> {
         self.engine.symbolize(frame.site).function.name
+    }
+
+    /// The distinct names of some frames' real functions, in their order.
+    pub fn function_names(&self, frames: &[Frame]) -> IndexSet<Arc<str>> {
+        let sites = IndexSet::<_>::from_iter(frames.iter().map(|frame| frame.site));
+        let name = |&site| self.engine.symbolize(site).function.name;
+        sites.iter().map(|site| name(site).unwrap_or_else(|| "[unknown]".into())).collect()
     }
 
     /// The index of the innermost frame whose function, or one inlined there, has a wanted name.

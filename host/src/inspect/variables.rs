@@ -38,10 +38,11 @@ impl Inspection<'_> {
             for (number, &index) in
                 frames.real.iter().enumerate().filter(|(_, index)| is_wanted[**index])
             {
-                let Some((_, debug_info)) = self.debug_info(&thread.stack.frames[index]) else {
+                let frame = &thread.stack.frames[index];
+                let Some(DescribedCode { debug_info, .. }) = self.described_code(frame) else {
                     continue;
                 };
-                let module = self.engine.module_of(thread.stack.frames[index].site);
+                let module = self.engine.module_of(frame.site);
                 let catalog = catalogs.get(module.id, || Catalog::new(debug_info, pointer_size, 1));
                 let mut scopes = variables_of(&frames, number, catalog);
                 if !self.engine.symbolizer().options.inline {
@@ -61,25 +62,34 @@ impl Inspection<'_> {
     /// Whether debug information describes the frame's function, and not as assembly code.
     pub(super) fn is_compiled(&self, frame: &Frame) -> bool {
         let function = || {
-            let (binary, debug_info) = self.debug_info(frame)?;
-            let (_, stated) = self.engine.place(frame.site)?;
-            let address = stated.0.wrapping_sub(self.engine.lookup_adjustment(frame.site));
+            let DescribedCode { binary, debug_info, address, .. } = self.described_code(frame)?;
             debug_info.die(debug_info.functions_at(address, binary.function_at(address)).next()?)
         };
         function().is_some_and(|function| !function.is_assembly())
     }
 
     /// Go's debug information places variables in registers that no longer hold them, so it is not used.
-    fn debug_info(&self, frame: &Frame) -> Option<(&Binary, &DebugInfo)> {
-        let (binary, address) = self.engine.place(frame.site)?;
-        if binary.symbols().go_function_at(address.0).is_some() {
+    fn described_code(&self, frame: &Frame) -> Option<DescribedCode<'_>> {
+        let engine = self.engine;
+        let (binary, stated) = engine.place(frame.site)?;
+        if binary.symbols().go_function_at(stated.0).is_some() {
             return None;
         }
-        Some((
+        Some(DescribedCode {
             binary,
-            self.engine.symbolizer().debug_info(self.engine.module_of(frame.site), binary)?,
-        ))
+            debug_info: engine.symbolizer().debug_info(engine.module_of(frame.site), binary)?,
+            address: stated.0.wrapping_sub(engine.lookup_adjustment(frame.site)),
+            bias: frame.address.0.wrapping_sub(stated.0),
+        })
     }
+}
+
+/// Where a frame is in a binary that has debug information. `address` and `bias` are `FrameCode`'s.
+struct DescribedCode<'a> {
+    binary: &'a Binary,
+    debug_info: &'a DebugInfo,
+    address: u64,
+    bias: u64,
 }
 
 /// One thread, as the evaluation of locations asks about it.
@@ -104,10 +114,8 @@ impl<'a> Frames<'a> {
 
     fn code_of(&self, index: usize) -> Option<FrameCode<'a>> {
         let (engine, frame) = (self.inspection.engine, &self.thread.stack.frames[index]);
-        let (binary, debug_info) = self.inspection.debug_info(frame)?;
-        let (_, stated) = engine.place(frame.site)?;
-        let adjustment = engine.lookup_adjustment(frame.site);
-        let address = stated.0.wrapping_sub(adjustment);
+        let DescribedCode { binary, debug_info, address, bias } =
+            self.inspection.described_code(frame)?;
         let mut functions = debug_info.functions_at(address, binary.function_at(address));
         let function = functions.next()?;
         // Functions that the linker has folded share their code, but not their variables.
@@ -125,13 +133,13 @@ impl<'a> Frames<'a> {
                 CfaRule::Expression(_) => None,
             }
         });
-        let is_interrupted = adjustment == 0;
+        let is_interrupted = engine.lookup_adjustment(frame.site) == 0;
         let instruction = || Decoder::of(binary)?.at(address);
         Some(FrameCode {
             debug_info,
             function,
             address,
-            bias: frame.address.0.wrapping_sub(stated.0),
+            bias,
             is_interrupted,
             is_returning: is_interrupted && instruction().is_some_and(|it| it.flow == Flow::Return),
             sp: frame.sp,

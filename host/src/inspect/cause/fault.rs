@@ -42,12 +42,11 @@ pub fn stack_overflow(
     }
     let runs = folded_runs(frames.iter().map(|frame| frame.site));
     let longest = runs.into_iter().max_by_key(ExactSizeIterator::len).unwrap_or_default();
-    let sites: IndexSet<_> = frames[longest].iter().map(|frame| frame.site).collect();
-    let name = |&site| inspection.engine.symbolize(site).function.name;
-    let functions: IndexSet<_> =
-        sites.iter().map(|site| name(site).as_deref().unwrap_or("[unknown]").to_owned()).collect();
+    let recursion = &frames[longest];
+    let functions = inspection.function_names(recursion).iter().map(ToString::to_string).collect();
+    let sites: IndexSet<_> = recursion.iter().map(|frame| frame.site).collect();
     let count = frames.iter().filter(|frame| sites.contains(&frame.site)).count();
-    Some(Cause::StackOverflow { functions: functions.into_iter().collect(), frames: count })
+    Some(Cause::StackOverflow { functions, frames: count })
 }
 
 /// The walk gives the address 0 a caller only if that has just called it.

@@ -190,9 +190,6 @@ impl Printer<'_> {
     }
 
     fn functions(&self, frames: &[Frame]) -> String {
-        let sites = IndexSet::<_>::from_iter(frames.iter().map(|frame| frame.site));
-        let name = |&site| self.inspection.engine.symbolize(site).function.name;
-        let names = Vec::from_iter(sites.iter().map(name));
-        listed(names.iter().map(|name| name.as_deref().unwrap_or("[unknown]")))
+        listed(self.inspection.function_names(frames).iter().map(|name| &**name))
     }
 }
