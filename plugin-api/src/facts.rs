@@ -2,10 +2,10 @@
 // The non-exhaustive wrapper expands to impls inside constants, and to unused and undocumented items.
 #![allow(non_local_definitions, missing_docs, dead_code)]
 
-use crate::{Column, CoreLayout, DebugTag, FloatRegister};
+use crate::{Column, CoreLayout, DebugTag, FloatRegister, HotSpotFrames};
 use abi_stable::StableAbi;
 use abi_stable::nonexhaustive_enum::{NonExhaustive, NonExhaustiveFor};
-use abi_stable::std_types::{RNone, ROption, RString, RVec};
+use abi_stable::std_types::{RBox, RNone, ROption, RString, RVec};
 
 /// Declares [`Facts`], and the form in which it crosses the boundary: a list with an entry for each
 /// field. The receiver skips the entries that it does not know, and keeps the default of those that
@@ -105,6 +105,10 @@ facts! {
 
     /// Since 1.2. The floating-point and vector registers that variables may lie in.
     float_registers: RVec<FloatRegister> = RVec::new(),
+    /// Since 1.2. The alignment of a 64-bit integer in a C structure, for reading an interpreter's.
+    wide_alignment: u8 = 8,
+    /// Since 1.2. None rules out Java's frames.
+    hotspot: ROption<RBox<HotSpotFrames>> = RNone,
 }
 
 /// A vendor's CFI opcode that does not bear on unwinding, and is skipped with its operands.

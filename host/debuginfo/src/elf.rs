@@ -172,6 +172,14 @@ impl ElfFile {
         Some(segment.address.wrapping_add(offset - segment.file.start))
     }
 
+    /// What is added to its addresses in a process that has its code from `offset` on at `start`.
+    pub fn load_bias(&self, start: u64, offset: u64) -> Option<u64> {
+        let offset = offset.checked_sub(self.mapped_from)?;
+        let code = self.loaded().find(|segment| segment.is_code && offset < segment.file.end)?;
+        let stated = code.address.wrapping_add(offset).wrapping_sub(code.file.start);
+        Some(start.wrapping_sub(stated))
+    }
+
     /// The inverse of [`Self::address_of`].
     pub fn offset_of(&self, address: u64) -> Option<u64> {
         self.loaded().find_map(|segment| {
@@ -188,6 +196,14 @@ impl ElfFile {
             (start < end).then(|| &self.bytes[start as usize..end as usize])
         });
         bytes.unwrap_or_default()
+    }
+
+    /// The same, unless a process could have written to that segment.
+    pub fn constants_at(&self, address: u64) -> Option<&[u8]> {
+        let holds =
+            |segment: &&Segment| address.wrapping_sub(segment.address) < segment.memory_size;
+        self.loaded().find(holds).filter(|segment| !segment.is_writable)?;
+        Some(self.bytes_at(address))
     }
 
     pub fn is_code_at(&self, address: u64) -> bool {

@@ -89,6 +89,18 @@ impl<'a> Symbols<'a> {
 }
 
 impl ElfFile {
+    /// The symbols that it defines whose names start so: the exported ones, and then its own.
+    pub fn defined_symbols<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = ElfSymbol<'a>> {
+        let tables =
+            [elf::SHT_DYNSYM, elf::SHT_SYMTAB].into_iter().filter_map(|kind| self.symbols(kind));
+        let symbols = tables.flat_map(Symbols::iter);
+        symbols.filter(move |symbol| symbol.section != 0 && symbol.name_starts_with(prefix))
+    }
+
+    pub fn defined_symbol<'a>(&'a self, name: &'a str) -> Option<ElfSymbol<'a>> {
+        self.defined_symbols(name).find(|symbol| symbol.name() == name.as_bytes())
+    }
+
     /// The table of type `SHT_SYMTAB` or `SHT_DYNSYM`.
     pub fn symbols(&self, kind: elf::SectionType) -> Option<Symbols<'_>> {
         let of_kind = |kind| self.sections.iter().find(|section| section.kind == kind);

@@ -131,9 +131,7 @@ pub trait Memory {
 
     /// Fills `buffer`. False if some of those bytes are not at hand.
     fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> bool {
-        let Some(bytes) = self.bytes_at(address).get(..buffer.len()) else { return false };
-        buffer.copy_from_slice(bytes);
-        true
+        read_pieces(address, buffer, |address| self.bytes_at(address))
     }
 
     /// Why a stack ends that needs the bytes at `address`, which are not at hand. By default the
@@ -151,6 +149,49 @@ pub trait Memory {
     fn is_whole_process(&self) -> bool {
         true
     }
+
+    /// Without this, a runtime such as CPython is not asked for its own frames.
+    #[doc(hidden)]
+    fn runtime_memory(&self) -> Option<&dyn RuntimeMemory> {
+        None
+    }
+}
+
+/// What it takes, beside a sample's own memory, to read a runtime's frames.
+#[doc(hidden)]
+pub trait RuntimeMemory {
+    /// As [`Memory::read`], from the process as it is by now.
+    fn read_later(&self, address: ProcessAddress, buffer: &mut [u8]) -> bool;
+
+    /// The time on the clock of the samples. `None` if the process stands still.
+    fn now(&self) -> Option<u64> {
+        None
+    }
+
+    /// The interpreter's record of the thread, if that was found at the sample.
+    fn thread_state(&self) -> Option<u64> {
+        None
+    }
+}
+
+/// Fills `buffer` from memory that is at hand in pieces. False if one of them is missing.
+#[doc(hidden)]
+pub fn read_pieces<Piece: AsRef<[u8]>>(
+    ProcessAddress(mut address): ProcessAddress,
+    mut buffer: &mut [u8],
+    piece_at: impl Fn(ProcessAddress) -> Piece,
+) -> bool {
+    while !buffer.is_empty() {
+        let piece = piece_at(ProcessAddress(address));
+        let size = piece.as_ref().len().min(buffer.len());
+        if size == 0 {
+            return false;
+        }
+        let (filled, rest) = buffer.split_at_mut(size);
+        filled.copy_from_slice(&piece.as_ref()[..size]);
+        (address, buffer) = (address.wrapping_add(size as u64), rest);
+    }
+    true
 }
 
 /// The addresses that came with a sample, innermost first. Without a call chain, that is the sampled

@@ -43,6 +43,8 @@ pub enum Stop {
     PluginMissing,
     /// The plugin panicked.
     PluginFailed,
+    /// The native frames are whole, but some that an interpreter was running could not be read.
+    InterpretedFramesMissing,
     /// There is no stack. The recorder counted this weight, but could take no sample of it.
     Unsampled(Unsampled),
 }
@@ -151,6 +153,7 @@ impl Stop {
             Self::MemoryMissing => "memory-missing",
             Self::PluginMissing => "plugin-missing",
             Self::PluginFailed => "plugin-failed",
+            Self::InterpretedFramesMissing => "interpreted-frames-missing",
             Self::Unsampled(_) => "unsampled",
         }
     }
@@ -183,6 +186,7 @@ impl fmt::Display for Stop {
             Self::MemoryMissing => "part of the stack is not at hand",
             Self::PluginMissing => "there is no usable plugin for the architecture",
             Self::PluginFailed => "the plugin failed",
+            Self::InterpretedFramesMissing => "the interpreter's own frames could not be read",
             Self::Unsampled(cause) => return cause.fmt(out),
         })
     }
@@ -242,4 +246,5 @@ stop_codes! {
     14 => PluginFailed,
     15 => MemoryMissing,
     16 => Skid,
+    17 => InterpretedFramesMissing,
 }

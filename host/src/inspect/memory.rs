@@ -1,7 +1,6 @@
 //! A process's memory: what the snapshot holds, and else the constants in its binaries.
 
 use xunwind_debuginfo::dwarf::object::{ObjectReader, ProcessMemory};
-use xunwind_debuginfo::elf::Segment;
 use xunwind_engine::engine::Engine;
 use xunwind_engine::processes::{AddressSpace, Mapping, ModuleKind};
 use xunwind_formats::snapshot::Snapshot;
@@ -39,19 +38,8 @@ impl<'a> Memory<'a> {
                 return None;
             }
             let file = &self.engine.images().binary(&mapping.module).ok()?.file;
-            let code = file
-                .loaded()
-                .find(|segment| segment.is_code && mapping.offset.0 < segment.file.end)?;
-            let past_code = address
-                .wrapping_sub(mapping.range.start.0)
-                .wrapping_add(mapping.offset.0)
-                .wrapping_sub(code.file.start);
-            let stated = code.address.wrapping_add(past_code);
-            let holds =
-                |segment: &&Segment| stated.wrapping_sub(segment.address) < segment.memory_size;
-            // What the process could write to may have changed.
-            file.loaded().find(holds).filter(|segment| !segment.is_writable)?;
-            Some(file.bytes_at(stated))
+            let bias = file.load_bias(mapping.range.start.0, mapping.offset.0)?;
+            file.constants_at(address.wrapping_sub(bias))
         };
         before.and_then(in_file).or_else(|| in_file(after()?)).unwrap_or_default()
     }

@@ -46,21 +46,24 @@ pub struct Thread {
     pub stack: CallStack,
     /// The thread that holds the mutex for which it waits.
     pub waits_for: Option<u32>,
+    /// Whether it holds Python's global interpreter lock.
+    pub holds_gil: bool,
     /// Its index in the snapshot.
     index: usize,
-    /// By frame. A restored tail call has none.
+    /// By frame. A restored tail call and an interpreted frame have none.
     registers: OnceLock<Vec<Option<FrameRegisters>>>,
 }
 
 impl<'a> Inspection<'a> {
     pub fn new(engine: &'a Engine, source: &'a SnapshotSource) -> Self {
         let (mut unwinder, mut threads) = (CountingUnwinder::default(), Vec::new());
-        source.unwind_each(engine, &mut unwinder, |index, unwound| {
+        source.unwind_each(engine, &mut unwinder, |index, unwound, notes| {
             let (task, stack) = (unwound.task.clone(), unwound.stack.clone());
             threads.push(Thread {
                 task,
                 stack,
                 waits_for: None,
+                holds_gil: notes.holds_gil,
                 index,
                 registers: OnceLock::new(),
             });
@@ -92,7 +95,8 @@ impl<'a> Inspection<'a> {
         let work_out = || {
             let mut real = self.source.frame_registers(self.engine, thread.index).into_iter();
             let of_frame = |frame: &Frame| {
-                let next = (frame.origin != Origin::TailCall).then(|| real.next()).flatten();
+                let is_real = !matches!(frame.origin, Origin::TailCall | Origin::Interpreter);
+                let next = is_real.then(|| real.next()).flatten();
                 next.filter(|next| (next.address, next.sp) == (frame.address, frame.sp))
             };
             thread.stack.frames.iter().map(of_frame).collect()

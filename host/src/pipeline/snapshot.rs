@@ -16,7 +16,8 @@ use xunwind_engine::engine::Engine;
 use xunwind_engine::images::Sysroot;
 use xunwind_engine::plugins::Plugins;
 use xunwind_engine::processes::{Processes, Task};
-use xunwind_engine::unwind::{CallStack, FrameRegisters};
+use xunwind_engine::runtimes::language::ThreadNotes;
+use xunwind_engine::unwind::{CallStack, FrameRegisters, Walker};
 use xunwind_formats::core_file::CoreFile;
 use xunwind_formats::filter::{Census, Filter};
 use xunwind_formats::snapshot::{ElfIdentity, Snapshot, Thread};
@@ -181,7 +182,8 @@ fn for_whole_stacks(settings: &Settings) -> Settings {
 /// Stops the process and copies it, again and again until the copy has all that `inspect` reads.
 ///
 /// Only unwinding shows where a stack leads, as from a signal's alternate stack, and by then the
-/// process runs again. Memory read later might give false frames, so all is copied anew.
+/// process runs again. Memory read later might give false frames, so all is copied anew. A
+/// language's frames lie at the end of too many pointers for that, so they are read during a stop.
 fn capture(
     process: &Process,
     engine: &Engine,
@@ -189,17 +191,29 @@ fn capture(
     filter: &Filter,
     inspect: &dyn Fn(&Engine, &SnapshotSource),
 ) -> Result<SnapshotSource> {
-    let mut wanted = Wanted::default();
-    let mut stops = 0;
+    let (mut wanted, mut has_runtime, mut stops) = (Wanted::default(), false, 0);
     loop {
-        let snapshot = process.snapshot(engine.images(), &wanted)?;
+        let mut source_of = |snapshot| SnapshotSource::new(snapshot, 0, engine, processes, filter);
+        let source = if has_runtime {
+            process.with_open_snapshot(engine.images(), &wanted, |snapshot| {
+                let source = source_of(snapshot);
+                source.read_runtimes(engine);
+                source.snapshot.memory.copy_on_demand(None);
+                source
+            })?
+        } else {
+            source_of(process.snapshot(engine.images(), &wanted)?)
+        };
         stops += 1;
-        let source = SnapshotSource::new(snapshot, 0, engine, processes, filter);
         inspect(engine, &source);
         let memory = &source.snapshot.memory;
         let misses = memory.misses();
         if misses.is_empty() || stops == MAX_STOPS {
             return Ok(source);
+        }
+        if !has_runtime && source.read_runtimes(engine) {
+            has_runtime = true;
+            continue;
         }
         for address in misses {
             wanted.add(address, memory);
@@ -260,15 +274,27 @@ impl SnapshotSource {
         visitor: &mut impl BatchVisitor,
         out: &mut Vec<u8>,
     ) {
-        self.unwind_each(engine, unwinder, |_, unwound| visitor.visit_sample(unwound, None, out));
+        self.unwind_each(engine, unwinder, |_, unwound, _| {
+            visitor.visit_sample(unwound, None, out)
+        });
     }
 
-    /// Calls `each` with the threads that pass the filter, and their indices in the snapshot.
+    /// Reads the memory that the frames of languages need. Returns whether there may be such frames.
+    fn read_runtimes(&self, engine: &Engine) -> bool {
+        let mut walker = Walker::default();
+        for (index, task) in self.tasks.iter().enumerate() {
+            engine.unwind(&mut walker, task, &self.sample_of(index, &self.snapshot.memory));
+        }
+        walker.languages.has_runtime(self.snapshot.pid)
+    }
+
+    /// Calls `each` with the threads that pass the filter, their indices in the snapshot, and what a
+    /// runtime knows of them.
     pub fn unwind_each(
         &self,
         engine: &Engine,
         unwinder: &mut CountingUnwinder,
-        mut each: impl FnMut(usize, &Unwound<'_>),
+        mut each: impl FnMut(usize, &Unwound<'_>, &ThreadNotes),
     ) {
         let mut frames = 0;
         for (index, task) in self.tasks.iter().enumerate() {
@@ -278,9 +304,11 @@ impl SnapshotSource {
             let memory: &dyn Memory =
                 if frames < MAX_TOTAL_FRAMES { &self.snapshot.memory } else { &TooManyFrames };
             let sample = self.sample_of(index, memory);
-            let stack = unwinder.unwind(engine, task, &sample);
-            frames += stack.frames.len();
-            each(index, &Unwound { sample: &sample, task, stack });
+            frames += unwinder.unwind(engine, task, &sample).frames.len();
+            let notes = std::mem::take(&mut unwinder.walker.thread_notes);
+            let renamed = notes.name.clone().map(|comm| Task { comm, ..task.clone() });
+            let (task, stack) = (renamed.as_ref().unwrap_or(task), &unwinder.walker.stack);
+            each(index, &Unwound { sample: &sample, task, stack }, &notes);
         }
     }
 

@@ -173,7 +173,7 @@ impl Module {
 }
 
 fn is_system(module: &processes::Module) -> bool {
-    if module.is_jit {
+    if module.is_jit || module.language().is_some() {
         return false;
     }
     let (path, name) = (&*module.name, module.short_name());

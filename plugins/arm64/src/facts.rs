@@ -2,8 +2,11 @@
 
 use crate::core_file;
 use crate::sheet::VG;
-use xunwind_plugin_api::{Abi, Facts, InferredRegister, Leb128Opcode, UserStackPointer};
+use xunwind_plugin_api::{
+    Abi, Facts, HotSpotFrames, InferredRegister, Leb128Opcode, RBox, UserStackPointer, Value,
+};
 use xunwind_plugin_common::facts::{usual, word_offset};
+use xunwind_plugin_common::hotspot::{with_frame_records, without_frame};
 
 pub fn of(abi: &Abi) -> Facts {
     Facts {
@@ -13,6 +16,7 @@ pub fn of(abi: &Abi) -> Facts {
         core_layouts: core_file::layouts(abi).into(),
         float_registers: core_file::float_registers().into(),
         goroutine_column: Some(28).into(),
+        hotspot: Some(RBox::new(hotspot_frames())).into(),
         goroutine_offset: word_offset(abi, 28),
         // `sp` follows x0 to x30. A 32-bit task has its own in x13.
         user_stack_pointer: Some(UserStackPointer {
@@ -28,4 +32,12 @@ pub fn of(abi: &Abi) -> Facts {
 /// Vectors have 128 to 2048 bits. Before SVE's 2021 revision, any multiple of 128 was allowed.
 fn vector_granules() -> InferredRegister {
     InferredRegister { column: VG, name: "vg".into(), values: (2..=32).step_by(2).collect() }
+}
+
+fn hotspot_frames() -> HotSpotFrames {
+    let (sp, fp, link, bcp) = (31, 29, 30, 22);
+    // An adapter and the interpreter's entry get the caller's stack pointer in x13, or from JDK 20 on in x19.
+    let from = |caller_sp| without_frame(Value::register(caller_sp), Value::register(link));
+    let without_frame = Vec::from([sp, 13, 19].map(from)).into();
+    HotSpotFrames { without_frame, ..with_frame_records(sp, fp, -9, bcp) }
 }

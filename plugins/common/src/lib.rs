@@ -14,6 +14,7 @@ pub mod context;
 mod disassembly;
 pub mod facts;
 mod hook_table;
+pub mod hotspot;
 pub mod link;
 mod plt;
 mod program;

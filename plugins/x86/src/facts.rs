@@ -1,7 +1,7 @@
 //! The facts about each ABI that its sheet has no field for.
 
 use crate::core_file;
-use xunwind_plugin_api::{Abi, Facts};
+use xunwind_plugin_api::{Abi, Facts, RBox};
 use xunwind_plugin_common::facts::{stack_pointer_in_word, usual, word_offset};
 
 pub fn of(abi: &Abi) -> Facts {
@@ -16,6 +16,8 @@ pub fn of(abi: &Abi) -> Facts {
         goroutine_offset: if abi.elf.is_64 { word_offset(abi, 1) } else { None.into() },
         user_stack_pointer: stack_pointer_in_word(abi, sp_word),
         kernel_chain_is_reliable: true,
+        wide_alignment: abi.register_size,
+        hotspot: abi.elf.is_64.then(|| RBox::new(crate::hotspot::frames())).into(),
         ..usual()
     }
 }

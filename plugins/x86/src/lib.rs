@@ -7,6 +7,7 @@ mod decode;
 mod disassembly;
 mod epilogue;
 mod facts;
+mod hotspot;
 mod rules;
 mod seed;
 mod sheet;

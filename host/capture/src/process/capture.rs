@@ -1,6 +1,7 @@
 //! Taking a snapshot of a live process. It is stopped only while registers and memory are copied.
 
-use super::ptrace::{self, State, Tracees};
+use super::ptrace::{self, State};
+use super::ptrace_calls;
 use super::{Process, ProcessMemory, refusal};
 use anyhow::{Result, anyhow, bail, ensure};
 use bytes::Bytes;
@@ -40,6 +41,15 @@ impl Wanted {
     }
 }
 
+/// What is taken while the process is stopped.
+struct Copied {
+    layout: RegisterLayout,
+    source: ProcessMemory,
+    threads: Vec<Thread>,
+    regions: Vec<Region>,
+    pieces: Vec<(u64, Bytes)>,
+}
+
 impl Process {
     pub fn description(&self) -> Result<Description> {
         let (mut description, machine) = (self.elf()?.description(), rustix::system::uname());
@@ -49,7 +59,7 @@ impl Process {
     }
 
     /// What the program's header says. This is also where a refusal first shows.
-    fn elf(&self) -> Result<ElfIdentity> {
+    pub fn elf(&self) -> Result<ElfIdentity> {
         let program = self.folder.join("exe");
         match ElfFile::open(&program) {
             Ok(file) => Ok(ElfIdentity::of(&file)),
@@ -71,17 +81,48 @@ impl Process {
     }
 
     pub fn snapshot(&self, images: &Images, wanted: &Wanted) -> Result<Snapshot> {
+        self.snapshot_of(self.stop_and_copy(images, wanted, Ok)?, images)
+    }
+
+    /// Calls `read` with a snapshot while the process is still stopped, so that it can
+    /// [copy on demand](SavedMemory::copy_on_demand). It must end that before it returns.
+    pub fn with_open_snapshot<T: Send>(
+        &self,
+        images: &Images,
+        wanted: &Wanted,
+        read: impl FnOnce(Snapshot) -> T + Send,
+    ) -> Result<T> {
+        let memory = self.memory().map_err(|error| self.explained(error))?;
+        self.stop_and_copy(images, wanted, |copied| {
+            let snapshot = self.snapshot_of(copied, images)?;
+            snapshot
+                .memory
+                .copy_on_demand(Some(Box::new(move |address, size| memory.read(address, size))));
+            Ok(read(snapshot))
+        })
+    }
+
+    fn stop_and_copy<T: Send>(
+        &self,
+        images: &Images,
+        wanted: &Wanted,
+        while_stopped: impl FnOnce(Copied) -> Result<T> + Send,
+    ) -> Result<T> {
         let layout = RegisterLayout::choose(&images.machine, self.elf()?, None)?;
         let source = self.memory().map_err(|error| self.explained(error))?;
         let note_types = layout.note_types();
-        let copied = ptrace::while_stopped(self, |tracees| {
-            let thread = |(&tid, &state)| self.thread(tracees, tid, state, &layout, &note_types);
+        let result = ptrace::while_stopped(self, |tracees| {
+            let thread = |(&tid, &state)| self.thread(tid, state, &layout, &note_types);
             let threads: Vec<_> = tracees.0.iter().map(thread).collect();
             let regions = self.regions()?;
             let pieces = copy(&source, ranges_to_copy(&threads, &regions, wanted));
-            Ok((threads, regions, pieces))
+            Ok(while_stopped(Copied { layout, source, threads, regions, pieces }))
         });
-        let (mut threads, regions, pieces) = copied.map_err(|error| self.explained(error))?;
+        result.map_err(|error| self.explained(error))?
+    }
+
+    fn snapshot_of(&self, copied: Copied, images: &Images) -> Result<Snapshot> {
+        let Copied { layout, source, mut threads, regions, pieces } = copied;
         ensure!(!threads.is_empty(), "it has exited");
 
         threads.sort_by_key(|thread| thread.tid != self.pid);
@@ -106,7 +147,6 @@ impl Process {
 
     fn thread(
         &self,
-        tracees: &Tracees,
         tid: u32,
         state: State,
         layout: &RegisterLayout,
@@ -114,8 +154,7 @@ impl Process {
     ) -> Thread {
         match state {
             State::Stopped => {
-                let set = |&kind: &u32| Some((kind, tracees.register_set(tid, kind)?));
-                let sets: BTreeMap<_, _> = note_types.iter().filter_map(set).collect();
+                let sets = ptrace_calls::register_sets(tid, note_types);
                 layout.thread(tid, |kind| sets.get(&kind).map(Vec::as_slice))
             }
             State::Unstoppable => {

@@ -4,6 +4,7 @@ mod capture;
 mod local_system;
 mod maps;
 mod ptrace;
+pub(crate) mod ptrace_calls;
 mod refusal;
 mod stat;
 
@@ -19,7 +20,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use xunwind_debuginfo::elf::ElfFile;
 use xunwind_debuginfo::mapped::{identity, map_file};
-use xunwind_engine::runtimes::jit::Invocation;
 use xunwind_model::region::Region;
 use xunwind_model::text::{path_from, printable};
 
@@ -59,6 +59,18 @@ impl Process {
     /// The pid that it has in its own pid namespace.
     pub fn inner_pid(&self) -> Option<u32> {
         self.status("NStgid")?.split_whitespace().last()?.parse().ok()
+    }
+
+    /// The same for one of its threads.
+    pub fn inner_tid(&self, tid: u32) -> Option<u32> {
+        let status = self.thread_file(tid, "status").ok()?;
+        status_field(&status, "NSpid")?.split_whitespace().last()?.parse().ok()
+    }
+
+    /// The device and the inode of that namespace.
+    pub fn pid_namespace(&self) -> Option<(u64, u64)> {
+        let file = self.folder.join("ns/pid").metadata().ok()?;
+        Some((file.dev(), file.ino()))
     }
 
     pub fn start_time(&self) -> Option<SystemTime> {
@@ -133,14 +145,6 @@ impl Process {
     /// Whether all its threads have exited.
     pub fn has_ended(&self) -> bool {
         self.status("State").is_none_or(|state| state.starts_with(['Z', 'X']))
-    }
-
-    pub fn invocation(&self) -> Option<Invocation> {
-        let strings = |name| {
-            let text = fs::read(self.folder.join(name)).ok()?;
-            Some(String::from_utf8_lossy(&text).split_terminator('\0').map(String::from).collect())
-        };
-        Some(Invocation { arguments: strings("cmdline")?, environment: strings("environ")? })
     }
 
     /// The user who owns the files that it makes.
@@ -237,15 +241,22 @@ pub struct ProcessMemory(File);
 impl ProcessMemory {
     /// Up to `size` bytes: it ends early at a page that cannot be read.
     pub fn read(&self, address: u64, size: u64) -> Vec<u8> {
-        let (mut bytes, mut filled) = (vec![0; size as usize], 0);
-        while filled < bytes.len()
+        let mut bytes = vec![0; size as usize];
+        let filled = self.read_into(address, &mut bytes);
+        bytes.truncate(filled);
+        bytes
+    }
+
+    /// The same into a buffer. Returns how much of it was filled.
+    pub fn read_into(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let mut filled = 0;
+        while filled < buffer.len()
             && let Ok(count @ 1..) =
-                self.0.read_at(&mut bytes[filled..], address.wrapping_add(filled as u64))
+                self.0.read_at(&mut buffer[filled..], address.wrapping_add(filled as u64))
         {
             filled += count;
         }
-        bytes.truncate(filled);
-        bytes
+        filled
     }
 }
 

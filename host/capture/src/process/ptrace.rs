@@ -4,6 +4,7 @@
 //! every tracee when that thread ends. So an error, a panic and our own death all leave the process
 //! as success does, and a thread that never stopped, which cannot be detached, is let go too.
 
+use super::ptrace_calls::{Request, request};
 use super::{Process, status_field};
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use std::collections::BTreeMap;
@@ -20,8 +21,6 @@ const POLL_INTERVAL: Duration = Duration::from_micros(20);
 const SLEEPER_TIMEOUT: Duration = Duration::from_millis(20);
 /// Any other thread only waits for a processor, and is given this long.
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// More than any general or floating-point register set.
-const MAX_REGISTER_SET_SIZE: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -113,54 +112,4 @@ fn await_stop(process: &Process, tid: u32, started: Instant) -> Option<State> {
 /// The letter that `ps` shows.
 fn scheduler_state(process: &Process, tid: u32) -> Option<char> {
     status_field(&process.thread_file(tid, "status").ok()?, "State")?.chars().next()
-}
-
-impl Tracees {
-    /// What a core file would have in a stopped thread's note of this type.
-    pub fn register_set(&self, tid: u32, note_type: u32) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; MAX_REGISTER_SET_SIZE];
-        if let Err(error) = request(Request::GetRegisterSet { note_type, bytes: &mut bytes }, tid) {
-            log::debug!("cannot read the register set {note_type:#x} of thread {tid}: {error}");
-            return None;
-        }
-        Some(bytes)
-    }
-}
-
-#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-enum Request<'a> {
-    Seize,
-    Interrupt,
-    /// `bytes` is cut to the size of the set.
-    GetRegisterSet {
-        note_type: u32,
-        bytes: &'a mut Vec<u8>,
-    },
-}
-
-#[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
-fn request(request: Request<'_>, tid: u32) -> io::Result<()> {
-    let call = |request, address: usize, data: *mut libc::iovec| {
-        // SAFETY: of these requests, only GETREGSET writes to our memory: to the `iovec`, and to
-        // the buffer that this describes, both of which outlive the call.
-        let result = unsafe { libc::ptrace(request, tid as libc::pid_t, address, data) };
-        if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
-    };
-    match request {
-        Request::Seize => call(libc::PTRACE_SEIZE, 0, std::ptr::null_mut()),
-        Request::Interrupt => call(libc::PTRACE_INTERRUPT, 0, std::ptr::null_mut()),
-        Request::GetRegisterSet { note_type, bytes } => {
-            let mut vector =
-                libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-            call(libc::PTRACE_GETREGSET, note_type as usize, &raw mut vector)?;
-            bytes.truncate(vector.iov_len);
-            Ok(())
-        }
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn request(_: Request<'_>, _: u32) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
 }

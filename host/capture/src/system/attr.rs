@@ -29,6 +29,8 @@ pub struct Attr {
     pub precision: u8,
     /// How many bytes a ring gathers before it wakes us.
     pub watermark: u32,
+    /// A breakpoint's `bp_type`. Its address and its length are the last two of `config`.
+    pub breakpoint_type: u32,
     pub register_mask: u64,
     pub dump_size: u32,
 }
@@ -39,6 +41,7 @@ pub mod pmu {
     };
     pub const CACHE: u32 = 3;
     pub const RAW: u32 = 4;
+    pub const BREAKPOINT: u32 = 5;
 }
 
 pub mod software {
@@ -113,6 +116,7 @@ impl Attr {
             (0, self.pmu),
             (4, SIZE as u32),
             (48, self.watermark),
+            (52, self.breakpoint_type),
             (88, self.dump_size),
             (92, clock),
         ];

@@ -3,8 +3,9 @@
 use super::attr::{Attr, pmu, software};
 use super::bpf::{BpfError, LoadedProgram};
 use super::ring::MappedRing;
+use super::stops::Tracer;
 use super::syscalls::EventFd;
-use super::{CopySettings, Event, Ring, Scope, StackCopy, System};
+use super::{CopySettings, Event, Ring, Scope, StackCopy, StopRequest, Stops, System};
 use crate::process::Process;
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::process::{
@@ -70,13 +71,17 @@ fn nanoseconds(time: Timespec) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+fn now(clock_offset: i64) -> u64 {
+    nanoseconds(clock_gettime(ClockId::Monotonic)).saturating_add_signed(-clock_offset)
+}
+
 impl System for Linux {
     fn root(&self) -> &Path {
         Path::new("/")
     }
 
     fn now(&self) -> u64 {
-        nanoseconds(clock_gettime(ClockId::Monotonic)).saturating_add_signed(-self.clock_offset)
+        now(self.clock_offset)
     }
 
     fn tick(&self) -> u64 {
@@ -116,6 +121,11 @@ impl System for Linux {
         Ok(self.program.get_or_init(|| loaded).clone())
     }
 
+    fn stop_at_samples(&self, request: StopRequest) -> io::Result<Box<dyn Stops>> {
+        let clock_offset = self.clock_offset;
+        Ok(Box::new(Tracer::start(request, move || now(clock_offset))?))
+    }
+
     fn watch_command(&self, pid: u32) {
         if let Some(pid) = Pid::from_raw(pid as i32) {
             // Without a pidfd, its exit is seen when the wait times out.
@@ -126,9 +136,11 @@ impl System for Linux {
 
     fn has_command_exited(&self) -> bool {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        self.command
-            .get()
-            .is_some_and(|&(pid, _)| !matches!(waitid(WaitId::Pid(pid), options), Ok(None)))
+        self.command.get().is_some_and(|&(pid, _)| match waitid(WaitId::Pid(pid), options) {
+            // The stops of a command that we trace are reported too.
+            Ok(status) => status.is_some_and(|status| !status.trapped() && !status.stopped()),
+            Err(_) => true,
+        })
     }
 
     fn wait(&self, nanoseconds: u64) {

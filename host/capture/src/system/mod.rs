@@ -7,9 +7,10 @@ pub mod attr;
 mod bpf;
 mod linux;
 mod ring;
+mod stops;
 mod syscalls;
 
-pub use bpf::{BpfError, FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE};
+pub use bpf::{BpfError, FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE, THREAD_STATE_ADDRESS};
 pub use linux::Linux;
 
 use crate::process::Process;
@@ -18,6 +19,9 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use xunwind_engine::runtimes::frame_chain::FrameChain;
+use xunwind_formats::snapshot::RegisterLayout;
+use xunwind_model::sample::DwarfRegisters;
 use xunwind_plugin_api::UserStackPointer;
 
 pub trait System: Send + Sync + 'static {
@@ -41,6 +45,10 @@ pub trait System: Send + Sync + 'static {
 
     /// Loads the BPF program that copies deep stacks. Events that are opened later run it.
     fn load_stack_copy(&self, settings: &CopySettings) -> Result<Arc<dyn StackCopy>, BpfError>;
+
+    /// Traces a process, and stops each of its threads for a moment whenever a sample of it is due.
+    /// That is how an interpreter's frames are copied without BPF.
+    fn stop_at_samples(&self, request: StopRequest) -> io::Result<Box<dyn Stops>>;
 
     /// Names the command that we have launched.
     fn watch_command(&self, pid: u32);
@@ -116,6 +124,9 @@ pub trait StackCopy: Send + Sync {
 
     fn has_bounds(&self, tid: u32) -> bool;
 
+    /// From now on, the frames of the process's interpreter are copied too, or with `None` no longer.
+    fn set_interpreter(&self, pid: u32, interpreter: Option<Interpreter>) -> Result<(), BpfError>;
+
     /// The program stops copying on a CPU once it has written this many pages there in all.
     fn set_page_limit(&self, cpu: u32, limit: u64);
 }
@@ -140,4 +151,43 @@ pub struct CopySettings {
     pub cpu_limit: u32,
     /// How many nanoseconds it may take for a sample, on the moving average that the kernel keeps.
     pub time_budget: Option<u32>,
+}
+
+/// A process whose interpreter's frames the BPF program copies.
+#[derive(Clone, Copy)]
+pub struct Interpreter {
+    pub chain: FrameChain,
+    /// The device and the inode of its pid namespace.
+    pub namespace: (u64, u64),
+    /// Differs from that of every other, since each needs the names of its code objects.
+    pub seed: u64,
+}
+
+pub struct StopRequest {
+    pub process: Process,
+    pub chain: FrameChain,
+    /// The events at whose samples it stops: one for each PMU of a hybrid processor.
+    pub events: Vec<Attr>,
+    pub registers: Arc<RegisterLayout>,
+}
+
+/// A process that is traced. Dropping it lets the process go.
+pub trait Stops: Send {
+    /// The stops up to this time that have not been taken before, in their order.
+    fn take(&self, until: u64) -> Vec<StoppedThread>;
+
+    /// Whether the process has been let go, because it has ended or is about to execute a program.
+    fn has_ended(&self) -> bool;
+}
+
+/// What was copied of a thread while it was stopped.
+pub struct StoppedThread {
+    pub tid: u32,
+    pub time: u64,
+    pub registers: DwarfRegisters,
+    /// From the stack pointer up.
+    pub stack: Vec<u8>,
+    /// The interpreter's record of the thread, and by address the memory that this leads to.
+    pub thread_state: Option<u64>,
+    pub pieces: Vec<(u64, Arc<[u8]>)>,
 }

@@ -10,11 +10,11 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 pub struct EventFd(pub File);
 
 impl EventFd {
-    /// `attr` must state its own size.
+    /// `attr` must state its own size. Without a CPU, the event follows its thread to all of them.
     pub fn open<const SIZE: usize>(
         mut attr: [u8; SIZE],
         scope: Scope<'_>,
-        cpu: u32,
+        cpu: impl Into<Option<u32>>,
     ) -> io::Result<Self> {
         const PID_CGROUP: libc::c_ulong = 4;
         const CLOSE_ON_EXEC: libc::c_ulong = 8;
@@ -25,7 +25,8 @@ impl EventFd {
             Scope::Cgroup(folder) => (folder.as_raw_fd(), CLOSE_ON_EXEC | PID_CGROUP),
         };
         assert_eq!(attr[4..8], (SIZE as u32).to_ne_bytes());
-        let (pid, cpu, no_group) = (pid as libc::c_long, cpu as libc::c_long, -1 as libc::c_long);
+        let cpu = cpu.into().map_or(-1, |cpu| cpu as libc::c_long);
+        let (pid, no_group) = (pid as libc::c_long, -1 as libc::c_long);
         // SAFETY: the kernel touches only as many bytes of the attr as it states.
         let result = unsafe {
             libc::syscall(libc::SYS_perf_event_open, attr.as_mut_ptr(), pid, cpu, no_group, flags)
@@ -45,6 +46,20 @@ impl EventFd {
     /// Sends its records to the ring of `owner`, which is on the same CPU.
     pub fn set_output(&self, owner: &Self) -> io::Result<()> {
         self.control(libc::_IO(b'$'.into(), 5), owner.0.as_raw_fd())
+    }
+
+    /// Has the kernel send a signal to a thread whenever a sample is due.
+    pub fn send_signal(&self, signal: i32, tid: u32) -> io::Result<()> {
+        const F_SETSIG: i32 = 10;
+        const F_SETOWN_EX: i32 = 15;
+        const F_OWNER_TID: i32 = 0;
+        let (file, owner) = (self.0.as_raw_fd(), [F_OWNER_TID, tid as i32]);
+        // SAFETY: the first call reads a `struct f_owner_ex`, which is two ints. The others take numbers.
+        unsafe {
+            checked(libc::fcntl(file, F_SETOWN_EX, owner.as_ptr()).into())?;
+            checked(libc::fcntl(file, F_SETSIG, signal).into())?;
+            checked(libc::fcntl(file, libc::F_SETFL, libc::O_ASYNC).into()).map(drop)
+        }
     }
 
     /// Has `program` run just before each sample is written.
@@ -83,6 +98,7 @@ struct Element {
 impl<const SIZE: usize> BpfMap<SIZE> {
     pub const HASH: u32 = 1;
     pub const ARRAY: u32 = 2;
+    pub const PROG_ARRAY: u32 = 3;
     pub const PERF_EVENT_ARRAY: u32 = 4;
     pub const PERCPU_ARRAY: u32 = 6;
 

@@ -4,11 +4,13 @@
 mod convention;
 mod decoder;
 mod flow;
+mod generated;
 mod graph;
 mod tail_jumps;
 
 pub use convention::calls_push;
 pub use decoder::{Decoded, Decoder};
 pub use flow::Flow;
+pub use generated::analyse_generated;
 pub use graph::Graph;
 pub use tail_jumps::TailJumps;

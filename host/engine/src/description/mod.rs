@@ -4,6 +4,7 @@ mod archive;
 pub mod attachments;
 pub mod embedded;
 pub mod header;
+pub mod language_frames;
 pub mod overview;
 pub mod stored;
 

@@ -10,7 +10,6 @@ use super::{Engine, Settings};
 use crate::description::Description;
 use crate::plugins::Plugins;
 use crate::processes::{ModuleKind, Processes, Task, jit_log_of};
-use crate::runtimes::jit::Invocation;
 use crate::stacks::tail_calls::TailCallCache;
 use crate::unwind::{CallStack, SlotMap, Walker};
 use anyhow::Result;
@@ -112,6 +111,13 @@ impl Live {
         self.reset_if_large();
         self.last_task = None;
         self.jit_logs.note_change(&change);
+        match change {
+            Change::Comm { pid, is_exec: true, .. } => self.walker.languages.forget(pid),
+            Change::Fork { pid, parent_pid, .. } if pid != parent_pid => {
+                self.walker.languages.forget(pid)
+            }
+            _ => {}
+        }
         self.processes.apply(change, time);
     }
 
@@ -143,17 +149,12 @@ impl Live {
         }
     }
 
-    /// See [`Processes::note_invocation`].
-    pub fn note_invocation(&mut self, pid: u32, invocation: &Invocation) {
-        self.last_task = None;
-        self.processes.note_invocation(pid, invocation);
-    }
-
     /// Drops all that is known of a process. There may be a reset.
     pub fn forget(&mut self, pid: u32) {
         self.last_task = None;
         self.processes.forget(pid);
         self.jit_logs.forget(pid);
+        self.walker.languages.forget(pid);
         if self.retention.is_due_after_exit() {
             self.review_binaries();
         }
@@ -278,7 +279,7 @@ impl Live {
             self.engine.warnings().add(warning);
         }
         self.jit_logs.note_reset(&self.processes);
-        self.walker = Walker::default();
+        self.walker.languages = std::mem::take(&mut self.walker).languages;
         self.tail_calls = TailCallCache::default();
         self.last_task = None;
         self.module_limit = 2 * renumbered.len() + MAX_NEW_MODULES;

@@ -12,11 +12,12 @@ pub use live::Live;
 pub use settings::Settings;
 
 use crate::description::Description;
+use crate::description::language_frames::LanguageFrame;
 use crate::images::{Binary, Images, Locator, Machine, Missing};
 use crate::plugins::Plugins;
 use crate::processes::{LocatedFiles, Module, Processes, Task};
 use crate::stacks::tail_calls::{TailCallCache, TailCalls};
-use crate::symbols::{Symbolized, Symbolizer, stored_list};
+use crate::symbols::{Symbolized, Symbolizer, language, stored_list};
 use crate::unwind::{CallStack, FrameRegisters, SiteId, SiteKind, SiteTable, Sites, Walker};
 use anyhow::Result;
 use settings::DEFAULT_MAX_DEPTH;
@@ -192,6 +193,9 @@ impl Engine {
 
     /// What is at a site: for a caller, at its call.
     pub fn symbolize(&self, site: SiteId) -> Symbolized {
+        if let Some(frame) = self.language_frame(site) {
+            return language::symbolized(&frame, self.symbolizer.options.inline);
+        }
         let offset = self.lookup_offset(site);
         let (module, folded_index) = (self.module_of(site), self.folded_index(site));
         let called = folded_index.and_then(|index| {
@@ -199,6 +203,11 @@ impl Engine {
             self.symbolizer.resolve_folded(module, binary, address.0, index.into())
         });
         called.unwrap_or_else(|| self.symbolizer.resolve(&self.images, module, offset))
+    }
+
+    /// What was read from a process for a site of a language's own.
+    pub fn language_frame(&self, site: SiteId) -> Option<Arc<LanguageFrame>> {
+        self.sites.language_frame(site)
     }
 
     /// The modules that have frames, in the order in which they got their first.

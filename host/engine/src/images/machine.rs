@@ -30,7 +30,7 @@ impl PluginAbi {
 /// The machine that recorded. Nothing here looks at the one that we run on.
 pub struct Machine {
     plugins: Arc<Plugins>,
-    warnings: Arc<Warnings>,
+    pub(crate) warnings: Arc<Warnings>,
     /// The kernel's family lays out the registers. `None` leaves that to each task's binaries.
     pub e_machine: Option<u16>,
     e_flags: Option<u32>,

@@ -67,6 +67,10 @@ pub enum ModuleKind {
     Unknown,
     /// Holds the two frames that stand for weight which was counted but not sampled.
     Unsampled,
+    /// Holds a language's own frames. Their offsets are their ids.
+    Language {
+        number: u8,
+    },
 }
 
 /// An offset in a file, a vdso or a kernel page counts from its start. In the other kinds, which
@@ -140,6 +144,14 @@ impl Module {
 
     pub fn is_unsampled(&self) -> bool {
         self.kind == ModuleKind::Unsampled
+    }
+
+    /// The number of the language whose own frames it holds.
+    pub fn language(&self) -> Option<u8> {
+        match self.kind {
+            ModuleKind::Language { number } => Some(number),
+            _ => None,
+        }
     }
 
     /// Whether it is named as .NET's precompiled code is. Only its file shows whether it is that.

@@ -14,6 +14,8 @@ pub enum Feature {
     Disassembly,
     /// `Facts::float_registers`.
     FloatRegisters,
+    /// `Facts::hotspot`.
+    JavaFrames,
 }
 
 impl Feature {
@@ -24,6 +26,7 @@ impl Feature {
             Self::DeepStacks => ("copying stacks beyond the kernel's dump", 1),
             Self::Disassembly => ("disassembly", 1),
             Self::FloatRegisters => ("variables in floating-point registers", 2),
+            Self::JavaFrames => ("HotSpot's frames", 2),
         }
     }
 }

@@ -19,7 +19,6 @@ pub use modules::Modules;
 pub use space::AddressSpace;
 pub use tree::Mapping;
 
-use crate::runtimes::jit::Invocation;
 use foldhash::{HashMap, HashSet};
 use process::{Process, ProcessKey};
 use std::collections::{BTreeSet, VecDeque};
@@ -135,16 +134,6 @@ impl Processes {
         }
         self.kernel = Arc::new(self.kernel.with_modules(&renumbered));
         renumbered
-    }
-
-    /// Notes the options of a process's JIT compiler. Call it once the compiler has been mapped.
-    pub fn note_invocation(&mut self, pid: u32, invocation: &Invocation) {
-        if let Some(Process { space, .. }) = self.processes.get_mut(&pid) {
-            let mut runtimes = space.jit_runtimes().iter();
-            let is_told =
-                runtimes.any(|runtime| (runtime.is_told_to_keep_frame_pointers)(invocation));
-            Arc::make_mut(space).keeps_frame_pointers = is_told;
-        }
     }
 
     pub fn forget(&mut self, pid: u32) {

@@ -7,6 +7,7 @@ use crate::images::module::{
     FirstMapping, Module, ModuleId, ModuleKind, ModuleList, Part, is_anonymous, is_jit, is_jitdump,
     perf_map_name,
 };
+use crate::runtimes::language::Language;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -114,6 +115,10 @@ impl Modules {
 
     pub fn unsampled(&mut self) -> Arc<Module> {
         self.intern(b"[unsampled]", ModuleKind::Unsampled, None)
+    }
+
+    pub fn language(&mut self, Language { name, number, .. }: &Language) -> Arc<Module> {
+        self.intern(format!("[{name}]").as_bytes(), ModuleKind::Language { number: *number }, None)
     }
 
     /// A process's anonymous code, by one version of its perf map. `parent` is what that memory was

@@ -18,8 +18,6 @@ pub struct AddressSpace {
     jitdump_functions: MappingTree,
     version: u64,
     jit_runtimes: Vec<&'static JitRuntime>,
-    /// Whether its JIT compiler is known to keep frame pointers, which some do only when told to.
-    pub keeps_frame_pointers: bool,
     /// The first file that was mapped: the executable, unless records were lost.
     pub program: Option<Arc<Module>>,
 }
@@ -85,7 +83,6 @@ impl AddressSpace {
     /// the functions from jitdumps.
     pub(super) fn with_modules(&self, modules: &HashMap<ModuleId, Arc<Module>>) -> Self {
         let mut space = Self {
-            keeps_frame_pointers: self.keeps_frame_pointers,
             program: self.program.as_ref().map(|program| modules[&program.id].clone()),
             ..Self::default()
         };

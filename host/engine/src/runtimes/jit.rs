@@ -29,6 +29,9 @@ pub struct JitRuntime {
     pub is_in: fn(&str) -> bool,
     /// The environment that makes it describe its code for profilers.
     pub environment: &'static [Variable],
+    /// The name of its [`Language`](super::language::Language), if our recorder reads its frames. Only
+    /// perf then needs that environment.
+    pub language: Option<&'static str>,
     /// For a runtime that this environment may harm: what a command gets in its place.
     pub environment_for: Option<fn(&Launch) -> Vec<Variable>>,
     /// Reads a name from its perf map or jitdump. `None` if the name is not of its making.
@@ -36,8 +39,6 @@ pub struct JitRuntime {
     /// For a runtime that keeps frame pointers only when told to: whether the code of this name may
     /// have none.
     pub may_omit_frame_pointer: Option<NameTest>,
-    /// For such a runtime, whether a process was told to.
-    pub is_told_to_keep_frame_pointers: fn(&Invocation) -> bool,
     /// Whether the stack pointer is a multiple of two words in each frame that its code allocates.
     pub aligns_frames: bool,
     /// Whether the code of this name only passes calls on, and so never has a frame.
@@ -63,10 +64,10 @@ impl JitRuntime {
         name: "",
         is_in: |_| false,
         environment: &[],
+        language: None,
         environment_for: None,
         function: |_| None,
         may_omit_frame_pointer: None,
-        is_told_to_keep_frame_pointers: |_| false,
         aligns_frames: false,
         is_stub: |_| false,
         frameless_size: 0,
@@ -76,13 +77,6 @@ impl JitRuntime {
         has_own_stacks: false,
         is_interpreter: false,
     };
-}
-
-/// How a process was started.
-pub struct Invocation {
-    pub arguments: Vec<String>,
-    /// Each as `NAME=VALUE`.
-    pub environment: Vec<String>,
 }
 
 /// A setting in the environment.

@@ -1,7 +1,8 @@
 //! All that xunwind knows of C libraries, language runtimes and hand-written assembly: a file for each.
 //!
 //! To add one whose code is in a binary, implement [`Runtime`] and add a line to `RECOGNISERS`. To add
-//! one that compiles code as it runs, fill in a [`jit::JitRuntime`] and add it to `JIT_RUNTIMES`.
+//! one that describes the code that it compiles, fill in a [`jit::JitRuntime`] and add it to
+//! `JIT_RUNTIMES`. To read one's own frames out of its memory, add a [`Language`] to `LANGUAGES`.
 
 mod assembly;
 mod boost;
@@ -9,10 +10,13 @@ mod cgo;
 mod cpython;
 mod dotnet;
 mod erlang;
+pub mod frame_chain;
 mod go;
 pub mod goroutines;
 mod hotspot;
 pub mod jit;
+mod julia;
+pub mod language;
 mod launch;
 mod libc;
 mod libgcc;
@@ -20,6 +24,7 @@ mod loader;
 mod native_code;
 mod node;
 mod openssl;
+pub mod reader;
 mod runtime;
 mod v8;
 
@@ -31,6 +36,7 @@ pub use runtime::{Boundary, ProcessView, Runtime, SavedContext};
 
 use crate::images::Binary;
 use jit::{JitFunction, JitRuntime};
+use language::Language;
 use std::ffi::OsString;
 use xunwind_debuginfo::cfi::Row;
 use xunwind_plugin_api::{Rule, Stage, Value};
@@ -53,8 +59,16 @@ const RECOGNISERS: &[Recogniser] = &[
 /// V8 lists its builtins in its jitdump too.
 const JITDUMP_RECOGNISERS: &[Recogniser] = &[v8::recognise];
 
-pub const JIT_RUNTIMES: &[&JitRuntime] =
-    &[&cpython::CPYTHON, &v8::V8, &dotnet::DOTNET, &erlang::ERLANG, &hotspot::HOTSPOT];
+pub const JIT_RUNTIMES: &[&JitRuntime] = &[
+    &cpython::CPYTHON,
+    &v8::V8,
+    &dotnet::DOTNET,
+    &erlang::ERLANG,
+    &hotspot::HOTSPOT,
+    &julia::JULIA,
+];
+
+pub const LANGUAGES: &[&Language] = &[&cpython::PYTHON, &hotspot::JAVA];
 
 /// The runtimes of one binary. Its methods ask each in turn: see [`Runtime`].
 #[derive(Default)]
@@ -113,9 +127,15 @@ pub fn jit_function(name: &str) -> Option<(&'static JitRuntime, JitFunction<'_>)
     JIT_RUNTIMES.iter().find_map(|&runtime| Some((runtime, (runtime.function)(name)?)))
 }
 
-/// The variables that make every known runtime describe its code, as far as that does it no harm.
+pub fn language_numbered(number: u8) -> Option<&'static Language> {
+    LANGUAGES.iter().copied().find(|language| language.number == number)
+}
+
+/// The variables that make the runtimes describe their code whose frames we cannot read otherwise,
+/// as far as that does them no harm.
 pub fn jit_environment(launch: &Launch) -> Vec<(String, OsString)> {
-    let variables = JIT_RUNTIMES.iter().flat_map(|runtime| match runtime.environment_for {
+    let runtimes = JIT_RUNTIMES.iter().filter(|runtime| runtime.language.is_none());
+    let variables = runtimes.flat_map(|runtime| match runtime.environment_for {
         Some(environment_for) => environment_for(launch),
         None => runtime.environment.to_vec(),
     });
@@ -151,6 +171,7 @@ mod tests {
                 "Node.js | get size | node:internal/util | 20",
             ),
             (&["JS:~ /c.js:9:1"], "Node.js | (anonymous:9) | /c.js | 9"),
+            (&["julia_sum_all_123", "julia_sum_all_4567"], "Julia | sum_all |  | 0"),
             (&["py::Parser.feed:/lib/html.py"], "CPython | Parser.feed | /lib/html.py | 0"),
             (
                 &["void java.util.HashMap.put(int, long)"],
@@ -184,8 +205,12 @@ mod tests {
         let node = environment["NODE_OPTIONS"].to_str().unwrap();
         assert!(node.starts_with("--perf-") && node.ends_with(" --trace-warnings"));
         assert_eq!(
-            [&environment["DOTNET_PerfMapEnabled"], &environment["PYTHONPERFSUPPORT"]],
+            [&environment["DOTNET_PerfMapEnabled"], &environment["ENABLE_JITPROFILING"]],
             ["3", "1"]
+        );
+        assert!(
+            !environment.contains_key("PYTHONPERFSUPPORT")
+                && !environment.contains_key("JAVA_TOOL_OPTIONS")
         );
     }
 }

@@ -7,15 +7,18 @@ mod folded;
 mod kallsyms;
 mod kernel;
 mod kernel_module;
+pub mod language;
 pub mod stored_list;
 
 pub use kernel::KernelSymbols;
 pub use xunwind_demangle::demangle;
 
+use crate::description::language_frames::{self, LanguageFrame};
 use crate::description::{Attachments, StoredFiles};
 use crate::images::{Binary, Images};
 use crate::processes::unsampled;
 use crate::processes::{Module, ModuleId, ModuleKind};
+use foldhash::HashMap;
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -89,6 +92,8 @@ pub struct Symbolizer {
     debug_info: DenseMemo<Option<DebugInfo>>,
     kernel: OnceLock<Option<KernelSymbols>>,
     lists: DenseMemo<Option<Box<SymbolList>>>,
+    /// By module, the stored list of a language's own frames.
+    language_frames: DenseMemo<HashMap<u64, LanguageFrame>>,
     /// What a recording that is still being made has kept since it was opened.
     stored_later: StoredFiles,
     /// By the raw name's address and length. Binaries and lists stay in memory as long as this does.
@@ -109,6 +114,7 @@ impl Symbolizer {
             debug_info,
             kernel,
             lists,
+            language_frames: DenseMemo::default(),
             stored_later,
             names,
             scopes,
@@ -118,12 +124,15 @@ impl Symbolizer {
 
     /// For adding to them. The lists are read again when they are next needed.
     pub fn later_stored_files(&mut self) -> &mut StoredFiles {
-        (self.lists, self.names) = Default::default();
+        (self.lists, self.language_frames, self.names) = Default::default();
         &mut self.stored_later
     }
 
     /// For a caller, `offset` must already point into the call.
     pub fn resolve(&self, images: &Images, module: &Module, offset: FileOffset) -> Symbolized {
+        if let Some(frame) = self.stored_language_frame(images, module, offset.0) {
+            return language::symbolized(frame, self.options.inline);
+        }
         let (place, offset) = (images.place(module, offset), offset.0);
         let mut symbolized = match place {
             Some((binary, address)) => self.resolve_in(module, binary, address.0),
@@ -145,8 +154,26 @@ impl Symbolizer {
         symbolized
     }
 
+    fn stored_language_frame(
+        &self,
+        images: &Images,
+        module: &Module,
+        id: u64,
+    ) -> Option<&LanguageFrame> {
+        module.language()?;
+        let read = || {
+            let files = [images.stored_files(), &self.stored_later];
+            let text = files.into_iter().find_map(|files| stored_list::text(files, module));
+            language_frames::parse_list(&text.unwrap_or_default())
+        };
+        self.language_frames.get(module.id, read).get(&id)
+    }
+
     /// The name and the start of a function that no binary names.
     fn listed(&self, images: &Images, module: &Module, offset: u64) -> Option<(Arc<str>, u64)> {
+        if module.language().is_some() {
+            return None;
+        }
         if module.is_unsampled() {
             return Some((unsampled::name_at(offset).into(), offset));
         }

@@ -15,8 +15,12 @@ pub fn file_name(module: &Module) -> PathBuf {
     module.path.join(build).with_added_extension("map")
 }
 
+pub fn text(files: &StoredFiles, module: &Module) -> Option<bytes::Bytes> {
+    files.read(&files.find(&file_name(module))?)
+}
+
 pub fn list(files: &StoredFiles, module: &Module) -> Option<SymbolList> {
-    let text = files.read(&files.find(&file_name(module))?)?;
+    let text = text(files, module)?;
     let mut list = perf_map::parse(&text, &files.recording).ok()?;
     list.kind = "embedded symbols";
     Some(list)

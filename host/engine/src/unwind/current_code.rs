@@ -4,11 +4,11 @@ use super::call_stack::Frame;
 use super::rule::UnwindRule;
 use super::site::{SiteId, SiteKind};
 use super::walk::Walk;
+use crate::code::analyse_generated;
 use crate::processes::ModuleKind;
 use foldhash::HashMap;
 use std::sync::Arc;
 use xunwind_model::address::ProcessAddress;
-use xunwind_plugin_api::{Code, Evidence, Image, ImageView, RSlice, RuleQuery, Stage};
 
 /// How much is read on each side of a site. The analysis needs one way from there to a return.
 const REACH: u64 = 4 << 10;
@@ -25,24 +25,6 @@ pub struct CurrentRule {
     code: Vec<u8>,
     /// `None` if the analysis found none.
     rule: Option<Arc<UnwindRule>>,
-}
-
-/// The code around a site, in the form in which plugins read a binary.
-struct Window {
-    address: u64,
-    bytes: Vec<u8>,
-    big_endian: bool,
-}
-
-impl ImageView for Window {
-    fn big_endian(&self) -> bool {
-        self.big_endian
-    }
-
-    fn bytes_at(&self, address: u64) -> RSlice<'_, u8> {
-        let distance = usize::try_from(address.wrapping_sub(self.address)).ok();
-        distance.and_then(|distance| self.bytes.get(distance..)).unwrap_or_default().into()
-    }
 }
 
 impl Walk<'_> {
@@ -85,11 +67,8 @@ impl Walk<'_> {
         let (abi, mapping) = (self.abi, self.finder.space.find(frame.address)?);
         let address = frame.address.0.saturating_sub(REACH).max(mapping.range.start.0);
         let bytes = self.memory.current_code(ProcessAddress(address), 2 * REACH)?;
-        let window = Window { address, bytes, big_endian: self.memory.big_endian };
         let site = self.finder.sites.get(frame.site).for_plugin(frame.address.0);
-        let query = RuleQuery { site, stage: Stage::WITHOUT_CFI, code: Code::GENERATED };
-        let rules = abi.plugin.rules(&abi.sheet, &Image::new(&window), &query).ok()?;
-        let rule = rules.iter().find(|rule| rule.evidence == Evidence::ANALYSIS)?;
-        Some(UnwindRule::from_rule(rule, &abi.sheet))
+        let rule = analyse_generated(abi, (address, bytes), self.memory.big_endian, site)?;
+        Some(UnwindRule::from_rule(&rule, &abi.sheet))
     }
 }

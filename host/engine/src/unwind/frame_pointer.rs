@@ -180,7 +180,7 @@ pub fn may_omit_frame_pointer(site: &Site, finder: &SiteFinder<'_>) -> bool {
         let name = || site.jit_name(finder.sites.images);
         runtime.may_omit_frame_pointer.is_some_and(|may_omit| name().is_none_or(may_omit))
     };
-    site.module.is_jit && !finder.space.keeps_frame_pointers && finder.has_jit_runtime(may_omit)
+    site.module.is_jit && finder.has_jit_runtime(may_omit)
 }
 
 /// Whether `site` may be in JIT code that always keeps a frame pointer, as any unnamed code may.

@@ -50,6 +50,15 @@ impl<'a> StackMemory<'a> {
         self.rest?.current_code(address, size)
     }
 
+    /// Fills `buffer` from the dump or from outside it. False if some of those bytes are not at hand.
+    pub fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
+        let Some(bytes) = self.dump_from(address).get(..buffer.len()) else {
+            return self.rest.is_some_and(|rest| rest.read(ProcessAddress(address), buffer));
+        };
+        buffer.copy_from_slice(bytes);
+        true
+    }
+
     pub fn dump_size(&self) -> u64 {
         self.dump.len() as u64
     }

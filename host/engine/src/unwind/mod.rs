@@ -22,7 +22,9 @@
 //!    candidate caller.
 //! 5. `validate` accepts or rejects the candidate. The walk goes on from the first that is accepted.
 //!    If there is none, the stack ends with a [`Stop`](xunwind_model::stop::Stop) that says why.
-//! 6. For a precise event, `skid` checks that the stack is one that the sampled address can have had.
+//! 6. `language_frames` hands a frame in a runtime's generated code to that runtime, and afterwards
+//!    adds the frames that interpreters were running.
+//! 7. For a precise event, `skid` checks that the stack is one that the sampled address can have had.
 //!
 //! Nothing here knows an architecture or a language. That is left to the plugins and to
 //! [`crate::runtimes`].
@@ -35,6 +37,8 @@ mod frame_pointer;
 mod frame_registers;
 #[cfg(fuzzing)]
 mod fuzzing;
+mod language_frames;
+mod languages;
 mod memory;
 mod operand;
 mod origin;
@@ -58,6 +62,7 @@ pub use call_stack::{CallStack, Frame};
 pub use frame_registers::FrameRegisters;
 #[cfg(fuzzing)]
 pub use fuzzing::exercise_row;
+pub use languages::{frame_chain_in, may_hold_interpreter};
 pub use origin::Origin;
 pub use registers::{SlotMap, abi_by_binaries};
 pub use site::{SiteId, SiteKind, SitePlace};

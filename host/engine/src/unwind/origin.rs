@@ -30,6 +30,10 @@ pub enum Origin {
     SavedContext,
     /// It left by a tail call, which the debug information's call sites prove.
     TailCall,
+    /// By the tables of the runtime that generated the callee's code, such as the JVM's.
+    RuntimeTable,
+    /// In an interpreter's own chain of frames. It has no native frame of its own.
+    Interpreter,
     /// By a plugin, in a way that this version has no name for.
     Plugin,
 }
@@ -50,6 +54,8 @@ impl Origin {
             Self::LinkRegister => "link-register",
             Self::SavedContext => "saved-context",
             Self::TailCall => "tail-call",
+            Self::RuntimeTable => "runtime-table",
+            Self::Interpreter => "interpreter",
             Self::Plugin => "plugin",
         }
     }

@@ -6,6 +6,7 @@ use super::fast_rule::FastRule;
 use super::rule::RuleListId;
 use super::site::{SiteId, SiteKind, SitePlace};
 use super::sites::{SiteKey, Sites, key_of};
+use crate::description::language_frames::{LanguageFrame, chain_entry};
 use crate::images::PluginAbi;
 use crate::processes::{AddressSpace, Module};
 use crate::runtimes::jit::JitRuntime;
@@ -29,6 +30,8 @@ pub struct SiteCache {
     known: HashMap<SiteKey, KnownSite>,
     /// By [`RuleListId`]. It is read for every frame, so each thread has a flat copy.
     fast_rules: Vec<Option<FastRule>>,
+    /// The frames of languages, by what stands for them in a call chain.
+    language_sites: HashMap<u64, SiteId>,
     /// The last return address at which no caller could stand.
     pub impossible_caller: Option<SiteId>,
 }
@@ -57,7 +60,8 @@ impl Default for SiteCache {
         // An array of this size is too large to be built on the stack.
         let recent =
             vec![Recent::default(); RECENT_COUNT].try_into().ok().expect("the same length");
-        Self { recent, known: HashMap::default(), fast_rules: Vec::new(), impossible_caller: None }
+        let (known, language_sites, fast_rules) = Default::default();
+        Self { recent, known, fast_rules, language_sites, impossible_caller: None }
     }
 }
 
@@ -110,6 +114,33 @@ impl<'a> SiteFinder<'a> {
             let KnownSite { site, rules, .. } = self.site(module, place);
             Frame { address, sp: 0, site, origin, rules }
         })
+    }
+
+    /// A frame of a language's own, without an address. `read` is what a process has shown of it.
+    /// `None` if there is no such language.
+    pub fn in_language(
+        &mut self,
+        (language, id): (u8, u64),
+        read: Option<&Arc<LanguageFrame>>,
+        origin: Origin,
+    ) -> Option<Frame> {
+        let (table, known) = (self.sites.table, &mut self.cache.language_sites);
+        if known.len() == MAX_KNOWN {
+            known.clear();
+        }
+        let site = match known.entry(chain_entry(language, id)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(vacant) => {
+                let module =
+                    table.languages.iter().find(|module| module.language() == Some(language))?;
+                let place =
+                    SitePlace { offset: FileOffset(id), kind: SiteKind::Exact, mode_bit: false };
+                let site = table.intern(module, place, None);
+                table.language_frames.lock().extend(read.map(|frame| (site, frame.clone())));
+                *vacant.insert(site)
+            }
+        };
+        Some(Frame { address: ProcessAddress(0), sp: 0, site, origin, rules: RuleListId::EMPTY })
     }
 
     #[inline(always)]

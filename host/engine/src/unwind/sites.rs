@@ -3,9 +3,10 @@
 use super::rule::{RuleList, RuleListId, UnwindRule};
 use super::rule_sources::{self, Question};
 use super::site::{Site, SiteId, SiteKind, SitePlace};
+use crate::description::language_frames::LanguageFrame;
 use crate::images::{Images, PluginAbi};
 use crate::processes::{Module, ModuleId, ModuleKind, Modules};
-use crate::runtimes::{Boundary, NativeCode, RuntimeSet, rule_at_entry};
+use crate::runtimes::{Boundary, LANGUAGES, NativeCode, RuntimeSet, rule_at_entry};
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
@@ -46,6 +47,10 @@ pub struct SiteTable {
     pub unknown: Arc<Module>,
     /// The module of the frames that stand for unsampled weight.
     pub(super) unsampled: Arc<Module>,
+    /// The module of each language's own frames.
+    pub(super) languages: Vec<Arc<Module>>,
+    /// Those frames, if they were read from a process. A recording has a list of its own.
+    pub(super) language_frames: Mutex<HashMap<SiteId, Arc<LanguageFrame>>>,
     /// That of the machine that ran the code.
     pub big_endian: bool,
 }
@@ -75,6 +80,8 @@ impl SiteTable {
             list_ids: Mutex::default(),
             unknown: input_modules.unknown(),
             unsampled: input_modules.unsampled(),
+            languages: LANGUAGES.iter().map(|language| input_modules.language(language)).collect(),
+            language_frames: Mutex::default(),
             big_endian,
         };
         assert_eq!(table.intern_list(RuleList::default()), RuleListId::EMPTY);
@@ -88,6 +95,12 @@ impl SiteTable {
 
     pub fn count(&self) -> usize {
         self.entries.count()
+    }
+
+    /// What was read from a process for a site of a language's own.
+    pub fn language_frame(&self, id: SiteId) -> Option<Arc<LanguageFrame>> {
+        self.get(id).module.language()?;
+        self.language_frames.lock().get(&id).cloned()
     }
 
     pub fn intern(

@@ -5,6 +5,7 @@ use super::call_stack::{CallStack, Frame};
 use super::current_code::CurrentRules;
 use super::fast_rule::{FastRule, ReturnAddress, StackPointer};
 use super::frame_registers::Observer;
+use super::language_frames::Runtimes;
 use super::memory::{StackMemory, Unavailable};
 use super::operand::{FrameState, Operand};
 use super::overwritten::has_zeroed_return_address;
@@ -57,6 +58,8 @@ pub struct Walk<'a> {
     pub stack: &'a mut CallStack,
     /// Is told where each return address was read.
     pub prefetch_hints: &'a mut Vec<u64>,
+    /// `None` unless the process may hold a runtime whose own frames can be read.
+    pub runtimes: Option<Runtimes<'a>>,
 }
 
 impl Walk<'_> {
@@ -77,6 +80,15 @@ impl Walk<'_> {
             {
                 self.stack.frames.push(caller);
                 frame = caller;
+            }
+            if self.runtimes.is_some()
+                && let Some(caller) = self.step_through_runtime(frame, max_depth)
+            {
+                match caller {
+                    Ok(caller) => frame = caller,
+                    Err(stop) => return stop,
+                }
+                continue;
             }
             match self.step(frame) {
                 Ok(caller)

@@ -3,6 +3,8 @@
 use super::call_stack::{CallStack, Frame};
 use super::calls::Calls;
 use super::frame_registers::{FrameRegisters, Observer};
+use super::language_frames::Runtimes;
+use super::languages::{Languages, SampleView};
 use super::memory::StackMemory;
 use super::prefetch::PrefetchHints;
 use super::recorded_chain::{Continuation, correct_leaf_caller};
@@ -13,10 +15,14 @@ use super::sites::Sites;
 use super::skid::Judge;
 use super::walk::{Scratch, Walk};
 use super::{Origin, unsampled};
+use crate::description::language_frames::in_chain_entry;
 use crate::images::Images;
 use crate::processes::{AddressSpace, Task};
+use crate::runtimes::language::ThreadNotes;
 use xunwind_model::address::ProcessAddress;
-use xunwind_model::sample::{ChainKind, Mode, Sample, SlotRegisters, UserMemory, UserRegisters};
+use xunwind_model::sample::{
+    ChainKind, Memory, Mode, Sample, SlotRegisters, UserMemory, UserRegisters,
+};
 use xunwind_model::stop::Stop;
 use xunwind_plugin_api::Seed;
 
@@ -25,6 +31,9 @@ use xunwind_plugin_api::Seed;
 pub struct Walker {
     /// The stack of the last sample.
     pub stack: CallStack,
+    /// What the runtimes know of its thread, in a process that stands still.
+    pub thread_notes: ThreadNotes,
+    pub languages: Languages,
     cache: SiteCache,
     slot_maps: SlotMaps,
     prefetch_hints: PrefetchHints,
@@ -36,6 +45,7 @@ pub struct Walker {
 /// What a walk starts from.
 #[derive(Clone, Copy)]
 struct Start<'a> {
+    pid: u32,
     space: &'a AddressSpace,
     sample: &'a Sample<'a>,
     registers: &'a UserRegisters<'a>,
@@ -75,7 +85,14 @@ impl Walker {
             |memory: UserMemory<'_>| chain.user.len() > 1 && memory.stack.is_empty();
         self.stack.stop = match (&sample.registers, sample.memory) {
             (Some(registers), Some(memory)) if !is_only_chain(memory) => {
-                let start = Start { space: &task.space, sample, registers, memory, max_depth };
+                let start = Start {
+                    pid: task.pid,
+                    space: &task.space,
+                    sample,
+                    registers,
+                    memory,
+                    max_depth,
+                };
                 // A sample in the kernel has the user's registers from the entry to the kernel, which
                 // always fit the user's stack.
                 let walked = if sample.may_skid && sample.mode == Mode::User {
@@ -154,8 +171,15 @@ impl Walker {
     fn push_user_chain(&mut self, sites: Sites<'_>, space: &AddressSpace, sample: &Sample<'_>) {
         let Some((&leaf, callers)) = sample.chain.user.split_first() else { return };
         if sample.chain.kind == ChainKind::Calls {
+            let mut finder = SiteFinder::new(sites, &mut self.cache, space, None);
             for &address in &sample.chain.user {
-                self.push_recorded(sites, space, address, SiteKind::Exact);
+                let origin =
+                    if self.stack.frames.is_empty() { Origin::Sampled } else { Origin::Recorded };
+                let in_language =
+                    in_chain_entry(address).and_then(|id| finder.in_language(id, None, origin));
+                let frame = in_language
+                    .unwrap_or_else(|| finder.recorded(address, SiteKind::Exact, origin));
+                self.stack.frames.push(frame);
             }
             return;
         }
@@ -230,7 +254,7 @@ impl Walker {
         start: Start<'_>,
         other_pc: Option<ProcessAddress>,
     ) -> Result<Stop, Stop> {
-        let Start { space, sample, registers, mut memory, max_depth } = start;
+        let Start { pid, space, sample, registers, mut memory, max_depth } = start;
         let (images, big_endian, seed) = (sites.images, sites.table.big_endian, &mut self.seed);
         let map = self.slot_maps.find(images, space, Some(registers));
         let map = map.ok_or_else(|| why_no_abi(images, space))?;
@@ -256,27 +280,41 @@ impl Walker {
         let frame_pointer = abi.sheet.frame_pointer.as_ref().into_option().filter(|_| has_chain);
         let frame_pointer = frame_pointer.and_then(|rule| seed.registers.get(rule.cfa.base()));
         let sp = seed.registers.get(abi.sheet.sp_column).unwrap_or(0);
+        let stack = StackMemory::new(memory, seed.stack_base, big_endian, &abi.sheet);
+        let runtimes = memory.rest.and_then(Memory::runtime_memory).and_then(|memory| {
+            let view = SampleView { images, abi, stack: &stack, memory, time: sample.time };
+            let loaded = self.languages.of(pid, space, images);
+            let is_any_open =
+                loaded.iter_mut().fold(false, |any, runtime| runtime.open(view) | any);
+            is_any_open.then_some(Runtimes { loaded, memory, time: sample.time })
+        });
         let mut walk = Walk {
+            runtimes,
             prefetch_hints: self.prefetch_hints.start(sp),
             finder: SiteFinder::new(sites, &mut self.cache, space, Some(&map.abi)),
             abi,
-            memory: StackMemory::new(memory, seed.stack_base, big_endian, &abi.sheet),
+            memory: stack,
             registers: &mut seed.registers,
             scratch: &mut self.scratch,
             stack: &mut self.stack,
         };
-        let stop = walk.run(pc, max_depth);
+        let mut stop = walk.run(pc, max_depth);
         if walk.memory.has_whole_process() {
-            return Ok(super::overwritten::check(&mut walk.stack.frames, sites, stop));
+            stop = super::overwritten::check(&mut walk.stack.frames, sites, stop);
+        } else if let Some(frame_pointer) = frame_pointer
+            && matches!(stop, Stop::DumpExhausted | Stop::StackSwitched)
+            && walk.runtimes.is_none()
+        {
+            // Where the stack memory has run out, the kernel's frame-pointer chain may go on. It
+            // would lack a language's own frames.
+            let continuation =
+                Continuation { chain: sample.chain, frame_pointer, memory: &walk.memory, abi };
+            stop = continuation.append_to(&mut walk.stack.frames, &mut walk.finder).unwrap_or(stop);
         }
-        // Where the stack memory has run out, the kernel's frame-pointer chain may go on.
-        if !matches!(stop, Stop::DumpExhausted | Stop::StackSwitched) {
-            return Ok(stop);
+        if walk.runtimes.is_some() {
+            stop = walk.add_interpreted(stop, &mut self.thread_notes);
         }
-        let Some(frame_pointer) = frame_pointer else { return Ok(stop) };
-        let continuation =
-            Continuation { chain: sample.chain, frame_pointer, memory: &walk.memory, abi };
-        Ok(continuation.append_to(&mut walk.stack.frames, &mut walk.finder).unwrap_or(stop))
+        Ok(stop)
     }
 }
 

@@ -4,6 +4,7 @@ use crate::perf::encode::ByteOrder;
 use crate::perf::extension;
 use crate::perf::record::{HEADER_SIZE, Record, kind};
 use crate::perf::sample::{Sample, marker};
+use xunwind_engine::description::language_frames::chain_entry;
 use xunwind_engine::engine::Engine;
 use xunwind_engine::unwind::CallStack;
 use xunwind_model::sample::Mode;
@@ -12,18 +13,26 @@ use xunwind_model::stop::Stop;
 pub struct ChainWriter {
     order: ByteOrder,
     chain: Vec<u64>,
-    /// By site, its lookup adjustment. Asking the engine for each frame would miss the cache.
-    adjustments: Vec<Option<u8>>,
+    /// By site. Asking the engine for each frame would miss the cache.
+    entries: Vec<Option<Entry>>,
+}
+
+/// What a chain has for a frame.
+#[derive(Clone, Copy)]
+enum Entry {
+    /// Its address, less this lookup adjustment.
+    Adjusted(u8),
+    InLanguage(u64),
 }
 
 impl ChainWriter {
     pub fn new(order: ByteOrder) -> Self {
-        Self { order, chain: Vec::new(), adjustments: Vec::new() }
+        Self { order, chain: Vec::new(), entries: Vec::new() }
     }
 
     /// Call it when the ids of sites start again.
     pub fn forget_sites(&mut self) {
-        self.adjustments.clear();
+        self.entries.clear();
     }
 
     /// Appends `record` without its registers and stack dump. `sample` has its fields. Returns the
@@ -86,11 +95,18 @@ impl ChainWriter {
             self.chain.push(marker::USER);
         }
         // perf looks an entry up as it is, so a caller's must lie inside its call.
-        self.adjustments.resize(engine.site_count(), None);
+        self.entries.resize(engine.site_count(), None);
         self.chain.extend(user.iter().map(|frame| {
-            let look_up = || engine.lookup_adjustment(frame.site) as u8;
-            let adjustment = *self.adjustments[frame.site as usize].get_or_insert_with(look_up);
-            (frame.address - u64::from(adjustment)).0
+            let look_up = || match engine.module_of(frame.site).language() {
+                Some(language) => {
+                    Entry::InLanguage(chain_entry(language, engine.offset_of(frame.site).0))
+                }
+                None => Entry::Adjusted(engine.lookup_adjustment(frame.site) as u8),
+            };
+            match *self.entries[frame.site as usize].get_or_insert_with(look_up) {
+                Entry::Adjusted(adjustment) => (frame.address - u64::from(adjustment)).0,
+                Entry::InLanguage(entry) => entry,
+            }
         }));
     }
 }

@@ -2,11 +2,16 @@
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use xunwind_model::address::ProcessAddress;
-use xunwind_model::sample::Memory;
+use xunwind_model::sample::{Memory, RuntimeMemory, read_pieces};
 use xunwind_model::stop::Stop;
+
+/// Pages of any size are a multiple of it.
+const PAGE_SIZE: u64 = 4096;
+/// No more than 256 MiB are copied on demand.
+const MAX_PAGES: usize = 64 << 10;
 
 #[derive(Default)]
 pub struct SavedMemory {
@@ -15,6 +20,19 @@ pub struct SavedMemory {
     /// What the process had, whether or not it was saved. By start address.
     existing: Vec<Range<u64>>,
     misses: Mutex<BTreeSet<u64>>,
+    on_demand: Mutex<OnDemand>,
+}
+
+/// Gives up to so many bytes at an address of a process that is stopped.
+pub type StoppedProcess = Box<dyn Fn(u64, u64) -> Vec<u8> + Send>;
+
+/// A runtime's structures are spread over its heap, so those pages are copied as they are asked for.
+#[derive(Default)]
+struct OnDemand {
+    /// `None` once the process runs again.
+    process: Option<StoppedProcess>,
+    /// By address. One that cannot be read is empty.
+    pages: BTreeMap<u64, Bytes>,
 }
 
 impl SavedMemory {
@@ -22,7 +40,24 @@ impl SavedMemory {
         pieces.retain(|(_, bytes)| !bytes.is_empty());
         pieces.sort_by_key(|(start, _)| *start);
         existing.sort_by_key(|range| range.start);
-        Self { pieces, existing, misses: Mutex::default() }
+        Self { pieces, existing, misses: Mutex::default(), on_demand: Mutex::default() }
+    }
+
+    /// Until it is called with `None`, what has not been saved is copied from `process` when it is read.
+    pub fn copy_on_demand(&self, process: Option<StoppedProcess>) {
+        self.on_demand.lock().process = process;
+    }
+
+    /// The bytes from `address` to the end of its page, if that has been or can be copied.
+    fn rest_of_page(&self, address: u64) -> Option<Bytes> {
+        let (offset, OnDemand { process, pages }) =
+            (address % PAGE_SIZE, &mut *self.on_demand.lock());
+        let start = address - offset;
+        if let Some(read) = process.as_ref().filter(|_| pages.len() < MAX_PAGES) {
+            pages.entry(start).or_insert_with(|| read(start, PAGE_SIZE).into());
+        }
+        let page = pages.get(&start)?;
+        Some(page.slice(page.len().min(offset as usize)..))
     }
 
     /// The bytes from `address` to the end of its piece.
@@ -88,7 +123,31 @@ impl Memory for SavedMemory {
         bytes
     }
 
+    fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> bool {
+        if let Some(bytes) = self.at(address.0).get(..buffer.len()) {
+            buffer.copy_from_slice(bytes);
+            return true;
+        }
+        let size = buffer.len() as u64;
+        read_pieces(address, buffer, |address| match self.at(address.0) {
+            [] => self
+                .rest_of_page(address.0)
+                .unwrap_or_else(|| Bytes::copy_from_slice(self.bytes_at(address))),
+            _ => self.slice(address.0, size),
+        })
+    }
+
+    fn runtime_memory(&self) -> Option<&dyn RuntimeMemory> {
+        Some(self)
+    }
+
     fn stop_at(&self, ProcessAddress(address): ProcessAddress) -> Stop {
         if self.existed(address) { Stop::MemoryMissing } else { Stop::ImplausibleCaller }
+    }
+}
+
+impl RuntimeMemory for SavedMemory {
+    fn read_later(&self, address: ProcessAddress, buffer: &mut [u8]) -> bool {
+        self.read(address, buffer)
     }
 }

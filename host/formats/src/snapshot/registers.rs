@@ -2,6 +2,7 @@
 
 use super::{ElfIdentity, Thread};
 use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use xunwind_engine::images::{Machine, PluginAbi};
 use xunwind_engine::plugins::Feature;
@@ -42,10 +43,16 @@ impl RegisterLayout {
         Ok(Self { abi: abi.clone(), notes: layout.clone(), elf })
     }
 
-    /// The types of the notes that hold registers.
-    pub fn note_types(&self) -> Vec<u32> {
+    /// The types of the notes that hold the registers which unwinding needs.
+    pub fn general_note_types(&self) -> Vec<u32> {
         let fields = self.notes.registers.iter().map(|register| register.field);
-        let mut types: Vec<_> = fields.chain([self.notes.pc]).map(|field| field.note).collect();
+        let types: BTreeSet<_> = fields.chain([self.notes.pc]).map(|field| field.note).collect();
+        types.into_iter().collect()
+    }
+
+    /// Those, and the ones with floating-point and vector registers.
+    pub fn note_types(&self) -> Vec<u32> {
+        let mut types = self.general_note_types();
         types.extend(self.abi.facts.float_registers.iter().map(|register| register.note));
         types.sort_unstable();
         types.dedup();

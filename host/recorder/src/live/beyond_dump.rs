@@ -7,11 +7,11 @@
 
 use crate::session::Captured;
 use foldhash::HashMap;
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use xunwind_capture::process::ProcessMemory;
 use xunwind_capture::system::{PAGE_SIZE, System};
 use xunwind_model::address::ProcessAddress;
-use xunwind_model::sample::Memory;
+use xunwind_model::sample::{Memory, RuntimeMemory, read_pieces};
 use xunwind_model::stop::Stop;
 
 /// In nanoseconds. Code that has just run is not collected and replaced this soon.
@@ -19,9 +19,24 @@ const MAX_DELAY: u64 = 250_000_000;
 /// Past this many, the known pages are dropped, most of which belong to processes that have ended.
 const MAX_KNOWN_PAGES: usize = 1024;
 
-/// The pages that could not be copied for some sample, by process and address.
+/// Past this many, the open files of memory are closed.
+const MAX_OPEN_PROCESSES: usize = 64;
+
+/// What is kept of the processes from one sample to the next.
 #[derive(Default)]
-pub struct UncopiedPages(RefCell<HashMap<(u32, u64), KnownPage>>);
+pub struct RunningProcesses {
+    /// The pages that could not be copied for some sample, by process and address.
+    uncopied: RefCell<HashMap<(u32, u64), KnownPage>>,
+    /// Each is opened for the first frame that needs it.
+    memories: RefCell<HashMap<u32, Option<ProcessMemory>>>,
+}
+
+impl RunningProcesses {
+    /// Call it when a pid has come to stand for another address space.
+    pub fn forget(&mut self, pid: u32) {
+        self.memories.get_mut().remove(&pid);
+    }
+}
 
 struct KnownPage {
     contents: Vec<u8>,
@@ -33,24 +48,29 @@ struct KnownPage {
 pub struct BeyondDump<'a> {
     system: &'a dyn System,
     captured: &'a Captured,
-    uncopied: &'a UncopiedPages,
-    /// It is opened for the first frame that needs it.
-    memory: OnceCell<Option<ProcessMemory>>,
+    running: &'a RunningProcesses,
 }
 
 impl<'a> BeyondDump<'a> {
     pub fn new(
         system: &'a dyn System,
         captured: &'a Captured,
-        uncopied: &'a UncopiedPages,
+        running: &'a RunningProcesses,
     ) -> Self {
-        Self { system, captured, uncopied, memory: OnceCell::new() }
+        Self { system, captured, running }
+    }
+
+    fn with_memory<T>(&self, read: impl FnOnce(&ProcessMemory) -> T) -> Option<T> {
+        let (pid, mut memories) = (self.captured.stamp.pid, self.running.memories.borrow_mut());
+        if memories.len() >= MAX_OPEN_PROCESSES && !memories.contains_key(&pid) {
+            memories.clear();
+        }
+        let open = || self.system.process(pid).ok()?.memory().ok();
+        memories.entry(pid).or_insert_with(open).as_ref().map(read)
     }
 
     fn read_now(&self, address: u64, size: u64) -> Option<Vec<u8>> {
-        let open = || self.system.process(self.captured.stamp.pid).ok()?.memory().ok();
-        let bytes = self.memory.get_or_init(open).as_ref()?.read(address, size);
-        (!bytes.is_empty()).then_some(bytes)
+        self.with_memory(|memory| memory.read(address, size)).filter(|bytes| !bytes.is_empty())
     }
 
     /// Whether the page could not be copied, but is known not to have changed around the sample.
@@ -60,7 +80,8 @@ impl<'a> BeyondDump<'a> {
         if !self.captured.pages.is_hole(start) {
             return false;
         }
-        let (key, mut known) = ((self.captured.stamp.pid, start), self.uncopied.0.borrow_mut());
+        let (key, mut known) =
+            ((self.captured.stamp.pid, start), self.running.uncopied.borrow_mut());
         if known.get(&key).is_none_or(|page| page.until < time) {
             if known.len() >= MAX_KNOWN_PAGES {
                 known.clear();
@@ -83,11 +104,12 @@ impl Memory for BeyondDump<'_> {
     }
 
     fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> bool {
-        let Some(copied) = self.bytes_at(address).get(..buffer.len()) else {
-            return self.read_uncopied(address.0, buffer);
-        };
-        buffer.copy_from_slice(copied);
-        true
+        read_pieces(address, buffer, |address| self.bytes_at(address))
+            || self.read_uncopied(address.0, buffer)
+    }
+
+    fn runtime_memory(&self) -> Option<&dyn RuntimeMemory> {
+        Some(self)
     }
 
     fn stop_at(&self, _: ProcessAddress) -> Stop {
@@ -101,5 +123,19 @@ impl Memory for BeyondDump<'_> {
 
     fn is_whole_process(&self) -> bool {
         false
+    }
+}
+
+impl RuntimeMemory for BeyondDump<'_> {
+    fn read_later(&self, address: ProcessAddress, buffer: &mut [u8]) -> bool {
+        self.with_memory(|memory| memory.read_into(address.0, buffer)) == Some(buffer.len())
+    }
+
+    fn now(&self) -> Option<u64> {
+        Some(self.system.now())
+    }
+
+    fn thread_state(&self) -> Option<u64> {
+        self.captured.pages.thread_state
     }
 }

@@ -18,7 +18,7 @@ pub use outcome::Outcome;
 use crate::session;
 use crate::session::{Captured, Request, Round, SampleKind, Session, Stamp};
 use anyhow::Result;
-use beyond_dump::{BeyondDump, UncopiedPages};
+use beyond_dump::{BeyondDump, RunningProcesses};
 use binaries::Binaries;
 use changed::ChangedBinaries;
 use jit_logs::JitLogs;
@@ -33,16 +33,15 @@ use xunwind_capture::system::System;
 use xunwind_capture::system::attr::NATIVE;
 use xunwind_engine::engine::{Engine, Live, Settings};
 use xunwind_engine::plugins::Plugins;
-use xunwind_engine::processes::jit_log_of;
-use xunwind_engine::runtimes::jit_runtime_in;
-use xunwind_engine::unwind::CallStack;
+use xunwind_engine::processes::{Mapping, ModuleKind, jit_log_of};
+use xunwind_engine::unwind::{CallStack, frame_chain_in, may_hold_interpreter};
 use xunwind_formats::perf::SampleRecord;
 use xunwind_formats::perf::metadata::Metadata;
 use xunwind_formats::perf::record::Record;
 use xunwind_formats::perf::sample::Sample as Fields;
+use xunwind_model::address::ProcessAddress;
 use xunwind_model::change::Change;
 use xunwind_model::sample::Mode;
-use xunwind_model::text::{base_name, printable};
 
 /// In nanoseconds: how much is lost at most if we are killed, beside what waits to be unwound.
 const FLUSH_INTERVAL: u64 = 250_000_000;
@@ -94,7 +93,7 @@ pub struct LiveSource {
     wanted_jit_logs: BTreeSet<u32>,
     rereader: Rereader,
     reader: SampleReader,
-    uncopied: UncopiedPages,
+    running: RunningProcesses,
     /// The processes whose last thread has exited, after the time of that.
     exited: VecDeque<(u64, u32)>,
     /// The end of the last round.
@@ -125,7 +124,7 @@ impl LiveSource {
             jit_logs,
             wanted_jit_logs: BTreeSet::new(),
             reader: SampleReader::default(),
-            uncopied: UncopiedPages::default(),
+            running: RunningProcesses::default(),
             until: 0,
             exited: VecDeque::new(),
         })
@@ -204,20 +203,18 @@ impl LiveSource {
 
     fn take_change(&mut self, mut captured: Captured, consumers: &mut Consumers<'_, '_>) {
         let Stamp { pid, time, .. } = captured.stamp;
+        if let Some(change) = captured.change() {
+            self.session.interpreters.note_change(&change, &self.live.engine().images().machine);
+        }
         match captured.change() {
             Some(Change::Mmap(mmap)) => {
                 let log = jit_log_of(&mmap).filter(|_| mmap.mode == Mode::User);
-                let is_jit_runtime = jit_runtime_in(base_name(&printable(mmap.name))).is_some();
+                let start = ProcessAddress(mmap.start);
                 if log.is_some_and(|log| self.jit_logs.follow(pid, log)) {
                     self.read_jit_logs(Some(pid), time, consumers);
                 }
                 self.binaries.map(&mut captured.record, time, &mut self.live);
-                if is_jit_runtime
-                    && let Ok(process) = self.session.system.process(pid)
-                    && let Some(invocation) = process.invocation()
-                {
-                    self.live.note_invocation(pid, &invocation);
-                }
+                self.look_for_interpreter(pid, start);
             }
             Some(change @ Change::Exit { tid }) => {
                 self.live.apply(change, time);
@@ -233,9 +230,11 @@ impl LiveSource {
                     Change::Fork { pid, parent_pid, .. } if pid != parent_pid => {
                         self.binaries.parents.insert(pid, parent_pid);
                         self.jit_logs.fork(parent_pid, pid, time);
+                        self.running.forget(pid);
                     }
                     Change::Comm { pid, tid, is_exec: true, .. } => {
                         self.jit_logs.exec(pid, time);
+                        self.running.forget(pid);
                         self.forget_stack(tid);
                     }
                     _ => {}
@@ -246,6 +245,21 @@ impl LiveSource {
         }
         for consumer in consumers.iter_mut() {
             consumer.perf_record(&captured.record);
+        }
+    }
+
+    /// In the file that a process has just mapped at this address.
+    fn look_for_interpreter(&mut self, pid: u32, start: ProcessAddress) {
+        let (images, space) = (self.live.engine().images(), self.live.processes().space(pid));
+        if let Some(space) = space
+            && let Some(Mapping { module, range, offset }) = space.find(start)
+            && module.kind == ModuleKind::File
+            && may_hold_interpreter(module.short_name(), space.is_program(module))
+            && let Ok(binary) = images.binary(module)
+            && let Some(chain) =
+                frame_chain_in(&binary.file, (range.start.0, offset.0), &images.machine)
+        {
+            self.session.interpreters.add(pid, chain, &images.machine);
         }
     }
 
@@ -260,7 +274,7 @@ impl LiveSource {
         let (record, Stamp { pid, tid, .. }) = (&captured.record, captured.stamp);
         let event = &session.metadata.events[usize::from(record.event)];
         let Some(fields) = Fields::parse(record, event, NATIVE.big_endian) else { return };
-        let memory = BeyondDump::new(&*session.system, captured, &self.uncopied);
+        let memory = BeyondDump::new(&*session.system, captured, &self.running);
         let sample = self.reader.read(captured, (&fields, event), &session.kernel.layout, &memory);
         live.unwind_reporting_reset(pid, &sample, || {
             self.changed_binaries = ChangedBinaries::default();
@@ -326,6 +340,8 @@ impl LiveSource {
                 self.jit_logs.forget(pid, time);
                 self.binaries.parents.remove(&pid);
                 self.rereader.forget(pid);
+                self.running.forget(pid);
+                self.session.interpreters.forget(pid);
             }
         }
         // A wait that has not ended counts up to the last record.

@@ -38,7 +38,7 @@ impl SampleReader {
         let mut registers = fields.registers;
         let mut memory = Some(UserMemory { stack: &captured.stack, rest: Some(rest) });
         match captured.kind {
-            SampleKind::Taken => {}
+            SampleKind::Taken | SampleKind::Stopped { .. } => {}
             SampleKind::Blocked { sp, pc } => {
                 let (sp_slot, pc_slot) = (layout.sp_slot, layout.pc_slot);
                 *register_values =
@@ -61,7 +61,11 @@ impl SampleReader {
             weight: None,
             mode: fields.mode,
             may_skid: event.may_skid(fields.misc),
-            registers: registers.map(UserRegisters::Slots),
+            registers: captured
+                .registers
+                .as_deref()
+                .map(UserRegisters::Dwarf)
+                .or(registers.map(UserRegisters::Slots)),
             memory,
             chain,
         }

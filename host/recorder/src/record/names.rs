@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use xunwind_engine::description::language_frames::LanguageFrame;
 use xunwind_engine::engine::Engine;
 use xunwind_engine::processes::{Module, ModuleId, ModuleKind};
 use xunwind_engine::runtimes::jit_runtime_in;
@@ -15,7 +16,7 @@ use xunwind_engine::unwind::SiteId;
 #[derive(Default)]
 pub struct Names {
     cache: Option<Cache>,
-    /// The runtimes with a JIT compiler that have had frames.
+    /// The runtimes that have had frames, and that name their JIT code only when asked.
     pub runtimes: BTreeSet<&'static str>,
     /// The processes whose perf maps and jitdumps frames need. Whoever passes them on clears it.
     pub jit_processes: BTreeSet<u32>,
@@ -32,7 +33,7 @@ pub struct Names {
 struct List {
     /// The file, or the part of it, that it is stored in.
     stored_as: PathBuf,
-    /// By each listed function's start, its end.
+    /// By each listed function's start, its end. A language's frame has its id as both.
     functions: HashMap<u64, u64>,
     unwritten: Vec<u8>,
     written_size: u64,
@@ -78,11 +79,21 @@ impl List {
 
     fn add(&mut self, Function { start, size, name }: &Function) {
         self.functions.insert(*start, start.saturating_add(*size));
+        self.add_line(&format!("{start:x} {size:x} {name}\n"));
+    }
+
+    fn add_language_frame(&mut self, frame: &LanguageFrame) {
+        if self.functions.insert(frame.id, frame.id).is_none() {
+            self.add_line(&frame.to_line());
+        }
+    }
+
+    fn add_line(&mut self, line: &str) {
         // After a lost piece, a reader skips to the end of the line.
         if self.unwritten.is_empty() {
             self.unwritten.push(b'\n');
         }
-        self.unwritten.extend(format!("{start:x} {size:x} {name}\n").bytes());
+        self.unwritten.extend(line.bytes());
     }
 }
 
@@ -127,6 +138,9 @@ impl Names {
         }
         let Some(index) = self.by_module[&module.id] else { return };
         let list = &mut self.lists[index];
+        if let Some(frame) = engine.language_frame(site) {
+            return list.add_language_frame(&frame);
+        }
         let Some(function) = list.unlisted_function_at(engine, site) else { return };
         // The name may have come from the new contents of an overwritten file.
         if !has_changed(engine, module) {
@@ -138,14 +152,17 @@ impl Names {
     fn add_module(&mut self, engine: &Engine, module: &Module) -> Option<usize> {
         match module.kind {
             ModuleKind::File | ModuleKind::Vdso { .. } => {
-                self.runtimes
-                    .extend(jit_runtime_in(module.short_name()).map(|runtime| runtime.name));
+                let runtime = jit_runtime_in(module.short_name())
+                    .filter(|runtime| runtime.language.is_none());
+                self.runtimes.extend(runtime.map(|runtime| runtime.name));
                 let file = &engine.images().binary(module).ok()?.file;
                 if let Some(cache) = &mut self.cache {
                     cache.add(file);
                 }
             }
-            ModuleKind::Kernel { .. } | ModuleKind::KernelModule { .. } => {}
+            ModuleKind::Kernel { .. }
+            | ModuleKind::KernelModule { .. }
+            | ModuleKind::Language { .. } => {}
             _ => {
                 for module in module.with_parents(&engine.images().modules) {
                     if let ModuleKind::Anonymous { pid, .. } | ModuleKind::JitDump { pid, .. } =

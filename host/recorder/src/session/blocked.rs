@@ -5,6 +5,7 @@
 
 use super::pages::Pages;
 use super::round::{Captured, SampleKind, Stamp};
+use bytes::Bytes;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use xunwind_capture::process::{Process, ProcessMemory};
 use xunwind_capture::system::{PAGE_SIZE, System};
 use xunwind_model::address::ProcessAddress;
-use xunwind_model::sample::Memory;
+use xunwind_model::sample::{Memory, RuntimeMemory, read_pieces};
 use xunwind_model::warnings::Warnings;
 
 /// Unwinds a sample, and takes what it lacks from the memory.
@@ -47,11 +48,16 @@ impl OpenProcess {
     }
 
     /// `switch` is the start of the wait, just before which its sample stands.
-    pub fn look_at(&self, switch: Stamp, unwind: &mut TrialUnwinder<'_>) -> Sight {
+    pub fn look_at(
+        &self,
+        system: &dyn System,
+        switch: Stamp,
+        unwind: &mut TrialUnwinder<'_>,
+    ) -> Sight {
         if let (Some(memory), Ok(place)) = (&self.memory, self.process.blocked_at(switch.tid)) {
             let Some(place) = place else { return Sight::Running };
             let stamp = switch.at(switch.time - 1);
-            return Sight::Blocked(read_sample(stamp, place, memory, unwind).into());
+            return Sight::Blocked(read_sample(stamp, place, (system, memory), unwind).into());
         }
         match self.process.thread_stat(switch.tid) {
             Some(stat) if stat.is_exiting() => Sight::Gone,
@@ -66,36 +72,53 @@ impl OpenProcess {
 fn read_sample(
     stamp: Stamp,
     (sp, pc): (u64, u64),
-    memory: &ProcessMemory,
+    (system, memory): (&dyn System, &ProcessMemory),
     unwind: &mut TrialUnwinder<'_>,
 ) -> Captured {
     let rest_of_page = PAGE_SIZE as u64 - sp % PAGE_SIZE as u64;
     let mut sample = stamp.sample(SampleKind::Blocked { sp, pc }, Some(1));
     sample.stack = memory.read(sp, rest_of_page).into();
-    let on_demand = PagesOnDemand { memory, pages: RefCell::default() };
+    let on_demand = PagesOnDemand { system, memory, pages: RefCell::default() };
     unwind(&sample, &on_demand);
     let pages = on_demand.pages.into_inner().into_iter().filter(|(_, bytes)| !bytes.is_empty());
-    sample.pages = Pages::new(pages.collect());
+    sample.pages = Pages::new(pages.collect(), None);
     sample
 }
 
 struct PagesOnDemand<'a> {
+    system: &'a dyn System,
     memory: &'a ProcessMemory,
     /// By address. One that cannot be read is empty.
     pages: RefCell<BTreeMap<u64, Arc<[u8]>>>,
 }
 
 impl Memory for PagesOnDemand<'_> {
-    fn read(&self, ProcessAddress(address): ProcessAddress, buffer: &mut [u8]) -> bool {
-        let offset = address as usize % PAGE_SIZE;
-        let (start, mut pages) = (address - offset as u64, self.pages.borrow_mut());
-        let page =
-            pages.entry(start).or_insert_with(|| self.memory.read(start, PAGE_SIZE as u64).into());
-        let bytes = page.get(offset..offset + buffer.len());
-        bytes.map(|bytes| buffer.copy_from_slice(bytes)).is_some()
+    fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> bool {
+        read_pieces(address, buffer, |ProcessAddress(address)| {
+            let offset = address as usize % PAGE_SIZE;
+            let (start, mut pages) = (address - offset as u64, self.pages.borrow_mut());
+            let page = pages
+                .entry(start)
+                .or_insert_with(|| self.memory.read(start, PAGE_SIZE as u64).into());
+            Bytes::from_owner(page.clone()).slice(offset.min(page.len())..)
+        })
+    }
+
+    fn runtime_memory(&self) -> Option<&dyn RuntimeMemory> {
+        Some(self)
     }
 
     fn is_whole_process(&self) -> bool {
         false
+    }
+}
+
+impl RuntimeMemory for PagesOnDemand<'_> {
+    fn read_later(&self, address: ProcessAddress, buffer: &mut [u8]) -> bool {
+        self.memory.read_into(address.0, buffer) == buffer.len()
+    }
+
+    fn now(&self) -> Option<u64> {
+        Some(self.system.now())
     }
 }

@@ -5,6 +5,7 @@
 //!
 //! - `plan` turns the user's wishes into events that the `kernel` grants.
 //! - `counters` opens them, and `drain` empties their `rings` into rounds in time order.
+//! - `interpreters` has their frames copied at each sample.
 //! - `waits` and `unsampled` add a sample for all time that has none.
 
 mod backlog;
@@ -16,6 +17,7 @@ mod cpus;
 mod drain;
 mod duplicates;
 pub mod events;
+mod interpreters;
 mod kernel;
 mod losses;
 mod metadata;
@@ -45,6 +47,7 @@ use capture::Capturer;
 use counters::Counters;
 use drain::{Drainer, Ending};
 use duplicates::Duplicates;
+use interpreters::Interpreters;
 use losses::Losses;
 use plan::Plan;
 use rings::Rings;
@@ -78,6 +81,7 @@ pub struct Session {
     pub warnings: Arc<Warnings>,
     /// If there is a BPF program.
     pub stack_bounds: Option<StackBounds>,
+    pub interpreters: Interpreters,
     /// Why stacks may be cut, and what would give more of them.
     pub cure_for_cuts: String,
     rounds: Rounds,
@@ -112,6 +116,16 @@ impl Session {
         let (stack_copy, cure_for_cuts) = load_stack_copy(&*system, &kernel, &plan, &warnings);
         if let Some(program) = &stack_copy {
             plan.set_dump_size(program.dump_size());
+        }
+        let mut interpreters = Interpreters::new(
+            system.clone(),
+            stack_copy.clone(),
+            &plan.events[0],
+            warnings.clone(),
+        );
+        // Otherwise their first samples would lack the interpreter's frames.
+        for process in target.running(&*system) {
+            interpreters.add_running(&process, machine);
         }
         let plan = Arc::new(plan);
         let wanted = (plan.clone(), target.clone());
@@ -163,6 +177,7 @@ impl Session {
             kernel,
             metadata,
             warnings,
+            interpreters,
             cure_for_cuts,
         })
     }
@@ -187,6 +202,7 @@ impl Session {
                 return Some(Round { records, until, ..Round::default() });
             }
         };
+        self.interpreters.complete(&mut round);
         if let Some(waits) = &mut self.waits {
             waits.complete(&mut round);
         }

@@ -1,12 +1,13 @@
 //! The memory that has been copied for one sample besides its dump, mostly by the BPF program.
 
 use std::sync::Arc;
-use xunwind_capture::system::PAGE_SIZE;
+use xunwind_capture::system::attr::NATIVE;
+use xunwind_capture::system::{PAGE_SIZE, THREAD_STATE_ADDRESS};
 use xunwind_model::address::ProcessAddress;
 use xunwind_model::wire::Cursor;
 
-/// Go's few records may lie within a page that was copied too.
-const MAX_OVERLAPS: usize = 4;
+/// Go's few records and an interpreter's entry frames may lie within a page that was copied too.
+const MAX_OVERLAPS: usize = 32;
 
 #[derive(Clone, Default)]
 pub struct Pages {
@@ -14,20 +15,30 @@ pub struct Pages {
     pub(super) stack_pointer: u64,
     /// Each is a page or less, by address. That of a hole is empty.
     pieces: Vec<(u64, Arc<[u8]>)>,
+    /// The interpreter's record of the thread, if it has one.
+    pub thread_state: Option<u64>,
     /// The size of the pieces that no earlier sample shares.
     pub own_size: usize,
 }
 
 impl Pages {
-    /// `pieces` are in the order of their addresses.
-    pub fn new(pieces: Vec<(u64, Arc<[u8]>)>) -> Self {
+    pub fn new(pieces: Vec<(u64, Arc<[u8]>)>, thread_state: Option<u64>) -> Self {
         let own_size = pieces.iter().map(|(_, bytes)| bytes.len()).sum();
-        Self { stack_pointer: 0, pieces, own_size }
+        let mut pages = Self { stack_pointer: 0, pieces, thread_state, own_size };
+        pages.sort();
+        pages
     }
 
-    /// How much was copied.
+    /// Of the pieces with one address, the longest stays.
+    fn sort(&mut self) {
+        self.pieces.sort_by_key(|(address, bytes)| (*address, std::cmp::Reverse(bytes.len())));
+        self.pieces.dedup_by_key(|(address, _)| *address);
+    }
+
+    /// How much was copied in whole pages, which are those of stacks.
     pub fn size(&self) -> u64 {
-        self.pieces.iter().map(|(_, bytes)| bytes.len() as u64).sum()
+        (self.pieces.iter().filter(|(_, bytes)| bytes.len() == PAGE_SIZE).count() * PAGE_SIZE)
+            as u64
     }
 
     /// Whether the page at this address was tried, and could not be read.
@@ -45,6 +56,7 @@ impl Pages {
         let mut rests = self
             .before(address)
             .take(MAX_OVERLAPS)
+            .take_while(|(start, _)| address - start < PAGE_SIZE as u64)
             .filter_map(|(start, bytes)| bytes.get(usize::try_from(address - start).ok()?..));
         rests.find(|rest| !rest.is_empty()).unwrap_or_default()
     }
@@ -69,6 +81,10 @@ impl PageCollector {
         if stack_pointer != 0 {
             self.next = Pages { stack_pointer, ..Pages::default() };
         }
+        if address == THREAD_STATE_ADDRESS {
+            self.next.thread_state = Cursor::new(contents, NATIVE.big_endian).u64();
+            return;
+        }
         let earlier = self.last.before(address).next().map(|(_, bytes)| bytes);
         let bytes = earlier.filter(|bytes| ***bytes == *contents).cloned().unwrap_or_else(|| {
             self.next.own_size += contents.len();
@@ -86,7 +102,7 @@ impl PageCollector {
     pub fn take(&mut self) -> Pages {
         let mut pages = std::mem::take(&mut self.next);
         if !pages.pieces.is_empty() {
-            pages.pieces.sort_by_key(|(address, _)| *address);
+            pages.sort();
             self.last = pages.clone();
         }
         pages

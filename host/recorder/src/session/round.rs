@@ -7,6 +7,7 @@ use xunwind_engine::processes::Lost;
 use xunwind_formats::perf::record::{Record, kind};
 use xunwind_formats::perf::sample::NO_TASK;
 use xunwind_model::change::Change;
+use xunwind_model::sample::DwarfRegisters;
 use xunwind_model::stop::Unsampled;
 
 /// Which thread ran where and when a record was written, and which of our events it belongs to.
@@ -46,6 +47,8 @@ pub struct Captured {
     pub kind: SampleKind,
     pub stack: Bytes,
     pub pages: Pages,
+    /// Those of a thread that was stopped for its sample.
+    pub registers: Option<Box<DwarfRegisters>>,
 }
 
 /// Where a sample comes from.
@@ -55,6 +58,8 @@ pub enum SampleKind {
     Taken,
     /// From `/proc`, which shows just these two registers of a blocked thread.
     Blocked { sp: u64, pc: u64 },
+    /// From a thread that we have stopped at this program counter.
+    Stopped { pc: u64 },
     /// It stands for weight that has no stack.
     Unsampled(Unsampled),
 }
@@ -69,6 +74,7 @@ impl Captured {
             kind: SampleKind::Taken,
             stack: Bytes::new(),
             pages: Pages::default(),
+            registers: None,
         }
     }
 

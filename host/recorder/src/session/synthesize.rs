@@ -71,7 +71,11 @@ impl Stamp {
 
     /// A sample without chain, registers or dump. `period` is `None` if its event's is fixed.
     pub fn sample(self, kind: SampleKind, period: Option<u64>) -> Captured {
-        let ip = if let SampleKind::Blocked { pc, .. } = kind { pc } else { 0 };
+        let ip = if let SampleKind::Blocked { pc, .. } | SampleKind::Stopped { pc } = kind {
+            pc
+        } else {
+            0
+        };
         let rest = NATIVE.words(period.into_iter().chain([0; 3]));
         let body = [NATIVE.words([self.id(), ip]), self.ids_time_and_cpu(), rest].concat();
         let captured = self.captured(kind::SAMPLE, MODE_USER, &[&body]);

@@ -300,17 +300,19 @@ impl Waits {
             opened.take_if(|(other, _)| *other != pid);
             let (_, process) = opened
                 .get_or_insert_with(|| (pid, OpenProcess::new(&*self.system, pid, &self.warnings)));
-            let sample = match process.as_ref().map(|process| process.look_at(start, unwind)) {
-                Some(Sight::Blocked(sample)) => *sample,
-                _ if is_known_to_wait => self.without_stack(start, self.why_no_sample()),
-                Some(Sight::Refused) => self.without_stack(start, Unsampled::Wait),
-                Some(Sight::Running) => continue,
-                // Its `EXIT` was lost, or is still to come.
-                Some(Sight::Gone) | None => {
-                    self.threads.remove(&tid);
-                    continue;
-                }
-            };
+            let sample =
+                match process.as_ref().map(|process| process.look_at(&*self.system, start, unwind))
+                {
+                    Some(Sight::Blocked(sample)) => *sample,
+                    _ if is_known_to_wait => self.without_stack(start, self.why_no_sample()),
+                    Some(Sight::Refused) => self.without_stack(start, Unsampled::Wait),
+                    Some(Sight::Running) => continue,
+                    // Its `EXIT` was lost, or is still to come.
+                    Some(Sight::Gone) | None => {
+                        self.threads.remove(&tid);
+                        continue;
+                    }
+                };
             let (end, sample_size) = (self.system.now(), sample.size());
             size += sample_size;
             self.unconfirmed.push_back((end, tid, sample_size));

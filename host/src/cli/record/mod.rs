@@ -53,7 +53,7 @@ pub struct RecordArgs {
     /// Also take a stack whenever a thread blocks or is preempted, to show wall time
     #[arg(long)]
     wall: bool,
-    /// Have the command's CPython, Node.js, Java and .NET name their own functions
+    /// Have the command's Node.js, .NET, Erlang and Julia name their own functions
     #[arg(long, conflicts_with = "running")]
     jit: bool,
     /// Record these running processes and their descendants

@@ -109,11 +109,15 @@ fn for_runtime(runtime: &JitRuntime) -> String {
         let (name, value) = variable.setting(|_| None);
         format!("{name}='{}'", value.display())
     });
-    format!(
-        "{} names its code only when asked: use `xunwind record --jit`, or set `{}`",
-        runtime.name,
-        Vec::from_iter(settings).join(" ")
-    )
+    let (name, settings) = (runtime.name, Vec::from_iter(settings).join(" "));
+    match runtime.language {
+        Some(language) => format!(
+            "`xunwind record` reads {language}'s frames without any setting. For perf, {name} names its code only when asked: set `{settings}`"
+        ),
+        None => format!(
+            "{name} names its code only when asked: use `xunwind record --jit`, or set `{settings}`"
+        ),
+    }
 }
 
 fn for_vdso(images: &Images, module: &Module) -> String {

@@ -47,6 +47,7 @@ pub fn write(
         member(&mut text, "tid", Some(thread.task.tid));
         member(&mut text, "comm", Some(&*thread.task.comm));
         member(&mut text, "waits_for", thread.waits_for);
+        member(&mut text, "holds_gil", thread.holds_gil.then_some(true));
         add_stack(&printer, &thread.stack, variables.get(index), &mut text);
         close(&mut text, b"}");
         out.write_all(&text)?;

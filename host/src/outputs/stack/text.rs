@@ -30,10 +30,12 @@ pub fn write(
 
     let variables = options.variables(inspection);
     let mut groups = IndexMap::<_, Vec<&Thread>>::new();
-    for (index, thread @ Thread { stack, waits_for, .. }) in inspection.threads.iter().enumerate() {
+    for (index, thread @ Thread { stack, waits_for, holds_gil, .. }) in
+        inspection.threads.iter().enumerate()
+    {
         let frames = Vec::from_iter(stack.frames.iter().map(|frame| (frame.address, frame.site)));
         groups
-            .entry((frames, stack.stop, waits_for, variables.get(index)))
+            .entry((frames, stack.stop, waits_for, holds_gil, variables.get(index)))
             .or_default()
             .push(thread);
     }
@@ -77,7 +79,8 @@ fn write_heading(threads: &[&Thread], out: &mut dyn Write) -> io::Result<()> {
     let ids = Vec::from_iter(threads.iter().map(|thread| thread.task.tid.to_string())).join(", ");
     let names = listed(threads.iter().map(|thread| &*thread.task.comm));
     let waiting = |owner| format!(", waiting for a mutex that thread {owner} holds");
-    let waiting = threads[0].waits_for.map(waiting).unwrap_or_default();
+    let holding = if threads[0].holds_gil { ", holding the GIL" } else { "" };
+    let waiting = format!("{holding}{}", threads[0].waits_for.map(waiting).unwrap_or_default());
     match threads.len() {
         1 => writeln!(out, "\nThread {ids} ({names}){waiting}:"),
         count => writeln!(out, "\n{count} threads {ids} ({names}){waiting}:"),
@@ -161,10 +164,14 @@ impl Printer<'_> {
         let (module, symbolized) = (engine.module_of(frame.site), engine.symbolize(frame.site));
         let width = 2 + 2 * usize::from(self.inspection.snapshot.abi.sheet.pointer_size());
         let address = (frame.address - engine.shown_adjustment(frame.site)).0;
+        let address = match frame.origin {
+            Origin::Interpreter => " ".repeat(width),
+            _ => format!("{address:#0width$x}"),
+        };
         let mut variables = variables.iter();
         let mut write = |scope: &Scope, place: &str| {
             let name = scope.name.as_deref().unwrap_or("[unknown]");
-            write!(out, "  {number} {address:#0width$x} {name}")?;
+            write!(out, "  {number} {address} {name}")?;
             if let Some(line) = &scope.line {
                 let file =
                     if self.options.has_full_paths { &line.file } else { base_name(&line.file) };

@@ -14,7 +14,7 @@ use xunwind_engine::engine::Engine;
 use xunwind_engine::images::Binary;
 use xunwind_engine::processes;
 use xunwind_engine::processes::{ModuleId, ModuleKind};
-use xunwind_engine::runtimes::jit_runtime_in;
+use xunwind_engine::runtimes::{jit_runtime_in, language_numbered};
 use xunwind_engine::symbols::Symbolized;
 use xunwind_engine::unwind::SiteId;
 use xunwind_model::build_id::BuildId;
@@ -162,7 +162,7 @@ impl Locations {
         let location = entry.index() as u32;
         entry.or_insert_with(|| {
             let (kind, definition) = match kind {
-                FrameKind::Jit => jit::rename(&mut function),
+                FrameKind::Jit if source.is_jit => jit::rename(&mut function),
                 _ => (kind, None),
             };
             function.name = Some(match function.name.take() {
@@ -178,7 +178,9 @@ impl Locations {
                 let name = scope.name.unwrap_or_else(|| "[unknown]".into());
                 let line = definition.as_ref().map_or(0, |definition| definition.line);
                 let file = definition.as_ref().map(|definition| definition.file.clone());
-                let file = file.or(scope.declared_in.filter(|file| is_source_file(file)));
+                let file = file.or(scope
+                    .declared_in
+                    .filter(|file| source.language().is_some() || is_source_file(file)));
                 let function = self.functions.add(Instance { name, module, file, line, kind });
                 self.frames.push(Frame { function, location, kind: frame_kind, line: scope.line });
             }
@@ -225,7 +227,9 @@ impl Locations {
 fn may_be_cold_part(engine: &Engine, id: SiteId) -> bool {
     let module = engine.module_of(id);
     let is_go = |binary: &Binary| binary.symbols().go.is_some();
-    !module.is_jit && !engine.images().binary(module).is_ok_and(is_go)
+    !module.is_jit
+        && module.language().is_none()
+        && !engine.images().binary(module).is_ok_and(is_go)
 }
 
 fn kind_of(module: &processes::Module) -> FrameKind {
@@ -233,6 +237,8 @@ fn kind_of(module: &processes::Module) -> FrameKind {
         FrameKind::Kernel
     } else if matches!(module.kind, ModuleKind::Bytecode) {
         FrameKind::Interpreted
+    } else if let Some(language) = module.language().and_then(language_numbered) {
+        if language.is_interpreted() { FrameKind::Interpreted } else { FrameKind::Jit }
     } else if module.is_jit {
         FrameKind::Jit
     } else if jit_runtime_in(module.short_name()).is_some_and(|runtime| runtime.is_interpreter) {

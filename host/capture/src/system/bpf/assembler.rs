@@ -37,6 +37,7 @@ pub enum Test {
 /// The size of a load or a store, with its bits of the opcode.
 #[derive(Clone, Copy)]
 pub enum Width {
+    U8 = 0x10,
     U32 = 0x00,
     U64 = 0x18,
 }
@@ -44,6 +45,7 @@ pub enum Width {
 impl Width {
     pub fn size(self) -> i32 {
         match self {
+            Self::U8 => 1,
             Self::U32 => 4,
             Self::U64 => 8,
         }
@@ -74,6 +76,14 @@ impl Assembler {
 
     pub fn subtract(&mut self, target: Register, value: impl Into<Operand>) -> &mut Self {
         self.with_operand(0x17, target, value.into())
+    }
+
+    pub fn multiply(&mut self, target: Register, value: impl Into<Operand>) -> &mut Self {
+        self.with_operand(0x27, target, value.into())
+    }
+
+    pub fn xor(&mut self, target: Register, value: impl Into<Operand>) -> &mut Self {
+        self.with_operand(0xa7, target, value.into())
     }
 
     pub fn shift_right(&mut self, target: Register, bits: i32) -> &mut Self {

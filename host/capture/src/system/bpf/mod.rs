@@ -4,16 +4,21 @@
 mod assembler;
 mod copying;
 mod goroutines;
+mod interpreters;
 mod program;
 
 use super::syscalls::{self, BpfMap, EventFd};
-use super::{Bounds, CopySettings, StackCopy};
+use super::{Bounds, CopySettings, Interpreter, StackCopy};
 use assembler::Assembler;
 use assembler::Width::U64;
+use copying::Destination;
 use copying::{FRAME, R1, R2, R3, R4, RESULT, SCRATCH_SIZE, helper};
+use interpreters::{COPIED_BITS, ChainPrograms, ENTRY_SIZE};
+use parking_lot::Mutex;
 use program::{Program, Registers};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use xunwind_engine::runtimes::frame_chain::ChainLayout;
 
 /// The most that is copied of a stack.
 pub const MAX_DEPTH: u64 = 4 << 20;
@@ -21,6 +26,11 @@ pub const MAX_DEPTH: u64 = 4 << 20;
 pub const FIRST_DEPTH: u64 = 1 << 20;
 /// The unit of copying. Every machine's pages are a multiple of it.
 pub const PAGE_SIZE: usize = 4096;
+/// A record with this address holds no memory, but the address of the interpreter's thread state.
+pub const THREAD_STATE_ADDRESS: u64 = 1;
+/// The most interpreters whose frames are copied, and the most layouts that those have.
+const MAX_INTERPRETERS: u32 = 8 << 10;
+const MAX_LAYOUTS: u32 = 32;
 /// Any further threads are copied as at their start.
 const MAX_THREADS: u32 = 16 << 10;
 /// Older kernels keep only the start of a log that does not fit, and the verdict is at its end.
@@ -41,7 +51,10 @@ pub enum BpfError {
 pub struct LoadedProgram {
     program: OwnedFd,
     dump_size: u32,
+    has_deadline: bool,
     maps: Maps,
+    /// The layouts that have their two programs in `chain_programs`, in that order.
+    layouts: Mutex<Vec<ChainLayout>>,
 }
 
 struct Maps {
@@ -49,6 +62,9 @@ struct Maps {
     bounds: BpfMap<16>,
     page_limits: BpfMap<8>,
     outputs: BpfMap<4>,
+    interpreters: BpfMap<ENTRY_SIZE>,
+    chain_programs: BpfMap<4>,
+    copied_code: BpfMap<8>,
 }
 
 impl Maps {
@@ -58,6 +74,9 @@ impl Maps {
             bounds: BpfMap::new(BpfMap::<16>::HASH, MAX_THREADS)?,
             page_limits: BpfMap::new(BpfMap::<8>::ARRAY, cpu_limit)?,
             outputs: BpfMap::new(BpfMap::<4>::PERF_EVENT_ARRAY, cpu_limit)?,
+            interpreters: BpfMap::new(BpfMap::<ENTRY_SIZE>::HASH, MAX_INTERPRETERS)?,
+            chain_programs: BpfMap::new(BpfMap::<4>::PROG_ARRAY, 2 * MAX_LAYOUTS)?,
+            copied_code: BpfMap::new(BpfMap::<8>::ARRAY, 1 << COPIED_BITS)?,
         })
     }
 }
@@ -76,9 +95,37 @@ impl LoadedProgram {
             bounds: &maps.bounds.0,
             page_limits: &maps.page_limits.0,
             outputs: &maps.outputs.0,
+            interpreters: &maps.interpreters.0,
+            chain_programs: &maps.chain_programs.0,
         };
         let dump_size = registers.dumped_pages() as u32 * PAGE_SIZE as u32;
-        Ok(Self { program: verify(&program.assemble())?, dump_size, maps })
+        let (program, has_deadline) =
+            (verify(&program.assemble())?, settings.time_budget.is_some());
+        Ok(Self { program, dump_size, has_deadline, maps, layouts: Mutex::default() })
+    }
+
+    /// The index of the first of a layout's programs, which are loaded on first use.
+    fn chain_programs(&self, layout: &ChainLayout) -> Result<u32, BpfError> {
+        let (maps, mut layouts) = (&self.maps, self.layouts.lock());
+        if let Some(known) = layouts.iter().position(|other| other == layout) {
+            return Ok(2 * known as u32);
+        }
+        let index = 2 * layouts.len() as u32;
+        let programs = ChainPrograms {
+            layout,
+            index: index as i32,
+            programs: &maps.chain_programs.0,
+            scratch: &maps.scratch.0,
+            copied: &maps.copied_code.0,
+            destination: Destination { outputs: &maps.outputs.0, has_deadline: self.has_deadline },
+        };
+        for (instructions, index) in programs.assemble().iter().zip(index..) {
+            let program = verify(instructions)?;
+            let descriptor = program.as_raw_fd().to_ne_bytes();
+            maps.chain_programs.set(index, Some(descriptor)).map_err(BpfError::Refused)?;
+        }
+        layouts.push(*layout);
+        Ok(index)
     }
 
     /// Has the program run just before each of the event's samples is written.
@@ -109,6 +156,19 @@ impl StackCopy for LoadedProgram {
 
     fn has_bounds(&self, tid: u32) -> bool {
         self.maps.bounds.contains(tid)
+    }
+
+    fn set_interpreter(&self, pid: u32, interpreter: Option<Interpreter>) -> Result<(), BpfError> {
+        let Some(Interpreter { chain, namespace: (device, inode), seed }) = interpreter else {
+            // It fails only if there was no entry.
+            _ = self.maps.interpreters.set(pid, None);
+            return Ok(());
+        };
+        let words =
+            [chain.interpreters, device, inode, seed, self.chain_programs(&chain.layout)?.into()];
+        let mut entry = [0; ENTRY_SIZE];
+        entry.copy_from_slice(words.map(u64::to_ne_bytes).as_flattened());
+        self.maps.interpreters.set(pid, Some(entry)).map_err(BpfError::Refused)
     }
 
     fn set_page_limit(&self, cpu: u32, limit: u64) {

@@ -7,11 +7,11 @@ use super::assembler::Assembler;
 use super::assembler::Test::{Above, AtLeast, Below, Equal, NotEqual};
 use super::assembler::Width::{self, U32, U64};
 use super::copying::{
-    CONTEXT, COUNT, Destination, FRAME, R1, R2, R3, R4, RESULT, SCRATCH, SOURCE, copy_pages,
-    helper, jump_if_at_end, place, read,
+    CONTEXT, COUNT, Destination, FRAME, R1, R2, R3, R4, RESULT, SCRATCH, SOURCE, add_time_taken,
+    begin, copy_pages, helper, jump_if_at_end, look_up, place, read,
 };
 use super::goroutines::Goroutines;
-use super::{FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE};
+use super::{FIRST_DEPTH, MAX_DEPTH, PAGE_SIZE, interpreters};
 use crate::system::CopySettings;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -55,6 +55,9 @@ pub struct Program<'a> {
     pub page_limits: &'a OwnedFd,
     /// By CPU, the event that takes the pages.
     pub outputs: &'a OwnedFd,
+    /// By process, where it has an interpreter's frames, and the programs that copy those.
+    pub interpreters: &'a OwnedFd,
+    pub chain_programs: &'a OwnedFd,
 }
 
 impl Program<'_> {
@@ -64,9 +67,7 @@ impl Program<'_> {
             Destination { outputs: self.outputs, has_deadline: time_budget.is_some() };
         let mut code = Assembler::default();
         let [done] = code.new_labels();
-        code.set(CONTEXT, R1).set(R1, 0).store(U32, FRAME, -8, R1);
-        look_up(&mut code, self.scratch);
-        code.jump_if(RESULT, Equal, 0, done).set(SCRATCH, RESULT);
+        begin(&mut code, self.scratch, done);
         code.set(R1, 0).store(U64, SCRATCH, place::TOP, R1);
 
         code.call(helper::GET_SMP_PROCESSOR_ID).store(U32, FRAME, -8, RESULT);
@@ -90,6 +91,8 @@ impl Program<'_> {
         if time_budget.is_some() {
             add_time_taken(&mut code);
         }
+        code.load(U32, R1, FRAME, -16).store(U32, FRAME, -8, R1);
+        interpreters::start(&mut code, self.interpreters, self.chain_programs);
         // Any other result would drop the sample.
         code.place(done).set(RESULT, 1).exit();
         code.finish()
@@ -122,7 +125,7 @@ impl Program<'_> {
     }
 
     /// Up to the stack's top if that is known and within the depth, else up to the first hole. It
-    /// leaves the stack pointer in `SOURCE`.
+    /// leaves the stack pointer in `SOURCE`, and the process's id 16 bytes below `FRAME`.
     fn choose_end(&self, code: &mut Assembler) {
         let [has_tid, has_learnt_bounds, has_bounds, has_end] = code.new_labels();
         // A thread's id is the one that samples have: in our pid namespace.
@@ -130,7 +133,9 @@ impl Program<'_> {
         let (device, inode) = namespace.map_or((0, 0), |file| (file.dev(), file.ino()));
         code.set_wide(R1, device).set_wide(R2, inode).set(R3, FRAME).add(R3, -8).set(R4, 8);
         code.call(helper::GET_NS_CURRENT_PID_TGID).jump_if(RESULT, Equal, 0, has_tid);
-        code.call(helper::GET_CURRENT_PID_TGID).store(U32, FRAME, -8, RESULT).place(has_tid);
+        code.call(helper::GET_CURRENT_PID_TGID).store(U32, FRAME, -8, RESULT);
+        code.shift_right(RESULT, 32).store(U32, FRAME, -4, RESULT).place(has_tid);
+        code.load(U32, R1, FRAME, -4).store(U32, FRAME, -16, R1);
         look_up(code, self.bounds);
 
         let (top, end, holes) = (R1, R2, R3);
@@ -157,12 +162,6 @@ fn set_deadline(code: &mut Assembler, budget: u32) {
     code.store(U64, SCRATCH, place::DEADLINE, RESULT);
 }
 
-fn add_time_taken(code: &mut Assembler) {
-    code.call(helper::KTIME_GET_NS).load(U64, R1, SCRATCH, place::START_TIME).subtract(RESULT, R1);
-    code.load(U64, R1, SCRATCH, place::DECAYING_TIME).add(R1, RESULT);
-    code.store(U64, SCRATCH, place::DECAYING_TIME, R1);
-}
-
 /// The kernel's dump ends at the first hole.
 fn skip_dumped_pages(code: &mut Assembler, count: i32) {
     let [probe, done] = code.new_labels();
@@ -173,9 +172,4 @@ fn skip_dumped_pages(code: &mut Assembler, count: i32) {
         .add(COUNT, 1)
         .jump_if(COUNT, Below, count, probe)
         .place(done);
-}
-
-/// Looks up the key that lies at the top of the frame.
-fn look_up(code: &mut Assembler, map: &OwnedFd) {
-    code.set_map(R1, map).set(R2, FRAME).add(R2, -8).call(helper::MAP_LOOKUP_ELEM);
 }

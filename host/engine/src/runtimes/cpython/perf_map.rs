@@ -1,11 +1,12 @@
-//! CPython 3.12 and later, which can give each Python function a trampoline with its name.
+//! The trampolines with which CPython 3.12 and later can name their functions for perf.
 
-use super::jit::{JitFunction, JitRuntime, Variable};
+use crate::runtimes::jit::{JitFunction, JitRuntime, Variable};
 
 pub const CPYTHON: JitRuntime = JitRuntime {
     name: "CPython",
     is_in: |file| file.strip_prefix("lib").unwrap_or(file).starts_with("python3"),
     environment: &[Variable::Switch("PYTHONPERFSUPPORT", "1")],
+    language: Some("Python"),
     function,
     is_interpreter: true,
     ..JitRuntime::DEFAULT

@@ -1,0 +1,119 @@
+//! A thread's chain of frames, in segments: one for each call of the evaluator.
+
+use super::layout::{Layout, OWNED_BY_THREAD, Segments};
+use crate::runtimes::reader::Reader;
+
+/// Only a cycle is longer. It is far above any limit of recursion that is in real use.
+const MAX_FRAMES: usize = 1 << 20;
+/// More than the header of any frame.
+const MAX_FRAME_SIZE: usize = 1024;
+/// CPython allocates a thread's frames in chunks of at least this size.
+const CHUNK_SIZE: u64 = 16 << 10;
+
+pub struct Frame {
+    pub code: u64,
+    pub instr_ptr: u64,
+    pub tlbc_index: u64,
+}
+
+pub struct Segment {
+    /// An address in the evaluator's native frame: that of the entry frame or the `_PyCFrame`.
+    pub stack_address: u64,
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+}
+
+/// The segments of a thread state, innermost first, for as far as they are whole.
+pub fn segments(state: u64, layout: &Layout, memory: Reader<'_>) -> Vec<Segment> {
+    let mut segments = Vec::new();
+    let Some(mut chain) = Chain::new(state, layout, memory) else { return segments };
+    while chain.next != 0
+        && let Some(segment) = chain.segment()
+    {
+        segments.push(segment);
+    }
+    segments
+}
+
+struct Chain<'a> {
+    layout: &'a Layout,
+    memory: Reader<'a>,
+    /// The frame that is read next, and in 3.11 the `_PyCFrame` of its segment.
+    next: u64,
+    cframe: u64,
+    datastack_top: u64,
+    count: usize,
+    /// A frame that has been read. It moves on at each power of two, so a cycle soon comes back to it.
+    earlier: u64,
+}
+
+impl<'a> Chain<'a> {
+    fn new(state: u64, layout: &'a Layout, memory: Reader<'a>) -> Option<Self> {
+        let current = memory.word(state, layout.chain.current_frame)?;
+        let next = match layout.chain.frame_in_record {
+            Some(offset) => memory.word(current, offset)?,
+            None => current,
+        };
+        let datastack_top = memory.word(state, layout.datastack_top)?;
+        Some(Self { layout, memory, next, cframe: current, datastack_top, count: 0, earlier: 0 })
+    }
+
+    fn segment(&mut self) -> Option<Segment> {
+        let (layout, memory) = (self.layout, self.memory);
+        let (mut frames, mut buffer) = (Vec::new(), [0; MAX_FRAME_SIZE]);
+        loop {
+            let address = self.advance()?;
+            let bytes =
+                memory.fill(address, buffer.get_mut(..layout.chain.frame_size as usize)?)?;
+            let owner = memory.uint_in(bytes, layout.chain.owner, 1)?;
+            self.next = memory.word_in(bytes, layout.chain.previous)?;
+            if owner >= layout.chain.least_marker.into() {
+                return Some(Segment { stack_address: address, frames });
+            }
+            // For a few instructions around a call, the thread state leads to a frame that has been popped.
+            let is_popped = self.count == 1
+                && owner == OWNED_BY_THREAD
+                && address.wrapping_sub(self.datastack_top) < CHUNK_SIZE;
+            if !is_popped {
+                let tlbc_index = layout.tlbc_index.and_then(|at| memory.uint_in(bytes, at, 4));
+                frames.push(Frame {
+                    code: memory.word_in(bytes, layout.chain.code)?
+                        & !u64::from(layout.chain.code_tag),
+                    instr_ptr: memory.word_in(bytes, layout.instr_ptr)?,
+                    tlbc_index: tlbc_index.unwrap_or(0),
+                });
+            }
+            if let Segments::CFrames { previous_cframe, is_entry } = layout.segments
+                && memory.uint_in(bytes, is_entry, 1)? != 0
+            {
+                return Some(Segment {
+                    stack_address: self.leave_cframe(previous_cframe)?,
+                    frames,
+                });
+            }
+        }
+    }
+
+    /// The address of the next frame, unless the chain has come back to itself.
+    fn advance(&mut self) -> Option<u64> {
+        self.count += 1;
+        if self.next == self.earlier || self.count > MAX_FRAMES {
+            return None;
+        }
+        if self.count.is_power_of_two() {
+            self.earlier = self.next;
+        }
+        Some(self.next)
+    }
+
+    /// Returns the `_PyCFrame` of the segment that has ended, if the next one agrees with the chain.
+    fn leave_cframe(&mut self, previous_cframe: u64) -> Option<u64> {
+        let ended = self.cframe;
+        if self.next == 0 {
+            return Some(ended);
+        }
+        self.cframe = self.memory.word(ended, previous_cframe)?;
+        let innermost = self.memory.word(self.cframe, self.layout.chain.frame_in_record?)?;
+        (innermost == self.next).then_some(ended)
+    }
+}
