@@ -4,6 +4,7 @@ mod browser;
 pub mod core_file;
 pub mod fixtures;
 pub mod jitdump;
+pub mod languages;
 mod machine;
 pub mod mutation;
 pub mod perf_data;

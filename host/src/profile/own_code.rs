@@ -137,7 +137,12 @@ impl OwnCode {
                 });
             }
             let has_own_name = || !is_library_name(&function.name, &module.registry_crates);
+            // A method has its class before it. The JVM's stubs have neither that nor a line.
+            let is_stub = module.source.language().is_some()
+                && file.is_none()
+                && !function.name.contains('.');
             !is_system[function.module as usize]
+                && !is_stub
                 && !is_runtime_name(&function.name)
                 && has_file
                     .unwrap_or_else(|| *names.entry(frame.function).or_insert_with(has_own_name))

@@ -11,7 +11,8 @@ use std::{fs, io};
 use tempfile::TempDir;
 use xunwind_capture::system::attr::{Attr, NATIVE, format, pmu};
 use xunwind_capture::system::{
-    Bounds, BpfError, CopySettings, Event, Ring, Scope, StackCopy, System,
+    Bounds, BpfError, CopySettings, Event, Interpreter, Ring, Scope, StackCopy, StopRequest, Stops,
+    System,
 };
 use xunwind_formats::perf::event::{field, flag};
 use xunwind_formats::perf::record::{MISC_PREEMPTED, MISC_VARIANT, kind};
@@ -454,6 +455,10 @@ impl System for Canned {
         Ok(Arc::new(CannedStackCopy(self.state.clone())))
     }
 
+    fn stop_at_samples(&self, _: StopRequest) -> io::Result<Box<dyn Stops>> {
+        Err(io::ErrorKind::PermissionDenied.into())
+    }
+
     fn watch_command(&self, _: u32) {}
 
     fn has_command_exited(&self) -> bool {
@@ -491,6 +496,10 @@ impl StackCopy for CannedStackCopy {
 
     fn has_bounds(&self, tid: u32) -> bool {
         self.0.lock().bounds.contains_key(&tid)
+    }
+
+    fn set_interpreter(&self, _: u32, _: Option<Interpreter>) -> Result<(), BpfError> {
+        Ok(())
     }
 
     fn set_page_limit(&self, cpu: u32, limit: u64) {

@@ -3,6 +3,7 @@
 mod accounting;
 mod files;
 mod jit;
+mod languages;
 mod signals;
 mod stacks;
 mod targets;

@@ -5,6 +5,7 @@ mod causes;
 mod crashes;
 mod damage;
 mod goroutines;
+mod languages;
 mod live;
 mod variables;
 

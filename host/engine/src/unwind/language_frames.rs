@@ -32,7 +32,8 @@ impl Walk<'_> {
         max_depth: usize,
     ) -> Option<Result<Frame, Stop>> {
         let site = self.finder.sites.get(frame.site);
-        if !site.module.is_jit {
+        // A core that lists no files does not tell generated code from that of a missing binary.
+        if !site.module.is_jit && self.finder.sites.images.binary(&site.module).is_ok() {
             return None;
         }
         self.restore_deferred(frame);

@@ -14,6 +14,9 @@ use xunwind_engine::images::Missing;
 use xunwind_engine::processes::{Module, ModuleKind};
 use xunwind_engine::symbols::{SymbolOptions, Symbolizer};
 
+const UNKNOWN_LINES_NOTE: &str = "some of its own weight has no line. Java knows the lines of compiled code only at \
+    calls, unless it is started with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
+
 pub struct Annotator {
     /// For each of the profile's recordings, its engine and a second symbolizer. That one also
     /// opens the debug information about variables, which the profile did not need.
@@ -44,6 +47,11 @@ impl Annotator {
         let sampled = sampled_in(view, function);
         let copy_of = |place: &Sampled<'_>| self.copy_at(profile, place.location);
         let mut copies = Vec::from_iter(group_by(view, &sampled, copy_of).into_values());
+        // A language's own frames have lines, and no instructions.
+        let is_native = |place: &Sampled<'_>| {
+            profile.modules[place.location.module as usize].source.language().is_none()
+        };
+        copies.retain(|(copy, _)| is_native(copy[0]));
         copies.sort_by_key(|(_, weights)| Reverse(weights.total()));
 
         let named = &profile.functions[function as usize];
@@ -59,7 +67,7 @@ impl Annotator {
                 Ok(binary) => {
                     let listing = lister.list(binary, &mut notes);
                     let debug_info = symbolizer.debug_info(lister.module, binary);
-                    files.find_for(listing.wanted_lines(), engine, binary, debug_info);
+                    files.find_for(listing.wanted_lines(), engine, Some(binary), debug_info);
                     listing
                 }
                 Err(missing) => {
@@ -70,7 +78,13 @@ impl Annotator {
             lister.name_callees(&mut listing, &callees);
             listings.push(listing);
         }
-        let lines = files.fill(&mut listings, self.weigh_lines(view, function));
+        let weighed = self.weigh_lines(view, function);
+        let lines = if copies.is_empty() && !weighed.is_empty() {
+            self.find_files(profile, &weighed, &mut files);
+            files.with_context(weighed)
+        } else {
+            files.fill(&mut listings, weighed)
+        };
         notes.extend(files.problems(&lines));
         notes.extend(lines.is_empty().then(|| self.missing_lines_note(profile, named)).flatten());
         notes.dedup();
@@ -78,6 +92,9 @@ impl Annotator {
         let weights = group_by(view, &sampled, |_| ()).get(&()).map(|(_, weights)| *weights);
         let weights = weights.unwrap_or_default();
         let own_in_lines = lines.iter().map(|line| line.weights.own).fold(0, u64::saturating_add);
+        if copies.is_empty() && own_in_lines < weights.own {
+            notes.push(UNKNOWN_LINES_NOTE.into());
+        }
         let is_precise = |&metric: &u16| profile.metrics[usize::from(metric)].is_precise;
         Annotation {
             function: named.label().into(),
@@ -99,24 +116,32 @@ impl Annotator {
     /// A function's source around the lines that have weight, which is far quicker to get than its
     /// instructions. `view` must have source lines.
     pub fn excerpt(&self, view: &View, function: u32) -> Excerpt {
-        let profile = &*view.profile;
-        let weighed = self.weigh_lines(view, function);
+        let (weighed, mut files) =
+            (self.weigh_lines(view, function), SourceFiles::new(&self.source_folders));
+        self.find_files(&view.profile, &weighed, &mut files);
+        let mut lines = files.with_context(weighed);
+        lines.retain(|line| line.source.is_some());
+        Excerpt { notes: files.problems(&lines), lines }
+    }
+
+    fn find_files(&self, profile: &Profile, weighed: &[WeighedLine], files: &mut SourceFiles<'_>) {
         let location_of = |line: &WeighedLine| &profile.locations[line.location as usize];
-        let mut files = SourceFiles::new(&self.source_folders);
         for lines in weighed.chunk_by(|a, b| location_of(a).module == location_of(b).module) {
             let module = &profile.modules[location_of(&lines[0]).module as usize];
             let (engine, _) = &self.engines[module.recording as usize];
-            let Ok(binary) = engine.images().binary(&module.source) else { continue };
+            let binary = engine.images().binary(&module.source).ok();
+            if binary.is_none() && module.source.language().is_none() {
+                continue;
+            }
             let wanted = lines.iter().map(|weighed| WantedLine {
                 file: &weighed.line.file,
                 line: weighed.line.line,
                 address: location_of(weighed).address,
             });
-            let debug_info = engine.symbolizer().debug_info(&module.source, binary);
+            let debug_info =
+                binary.and_then(|binary| engine.symbolizer().debug_info(&module.source, binary));
             files.find_for(wanted, engine, binary, debug_info);
         }
-        let lines = files.excerpt(weighed);
-        Excerpt { notes: files.problems(&lines), lines }
     }
 
     fn weigh_lines(&self, view: &View, function: u32) -> Vec<WeighedLine> {

@@ -97,9 +97,9 @@ impl Annotation {
         )
     }
 
-    /// Code without source lines has its instructions in any layout.
+    /// Code without source lines has its instructions in any layout, and a language's own its lines.
     pub fn rows(&self, layout: Layout) -> Vec<Row> {
-        if layout == Layout::Source && !self.lines.is_empty() {
+        if (layout == Layout::Source || self.listings.is_empty()) && !self.lines.is_empty() {
             return self.source_rows();
         }
         let files = ShortNames::new(self.sources.iter().map(|source| &*source.file));

@@ -40,19 +40,20 @@ impl Listing {
 pub struct SourceFiles<'a> {
     folders: &'a [PathBuf],
     files: IndexMap<Arc<str>, SourceFile>,
+    has_binary: bool,
 }
 
 impl<'a> SourceFiles<'a> {
     pub fn new(folders: &'a [PathBuf]) -> Self {
-        Self { folders, files: IndexMap::default() }
+        Self { folders, files: IndexMap::default(), has_binary: false }
     }
 
-    /// Looks for the files of some lines of `binary`.
+    /// Looks for the files of some lines of `binary`. A language's own frames have none.
     pub fn find_for<'l>(
         &mut self,
         lines: impl Iterator<Item = WantedLine<'l>>,
         engine: &Engine,
-        binary: &Binary,
+        binary: Option<&Binary>,
         debug_info: Option<&DebugInfo>,
     ) {
         // By file, the highest line that is needed and the address of some code from the file.
@@ -63,7 +64,13 @@ impl<'a> SourceFiles<'a> {
         }
         let sysroots = engine.images().search_paths().symfs.iter().map(|sysroot| &*sysroot.folder);
         let paths = SourcePaths { folders: self.folders, sysroots: sysroots.collect() };
-        let built = binary.file.path.metadata().and_then(|metadata| metadata.modified()).ok();
+        let built = match binary {
+            Some(binary) => {
+                binary.file.path.metadata().and_then(|metadata| metadata.modified()).ok()
+            }
+            None => engine.images().locator.attachments.written,
+        };
+        self.has_binary |= binary.is_some();
         for (path, (last_line, address)) in last_lines {
             self.files.entry(path.clone()).or_insert_with(|| {
                 let md5 = debug_info.and_then(|debug_info| {
@@ -102,8 +109,8 @@ impl<'a> SourceFiles<'a> {
         by_file.iter().flat_map(|(file, weights)| self.lines_of(file, weights)).collect()
     }
 
-    /// The lines that have weight and a few around each, for those whose text was found.
-    pub fn excerpt(&self, weighed: Vec<WeighedLine>) -> Vec<Line> {
+    /// The lines that have weight, and a few around each if their text was found.
+    pub fn with_context(&self, weighed: Vec<WeighedLine>) -> Vec<Line> {
         let mut by_file = IndexMap::<Arc<str>, BTreeMap<u32, Weights>>::default();
         for WeighedLine { line, weights, .. } in weighed {
             let numbers = by_file.entry(line.file).or_default();
@@ -113,7 +120,7 @@ impl<'a> SourceFiles<'a> {
             numbers.insert(line.line, weights);
         }
         let lines = by_file.iter().flat_map(|(file, weights)| self.lines_of(file, weights));
-        lines.filter(|line| line.source.is_some()).collect()
+        lines.filter(|line| line.source.is_some() || line.weights.total() > 0).collect()
     }
 
     fn lines_of(&self, file: &Arc<str>, with_code: &BTreeMap<u32, Weights>) -> Vec<Line> {
@@ -146,7 +153,10 @@ impl<'a> SourceFiles<'a> {
             0 => format!("{path} was not found: give --source-path"),
             count => format!("{path} and {count} more were not found: give --source-path"),
         });
-        missing.into_iter().chain(found.iter().filter_map(|(_, file)| file.doubt())).collect()
+        missing
+            .into_iter()
+            .chain(found.iter().filter_map(|(_, file)| file.doubt(self.has_binary)))
+            .collect()
     }
 
     pub fn sources(&self) -> Vec<Source> {

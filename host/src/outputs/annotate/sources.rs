@@ -36,7 +36,7 @@ pub struct Expected<'a> {
     pub md5: Option<[u8; 16]>,
     /// The highest line that has code, of those that are needed.
     pub last_line: u32,
-    /// When the binary was written.
+    /// When the binary was written, or else the recording.
     pub built: Option<SystemTime>,
 }
 
@@ -70,9 +70,13 @@ impl SourceFile {
         self.lines.get(number.checked_sub(1)? as usize).cloned()
     }
 
-    /// What speaks against the copy that was found.
-    pub fn doubt(&self) -> Option<String> {
+    /// What speaks against the copy that was found. `has_binary` is false for the source of a
+    /// language's own frames, whose time is compared with the recording's.
+    pub fn doubt(&self, has_binary: bool) -> Option<String> {
         let doubt = match self.status {
+            Status::Newer if !has_binary => {
+                "is newer than the recording, so it may not be the source that ran"
+            }
             Status::Newer => "is newer than the binary, so it may not be the source that was built",
             Status::Differs => "is not the source that was built, and is not shown",
             Status::Namesake => "has only the name of the source that was built, and is not shown",

@@ -28,6 +28,11 @@ pub fn for_stacks(images: &Images, stop: Stop, module: &Module) -> Vec<String> {
         (ModuleKind::JitDump { .. }, _) => {
             "have the JIT compiler keep frame pointers, or put unwind tables in its jitdump".into()
         }
+        (ModuleKind::Language { .. }, _) => {
+            format!(
+                "there is none for {name}: the runtime was building or rebuilding a frame there"
+            )
+        }
         _ if module.is_jit => {
             "have the JIT compiler keep frame pointers and write a jitdump, which holds its code; \
              `xunwind record --jit` asks the common runtimes for what they can do"
@@ -185,6 +190,11 @@ pub fn in_general(images: &Images, stop: Stop) -> Option<&'static str> {
         Stop::MemoryMissing => {
             "if the core is truncated, raise `ulimit -c` or systemd-coredump's limits. Otherwise \
              `coredump_filter` or MADV_DONTDUMP left the stack out"
+        }
+        Stop::InterpretedFramesMissing => {
+            "record as root, so that BPF copies them. An ordinary user gets them only for samples in user \
+             mode of the first event, and only of a process that may be traced. A few are always lost while \
+             a process starts"
         }
         Stop::DepthLimit => "raise `--max-stack`",
         Stop::ChainLimit => "raise the sysctl `kernel.perf_event_max_stack`, and record again",

@@ -19,7 +19,7 @@ struct Structures {
 }
 
 const V3_11: Structures = Structures {
-    runtime: "5i p {:interpreters 3p q 35p i p:ceval p p:last_holder i:locked",
+    runtime: "5i p {:interpreters 3p q 35p i { i { p p:last_holder i:locked",
     interpreter: "p:next q p:head",
     thread: "p p:next p 7i p:cframe 9p i 2p p:native_thread_id i 3p i 3p 2q \
              p 3i 3p p:datastack_chunk p:datastack_top",
