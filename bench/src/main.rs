@@ -1,5 +1,6 @@
 //! Records workloads and times xunwind beside perf and samply.
 
+mod languages;
 mod library;
 mod parts;
 mod perf_file;
@@ -22,7 +23,7 @@ use workloads::Cache;
 
 /// Records workloads and times xunwind beside perf and samply.
 ///
-/// Needs perf, a C++ compiler, binutils, zstd, Node.js, gdb, eu-stack and about 12 GB of disk.
+/// Needs perf, a C++ compiler, binutils, zstd, Node.js, gdb, eu-stack, a JDK, py-spy, pystack and about 12 GB of disk.
 #[derive(Parser)]
 struct Options {
     /// The parts to run [default: all]

@@ -52,6 +52,8 @@ pub enum Part {
     Stack,
     /// `record` against `perf record`, and its share of whole stacks. Run it as root
     Record,
+    /// Python's and Java's frames, against py-spy, pystack and jstack. Run it as root
+    Languages,
 }
 
 pub struct Bench {
@@ -89,6 +91,7 @@ impl Bench {
             Part::Foreign => self.foreign.clone(),
             Part::Record => vec![cache.program()?, cache.recorded()?],
             Part::Stack => vec![cache.waiters()?],
+            Part::Languages => Vec::new(),
         })
     }
 
@@ -124,6 +127,7 @@ impl Bench {
             Part::Commands => self.commands(&files[0], &files[1]),
             Part::Foreign if files.is_empty() => self.architectures(&workloads::fixtures()?.1),
             Part::Foreign => self.architectures(&files),
+            Part::Languages => crate::languages::measure(&self.stopwatch, &self.xunwind("")),
             Part::Library => crate::library::measure(&files[0]),
             Part::Record => {
                 let recorders = crate::record::Recorders {

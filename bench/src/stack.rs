@@ -16,8 +16,8 @@ const MAX_PAUSE_MS: f64 = 2.0;
 /// `xunwind` is a job without arguments, and `program` is `waiters`.
 pub fn measure(stopwatch: &Stopwatch, xunwind: &Job, program: &Path) -> Result<()> {
     table::heading(&format!("Every thread's stack, with lines: C++ with {THREADS} threads"));
-    let waiters = Waiters::start(program, THREADS)?;
-    let (pid, core) = (waiters.child.id().to_string(), program.with_extension("core"));
+    let waiters = waiters(program, THREADS)?;
+    let (pid, core) = (waiters.pid().to_string(), program.with_extension("core"));
     let gdb = || Job::new("gdb").args("-nx -batch -ex");
     let dump = gdb().arg(format!("gcore {}", core.display())).arg("-p").arg(&pid);
     stopwatch.read(&dump, |_| ())?;
@@ -45,8 +45,8 @@ pub fn measure(stopwatch: &Stopwatch, xunwind: &Job, program: &Path) -> Result<(
     table::speed("a core with `--full`, against gdb", ours, gdb, Target::AtLeast(10.0));
     fs::remove_file(&core)?;
 
-    let mut waiters = Waiters::start(program, FEW_THREADS)?;
-    let job = stack().arg("-p").arg(waiters.child.id().to_string());
+    let mut waiters = self::waiters(program, FEW_THREADS)?;
+    let job = stack().arg("-p").arg(waiters.pid().to_string());
     let pauses = (0..stopwatch.runs).map(|_| waiters.pause_during(|| stopwatch.read(&job, |_| ())));
     let mut pauses = pauses.collect::<Result<Vec<_>>>()?;
     pauses.sort_by(f64::total_cmp);
@@ -55,16 +55,21 @@ pub fn measure(stopwatch: &Stopwatch, xunwind: &Job, program: &Path) -> Result<(
     Ok(())
 }
 
-struct Waiters {
+fn waiters(program: impl AsRef<OsStr>, threads: usize) -> Result<Conversation> {
+    let mut command = Command::new(program);
+    command.arg(threads.to_string()).env_clear();
+    Conversation::start(command)
+}
+
+/// A program that prints a line when it is ready, and then answers each line of its input.
+pub struct Conversation {
     child: Child,
     lines: Lines<BufReader<ChildStdout>>,
 }
 
-impl Waiters {
-    fn start(program: impl AsRef<OsStr>, threads: usize) -> Result<Self> {
-        let mut command = Command::new(program);
-        command.arg(threads.to_string()).env_clear().stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut child = command.spawn()?;
+impl Conversation {
+    pub fn start(mut command: Command) -> Result<Self> {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let mut lines = BufReader::new(child.stdout.take().context("no pipe")?).lines();
         ensure!(lines.next().is_some(), "the program did not start");
         Ok(Self { child, lines })
@@ -77,14 +82,18 @@ impl Waiters {
         Ok(self.ask()?.parse::<f64>()? / 1000.0)
     }
 
-    fn ask(&mut self) -> Result<String> {
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn ask(&mut self) -> Result<String> {
         self.child.stdin.as_mut().context("no pipe")?.write_all(b"\n")?;
         let answer = self.lines.next().context("the program has ended")?;
         Ok(answer?)
     }
 }
 
-impl Drop for Waiters {
+impl Drop for Conversation {
     /// It ends with its input, which `wait` closes.
     fn drop(&mut self) {
         let _ = self.child.wait();

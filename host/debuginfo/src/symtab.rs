@@ -4,6 +4,7 @@ use crate::elf::ElfFile;
 use crate::elf_symbols::{ElfSymbol, Symbols};
 use crate::pclntab::{GoFunction, Pclntab};
 use crate::search_index::SearchIndex;
+use crate::v8_builtins::Builtins;
 use object::elf;
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
@@ -67,6 +68,7 @@ pub struct SymbolTable {
     pub sources: Vec<SymbolSource>,
     /// It goes before the other tables, so that a Go program has the same names once it is stripped.
     pub go: Option<Pclntab>,
+    builtins: Builtins,
     functions: Vec<IndexedSymbol>,
     index: SearchIndex,
     /// By address: all the names of a function that has several, and labels inside functions.
@@ -88,9 +90,10 @@ pub struct FoundSymbol<'a> {
 impl SymbolTable {
     /// `code` is the binary itself: a debug file lacks the bytes of function descriptors.
     pub fn new(sources: Vec<SymbolSource>, code: &ElfFile, abi: &Abi) -> Self {
-        let (functions, index, aliases, markers, files, by_name) = Default::default();
+        let (builtins, functions, index, aliases, markers, files, by_name) = Default::default();
         let go = Pclntab::find(code);
-        let mut table = Self { sources, go, functions, index, aliases, markers, files, by_name };
+        let mut table =
+            Self { sources, go, builtins, functions, index, aliases, markers, files, by_name };
         for source in 0..table.sources.len() {
             table.read(source, code, abi);
         }
@@ -98,6 +101,10 @@ impl SymbolTable {
         table.functions.sort_unstable_by_key(|entry| entry.start);
         table.merge_aliases();
         table.index = SearchIndex::new(&table.functions, |entry| entry.start);
+        if table.sources.iter().all(|source| source.is_dynamic) {
+            let gaps = table.functions.windows(2).map(|pair| pair[0].end()..pair[1].start);
+            table.builtins = Builtins::find(code, gaps).unwrap_or_default();
+        }
         table
     }
 
@@ -231,15 +238,19 @@ impl SymbolTable {
     }
 
     pub fn at(&self, address: u64) -> Option<FoundSymbol<'_>> {
-        match self.go_function_at(address) {
-            Some(go) => Some(FoundSymbol { function: go.function(), is_unsized: false }),
+        let go = self.go_function_at(address).map(|go| go.function());
+        match go.or_else(|| self.builtins.at(address)) {
+            Some(function) => Some(FoundSymbol { function, is_unsized: false }),
             None => self.found(self.entry_at(address)?),
         }
     }
 
     pub fn before(&self, address: u64) -> Option<Function<'_>> {
         let listed = || Some(self.found(self.functions_up_to(address).last()?)?.function);
-        self.go_function_at(address).map(|go| go.function()).or_else(listed)
+        self.go_function_at(address)
+            .map(|go| go.function())
+            .or_else(|| self.builtins.at(address))
+            .or_else(listed)
     }
 
     /// All the symbols of the function at `start`, if it has several.

@@ -275,7 +275,7 @@ impl SnapshotSource {
         out: &mut Vec<u8>,
     ) {
         self.unwind_each(engine, unwinder, |_, unwound, _| {
-            visitor.visit_sample(unwound, None, out)
+            visitor.visit_sample(unwound, None, out);
         });
     }
 

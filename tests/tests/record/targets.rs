@@ -22,7 +22,7 @@ fn the_command_has_our_streams_and_with_jit_the_runtimes_settings() {
     let Some(folder) = Folder::new() else { return };
     let echo = |flags: &str| {
         let call = folder.call(&format!("record {flags} /bin/sh -c")).env("NODE_OPTIONS", "--mine");
-        call.arg("read word; echo $word $PYTHONPERFSUPPORT $NODE_OPTIONS")
+        call.arg("read word; echo $word $ENABLE_JITPROFILING $NODE_OPTIONS")
             .stdin("hello\n")
             .succeeds()
     };

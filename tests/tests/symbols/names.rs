@@ -89,3 +89,48 @@ fn a_variant_for_a_wider_type_is_an_alias_and_no_folded_function() {
     record_through(&shop, &["probe_glob64"]);
     assert_eq!(library_frames(&shop, "--no-inline"), ["glob"]);
 }
+
+#[test]
+fn v8_s_builtins_are_found_by_its_own_tables_in_a_stripped_library() {
+    let shop = workshop_with("aliases.c");
+    let (mut code, mut places, mut names, mut offset) =
+        (String::new(), String::new(), String::new(), 0);
+    for index in 0..1200 {
+        let size = 20 + index % 7 * 16;
+        code += &format!(".fill {size}, 1, 0x90; .fill 1, 1, 0xcc; .balign 64, 0xcc\n");
+        places += &format!("{{{offset}, {size}}},");
+        names += &match index {
+            0 => "{\"DeoptimizationEntry_Eager\"},".into(),
+            _ => format!("{{\"Number{index}\"}},"),
+        };
+        offset += (size + 1usize).next_multiple_of(64);
+    }
+    let function = |name| {
+        format!(
+            ".globl {name}; .type {name}, %function; {name}: .fill 64, 1, 0; .size {name}, 64\n"
+        )
+    };
+    let stack_note = ".section .note.GNU-stack, \"\", %progbits\n";
+    shop.write(
+        "blob.s",
+        format!(".text; .balign 64\n{}{code}{}{stack_note}", function("before"), function("after")),
+    );
+    shop.write(
+        "tables.c",
+        format!(
+            "int v8dbg_SmiTag;\n\
+         __attribute__((used)) static const unsigned places[][7] = {{{places}}};\n\
+         __attribute__((used)) static const char *const names[][3] = {{{names}}};"
+        ),
+    );
+    shop.run("cc -shared -fPIC -s -o libnode.so blob.s tables.c");
+    let listed = shop.run("nm -D libnode.so");
+    let before = listed.lines().find_map(|line| line.strip_suffix(" T before")).unwrap();
+    let blob = u64::from_str_radix(before, 16).unwrap() + 64;
+    let symbolizer = xunwind::Symbolizer::new(&xunwind::Options::default()).unwrap();
+    let symbols = symbolizer.open(shop.path("libnode.so"), None).unwrap();
+    let name_at = |offset| symbols.at_address(blob + offset).function.name;
+    assert_eq!(name_at(19).as_deref(), Some("Builtins_DeoptimizationEntry_Eager"));
+    assert_eq!(name_at(3 * 64 + 67).as_deref(), Some("Builtins_Number3"));
+    assert_eq!(name_at(20), None);
+}

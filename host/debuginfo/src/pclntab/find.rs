@@ -2,10 +2,13 @@
 
 use super::{Pclntab, Version};
 use crate::elf::ElfFile;
+use crate::pointers::{Words, encode};
 use bytes::Bytes;
 use memchr::memmem;
-use std::cell::OnceCell;
 use std::ops::Range;
+
+/// Where the linker puts the `moduledata` that points to the table.
+const MODULE_SECTIONS: &[&str] = &[".go.module", ".noptrdata"];
 
 const MAGIC_NUMBERS: [(u32, Version); 2] =
     [(0xffff_fff1, Version::Go120), (0xffff_fff0, Version::Go118)];
@@ -27,7 +30,7 @@ impl Pclntab {
         if !file.sections.iter().any(|section| is_go(&section.name)) {
             return None;
         }
-        let words = Words { file, relocated: OnceCell::new() };
+        let words = Words::new(file);
         let own = file.sections.iter().find(|section| section.name.ends_with(".gopclntab"));
         if let Some(section) = own {
             return read(&words, section.address);
@@ -56,7 +59,7 @@ fn read(words: &Words<'_>, address: u64) -> Option<Pclntab> {
     let [count, _file_count, _text_start, offsets @ ..] = [(); 8].map(|()| header.uint(size));
     let [names, units, files, pc_values, functions] =
         offsets.map(|offset| address.wrapping_add(offset.unwrap_or(0)));
-    let mut candidates = words.pointers_to(address).take(MAX_CANDIDATES);
+    let mut candidates = words.pointers_to(address, MODULE_SECTIONS).take(MAX_CANDIDATES);
     let module = candidates.find(|&module| words.get(module, NAMES_WORD) == Some(names))?;
     let mut table = Pclntab {
         version,
@@ -89,58 +92,4 @@ fn has_sound_inline_trees(table: &Pclntab) -> bool {
     let with_trees = table.functions().filter(|function| function.inline_tree().is_some());
     let mut calls = with_trees.take(CHECKED_TREES).map(|function| function.inlined_call(0));
     calls.all(|call| call.is_some_and(|(name, _)| starts_name(name)))
-}
-
-/// A file's pointers, as they would be if it were loaded at the addresses that it states.
-struct Words<'a> {
-    file: &'a ElfFile,
-    /// Some linkers leave a pointer 0, and put its value in its relocation. By address.
-    relocated: OnceCell<Vec<(u64, u64)>>,
-}
-
-impl Words<'_> {
-    fn relocated(&self) -> &[(u64, u64)] {
-        self.relocated.get_or_init(|| {
-            let all = self.file.dynamic_relocations().into_iter();
-            let relative = all.filter(|entry| entry.symbol.is_empty() && entry.addend != 0);
-            let mut pointers: Vec<_> =
-                relative.map(|entry| (entry.address, entry.addend as u64)).collect();
-            pointers.sort_unstable();
-            pointers
-        })
-    }
-
-    fn get(&self, base: u64, index: u64) -> Option<u64> {
-        let size = self.file.pointer_size();
-        let address = base.checked_add(index * u64::from(size))?;
-        let stored = self.file.cursor(self.file.bytes_at(address)).uint(size)?;
-        let relocated = || {
-            let found = self.relocated().binary_search_by_key(&address, |&(address, _)| address);
-            found.map_or(0, |index| self.relocated()[index].1)
-        };
-        Some(if stored == 0 { relocated() } else { stored })
-    }
-
-    /// The addresses of the words that may point to `target`.
-    fn pointers_to(&self, target: u64) -> impl Iterator<Item = u64> {
-        let pointer = encode(self.file, target, self.file.pointer_size().into());
-        let sections =
-            [".go.module", ".noptrdata"].into_iter().filter_map(|name| self.file.section(name));
-        let stored = sections.flat_map(move |section| {
-            let offsets = memmem::find_iter(section.bytes(), &pointer).into_owned();
-            offsets.map(|offset| section.address.wrapping_add(offset as u64))
-        });
-        let relocated = std::iter::once_with(|| self.relocated().iter()).flatten();
-        stored.chain(
-            relocated.filter(move |(_, value)| *value == target).map(|&(address, _)| address),
-        )
-    }
-}
-
-fn encode(file: &ElfFile, value: u64, size: usize) -> Vec<u8> {
-    if file.big_endian {
-        value.to_be_bytes()[8 - size..].into()
-    } else {
-        value.to_le_bytes()[..size].into()
-    }
 }

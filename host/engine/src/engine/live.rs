@@ -114,7 +114,7 @@ impl Live {
         match change {
             Change::Comm { pid, is_exec: true, .. } => self.walker.languages.forget(pid),
             Change::Fork { pid, parent_pid, .. } if pid != parent_pid => {
-                self.walker.languages.forget(pid)
+                self.walker.languages.forget(pid);
             }
             _ => {}
         }

@@ -20,7 +20,7 @@ pub struct Language {
     pub number: u8,
     /// Whether a library of this file name may hold the runtime.
     pub may_be_in: fn(&str) -> bool,
-    pub open: fn(&Library<'_>, &Process<'_>) -> Result<Box<dyn FrameReader>, NoReader>,
+    pub open: fn(&Library<'_>, &Process<'_>) -> Opened,
     /// What the recorder must copy at each sample, if the binary holds such a runtime.
     pub frame_chain: Option<fn(&Library<'_>) -> Option<FrameChain>>,
 }
@@ -57,6 +57,8 @@ impl Library<'_> {
         true
     }
 }
+
+pub type Opened = Result<Box<dyn FrameReader>, NoReader>;
 
 pub enum NoReader {
     /// The binary does not hold the runtime.

@@ -3,6 +3,8 @@
 //! - The **version** is in `sample_regs_user` of each event whose stack dumps were replaced by call
 //!   chains, below the letters `XUNW`. A version that we do not know is read as perf would.
 //! - A sample's **stop reason** is in bits 3 to 11 of its `misc`.
+//! - A **language's own frames** are entries of the user's call chain that no code can have. See
+//!   [`language_frames`](xunwind_engine::description::language_frames).
 //! - **Stored files** come in pieces, each in a record of the retired type `HEADER_EVENT_TYPE`. Its
 //!   body has `XUNWFILE`, the piece's u64 offset in the file, the u32 sizes of the name and of the
 //!   data, the name, and the data as a zstd frame. A piece replaces the file from its offset on.

@@ -136,7 +136,7 @@ impl Interpreters {
         match program.set_interpreter(process.pid, Some(interpreter)) {
             Ok(()) | Err(BpfError::OldKernel) => {}
             Err(BpfError::Refused(error)) => {
-                self.warn(&format!("the kernel refuses to copy them: {error}"))
+                self.warn(&format!("the kernel refuses to copy them: {error}"));
             }
             Err(BpfError::Rejected(log)) => {
                 self.warn(&format!(
@@ -199,7 +199,7 @@ impl Interpreters {
             }
             match captured.change() {
                 Some(Change::Comm { pid, is_exec: true, .. }) => {
-                    sampled.retain(|&other| other != pid)
+                    sampled.retain(|&other| other != pid);
                 }
                 _ if self.is_replaced(&captured, &mut sampled) => continue,
                 _ => {}

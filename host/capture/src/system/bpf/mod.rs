@@ -222,6 +222,7 @@ fn verify(instructions: &[[u8; 8]]) -> Result<OwnedFd, BpfError> {
 mod tests {
     use super::*;
     use std::io::Write;
+    use xunwind_engine::runtimes::frame_chain::Text;
     use xunwind_plugin_api::{RSome, UserStackPointer};
 
     /// `None` if this kernel refuses even a trivial program.
@@ -230,6 +231,31 @@ mod tests {
         let skip =
             |error: &BpfError| _ = writeln!(io::stderr(), "skipped a test of BPF: {error:?}");
         offered_registers().inspect_err(skip).ok()
+    }
+
+    /// As CPython 3.11 has it on a 64-bit machine.
+    fn layout(word_size: u8) -> ChainLayout {
+        ChainLayout {
+            word_size,
+            next_interpreter: 0,
+            first_thread: 16,
+            next_thread: 8,
+            thread_id: 160,
+            current_frame: 56,
+            thread_size: 312,
+            frame_in_record: Some(8),
+            previous: 48,
+            code: 32,
+            owner: 69,
+            least_marker: 3,
+            frame_size: 72,
+            code_tag: 0,
+            code_identity: 56,
+            code_size: 144,
+            name: 120,
+            name_identity: 16,
+            texts: [128, 112, 136].map(|pointer| Text { pointer, length: 16, header_size: 48 }),
+        }
     }
 
     #[test]
@@ -244,8 +270,12 @@ mod tests {
                     cpu_limit: 256,
                     time_budget,
                 };
-                if let Err(BpfError::Rejected(log)) = LoadedProgram::load_for(registers, &settings)
-                {
+                let loaded = LoadedProgram::load_for(registers, &settings).and_then(|program| {
+                    [4, 8]
+                        .into_iter()
+                        .try_for_each(|size| program.chain_programs(&layout(size)).map(drop))
+                });
+                if let Err(BpfError::Rejected(log)) = loaded {
                     panic!("the verifier rejects the program: {log}");
                 }
             }

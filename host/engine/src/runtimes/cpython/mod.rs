@@ -152,7 +152,7 @@ impl Interpreter {
             let NativeFrame { pc, sp, end, is_interrupted, .. } = native[index];
             self.evaluator.contains(&pc)
                 && sp < end
-                && !(is_interrupted && !paired.is_empty())
+                && (!is_interrupted || paired.is_empty())
                 && !native.get(index + 1).is_some_and(|caller| caller.is_jit)
                 && paired.binary_search_by_key(&index, |(index, _)| *index).is_err()
         })
