@@ -3,7 +3,7 @@
 use crate::stack::Conversation;
 use crate::table::{self, Target};
 use crate::timing::{Job, Stopwatch};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use std::io::Read;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use xunwind_tests::languages::PYTHON;
 
 /// About two seconds of work.
 const ROUNDS: &str = "40000";
-/// The rates that py-spy is tried at, until it no longer says that it falls behind.
+/// The rates that py-spy is tried at, until it takes nearly all of its samples.
 const PY_SPY_RATES: [u32; 5] = [999, 500, 250, 100, 50];
 /// Both recorders have attached after this long.
 const START_TIME: Duration = Duration::from_millis(500);
@@ -23,7 +23,8 @@ const START_TIME: Duration = Duration::from_millis(500);
 struct Cost {
     program: f64,
     recorder: f64,
-    has_fallen_behind: bool,
+    /// The samples that py-spy says it took for each second of the program's work.
+    rate: f64,
 }
 
 fn program(name: &str) -> PathBuf {
@@ -66,7 +67,7 @@ fn measure_recording(stopwatch: &Stopwatch, xunwind: &Job) -> Result<()> {
     };
     let mut rate = PY_SPY_RATES[0];
     for lower in &PY_SPY_RATES[1..] {
-        if !run(stopwatch, Some(&py_spy(rate)))?.has_fallen_behind {
+        if run(stopwatch, Some(&py_spy(rate)))?.rate >= 0.9 * f64::from(rate) {
             break;
         }
         rate = *lower;
@@ -106,11 +107,7 @@ fn run(stopwatch: &Stopwatch, recorder: Option<&Job>) -> Result<Cost> {
     let python = Job::new(PYTHON).arg(program("service.py")).arg(ROUNDS);
     let mut python = Conversation::start(stopwatch.command(&python))?;
     let Some(recorder) = recorder else {
-        return Ok(Cost {
-            program: python.ask()?.parse()?,
-            recorder: 0.0,
-            has_fallen_behind: false,
-        });
+        return Ok(Cost { program: python.ask()?.parse()?, recorder: 0.0, rate: 0.0 });
     };
     let mut command = stopwatch.command(&recorder.clone().arg(python.pid().to_string()));
     let mut child = command
@@ -119,11 +116,14 @@ fn run(stopwatch: &Stopwatch, recorder: Option<&Job>) -> Result<Cost> {
         .spawn()
         .context("cannot run the recorder")?;
     std::thread::sleep(START_TIME);
-    let program = python.ask()?.parse()?;
+    let program: f64 = python.ask()?.parse()?;
     kill_process(Pid::from_child(&child), Signal::INT)?;
     let mut messages = String::new();
     child.stdout.take().context("no pipe")?.read_to_string(&mut messages)?;
-    let usage = wait4::Wait4::wait4(child)?.rusage;
-    let recorder = (usage.utime + usage.stime).as_secs_f64();
-    Ok(Cost { program, recorder, has_fallen_behind: messages.contains("behind in sampling") })
+    let ended = wait4::Wait4::wait4(child)?;
+    ensure!(ended.status.success(), "the recorder has failed: {command:?}");
+    let recorder = (ended.rusage.utime + ended.rusage.stime).as_secs_f64();
+    let count = messages.split_once("Samples: ").and_then(|(_, rest)| rest.split(' ').next());
+    let samples: f64 = count.and_then(|count| count.parse().ok()).unwrap_or(0.0);
+    Ok(Cost { program, recorder, rate: samples / (program + START_TIME.as_secs_f64()) })
 }

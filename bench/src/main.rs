@@ -7,6 +7,7 @@ mod perf_file;
 mod record;
 mod stack;
 mod table;
+mod time;
 mod timing;
 mod viewer;
 mod workloads;

@@ -54,6 +54,8 @@ pub enum Part {
     Record,
     /// Python's and Java's frames, against py-spy, pystack and jstack. Run it as root
     Languages,
+    /// The cost of wakers and of a recorder that rotates its files. Run it as root
+    Time,
 }
 
 pub struct Bench {
@@ -89,9 +91,10 @@ impl Bench {
             Part::Piped => vec![cache.piped()?],
             Part::Commands => vec![cache.large()?, cache.small()?],
             Part::Foreign => self.foreign.clone(),
-            Part::Record => vec![cache.program()?, cache.recorded()?],
+            Part::Record => vec![cache.program()?, cache.test_program("recorded")?],
             Part::Stack => vec![cache.waiters()?],
             Part::Languages => Vec::new(),
+            Part::Time => vec![cache.test_program("stalls")?],
         })
     }
 
@@ -128,6 +131,12 @@ impl Bench {
             Part::Foreign if files.is_empty() => self.architectures(&workloads::fixtures()?.1),
             Part::Foreign => self.architectures(&files),
             Part::Languages => crate::languages::measure(&self.stopwatch, &self.xunwind("")),
+            Part::Time => crate::time::measure(
+                &self.stopwatch,
+                &self.xunwind(""),
+                &files[0],
+                &self.cache.home(),
+            ),
             Part::Library => crate::library::measure(&files[0]),
             Part::Record => {
                 let recorders = crate::record::Recorders {

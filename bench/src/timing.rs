@@ -48,6 +48,8 @@ impl Job {
 #[derive(Clone, Copy)]
 pub struct Timing {
     pub seconds: f64,
+    /// With that of the children that it has waited for.
+    pub processor_seconds: f64,
     pub peak_mib: f64,
     /// It was stopped at the time limit, so it takes longer than this.
     pub stopped: bool,
@@ -141,7 +143,13 @@ impl Stopwatch {
             cat.wait()?;
         }
         self.check(job, stopped || usage.status.success())?;
-        Ok(Timing { seconds, peak_mib: usage.rusage.maxrss as f64 / f64::from(1 << 20), stopped })
+        let processor_seconds = (usage.rusage.utime + usage.rusage.stime).as_secs_f64();
+        Ok(Timing {
+            seconds,
+            processor_seconds,
+            peak_mib: usage.rusage.maxrss as f64 / f64::from(1 << 20),
+            stopped,
+        })
     }
 
     pub fn command(&self, job: &Job) -> Command {

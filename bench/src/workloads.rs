@@ -113,10 +113,10 @@ impl Cache {
         self.make("waiters", |to| run(self.command("c++").args(flags).arg(to)))
     }
 
-    /// The workloads of the recorder's tests.
-    pub fn recorded(&self) -> Result<PathBuf> {
-        let source = xunwind_tests::product::workspace().join("tests/programs/recorded.c");
-        self.make("recorded", |to| {
+    /// One of the C programs of the recorder's tests.
+    pub fn test_program(&self, name: &str) -> Result<PathBuf> {
+        let source = xunwind_tests::product::workspace().join(format!("tests/programs/{name}.c"));
+        self.make(name, |to| {
             run(self.command("cc").args(["-O2", "-pthread", "-o"]).args([to, &source]))
         })
     }

@@ -31,6 +31,12 @@ pub struct BuildOptions {
     profile: String,
 }
 
+impl BuildOptions {
+    pub fn has_feature(&self, name: &str) -> bool {
+        words(&self.features).any(|feature| feature == name)
+    }
+}
+
 /// An entry of the stock registry.
 pub struct Plugin {
     pub name: String,

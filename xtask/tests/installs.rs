@@ -130,6 +130,8 @@ fn the_debian_packages_work() {
     assert_eq!(suggested.trim(), "xunwind-arch-arm");
     succeeds(Command::new("lintian").args(["--allow-root", "--fail-on=error"]).args(debs.lines()));
     let prefix = folder.path().join("usr");
+    let unit = fs::read_to_string(prefix.join("lib/systemd/system/xunwind.service")).unwrap();
+    assert!(unit.contains("StateDirectoryMode=0700") && !folder.path().join("etc").exists());
     let copyright = fs::read_to_string(prefix.join("share/doc/xunwind/copyright")).unwrap();
     assert!(copyright.contains("  gimli v") && copyright.contains("Zstandard"), "{copyright}");
     assert_unwinds(&prefix, prefix.join("lib/xunwind").to_str().unwrap());

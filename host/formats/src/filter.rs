@@ -21,6 +21,9 @@ pub struct Filter {
     pub cpus: Vec<RangeInclusive<u32>>,
     /// In nanoseconds.
     pub times: Vec<RangeInclusive<u64>>,
+    /// Whether wake-ups are read. They pass whatever the other parts say, since any thread may end
+    /// a chosen thread's wait.
+    pub needs_wakeups: bool,
 }
 
 fn admits<T>(wanted: &[T], matches: impl Fn(&T) -> bool) -> bool {

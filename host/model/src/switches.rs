@@ -30,3 +30,12 @@ pub struct Switches {
     /// Whether the input was made to hold them, even if no thread was switched.
     pub were_requested: bool,
 }
+
+/// The end of a wait, as the `sched_waking` tracepoint tells it. Its sample is the waker's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wakeup {
+    /// The thread that is woken.
+    pub tid: u32,
+    /// Whether an interrupt wakes it. The thread that was running then has no part in that.
+    pub is_in_interrupt: bool,
+}

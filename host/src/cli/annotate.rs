@@ -99,7 +99,7 @@ pub fn run(args: &AnnotateArgs) -> Result<()> {
     let format = args.output.format(args.format);
     let folders = args.sources.folders()?;
     let (name, input) = args.function_and_input();
-    let reader = args.input.reading.reader(Detail::Lines)?;
+    let reader = args.view.reader(&args.input.reading, Detail::Lines)?;
     let mut output = args.output.open(&input.files())?;
     let read = reader.profile_with_engines(&input.paths(), Keep::Totals)?;
     read.print_warnings();

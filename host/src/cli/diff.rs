@@ -1,7 +1,8 @@
 //! `xunwind diff`.
 
-use super::input::{ProfileWithEngines, Reader, ReadingArgs};
+use super::input::ReadingArgs;
 use super::output::{Output, OutputArgs};
+use super::reader::{ProfileWithEngines, Reader};
 use super::table::{TableArgs, write_json};
 use super::view_args::ViewArgs;
 use super::warn;
@@ -107,7 +108,7 @@ pub fn run(args: &DiffArgs) -> Result<()> {
     let paths = [args.old.as_path(), args.new.as_path()];
     let format = args.output.format(args.format);
     let detail = if format.shows_source() { Detail::Lines } else { args.view.detail() };
-    let mut reader = args.reading.reader(detail)?;
+    let mut reader = args.view.reader(&args.reading, detail)?;
     let output = args.output.open(&args.reading.files(&paths))?;
 
     let old_paths = args.old_symfs.as_ref().map(|folder| args.reading.paths_under(folder));

@@ -32,8 +32,8 @@ pub fn run(args: &DoctorArgs) -> Result<()> {
     let mut reader = args.input.reading.reader(Detail::Functions)?;
     reader.settings.engine.symbols.inline = false;
     let mut output = args.output.open(&args.input.files())?;
-    for (index, path) in args.input.paths().into_iter().enumerate() {
-        let diagnosis = reader.analyse(path, |analysis| {
+    for (index, input) in reader.choose(&args.input.paths())?.iter().enumerate() {
+        let diagnosis = reader.analyse(input, |analysis| {
             let (diagnosis, mut summary) = doctor::diagnose(analysis)?;
             // The warning about incomplete stacks would only tell the user to run doctor.
             summary.tally.incomplete.clear();

@@ -78,7 +78,7 @@ impl GraphArgs {
 
 pub fn run(args: &FlamegraphArgs) -> Result<()> {
     args.output.refuse_endings_but(Some("svg"));
-    let reader = args.input.reading.reader(args.view.detail())?;
+    let reader = args.view.reader(&args.input.reading, args.view.detail())?;
     let mut output = args.output.open(&args.input.files())?;
     output.refuse_terminal()?;
     let profile = reader.profile(&args.input.paths(), Keep::Totals)?;

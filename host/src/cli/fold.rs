@@ -26,7 +26,7 @@ pub struct FoldArgs {
 
 pub fn run(args: &FoldArgs) -> Result<()> {
     args.output.refuse_endings_but(None);
-    let reader = args.input.reading.reader(args.view.detail())?;
+    let reader = args.view.reader(&args.input.reading, args.view.detail())?;
     let mut output = args.output.open(&args.input.files())?;
     let profile = reader.profile(&args.input.paths(), Keep::Totals)?;
     fold::write(&args.view.of(&profile)?, &mut output.writer)?;

@@ -37,7 +37,7 @@ pub fn run(args: &InjectArgs) -> Result<()> {
     let mut output = args.output.open_private(&args.reading.files(&[input]))?;
     output.refuse_terminal()?;
     reader.shows_progress = output.is_file();
-    reader.analyse(input, |analysis| {
+    reader.analyse(&reader.choose_one(input)?, |analysis| {
         let summary = if output.is_own_file() {
             inject::write_file(analysis, &mut output.writer)
         } else {

@@ -1,16 +1,12 @@
 //! The flags that say which recordings to read, and how.
 
-use super::progress::Progress;
+use super::reader::Reader;
 use super::times::Times;
 use super::warn;
 use crate::pipeline::Settings;
-use crate::pipeline::{Analysis, Summary};
-use crate::profile::{Keep, Profile, ProfileBuilder};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use std::cell::Cell;
 use std::ffi::OsStr;
-use std::mem::ManuallyDrop;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
@@ -20,23 +16,19 @@ use xunwind_capture::process::full_search;
 use xunwind_debuginfo::dwarf::Detail;
 use xunwind_debuginfo::limits;
 use xunwind_engine::engine;
-use xunwind_engine::engine::Engine;
 use xunwind_engine::engine::THREAD_STACK_SIZE;
 use xunwind_engine::images::{Layout, SearchPaths, Sysroot};
 use xunwind_engine::plugins::Plugins;
 use xunwind_engine::symbols::SymbolOptions;
-use xunwind_formats::core_file::is_core;
 use xunwind_formats::filter::Filter;
-use xunwind_formats::perf::Recording;
 
 /// Each thread takes about 10 MiB, and more gain little, since a part of the work is serial.
 const MAX_USUAL_THREADS: usize = 8;
-/// A finished analysis with fewer sites than this is not freed. It holds some tens of MiB at most.
-const MAX_UNFREED_SITES: usize = 64 << 10;
 
 #[derive(Args, Clone)]
 pub struct InputArgs {
-    /// The recording or core file; - is standard input. Several are merged [default: perf.data]
+    /// The recording or core file; - is standard input. Several are merged, and so are those in the
+    /// folder of a rotation [default: perf.data]
     #[arg(value_name = "RECORDING")]
     pub recordings: Vec<PathBuf>,
     /// The same, as perf spells it
@@ -128,8 +120,9 @@ struct FilterArgs {
     /// Only samples on these CPUs, such as 0,2-3
     #[arg(short = 'C', long, value_name = "CPU,...", value_delimiter = ',', value_parser = parse_cpus)]
     cpu: Vec<RangeInclusive<u32>>,
-    /// Only between these times, in seconds as `script` prints them; either may be left out. Or a
-    /// share of the recording: 20%-50%, or 10%/2 for the second tenth
+    /// Only between these times, of which either may be left out: +37,+38 in seconds from the start,
+    /// 03:00,03:05 or "2027-01-04 03:00,03:05" by the time of day, or seconds as `script` prints them.
+    /// Or a share of the recording: 20%-50%, or 10%/2 for the second tenth
     #[arg(long, value_name = "START,STOP", value_parser = Times::parse)]
     time: Vec<Times>,
 }
@@ -231,15 +224,9 @@ impl ReadingArgs {
             max_depth: self.max_stack.map(NonZeroUsize::get),
         };
         let filter =
-            Filter { events: event, comms, pids: pid, tids: tid, cpus: cpu, times: Vec::new() };
+            Filter { events: event, comms, pids: pid, tids: tid, cpus: cpu, ..Filter::default() };
         let settings = Settings { engine, filter };
-        Ok(Reader {
-            plugins: self.search.plugins()?,
-            settings,
-            times: time,
-            shows_progress: true,
-            finished: ManuallyDrop::default(),
-        })
+        Ok(Reader::new(self.search.plugins()?, settings, time))
     }
 
     fn start_threads(&self) -> Result<()> {
@@ -254,137 +241,5 @@ impl ReadingArgs {
         }
         started
             .with_context(|| format!("cannot start {jobs} threads: raise `ulimit -u`, or lower -j"))
-    }
-}
-
-/// Opens recordings as the flags say.
-pub struct Reader {
-    pub plugins: Arc<Plugins>,
-    pub settings: Settings,
-    times: Vec<Times>,
-    /// It is false while results stream to a terminal or a pager, which a bar would garble.
-    pub shows_progress: bool,
-    /// Freeing an analysis takes a while, so the last one is left to the program's end, unless
-    /// it is so large that the output had better reuse its memory.
-    finished: ManuallyDrop<Cell<Option<Analysis>>>,
-}
-
-pub struct ProfileWithEngines {
-    pub profile: Arc<Profile>,
-    /// One for each recording.
-    pub engines: Vec<Engine>,
-    pub warnings: Vec<String>,
-}
-
-impl ProfileWithEngines {
-    pub fn print_warnings(&self) {
-        for warning in &self.warnings {
-            warn(warning);
-        }
-    }
-}
-
-impl Reader {
-    /// Uses this library's plugin in place of any registered one.
-    pub fn prefer(&mut self, library: &Path) -> Result<()> {
-        Arc::make_mut(&mut self.plugins).prefer(library)
-    }
-
-    /// Lets `work` read one recording, then prints the warnings.
-    pub fn analyse<T>(
-        &self,
-        path: &Path,
-        work: impl FnOnce(&Analysis) -> Result<(T, Summary)>,
-    ) -> Result<T> {
-        self.finished.take();
-        let (analysis, progress) = self.open(path)?;
-        self.run(analysis, |analysis| {
-            let result = work(analysis);
-            // The bar has to be cleared before the warnings are printed.
-            drop(progress);
-            result
-        })
-    }
-
-    /// The same for an input that is open already.
-    pub fn run<T>(
-        &self,
-        analysis: Analysis,
-        work: impl FnOnce(&Analysis) -> Result<(T, Summary)>,
-    ) -> Result<T> {
-        let (result, summary) = work(&analysis)?;
-        for line in &analysis.warnings(&summary) {
-            warn(line);
-        }
-        if analysis.engine.site_count() < MAX_UNFREED_SITES {
-            self.finished.set(Some(analysis));
-        } else {
-            drop(analysis);
-            self.finished.set(None);
-            super::allocator::release_freed_memory();
-        }
-        Ok(result)
-    }
-
-    /// The progress bar follows the reading until it is dropped.
-    pub fn open(&self, path: &Path) -> Result<(Analysis, Option<Progress>)> {
-        if is_core(path) {
-            return Ok((Analysis::of_core(path, self.plugins.clone(), &self.settings)?, None));
-        }
-        let settings = self.settings_for(path)?;
-        let recording = Recording::open(path)?;
-        let size = recording.size;
-        let mut analysis = Analysis::new(recording, self.plugins.clone(), &settings)?;
-        let progress = self.shows_progress.then(|| Progress::follow(&mut analysis, size));
-        Ok((analysis, progress))
-    }
-
-    /// The settings, with the times that `--time` means in this recording.
-    pub fn settings_for(&self, path: &Path) -> Result<Settings> {
-        let mut settings = self.settings.clone();
-        for times in &self.times {
-            settings.filter.times.extend(times.ranges_in(path)?);
-        }
-        Ok(settings)
-    }
-
-    /// Whether the times that `--time` means depend on how long the recording is.
-    #[cfg(all(feature = "recorder", feature = "viewer"))]
-    pub fn has_time_shares(&self) -> bool {
-        self.times.iter().any(|times| matches!(times, Times::Shares(_)))
-    }
-
-    /// A reader for use behind the viewer's screen.
-    #[cfg(feature = "viewer")]
-    pub fn without_progress(&self) -> Self {
-        Self {
-            plugins: self.plugins.clone(),
-            settings: self.settings.clone(),
-            times: self.times.clone(),
-            shows_progress: false,
-            finished: ManuallyDrop::default(),
-        }
-    }
-
-    /// One profile of all the recordings, whose binaries stay open. It prints no warning.
-    pub fn profile_with_engines(&self, paths: &[&Path], keep: Keep) -> Result<ProfileWithEngines> {
-        let mut builder = ProfileBuilder::new(keep);
-        let (mut engines, mut warnings) = (Vec::new(), Vec::new());
-        for path in paths {
-            let (analysis, _progress) = self.open(path)?;
-            let summary = builder.add(&analysis)?;
-            warnings.extend(analysis.warnings(&summary));
-            engines.push(analysis.engine);
-        }
-        Ok(ProfileWithEngines { profile: builder.finish().into(), engines, warnings })
-    }
-
-    /// One profile of all the recordings.
-    pub fn profile(&self, paths: &[&Path], keep: Keep) -> Result<Arc<Profile>> {
-        let mut builder = ProfileBuilder::new(keep);
-        for path in paths {
-            self.analyse(path, |analysis| Ok(((), builder.add(analysis)?)))?;
-        }
-        Ok(builder.finish().into())
     }
 }

@@ -3,6 +3,7 @@
 mod allocator;
 mod annotate;
 mod cfa;
+mod chosen;
 mod diff;
 mod doctor;
 mod export;
@@ -20,11 +21,13 @@ mod page;
 mod plugin_trial;
 mod plugins;
 mod progress;
+mod reader;
 #[cfg(feature = "recorder")]
 mod record;
 mod report;
 mod script;
 mod stack;
+mod stalls;
 mod table;
 mod times;
 mod types;
@@ -94,6 +97,12 @@ enum Command {
     /// samples that have it in any frame, counted once however deep the recursion.
     #[cfg(feature = "cli")]
     Report(report::ReportArgs),
+    /// List the longest single waits, preemptions and stretches of running
+    ///
+    /// It needs a recording of `xunwind record --wall`. Each stall has its thread, time and stack, and
+    /// a wait also has the stack that ended it.
+    #[cfg(feature = "cli")]
+    Stalls(stalls::StallsArgs),
     /// Print a function's source and instructions, with their weights
     ///
     /// Each row has the weight of the samples that landed there, and that of the calls made from
@@ -203,6 +212,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Fold(args) => fold::run(&args),
         #[cfg(feature = "cli")]
         Command::Report(args) => report::run(&args),
+        #[cfg(feature = "cli")]
+        Command::Stalls(args) => stalls::run(&args),
         #[cfg(feature = "cli")]
         Command::Annotate(args) => annotate::run(&args),
         #[cfg(feature = "viewer")]

@@ -1,6 +1,7 @@
 //! The part of `xunwind plugins check` that tries a plugin on real files.
 
-use super::input::{InputArgs, Reader};
+use super::input::InputArgs;
+use super::reader::Reader;
 use crate::outputs::fold;
 use crate::plugin_check;
 use crate::profile::{Keep, ProfileBuilder, Query, View};
@@ -44,8 +45,8 @@ fn compare_stacks(
     let mut builder = ProfileBuilder::new(Keep::Totals);
     let mut is_used = false;
     let mut findings = Vec::new();
-    for path in input.paths() {
-        reader.analyse(path, |analysis| {
+    for input in reader.choose(&input.paths())? {
+        reader.analyse(&input, |analysis| {
             let (summary, engine) = (builder.add(analysis)?, &analysis.engine);
             is_used |= engine.images().machine.plugins_in_use().any(|plugin| is_ours(plugin));
             for (_, module) in engine.modules_with_frames() {

@@ -3,14 +3,16 @@
 use super::input::InputArgs;
 use super::output::OutputArgs;
 use super::table::{TableArgs, parse_percent, write_json};
-use super::view_args::ViewArgs;
+use super::view_args::{IdleArgs, ViewArgs};
 use super::warn;
+use crate::outputs::clock::header_lines;
 use crate::outputs::report::{self, CallTree, Grouping, Options, Report, SortKey};
 use crate::outputs::table;
-use crate::profile::{Direction, Keep, TreeOptions};
+use crate::profile::{Direction, Keep, TreeOptions, View};
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use std::io::Write;
+use std::sync::Arc;
 use xunwind_debuginfo::dwarf::Detail;
 
 const EXAMPLES: &str = "\
@@ -83,6 +85,8 @@ pub struct ReportArgs {
     input: InputArgs,
     #[command(flatten)]
     view: ViewArgs,
+    #[command(flatten)]
+    idle: IdleArgs,
     #[cfg(feature = "flamegraph")]
     #[command(flatten)]
     page: super::page::PageArgs,
@@ -100,6 +104,9 @@ enum Format {
 
 /// The percentage under which a tree's branches are left out.
 const USUAL_TREE_LIMIT: f64 = 1.0;
+
+/// The rows that the threads which only idled get at most, unless there is a `--limit`.
+const IDLE_ROWS: usize = 5;
 
 /// The argument of perf's `-g`.
 #[derive(Clone, Copy)]
@@ -173,7 +180,7 @@ fn write_page(args: &ReportArgs) -> Result<()> {
             "a page has all functions and a top-down tree: --sort, --callers, --callees and --bottom-up do not change it",
         );
     }
-    let reader = args.input.reading.reader(Detail::Lines)?;
+    let reader = args.view.reader(&args.input.reading, Detail::Lines)?;
     let output = args.output.open(&args.input.files())?;
     let read = reader.profile_with_engines(&args.input.paths(), Keep::Totals)?;
     read.print_warnings();
@@ -194,15 +201,17 @@ fn write_table(args: &ReportArgs, format: table::Format) -> Result<()> {
         warn("a tree's rows are functions: leave out -g to use --sort");
     }
     let shows_lines = grouping.needs_lines() && trees.is_empty();
-    let reader =
-        args.input.reading.reader(if shows_lines { Detail::Lines } else { args.view.detail() })?;
+    let reader = args.view.reader(
+        &args.input.reading,
+        if shows_lines { Detail::Lines } else { args.view.detail() },
+    )?;
     let mut output = args.output.open(&args.input.files())?;
     let keep = if shows_lines { Keep::TotalsWithoutSkid } else { Keep::Totals };
     let profile = reader.profile(&args.input.paths(), keep)?;
     let mut query = args.view.query(&profile)?;
     query.filter.charges_inlined_to =
         (shows_lines && !args.library_lines).then(|| args.view.own_code());
-    let view = std::sync::Arc::new(ViewArgs::apply(&profile, &query)?);
+    let view = Arc::new(ViewArgs::apply(&profile, &query)?);
     if let Some(hint) = report::unnamed_code_hint(&view, &reader.settings.engine.paths) {
         warn(&hint);
     }
@@ -210,39 +219,66 @@ fn write_table(args: &ReportArgs, format: table::Format) -> Result<()> {
         warn(&hint);
     }
 
-    let report = if trees.is_empty() {
-        let options = Options {
-            grouping,
-            by_total: args.children,
-            max_rows: args.table.max_rows(format),
-            least_percent: args.percent_limit.unwrap_or(0.0),
-            callers_of: args.callers.as_deref(),
-            callees_of: args.callees.as_deref(),
-        };
-        Report::of_rows(&view, options)?
-    } else {
-        let limit = args.percent_limit.or(args.call_graph.and_then(|graph| graph.percent_limit));
-        let grow = |(direction, root): (Direction, Option<&str>)| {
-            let root =
-                root.map(|name| profile.find_functions(name)).transpose()?.unwrap_or_default();
-            let options = TreeOptions { direction, root, by_comm: false };
-            Ok(CallTree::new(
-                &view,
-                &options,
-                limit.unwrap_or(USUAL_TREE_LIMIT),
-                args.table.limit(),
-            ))
-        };
-        Report::of_trees(&view, trees.into_iter().map(grow).collect::<Result<_>>()?)
-    };
-    if args.header && format == table::Format::Text {
-        for line in profile.recordings.iter().flat_map(|recording| &recording.header) {
-            writeln!(output.writer, "{line}")?;
+    let parts = if args.idle.show_idle { None } else { view.split_by_idleness() };
+    let parts = parts.map(|parts| parts.map(Arc::new));
+    let max_rows = args.table.max_rows(format);
+    if format == table::Format::Json {
+        write_json(&args.report_of(&view, max_rows, parts.is_some())?, &mut output)?;
+        return output.finish();
+    }
+    if args.header {
+        for source in &profile.recordings {
+            let times = header_lines(source.reference_time, source.times.clone());
+            for line in source.header.iter().chain(&times) {
+                writeln!(output.writer, "{line}")?;
+            }
         }
     }
-    match format {
-        table::Format::Text => report.write_text(args.table.look(&output), &mut output.writer)?,
-        table::Format::Json => write_json(&report, &mut output)?,
+    let (look, out) = (args.table.look(&output), &mut output.writer);
+    match &parts {
+        None => args.report_of(&view, max_rows, false)?.write_text(look, out)?,
+        Some([busy, idle]) => {
+            let busy = args.report_of(busy, max_rows, false)?;
+            writeln!(out, "Busy threads")?;
+            busy.write_text(look, out)?;
+            let count = profile.idle_thread_count();
+            writeln!(
+                out,
+                "\nThreads that only idled ({count}); --show-idle counts them with the others"
+            )?;
+            args.report_of(idle, args.table.limit().unwrap_or(IDLE_ROWS), false)?
+                .write_text(look, out)?;
+        }
     }
     output.finish()
+}
+
+impl ReportArgs {
+    fn report_of<'a>(
+        &self,
+        view: &'a Arc<View>,
+        max_rows: usize,
+        tells_idle_weight: bool,
+    ) -> Result<Report<'a>> {
+        let trees = self.trees();
+        if trees.is_empty() {
+            let options = Options {
+                grouping: Grouping { keys: self.sort.clone() },
+                by_total: self.children,
+                max_rows,
+                least_percent: self.percent_limit.unwrap_or(0.0),
+                callers_of: self.callers.as_deref(),
+                callees_of: self.callees.as_deref(),
+                tells_idle_weight,
+            };
+            return Report::of_rows(view, options);
+        }
+        let limit = self.percent_limit.or(self.call_graph.and_then(|graph| graph.percent_limit));
+        let grow = |(direction, root): (Direction, Option<&str>)| {
+            let root = root.map(|name| view.profile.find_functions(name)).transpose()?;
+            let options = TreeOptions { direction, root: root.unwrap_or_default(), by_comm: false };
+            Ok(CallTree::new(view, &options, limit.unwrap_or(USUAL_TREE_LIMIT), self.table.limit()))
+        };
+        Ok(Report::of_trees(view, trees.into_iter().map(grow).collect::<Result<_>>()?))
+    }
 }

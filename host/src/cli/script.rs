@@ -3,6 +3,7 @@
 use super::input::InputArgs;
 use super::output::OutputArgs;
 use super::view_args::FrameFilterArgs;
+use crate::outputs::clock::header_lines;
 use crate::outputs::script::json::Framing;
 use crate::outputs::script::{Field, Options, Selection, json, text};
 use anyhow::Result;
@@ -21,7 +22,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct ScriptArgs {
     /// The fields to print; +FIELD and -FIELD change the usual ones. They are comm, pid, tid, cpu,
-    /// time, period, event, trace, addr, ip, sym, symoff, dso, srcline and uregs
+    /// tod, time, period, event, wait, trace, addr, ip, sym, symoff, dso, srcline and uregs
     #[arg(short = 'F', long, value_name = "FIELD,...", allow_hyphen_values = true)]
     fields: Vec<Selection>,
     /// json is one array, and jsonl an object on each line [default: as the ending of -o says, else text]
@@ -70,10 +71,15 @@ pub fn run(args: &ScriptArgs) -> Result<()> {
     reader.shows_progress = output.is_file();
     reader.settings.engine.symbols.qualify = false;
     let write_all = |out: &mut (dyn Write + Send)| -> Result<()> {
-        for path in args.input.paths() {
-            reader.analyse(path, |analysis| {
+        for input in reader.choose(&args.input.paths())? {
+            reader.analyse(&input, |analysis| {
                 if args.header && format == Format::Text {
-                    for line in &analysis.header.lines {
+                    let header = &analysis.header;
+                    let times =
+                        header.times.clone().map_or(0..0, |times| *times.start()..*times.end());
+                    for line in
+                        header.lines.iter().chain(&header_lines(header.reference_time, times))
+                    {
                         writeln!(out, "{line}")?;
                     }
                 }

@@ -1,7 +1,8 @@
 //! `xunwind stack`.
 
-use super::input::{Reader, ReadingArgs};
+use super::input::ReadingArgs;
 use super::output::{Output, OutputArgs};
+use super::reader::Reader;
 use super::warn;
 use crate::inspect::Inspection;
 use crate::outputs::stack::groups::Groups;

@@ -53,8 +53,9 @@ pub fn run(args: &TypesArgs) -> Result<()> {
         Selection { type_name: args.type_name.clone(), function: args.function.clone() };
     let imprecise = if args.by_instruction { Charge::Sampled } else { Charge::Previous };
     let mut profile = TypeProfile::new(selection, imprecise);
-    for path in args.input.paths() {
-        reader.analyse(path, |analysis| Ok(((), profile.add(analysis, &args.filter.filter())?)))?;
+    for input in reader.choose(&args.input.paths())? {
+        reader
+            .analyse(&input, |analysis| Ok(((), profile.add(analysis, &args.filter.filter())?)))?;
     }
     if !profile.events.is_empty() && profile.events.iter().all(|event| event.accesses.is_empty()) {
         match (&args.type_name, &args.function) {

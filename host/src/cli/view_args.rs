@@ -1,5 +1,7 @@
 //! The flags that choose what a view of a profile shows.
 
+use super::input::ReadingArgs;
+use super::reader::Reader;
 use super::warn;
 use crate::profile::{FrameFilter, OwnCode, Pattern, Profile, Query, TimeSpent, View};
 use anyhow::Result;
@@ -54,9 +56,23 @@ pub struct ViewArgs {
     /// Show an interpreter's own frames among its language's functions
     #[arg(long)]
     show_interpreter: bool,
+    /// Continue each wait into the stack that ended it
+    #[arg(long)]
+    pub wakers: bool,
+    /// Show a wait's frames inside the system call or the page fault, down to the scheduler
+    #[arg(long)]
+    show_scheduler: bool,
     /// The part of the threads' time to show [default: all that was recorded]
     #[arg(long, value_name = "TIME", ignore_case = true)]
     pub metric: Option<TimeSpent>,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Filters")]
+pub struct IdleArgs {
+    /// Do not set apart the threads that only waited for work
+    #[arg(long)]
+    pub show_idle: bool,
 }
 
 impl StackFilterArgs {
@@ -102,6 +118,8 @@ impl ViewArgs {
             own_code: (self.own_code || !self.own.is_empty()).then(|| self.own_code()),
             collapses_recursion: self.collapse_recursion,
             shows_interpreter: self.show_interpreter,
+            shows_scheduler: self.show_scheduler,
+            shows_wakers: self.wakers,
             ..self.frames.filter()
         }
     }
@@ -109,6 +127,13 @@ impl ViewArgs {
     /// How much of the debug information the filters need.
     pub fn detail(&self) -> Detail {
         if self.filter().needs_lines() { Detail::Lines } else { Detail::Functions }
+    }
+
+    /// A reader of all that the view needs. See [`ReadingArgs::reader`].
+    pub fn reader(&self, reading: &ReadingArgs, detail: Detail) -> Result<Reader> {
+        let mut reader = reading.reader(detail)?;
+        reader.settings.filter.needs_wakeups = self.wakers;
+        Ok(reader)
     }
 
     pub fn query(&self, profile: &Profile) -> Result<Query> {
@@ -129,6 +154,11 @@ impl ViewArgs {
             for warning in &profile.left_out_by(&view.measure)? {
                 warn(warning);
             }
+        }
+        if query.filter.shows_wakers && profile.wakers.is_empty() {
+            warn(
+                "--wakers: no wait has a waker; they are recorded by `xunwind record --wall` as root",
+            );
         }
         if let Some(warning) = view.unsampled_warning() {
             warn(&warning);

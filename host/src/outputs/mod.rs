@@ -2,6 +2,7 @@
 
 pub mod annotate;
 pub mod cfa;
+pub mod clock;
 pub mod diff;
 pub mod doctor;
 pub mod firefox;
@@ -17,6 +18,7 @@ pub mod report;
 pub mod script;
 pub mod shorten;
 pub mod stack;
+pub mod stalls;
 pub mod table;
 mod tracepoints;
 pub mod types;

@@ -1,6 +1,7 @@
 //! A gzipped `perftools.profiles.Profile`, as pprof reads it.
 
-use crate::profile::{self, IndexSet, MetricKind, Unit, View, ViewStack};
+use super::clock::WallClock;
+use crate::profile::{self, Cost, IndexSet, MetricKind, Unit, View, ViewStack};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
@@ -24,6 +25,15 @@ struct Part {
     functions: Vec<Function>,
     #[prost(string, repeated, tag = "6")]
     strings: Vec<String>,
+    /// Since 1970.
+    #[prost(int64, tag = "9")]
+    time_nanos: i64,
+    #[prost(int64, tag = "10")]
+    duration_nanos: i64,
+    #[prost(message, optional, tag = "11")]
+    period_type: Option<ValueType>,
+    #[prost(int64, tag = "12")]
+    period: i64,
 }
 
 /// In all these, a name is an index into the strings.
@@ -107,7 +117,12 @@ struct Function {
     file: i64,
 }
 
-pub fn write(view: &View, out: &mut (dyn Write + Send)) -> io::Result<()> {
+/// `common_labels` are keys with their values, and go on every sample.
+pub fn write(
+    view: &View,
+    common_labels: &[(String, String)],
+    out: &mut (dyn Write + Send),
+) -> io::Result<()> {
     let profile = &*view.profile;
     let mut tables = Tables::default();
     // The format requires the first string to be empty.
@@ -116,6 +131,12 @@ pub fn write(view: &View, out: &mut (dyn Write + Send)) -> io::Result<()> {
     let event = if view.measure.name.is_empty() { "events" } else { &view.measure.name };
     let sample_types = [("samples", "count"), (event, unit)]
         .map(|(name, unit)| ValueType { name: tables.string(name), unit: tables.string(unit) });
+    // The stores of profiles know time on the CPU by this name.
+    let is_cpu = matches!(view.measure.metrics[..], [only] if profile.metrics[usize::from(only)].kind == MetricKind::Cpu);
+    let period_name = tables.string(if is_cpu { "cpu" } else { event });
+    let period_type = Some(ValueType { name: period_name, unit: tables.string(unit) });
+    let common_labels: Vec<_> =
+        common_labels.iter().map(|(key, text)| tables.label(key, text)).collect();
     // pprof takes the first mapping for the program.
     let mut modules: Vec<_> = profile.modules.iter().zip(1..).collect();
     modules.sort_by_key(|(module, _)| {
@@ -136,7 +157,7 @@ pub fn write(view: &View, out: &mut (dyn Write + Send)) -> io::Result<()> {
         let locations = view.runs_of(stack).iter().filter_map(|&run| locations[run as usize]);
         let marker = stops.binary_search(&stack.stop).ok().map(|index| markers[index]);
         let values = [stack.cost.samples, stack.cost.weight];
-        let labels = labels[stack.thread as usize].into_iter();
+        let labels = labels[stack.thread as usize].into_iter().chain(common_labels.iter().copied());
         Sample {
             locations: locations.chain(marker).collect(),
             values: values.map(|value| value.try_into().unwrap_or(i64::MAX)).into(),
@@ -146,7 +167,16 @@ pub fn write(view: &View, out: &mut (dyn Write + Send)) -> io::Result<()> {
     let encode = |stacks: &[ViewStack]| {
         Part { samples: stacks.iter().map(sample).collect(), ..Part::default() }.encode_to_vec()
     };
-    let head = Part { sample_types: sample_types.into(), mappings, ..tables.into_part() };
+    let (time_nanos, duration_nanos) = time_and_duration(profile);
+    let head = Part {
+        sample_types: sample_types.into(),
+        mappings,
+        time_nanos,
+        duration_nanos,
+        period_type,
+        period: usual_period(view),
+        ..tables.into_part()
+    };
     let mut gzip = GzEncoder::new(out, Compression::fast());
     let (written, parts) = rayon::join(
         || gzip.write_all(&head.encode_to_vec()),
@@ -157,6 +187,28 @@ pub fn write(view: &View, out: &mut (dyn Write + Send)) -> io::Result<()> {
         gzip.write_all(part)?;
     }
     gzip.try_finish()
+}
+
+/// The time is 0 if no recording knows the time of day.
+fn time_and_duration(profile: &profile::Profile) -> (i64, i64) {
+    let starts = profile.recordings.iter().filter_map(|source| {
+        let start = source.chosen_times.first().unwrap_or(&source.times).start;
+        Some(WallClock::new(source.reference_time)?.at(start).timestamp().as_nanosecond())
+    });
+    let times = profile.recordings.iter().flat_map(|source| &source.chosen_times);
+    let duration: i128 = times.map(|times| i128::from(times.end - times.start)).sum();
+    [starts.min().unwrap_or(0), duration].map(|value| value.try_into().unwrap_or(i64::MAX)).into()
+}
+
+/// The average weight of a sample on the CPU. Waits have no period, so it is 1 for them alone.
+fn usual_period(view: &View) -> i64 {
+    let is_periodic = |stack: &&ViewStack| {
+        !view.profile.metrics[usize::from(stack.metric)].kind.is_off_cpu()
+            && stack.stop.unsampled().is_none()
+    };
+    let Cost { weight, samples } =
+        view.stacks.iter().filter(is_periodic).map(|stack| stack.cost).sum();
+    weight.checked_div(samples).unwrap_or(1).try_into().unwrap_or(i64::MAX)
 }
 
 /// Ids count from 1.
@@ -222,7 +274,11 @@ impl Tables {
 
     /// The label that tells the parts of wall time apart.
     fn state(&mut self, kind: MetricKind) -> Label {
-        Label { key: self.string("state"), text: self.string(kind.state()) }
+        self.label("state", kind.state())
+    }
+
+    fn label(&mut self, key: &str, text: &str) -> Label {
+        Label { key: self.string(key), text: self.string(text) }
     }
 
     fn line(&mut self, name: i64, file: &str, line: u32) -> Line {
@@ -247,7 +303,7 @@ impl Tables {
     fn labels(&mut self, thread: &profile::Thread) -> [Label; 3] {
         let [pid, tid] = [thread.pid, thread.tid].map(|id| (id as i32).to_string());
         [("thread", &*thread.comm), ("pid", &pid), ("tid", &tid)]
-            .map(|(key, text)| Label { key: self.string(key), text: self.string(text) })
+            .map(|(key, text)| self.label(key, text))
     }
 
     fn into_part(self) -> Part {

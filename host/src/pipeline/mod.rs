@@ -46,6 +46,8 @@ pub struct Analysis {
     /// The `uname -m` that the input states.
     pub uname: Option<String>,
     pub header: Header,
+    /// When the recording began, if that was in an earlier file.
+    pub run_start: Option<u64>,
     pub engine: Engine,
     source: Source,
     /// Is told how many bytes of the input have been read.
@@ -73,14 +75,21 @@ impl Analysis {
             (recording.name.clone(), recording.events(), recording.header());
         let filter = settings.filter.clone();
         let locator = engine.images().locator.clone();
+        #[cfg(feature = "program")]
+        let replay = recording.size.map(|_| xunwind_formats::perf::Replay::of(&mut recording));
         let sequencer = recording.into_sequencer(processes, locator, filter.clone());
         Ok(Self {
             name,
             events,
             uname,
             header,
+            run_start: None,
             engine,
-            source: Source::Recording(RecordingSource { sequencer: sequencer.into() }),
+            source: Source::Recording(RecordingSource {
+                sequencer: sequencer.into(),
+                #[cfg(feature = "program")]
+                replay,
+            }),
             on_progress: Box::new(|_| ()),
             filter,
         })

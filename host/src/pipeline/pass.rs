@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use xunwind_engine::engine::Engine;
 use xunwind_formats::perf::{Batch, BatchSample, OtherRecord};
+use xunwind_model::switches::Wakeup;
 
 /// What a pass shows its batches to: any [`Visitor`], or the adapter that gives records to the
 /// writers of perf's formats. The constants are those of [`Visitor`].
@@ -26,6 +27,8 @@ pub trait BatchVisitor {
     );
 
     fn visit_other(&mut self, other: &OtherRecord<'_>, out: &mut Vec<u8>);
+
+    fn visit_wakeup(&mut self, _wakeup: Wakeup, _waker: &Unwound<'_>) {}
 
     fn finish_batch(&mut self);
 }
@@ -50,6 +53,10 @@ impl<V: Visitor> BatchVisitor for V {
         if let Some(change) = other.change() {
             self.change(&change);
         }
+    }
+
+    fn visit_wakeup(&mut self, wakeup: Wakeup, waker: &Unwound<'_>) {
+        self.wakeup(wakeup, waker);
     }
 
     fn finish_batch(&mut self) {

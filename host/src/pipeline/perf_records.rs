@@ -6,6 +6,7 @@ use super::{Analysis, Source, Summary, Unwound};
 use anyhow::{Result, bail};
 use std::io::{self, Write};
 use std::sync::Arc;
+use xunwind_engine::stacks::waits::Waits;
 use xunwind_formats::perf::metadata::Metadata;
 use xunwind_formats::perf::record::Record;
 use xunwind_formats::perf::{BatchSample, OtherRecord, SampleRecord};
@@ -39,6 +40,12 @@ impl<'a> PerfRecords<'a> {
         };
         let metadata = recording.sequencer.lock().metadata().clone();
         Ok(Self { analysis, metadata })
+    }
+
+    /// Reads the recording once more for the ends of its waits. `None` if it has none, or is a pipe.
+    pub fn waits(&self) -> Option<Waits> {
+        let Source::Recording(recording) = &self.analysis.source else { return None };
+        Waits::new(recording.replay.as_ref()?.switches()?)
     }
 
     /// See [`Analysis::run`].

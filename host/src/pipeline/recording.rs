@@ -20,6 +20,9 @@ use xunwind_model::sample::{Mode, RecordedChain};
 
 pub struct RecordingSource {
     pub sequencer: Mutex<Sequencer>,
+    /// `None` for a pipe.
+    #[cfg(feature = "program")]
+    pub replay: Option<Replay>,
 }
 
 impl RecordingSource {
@@ -122,6 +125,11 @@ pub fn visit<V: BatchVisitor>(
             let task = origin.task;
             let stack = unwinder.unwind(engine, task, sample);
             visitor.visit_sample(&Unwound { sample, task, stack }, Some(&origin), out);
+        }
+        BatchItem::Wakeup(wakeup, origin) => {
+            let (sample, task) = (&origin.with_callers(&mut chain), origin.task);
+            let stack = unwinder.unwind_uncounted(engine, task, sample);
+            visitor.visit_wakeup(wakeup, &Unwound { sample, task, stack });
         }
         BatchItem::Malformed => unwinder.tally.malformed_samples += 1,
         BatchItem::Other(other) => visitor.visit_other(&other, out),

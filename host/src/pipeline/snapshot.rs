@@ -154,6 +154,7 @@ impl Analysis {
             }],
             uname: None,
             header: Header::default(),
+            run_start: None,
             engine,
             filter: source.filter.clone(),
             source: Source::Snapshot(source),

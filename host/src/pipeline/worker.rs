@@ -9,6 +9,7 @@ use xunwind_formats::perf::Batch;
 use xunwind_model::change::Change;
 use xunwind_model::sample::Sample;
 use xunwind_model::stop::Stop;
+use xunwind_model::switches::Wakeup;
 
 /// What one thread does with the samples that it gets, which are in time order within a batch.
 pub trait Visitor {
@@ -24,6 +25,9 @@ pub trait Visitor {
 
     /// What is appended to `out` is written in the order of the samples.
     fn sample(&mut self, unwound: &Unwound<'_>, out: &mut Vec<u8>);
+
+    /// Is called if the filter asks for wake-ups, with the sample of the waker.
+    fn wakeup(&mut self, _wakeup: Wakeup, _waker: &Unwound<'_>) {}
 
     fn change(&mut self, _change: &Change<'_>) {}
 
@@ -87,5 +91,16 @@ impl CountingUnwinder {
             *self.tally.incomplete.entry(stack.stop).or_default() += 1;
         }
         stack
+    }
+
+    /// For a stack that has no weight of its own.
+    pub fn unwind_uncounted(
+        &mut self,
+        engine: &Engine,
+        task: &Task,
+        sample: &Sample<'_>,
+    ) -> &CallStack {
+        engine.unwind(&mut self.walker, task, sample);
+        engine.restore_tail_calls(&mut self.walker, &mut self.tail_calls)
     }
 }

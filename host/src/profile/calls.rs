@@ -31,8 +31,7 @@ impl View {
         let sum_chunk = |chunk: &[ViewStack]| {
             let mut costs = foldhash::HashMap::<_, Cost>::default();
             for stack in chunk {
-                let path = profile.locations_of(&profile.stacks[stack.number as usize]);
-                for &[callee, caller] in path.array_windows() {
+                for &[callee, caller] in self.locations_of(stack).array_windows() {
                     if is_chosen[caller as usize] {
                         *costs.entry((caller, callee)).or_default() += stack.cost;
                     }

@@ -54,6 +54,10 @@ pub struct FrameFilter {
     pub collapses_recursion: bool,
     /// Otherwise an interpreter's frames are left out of the stacks that have its language's.
     pub shows_interpreter: bool,
+    /// Otherwise a wait's innermost frame is the call that blocked.
+    pub shows_scheduler: bool,
+    /// Continues each wait into the stack that ended it.
+    pub shows_wakers: bool,
 }
 
 /// A set of flags that says which of a filter's lists match a frame, or any of several frames.
@@ -188,7 +192,8 @@ impl FrameFilter {
                 _ => Marks::default(),
             };
             // Unsampled weight may belong to the user's own code, so it is never hidden as foreign.
-            let is_foreign = !profile.modules[module as usize].source.is_unsampled()
+            // Nor is the frame that tells a waker's code from that of the thread which waited.
+            let is_foreign = !profile.modules[module as usize].source.holds_marks()
                 && own_frames.as_mut().is_some_and(|is_own| !is_own(frame));
             marks.push(
                 functions[*function as usize]

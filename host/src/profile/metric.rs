@@ -56,7 +56,7 @@ impl MetricKind {
         }
     }
 
-    fn is_from_switches(self) -> bool {
+    pub fn is_from_switches(self) -> bool {
         matches!(self, Self::Waiting | Self::Preempted)
     }
 }
@@ -141,6 +141,13 @@ impl Profile {
             measures[..=wall_position].rotate_right(1);
         }
         measures
+    }
+
+    pub fn has_waits_in(&self, measure: &Measure) -> bool {
+        measure
+            .metrics
+            .iter()
+            .any(|&metric| self.metrics[usize::from(metric)].kind == MetricKind::Waiting)
     }
 
     pub fn default_measure(&self) -> Measure {

@@ -10,6 +10,7 @@ mod calls;
 mod caveats;
 pub mod diff;
 mod filter;
+mod idle;
 mod lazy;
 mod lists;
 mod metric;
@@ -19,33 +20,40 @@ mod own_code;
 mod recursion;
 mod site_filter;
 mod stacks;
+mod stalls;
 mod tally;
 mod timeline;
 mod tree;
 mod unsampled;
 mod view;
+mod waits;
 
 #[cfg(all(feature = "recorder", feature = "viewer"))]
 pub use build::GrowingProfile;
 pub use build::{Keep, ProfileBuilder, WantedTimes};
 pub use filter::{FrameFilter, Pattern};
+pub use idle::IdleThreads;
 pub use lists::Lists;
 pub use metric::{Measure, Metric, MetricKind, TimeSpent, Unit, counts_same, percent};
 pub use own_code::{OwnCode, is_own_frame};
 pub use site_filter::{SiteFilter, shown_scopes};
 pub use stacks::{Cost, StackTable};
+pub use stalls::{Stall, Stalls};
 pub use tally::{Counted, GroupTotals, Keys, Side, Totals};
 pub use timeline::{Activity, TimedSample, Track};
 pub use tree::{Direction, Label, Limits, NodeId, Subtree, Tree, TreeOptions};
 pub use unsampled::UnsampledWeight;
 pub use view::{Query, View, ViewStack};
+pub use waits::{Waker, WakerKind};
 
 use lazy::Lazy;
 use stacks::Span;
 use std::borrow::Cow;
 use std::num::NonZeroU32;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
+use waits::Traits;
 use xunwind_engine::processes;
 use xunwind_engine::symbols::SourceLine;
 use xunwind_model::build_id::BuildId;
@@ -67,11 +75,16 @@ pub struct Profile {
     pub frames: Vec<Frame>,
     /// The same stack may be listed several times.
     pub stacks: Vec<Stack>,
+    /// If the recordings were read with their wake-ups.
+    pub wakers: Vec<Waker>,
     /// Every sample in the order of time, under [`Keep::Timeline`].
     pub timeline: Lazy<Vec<TimedSample>>,
     /// The locations of all stacks, in one list for each worker thread that collected them. Joining
     /// the lists would be serial work.
     parts: Vec<Vec<u32>>,
+    /// By location, and by thread. They are worked out when a view of waits needs them.
+    wait_traits: OnceLock<Vec<Traits>>,
+    idle_threads: OnceLock<Vec<bool>>,
 }
 
 /// One of the merged recordings.
@@ -83,11 +96,23 @@ pub struct Source {
     pub metrics: Vec<u16>,
     /// By pid, each process's command line where the recording tells it, or else its last name.
     pub commands: foldhash::HashMap<u32, Arc<str>>,
+    /// Equal for the files of one rotation.
+    run_id: Option<u64>,
+    /// When the recording began, which may have been in an earlier file.
+    pub start: u64,
+    /// From the file's first sample to its end, and the parts of that which the filter has chosen.
+    pub times: Range<u64>,
+    pub chosen_times: Vec<Range<u64>>,
+    /// One moment, on the wall clock and on the recording's.
+    pub reference_time: Option<(SystemTime, u64)>,
+    /// Whether a thread may have been off the CPU between two of the waits that the profile has.
+    may_lack_waits: bool,
 }
 
 /// A thread under one of its names.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Thread {
+    /// Of the files of a rotation, the first.
     pub recording: u32,
     pub pid: u32,
     pub tid: u32,
@@ -189,6 +214,8 @@ pub struct Stack {
     pub thread: u32,
     pub metric: u16,
     pub stop: Stop,
+    /// Who ended its waits, as an index into the profile's wakers.
+    pub waker: Option<u32>,
     pub cost: Cost,
     locations: Span,
 }

@@ -109,9 +109,9 @@ impl View {
     ) -> Vec<(u32, Totals)> {
         let profile = &*self.profile;
         let add = |tally: &mut Tally, stack: &ViewStack| {
-            let locations = profile.locations_of(&profile.stacks[stack.number as usize]);
+            let locations = self.locations_of(stack);
             let has_skid = profile.metrics[usize::from(stack.metric)].has_skid();
-            for (height, &location) in (0..).zip(locations) {
+            for (height, &location) in (0..).zip(&*locations) {
                 tally.add(key_of(location, has_skid && height == 0), height, stack.cost);
             }
         };

@@ -75,6 +75,12 @@ impl Profile {
         sample.time.saturating_add(duration)
     }
 
+    /// The time from which the user counts seconds.
+    pub fn start_time(&self) -> u64 {
+        let starts = self.recordings.iter().map(|recording| recording.start);
+        starts.chain(self.timeline.first().map(|sample| sample.time)).min().unwrap_or(0)
+    }
+
     /// From the first sample to the end of the last.
     pub fn time_span(&self) -> Range<u64> {
         let end = self.timeline.iter().map(|sample| self.end_of(sample)).max();

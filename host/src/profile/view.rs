@@ -3,8 +3,9 @@
 use super::filter::Marks;
 use super::recursion::{Collapser, FrameOfFunction};
 use super::stacks::Span;
-use super::{Cost, Frame, FrameFilter, FrameKind, Lists, Measure, Profile, percent};
+use super::{Cost, Frame, FrameFilter, FrameKind, IdleThreads, Lists, Measure, Profile, percent};
 use rayon::prelude::*;
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 use xunwind_model::stop::Stop;
@@ -18,6 +19,8 @@ pub struct Query {
     pub measure: Option<Measure>,
     /// Indices into the profile's threads.
     pub threads: Option<Vec<u32>>,
+    /// It matters only to a measure that has waits.
+    pub idle: IdleThreads,
     /// In nanoseconds. The profile must have its timeline.
     pub times: Option<Range<u64>>,
     pub filter: FrameFilter,
@@ -109,6 +112,44 @@ impl View {
     #[inline]
     pub fn runs_of(&self, stack: &ViewStack) -> &[u32] {
         stack.runs.of(if stack.is_rewritten { &self.rewritten } else { &self.profile.parts })
+    }
+
+    /// Innermost first, whether or not their frames are shown.
+    pub fn locations_of(&self, stack: &ViewStack) -> Cow<'_, [u32]> {
+        self.profile
+            .shown_locations(&self.profile.stacks[stack.number as usize], &self.query.filter)
+    }
+
+    /// The frames that are shown of a stack, innermost first, without those of its waker.
+    pub fn own_frames(&self, stack: &ViewStack) -> Vec<u32> {
+        let runs = self.runs_of(stack).iter();
+        let mut frames: Vec<_> = runs.flat_map(|&run| self.runs.of(run)).copied().collect();
+        let waker = self.profile.waker_of(&self.profile.stacks[stack.number as usize]);
+        let is_mark = |frame: &u32| {
+            waker.is_some_and(|waker| self.profile.frames[*frame as usize].location == waker.mark)
+        };
+        if let Some(mark) = frames.iter().position(is_mark) {
+            frames.drain(..=mark);
+        }
+        frames
+    }
+
+    /// By each stack of the profile, its index among the view's.
+    pub fn indices_by_number(&self) -> Vec<Option<u32>> {
+        let mut indices = vec![None; self.profile.stacks.len()];
+        for (index, stack) in (0..).zip(&self.stacks) {
+            indices[stack.number as usize] = Some(index);
+        }
+        indices
+    }
+
+    /// The same view of the busy threads, and of those that only idled. `None` unless both have weight.
+    pub fn split_by_idleness(&self) -> Option<[Self; 2]> {
+        let is_idle = |stack: &ViewStack| self.profile.is_idle(stack.thread);
+        let has_both = self.stacks.iter().any(is_idle) && !self.stacks.iter().all(is_idle);
+        let part = |idle| Self::new(&self.profile, &Query { idle, ..self.query.clone() });
+        (self.profile.has_waits_in(&self.measure) && has_both)
+            .then(|| [IdleThreads::Excluded, IdleThreads::Only].map(part))
     }
 
     /// An item for each frame of each run.
@@ -204,7 +245,7 @@ struct Selected {
 impl<'a> Selector<'a> {
     fn new(
         profile: &'a Profile,
-        Query { threads, times, filter, .. }: &'a Query,
+        Query { threads, idle, times, filter, .. }: &'a Query,
         measure: &Measure,
         frame_marks: &[Marks],
         runs: &Lists<u32>,
@@ -212,6 +253,11 @@ impl<'a> Selector<'a> {
         let mut has_thread = vec![threads.is_none(); profile.threads.len()];
         for &thread in threads.iter().flatten() {
             has_thread[thread as usize] = true;
+        }
+        if profile.has_waits_in(measure) {
+            for (thread, is_wanted) in (0..).zip(&mut has_thread) {
+                *is_wanted &= idle.admits(|| profile.is_idle(thread));
+            }
         }
         let locations = || profile.locations.iter();
         let marks: Vec<Marks> = locations()
@@ -258,12 +304,19 @@ impl<'a> Selector<'a> {
             }
             selected.unfiltered += cost;
             let locations = profile.locations_of(stack);
-            let marks = || locations.iter().map(|&location| self.marks[location as usize]);
-            let all = if looks_at_callers { marks().collect() } else { Marks::default() };
-            if !filter.admits(marks().next().unwrap_or_default(), all) {
+            let shown = profile.shown_locations(stack, filter);
+            let marks_at = |&location: &u32| self.marks[location as usize];
+            let mut all = Marks::default();
+            if looks_at_callers {
+                all = locations.iter().map(marks_at).collect();
+                if let Cow::Owned(with_waker) = &shown {
+                    all = all | with_waker.iter().map(marks_at).collect();
+                }
+            }
+            if !filter.admits(shown.first().map(marks_at).unwrap_or_default(), all) {
                 continue;
             }
-            let mut runs = locations;
+            let mut runs = &*shown;
             if let Some(is_interpreter) = &self.is_interpreter
                 && all.has(Marks::INTERPRETED)
             {

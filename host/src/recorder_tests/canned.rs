@@ -562,6 +562,10 @@ impl Event for CannedEvent {
         self.state.lock().events.entry(self.id).and_modify(|event| event.is_enabled = is_enabled);
     }
 
+    fn set_filter(&self, _filter: &str) -> io::Result<()> {
+        Ok(())
+    }
+
     fn read(&self) -> io::Result<Vec<u64>> {
         let event = &self.state.lock().events[&self.id];
         Ok(words_of(event.count, &event.attr))

@@ -24,7 +24,7 @@ impl Consumer for Snapshots {
 
     fn forget_sites(&mut self) {}
 
-    fn flush(&mut self) -> std::io::Result<()> {
+    fn flush(&mut self, _now: u64) -> std::io::Result<()> {
         self.copies.push(std::fs::read(&self.path)?);
         Ok(())
     }
@@ -48,7 +48,8 @@ fn watch(canned: &Arc<Canned>, sampling: Sampling, filter: Filter) -> Watched {
     let (path, settings) =
         (canned.root().join("perf.data"), Settings { filter, ..Settings::default() });
     let request = Request { target: Target::Command, sampling, stop: Arc::default() };
-    let options = record::Options { request, path: path.clone(), caches_binaries: false };
+    let options =
+        record::Options { request, path: path.clone(), caches_binaries: false, rotation: None };
     let (mut source, mut writer) =
         record::begin(canned.clone(), options, plugins(), || Ok(Some(PID))).unwrap();
     let start = Recording::open(&path).unwrap();
@@ -247,9 +248,9 @@ fn a_binary_that_is_gone_has_the_names_that_the_recorder_has_kept() {
 fn the_parts_end_with_the_first_log_of_jit_code() {
     let (mut relay, parts) = record::Relay::new();
     relay.jit_log("processes/10/0/clock".as_ref(), 0, b"0");
-    relay.flush().unwrap();
+    relay.flush(0).unwrap();
     assert!(parts.try_recv().is_ok());
     relay.jit_log("processes/10/0/tmp/perf-10.map".as_ref(), 0, b"1000 10 late\n");
-    relay.flush().unwrap();
+    relay.flush(0).unwrap();
     assert_eq!(parts.try_recv().err(), Some(TryRecvError::Disconnected));
 }

@@ -7,6 +7,7 @@ mod events;
 mod growing;
 mod machines;
 mod processes;
+mod rotation;
 mod waits;
 
 use crate::outputs::fold;
@@ -15,6 +16,7 @@ use crate::pipeline::Settings;
 use crate::profile::{Keep, ProfileBuilder, Query, View};
 use canned::{Canned, MILLISECOND};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use xunwind_capture::system::System;
 use xunwind_capture::system::attr::Attr;
@@ -51,13 +53,15 @@ fn sampling() -> Sampling {
 }
 
 fn wall_time() -> Sampling {
-    Sampling { has_wall_time: true, ..sampling() }
+    Sampling { has_wall_time: true, skips_wakers: true, ..sampling() }
 }
+
+/// The stacks, with their weights in millions.
+type Folded = Vec<(String, f64)>;
 
 struct Recorded {
     outcome: Outcome,
-    /// The stacks, with their weights in millions.
-    folded: Vec<(String, f64)>,
+    folded: Folded,
     event_names: Vec<String>,
 }
 
@@ -75,16 +79,27 @@ fn try_record(
     let (path, plugins) = (canned.root().join("perf.data"), Arc::new(Plugins::built_in()?));
     let command = (target == Target::Command).then_some(PID);
     let request = Request { target, sampling, stop: Arc::default() };
-    let options = record::Options { request, path: path.clone(), caches_binaries: false };
+    let options =
+        record::Options { request, path: path.clone(), caches_binaries: false, rotation: None };
     let (mut source, mut writer) =
         record::begin(canned.clone(), options, plugins.clone(), || Ok(command))?;
     source.run(&mut [&mut writer])?;
     inspect(&source);
     let outcome = source.finish(&mut [&mut writer])?;
 
-    let analysis = Analysis::new(Recording::open(&path)?, plugins, &Settings::default())?;
-    let mut builder = ProfileBuilder::new(Keep::Totals);
-    builder.add(&analysis)?;
+    let (folded, event_names) = read(&[path], &plugins)?;
+    Ok(Recorded { outcome, folded, event_names })
+}
+
+/// The stacks of some files together, and the names of the events.
+fn read(paths: &[PathBuf], plugins: &Arc<Plugins>) -> anyhow::Result<(Folded, Vec<String>)> {
+    let (mut builder, mut event_names) = (ProfileBuilder::new(Keep::Totals), Vec::new());
+    for path in paths {
+        let analysis =
+            Analysis::new(Recording::open(path)?, plugins.clone(), &Settings::default())?;
+        builder.add(&analysis)?;
+        event_names = analysis.events.iter().map(|event| event.name.clone()).collect();
+    }
     let mut text = Vec::new();
     fold::write(&View::new(&builder.finish().into(), &Query::default()), &mut text)?;
     let line = |line: &str| {
@@ -92,8 +107,7 @@ fn try_record(
         (stack.into(), weight.parse::<f64>().unwrap() / MILLISECOND as f64)
     };
     let folded = String::from_utf8(text)?.lines().map(line).collect();
-    let event_names = analysis.events.iter().map(|event| event.name.clone()).collect();
-    Ok(Recorded { outcome, folded, event_names })
+    Ok((folded, event_names))
 }
 
 impl Recorded {

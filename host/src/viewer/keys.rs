@@ -38,6 +38,10 @@ pub enum Action {
     Filter(PatternFilter),
     OwnCode,
     Recursion,
+    Wakers,
+    IdleThreads,
+    NextStall,
+    PreviousStall,
     Module,
     Thread,
     Undo,
@@ -120,6 +124,7 @@ pub const SECTIONS: [(&str, &[Binding]); 5] = [
             ),
             ("own code only", &[("o", OwnCode)]),
             ("collapse recursion", &[("R", Recursion)]),
+            ("wakers; idle threads", &[("w", Wakers), ("T", IdleThreads)]),
             ("this module, thread", &[("d", Module), ("t", Thread)]),
             ("undo; remove all", &[("u", Undo), ("r", Reset)]),
         ],
@@ -133,7 +138,10 @@ pub const SECTIONS: [(&str, &[Binding]); 5] = [
     ),
     (
         "Timeline",
-        &[("start, end a range; or drag", &[("v", Mark)]), ("zoom to it", &[("+", Toggle)])],
+        &[
+            ("start, end a range; zoom", &[("v", Mark), ("+", Toggle)]),
+            ("next, previous stall", &[(">", NextStall), ("<", PreviousStall)]),
+        ],
     ),
 ];
 

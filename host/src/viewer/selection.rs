@@ -2,7 +2,7 @@
 
 use super::keys::PatternFilter;
 use crate::profile::{
-    FrameFilter, Measure, OwnCode, Pattern, Profile, Query, Thread, Unit, counts_same,
+    FrameFilter, IdleThreads, Measure, OwnCode, Pattern, Profile, Query, Thread, Unit, counts_same,
 };
 use std::ops::Range;
 
@@ -14,6 +14,8 @@ pub struct Selection {
     /// The thread is selected under every name that it has had.
     pub thread: Option<Thread>,
     pub times: Option<Range<u64>>,
+    /// Whether the threads that only idled are left out, unless one of them is selected.
+    pub hides_idle: bool,
     pub filter: FrameFilter,
     /// What counts as the user's own code, whether or not the filter leaves out the rest.
     pub own_code: OwnCode,
@@ -31,9 +33,18 @@ impl Selection {
         Query {
             measure: self.event.as_ref().map(|event| measure_named(profile, event)),
             threads: self.thread.is_some().then(|| threads.map(|(index, _)| index).collect()),
+            idle: if self.leaves_out_idle() {
+                IdleThreads::Excluded
+            } else {
+                IdleThreads::Included
+            },
             times: self.times.clone(),
             filter: self.filter.clone(),
         }
+    }
+
+    pub fn leaves_out_idle(&self) -> bool {
+        self.hides_idle && self.thread.is_none()
     }
 
     pub fn has_thread(&self, thread: &Thread) -> bool {
@@ -51,8 +62,8 @@ impl Selection {
 
     /// The same event, with nothing left out.
     pub fn without_filters(&self) -> Self {
-        let shows_interpreter = self.filter.shows_interpreter;
-        let filter = FrameFilter { shows_interpreter, ..FrameFilter::default() };
+        let FrameFilter { shows_interpreter, shows_scheduler, .. } = self.filter;
+        let filter = FrameFilter { shows_interpreter, shows_scheduler, ..FrameFilter::default() };
         Self { thread: None, times: None, filter, ..self.clone() }
     }
 
@@ -64,7 +75,7 @@ impl Selection {
             words.push(format!("thread {} {}", thread.comm, thread.tid));
         }
         if let Some(times) = &self.times {
-            let start = profile.timeline.first().map_or(0, |sample| sample.time);
+            let start = profile.start_time();
             let since_start = |time: u64| Unit::Nanoseconds.amount(time.saturating_sub(start));
             words.push(format!("{} to {}", since_start(times.start), since_start(times.end)));
         }
@@ -79,6 +90,17 @@ impl Selection {
             Some(OwnCode::Matching(parts)) => words.push(format!("own code {}", parts.join(" "))),
             Some(_) => words.push("own code".into()),
             None => {}
+        }
+        if self.filter.shows_wakers {
+            words.push("wakers".into());
+        }
+        let measure = self.query(profile).measure.unwrap_or_else(|| profile.default_measure());
+        if self.leaves_out_idle() && profile.has_waits_in(&measure) {
+            match profile.idle_thread_count() {
+                0 => {}
+                1 => words.push("without 1 idle thread (T)".into()),
+                count => words.push(format!("without {count} idle threads (T)")),
+            }
         }
         if self.filter.collapses_recursion {
             words.push("no recursion".into());

@@ -4,8 +4,10 @@ mod accounting;
 mod files;
 mod jit;
 mod languages;
+mod rotation;
 mod signals;
 mod stacks;
+mod stalls;
 mod targets;
 
 use std::fs::{self, Permissions};
@@ -49,8 +51,13 @@ impl Folder {
     }
 
     fn build(&self, flags: &str) {
+        self.build_from("recorded.c", flags);
+    }
+
+    /// Makes `app` one of the programs in `tests/programs`.
+    fn build_from(&self, source: &str, flags: &str) {
         let mut compiler = Command::new("cc");
-        compiler.arg(workspace().join("tests/programs/recorded.c")).args(flags.split(' '));
+        compiler.arg(workspace().join("tests/programs").join(source)).args(flags.split(' '));
         assert!(
             compiler.arg("-pthread").arg("-o").arg(self.path("app")).status().unwrap().success()
         );
@@ -62,6 +69,11 @@ impl Folder {
 
     fn call(&self, words: &str) -> Run {
         xunwind(words.split(' ')).in_folder(&self.0).env("HOME", self.0.path())
+    }
+
+    fn json(&self, words: &str) -> serde_json::Value {
+        serde_json::from_str(&self.call(words).option("--format", "json").succeeds().stdout)
+            .unwrap()
     }
 
     /// A call without root's privileges.

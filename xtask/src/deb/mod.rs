@@ -48,6 +48,11 @@ pub fn build_all(options: &BuildOptions, maintainer: &str, output: &Path) -> Res
         other_fields: format!("Provides: {INTERFACE}\nRecommends: {}\n", names.join(", ")),
         files: layout::host(&build)?,
     }];
+    if options.has_feature("recorder") {
+        // No script of the package enables it, so it stays off until the user wants it.
+        let unit = include_str!("../../xunwind.service");
+        packages[0].files.push(File::new("lib/systemd/system/xunwind.service", unit));
+    }
     for (plugin, name) in build.plugins.iter().zip(names) {
         let mut other_fields = String::from("Enhances: xunwind\n");
         for (_, compat) in COMPAT_PLUGINS.iter().filter(|(name, _)| *name == plugin.name) {

@@ -191,6 +191,10 @@ impl Event for LinuxEvent {
         _ = if is_enabled { self.file.enable() } else { self.file.disable() };
     }
 
+    fn set_filter(&self, filter: &str) -> io::Result<()> {
+        self.file.set_filter(&std::ffi::CString::new(filter)?)
+    }
+
     fn read(&self) -> io::Result<Vec<u64>> {
         let mut words = [[0; 8]; 4];
         let size = (&self.file.0).read(words.as_flattened_mut())?;

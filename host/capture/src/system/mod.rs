@@ -98,6 +98,9 @@ pub trait Event: Send {
 
     fn set_enabled(&self, is_enabled: bool);
 
+    /// Has a tracepoint skip the hits that do not match an expression.
+    fn set_filter(&self, filter: &str) -> io::Result<()>;
+
     /// The words that its `read_format` asks for.
     fn read(&self) -> io::Result<Vec<u64>>;
 
@@ -175,6 +178,9 @@ pub struct StopRequest {
 pub trait Stops: Send {
     /// The stops up to this time that have not been taken before, in their order.
     fn take(&self, until: u64) -> Vec<StoppedThread>;
+
+    /// Whether some thread is never stopped, because we could open no more files.
+    fn lacks_descriptors(&self) -> bool;
 
     /// Whether the process has been let go, because it has ended or is about to execute a program.
     fn has_ended(&self) -> bool;

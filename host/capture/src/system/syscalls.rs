@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::Scope;
+use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
@@ -65,6 +66,14 @@ impl EventFd {
     /// Has `program` run just before each sample is written.
     pub fn set_bpf(&self, program: &OwnedFd) -> io::Result<()> {
         self.control(libc::_IOW::<u32>(b'$'.into(), 8), program.as_raw_fd())
+    }
+
+    /// Has a tracepoint skip the hits that do not match an expression.
+    pub fn set_filter(&self, filter: &CStr) -> io::Result<()> {
+        let request = libc::_IOW::<*const libc::c_char>(b'$'.into(), 6);
+        // SAFETY: this request reads a string up to its NUL.
+        checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, filter.as_ptr()) }.into())
+            .map(drop)
     }
 
     /// The id in its records, and in those of the events that inherit from it.

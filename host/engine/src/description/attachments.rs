@@ -4,6 +4,7 @@ use super::Archive;
 use super::StoredFiles;
 use super::embedded::Embedded;
 use super::overview::{FileKey, OnDemand, Overview};
+use super::rotated;
 use foldhash::HashSet;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -17,6 +18,8 @@ pub const FILE_TIME_LAG: Duration = Duration::from_millis(20);
 pub struct Attachments {
     /// The folder that the recording lies in.
     pub folder: Option<PathBuf>,
+    /// The build-id cache that `record --switch-output` keeps beside its files.
+    pub own_cache: Option<PathBuf>,
     /// The list that `perf record --kcore` stored.
     pub kallsyms: Option<PathBuf>,
     /// When its file was made: before it began, unless that is a copy.
@@ -53,6 +56,7 @@ impl Attachments {
         self.created = status.as_ref().and_then(|status| status.created().ok());
         self.written = status.and_then(|status| status.modified().ok());
         self.folder = path.parent().filter(|_| !is_stdin).map(Path::to_owned);
+        self.own_cache = rotated::cache_beside(path).filter(|folder| folder.is_dir());
         self.kallsyms =
             Some(file.with_file_name("kcore_dir/kallsyms")).filter(|path| path.is_file());
     }

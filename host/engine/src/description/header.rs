@@ -1,5 +1,7 @@
 //! What an input says about how it was made, in terms that belong to no file format.
 
+use std::ops::RangeInclusive;
+use std::time::SystemTime;
 use xunwind_model::text::base_name;
 
 /// The kernel cuts the name of a program to this many bytes.
@@ -14,9 +16,18 @@ pub struct Header {
     pub arguments: Vec<String>,
     /// Whether `xunwind record` made the input, whose flags are not all perf's.
     pub is_own_recording: bool,
+    /// One moment, on the wall clock and on the recording's.
+    pub reference_time: Option<(SystemTime, u64)>,
+    /// The times that it covers, on its own clock, if it states them.
+    pub times: Option<RangeInclusive<u64>>,
 }
 
 impl Header {
+    /// Equal for the files that one run of a recorder has written, one after another.
+    pub fn run_id(&self) -> Option<u64> {
+        self.reference_time.map(|(_, nanoseconds)| nanoseconds)
+    }
+
     /// The command line of the program called `comm`, if the recorder was given that to run.
     pub fn command_line_of(&self, comm: &str) -> Option<String> {
         let is_program = |[previous, word]: &[String; 2]| {

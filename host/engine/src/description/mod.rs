@@ -6,6 +6,7 @@ pub mod embedded;
 pub mod header;
 pub mod language_frames;
 pub mod overview;
+pub mod rotated;
 pub mod stored;
 
 pub use archive::Archive;

@@ -138,6 +138,10 @@ impl Engine {
     }
 
     /// Sites have the ids below this.
+    pub fn wakers_module(&self) -> &Arc<Module> {
+        &self.sites.wakers
+    }
+
     pub fn site_count(&self) -> usize {
         self.sites.count()
     }

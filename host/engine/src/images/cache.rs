@@ -1,7 +1,7 @@
 //! perf's build-id caches, as folders or as the tarballs of `perf archive`.
 
 use super::{Containers, SearchPaths};
-use crate::description::Archive;
+use crate::description::{Archive, Attachments};
 use bytes::Bytes;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -26,10 +26,9 @@ struct Tarball {
 }
 
 impl Caches {
-    /// `own` is the tarball that the recording came out of.
-    pub fn new(paths: &SearchPaths, own: Option<&Arc<Archive>>, warnings: Arc<Warnings>) -> Self {
+    pub fn new(paths: &SearchPaths, attachments: &Attachments, warnings: Arc<Warnings>) -> Self {
         let (mut roots, mut tarballs) = (Vec::new(), Vec::new());
-        if let Some(archive) = own {
+        if let Some(archive) = &attachments.archive {
             warn_of_damage(archive, &warnings);
             roots.push(archive.path.clone());
             tarballs.push(Tarball { path: archive.path.clone(), contents: archive.clone().into() });
@@ -45,6 +44,7 @@ impl Caches {
             roots.extend(paths.symfs.iter().map(|root| root.folder.join(".debug")));
             roots.extend(std::env::home_dir().map(|home| home.join(".debug")));
         }
+        roots.extend(attachments.own_cache.clone());
         Self { roots, tarballs, are_chosen, containers: paths.containers, warnings }
     }
 

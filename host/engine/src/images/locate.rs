@@ -49,7 +49,7 @@ impl Locator {
         warnings: Arc<Warnings>,
     ) -> Self {
         Self {
-            caches: Caches::new(&paths, attachments.archive.as_ref(), warnings.clone()),
+            caches: Caches::new(&paths, &attachments, warnings.clone()),
             index: OnceLock::new(),
             neighbours: Neighbours::default(),
             small_files: Mutex::default(),

@@ -67,6 +67,8 @@ pub enum ModuleKind {
     Unknown,
     /// Holds the two frames that stand for weight which was counted but not sampled.
     Unsampled,
+    /// Holds the frames that say who ended a wait.
+    Wakers,
     /// Holds a language's own frames. Their offsets are their ids.
     Language {
         number: u8,
@@ -144,6 +146,11 @@ impl Module {
 
     pub fn is_unsampled(&self) -> bool {
         self.kind == ModuleKind::Unsampled
+    }
+
+    /// Whether its frames stand for no code, but say something about their stack.
+    pub fn holds_marks(&self) -> bool {
+        matches!(self.kind, ModuleKind::Unsampled | ModuleKind::Wakers)
     }
 
     /// The number of the language whose own frames it holds.

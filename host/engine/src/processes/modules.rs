@@ -117,6 +117,10 @@ impl Modules {
         self.intern(b"[unsampled]", ModuleKind::Unsampled, None)
     }
 
+    pub fn wakers(&mut self) -> Arc<Module> {
+        self.intern(b"[wakers]", ModuleKind::Wakers, None)
+    }
+
     pub fn language(&mut self, Language { name, number, .. }: &Language) -> Arc<Module> {
         self.intern(format!("[{name}]").as_bytes(), ModuleKind::Language { number: *number }, None)
     }

@@ -11,6 +11,8 @@ const IDLE_TID: u32 = 0;
 pub struct Wait {
     pub times: Range<u64>,
     pub is_preempted: bool,
+    /// When the thread had last come onto the CPU, or 0 if that is not known.
+    pub ran_since: u64,
 }
 
 /// An input's context switches, from which samples are given their waits.
@@ -49,12 +51,34 @@ impl Waits {
         self.switches.iter().any(is_out)
     }
 
-    /// The wait that starts with a thread's sample at `time`, unless another sample has had it. A
-    /// thread that never comes back waits until the input ends.
+    /// The wait that starts with a thread's sample at `time`, unless another sample has had it.
     pub fn take(&mut self, tid: u32, time: u64) -> Option<Wait> {
+        match self.search(tid, time) {
+            Found::Wait(index, wait) => {
+                let was_taken = std::mem::replace(&mut self.is_taken[index], true);
+                (!was_taken).then_some(wait)
+            }
+            Found::Unmatched => {
+                self.unmatched += 1;
+                None
+            }
+            Found::Nothing => None,
+        }
+    }
+
+    /// The wait that starts with a thread's sample at `time`. A thread that never comes back waits
+    /// until the input ends.
+    pub fn find(&self, tid: u32, time: u64) -> Option<Wait> {
+        match self.search(tid, time) {
+            Found::Wait(_, wait) => Some(wait),
+            Found::Unmatched | Found::Nothing => None,
+        }
+    }
+
+    fn search(&self, tid: u32, time: u64) -> Found {
         // An exited thread may have lost its id.
         if [IDLE_TID, u32::MAX].contains(&tid) {
-            return None;
+            return Found::Nothing;
         }
         let at = |index: usize| self.switches.get(index).filter(|switch| switch.tid == tid);
         let mut index =
@@ -63,7 +87,7 @@ impl Waits {
         // The kernel writes the sample just before the switch out. With a coarse clock the switch in
         // before it may have the same time, and another writer may put the sample after its switch.
         match (previous, at(index)) {
-            (Some(Switch { kind: SwitchKind::Exit, .. }), _) => return None,
+            (Some(Switch { kind: SwitchKind::Exit, .. }), _) => return Found::Nothing,
             (_, Some(next)) if !is_out(next) && next.time == time => index += 1,
             (Some(previous), next) if is_out(previous) && !next.is_some_and(is_out) => index -= 1,
             _ => {}
@@ -77,15 +101,20 @@ impl Waits {
         };
         let Some((out, end)) = out.zip(end) else {
             // A recording may stop between a sample and its switch.
-            self.unmatched += u64::from(at(index).is_some());
-            return None;
+            return if at(index).is_some() { Found::Unmatched } else { Found::Nothing };
         };
-        if self.is_taken[index] {
-            return None;
-        }
-        self.is_taken[index] = true;
-        Some(Wait { times: out.time..end, is_preempted: out.kind == SwitchKind::Preempted })
+        let is_preempted = out.kind == SwitchKind::Preempted;
+        let ran_since = index.checked_sub(1).and_then(at).map_or(0, |switch| switch.time);
+        Found::Wait(index, Wait { times: out.time..end, is_preempted, ran_since })
     }
+}
+
+enum Found {
+    /// With the index of the switch that starts it.
+    Wait(usize, Wait),
+    /// Records are missing, so the wait has no known end.
+    Unmatched,
+    Nothing,
 }
 
 /// For an input that is still growing. Later switches change nothing before a thread's last return
@@ -127,9 +156,15 @@ mod tests {
     #[test]
     fn a_wait_runs_to_the_next_switch_in_or_to_the_end_and_is_given_once() {
         let mut waits = waits(&[(51, Blocked), (11, Preempted), (30, In)]);
-        assert_eq!(waits.take(7, 10), Some(Wait { times: 11..30, is_preempted: true }));
+        assert_eq!(
+            waits.take(7, 10),
+            Some(Wait { times: 11..30, is_preempted: true, ran_since: 0 })
+        );
         assert_eq!(waits.take(7, 11), None);
-        assert_eq!(waits.take(7, 52), Some(Wait { times: 51..1000, is_preempted: false }));
+        assert_eq!(
+            waits.take(7, 52),
+            Some(Wait { times: 51..1000, is_preempted: false, ran_since: 30 })
+        );
         assert_eq!((waits.take(8, 10), waits.unmatched), (None, 0));
     }
 

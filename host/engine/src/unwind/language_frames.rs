@@ -135,7 +135,8 @@ impl Walk<'_> {
         let (mut added, mut follows_added) = (added.into_iter().peekable(), false);
         for (index, frame) in frames.split_off(self.stack.kernel_depth).into_iter().enumerate() {
             // A trampoline that an interpreter has made for perf would name its function once more.
-            if !(follows_added && native[index].is_jit) {
+            // One at which the walk has ended stays, so that its perf map is read again soon.
+            if !(follows_added && native[index].is_jit) || index + 1 == native.len() {
                 frames.push(frame);
             }
             follows_added = false;

@@ -47,6 +47,8 @@ pub struct SiteTable {
     pub unknown: Arc<Module>,
     /// The module of the frames that stand for unsampled weight.
     pub(super) unsampled: Arc<Module>,
+    /// The module of the frames that say who ended a wait.
+    pub wakers: Arc<Module>,
     /// The module of each language's own frames.
     pub(super) languages: Vec<Arc<Module>>,
     /// Those frames, if they were read from a process. A recording has a list of its own.
@@ -80,6 +82,7 @@ impl SiteTable {
             list_ids: Mutex::default(),
             unknown: input_modules.unknown(),
             unsampled: input_modules.unsampled(),
+            wakers: input_modules.wakers(),
             languages: LANGUAGES.iter().map(|language| input_modules.language(language)).collect(),
             language_frames: Mutex::default(),
             big_endian,

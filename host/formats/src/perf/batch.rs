@@ -4,7 +4,7 @@ use super::chain;
 use super::event::{Event, field};
 use super::metadata::Metadata;
 use super::record::Record;
-use super::sample::Sample;
+use super::sample::{NO_TASK, Sample};
 use bytes::Bytes;
 use std::sync::Arc;
 use xunwind_engine::processes::Task;
@@ -13,6 +13,8 @@ use xunwind_model::change::Change;
 use xunwind_model::sample as neutral;
 use xunwind_model::sample::Mode;
 use xunwind_model::sample::{RecordedChain, SlotRegisters, UserMemory, UserRegisters};
+use xunwind_model::switches::Wakeup;
+use xunwind_model::wire::Cursor;
 
 /// Unwinding this many samples takes about as long as a read from main memory.
 const PREFETCH_DISTANCE: usize = 3;
@@ -28,6 +30,8 @@ pub struct Batch {
 
 pub(super) enum QueuedItem {
     Sample(QueuedSample),
+    /// A sample of `sched_waking`, if the filter asks for wake-ups.
+    Wakeup(QueuedSample),
     /// Any other record, if the sequencer was told to keep those.
     Other(Record),
 }
@@ -53,6 +57,8 @@ pub(super) struct GroupMember {
 /// One item of a batch.
 pub enum BatchItem<'a> {
     Sample(BatchSample<'a>),
+    /// With the sample of its waker.
+    Wakeup(Wakeup, BatchSample<'a>),
     /// A sample that is shorter than its event says.
     Malformed,
     Other(OtherRecord<'a>),
@@ -126,7 +132,15 @@ impl Batch {
                 (QueuedItem::Other(record), _) => {
                     BatchItem::Other(OtherRecord { record, big_endian: metadata.big_endian })
                 }
-                (QueuedItem::Sample(_), None) => BatchItem::Malformed,
+                (_, None) => BatchItem::Malformed,
+                (QueuedItem::Wakeup(queued), Some(fields)) => {
+                    let task = &self.tasks[queued.task as usize];
+                    let sample = BatchSample { task, next: None, queued, fields, metadata };
+                    match sample.wakeup() {
+                        Some(wakeup) => BatchItem::Wakeup(wakeup, sample),
+                        None => BatchItem::Malformed,
+                    }
+                }
                 (QueuedItem::Sample(queued), Some(fields)) => {
                     let task = &self.tasks[queued.task as usize];
                     let next = next.as_ref();
@@ -141,7 +155,7 @@ impl Batch {
     #[inline]
     fn queued(&self, index: usize) -> Option<&QueuedSample> {
         match self.items.get(index)? {
-            QueuedItem::Sample(queued) => Some(queued),
+            QueuedItem::Sample(queued) | QueuedItem::Wakeup(queued) => Some(queued),
             QueuedItem::Other(_) => None,
         }
     }
@@ -234,6 +248,16 @@ impl<'a> BatchSample<'a> {
             memory,
             chain,
         }
+    }
+
+    /// In a pid namespace, perf's samples have other thread ids than the tracepoint's own fields.
+    /// Nothing then tells who is woken.
+    fn wakeup(&self) -> Option<Wakeup> {
+        let raw = Cursor::new(self.fields.raw, self.metadata.big_endian);
+        let layout = self.layout().wakeup?;
+        let wakeup = layout.read(raw)?;
+        let has_same_ids = raw.at(layout.running_tid).u32()? == self.fields.tid;
+        Some(if has_same_ids { wakeup } else { Wakeup { tid: NO_TASK, ..wakeup } })
     }
 
     /// The event that wrote the record: in a sampled group, the leader.

@@ -1,7 +1,9 @@
 //! What a recording says about how it was made.
 
 use super::metadata::{Metadata, feature, sized_string};
+use std::ops::RangeInclusive;
 use xunwind_engine::description::header::Header;
+use xunwind_model::sample::FIRST_FAKE_TIME;
 use xunwind_model::text::printable;
 
 /// The features that are one string, with the titles that `--header` gives them in perf.
@@ -19,7 +21,16 @@ pub fn header(metadata: &Metadata) -> Header {
         lines: lines(metadata, &arguments.join(" ")),
         arguments,
         is_own_recording: version.is_some_and(|version| version.starts_with("xunwind ")),
+        reference_time: metadata.reference_time(),
+        times: sample_times(metadata),
     }
+}
+
+/// perf leaves them 0 if it has not looked through its samples.
+fn sample_times(metadata: &Metadata) -> Option<RangeInclusive<u64>> {
+    let mut payload = metadata.feature(feature::SAMPLE_TIME)?;
+    let (first, last) = (payload.u64()?, payload.u64()?);
+    (0 < first && first <= last && last < FIRST_FAKE_TIME).then_some(first..=last)
 }
 
 /// The recorder's arguments, from its own name on.

@@ -1,6 +1,7 @@
 //! A recording's events, as `perf_event_attr` describes them.
 
 use super::encode::ByteOrder;
+use super::wakeups::{self, WakeupFields};
 use bytes::Bytes;
 use xunwind_engine::description::{CallGraph, EventInfo};
 use xunwind_model::wire::Cursor;
@@ -100,6 +101,8 @@ pub struct Event {
     pub dump_size: u32,
     /// Whether its samples tell time spent off the CPU, in their raw data.
     pub is_off_cpu: bool,
+    /// If it is the tracepoint `sched_waking`.
+    pub wakeup: Option<WakeupFields>,
     period_or_frequency: u64,
     /// How many entries a call chain may have; 0 for `kernel.perf_event_max_stack`.
     pub max_stack: u16,
@@ -128,6 +131,7 @@ impl Event {
             clock: half(92),
             max_stack: start.at(108).u16().unwrap_or(0),
             is_off_cpu: false,
+            wakeup: None,
             attr,
             ids,
         }
@@ -216,6 +220,11 @@ impl Event {
         const CONTEXT_SWITCHES: u64 = 3;
         (self.pmu, self.config) == (TYPE_SOFTWARE, CONTEXT_SWITCHES)
             || self.is_tracepoint() && self.name.starts_with("sched:sched_switch")
+    }
+
+    /// Whether `record --wall` has added it, only to tell who ended each wait.
+    pub fn is_for_wakers(&self) -> bool {
+        self.wakeup.is_some() && self.name == wakeups::OWN_EVENT_NAME
     }
 
     /// The weight of a sample that carries no period.

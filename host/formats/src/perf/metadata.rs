@@ -2,6 +2,8 @@
 
 use super::event::{Event, FIRST_ATTR_SIZE, MAX_EVENTS};
 use super::record::{Record, kind};
+use super::tracing_data::Formats;
+use super::wakeups::WakeupFields;
 use bytes::Bytes;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -23,6 +25,7 @@ pub mod feature {
     pub const CMDLINE: u64 = 11;
     pub const EVENT_DESC: u64 = 12;
     pub const GROUP_DESC: u64 = 17;
+    pub const SAMPLE_TIME: u64 = 21;
     pub const COMPRESSED: u64 = 27;
     pub const CLOCK_DATA: u64 = 29;
     pub const E_MACHINE: u64 = 33;
@@ -143,6 +146,15 @@ impl Metadata {
                 event.name = described.unwrap_or_else(|| event.generic_name());
             }
             event.is_off_cpu = event.name == "offcpu-time";
+        }
+        let formats = Formats::of(self);
+        let wakeup = |event: &Event| {
+            let format = if event.is_tracepoint() { formats.get(event.config) } else { None };
+            WakeupFields::of(&format?)
+        };
+        let wakeups: Vec<_> = self.events.iter().map(wakeup).collect();
+        for (event, wakeup) in self.events.iter_mut().zip(wakeups) {
+            event.wakeup = wakeup;
         }
         for members in self.groups() {
             let members = self.events.get_mut(members).unwrap_or_default();

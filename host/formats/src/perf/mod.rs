@@ -27,6 +27,8 @@ mod source;
 mod stamp;
 mod stream;
 mod switches;
+pub mod tracing_data;
+pub mod wakeups;
 
 use crate::archive;
 use anyhow::{Context, Result, bail};
@@ -110,6 +112,17 @@ impl Recording {
         Ok(Self { name, attachments, metadata: Arc::new(metadata), records, size })
     }
 
+    /// Reads only the header of a regular file, which takes some microseconds. `None` for any other
+    /// form of recording, and for a file that cannot be read.
+    pub fn peek(path: &Path) -> Option<Header> {
+        let mut file = xunwind_debuginfo::mapped::open_regular(path).ok()?;
+        let size = file.metadata().ok()?.len();
+        let magic = Magic::read(&mut file).ok().filter(|magic| !magic.is_pipe())?;
+        let checked = CheckedStart::read(&file, size).ok()?;
+        let header = FileHeader::read(&file, magic, size, checked.as_ref()).ok()?;
+        Some(command_line::header(&header.metadata))
+    }
+
     pub fn description(&self) -> Description {
         self.metadata.description(self.attachments.clone())
     }
@@ -124,15 +137,11 @@ impl Recording {
 
     /// Reads the whole recording for the times of its first and last samples.
     pub fn sampled_span(self) -> Option<RangeInclusive<u64>> {
-        let mut span: Option<RangeInclusive<u64>> = None;
-        for (record, stamp) in self.records {
-            if record.kind == kind::SAMPLE && stamp.time < FIRST_FAKE_TIME {
-                let (first, last) =
-                    span.map_or((stamp.time, stamp.time), RangeInclusive::into_inner);
-                span = Some(first.min(stamp.time)..=last.max(stamp.time));
-            }
-        }
-        span
+        let samples = self.records.filter(|(record, _)| record.kind == kind::SAMPLE);
+        let times = samples.map(|(_, stamp)| stamp.time).filter(|&time| time < FIRST_FAKE_TIME);
+        let spans = times.map(|time| (time, time));
+        let span = spans.reduce(|(first, last), (time, _)| (first.min(time), last.max(time)));
+        span.map(|(first, last)| first..=last)
     }
 
     /// Leaves only what the recording says about itself. See [`Sequencer::continue_with`].

@@ -4,7 +4,7 @@ use super::metadata::Metadata;
 use super::order::{Records, TimeOrder};
 use super::record::{Record, kind};
 use super::stream::{Stream, StreamStart};
-use super::{Recording, Sequencer, simpleperf};
+use super::{Recording, Sequencer, simpleperf, switches};
 use crate::filter::Filter;
 use foldhash::{HashMap, HashSet};
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use xunwind_engine::processes::Processes;
 use xunwind_engine::processes::{is_anonymous, is_file};
 use xunwind_model::change::{Change, Mmap};
 use xunwind_model::sample::{FIRST_FAKE_TIME, Mode};
+use xunwind_model::switches::Switches;
 use xunwind_model::text::path_from;
 
 /// A pipe's first mappings may follow its first samples, in another processor's buffer.
@@ -57,6 +58,15 @@ impl Replay {
     /// A sequencer of all the samples.
     pub fn sequencer(&self, processes: Processes, locator: Arc<Locator>) -> Sequencer {
         Sequencer::new(self.records(), processes, self.metadata.clone(), locator, Filter::default())
+    }
+
+    /// `None` if the recording has no samples of context switches.
+    pub fn switches(&self) -> Option<Switches> {
+        let mut list = switches::expected_in(&self.metadata)?;
+        for (record, stamp) in self.records() {
+            switches::add(&mut list, &record, stamp.time, &self.metadata);
+        }
+        Some(list)
     }
 
     fn records(&self) -> Records {

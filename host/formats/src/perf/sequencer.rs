@@ -7,6 +7,7 @@ use super::order::Records;
 use super::record::{DeferredChain, Record, kind};
 use super::sample::Sample;
 use super::stamp::Stamp;
+use super::switches;
 use crate::filter::{Census, Filter};
 use foldhash::HashMap;
 use std::collections::BTreeMap;
@@ -14,7 +15,6 @@ use std::sync::Arc;
 use xunwind_engine::images::Locator;
 use xunwind_engine::processes::{Processes, Task, jit_log_of};
 use xunwind_model::change::Change;
-use xunwind_model::sample::FIRST_FAKE_TIME;
 use xunwind_model::switches::Switches;
 
 /// Large enough that dealing costs little, and small enough that a batch is still in the cache.
@@ -119,10 +119,7 @@ impl Sequencer {
 
     /// Has the switch records noted, if there are samples for them to weigh.
     pub fn keep_switches(&mut self) {
-        let events = || self.metadata.events.iter();
-        let were_requested = events().any(|event| event.has_flag(flag::CONTEXT_SWITCH));
-        let switches = Switches { were_requested, ..Switches::default() };
-        self.switches = events().any(Event::is_context_switch).then_some(switches);
+        self.switches = switches::expected_in(&self.metadata);
     }
 
     pub fn take_switches(&mut self) -> Option<Switches> {
@@ -146,13 +143,8 @@ impl Sequencer {
                 self.processes.catch_up(stamp.time);
                 self.batch_tasks.clear();
             }
-            if let Some(switches) = &mut self.switches
-                && stamp.time < FIRST_FAKE_TIME
-            {
-                switches.end = switches.end.max(stamp.time);
-                if let Some(switch) = super::switches::read(&record, stamp.time, &metadata) {
-                    switches.list.push(switch);
-                }
+            if let Some(list) = &mut self.switches {
+                switches::add(list, &record, stamp.time, &metadata);
             }
             if record.kind != kind::SAMPLE {
                 self.take_other(record, stamp.time, &metadata);
@@ -220,6 +212,16 @@ impl Sequencer {
     ) -> Result<(), Malformed> {
         let Stamp { time, pid, tid } = stamp;
         let event = &metadata.events[usize::from(record.event)];
+        if event.wakeup.is_some() {
+            if self.filter.needs_wakeups && self.has_requested_switches() {
+                self.take_wakeup(record, pid, tid);
+                return Ok(());
+            }
+            let is_asked_for = self.keeps_other_records || !self.filter.events.is_empty();
+            if event.is_for_wakers() && !is_asked_for {
+                return Ok(());
+            }
+        }
         let needs_parsing =
             event.has(field::READ) || event.is_off_cpu || !self.filter.cpus.is_empty();
         if needs_parsing || event.has_flag(flag::DEFER_CALLCHAIN) {
@@ -235,6 +237,17 @@ impl Sequencer {
             }));
         }
         Ok(())
+    }
+
+    fn take_wakeup(&mut self, record: Record, pid: u32, tid: u32) {
+        let task = self.batch.tasks.len() as u32;
+        self.batch.tasks.push(self.processes.task(pid, tid));
+        let sample = QueuedSample { record, task, member: None, deferred: None };
+        self.batch.items.push(QueuedItem::Wakeup(sample));
+    }
+
+    fn has_requested_switches(&self) -> bool {
+        self.switches.as_ref().is_some_and(|switches| switches.were_requested)
     }
 
     /// Takes a sample whose stamp does not say enough, so that it must be parsed here.
@@ -296,7 +309,7 @@ impl Sequencer {
         });
         // A wait may begin before the chosen times and reach into them.
         let starts_wait = || {
-            self.switches.as_ref().is_some_and(|switches| switches.were_requested)
+            self.has_requested_switches()
                 && self.metadata.events[usize::from(event)].is_context_switch()
         };
         let is_in_time = self.filter.admits_time(time) || starts_wait();

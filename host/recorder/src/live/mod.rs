@@ -37,7 +37,6 @@ use xunwind_engine::processes::{Mapping, ModuleKind, jit_log_of};
 use xunwind_engine::unwind::{CallStack, frame_chain_in, may_hold_interpreter};
 use xunwind_formats::perf::SampleRecord;
 use xunwind_formats::perf::metadata::Metadata;
-use xunwind_formats::perf::record::Record;
 use xunwind_formats::perf::sample::Sample as Fields;
 use xunwind_model::address::ProcessAddress;
 use xunwind_model::change::Change;
@@ -57,7 +56,7 @@ pub trait Consumer: Send {
     fn forget_sites(&mut self);
 
     /// Any record but a sample.
-    fn perf_record(&mut self, _record: &Record) {}
+    fn perf_record(&mut self, _captured: &Captured) {}
 
     /// Adds the processes whose perf maps and jitdumps it has come to need.
     fn want_jit_logs(&mut self, _pids: &mut BTreeSet<u32>) {}
@@ -69,8 +68,14 @@ pub trait Consumer: Send {
         Ok(())
     }
 
-    /// Is called four times a second, and at the end.
-    fn flush(&mut self) -> io::Result<()>;
+    /// Is called four times a second, and at the end. All records up to `now` have been given.
+    fn flush(&mut self, now: u64) -> io::Result<()>;
+
+    /// Is called after a flush. Returns whether it has begun another file, which needs the JIT logs
+    /// from their start.
+    fn switch_output(&mut self, _now: u64) -> io::Result<bool> {
+        Ok(false)
+    }
 }
 
 type Consumers<'a, 'b> = [&'a mut (dyn Consumer + 'b)];
@@ -154,12 +159,18 @@ impl LiveSource {
         let mut flushed = 0;
         while let Some(round) = self.session.next_round() {
             self.until = round.until;
+            let is_last = round.is_last;
             self.take_round(round, consumers);
             consumers.iter_mut().try_for_each(|consumer| consumer.end_round())?;
             self.read_blocked_stacks();
             if self.until.saturating_sub(flushed) >= FLUSH_INTERVAL {
                 self.flush(consumers)?;
                 flushed = self.until;
+                for consumer in consumers.iter_mut().filter(|_| !is_last) {
+                    if consumer.switch_output(self.until)? {
+                        self.jit_logs.rewind();
+                    }
+                }
             }
         }
         self.flush(consumers)
@@ -168,7 +179,7 @@ impl LiveSource {
     /// Call it once the command has ended too, since a runtime may write its log only then.
     pub fn finish(mut self, consumers: &mut Consumers<'_, '_>) -> io::Result<Outcome> {
         self.read_jit_logs(None, u64::MAX, consumers);
-        consumers.iter_mut().try_for_each(|consumer| consumer.flush())?;
+        consumers.iter_mut().try_for_each(|consumer| consumer.flush(self.until))?;
         self.outcome.warnings = [self.session.warnings.take(), self.live.take_warnings()].concat();
         Ok(self.outcome)
     }
@@ -244,7 +255,7 @@ impl LiveSource {
             None => {}
         }
         for consumer in consumers.iter_mut() {
-            consumer.perf_record(&captured.record);
+            consumer.perf_record(&captured);
         }
     }
 
@@ -284,12 +295,16 @@ impl LiveSource {
         });
 
         let stack = self.changed_binaries.reliable_stack(live);
-        self.outcome.count(captured, stack.stop);
         let record = SampleRecord { record, fields: &fields, event };
         for consumer in consumers.iter_mut() {
             consumer.sample(live.engine(), record, stack);
         }
 
+        // A waker's stack weighs nothing by itself, and has a smaller dump than the others.
+        if session.is_wakeup(captured) {
+            return;
+        }
+        self.outcome.count(captured, stack.stop);
         if let Some(bounds) = &mut session.stack_bounds
             && captured.kind == SampleKind::Taken
             && let Some(walked) = samples::walked(live.stack(), captured)
@@ -348,6 +363,6 @@ impl LiveSource {
         if self.session.has_wall_time() {
             self.take_change(Stamp::of_no_task(now).lost_samples(0), consumers);
         }
-        consumers.iter_mut().try_for_each(|consumer| consumer.flush())
+        consumers.iter_mut().try_for_each(|consumer| consumer.flush(now))
     }
 }

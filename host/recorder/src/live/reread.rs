@@ -77,7 +77,10 @@ impl Rereader {
             }
             Some(Change::Mmap(mmap)) => mmap.mode == Mode::User,
             Some(Change::Comm { is_exec, .. }) => !is_exec,
-            _ => captured.is_sample() && !matches!(captured.kind, SampleKind::Unsampled(_)),
+            _ => {
+                captured.is_sample()
+                    && !matches!(captured.kind, SampleKind::Unsampled(_) | SampleKind::KernelOnly)
+            }
         };
         if !needs_mappings || time == 0 || pid == NO_TASK {
             return Vec::new();

@@ -39,6 +39,10 @@ impl SampleReader {
         let mut memory = Some(UserMemory { stack: &captured.stack, rest: Some(rest) });
         match captured.kind {
             SampleKind::Taken | SampleKind::Stopped { .. } => {}
+            SampleKind::KernelOnly => {
+                chain.user.clear();
+                (registers, memory) = (None, None);
+            }
             SampleKind::Blocked { sp, pc } => {
                 let (sp_slot, pc_slot) = (layout.sp_slot, layout.pc_slot);
                 *register_values =

@@ -1,14 +1,20 @@
 //! Copying sampled binaries into perf's build-id cache, `~/.debug`. The recording itself has their
 //! functions' names; the copies keep lines, inlined frames and instructions past a rebuild.
+//!
+//! A recording that rotates its files has a cache of its own. There, a copy's modification time says
+//! when a file last needed it, so that it can be deleted after that file.
 
 use crate::live::is_unstripped;
 use bytes::Bytes;
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
+use std::fs::DirEntry;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
+use std::time::SystemTime;
 use xunwind_debuginfo::elf::ElfFile;
 use xunwind_debuginfo::mapped::guarded;
 use xunwind_debuginfo::mapped::guarded::GuardedFile;
@@ -25,14 +31,16 @@ const FREE_SPACE_PARTS: u64 = 10;
 pub struct Cache {
     root: PathBuf,
     room: u64,
+    /// If it belongs to a rotation: its size at most, and the builds that the current file needs.
+    rotation: Option<(u64, Vec<BuildId>)>,
     /// Copying a large file must not hold up the unwinder.
     thread: Option<(Sender<PendingCopy>, JoinHandle<()>)>,
 }
 
 struct PendingCopy {
     id: BuildId,
-    /// Its folder, from the cache's root.
-    folder: PathBuf,
+    /// Its folder, from the cache's root. `None` if it lies in the index itself.
+    folder: Option<PathBuf>,
     size: u64,
     contents: Contents,
 }
@@ -50,7 +58,49 @@ impl Cache {
             home.metadata().is_ok_and(|home| home.uid() == rustix::process::geteuid().as_raw())
         };
         let root = std::env::home_dir().filter(is_ours)?.join(".debug");
-        Some(Self { root, room: MAX_ADDED_BYTES, thread: None })
+        Some(Self { root, room: MAX_ADDED_BYTES, rotation: None, thread: None })
+    }
+
+    pub fn of_rotation(root: PathBuf, max_size: Option<u64>) -> Self {
+        let max_size = max_size.unwrap_or(u64::MAX).min(MAX_ADDED_BYTES);
+        let mut cache =
+            Self { root, room: 0, rotation: Some((max_size, Vec::new())), thread: None };
+        cache.delete_unused_since(SystemTime::UNIX_EPOCH);
+        cache
+    }
+
+    /// Marks the copies that the current file needs as newer than that file.
+    pub fn finish_file(&mut self) {
+        let Some((_, needed)) = &mut self.rotation else { return };
+        for id in needed.drain(..) {
+            let copy = index_entry(&self.root, &id).join("elf");
+            let now = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+            let times = Timestamps { last_access: now, last_modification: now };
+            // A copy that is still being made will be newer anyway.
+            _ = rustix::fs::utimensat(CWD, copy, &times, AtFlags::SYMLINK_NOFOLLOW);
+        }
+    }
+
+    /// Returns the size of the copies that stay.
+    pub fn delete_unused_since(&mut self, time: SystemTime) -> u64 {
+        let Some((max_size, needed)) = &self.rotation else { return 0 };
+        let needed: Vec<_> = needed.iter().map(|id| index_entry(&self.root, id)).collect();
+        let entries = |folder: PathBuf| {
+            let entries = folder.read_dir().into_iter().flatten().flatten();
+            let is_folder = |entry: &DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
+            entries.filter(is_folder).map(|entry| entry.path())
+        };
+        let mut size = 0;
+        for entry in entries(self.root.join(".build-id")).flat_map(entries) {
+            let Ok(status) = entry.join("elf").symlink_metadata() else { continue };
+            let is_needed =
+                needed.contains(&entry) || status.modified().is_ok_and(|used| used >= time);
+            if is_needed || delete_copy(&entry).is_err() {
+                size += status.len();
+            }
+        }
+        self.room = max_size.saturating_sub(size);
+        size
     }
 
     /// Whatever fails leaves the recording with names alone.
@@ -59,10 +109,17 @@ impl Cache {
             return;
         };
         let size = file.bytes.len() as u64;
-        let is_wanted = is_unstripped(file)
-            && name.components().all(|part| matches!(part, Component::Normal(_)))
-            && !index_entry(&self.root, &id).join("elf").exists();
-        if !is_wanted || size > self.room {
+        if !is_unstripped(file)
+            || !name.components().all(|part| matches!(part, Component::Normal(_)))
+        {
+            return;
+        }
+        if let Some((_, needed)) = &mut self.rotation
+            && !needed.contains(&id)
+        {
+            needed.push(id.clone());
+        }
+        if size > self.room || index_entry(&self.root, &id).join("elf").exists() {
             return;
         }
         self.room -= size;
@@ -70,7 +127,8 @@ impl Cache {
             Some(mapped) => Contents::File(mapped),
             None => Contents::Bytes(file.bytes.clone()),
         };
-        let folder = name.join(id.to_string());
+        // perf files a copy under its path, and links to it from the index.
+        let folder = self.rotation.is_none().then(|| name.join(id.to_string()));
         let (queue, _) = self.thread.get_or_insert_with(|| start_thread(self.root.clone()));
         // The thread ends only when the queue is closed.
         _ = queue.send(PendingCopy { id, folder, size, contents });
@@ -81,9 +139,8 @@ fn start_thread(root: PathBuf) -> (Sender<PendingCopy>, JoinHandle<()>) {
     let (queue, pending) = mpsc::channel::<PendingCopy>();
     let thread = thread::spawn(move || {
         for copy in pending {
-            let folder = root.join(&copy.folder);
             if let Err(error) = copy.store(&root) {
-                log::debug!("cannot copy a binary to {}: {error}", printable_path(&folder));
+                log::debug!("cannot copy a binary to {}: {error}", printable_path(&root));
             }
         }
     });
@@ -106,18 +163,28 @@ impl PendingCopy {
         if self.size > disk.f_bavail.saturating_mul(disk.f_frsize) / FREE_SPACE_PARTS {
             return Ok(());
         }
-        let folder = Folder::make(&root.join(&self.folder))?;
+        let link = index_entry(root, &self.id);
+        let folder =
+            Folder::make(&self.folder.as_ref().map_or(link.clone(), |own| root.join(own)))?;
         let mut copy = replace::begin(&folder, replace::PRIVATE_MODE)?;
         match self.contents {
             Contents::Bytes(bytes) => copy.write_all(&bytes)?,
             Contents::File(file) => file.copy_to(&mut copy)?,
         }
         replace::commit(copy, &Place { folder, name: "elf".into(), is_descriptor: false })?;
-        let link = index_entry(root, &self.id);
+        let Some(own_folder) = self.folder else { return Ok(()) };
         let index = Folder::make(link.parent().unwrap_or(root))?;
-        let target = Path::new("../..").join(self.folder);
+        let target = Path::new("../..").join(own_folder);
         Ok(rustix::fs::symlinkat(target, index.handle, link.file_name().unwrap_or_default())?)
     }
+}
+
+/// No other user's link is followed, since root may record in a folder of theirs.
+fn delete_copy(entry: &Path) -> io::Result<()> {
+    let copy = Place::of(&entry.join("elf"))?;
+    rustix::fs::unlinkat(copy.folder.handle, copy.name, AtFlags::empty())?;
+    let folder = Place::of(entry)?;
+    Ok(rustix::fs::unlinkat(folder.folder.handle, folder.name, AtFlags::REMOVEDIR)?)
 }
 
 fn index_entry(root: &Path, id: &BuildId) -> PathBuf {

@@ -1,6 +1,7 @@
 //! A compressed perf.data that is whole after each flush, so that it can be read while it grows and
 //! survives the recorder's death. Each part has a checksum, and can be read without the others.
 
+use crate::session::clock_data;
 use parking_lot::Mutex;
 use std::fs::File;
 use std::io::{self, Write};
@@ -8,6 +9,7 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 use xunwind_capture::system::attr::NATIVE;
 use xunwind_formats::output_file::place::Place;
 use xunwind_formats::output_file::replace;
@@ -52,6 +54,11 @@ impl Destination {
         Ok(Self::Replacing(file, place))
     }
 
+    /// What is written there is dropped.
+    pub fn nowhere() -> io::Result<Self> {
+        Ok(Self::Device(File::options().write(true).open("/dev/null")?))
+    }
+
     fn file(&self) -> &File {
         match self {
             Self::Replacing(file, _) | Self::Device(file) => file,
@@ -93,6 +100,7 @@ impl GrowingFile {
         let compression =
             [0, 1, frames::ZSTD_LEVEL as u32, 1, UNPACKED_SIZE].map(|field| NATIVE.u32(field));
         container.add_feature(feature::COMPRESSED, compression.concat());
+        container.add_feature(feature::SAMPLE_TIME, NATIVE.words([0, 0]));
         // A file without records would pass for one whose writer was killed.
         let (round, data_start) = (finished_round(), container.file_start(0).len() as u64);
         let data = data_start..data_start + round.len() as u64;
@@ -107,6 +115,19 @@ impl GrowingFile {
             ready: Vec::new(),
             lock: Arc::default(),
         })
+    }
+
+    /// Has the header say which times the file covers, from the next flush on.
+    pub fn set_times(&mut self, first: u64, last: u64) {
+        self.container.add_feature(feature::SAMPLE_TIME, NATIVE.words([first, last]));
+    }
+
+    /// Ties the records' clock to the wall clock anew, since that may have been set meanwhile.
+    /// `now` is the time on the records' clock. The moment that the header names stays the same.
+    pub fn set_clock(&mut self, metadata: &Metadata, now: u64) {
+        let Some((_, reference)) = metadata.reference_time() else { return };
+        let wall_time = SystemTime::now() - Duration::from_nanos(now.saturating_sub(reference));
+        self.container.add_feature(feature::CLOCK_DATA, clock_data(wall_time, reference));
     }
 
     /// Makes `bytes` the contents of a stored file from `offset` on. Readers find it without unpacking
@@ -131,18 +152,20 @@ impl GrowingFile {
         Ok(())
     }
 
-    /// Ends a round. If that fails, the file is put back as it was.
+    /// Ends a round. If that fails, the file is put back as it was, and the call may be repeated.
     pub fn flush(&mut self) -> io::Result<()> {
         self.compress_down_to(0)?;
         if self.ready.is_empty() {
             return Ok(());
         }
-        let mut bytes = std::mem::take(&mut self.ready);
-        bytes.extend(finished_round());
+        let bytes = [&self.ready[..], &finished_round()].concat();
         let _writing = self.lock.lock();
         let written = self.append(&bytes);
         match written {
-            Ok(()) => self.data.end += bytes.len() as u64,
+            Ok(()) => {
+                self.data.end += bytes.len() as u64;
+                self.ready.clear();
+            }
             Err(_) => _ = self.file.set_len(self.size()).and_then(|()| self.append(&[])),
         }
         written

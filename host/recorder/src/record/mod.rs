@@ -1,9 +1,11 @@
 //! Recording to perf.data: samples are unwound as they come, and written without their stack memory.
 
 mod cache;
+mod carry_over;
 mod file;
 mod names;
 mod relay;
+mod rotation;
 mod writer;
 
 use crate::live::{Consumer, LiveSource, Outcome};
@@ -14,11 +16,14 @@ use file::{Destination, GrowingFile};
 use names::Names;
 use parking_lot::{Mutex, MutexGuard};
 pub use relay::{Part, Relay};
+use rotation::Rotator;
+pub use rotation::{Notice, Rotation, Trigger};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
+use writer::Rotating;
 pub use writer::Writer;
 use xunwind_capture::system::System;
 use xunwind_engine::engine::Settings;
@@ -29,14 +34,15 @@ use xunwind_model::text::printable_path;
 pub struct Options {
     pub request: Request,
     pub path: PathBuf,
-    /// Whether sampled binaries are copied to `~/.debug`.
+    /// Whether sampled binaries are copied: to `~/.debug`, or beside the files of a rotation.
     pub caches_binaries: bool,
+    pub rotation: Option<Rotation>,
 }
 
 /// A recording that has ended.
 pub struct Recorded {
     pub outcome: Outcome,
-    /// Of the file, in bytes.
+    /// Of all its files, in bytes.
     pub size: u64,
     /// The runtimes that had frames, if none of them described its JIT code.
     pub silent_runtimes: Vec<&'static str>,
@@ -46,20 +52,27 @@ pub struct Recorded {
 /// `launch` starts the command if there is one, and returns its pid.
 pub fn begin(
     system: Arc<dyn System>,
-    Options { request, path, caches_binaries }: Options,
+    Options { request, path, caches_binaries, rotation }: Options,
     plugins: Arc<Plugins>,
     launch: impl FnOnce() -> Result<Option<u32>> + Send,
 ) -> Result<(LiveSource, Writer)> {
     let failure = |error| write_failure(&path, &error);
     let destination = Destination::prepare(&path).map_err(failure)?;
+    let rotator = rotation.map(|rotation| Rotator::new(rotation, &path, system.now()));
+    let rotator = rotator.transpose().map_err(failure)?;
     // Names are stored as their binaries spell them.
     let mut settings =
         Settings { paths: xunwind_capture::process::full_search(), ..Settings::default() };
     (settings.symbols.inline, settings.symbols.demangle) = (false, false);
-    let source = LiveSource::start(system, request, (plugins, settings), launch)?;
+    let source = LiveSource::start(system.clone(), request, (plugins, settings), launch)?;
     let file = GrowingFile::create(destination, source.metadata()).map_err(failure)?;
-    let names = Names::new(caches_binaries.then(Cache::in_home).flatten());
-    Ok((source, Writer::new(file, names)))
+    let cache = match &rotator {
+        _ if !caches_binaries => None,
+        Some(rotator) => rotator.cache(),
+        None => Cache::in_home(),
+    };
+    let rotating = rotator.map(|rotator| Rotating::new(rotator, system, source.metadata().clone()));
+    Ok((source, Writer::new(file, Names::new(cache), rotating)))
 }
 
 /// A recording that runs on threads of its own, and prints nothing. Dropping it ends it.
@@ -121,9 +134,10 @@ impl Recorder {
             joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(failure)?;
         await_command()?;
         let outcome = source.finish(&mut consumers.all()).map_err(failure)?;
+        consumers.writer.close().map_err(failure)?;
         Ok(Recorded {
             outcome,
-            size: consumers.writer.file.size(),
+            size: consumers.writer.size(),
             silent_runtimes: consumers.writer.silent_runtimes(),
         })
     }
@@ -138,11 +152,13 @@ impl Drop for Recorder {
     }
 }
 
+fn is_disk_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
 fn write_failure(path: &Path, error: &io::Error) -> anyhow::Error {
     let cure = match error.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-            "; free some space, or give -o a file on another disk"
-        }
+        _ if is_disk_full(error) => "; free some space, or give -o a file on another disk",
         ErrorKind::FileTooLarge => "; raise `ulimit -f`, or lower -F",
         _ => "",
     };

@@ -1,4 +1,4 @@
-//! Storing the name of each sampled function in the recording, in the form of `symbols::kept`.
+//! Storing the name of each sampled function in the recording, in the form of `symbols::stored_list`.
 
 use super::cache::Cache;
 use crate::live::has_changed;
@@ -6,64 +6,82 @@ use foldhash::HashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use xunwind_engine::description::language_frames::LanguageFrame;
 use xunwind_engine::engine::Engine;
 use xunwind_engine::processes::{Module, ModuleId, ModuleKind};
 use xunwind_engine::runtimes::jit_runtime_in;
 use xunwind_engine::symbols::stored_list;
-use xunwind_engine::unwind::SiteId;
+use xunwind_engine::unwind::{CallStack, SiteId};
 
 #[derive(Default)]
 pub struct Names {
-    cache: Option<Cache>,
+    pub cache: Option<Cache>,
     /// The runtimes that have had frames, and that name their JIT code only when asked.
     pub runtimes: BTreeSet<&'static str>,
     /// The processes whose perf maps and jitdumps frames need. Whoever passes them on clears it.
     pub jit_processes: BTreeSet<u32>,
     lists: Vec<List>,
-    by_name: BTreeMap<PathBuf, usize>,
+    by_name: BTreeMap<Arc<Path>, usize>,
     /// How often lists have been dropped. A binary that comes back starts another part of its file.
     part: u64,
     /// These two hold until the engine is reset.
     by_module: HashMap<ModuleId, Option<usize>>,
-    named_sites: usize,
+    by_site: Vec<SiteName>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
+struct SiteName {
+    /// Whether the file that is being written has had a frame at this site.
+    is_in_file: bool,
+    line: Option<Arc<Line>>,
+}
+
+/// One function's line in a list.
+pub struct Line {
+    list_name: Arc<Path>,
+    /// Offsets in the function's file. A language's frame has its id as both.
+    start: u64,
+    end: u64,
+    text: String,
+}
+
 struct List {
+    name: Arc<Path>,
     /// The file, or the part of it, that it is stored in.
     stored_as: PathBuf,
-    /// By each listed function's start, its end. A language's frame has its id as both.
-    functions: HashMap<u64, u64>,
+    /// By their starts.
+    lines: HashMap<u64, Arc<Line>>,
     unwritten: Vec<u8>,
     written_size: u64,
 }
 
-/// A function, by offsets in its file.
-struct Function {
-    start: u64,
-    size: u64,
-    name: Arc<str>,
-}
-
 impl List {
-    fn unlisted_function_at(&self, engine: &Engine, site: SiteId) -> Option<Function> {
+    /// The line of the function that a site is in. It may not be in the list yet.
+    fn line_for(&self, engine: &Engine, site: SiteId) -> Option<Arc<Line>> {
+        let list_name = self.name.clone();
+        if let Some(frame) = engine.language_frame(site) {
+            let (start, end, text) = (frame.id, frame.id, frame.to_line());
+            return Some(Line { list_name, start, end, text }.into());
+        }
         let adjustment = engine.lookup_adjustment(site);
         let offset = (engine.offset_of(site) - adjustment).0;
-        let is_listed = |start| self.functions.get(&start).is_some_and(|&end| offset < end);
+        let listed = |start| self.lines.get(&start).filter(|line| offset < line.end).cloned();
         let sized_symbol = engine.place(site).and_then(|(binary, address)| {
             let inside = address.0.wrapping_sub(adjustment);
             let symbol = binary.symbols().at(inside).filter(|symbol| !symbol.is_unsized)?;
             Some((offset.wrapping_sub(inside - symbol.function.start), symbol.function))
         });
         // Most sites are in a function that is listed, and then need no name.
-        if sized_symbol.is_some_and(|(start, _)| is_listed(start)) {
-            return None;
+        if let Some(line) = sized_symbol.and_then(|(start, _)| listed(start)) {
+            return Some(line);
         }
         let found = engine.symbolize(site);
         let (name, function_start) = (found.function.name?, found.function_start?);
         let start = offset.wrapping_sub(found.address.wrapping_sub(function_start));
-        if is_listed(start) {
+        if let Some(line) = listed(start) {
+            return Some(line);
+        }
+        // The name may have come from the new contents of an overwritten file.
+        if has_changed(engine, engine.module_of(site)) {
             return None;
         }
         let symbol_size = match sized_symbol {
@@ -73,27 +91,21 @@ impl List {
             _ => 0,
         };
         // Where no symbol gives a size, the function is known to reach as far as this site.
-        let known_size = offset.wrapping_sub(start).saturating_add(1);
-        Some(Function { start, size: symbol_size.max(known_size), name })
+        let size = symbol_size.max(offset.wrapping_sub(start).saturating_add(1));
+        let text = format!("{start:x} {size:x} {name}\n");
+        Some(Line { list_name, start, end: start.saturating_add(size), text }.into())
     }
 
-    fn add(&mut self, Function { start, size, name }: &Function) {
-        self.functions.insert(*start, start.saturating_add(*size));
-        self.add_line(&format!("{start:x} {size:x} {name}\n"));
-    }
-
-    fn add_language_frame(&mut self, frame: &LanguageFrame) {
-        if self.functions.insert(frame.id, frame.id).is_none() {
-            self.add_line(&frame.to_line());
+    fn add(&mut self, line: &Arc<Line>) {
+        if self.lines.get(&line.start).is_some_and(|listed| listed.end >= line.end) {
+            return;
         }
-    }
-
-    fn add_line(&mut self, line: &str) {
+        self.lines.insert(line.start, line.clone());
         // After a lost piece, a reader skips to the end of the line.
         if self.unwritten.is_empty() {
             self.unwritten.push(b'\n');
         }
-        self.unwritten.extend(line.bytes());
+        self.unwritten.extend(line.text.bytes());
     }
 }
 
@@ -106,45 +118,64 @@ impl Names {
     /// that have had no frame since the last time.
     pub fn forget_sites(&mut self) {
         let used: BTreeSet<usize> = self.by_module.values().flatten().copied().collect();
-        let mut old = std::mem::take(&mut self.lists);
-        self.by_name.retain(|_, index| {
-            let list = std::mem::take(&mut old[*index]);
-            if !used.contains(index) && list.unwritten.is_empty() {
-                return false;
-            }
-            *index = self.lists.len();
-            self.lists.push(list);
-            true
-        });
-        self.part += u64::from(self.lists.len() < old.len());
+        let count = self.lists.len();
+        let lists = std::mem::take(&mut self.lists).into_iter().enumerate();
+        let kept = lists.filter(|(index, list)| used.contains(index) || !list.unwritten.is_empty());
+        self.lists = kept.map(|(_, list)| list).collect();
+        self.by_name = self.lists.iter().map(|list| list.name.clone()).zip(0..).collect();
+        self.part += u64::from(self.lists.len() < count);
         self.by_module.clear();
-        self.named_sites = 0;
+        self.by_site.clear();
     }
 
-    /// Lists the functions of the sites that are new since the last call.
-    #[inline]
-    pub fn add_new_sites(&mut self, engine: &Engine) {
-        while self.named_sites < engine.site_count() {
-            self.add_site(engine, self.named_sites as SiteId);
-            self.named_sites += 1;
+    /// From now on the names go into another file, which has none yet.
+    pub fn begin_file(&mut self) {
+        self.lists.clear();
+        self.by_name.clear();
+        self.by_module.clear();
+        self.part = 0;
+        for site in &mut self.by_site {
+            site.is_in_file = false;
         }
     }
 
+    /// Lists the functions of a stack that the file does not have yet.
+    #[inline]
+    pub fn add_stack(&mut self, engine: &Engine, stack: &CallStack) {
+        if self.by_site.len() < engine.site_count() {
+            self.by_site.resize(engine.site_count(), SiteName::default());
+        }
+        for frame in &stack.frames {
+            if !self.by_site[frame.site as usize].is_in_file {
+                self.add_site(engine, frame.site);
+            }
+        }
+    }
+
+    /// The lines of a stack that has been added. They outlast the engine and its sites.
+    pub fn lines_of(&self, stack: &CallStack) -> impl Iterator<Item = Arc<Line>> {
+        stack.frames.iter().filter_map(|frame| self.by_site[frame.site as usize].line.clone())
+    }
+
+    pub fn add_line(&mut self, line: &Arc<Line>) {
+        let index = self.list_of(line.list_name.clone());
+        self.lists[index].add(line);
+    }
+
+    #[cold]
     fn add_site(&mut self, engine: &Engine, site: SiteId) {
         let module = engine.module_of(site);
         if !self.by_module.contains_key(&module.id) {
             let list = self.add_module(engine, module);
             self.by_module.insert(module.id, list);
         }
+        let name = &mut self.by_site[site as usize];
+        name.is_in_file = true;
         let Some(index) = self.by_module[&module.id] else { return };
         let list = &mut self.lists[index];
-        if let Some(frame) = engine.language_frame(site) {
-            return list.add_language_frame(&frame);
-        }
-        let Some(function) = list.unlisted_function_at(engine, site) else { return };
-        // The name may have come from the new contents of an overwritten file.
-        if !has_changed(engine, module) {
-            list.add(&function);
+        name.line = name.line.take().or_else(|| list.line_for(engine, site));
+        if let Some(line) = &name.line {
+            list.add(line);
         }
     }
 
@@ -174,14 +205,15 @@ impl Names {
                 return None;
             }
         }
-        Some(self.list_of(stored_list::file_name(module)))
+        Some(self.list_of(stored_list::file_name(module).into()))
     }
 
-    fn list_of(&mut self, name: PathBuf) -> usize {
+    fn list_of(&mut self, name: Arc<Path>) -> usize {
         *self.by_name.entry(name).or_insert_with_key(|name| {
             let stored_as =
-                if self.part == 0 { name.clone() } else { name.join(self.part.to_string()) };
-            self.lists.push(List { stored_as, ..List::default() });
+                if self.part == 0 { name.to_path_buf() } else { name.join(self.part.to_string()) };
+            let (name, lines, unwritten) = (name.clone(), HashMap::default(), Vec::new());
+            self.lists.push(List { name, stored_as, lines, unwritten, written_size: 0 });
             self.lists.len() - 1
         })
     }
@@ -208,7 +240,7 @@ mod tests {
         let (mut names, mut files) = (Names::default(), StoredFiles::default());
         for round in 0..100 {
             let binary = if round % 40 == 0 { "again".into() } else { format!("once{round}") };
-            let list = names.list_of(binary.into());
+            let list = names.list_of(PathBuf::from(binary).into());
             names.by_module.insert(0, Some(list));
             writeln!(names.lists[list].unwritten, "in{round}").unwrap();
             names.write(|name, offset, bytes| {

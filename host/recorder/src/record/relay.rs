@@ -2,6 +2,7 @@
 
 use super::names::Names;
 use crate::live::Consumer;
+use crate::session::Captured;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -10,7 +11,6 @@ use xunwind_engine::description::stored;
 use xunwind_engine::engine::Engine;
 use xunwind_engine::unwind::CallStack;
 use xunwind_formats::perf::SampleRecord;
-use xunwind_formats::perf::record::Record;
 use xunwind_formats::perf_data::ChainWriter;
 
 /// What a recording has gained between two flushes.
@@ -52,7 +52,7 @@ impl Consumer for Relay {
                 stack,
                 &mut self.part.records,
             );
-            self.names.add_new_sites(engine);
+            self.names.add_stack(engine, stack);
         }
     }
 
@@ -62,9 +62,9 @@ impl Consumer for Relay {
         self.part.has_reset = true;
     }
 
-    fn perf_record(&mut self, record: &Record) {
+    fn perf_record(&mut self, captured: &Captured) {
         if self.sender.is_some() {
-            self.part.records.extend(&record.bytes);
+            self.part.records.extend(&captured.record.bytes);
         }
     }
 
@@ -74,7 +74,7 @@ impl Consumer for Relay {
         }
     }
 
-    fn flush(&mut self) -> io::Result<()> {
+    fn flush(&mut self, _now: u64) -> io::Result<()> {
         let mut part = std::mem::take(&mut self.part);
         self.names
             .write(|name, offset, lines| part.names.push((name.into(), offset, lines.into())));

@@ -207,15 +207,20 @@ impl Counters {
         let rings = &self.rings.by_cpu[&cpu];
         // Which PMU a CPU has is known only once it has been online, so there we try them all.
         let is_known = self.first_online_cpus.contains(&cpu);
-        let mut wanted = vec![(Role::Tracking, self.plan.tracking)];
+        let mut wanted = vec![(Role::Tracking, self.plan.tracking, None)];
         for (event, index) in self.plan.events.iter().zip(0..) {
             let parts = event.parts.iter().filter(|part| part.serves(cpu) || !is_known);
-            wanted.extend(parts.map(|part| (Role::Sampling(index), part.attr)));
+            wanted
+                .extend(parts.map(|part| (Role::Sampling(index), part.attr, part.filter.as_ref())));
         }
-        for (role, attr) in wanted {
+        for (role, attr, filter) in wanted {
             let attr = for_scope(attr, scope);
             let ring = if role == Role::Tracking { &rings.tracking } else { &rings.samples };
-            match ring.open_event(&attr, scope) {
+            let opened = ring.open_event(&attr, scope).and_then(|event| match filter {
+                Some(filter) => event.set_filter(filter).map(|()| event),
+                None => Ok(event),
+            });
+            match opened {
                 Ok(event) => group.events.push((role, event)),
                 // The thread has exited since it was listed.
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,

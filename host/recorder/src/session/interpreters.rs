@@ -182,6 +182,10 @@ impl Interpreters {
         let mut stops = Vec::new();
         for known in self.processes.values_mut() {
             if let Tracing::Active(layout, tracer) = &known.tracing {
+                if tracer.lacks_descriptors() {
+                    let cause = "as each needs two open files: raise `ulimit -n`";
+                    self.warnings.add(format!("some threads lack Python's frames, {cause}"));
+                }
                 let has_ended = tracer.has_ended();
                 stops.extend(tracer.take(round.until));
                 // If its exec fails, it goes on as an interpreter.

@@ -26,9 +26,6 @@ pub fn of(plan: &Plan, kernel: &Kernel, now: u64) -> Metadata {
         std::env::args_os().map(|word| NATIVE.string(word.as_encoded_bytes())).collect();
     let cpu_counts =
         [kernel.cpu_limit, kernel.online_cpus.len() as u32].map(|count| NATIVE.u32(count));
-    let wall_time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let clock = [1, libc::CLOCK_MONOTONIC as u32].map(|field| NATIVE.u32(field)).concat();
-    let times = NATIVE.words([wall_time.as_nanos() as u64, now]);
     let system = rustix::system::uname();
     let features = [
         (feature::HOSTNAME, NATIVE.string(system.nodename().to_bytes())),
@@ -40,12 +37,20 @@ pub fn of(plan: &Plan, kernel: &Kernel, now: u64) -> Metadata {
         (feature::ARCH, NATIVE.string(system.machine().to_bytes())),
         (feature::CMDLINE, [&NATIVE.u32(arguments.len() as u32), &arguments.concat()[..]].concat()),
         (feature::NRCPUS, cpu_counts.concat()),
-        (feature::CLOCK_DATA, [clock, times].concat()),
+        (feature::CLOCK_DATA, clock_data(SystemTime::now(), now)),
         (feature::EVENT_DESC, [counts.as_flattened(), &descriptions].concat()),
     ];
     let tracing_data = plan.tracing_data.clone().map(|data| (feature::TRACING_DATA, data));
     for (number, payload) in features.into_iter().chain(tracing_data) {
         metadata.add_feature(number, payload.into());
     }
+    metadata.finish();
     metadata
+}
+
+/// The feature that names one moment on the wall clock and on the records'.
+pub fn clock_data(wall_time: SystemTime, time: u64) -> Vec<u8> {
+    let wall_time = wall_time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    let version_and_clock = [1, libc::CLOCK_MONOTONIC as u32].map(|field| NATIVE.u32(field));
+    [version_and_clock.concat(), NATIVE.words([wall_time.as_nanos() as u64, time])].concat()
 }

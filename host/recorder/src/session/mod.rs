@@ -7,6 +7,7 @@
 //! - `counters` opens them, and `drain` empties their `rings` into rounds in time order.
 //! - `interpreters` has their frames copied at each sample.
 //! - `waits` and `unsampled` add a sample for all time that has none.
+//! - `wakers` tells who ended each wait.
 
 mod backlog;
 mod blocked;
@@ -33,9 +34,11 @@ mod target;
 pub mod tracefs;
 mod unsampled;
 mod waits;
+mod wakers;
 
 pub use bounds::{StackBounds, Walked};
 pub use kernel::{Kernel, description};
+pub use metadata::clock_data;
 pub use plan::{Rate, Sampling};
 pub use refusal::paranoid_cure;
 pub use round::{Captured, Count, Round, SampleKind, Stamp};
@@ -58,6 +61,7 @@ use std::sync::atomic::AtomicBool;
 use std::thread;
 use unsampled::Account;
 use waits::Waits;
+use wakers::Wakers;
 use xunwind_capture::system::{BpfError, CopySettings, MAX_DEPTH, StackCopy, System};
 use xunwind_engine::images::Machine;
 use xunwind_engine::plugins::Feature;
@@ -86,6 +90,7 @@ pub struct Session {
     pub cure_for_cuts: String,
     rounds: Rounds,
     waits: Option<Waits>,
+    wakers: Option<Wakers>,
     accounts: Vec<Account>,
     stage: Stage,
 }
@@ -169,6 +174,7 @@ impl Session {
         Ok(Self {
             accounts: (0..).zip(&plan.events).filter_map(account).collect(),
             waits: plan.switches.map(waits),
+            wakers: Wakers::new(&*system, &metadata.events),
             stack_bounds: stack_copy.map(|program| StackBounds::new(system.clone(), program)),
             rounds: Rounds::new(drainer),
             stage: Stage::Starting(start_time),
@@ -191,6 +197,10 @@ impl Session {
         self.waits.is_some()
     }
 
+    pub fn is_wakeup(&self, sample: &Captured) -> bool {
+        self.wakers.as_ref().is_some_and(|wakers| wakers.index == sample.stamp.event)
+    }
+
     /// Waits for the next round. `None` after the last.
     pub fn next_round(&mut self) -> Option<Round> {
         let mut round = match self.stage {
@@ -205,6 +215,9 @@ impl Session {
         self.interpreters.complete(&mut round);
         if let Some(waits) = &mut self.waits {
             waits.complete(&mut round);
+            if let Some(wakers) = &mut self.wakers {
+                wakers.complete(&mut round, |tid| waits.follows(tid));
+            }
         }
         for account in &mut self.accounts {
             account.complete(&mut round);

@@ -5,6 +5,7 @@ use super::events::{self, NamedEvent, PMU_TYPE_SHIFT};
 use super::kernel::{DUMP_SIZE, Kernel};
 use super::refusal;
 use super::tracefs::Tracefs;
+use super::wakers;
 use anyhow::{Context, Result};
 use std::io;
 use xunwind_capture::system::attr::{Attr, pmu, software};
@@ -29,6 +30,8 @@ pub struct Sampling {
     pub rate: Option<Rate>,
     /// Whether to take a stack whenever a thread leaves the CPU, too.
     pub has_wall_time: bool,
+    /// Otherwise wall time also has the stack that ends each wait, where the kernel permits.
+    pub skips_wakers: bool,
     /// The size of each CPU's ring, in bytes.
     pub ring_size: Option<usize>,
 }
@@ -66,6 +69,8 @@ pub struct Part {
     pub attr: Attr,
     /// `None` for all.
     pub cpus: Option<CpuSet>,
+    /// For a tracepoint, the hits that it is limited to.
+    pub filter: Option<String>,
 }
 
 impl Part {
@@ -109,15 +114,22 @@ impl Plan {
             events: events.collect::<Result<_>>()?,
             tracking: kernel.tracking,
             switches: None,
-            tracing_data: tracefs.tracing_data(),
+            tracing_data: None,
         };
         if sampling.has_wall_time {
             plan.add_switch_records(kernel);
         }
+        if sampling.has_wall_time && !sampling.skips_wakers && kernel.can_be_sampled {
+            match wakers::plan(system, kernel, &mut tracefs) {
+                Ok(event) => plan.events.push(event),
+                Err(error) => log::debug!("wakers are not recorded: {error:#}"),
+            }
+        }
+        plan.tracing_data = tracefs.tracing_data();
         Ok(plan)
     }
 
-    /// The recording has them as its last event's. But they come from the tracking event, whose ring
+    /// The recording has them as those of the event that was added last. But they come from the tracking event, whose ring
     /// no flood of samples can fill.
     fn add_switch_records(&mut self, kernel: &Kernel) {
         let index = self.events.len() - 1;
@@ -262,7 +274,7 @@ impl Planner<'_> {
     fn parts(&self, event: &NamedEvent) -> Vec<(&str, Part)> {
         let is_generic = [pmu::HARDWARE, pmu::CACHE, pmu::RAW].contains(&event.attr.pmu);
         if self.hybrid_pmus.is_empty() || event.cpus.is_some() || !is_generic {
-            return vec![("", Part { attr: event.attr, cpus: event.cpus.clone() })];
+            return vec![("", Part { attr: event.attr, cpus: event.cpus.clone(), filter: None })];
         }
         let part_for = |core: &CorePmu| {
             let mut attr = event.attr;
@@ -271,7 +283,7 @@ impl Planner<'_> {
             } else {
                 attr.config[0] |= u64::from(core.number) << PMU_TYPE_SHIFT;
             }
-            Part { attr, cpus: Some(core.cpus.clone()) }
+            Part { attr, cpus: Some(core.cpus.clone()), filter: None }
         };
         self.hybrid_pmus.iter().map(|core| (&*core.name, part_for(core))).collect()
     }

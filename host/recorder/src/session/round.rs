@@ -56,6 +56,8 @@ pub struct Captured {
 pub enum SampleKind {
     /// From the kernel, with its registers in the record.
     Taken,
+    /// From the kernel, but the thread that was running is not recorded, so its state is not used.
+    KernelOnly,
     /// From `/proc`, which shows just these two registers of a blocked thread.
     Blocked { sp: u64, pc: u64 },
     /// From a thread that we have stopped at this program counter.

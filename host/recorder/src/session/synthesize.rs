@@ -18,6 +18,9 @@ const MODE_KERNEL: u16 = 1;
 const MODE_USER: u16 = 2;
 /// Where an MMAP2 record has its file's build id, or else its device, inode and generation.
 const FILE_IDENTITY: usize = HEADER_SIZE + 32;
+/// Where a sample has its pid and tid, which follow its event's id and its address.
+const SAMPLE_TASK: usize = HEADER_SIZE + 16;
+pub const SAMPLE_TIME: usize = SAMPLE_TASK + 8;
 
 impl Stamp {
     fn ids(self) -> Vec<u8> {
@@ -173,7 +176,13 @@ pub fn set_generation(record: &mut Record, generation: u64) {
     patch(record, FILE_IDENTITY + 16, &NATIVE.u64(generation));
 }
 
-fn patch(record: &mut Record, offset: usize, field: &[u8]) {
+/// Has a sample name another thread.
+pub fn set_task(sample: &mut Captured, pid: u32, tid: u32) {
+    sample.stamp = Stamp { pid, tid, ..sample.stamp };
+    patch(&mut sample.record, SAMPLE_TASK, &sample.stamp.ids());
+}
+
+pub fn patch(record: &mut Record, offset: usize, field: &[u8]) {
     let mut bytes = record.bytes.to_vec();
     bytes[..HEADER_SIZE].copy_from_slice(&NATIVE.record_header(
         record.kind,

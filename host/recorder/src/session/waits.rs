@@ -123,6 +123,11 @@ impl Waits {
         }
     }
 
+    /// Whether it is a recorded thread, or was until a moment ago.
+    pub fn follows(&self, tid: u32) -> bool {
+        self.threads.contains_key(&tid)
+    }
+
     pub fn thread_count(&self) -> usize {
         self.threads.len()
     }

@@ -2,6 +2,7 @@
 
 pub mod command;
 mod inherited;
+mod switch_output;
 mod witness;
 
 pub use inherited::note_ignored_signals;
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use switch_output::{SwitchArgs, amount, bytes_in};
 use xunwind_capture::system::Linux;
 use xunwind_engine::plugins::Plugins;
 use xunwind_model::text::printable_path;
@@ -31,7 +33,8 @@ Examples:
   xunwind record ./app --its-flag && xunwind report
   xunwind record --wall -p 1234 -- sleep 10
   xunwind record --jit node server.js
-  xunwind record -a -F 99 -o system.data";
+  xunwind record -a -F 99 -o system.data
+  xunwind record -a -F 19 --switch-output 1m --switch-max-files 1440";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -53,6 +56,9 @@ pub struct RecordArgs {
     /// Also take a stack whenever a thread blocks or is preempted, to show wall time
     #[arg(long)]
     wall: bool,
+    /// With --wall, do not record who ends each wait
+    #[arg(long, requires = "wall")]
+    no_wakers: bool,
     /// Have the command's Node.js, .NET, Erlang and Julia name their own functions
     #[arg(long, conflicts_with = "running")]
     jit: bool,
@@ -86,6 +92,8 @@ pub struct RecordArgs {
     /// The program to run, and its arguments. With -p, -a or --cgroup, it sets how long to record
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    switch: SwitchArgs,
 }
 
 /// The exit status is the command's.
@@ -96,12 +104,17 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     let mut command = Launched::new(command::prepare(&args.command, args.jit))?;
     let plugins = Plugins::discover(args.registry.as_deref())?;
-    let options = args.options(stop);
+    let (rotation, listener) = args.switch.start(args.quiet)?.unzip();
+    let options = Options { rotation, ..args.options(stop) };
     let is_timer = options.request.target != Target::Command;
     let recorder = Recorder::start(Arc::new(Linux::new()?), options, plugins.into(), None, || {
         command.launch()
     })?;
-    let recorded = match recorder.finish(|| command.wait(&interrupts)) {
+    let recorded = recorder.finish(|| command.wait(&interrupts));
+    if let Some(listener) = listener {
+        listener.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    }
+    let recorded = match recorded {
         Ok(recorded) => recorded,
         // The command's work is worth more than our file, so it runs on.
         Err(error) => {
@@ -140,8 +153,13 @@ impl RecordArgs {
             warn(&format!("{runtime} did not name its own functions: {cure}"));
         }
         if !self.quiet {
-            let name = printable_path(&self.output);
-            let input_flag = if name == USUAL_FILE { String::new() } else { format!(" -i {name}") };
+            let mut name = printable_path(&self.output).to_string();
+            let mut input_flag =
+                if name == USUAL_FILE { String::new() } else { format!(" -i {name}") };
+            if self.switch.is_asked_for() {
+                name += ".2*";
+                input_flag = format!(" {name}");
+            }
             say(AnsiColor::Green, "", &outcome.line((&name, *size), &input_flag));
         }
     }
@@ -157,10 +175,16 @@ impl RecordArgs {
             events: self.event.clone(),
             rate: self.freq.map(Rate::Frequency).or(self.count.map(Rate::Period)),
             has_wall_time: self.wall,
+            skips_wakers: self.no_wakers,
             ring_size: self.mmap_pages,
         };
         let (path, caches_binaries) = (self.output.clone(), !self.no_buildid_cache);
-        Options { request: Request { target, sampling, stop }, path, caches_binaries }
+        Options {
+            request: Request { target, sampling, stop },
+            path,
+            caches_binaries,
+            rotation: None,
+        }
     }
 }
 
@@ -181,15 +205,9 @@ pub fn parse_frequency(text: &str) -> Result<u64> {
 }
 
 fn parse_ring_size(text: &str) -> Result<usize> {
-    let digits = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
-    let unit = match text[digits.len()..].to_ascii_uppercase().as_str() {
-        "" => Some(rustix::param::page_size()),
-        "B" => Some(1),
-        "K" => Some(1 << 10),
-        "M" => Some(1 << 20),
-        _ => None,
-    };
-    let size = unit.and_then(|unit| digits.trim().parse::<usize>().ok()?.checked_mul(unit));
+    let page_size = rustix::param::page_size() as u64;
+    let size = amount(text, |unit| if unit.is_empty() { Some(page_size) } else { bytes_in(unit) });
+    let size = size.and_then(|size| usize::try_from(size).ok());
     size.filter(|size| (1..=1 << 30).contains(size))
         .context("expected a size up to 1024M, such as 512 or 8M")
 }

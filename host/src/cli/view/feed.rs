@@ -1,11 +1,11 @@
 //! The states of a live profile, one after another.
 //!
 //! A refresh adds what the recorder has relayed since the last one. It reads the file instead where
-//! the present changes the past: once JIT code has been described, under `--time` in percent, and
+//! the present changes the past: once JIT code has been described, under most forms of `--time`, and
 //! when the recording has ended.
 
 use super::{background_threads, diagnose_later, subject_of};
-use crate::cli::input::{ProfileWithEngines, Reader};
+use crate::cli::reader::{ProfileWithEngines, Reader};
 use crate::pipeline::GrowingAnalysis;
 use crate::profile::{GrowingProfile, Keep, ProfileBuilder};
 use crate::viewer::Subject;
@@ -51,11 +51,12 @@ impl<'a> Feed<'a> {
         folders: &'a [PathBuf],
     ) -> Result<Self> {
         let mut relayed = None;
-        if !reader.has_time_shares() {
+        if reader.has_fixed_times() {
             let whole_file = recorder.pause_writes();
             let recording = Recording::open(path)?;
             drop(whole_file);
-            let (plugins, settings) = (reader.plugins.clone(), reader.settings_for(path)?);
+            let settings = reader.settings_for(&reader.choose_one(path)?);
+            let plugins = reader.plugins.clone();
             let analysis = GrowingAnalysis::new(recording, plugins, settings)?;
             // The profile holds its binaries for long, and they may be overwritten meanwhile.
             let threads = background_threads().start_handler(|_| guarded::enable_in_this_thread());
@@ -112,7 +113,7 @@ impl<'a> Feed<'a> {
 
     fn read_file(&self) -> Result<ProfileWithEngines> {
         let whole_file = self.recorder.pause_writes();
-        let (analysis, _) = self.reader.open(self.path)?;
+        let (analysis, _) = self.reader.open(&self.reader.choose_one(self.path)?)?;
         drop(whole_file);
         let (profile, mut summary) = background_threads().build()?.install(|| {
             let mut builder = ProfileBuilder::new(Keep::Timeline);

@@ -2,7 +2,7 @@
 
 use super::feed::Feed;
 use super::{ViewerArgs, run_viewer};
-use crate::cli::input::Reader;
+use crate::cli::reader::Reader;
 use crate::cli::record::command::{self, Interrupts, Launched};
 use crate::cli::record::parse_frequency;
 use crate::cli::warn;
@@ -40,7 +40,7 @@ pub struct LiveArgs {
     /// Also show the time that threads spend off the CPU
     #[arg(long, requires = "live")]
     wall: bool,
-    /// Have the command's CPython, Node.js, Java and .NET name their own functions
+    /// Have the command's Node.js, .NET, Erlang and Julia name their own functions
     #[arg(long, requires = "command")]
     jit: bool,
     /// Keep the recording in this file
@@ -97,6 +97,7 @@ pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Resul
         request: Request { target, sampling, stop: stop.clone() },
         path: path.clone(),
         caches_binaries: live.output.is_some(),
+        rotation: None,
     };
     let mut command = Launched::new(live.command(&logs)?)?;
     let (system, plugins) = (Arc::new(Linux::new()?), reader.plugins.clone());
@@ -108,10 +109,7 @@ pub fn view(args: &ViewerArgs, mut reader: Reader, folders: &[PathBuf]) -> Resul
     let subject = feed.refresh(false)?;
     // Which events there are is known only once they have samples.
     let event = args.view.metric.map(|time| time.measure_name().into());
-    let selection = Selection {
-        event,
-        ..Selection::new(args.view.query(&Profile::default())?, args.view.own_code())
-    };
+    let selection = Selection { event, ..args.selection(&Profile::default())? };
     let viewed = std::thread::scope(|scope| {
         let (sender, updates) = mpsc::sync_channel(1);
         // Nothing is sent here. The feed stops when `_is_open` is dropped, after the viewer has closed.

@@ -7,11 +7,12 @@ mod live;
 
 use super::annotate::SourceArgs;
 use super::diff::check_alike;
-use super::input::{InputArgs, ProfileWithEngines, Reader};
-use super::view_args::ViewArgs;
+use super::input::InputArgs;
+use super::reader::{ProfileWithEngines, Reader};
+use super::view_args::{IdleArgs, ViewArgs};
 use crate::outputs::annotate::Annotator;
 use crate::outputs::doctor;
-use crate::profile::{Keep, Query, View};
+use crate::profile::{Keep, Profile, Query, View};
 use crate::viewer::{self, Diagnose, Selection, Session, Subject};
 use anyhow::{Context, Result};
 use clap::Args;
@@ -43,14 +44,28 @@ pub struct ViewerArgs {
     input: InputArgs,
     #[command(flatten)]
     view: ViewArgs,
+    #[command(flatten)]
+    idle: IdleArgs,
     #[cfg(feature = "recorder")]
     #[command(flatten)]
     live: live::LiveArgs,
 }
 
+impl ViewerArgs {
+    fn selection(&self, profile: &Profile) -> Result<Selection> {
+        // A thread may be idle in only one of two recordings, which would look like a change.
+        let hides_idle = !self.idle.show_idle && self.diff.is_none();
+        Ok(Selection {
+            hides_idle,
+            ..Selection::new(self.view.query(profile)?, self.view.own_code())
+        })
+    }
+}
+
 pub fn run(args: &ViewerArgs) -> Result<()> {
     viewer::check_terminal()?;
-    let reader = args.input.reading.reader(Detail::Lines)?;
+    let mut reader = args.input.reading.reader(Detail::Lines)?;
+    reader.settings.filter.needs_wakeups = true;
     let folders = args.sources.folders()?;
     #[cfg_attr(not(feature = "recorder"), allow(clippy::match_single_binding))]
     let signal = match args {
@@ -72,7 +87,7 @@ fn view_recordings(
 ) -> Result<Option<i32>> {
     let paths = args.input.paths();
     let subject = read(&reader, &paths, folders)?;
-    let query = args.view.query(&subject.profile)?;
+    let selection = args.selection(&subject.profile)?;
     let mut baseline = None;
     if let Some(old_path) = &args.diff {
         if let Some(folder) = &args.old_symfs {
@@ -86,7 +101,6 @@ fn view_recordings(
         )?;
         baseline = Some(old);
     }
-    let selection = Selection::new(query, args.view.own_code());
     run_viewer(Session { subject, baseline, selection, updates: None })
 }
 
@@ -114,14 +128,16 @@ fn subject_of(read: ProfileWithEngines, folders: &[PathBuf]) -> Subject {
 /// A function that runs doctor on the recordings, which the viewer calls when that tab is opened.
 fn diagnose_later(reader: &Reader, paths: &[&Path]) -> Diagnose {
     let mut reader = reader.without_progress();
+    reader.settings.filter.needs_wakeups = false;
     reader.settings.engine.symbols.inline = false;
     reader.settings.engine.symbols.detail = Detail::Functions;
     let reader = Mutex::new(reader);
     let paths: Vec<_> = paths.iter().map(PathBuf::from).collect();
     Arc::new(move || {
         let mut text = Vec::new();
-        for path in &paths {
-            let (analysis, _) = reader.lock().open(path)?;
+        let inputs = reader.lock().choose(&Vec::from_iter(paths.iter().map(PathBuf::as_path)))?;
+        for input in &inputs {
+            let (analysis, _) = reader.lock().open(input)?;
             let (diagnosis, _) =
                 background_threads().build()?.install(|| doctor::diagnose(&analysis))?;
             doctor::write_text(&diagnosis, &mut text)?;

@@ -175,6 +175,7 @@ fn why_no_code(module: &Module, missing: &Missing) -> String {
             "this weight was counted but not sampled, so it has no code: see `xunwind doctor`"
                 .into()
         }
+        (_, ModuleKind::Wakers) => "this frame says who ended a wait, and has no code".into(),
         (Missing::NotFound, ModuleKind::Kernel { .. }) => {
             "the kernel's code is not at hand: give --vmlinux".into()
         }

@@ -5,6 +5,9 @@ use xunwind_engine::processes::{Module, ModuleKind};
 use xunwind_engine::runtimes::jit::JitRuntime;
 use xunwind_model::stop::Stop;
 
+/// How the advice starts where nothing would help.
+pub const NO_CURE: &str = "there is none";
+
 /// The cures for the stacks that end in `module`, or whose unwinding went wrong there.
 pub fn for_stacks(images: &Images, stop: Stop, module: &Module) -> Vec<String> {
     if !is_about_module(stop) {
@@ -15,7 +18,7 @@ pub fn for_stacks(images: &Images, stop: Stop, module: &Module) -> Vec<String> {
     let cure = match (&module.kind, images.binary(module)) {
         (ModuleKind::Vdso { .. }, Err(_)) => for_vdso(images, module),
         (ModuleKind::KernelPage, _) => {
-            format!("there is none for {name}: the kernel made this code, and perf keeps no copy")
+            format!("{NO_CURE} for {name}: the kernel made this code, and perf keeps no copy")
         }
         (ModuleKind::File, Err(problem)) => {
             let first = match problem {
@@ -30,7 +33,7 @@ pub fn for_stacks(images: &Images, stop: Stop, module: &Module) -> Vec<String> {
         }
         (ModuleKind::Language { .. }, _) => {
             format!(
-                "there is none for {name}: the runtime was building or rebuilding a frame there"
+                "{NO_CURE} for {name}: the runtime was building or rebuilding a frame there"
             )
         }
         _ if module.is_jit => {
@@ -192,9 +195,9 @@ pub fn in_general(images: &Images, stop: Stop) -> Option<&'static str> {
              `coredump_filter` or MADV_DONTDUMP left the stack out"
         }
         Stop::InterpretedFramesMissing => {
-            "record as root, so that BPF copies them. An ordinary user gets them only for samples in user \
-             mode of the first event, and only of a process that may be traced. A few are always lost while \
-             a process starts"
+            "if an ordinary user recorded this, record as root: otherwise only samples in user mode of the \
+             first event have them, and only in a process that may be traced. A few are always lost while a \
+             process starts, and a sample holds only the innermost thousand or so"
         }
         Stop::DepthLimit => "raise `--max-stack`",
         Stop::ChainLimit => "raise the sysctl `kernel.perf_event_max_stack`, and record again",

@@ -79,7 +79,8 @@ fn reason(survey: &Survey<'_>, endings: &[(Ending, u64)]) -> Reason {
             cures.extend(advice::in_general(images, stop).map(String::from));
             cures.retain(|cure| seen.insert(cure.clone()));
             let is_cured_by_files = advice::is_about_module(stop) || stop == Stop::PluginMissing;
-            if is_from_file && is_cured_by_files && !cures.is_empty() {
+            let has_cure = cures.iter().any(|cure| !cure.starts_with(advice::NO_CURE));
+            if is_from_file && is_cured_by_files && has_cure {
                 let again = if is_own { "record again" } else { "run `xunwind inject` again" };
                 cures.push(format!("then {again}: this file has no stack dumps left to unwind"));
             }

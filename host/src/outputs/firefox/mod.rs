@@ -9,6 +9,7 @@
 
 mod object;
 
+use super::clock::WallClock;
 use crate::profile::{
     FrameKind, IndexSet, Lists, MetricKind, Thread, TimedSample, Track, View, ViewStack,
 };
@@ -88,10 +89,7 @@ impl<'a> Export<'a> {
     /// The profile must have its timeline.
     pub fn new(view: &'a View) -> Self {
         let (profile, timeline) = (&*view.profile, &view.profile.timeline);
-        let mut stack_of = vec![None; profile.stacks.len()];
-        for (index, stack) in (0..).zip(&view.stacks) {
-            stack_of[stack.number as usize] = Some(index);
-        }
+        let stack_of = view.indices_by_number();
         let mut tracks = profile.tracks();
         for track in &mut tracks {
             track
@@ -135,7 +133,7 @@ impl<'a> Export<'a> {
             "categories": categories, "debug": false, "interval": milliseconds(self.interval),
             "extensions": {"baseURL": [], "id": [], "length": 0, "name": []},
             "preprocessedProfileVersion": 55, "version": 24, "processType": 0,
-            "product": self.view.measure.name, "startTime": 0.0, "symbolicated": true,
+            "product": self.view.measure.name, "startTime": self.start_time(), "symbolicated": true,
             "sampleUnits": {"eventDelay": "ms", "threadCPUDelta": "µs", "time": "ms"},
             "pausedRanges": [], "markerSchema": [],
             "usesOnlyOneStackType": true, "sourceCodeIsNotOnSearchfox": true,
@@ -159,6 +157,15 @@ impl<'a> Export<'a> {
             }
         }
         out.write_all(b"]}")
+    }
+
+    /// In milliseconds since 1970, the moment from which the first recording's samples count.
+    fn start_time(&self) -> f64 {
+        let mut origins = self.view.profile.recordings.iter().zip(&self.origins);
+        let first = origins.find(|(_, origin)| **origin != u64::MAX);
+        let start = first
+            .and_then(|(source, &origin)| Some(WallClock::new(source.reference_time)?.at(origin)));
+        start.map_or(0.0, |start| start.timestamp().as_microsecond() as f64 / 1000.0)
     }
 
     fn samples<'s>(&'s self, track: &'s Track) -> impl Iterator<Item = &'s TimedSample> + Clone {

@@ -24,6 +24,9 @@ pub struct Options<'a> {
     pub least_percent: f64,
     pub callers_of: Option<&'a str>,
     pub callees_of: Option<&'a str>,
+    /// Whether each row says how much of it is from threads that only idled. The rest then orders
+    /// the rows.
+    pub tells_idle_weight: bool,
 }
 
 /// Its JSON form is documented, and must stay.
@@ -76,6 +79,10 @@ struct Row<'a> {
     total: u64,
     self_samples: u64,
     total_samples: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idle_self: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idle_total: Option<u64>,
     #[serde(skip)]
     height: u32,
     /// Whether it stands for the samples whose frames are all hidden.
@@ -141,8 +148,19 @@ impl<'a> RowMaker<'a, '_> {
         let (owners, owner_of_thread) = options.grouping.owners(&view.profile);
         let sums = view.tally(keys, counted, |stack| owner_of_thread[stack.thread as usize]);
         let count = sums.len();
+        let idle_sums = options.tells_idle_weight.then(|| {
+            let busy_group = owners.len() as u32;
+            view.tally(keys, counted, |stack| {
+                let is_idle = view.profile.is_idle(stack.thread);
+                if is_idle { owner_of_thread[stack.thread as usize] } else { busy_group }
+            })
+        });
         let row_of = |GroupTotals { group, key, totals }| {
             let place = places[key as usize];
+            let idle = idle_sums.as_ref().map(|sums| {
+                let found = sums.binary_search_by_key(&(group, key), |sum| (sum.group, sum.key));
+                found.map(|index| sums[index].totals).unwrap_or_default()
+            });
             Row {
                 owner: owners[group as usize],
                 place,
@@ -150,6 +168,8 @@ impl<'a> RowMaker<'a, '_> {
                 total: totals.total.weight,
                 self_samples: totals.own.samples,
                 total_samples: totals.total.samples,
+                idle_self: idle.map(|idle| idle.own.weight),
+                idle_total: idle.map(|idle| idle.total.weight),
                 height: totals.height,
                 is_hidden: view.hides_frames && key == keys.no_frame && place != Place::default(),
             }
@@ -160,7 +180,9 @@ impl<'a> RowMaker<'a, '_> {
         let weights = |row: &Row| if by_total { (row.total, 0) } else { (row.own, row.total) };
         rows.retain(|row| percent(weights(row).0, view.total.weight) >= options.least_percent);
         let order = |row: &Row<'a>| {
-            (row.is_hidden, Reverse((weights(row), row.height)), row.owner, row.place)
+            let idle_weight = if by_total { row.idle_total } else { row.idle_self };
+            let busy_weight = weights(row).0 - idle_weight.unwrap_or(0);
+            (row.is_hidden, Reverse((busy_weight, weights(row), row.height)), row.owner, row.place)
         };
         if options.max_rows < rows.len() {
             rows.select_nth_unstable_by_key(options.max_rows, order);

@@ -11,9 +11,12 @@ pub enum Field {
     Pid,
     Tid,
     Cpu,
+    Tod,
     Time,
     Period,
     Event,
+    /// The length of the wait that a context switch begins. perf has no such field.
+    Wait,
     Trace,
     Addr,
     Ip,

@@ -1,6 +1,6 @@
 //! Samples as JSON: one object on each line.
 
-use super::{Field, Fields, Options, Plan};
+use super::{Field, Fields, Options, Plan, Times};
 use crate::pipeline::{Analysis, PerfRecords, RecordVisitor, Summary, Unwound};
 use crate::profile::{SiteFilter, shown_scopes};
 use serde::Serialize;
@@ -35,12 +35,13 @@ pub fn write(
     };
     let filter = SiteFilter::new(&analysis.engine, &options.filter);
     let stacks = &StackPrinter { filter, ..StackPrinter::new(analysis) };
-    let printer = || Printer { analysis, plans, before, after, stacks };
+    let times = &Times::new(&records, &options.fields, plans);
+    let printer = || Printer { analysis, plans, times, before, after, stacks };
     Ok(records.run(out, printer)?)
 }
 
 fn usual_fields() -> Fields {
-    Fields::all_but(&[Field::Srcline, Field::Uregs])
+    Fields::all_but(&[Field::Tod, Field::Srcline, Field::Uregs])
 }
 
 /// Elements are made in parallel, each after a comma. This makes the first comma a bracket.
@@ -77,6 +78,7 @@ impl<W: Write> Write for Array<W> {
 struct Printer<'a> {
     analysis: &'a Analysis,
     plans: &'a [Plan],
+    times: &'a Times<'a>,
     before: &'a str,
     after: &'a str,
     stacks: &'a StackPrinter<'a>,
@@ -168,8 +170,13 @@ impl RecordVisitor for Printer<'_> {
         member(out, "tid", has(Field::Tid).then_some(task.tid as i32));
         member(out, "cpu", sample.cpu.filter(|_| has(Field::Cpu)));
         member(out, "time_ns", sample.time.filter(|_| has(Field::Time)));
+        let tod = self.times.clock.as_ref().zip(sample.time).map(|(clock, time)| clock.at(time));
+        member(out, "tod", tod.map(|tod| tod.strftime("%FT%T%.9f%:z").to_string()));
         member(out, "event", has(Field::Event).then_some(&event.name));
         member(out, "period", has(Field::Period).then_some(sample.period));
+        let (state, length) = self.times.wait_after(unwound).unzip();
+        member(out, "state", state);
+        member(out, "wait_ns", length);
         member(
             out,
             "addr",

@@ -6,11 +6,15 @@ pub mod text;
 
 pub use fields::{Field, Fields, Selection};
 
-use super::tracepoints::{Tracepoint, Tracepoints};
+use super::clock::WallClock;
+use super::tracepoints::Tracepoint;
 use crate::pipeline::{Analysis, PerfRecords, Unwound};
+use crate::profile::MetricKind;
 use std::borrow::Cow;
+use xunwind_engine::stacks::waits::Waits;
 use xunwind_engine::unwind::{SiteId, abi_by_binaries};
 use xunwind_formats::perf::event::{Event, field};
+use xunwind_formats::perf::tracing_data::Formats;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -28,11 +32,55 @@ struct Plan {
     tracepoint: Option<Tracepoint>,
 }
 
+/// What the fields `tod` and `wait` need.
+struct Times<'a> {
+    analysis: &'a Analysis,
+    clock: Option<WallClock>,
+    waits: Option<Waits>,
+}
+
+impl<'a> Times<'a> {
+    fn new(records: &PerfRecords<'a>, selection: &Selection, plans: &[Plan]) -> Self {
+        let analysis = records.analysis;
+        let (name, warnings) = (&analysis.name, analysis.engine.warnings());
+        let clock =
+            selection.names(Field::Tod).then(|| WallClock::new(analysis.header.reference_time));
+        if let Some(None) = clock {
+            warnings.add(format!("{name} has no time of day; `perf record -k mono` adds it"));
+        }
+        let mut events = analysis.events.iter().zip(plans);
+        let needs_waits =
+            events.any(|(event, plan)| event.is_context_switch && plan.fields.has(Field::Wait));
+        let waits = if needs_waits { records.waits() } else { None };
+        if waits.is_none() && selection.names(Field::Wait) {
+            warnings.add(format!(
+                "{name} has no waits, or is a pipe; `xunwind record --wall` records them"
+            ));
+        }
+        Self { analysis, clock: clock.flatten(), waits }
+    }
+
+    /// For the sample of a context switch: what the thread does next, and for how many nanoseconds.
+    #[inline]
+    fn wait_after(
+        &self,
+        Unwound { sample, task, .. }: &Unwound<'_>,
+    ) -> Option<(&'static str, u64)> {
+        let waits = self.waits.as_ref()?;
+        let time = sample
+            .time
+            .filter(|_| self.analysis.events[usize::from(sample.event)].is_context_switch)?;
+        let wait = waits.find(task.tid, time)?;
+        let kind = if wait.is_preempted { MetricKind::Preempted } else { MetricKind::Waiting };
+        Some((kind.state(), wait.times.end - wait.times.start))
+    }
+}
+
 /// A plan for each event.
 fn plans(
     records: &PerfRecords<'_>,
     selection: &Selection,
-    usual: fn(&Event) -> Fields,
+    usual: impl Fn(&Event) -> Fields,
 ) -> Vec<Plan> {
     let PerfRecords { analysis, metadata } = records;
     let (name, warnings) = (&analysis.name, analysis.engine.warnings());
@@ -45,11 +93,12 @@ fn plans(
             warnings.add(format!("{name} has no {wanted} field; `perf record {flag}` adds it"));
         }
     }
-    let tracepoints = Tracepoints::of(metadata);
+    let formats = Formats::of(metadata);
     let plan = |event: &Event| {
         let fields = selection.applied_to(usual(event));
         let is_traced = fields.has(Field::Trace) && event.is_tracepoint();
-        let tracepoint = if is_traced { tracepoints.get(event.config) } else { None };
+        let format = if is_traced { formats.get(event.config) } else { None };
+        let tracepoint = format.map(|format| Tracepoint::new(format, formats.model));
         Plan { fields, tracepoint }
     };
     metadata.events.iter().map(plan).collect()

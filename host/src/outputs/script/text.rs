@@ -1,8 +1,8 @@
 //! The text layout of `perf script`.
 
-use super::{Field, Fields, Options, Plan};
+use super::{Field, Fields, Options, Plan, Times};
 use crate::pipeline::{Analysis, PerfRecords, RecordVisitor, Summary, Unwound};
-use crate::profile::{SiteFilter, shown_scopes};
+use crate::profile::{SiteFilter, Unit, shown_scopes};
 use std::io::Write;
 use xunwind_engine::description::EventInfo;
 use xunwind_engine::symbols::Scope;
@@ -17,13 +17,18 @@ pub fn write(
     out: &mut (dyn Write + Send),
 ) -> anyhow::Result<Summary> {
     let records = PerfRecords::of(analysis)?;
-    let plans = super::plans(&records, &options.fields, usual_fields);
+    // The text of perf's own recordings stays as perf prints it.
+    let absent: &[_] = if analysis.header.is_own_recording { &[] } else { &[Field::Wait] };
+    let plans =
+        super::plans(&records, &options.fields, |event| usual_fields(event).without(absent));
+    let times = Times::new(&records, &options.fields, &plans);
     let event_width = analysis.events.iter().map(|event| event.name.len()).max().unwrap_or(0);
     let frame_fields = options.fields.applied_to(Fields::all_but(&[Field::Srcline]));
     let layout = &Layout {
         analysis,
         options,
         plans,
+        times,
         event_width,
         frame_fields,
         filter: SiteFilter::new(&analysis.engine, &options.filter),
@@ -40,7 +45,8 @@ pub fn write(
 }
 
 fn usual_fields(event: &Event) -> Fields {
-    let fields = Fields::all_but(&[Field::Pid, Field::Addr, Field::Srcline, Field::Uregs]);
+    let fields =
+        Fields::all_but(&[Field::Pid, Field::Tod, Field::Addr, Field::Srcline, Field::Uregs]);
     if !event.is_tracepoint() {
         fields
     } else if event.has_stacks() {
@@ -55,6 +61,7 @@ struct Layout<'a> {
     options: &'a Options,
     /// By event.
     plans: Vec<Plan>,
+    times: Times<'a>,
     event_width: usize,
     /// Frames look the same whatever their event.
     frame_fields: Fields,
@@ -157,6 +164,10 @@ impl Layout<'_> {
             out.push(b'[');
             padded(out, number.format(cpu as i32), 3, b'0', "] ");
         }
+        if let Some((clock, time)) = self.times.clock.as_ref().zip(sample.time) {
+            let decimals = if self.options.nanoseconds { 9 } else { 6 };
+            padded(out, &clock.text_at(time, decimals), 0, b' ', " ");
+        }
         if let Some(time) = sample.time
             && has(Field::Time)
         {
@@ -173,6 +184,9 @@ impl Layout<'_> {
         }
         if has(Field::Event) {
             padded(out, &event.name, self.event_width, b' ', ": ");
+        }
+        if let Some((state, length)) = self.times.wait_after(unwound) {
+            _ = write!(out, "{state} {} ", Unit::Nanoseconds.amount(length));
         }
         if let Some(tracepoint) = &plan.tracepoint {
             out.extend(tracepoint.text(raw).as_bytes());

@@ -1,6 +1,6 @@
 //! The arguments of a `print fmt`, and their values for one sample.
 
-use super::Field;
+use super::{Field, ReadField};
 use std::fmt;
 use xunwind_model::wire::Cursor;
 

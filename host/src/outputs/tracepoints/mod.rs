@@ -5,92 +5,9 @@ mod parser;
 mod printf;
 
 use expression::{Expression, Value};
-use foldhash::HashMap;
-use xunwind_formats::perf::metadata::{Metadata, feature};
+use xunwind_formats::perf::tracing_data::{DataModel, Field, Format, Shape};
 use xunwind_model::text::printable;
 use xunwind_model::wire::{Cursor, until_nul};
-
-/// The kernel's longest formats have about 20 KiB.
-const MAX_FORMAT_SIZE: usize = 256 << 10;
-
-/// A recording's formats.
-#[derive(Default)]
-pub struct Tracepoints<'a> {
-    by_id: HashMap<u64, &'a str>,
-    model: DataModel,
-}
-
-#[derive(Clone, Copy, Default)]
-struct DataModel {
-    big_endian: bool,
-    long_bits: u32,
-}
-
-struct Malformed;
-
-impl<'a> Tracepoints<'a> {
-    pub fn of(metadata: &'a Metadata) -> Self {
-        let mut tracepoints = Self::default();
-        if let Some(data) = metadata.feature(feature::TRACING_DATA)
-            && tracepoints.read(data).is_err()
-        {
-            log::debug!("the recording's tracing data is malformed, so some formats are missing");
-        }
-        tracepoints
-    }
-
-    /// The formats before a fault stay.
-    fn read(&mut self, mut data: Cursor<'a>) -> Result<(), Malformed> {
-        self.model = read_header(&mut data).ok_or(Malformed)?;
-        // Those of ftrace itself come first, then those of each system of events.
-        self.read_formats(&mut data)?;
-        let system_count = data.u32().ok_or(Malformed)?;
-        for _ in 0..system_count {
-            let _system = data.c_string();
-            self.read_formats(&mut data)?;
-        }
-        Ok(())
-    }
-
-    fn read_formats(&mut self, data: &mut Cursor<'a>) -> Result<(), Malformed> {
-        let count = data.u32().ok_or(Malformed)?;
-        for _ in 0..count {
-            let bytes = sized(data).ok_or(Malformed)?;
-            if bytes.len() <= MAX_FORMAT_SIZE
-                && let Ok(text) = str::from_utf8(bytes)
-                && let Some(id) =
-                    text.lines().find_map(|line| line.strip_prefix("ID: ")?.parse().ok())
-            {
-                self.by_id.insert(id, text);
-            }
-        }
-        Ok(())
-    }
-
-    /// `id` is the event's `config`.
-    pub fn get(&self, id: u64) -> Option<Tracepoint> {
-        Some(Tracepoint::parse(self.by_id.get(&id)?, self.model))
-    }
-}
-
-/// Moves `data` to the first format, and sets its byte order.
-fn read_header(data: &mut Cursor<'_>) -> Option<DataModel> {
-    data.rest = data.rest.strip_prefix(b"\x17\x08\x44tracing")?;
-    let _version = data.c_string();
-    data.big_endian = data.u8()? != 0;
-    let long_bits = if data.u8()? == 4 { 32 } else { 64 };
-    let _page_size = data.u32()?;
-    for _ in ["header_page", "header_event"] {
-        data.c_string();
-        sized(data)?;
-    }
-    Some(DataModel { big_endian: data.big_endian, long_bits })
-}
-
-fn sized<'a>(data: &mut Cursor<'a>) -> Option<&'a [u8]> {
-    let size = data.u64()?;
-    data.bytes(size)
-}
 
 pub struct Tracepoint {
     model: DataModel,
@@ -100,9 +17,7 @@ pub struct Tracepoint {
 }
 
 impl Tracepoint {
-    fn parse(format: &str, model: DataModel) -> Self {
-        let (layout, print) = format.split_once("\nprint fmt:").unwrap_or((format, ""));
-        let fields: Vec<_> = layout.lines().filter_map(Field::parse).collect();
+    pub fn new(Format { fields, print, .. }: Format<'_>, model: DataModel) -> Self {
         Self { model, print: parser::parse(print, &fields, model.long_bits), fields }
     }
 
@@ -140,54 +55,14 @@ impl Tracepoint {
     }
 }
 
-struct Field {
-    name: String,
-    offset: u16,
-    size: u16,
-    is_signed: bool,
-    is_text: bool,
-    shape: Shape,
+/// Reading a field out of a sample's raw data.
+trait ReadField {
+    fn read(&self, raw: Cursor<'_>) -> Option<Value>;
+    fn element(&self, raw: Cursor<'_>, index: u64) -> Option<Value>;
+    fn number(&self, place: Cursor<'_>, size: u16) -> Option<Value>;
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Shape {
-    Number,
-    /// The count is 0 if the format does not give it as a number.
-    Array {
-        count: u16,
-    },
-    /// The field holds the size and place of the data, from the sample's start or its own end.
-    Elsewhere {
-        is_relative: bool,
-    },
-}
-
-impl Field {
-    /// Reads `field:char comm[16]; offset:8; size:16; signed:0;`.
-    fn parse(line: &str) -> Option<Self> {
-        let part = |key: &str| line.split(';').find_map(|part| part.trim().strip_prefix(key));
-        let declaration = part("field:")?;
-        let (declarator, count) = match declaration.strip_suffix(']') {
-            Some(rest) => rest.rsplit_once('[').map(|(name, count)| (name, Some(count)))?,
-            None => (declaration, None),
-        };
-        let (kind, name) = declarator.rsplit_once([' ', '*'])?;
-        let shape = match (kind.split(' ').next(), count) {
-            (Some("__data_loc"), _) => Shape::Elsewhere { is_relative: false },
-            (Some("__rel_loc"), _) => Shape::Elsewhere { is_relative: true },
-            (_, Some(count)) => Shape::Array { count: count.parse().unwrap_or(0) },
-            (_, None) => Shape::Number,
-        };
-        Some(Self {
-            name: printable(name.as_bytes()).into_owned(),
-            offset: part("offset:")?.parse().ok()?,
-            size: part("size:")?.parse().ok()?,
-            is_signed: part("signed:") == Some("1"),
-            is_text: kind.contains("char") && !kind.contains("unsigned") && !kind.contains('*'),
-            shape,
-        })
-    }
-
+impl ReadField for Field {
     fn read(&self, raw: Cursor<'_>) -> Option<Value> {
         let mut own = raw.at(self.offset.into());
         let bytes = match self.shape {
@@ -238,7 +113,7 @@ mod tests {
 
     fn printed(print: &str, raw: &[u8]) -> String {
         let model = DataModel { big_endian: true, long_bits: 32 };
-        Tracepoint::parse(&format!("{LAYOUT}\nprint fmt: {print}\n"), model).text(raw)
+        Tracepoint::new(Format::parse(&format!("{LAYOUT}\nprint fmt: {print}\n")), model).text(raw)
     }
 
     #[test]

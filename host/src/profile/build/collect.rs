@@ -1,10 +1,12 @@
 //! Counting the stacks that one worker thread unwinds. Their frames are still the engine's sites.
 
+use super::wakers::CollectedWakeups;
 use crate::pipeline::{Unwound, Visitor};
 use crate::profile::{Cost, IndexSet, StackTable, TimedSample};
 use std::ops::Range;
 use std::sync::Arc;
 use xunwind_model::stop::Stop;
+use xunwind_model::switches::Wakeup;
 
 /// Everything that tells samples apart, besides their frames.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -43,6 +45,7 @@ pub struct Collector<'a> {
     /// The samples' `stack` is a number in `stacks`. Each batch has a list of its exact size, so no
     /// memory is wasted on spare capacity.
     pub timeline: Vec<Vec<TimedSample>>,
+    pub wakeups: CollectedWakeups,
     /// By event, whether its samples go into the timeline.
     is_timed: &'a [bool],
     /// The samples of the current batch.
@@ -60,8 +63,8 @@ struct PendingSample {
 
 impl<'a> Collector<'a> {
     pub fn new(is_timed: &'a [bool]) -> Self {
-        let (labels, stacks, timeline, pending, sequences) = Default::default();
-        Self { labels, stacks, timeline, is_timed, pending, sequences }
+        let (labels, stacks, timeline, wakeups, pending, sequences) = Default::default();
+        Self { labels, stacks, timeline, wakeups, is_timed, pending, sequences }
     }
 }
 
@@ -83,6 +86,10 @@ impl Visitor for Collector<'_> {
         let time = self.is_timed[usize::from(event)].then(|| sample.time.unwrap_or(0));
         let place = start..self.sequences.len();
         self.pending.push(PendingSample { time, period: sample.period, place });
+    }
+
+    fn wakeup(&mut self, wakeup: Wakeup, waker: &Unwound<'_>) {
+        self.wakeups.add(wakeup, waker);
     }
 
     /// The table is larger than the cache, so a batch's lookups are made together, where their

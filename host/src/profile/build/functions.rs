@@ -38,6 +38,10 @@ impl Functions {
         self.instances.insert_full(instance).0 as u32
     }
 
+    pub fn name_of(&self, instance: u32) -> &str {
+        &self.instances[instance as usize].name
+    }
+
     /// The functions, and the function of each instance.
     pub fn merge(self, modules: &[Module]) -> (Vec<Function>, Vec<u32>) {
         let first_of_name = self.first_of_each_name(modules);

@@ -6,10 +6,11 @@
 use super::collect::{Collector, Label};
 use super::locations::Locations;
 use super::metrics::{self, EventMetrics};
+use super::wakers::{WakerMaker, Wakeups};
 use super::wall_time::wait_warnings;
 use super::{ProfileBuilder, WantedTimes, describe, locate_frames, sampled_events, used_sites};
 use crate::pipeline::GrowingAnalysis;
-use crate::profile::{Cost, IndexSet, Lazy, Profile, StackTable, TimedSample};
+use crate::profile::{Cost, IndexSet, Lazy, Profile, StackTable, TimedSample, Waker};
 use anyhow::Result;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,14 +18,21 @@ use xunwind_engine::stacks::waits::{Wait, Waits};
 use xunwind_model::switches::Switch;
 use xunwind_recorder::record::Part;
 
+/// In nanoseconds. The recorder holds a wait back for less than this while it reads the stack.
+const LONGEST_DELAY: u64 = 2_000_000_000;
+
 pub struct GrowingProfile {
     pub source: GrowingAnalysis,
     sampled_events: BTreeSet<usize>,
     locations: Locations,
     /// By site of the current engine, its location once it has been symbolized.
     site_locations: Vec<Option<u32>>,
-    /// Time spent preempted counts as one more event, after the recording's own.
-    labels: IndexSet<Label>,
+    /// Time spent preempted counts as one more event, after the recording's own. Each label has
+    /// the waker of its stacks.
+    labels: IndexSet<(Label, Option<u32>)>,
+    wakers: IndexSet<Waker>,
+    /// Those whose waits may not have been counted yet.
+    wakeups: Wakeups,
     /// The index of a label, then the locations.
     stacks: StackTable,
     /// A list for each update.
@@ -67,6 +75,8 @@ impl GrowingProfile {
             locations: Locations::default(),
             site_locations: Vec::new(),
             labels: IndexSet::default(),
+            wakers: IndexSet::default(),
+            wakeups: Wakeups::default(),
             stacks: StackTable::default(),
             timeline: Vec::new(),
             open_waits: Vec::new(),
@@ -145,13 +155,14 @@ impl GrowingProfile {
         timeline: &mut Vec<TimedSample>,
     ) {
         let (mut ids, places) = locate_frames(collector.stacks, locations);
+        self.wakeups.add(collector.wakeups, locations);
         let waiting = metrics.of_waits.map(|metrics| metrics.waiting);
         let (mut numbers, mut switch_sequences) = (Vec::new(), Vec::new());
         for (place, cost) in places {
             let sequence = &mut ids[place];
             let label = &collector.labels[sequence[0] as usize];
             let is_switch = Some(metrics.by_event[usize::from(label.event)]) == waiting;
-            sequence[0] = self.labels.insert_full(label.clone()).0 as u32;
+            sequence[0] = self.labels.insert_full((label.clone(), None)).0 as u32;
             numbers.push(self.stacks.add(sequence, if is_switch { Cost::default() } else { cost }));
             switch_sequences.push(is_switch.then(|| Arc::<[u32]>::from(&*sequence)));
         }
@@ -179,13 +190,18 @@ impl GrowingProfile {
         }
         self.unmatched_waits += std::mem::take(&mut waits.unmatched);
         let parts = self.weigh(&open, &mut waits);
+        let starts = open.iter().map(|sample| (self.label_of(sample).tid, sample.time));
+        let starts: foldhash::HashMap<_, _> = starts.collect();
+        self.wakeups.retain(|tid, time| {
+            time + LONGEST_DELAY > starts.get(&tid).copied().unwrap_or(self.end)
+        });
         self.open_waits = open;
         self.open_switches = waits.unsettled_switches();
         OpenWaits { parts, unmatched: waits.unmatched }
     }
 
     fn label_of(&self, sample: &SwitchSample) -> &Label {
-        &self.labels[sample.sequence[0] as usize]
+        &self.labels[sample.sequence[0] as usize].0
     }
 
     /// Finds the wait that follows each sample. Their stacks get numbers in the table, but no cost
@@ -194,14 +210,17 @@ impl GrowingProfile {
         let analysis = &self.source.analysis;
         let wanted_times = WantedTimes::new(&analysis.filter.times);
         let mut parts = Vec::new();
+        let (locations, wakers) = (&mut self.locations, &mut self.wakers);
+        let mut maker = WakerMaker { engine: &analysis.engine, recording: 0, locations, wakers };
         for sample in samples {
-            let label = self.label_of(sample);
-            let Some(Wait { times, is_preempted }) = waits.take(label.tid, sample.time) else {
-                continue;
-            };
+            let (label, _) = &self.labels[sample.sequence[0] as usize];
+            let Some(wait) = waits.take(label.tid, sample.time) else { continue };
+            let waker = self.wakeups.waker_of(label.tid, &wait, &mut maker);
+            let Wait { times, is_preempted, .. } = wait;
             let mut sequence = sample.sequence.clone();
-            if is_preempted {
-                let label = Label { event: analysis.events.len() as u16, ..label.clone() };
+            if is_preempted || waker.is_some() {
+                let event = if is_preempted { analysis.events.len() as u16 } else { label.event };
+                let label = (Label { event, ..label.clone() }, waker);
                 Arc::make_mut(&mut sequence)[0] = self.labels.insert_full(label).0 as u32;
             }
             let stack = self.stacks.add(&sequence, Cost::default());
@@ -230,6 +249,7 @@ impl GrowingProfile {
             by_event.push(of_waits.preempted);
         }
         builder.recordings.push(describe(analysis, &summary.census, metrics.all));
+        builder.wakers = self.wakers.clone();
         builder.locations = self.locations.clone();
         builder.locations.label_modules_together();
         builder.add_stacks(0, self.labels.iter().cloned(), &by_event, stacks.into_parts());

@@ -121,6 +121,31 @@ impl Locations {
         previous_locations
     }
 
+    /// Returns the location of a frame that has only a name, and says who ended a wait.
+    pub fn add_mark(&mut self, engine: &Engine, recording: u32, name: &str) -> u32 {
+        let source = engine.wakers_module();
+        let module = self.add_module(engine, recording, source, source.name.as_str().into());
+        let (name, kind) = (name.into(), FrameKind::Native);
+        let function = self.functions.add(Instance { name, module, file: None, line: 0, kind });
+        let address = function.into();
+        let key = LocationKey { module, address, is_tail_call: false, folded_index: None };
+        let entry = self.locations.entry(key);
+        let location = entry.index() as u32;
+        entry.or_insert_with(|| {
+            let first = self.frames.len() as u32;
+            self.frames.push(Frame { function, location, kind, line: None });
+            let frames = first..first + 1;
+            Location { module, address, function_start: None, function_size: None, frames }
+        });
+        location
+    }
+
+    /// Innermost first.
+    pub fn names_at(&self, location: u32) -> impl Iterator<Item = &str> {
+        let frames = self.locations[location as usize].frames.clone();
+        frames.map(|frame| self.functions.name_of(self.frames[frame as usize].function))
+    }
+
     /// Returns the module's index.
     fn add_module(
         &mut self,

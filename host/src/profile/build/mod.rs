@@ -7,6 +7,7 @@ mod growing;
 mod jit;
 mod locations;
 mod metrics;
+mod wakers;
 mod wall_time;
 
 #[cfg(all(feature = "recorder", feature = "viewer"))]
@@ -14,7 +15,9 @@ pub use growing::GrowingProfile;
 pub use wall_time::WantedTimes;
 
 use super::stacks::Span;
-use super::{Cost, IndexSet, Metric, Profile, Source, Stack, StackTable, Thread, TimedSample};
+use super::{
+    Cost, IndexSet, Metric, Profile, Source, Stack, StackTable, Thread, TimedSample, Waker,
+};
 use crate::pipeline::{Analysis, Summary};
 use anyhow::Result;
 use collect::{Collector, Label};
@@ -22,6 +25,7 @@ use locations::Locations;
 use metrics::WaitMetrics;
 use rayon::prelude::*;
 use std::ops::Range;
+use wakers::Wakeups;
 use xunwind_engine::description::EventInfo;
 use xunwind_engine::stacks::waits::Waits;
 use xunwind_engine::unwind::SiteId;
@@ -53,6 +57,7 @@ pub struct ProfileBuilder {
     threads: IndexSet<Thread>,
     locations: Locations,
     stacks: Vec<Stack>,
+    wakers: IndexSet<Waker>,
     parts: Vec<Vec<u32>>,
     timeline: Vec<TimedSample>,
 }
@@ -76,7 +81,7 @@ impl ProfileBuilder {
             waits.as_ref(),
         );
         let (recording, first_sample) = (self.recordings.len() as u32, self.timeline.len());
-        self.recordings.push(describe(analysis, &summary.census, metrics.all));
+        let first_of_run = self.add_source(describe(analysis, &summary.census, metrics.all));
 
         let locations = self.locations.add(analysis, recording, used_sites(analysis, &collectors));
         self.stacks.reserve(collectors.iter().map(|part| part.stacks.iter().len()).sum());
@@ -102,9 +107,12 @@ impl ProfileBuilder {
                 );
             }
         }
+        let mut wakeups = Wakeups::default();
         for (collector, located) in collectors.into_iter().zip(located) {
             let first = self.stacks.len() as u32;
-            self.add_stacks(recording, collector.labels, &metrics.by_event, located);
+            let labels = collector.labels.into_iter().map(|label| (label, None));
+            self.add_stacks(first_of_run, labels, &metrics.by_event, located);
+            wakeups.add(collector.wakeups, &locations);
             let samples = collector.timeline.into_iter().flatten();
             self.timeline.extend(
                 samples.map(|sample| TimedSample { stack: first + sample.stack, ..sample }),
@@ -116,7 +124,7 @@ impl ProfileBuilder {
             let is_switch =
                 |sample: &mut TimedSample| self.stacks[sample.stack as usize].metric == waiting;
             let samples = self.timeline.extract_if(first_sample.., is_switch).collect();
-            self.weigh_waits(analysis, waits, preempted, samples);
+            self.weigh_waits(analysis, (waits, wakeups), preempted, samples);
         }
         if self.keep != Keep::Timeline {
             self.timeline = Vec::new();
@@ -124,26 +132,43 @@ impl ProfileBuilder {
         Ok(summary)
     }
 
+    /// Returns the index of the first file from the same run of the recorder. The threads of a later
+    /// file are that one's.
+    fn add_source(&mut self, source: Source) -> u32 {
+        let is_same_run =
+            |earlier: &Source| source.run_id.is_some() && earlier.run_id == source.run_id;
+        let first = self.recordings.iter().position(is_same_run);
+        if let Some(first) = first {
+            let commands = &mut self.recordings[first].commands;
+            for (&pid, command) in &source.commands {
+                commands.entry(pid).or_insert_with(|| command.clone());
+            }
+        }
+        self.recordings.push(source);
+        first.unwrap_or(self.recordings.len() - 1) as u32
+    }
+
+    /// Each label comes with the waker of its stacks.
     fn add_stacks(
         &mut self,
         recording: u32,
-        labels: impl IntoIterator<Item = Label>,
+        labels: impl IntoIterator<Item = (Label, Option<u32>)>,
         metrics: &[u16],
         (ids, places): Located,
     ) {
         let labels: Vec<_> = labels
             .into_iter()
-            .map(|label| {
+            .map(|(label, waker)| {
                 let thread = Thread { recording, pid: label.pid, tid: label.tid, comm: label.comm };
                 let thread = self.threads.insert_full(thread).0 as u32;
-                (thread, metrics[usize::from(label.event)], label.stop)
+                (thread, metrics[usize::from(label.event)], label.stop, waker)
             })
             .collect();
         let part = self.parts.len();
         self.stacks.extend(places.into_iter().map(|(place, cost)| {
-            let (thread, metric, stop) = labels[ids[place.start] as usize];
+            let (thread, metric, stop, waker) = labels[ids[place.start] as usize];
             let locations = Span::new(part, place.start + 1..place.end);
-            Stack { thread, metric, stop, cost, locations }
+            Stack { thread, metric, stop, waker, cost, locations }
         }));
         self.parts.push(ids);
     }
@@ -162,7 +187,8 @@ impl ProfileBuilder {
         }
         let threads = threads.into_iter().map(|(thread, _)| thread).collect();
         let code = self.locations.finish();
-        let mut profile = Profile { recordings, metrics, threads, stacks, parts, ..code };
+        let wakers = self.wakers.into_iter().collect();
+        let mut profile = Profile { recordings, metrics, threads, stacks, wakers, parts, ..code };
         profile.set_timeline(timeline);
         profile
     }
@@ -175,8 +201,21 @@ fn describe(analysis: &Analysis, census: &Census, metrics: Vec<u16>) -> Source {
     {
         *name = line.into();
     }
-    let header = analysis.header.lines.clone();
-    Source { name: analysis.name.clone(), header, metrics, commands }
+    let Analysis { header, filter, .. } = analysis;
+    let times = header.times.clone().or(census.times.clone());
+    let times = times.map_or(0..0, |times| *times.start()..*times.end());
+    Source {
+        name: analysis.name.clone(),
+        header: header.lines.clone(),
+        metrics,
+        commands,
+        run_id: header.run_id(),
+        start: analysis.run_start.unwrap_or(times.start),
+        chosen_times: WantedTimes::new(&filter.times).parts_of(times.clone()).collect(),
+        times,
+        reference_time: header.reference_time,
+        may_lack_waits: !filter.cpus.is_empty() || filter.times.len() > 1,
+    }
 }
 
 /// The events that have samples, in order.
@@ -233,7 +272,7 @@ fn used_sites(analysis: &Analysis, collectors: &[Collector<'_>]) -> Vec<SiteId> 
     let count = analysis.engine.site_count();
     let mark = |collector: &Collector<'_>| {
         let mut is_used = vec![false; count];
-        for (ids, _) in collector.stacks.iter() {
+        for (ids, _) in collector.stacks.iter().chain(collector.wakeups.stacks.iter()) {
             for &site in &ids[1..] {
                 is_used[site as usize] = true;
             }

@@ -1,38 +1,44 @@
 //! Giving the samples of context switches the weight of the time that their threads were away.
 
 use super::ProfileBuilder;
+use super::wakers::{WakerMaker, Wakeups};
 use crate::pipeline::Analysis;
 use crate::profile::{Cost, Stack, TimedSample};
 use std::ops::{Range, RangeInclusive};
 use xunwind_engine::stacks::waits::{Wait, Waits};
 
 impl ProfileBuilder {
-    /// Replaces the cost of each stack of `samples` by the length of its waits. Where the thread
-    /// was preempted, the time goes to a copy of the stack under the metric `preempted`.
+    /// Replaces the cost of each stack of `samples` by the length of its waits. A preemption, which
+    /// counts under the metric `preempted`, and a wait with a waker go to copies of the stack.
     pub(super) fn weigh_waits(
         &mut self,
         analysis: &Analysis,
-        mut waits: Waits,
+        (mut waits, wakeups): (Waits, Wakeups),
         preempted: u16,
         mut samples: Vec<TimedSample>,
     ) {
-        samples.sort_unstable_by_key(|sample| sample.time);
+        let tid_of = |stack: &Stack| self.threads[stack.thread as usize].tid;
+        samples.sort_unstable_by_key(|sample| {
+            (sample.time, tid_of(&self.stacks[sample.stack as usize]))
+        });
         for sample in &samples {
             self.stacks[sample.stack as usize].cost = Cost::default();
         }
         let wanted_times = WantedTimes::new(&analysis.filter.times);
+        let recording = self.recordings.len() as u32 - 1;
+        let (locations, wakers) = (&mut self.locations, &mut self.wakers);
+        let mut maker = WakerMaker { engine: &analysis.engine, recording, locations, wakers };
         let mut copies = foldhash::HashMap::default();
         for &TimedSample { time, mut stack, .. } in &samples {
             let original = self.stacks[stack as usize];
-            let tid = self.threads[original.thread as usize].tid;
-            let Some(Wait { times, is_preempted }) = waits.take(tid, time) else { continue };
-            if is_preempted {
-                stack = *copies.entry(stack).or_insert_with(|| {
-                    self.stacks.push(Stack {
-                        metric: preempted,
-                        cost: Cost::default(),
-                        ..original
-                    });
+            let tid = tid_of(&original);
+            let Some(wait) = waits.take(tid, time) else { continue };
+            let waker = wakeups.waker_of(tid, &wait, &mut maker);
+            let Wait { times, is_preempted, .. } = wait;
+            if is_preempted || waker.is_some() {
+                stack = *copies.entry((stack, waker)).or_insert_with(|| {
+                    let metric = if is_preempted { preempted } else { original.metric };
+                    self.stacks.push(Stack { metric, waker, cost: Cost::default(), ..original });
                     self.stacks.len() as u32 - 1
                 });
             }
@@ -46,6 +52,8 @@ impl ProfileBuilder {
         }
 
         let has_unsampled_switches = samples.iter().any(|sample| sample.weight > 1);
+        self.recordings[recording as usize].may_lack_waits |=
+            has_unsampled_switches || waits.unmatched > 0;
         for warning in wait_warnings(&analysis.name, has_unsampled_switches, waits.unmatched) {
             analysis.engine.warnings().add(warning);
         }

@@ -13,6 +13,12 @@ impl App {
             (Action::OwnCode, _) if filter.own_code.is_some() => filter.own_code = None,
             (Action::OwnCode, _) => filter.own_code = Some(selection.own_code.clone()),
             (Action::Recursion, _) => filter.collapses_recursion = !filter.collapses_recursion,
+            (Action::Wakers, _) if profile.wakers.is_empty() && !filter.shows_wakers => {
+                return self
+                    .say("no wait has a waker; `xunwind record --wall` records them as root");
+            }
+            (Action::Wakers, _) => filter.shows_wakers = !filter.shows_wakers,
+            (Action::IdleThreads, _) => selection.hides_idle = !selection.hides_idle,
             (Action::Module, _) if !filter.dsos.is_empty() => filter.dsos.clear(),
             (Action::Module, Some(function)) => {
                 filter.dsos.push(profile.module_label_of(function).into());

@@ -175,6 +175,10 @@ impl App {
                 self.current = TIMELINE;
                 self.say("choose a thread, and press Enter");
             }
+            Action::NextStall | Action::PreviousStall if self.current != TIMELINE => {
+                self.current = TIMELINE;
+                self.act(action);
+            }
             Action::Tab | Action::BackTab => self.change_event(action),
             Action::Undo | Action::Back => {
                 if let Some(earlier) = self.history.pop() {

@@ -41,6 +41,7 @@ pub struct Tracer {
 #[derive(Default)]
 struct Shared {
     is_ending: AtomicBool,
+    lacks_descriptors: AtomicBool,
     /// With the size of their stacks.
     stops: Mutex<(VecDeque<StoppedThread>, usize)>,
 }
@@ -69,6 +70,10 @@ impl Stops for Tracer {
         let taken = Vec::from_iter(stops.drain(..stops.partition_point(|stop| stop.time <= until)));
         *size -= taken.iter().map(|stop| stop.stack.len()).sum::<usize>();
         taken
+    }
+
+    fn lacks_descriptors(&self) -> bool {
+        self.shared.lacks_descriptors.load(Ordering::Relaxed)
     }
 
     fn has_ended(&self) -> bool {
@@ -149,6 +154,9 @@ impl<'a> Tracing<'a> {
             let ready = event.and_then(|event| {
                 event.send_signal(SIGNAL, tid).and(event.enable()).map(|()| event)
             });
+            if ready.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EMFILE)) {
+                self.shared.lacks_descriptors.store(true, Ordering::Relaxed);
+            }
             ready.inspect_err(|error| log::debug!("no event stops thread {tid}: {error}")).ok()
         };
         // Some processors want the size of a pointer as a breakpoint's length, and others 4.

@@ -5,6 +5,8 @@ use crate::runtimes::reader::Reader;
 
 /// Only a cycle is longer. It is far above any limit of recursion that is in real use.
 const MAX_FRAMES: usize = 1 << 20;
+/// A sample has room for more frames than this, so a chain that ends sooner is damaged.
+const LEAST_CUT_FRAMES: usize = 100;
 /// More than the header of any frame.
 const MAX_FRAME_SIZE: usize = 1024;
 /// CPython allocates a thread's frames in chunks of at least this size.
@@ -35,6 +37,25 @@ pub fn segments(state: u64, layout: &Layout, memory: Reader<'_>) -> Vec<Segment>
     segments
 }
 
+/// The frames of the segment that follows `whole_count` whole ones, if it goes on past what was
+/// copied at the sample. A deep recursion is a single segment.
+pub fn cut_segment(
+    state: u64,
+    whole_count: usize,
+    layout: &Layout,
+    memory: Reader<'_>,
+) -> Option<Vec<Frame>> {
+    let mut chain = Chain::new(state, layout, memory)?;
+    for _ in 0..whole_count {
+        chain.segment()?;
+    }
+    let mut frames = Vec::new();
+    let has_end = chain.read_segment(&mut frames).is_some();
+    let last_byte = layout.chain.frame_size - 1;
+    let is_cut = !has_end && memory.uint(chain.next, last_byte, 1).is_none();
+    (is_cut && chain.count >= LEAST_CUT_FRAMES).then_some(frames)
+}
+
 struct Chain<'a> {
     layout: &'a Layout,
     memory: Reader<'a>,
@@ -59,8 +80,14 @@ impl<'a> Chain<'a> {
     }
 
     fn segment(&mut self) -> Option<Segment> {
+        let mut frames = Vec::new();
+        Some(Segment { stack_address: self.read_segment(&mut frames)?, frames })
+    }
+
+    /// Returns the segment's stack address.
+    fn read_segment(&mut self, frames: &mut Vec<Frame>) -> Option<u64> {
         let (layout, memory) = (self.layout, self.memory);
-        let (mut frames, mut buffer) = (Vec::new(), [0; MAX_FRAME_SIZE]);
+        let mut buffer = [0; MAX_FRAME_SIZE];
         loop {
             let address = self.advance()?;
             let bytes =
@@ -68,7 +95,7 @@ impl<'a> Chain<'a> {
             let owner = memory.uint_in(bytes, layout.chain.owner, 1)?;
             self.next = memory.word_in(bytes, layout.chain.previous)?;
             if owner >= layout.chain.least_marker.into() {
-                return Some(Segment { stack_address: address, frames });
+                return Some(address);
             }
             // For a few instructions around a call, the thread state leads to a frame that has been popped.
             let is_popped = self.count == 1
@@ -86,10 +113,7 @@ impl<'a> Chain<'a> {
             if let Segments::CFrames { previous_cframe, is_entry } = layout.segments
                 && memory.uint_in(bytes, is_entry, 1)? != 0
             {
-                return Some(Segment {
-                    stack_address: self.leave_cframe(previous_cframe)?,
-                    frames,
-                });
+                return self.leave_cframe(previous_cframe);
             }
         }
     }

@@ -180,10 +180,15 @@ impl FrameReader for Interpreter {
             paired = self.paired(native, process);
         }
         let gap = self.first_gap(native, &paired);
-        let mut frames = Vec::new();
-        for (index, segment) in
-            paired.iter().take_while(|(index, _)| gap.is_none_or(|gap| *index < gap))
+        paired.retain(|(index, _)| gap.is_none_or(|gap| *index < gap));
+        if let Some((gap, state)) = gap.zip(process.thread_state)
+            && let Some(frames) =
+                chain::cut_segment(state, paired.len(), &self.layout, process.at_sample)
         {
+            paired.push((gap, Segment { stack_address: native[gap].sp, frames }));
+        }
+        let mut frames = Vec::new();
+        for (index, segment) in &paired {
             let named = segment
                 .frames
                 .iter()

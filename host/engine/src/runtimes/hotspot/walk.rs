@@ -247,6 +247,7 @@ impl JavaWalk<'_> {
     /// The callers of code that has no frame, if only one of the plugin's rules leads to proved ones.
     fn without_frame(&mut self, at: &Caller) -> Option<Walked> {
         let is_in_interpreter = self.jvm.interpreter.addresses.contains(&at.pc);
+        let linked = if is_in_interpreter { self.leave(at, &Exit::Interpreted).ok() } else { None };
         let mut only: Option<Walked> = None;
         for rule in &self.facts.without_frame {
             let Ok(caller) = self.apply(rule, 0, &at.registers) else { continue };
@@ -260,7 +261,12 @@ impl JavaWalk<'_> {
                 Some(_) => self.last_sp(&caller) == Some(caller.sp),
                 None => !is_in_interpreter && only.is_none(),
             };
-            if (!is_interpreted || fits_caller)
+            // A register may still hold the return address after the frame was linked. The stack
+            // pointer is lower by then, and old return addresses there could seem to prove the rule.
+            let is_outdated =
+                linked.as_ref().is_some_and(|own| own.pc == caller.pc && own.sp != caller.sp);
+            let is_possible = if is_interpreted { fits_caller } else { !is_outdated };
+            if is_possible
                 && let Some(walked) = self.proved(at, Ok(caller), Callee::Java)
                 && only.replace(walked).is_some()
             {

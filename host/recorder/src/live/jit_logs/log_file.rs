@@ -80,6 +80,10 @@ impl LogFile {
         (self.file, self.own) = (Some(file), Some(contents));
     }
 
+    pub fn rewind(&mut self) {
+        self.read = None;
+    }
+
     pub fn stale_size(&self) -> u64 {
         self.stale.map_or(0, |stale| stale.size)
     }

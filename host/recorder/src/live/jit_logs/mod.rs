@@ -197,6 +197,16 @@ impl JitLogs {
         }
     }
 
+    /// Has the next reading give all logs from their start.
+    pub fn rewind(&mut self) {
+        for process in self.running.values_mut().chain(&mut self.ended) {
+            process.is_clock_stored = false;
+            for log in process.logs.values_mut() {
+                log.rewind();
+            }
+        }
+    }
+
     /// The process that had this pid at `time` has ended. Its logs are closed by the next reading.
     pub fn forget(&mut self, pid: u32, time: u64) {
         if self.running.get(&pid).is_some_and(|process| process.start.since <= time)

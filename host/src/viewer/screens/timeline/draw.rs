@@ -18,6 +18,7 @@ use unicode_width::UnicodeWidthStr;
 const LEVELS: [&str; 9] = [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
 const WAITING: &str = "─";
 const PREEMPTED: &str = "═";
+const STALL: &str = "!";
 const OVERVIEW_HEIGHT: u16 = 3;
 /// The activity of this many tracks is cached. Any further track has few samples, and is worked out
 /// whenever it is drawn.
@@ -50,7 +51,9 @@ impl Timeline {
         let full = if counts_time(context) { self.column_length() } else { self.overview.peak() };
         for (index, mut place) in self.cursor.lay_out(area, self.tracks.len()) {
             let Some(thread) = self.thread(index, context) else { continue };
-            let is_chosen = context.selection.has_thread(thread);
+            let is_left_out = context.selection.leaves_out_idle()
+                && context.profile().is_idle(self.tracks[index].threads.start);
+            let is_chosen = context.selection.has_thread(thread) && !is_left_out;
             let tid = format!(" {} ", thread.tid as i32);
             let room = usize::from(label_width).saturating_sub(tid.len() + 1);
             let name = clip(&thread.comm, room);
@@ -70,6 +73,7 @@ impl Timeline {
                 Span::styled(symbol, if is_chosen { style } else { theme.rule() })
             });
             Line::from_iter(cells).render(place, buffer);
+            self.mark_stalls(&self.tracks[index], place, theme, buffer);
         }
         self.cursor.draw_scroll_bar(self.tracks.len(), theme, buffer);
         self.shade_range(
@@ -77,6 +81,20 @@ impl Timeline {
             buffer,
             context,
         );
+    }
+
+    fn mark_stalls(&self, track: &Track, place: Rect, theme: Theme, buffer: &mut Buffer) {
+        let times = self.times();
+        for stall in
+            self.stalls.iter().flatten().filter(|stall| track.threads.contains(&stall.thread))
+        {
+            if stall.times.start < times.end && times.start < stall.times.end {
+                let column = stall.times.start.saturating_sub(times.start) / self.column_length();
+                if let Some(cell) = buffer.cell_mut((place.x + column as u16, place.y)) {
+                    cell.set_symbol(STALL).set_style(theme.warning());
+                }
+            }
+        }
     }
 
     fn draw_overview(&mut self, area: Rect, buffer: &mut Buffer, context: &Context) {
@@ -125,7 +143,7 @@ impl Timeline {
         let (place, length) = (area.intersection(self.strip), self.column_length());
         let round_steps = (0..18).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
         let step = round_steps.into_iter().find(|step| step / length >= LEAST_TICK_DISTANCE);
-        let start = self.times().start.saturating_sub(self.span.start);
+        let start = self.times().start.saturating_sub(self.origin);
         let ticks = step.into_iter().flat_map(|step| {
             (start.div_ceil(step)..).map_while(move |count| count.checked_mul(step))
         });
@@ -172,6 +190,7 @@ impl Timeline {
                 ("▇", theme.running(), "on CPU"),
                 (WAITING, theme.waiting(), "waiting"),
                 (PREEMPTED, theme.preempted(), "preempted"),
+                (STALL, theme.warning(), "stall"),
             ];
             let spans = entries.into_iter().flat_map(|(symbol, style, name)| {
                 [

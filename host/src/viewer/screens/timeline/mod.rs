@@ -1,6 +1,7 @@
 //! What each thread did when, on the CPU and off it. A thread or a range of time can be selected.
 
 mod draw;
+mod stalls;
 
 use super::deferred::Deferred;
 use super::{Hint, Reply, Screen};
@@ -12,6 +13,7 @@ use crate::viewer::widgets::{Cursor, function_status};
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect};
 use ratatui::text::Line;
+use stalls::MarkedStall;
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,6 +25,12 @@ pub struct Timeline {
     tracks: Vec<Track>,
     /// From the first sample to the last.
     span: Range<u64>,
+    /// The time from which seconds are counted.
+    origin: u64,
+    /// `None` until they are needed.
+    stalls: Option<Vec<MarkedStall>>,
+    /// The rank of the stall that the user has last gone to.
+    stall_rank: Option<usize>,
     /// The times that are drawn, if not all are.
     zoom: Option<Range<u64>>,
     overview: Overview,
@@ -87,6 +95,38 @@ impl Timeline {
         Reply::Select(Box::new(Selection { times, ..context.selection.clone() }))
     }
 
+    /// Selects the next longest stall, or the one before, so that every tab shows it.
+    fn go_to_stall(&mut self, action: Action, context: &Context) -> Reply {
+        let stalls = self.stalls.get_or_insert_with(|| stalls::longest(context));
+        let count = stalls.len();
+        if count == 0 {
+            return Reply::Say("there are no stalls; they need `xunwind record --wall`".into());
+        }
+        let step = if action == Action::NextStall { 1 } else { count - 1 };
+        let rank = self.stall_rank.map_or(0, |rank| (rank + step) % count);
+        let (thread, times) = (stalls[rank].thread, stalls[rank].times.clone());
+        self.stall_rank = Some(rank);
+        self.cursor.index =
+            self.tracks.iter().position(|track| track.threads.contains(&thread)).unwrap_or(0);
+        self.zoom.take_if(|zoom| !zoom.contains(&times.start));
+        self.mark = None;
+        self.column =
+            (times.start.saturating_sub(self.times().start) / self.column_length()) as u16;
+        let thread = Some(context.profile().threads[thread as usize].clone());
+        Reply::Select(Box::new(Selection {
+            thread,
+            times: Some(times),
+            ..context.selection.clone()
+        }))
+    }
+
+    /// The stall that is selected, with its rank.
+    fn selected_stall(&self, context: &Context) -> Option<(usize, &MarkedStall)> {
+        let rank = self.stall_rank?;
+        let stall = self.stalls.as_ref()?.get(rank)?;
+        (context.selection.times.as_ref() == Some(&stall.times)).then_some((rank, stall))
+    }
+
     fn toggle_thread(&self, context: &Context) -> Reply {
         let selection = &context.selection;
         let is_new = |thread: &&Thread| selection.thread.is_none() || !selection.has_thread(thread);
@@ -106,6 +146,9 @@ impl Screen for Timeline {
         }
         let mut hints =
             vec![("Enter", "this thread"), ("v", "start a range"), ("←→", "move in time")];
+        if self.stalls.as_ref().is_some_and(|stalls| !stalls.is_empty()) {
+            hints.insert(1, (">", "next stall"));
+        }
         match (&self.zoom, &context.selection.times) {
             (Some(_), _) => hints.push(("Esc", "zoom out")),
             (None, Some(_)) => hints.push(("+", "zoom in")),
@@ -116,11 +159,18 @@ impl Screen for Timeline {
 
     fn refresh(&mut self, context: &Context) {
         let profile = &context.subject.profile;
-        if !self.profile.as_ref().is_some_and(|known| Arc::ptr_eq(known, profile)) {
+        let is_same_profile =
+            self.profile.as_ref().is_some_and(|known| Arc::ptr_eq(known, profile));
+        if !is_same_profile {
             self.tracks = profile.tracks();
+            self.tracks.sort_by_key(|track| profile.is_idle(track.threads.start));
             self.span = profile.time_span();
+            self.origin = profile.start_time();
             self.profile = Some(profile.clone());
             self.overview = Overview::default();
+        }
+        if self.selected_stall(context).is_none() || !is_same_profile {
+            self.stalls = None;
         }
         self.hottest = Vec::new();
         self.hottest_pane = Deferred::Waiting;
@@ -153,6 +203,7 @@ impl Screen for Timeline {
             Action::Mark | Action::Open if self.mark.is_some() => {
                 return self.select_marked(context);
             }
+            Action::NextStall | Action::PreviousStall => return self.go_to_stall(action, context),
             Action::Mark => self.mark = Some(self.column),
             Action::Back if self.mark.is_some() => self.mark = None,
             Action::Back if self.zoom.is_some() => self.zoom = None,
@@ -166,6 +217,7 @@ impl Screen for Timeline {
 
     fn draw(&mut self, area: Rect, buffer: &mut Buffer, context: &Context) {
         if self.hottest_pane.advance(context) {
+            self.stalls.get_or_insert_with(|| stalls::longest(context));
             self.hottest = context.view.functions();
             self.hottest
                 .sort_by_key(|(_, totals)| Reverse((totals.own.weight, totals.total.weight)));
@@ -181,8 +233,15 @@ impl Screen for Timeline {
         let Some(Thread { comm, pid, tid, .. }) = self.thread(self.cursor.index, context) else {
             return Line::default();
         };
-        let since_start =
-            |time: u64| Unit::Nanoseconds.amount(time.saturating_sub(self.span.start));
+        let since_start = |time: u64| Unit::Nanoseconds.amount(time.saturating_sub(self.origin));
+        if let Some((rank, stall)) = self.selected_stall(context) {
+            let place = format!(
+                "stall {} · {comm} {tid} · at {}",
+                rank + 1,
+                since_start(stall.times.start)
+            );
+            return function_status(&stall.description, place, width, context);
+        }
         let time = match self.marked_times() {
             Some(times) => format!("{} to {}", since_start(times.start), since_start(times.end)),
             None => format!("at {}", since_start(self.time_at(self.column))),
