@@ -129,7 +129,7 @@ fn find_in_track(profile: &Profile, number: u32, track: &Track, out: &mut Vec<Ca
             .waker_of(stack)
             .is_some_and(|waker| matches!(waker.kind, WakerKind::Thread { .. }));
         let is_event_loop = !is_woken_by_thread
-            && Some(profile.user_locations_of(stack)) == usual_wait
+            && Some(profile.user_functions_of(stack)) == usual_wait
             && profile.waits_for_events(stack);
         (profile.is_idle(stack.thread) || is_event_loop) && !profile.is_held_up(stack)
     };
@@ -173,19 +173,19 @@ fn find_in_track(profile: &Profile, number: u32, track: &Track, out: &mut Vec<Ca
 
 /// Where a thread waits most often. For an event loop, that is where it waits for work.
 fn usual_wait<'a>(
-    profile: &'a Profile,
+    profile: &Profile,
     samples: impl Iterator<Item = &'a TimedSample>,
-) -> Option<&'a [u32]> {
+) -> Option<Vec<u32>> {
     let mut by_stack = HashMap::<_, u64>::default();
     for sample in samples.filter(|sample| profile.kind_of(sample) == MetricKind::Waiting) {
         *by_stack.entry(sample.stack).or_default() += 1;
     }
     let mut by_place = HashMap::<_, u64>::default();
     for (stack, count) in by_stack {
-        *by_place.entry(profile.user_locations_of(&profile.stacks[stack as usize])).or_default() +=
+        *by_place.entry(profile.user_functions_of(&profile.stacks[stack as usize])).or_default() +=
             count;
     }
-    by_place.into_iter().max_by_key(|&(place, count)| (count, place)).map(|(place, _)| place)
+    by_place.into_iter().map(|(place, count)| (count, place)).max().map(|(_, place)| place)
 }
 
 /// A thread's time since its last wait. A preemption does not end it.

@@ -150,10 +150,13 @@ impl Profile {
             .any(|traits| traits.waits_for_events)
     }
 
-    /// The same call can leave the CPU at several places in the kernel.
-    pub(super) fn user_locations_of(&self, stack: &Stack) -> &[u32] {
-        let locations = self.locations_of(stack);
-        &locations[self.traits_of(locations).take_while(|traits| traits.is_kernel).count()..]
+    /// Tells where a program waits. The same call can leave the CPU at several places in the kernel,
+    /// and a compiler may have made several copies of it.
+    pub(super) fn user_functions_of(&self, stack: &Stack) -> Vec<u32> {
+        let locations = self.locations_of(stack).iter();
+        let frames =
+            locations.flat_map(|&location| self.frames_at(&self.locations[location as usize]));
+        frames.filter(|frame| frame.kind != FrameKind::Kernel).map(|frame| frame.function).collect()
     }
 }
 

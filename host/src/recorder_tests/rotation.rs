@@ -60,7 +60,15 @@ fn a_thousand_files_stay_one_size_and_weigh_what_one_would() {
     let size = |index: usize| files[index].metadata().unwrap().len();
     assert!(size(990) < size(20) * 11 / 10, "{} after {}", size(990), size(20));
     let (folded, _) = read(&files, &plugins).unwrap();
-    assert_eq!(folded, record(&machine(), Target::Command, wall_time()).folded);
+    let whole = record(&machine(), Target::Command, wall_time()).folded;
+    // The canned clock moves on whenever it is read, which a rotation does once.
+    let is_same = |(one, other): (&(String, f64), &(String, f64))| {
+        one.0 == other.0 && (one.1 - other.1).abs() < 0.11
+    };
+    assert!(
+        folded.len() == whole.len() && folded.iter().zip(&whole).all(is_same),
+        "{folded:?} {whole:?}"
+    );
     assert!(folded.iter().any(|(stack, _)| stack.starts_with("tool;") && stack.contains("[tool]")));
 }
 

@@ -115,7 +115,9 @@ fn the_timeline_selects_a_thread_or_a_range_by_keys_or_mouse() {
 fn tab_chooses_the_event_and_waits_are_on_the_timeline() {
     let saved = crate::wall_time::saved(crate::wall_time::SWITCH);
     let mut terminal = open(saved.call("view"));
-    terminal.shows("wall: 17.00 s").press("6").shows("─────  ═══").shows("preempted");
+    terminal.shows("wall: 13.00 s").shows("without 1 idle thread");
+    terminal.press(">").shows("10.00 s waiting in sleep").shows("wall: 10.00 s").shows("!───");
+    terminal.press("> <").shows("stall 1").press("r T").shows("wall: 17.00 s").shows("preempted");
     terminal.press("Tab").shows("1.000 s in 1 sample").lacks("sleep");
     assert_eq!(selected(terminal.press("Tab Tab 2").shows("waiting: 14.00 s")), "sleep");
 }

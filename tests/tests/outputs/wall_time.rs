@@ -70,7 +70,12 @@ fn a_switch_weighs_the_time_off_the_cpu() {
         assert_eq!(seconds(&saved, "-e context-switches"), seconds(&saved, "--metric off-cpu"));
         assert_eq!(seconds(&saved, "--time 9,14"), "app;main;sleep 3, app;main;work 1");
     }
-    let outcome = saved(SWITCH).call("report").succeeds();
+    let report = saved(SWITCH).text("report");
+    let (busy, idle) = report.split_once("Threads that only idled (1)").unwrap();
+    assert!(busy.contains("wall: 13.00 s") && !busy.contains("lock") && idle.contains("lock"));
+    let rows = &saved(SWITCH).json("report --format json")["rows"];
+    assert_eq!((&rows[1]["function"], &rows[1]["idle_self"]), (&"work".into(), &0.into()));
+    let outcome = saved(SWITCH).call("report --show-idle").succeeds();
     let heading = "wall: 17.00 s in 4 samples\n5.9% running, 82.4% waiting, 11.8% preempted";
     assert!(outcome.stdout.starts_with(heading) && outcome.stderr.is_empty(), "{outcome:?}");
     let pprof = Pprof::read(&saved(SWITCH).bytes("export --format pprof"));
@@ -111,4 +116,26 @@ fn perfs_off_cpu_totals_stay_within_the_recording() {
     let samples = &profile["threads"][0]["samples"];
     assert_eq!(samples["threadCPUDelta"], serde_json::json!([0, 0]));
     assert!(items(&samples["timeDeltas"]).all(|delta| delta.as_f64().unwrap() < 1.0), "{samples}");
+}
+
+#[test]
+fn stalls_are_single_waits_and_the_stretches_between_them() {
+    let listed = |flags: &str| {
+        let found = saved(SWITCH).json(&format!("stalls --format json {flags}"));
+        let describe = |stall: &serde_json::Value| {
+            let seconds = (stall["duration_ns"].as_u64().unwrap() + SECOND / 2) / SECOND;
+            format!("{} {} {seconds}", stall["kind"], stall["frames"][0]["sym"]).replace('"', "")
+        };
+        items(&found["stalls"]).map(describe).collect::<Vec<_>>().join(", ")
+    };
+    assert_eq!(listed("--metric off-cpu"), "waiting sleep 10, preempted work 2");
+    assert_eq!(listed("--show-idle -n 2"), "waiting sleep 10, waiting lock 4");
+    assert_eq!(listed("--time 9,14 --ignore work"), "waiting sleep 3");
+    let waits = saved(SWITCH).json("script --format json -e context-switches");
+    assert_eq!(
+        (&waits[0]["state"], &waits[0]["wait_ns"]),
+        (&"waiting".into(), &(10 * SECOND).into())
+    );
+    let said = Scene::new().add(1, "a", 1).save().call("stalls").exits_with(1).stderr;
+    assert!(said.contains("record --wall"), "{said}");
 }

@@ -12,7 +12,7 @@ pub const NATIVE: ByteOrder = ByteOrder { big_endian: cfg!(target_endian = "big"
 /// The fields that all our records have: in a sample, or at the end of any other.
 pub const SAMPLE_ID: u64 = field::IDENTIFIER | field::TID | field::TIME | field::CPU;
 
-/// The size as of Linux 4.1. Later fields are not needed.
+/// The size as of Linux 4.8. Later fields are not needed.
 const SIZE: usize = 112;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -33,6 +33,8 @@ pub struct Attr {
     pub breakpoint_type: u32,
     pub register_mask: u64,
     pub dump_size: u32,
+    /// How many entries a call chain may have; 0 for the kernel's limit.
+    pub max_stack: u16,
 }
 
 pub mod pmu {
@@ -127,6 +129,7 @@ impl Attr {
         for (offset, half) in halves {
             bytes[offset..][..4].copy_from_slice(&NATIVE.u32(half));
         }
+        bytes[108..110].copy_from_slice(&self.max_stack.to_ne_bytes());
         bytes
     }
 }

@@ -20,6 +20,9 @@ use xunwind_model::warnings::Warnings;
 /// How often the threads are listed again, for those that started while we attached.
 const ATTACH_PASSES: usize = 4;
 
+/// Stands for the thread of the events that are opened on whole CPUs beside the target's own.
+pub const CPU_WIDE: u32 = 0;
+
 /// What an event is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -121,7 +124,9 @@ impl Counters {
         let online_cpus = self.online_cpus.clone();
         for &cpu in online_cpus.iter() {
             self.open_page_output(cpu);
+            self.open_cpu_wide(cpu);
         }
+        self.enable_from(0);
         match self.target.clone() {
             Target::Command => {
                 let group = self.open_on_thread(Scope::CallingThread, None, "the command")?;
@@ -202,14 +207,34 @@ impl Counters {
         Ok(())
     }
 
+    /// They only add to what the target's own events tell, so the recording goes on without them.
+    fn open_cpu_wide(&mut self, cpu: u32) {
+        let mut group = Group { attached_tid: CPU_WIDE, cpu: Some(cpu), events: Vec::new() };
+        match self.open_into(&mut group, Scope::Everything, cpu, "all CPUs") {
+            Ok(()) if group.events.is_empty() => {}
+            Ok(()) => {
+                let group = self.register(group);
+                self.groups.push(group);
+            }
+            Err(error) => {
+                self.warnings.add(format!("only recorded threads are seen as wakers: {error}"))
+            }
+        }
+    }
+
     /// Opens the plan's events on one CPU, disabled. `what` is the subject of a refusal.
     fn open_into(&self, group: &mut Group, scope: Scope<'_>, cpu: u32, what: &str) -> Result<()> {
         let rings = &self.rings.by_cpu[&cpu];
         // Which PMU a CPU has is known only once it has been online, so there we try them all.
         let is_known = self.first_online_cpus.contains(&cpu);
-        let mut wanted = vec![(Role::Tracking, self.plan.tracking, None)];
+        let is_cpu_wide = group.attached_tid == CPU_WIDE;
+        let mut wanted = Vec::new();
+        if !is_cpu_wide {
+            wanted.push((Role::Tracking, self.plan.tracking, None));
+        }
         for (event, index) in self.plan.events.iter().zip(0..) {
-            let parts = event.parts.iter().filter(|part| part.serves(cpu) || !is_known);
+            let parts = event.parts.iter().filter(|part| part.is_cpu_wide == is_cpu_wide);
+            let parts = parts.filter(|part| part.serves(cpu) || !is_known);
             wanted
                 .extend(parts.map(|part| (Role::Sampling(index), part.attr, part.filter.as_ref())));
         }
@@ -282,6 +307,7 @@ impl Counters {
         // The events of a whole CPU end for good when it goes offline.
         self.close(0, |group| group.cpu == Some(cpu));
         let first_group = self.groups.len();
+        self.open_cpu_wide(cpu);
         if self.target.is_system_wide() {
             self.open_on_cpu(cpu)?;
         } else if is_unforeseen {

@@ -3,6 +3,7 @@
 //! One that starts while we attach may inherit its creator's events, and also gets its own, since
 //! nothing tells us which it is. Only the records of its own count, and so for its heirs.
 
+use super::counters::CPU_WIDE;
 use super::round::Captured;
 use foldhash::{HashMap, HashSet};
 use xunwind_model::change::Change;
@@ -41,6 +42,9 @@ impl Duplicates {
     }
 
     fn admits(&mut self, captured: &Captured) -> bool {
+        if captured.attached_tid == CPU_WIDE {
+            return true;
+        }
         let own = self.threads.get(&captured.stamp.tid).copied();
         if let Some(own) = own.filter(|own| own.attached_tid != captured.attached_tid) {
             self.doubled.insert(own.attached_tid);

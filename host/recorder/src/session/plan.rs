@@ -71,9 +71,15 @@ pub struct Part {
     pub cpus: Option<CpuSet>,
     /// For a tracepoint, the hits that it is limited to.
     pub filter: Option<String>,
+    /// Whether it is opened on whole CPUs, whatever the target is.
+    pub is_cpu_wide: bool,
 }
 
 impl Part {
+    pub fn new(attr: Attr, cpus: Option<CpuSet>) -> Self {
+        Self { attr, cpus, filter: None, is_cpu_wide: false }
+    }
+
     pub fn serves(&self, cpu: u32) -> bool {
         self.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu))
     }
@@ -274,7 +280,7 @@ impl Planner<'_> {
     fn parts(&self, event: &NamedEvent) -> Vec<(&str, Part)> {
         let is_generic = [pmu::HARDWARE, pmu::CACHE, pmu::RAW].contains(&event.attr.pmu);
         if self.hybrid_pmus.is_empty() || event.cpus.is_some() || !is_generic {
-            return vec![("", Part { attr: event.attr, cpus: event.cpus.clone(), filter: None })];
+            return vec![("", Part::new(event.attr, event.cpus.clone()))];
         }
         let part_for = |core: &CorePmu| {
             let mut attr = event.attr;
@@ -283,7 +289,7 @@ impl Planner<'_> {
             } else {
                 attr.config[0] |= u64::from(core.number) << PMU_TYPE_SHIFT;
             }
-            Part { attr, cpus: Some(core.cpus.clone()), filter: None }
+            Part::new(attr, Some(core.cpus.clone()))
         };
         self.hybrid_pmus.iter().map(|core| (&*core.name, part_for(core))).collect()
     }

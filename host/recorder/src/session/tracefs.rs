@@ -4,8 +4,9 @@ use anyhow::{Context, Result, bail};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use xunwind_capture::system::attr::NATIVE;
 
 #[derive(Default)]
@@ -59,7 +60,7 @@ impl Tracefs {
         data.extend(NATIVE.u32(rustix::param::page_size() as u32));
         for header in ["header_page", "header_event"] {
             data.extend(header.bytes().chain([0]));
-            data.extend(sized(&fs::read(self.events.join(header)).unwrap_or_default()));
+            data.extend(sized(&read_at_once(&self.events.join(header)).unwrap_or_default()));
         }
         // ftrace's own formats are not needed.
         data.extend(NATIVE.u32(0));
@@ -74,4 +75,12 @@ impl Tracefs {
         data.extend([0; 4 + 4 + 8]);
         (!self.formats.is_empty()).then_some(data)
     }
+}
+
+/// The kernel ends these files after the first read, however short that was.
+fn read_at_once(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; 16 << 10];
+    let size = fs::File::open(path)?.read(&mut bytes)?;
+    bytes.truncate(size);
+    Ok(bytes)
 }

@@ -1,9 +1,13 @@
 //! Recording who ends each wait, through the tracepoint `sched:sched_waking`.
 //!
-//! The kernel gives its sample both to the events of the running thread and to those of the thread
-//! that is woken. So we see every wake-up of a recorded thread, whoever causes it. We also see some
-//! twice, and some that concern no recorded thread, and those are dropped here.
+//! It fires in the context of the waker. A recorded thread's own events take its stack. Events on
+//! whole CPUs see the other wakers, and take no memory of any process. All wake-ups that concern no
+//! recorded thread are dropped here.
+//!
+//! Some kernels also give the sample to the events of the thread that is woken, so one wake-up may
+//! come several times, and with the stack of a process that is not recorded.
 
+use super::counters::CPU_WIDE;
 use super::kernel::Kernel;
 use super::plan::{Part, PlannedEvent};
 use super::round::{Captured, Round, SampleKind};
@@ -21,9 +25,11 @@ use xunwind_formats::perf::sample::{NO_TASK, Sample};
 use xunwind_formats::perf::wakeups::{INTERRUPT_FLAGS, OWN_EVENT_NAME, WakeupFields};
 use xunwind_model::wire::Cursor;
 
-/// A dump takes its full size in the ring, and most wake-ups have two. A tracepoint cannot run the
-/// BPF program that keeps the other events' dumps small.
+/// A dump takes its full size in the ring, and a tracepoint cannot run the BPF program that keeps
+/// the other events' dumps small.
 const DUMP_SIZE: u32 = 16 << 10;
+/// This many of the kernel's frames tell a timer from another interrupt.
+const INTERRUPT_FRAMES: u16 = 12;
 /// The inode of the first pid namespace, which is the same on every kernel.
 const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
@@ -40,15 +46,20 @@ pub fn plan(system: &dyn System, kernel: &Kernel, tracefs: &mut Tracefs) -> Resu
     // A thread is known by its own stack, and an interrupt by the kernel's. Each costs microseconds,
     // so no sample has both.
     let in_interrupt = format!("common_flags & {INTERRUPT_FLAGS}");
-    let part = |attr, filter| Part { attr, cpus: None, filter };
-    let of_threads = attr.with(&[flag::EXCLUDE_CALLCHAIN_KERNEL]);
+    let in_thread = format!("!({in_interrupt})");
+    let with_stack = attr.with(&[flag::EXCLUDE_CALLCHAIN_KERNEL]);
+    let with_ids_only = Attr { dump_size: 0, ..with_stack };
+    let with_kernel_frames = Attr { dump_size: 0, max_stack: INTERRUPT_FRAMES, ..attr };
+    let cpu_wide =
+        |attr, filter| Part { filter: Some(filter), is_cpu_wide: true, ..Part::new(attr, None) };
     let mut parts = vec![
-        part(of_threads, Some(format!("!({in_interrupt})"))),
-        part(Attr { dump_size: 0, ..attr }, Some(in_interrupt)),
+        Part { filter: Some(in_thread.clone()), ..Part::new(with_stack, None) },
+        cpu_wide(with_ids_only, in_thread),
+        cpu_wide(with_kernel_frames, in_interrupt),
     ];
     if is_in_pid_namespace(system) {
         let config = [tracefs.add("sched", "sched_switch")?, 0, 0];
-        parts.push(part(Attr { config, dump_size: 0, ..of_threads }, None));
+        parts.push(Part::new(Attr { config, ..with_ids_only }, None));
     }
     Ok(PlannedEvent { name: OWN_EVENT_NAME.into(), attr, parts, usual_shortfall: None })
 }
@@ -123,15 +134,16 @@ impl Wakers {
             Some(own_tids) => own_tids.get(&wakeup.tid).copied().unwrap_or(NO_TASK),
             None => wakeup.tid,
         };
-        if !is_recorded(woken_tid) || !self.woken.insert(woken_tid) {
+        let has_own_sample = !wakeup.is_in_interrupt && is_recorded(captured.stamp.tid);
+        let is_redundant = has_own_sample && captured.attached_tid == CPU_WIDE;
+        if is_redundant || !is_recorded(woken_tid) || !self.woken.insert(woken_tid) {
             return false;
         }
 
         if wakeup.is_in_interrupt {
             synthesize::set_task(captured, NO_TASK, NO_TASK);
         }
-        // The kernel dumps the stack of whatever was running, and that may be none of our business.
-        if !is_recorded(captured.stamp.tid) {
+        if !has_own_sample {
             (captured.kind, captured.stack) = (SampleKind::KernelOnly, Bytes::new());
         }
         if wakeup.is_in_interrupt || self.own_tids.is_some() {

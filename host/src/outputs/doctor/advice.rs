@@ -32,9 +32,7 @@ pub fn for_stacks(images: &Images, stop: Stop, module: &Module) -> Vec<String> {
             "have the JIT compiler keep frame pointers, or put unwind tables in its jitdump".into()
         }
         (ModuleKind::Language { .. }, _) => {
-            format!(
-                "{NO_CURE} for {name}: the runtime was building or rebuilding a frame there"
-            )
+            format!("{NO_CURE} for {name}: the runtime was building or rebuilding a frame there")
         }
         _ if module.is_jit => {
             "have the JIT compiler keep frame pointers and write a jitdump, which holds its code; \
