@@ -217,7 +217,7 @@ impl Counters {
                 self.groups.push(group);
             }
             Err(error) => {
-                self.warnings.add(format!("only recorded threads are seen as wakers: {error}"))
+                self.warnings.add(format!("only recorded threads are seen as wakers: {error}"));
             }
         }
     }
