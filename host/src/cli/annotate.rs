@@ -32,7 +32,7 @@ const OTHER_MATCHES_NAMED: usize = 4;
 pub struct AnnotateArgs {
     /// A function's name or a part of it; of several, the hottest is shown [default: any]
     function: Option<String>,
-    /// The same, as perf spells it
+    /// The same as FUNCTION, as perf spells it
     #[arg(short, long, value_name = "FUNCTION")]
     symbol: Option<String>,
     /// What is listed
@@ -44,8 +44,8 @@ pub struct AnnotateArgs {
     /// Also list the stretches without samples, and every copy of an inlined function
     #[arg(long)]
     all: bool,
-    /// Accepted as in perf, and without effect
-    #[arg(long, hide = true, alias = "stdio2")]
+    /// This has no effect
+    #[arg(long, help_heading = "Accepted as in perf", visible_alias = "stdio2")]
     stdio: bool,
     /// [default: as the ending of -o says, else text]
     #[arg(long, ignore_case = true)]

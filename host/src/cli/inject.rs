@@ -16,10 +16,10 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct InjectArgs {
-    /// The recording; - is standard input
+    /// The same as RECORDING, as perf spells it
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     input: PathBuf,
-    /// The same, without -i
+    /// The recording; - is standard input
     #[arg(value_name = "RECORDING", conflicts_with = "input")]
     recording: Option<PathBuf>,
     #[command(flatten)]

@@ -31,7 +31,7 @@ pub struct InputArgs {
     /// folder of a rotation [default: perf.data]
     #[arg(value_name = "RECORDING")]
     pub recordings: Vec<PathBuf>,
-    /// The same, as perf spells it
+    /// The same as RECORDING, as perf spells it
     #[arg(short, long = "input", value_name = "FILE")]
     inputs: Vec<PathBuf>,
     #[command(flatten)]
@@ -82,7 +82,7 @@ pub struct ReadingArgs {
     #[arg(long, overrides_with = "inline")]
     no_inline: bool,
     /// Show inlined frames, which is the default
-    #[arg(long, hide = true)]
+    #[arg(long, help_heading = "Accepted as in perf")]
     inline: bool,
     /// Leave C++ and Rust names mangled
     #[arg(long)]
@@ -93,8 +93,8 @@ pub struct ReadingArgs {
     /// How many threads to use [default: one for each core, up to 8]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
-    /// Accepted as in perf, and without effect: a recording is read whoever owns it
-    #[arg(short, long, hide = true)]
+    /// This has no effect: a recording is read whoever owns it
+    #[arg(short, long, help_heading = "Accepted as in perf")]
     force: bool,
     #[command(flatten)]
     search: SearchArgs,

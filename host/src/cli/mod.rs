@@ -67,7 +67,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Record a command, running processes or the whole system, with whole stacks
+    /// Record a command, running processes or the whole system
     ///
     /// Samples are unwound as they come, so the file is a small perf.data that holds no stack memory.
     /// The command keeps its terminal, and its exit status is ours. Ctrl-C ends the recording.
@@ -85,7 +85,7 @@ enum Command {
     /// folded. A live process is stopped only while its registers and stacks are copied.
     #[cfg(feature = "cli")]
     Stack(stack::StackArgs),
-    /// Print folded stacks, weighted by period
+    /// Print folded stacks, for flame graph tools
     ///
     /// Each line is one stack, as `thread;root;...;leaf WEIGHT`, which flame graph tools read. A stack
     /// that lacks frames starts with a mark such as `[incomplete: dump-exhausted]`.
@@ -93,11 +93,11 @@ enum Command {
     Fold(fold::FoldArgs),
     /// Print the hottest functions, modules, lines or threads
     ///
-    /// Self is the weight of the samples whose innermost frame is the row's. Total is that of the
-    /// samples that have it in any frame, counted once however deep the recursion.
+    /// Self is the time in a function's own code, and Total includes the functions that it called.
+    /// A recursive function counts once in each sample.
     #[cfg(feature = "cli")]
     Report(report::ReportArgs),
-    /// List the longest single waits, preemptions and stretches of running
+    /// List the longest waits, preemptions and stretches of running
     ///
     /// It needs a recording of `xunwind record --wall`. Each stall has its thread, time and stack, and
     /// a wait also has the stack that ended it.
@@ -132,7 +132,7 @@ enum Command {
     /// The result holds names and no stack memory, so the viewer needs no binaries.
     #[cfg(feature = "cli")]
     Export(export::ExportArgs),
-    /// Write a perf.data with call chains in place of registers and stack dumps
+    /// Write a perf.data with call chains in place of stack dumps
     ///
     /// perf and hotspot then show these stacks without unwinding. The result is much smaller and holds
     /// no stack memory. All other records are kept.
@@ -180,7 +180,7 @@ enum Command {
 pub fn main() -> ExitCode {
     fatal::install();
     xunwind_plugin_api::boundary::quiet_panics();
-    let words = manual::with_compact_help(Cli::command()).get_matches();
+    let words = manual::parse(Cli::command);
     let cli = Cli::from_arg_matches(&words).unwrap_or_else(|error| error.exit());
     if cli.verbose {
         verbose::enable();

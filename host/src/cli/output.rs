@@ -27,7 +27,7 @@ const ENDINGS: [(&[&str], &str); 7] = [
 
 #[derive(Args, Clone)]
 pub struct OutputArgs {
-    /// Write to this file instead of standard output
+    /// Write to this file [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 }

@@ -29,7 +29,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct ReportArgs {
-    /// What each row stands for
+    /// Group by function, line, thread and so on
     #[arg(
         short,
         long,
@@ -43,12 +43,12 @@ pub struct ReportArgs {
     #[arg(long, overrides_with = "no_children")]
     children: bool,
     /// Order rows by self weight, which is the default
-    #[arg(long, hide = true)]
+    #[arg(long, help_heading = "Accepted as in perf")]
     no_children: bool,
-    /// Accepted as in perf, and without effect
-    #[arg(long, hide = true)]
+    /// This has no effect
+    #[arg(long, help_heading = "Accepted as in perf")]
     stdio: bool,
-    /// Start the text with what the recording says about its machine and its making
+    /// Start with the recording's header: its machine, its command line and its events
     #[arg(long)]
     header: bool,
     /// Show what calls this function
@@ -57,18 +57,18 @@ pub struct ReportArgs {
     /// Show what this function calls
     #[arg(long, value_name = "FUNCTION")]
     callees: Option<String>,
-    /// Show a call tree, from the outermost callers down. --callees roots it at a function, and
-    /// --callers roots it there bottom-up
-    #[arg(long, short_alias = 'G', alias = "inverted", conflicts_with = "sort")]
+    /// Show a call tree. It starts at the outermost callers, but --callees roots it at a function,
+    /// and --callers roots it there bottom-up
+    #[arg(long, visible_short_alias = 'G', visible_alias = "inverted", conflicts_with = "sort")]
     tree: bool,
-    /// Show a call tree from the sampled functions up
+    /// Show a tree from the sampled functions up
     #[arg(long, conflicts_with_all = ["sort", "callees"])]
     bottom_up: bool,
     /// perf's --tree: caller is top-down, callee bottom-up, a number the percent limit, none no tree
     #[arg(short = 'g', long, value_name = "OPTION,...", num_args = 0..=1, default_missing_value = "graph")]
-    #[arg(value_parser = CallGraph::parse, hide = true)]
+    #[arg(value_parser = CallGraph::parse, help_heading = "Accepted as in perf")]
     call_graph: Option<CallGraph>,
-    /// Charge inlined library code to the library's lines
+    /// Show the lines of inlined library code. Otherwise it is charged to the line that used it
     #[arg(long, conflicts_with = "own")]
     library_lines: bool,
     /// Leave out rows under this percentage [default: 0, but 1 in a tree]

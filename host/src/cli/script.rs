@@ -28,7 +28,7 @@ pub struct ScriptArgs {
     /// json is one array, and jsonl an object on each line [default: as the ending of -o says, else text]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
-    /// Start the text with what the recording says about its machine and its making
+    /// Start with the recording's header: its machine, its command line and its events
     #[arg(long)]
     header: bool,
     /// Print times with nine decimals

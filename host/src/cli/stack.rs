@@ -25,8 +25,8 @@ Examples:
   xunwind stack -p $(pidof server)
   xunwind stack core --format json | jq '.threads[0].frames[].sym'";
 
-/// The flags of the commands on recordings that mean nothing here.
-const FOR_RECORDINGS: [&str; 6] = ["arch", "buildid_dir", "event", "kallsyms", "time", "vmlinux"];
+/// The flags of the commands on recordings that mean nothing here, and so are refused.
+const FOR_RECORDINGS: [&str; 5] = ["arch", "event", "kallsyms", "time", "vmlinux"];
 
 #[derive(Args)]
 #[command(
@@ -35,7 +35,7 @@ const FOR_RECORDINGS: [&str; 6] = ["arch", "buildid_dir", "event", "kallsyms", "
     group = ArgGroup::new("target").args(["core", "pid"]).required(true),
     mut_arg("pid", |pid| pid.short('p').value_name("PID").value_delimiter(None).action(clap::ArgAction::Set)
         .help_heading(None).display_order(0).help("The live process, which is stopped only for a moment")),
-    mut_args(hide_if_for_recordings),
+    mut_args(refuse_if_for_recordings),
 )]
 pub struct StackArgs {
     /// The core file, which may be compressed; - is standard input. Several are grouped by their crash
@@ -55,8 +55,12 @@ pub struct StackArgs {
     reading: ReadingArgs,
 }
 
-fn hide_if_for_recordings(flag: clap::Arg) -> clap::Arg {
-    if FOR_RECORDINGS.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag }
+fn refuse_if_for_recordings(flag: clap::Arg) -> clap::Arg {
+    if !FOR_RECORDINGS.contains(&flag.get_id().as_str()) {
+        return flag;
+    }
+    let refusal = "it applies to recordings, and not to a core or a live process";
+    flag.hide(true).value_parser(clap::builder::UnknownArgumentValueParser::suggest(refusal))
 }
 
 pub fn run(args: &StackArgs) -> Result<()> {

@@ -207,14 +207,13 @@ fn results_do_not_depend_on_the_number_of_threads() {
 }
 
 #[test]
-fn every_command_has_a_page_and_one_layout_of_help() {
+fn every_command_has_a_page_and_a_description() {
     let overview = xunwind(["man"]).succeeds().stdout;
     assert_eq!(overview.matches(r"\fB\-\-symfs").count(), 1);
     let names = xunwind(["man", "--list"]).succeeds().stdout;
     assert!(names.lines().count() > 10, "{names}");
     for name in names.lines() {
-        let [long, short] = ["--help", "-h"].map(|flag| xunwind([name, flag]).succeeds().stdout);
-        assert_eq!(long, short);
+        let long = xunwind([name, "--help"]).succeeds().stdout;
         let (description, _) = long.split_once("\n\nUsage:").unwrap();
         assert!(description.contains("\n\n"), "{name} has only a summary");
         let page = xunwind(["man", name]).succeeds().stdout;

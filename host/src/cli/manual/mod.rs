@@ -2,10 +2,12 @@
 
 mod notes;
 mod page;
+mod short_help;
 
 use anyhow::{Context, Result};
 use clap::builder::PossibleValue;
-use clap::{Arg, Args, Command};
+use clap::error::ErrorKind;
+use clap::{Arg, ArgMatches, Args, Command};
 use clap_complete::Shell;
 use std::io::{self, Write};
 
@@ -27,9 +29,27 @@ pub struct CompletionsArgs {
     shell: Shell,
 }
 
-/// Gives `-h` and `--help` one layout, with the description and a line for each flag. Left to
-/// itself, clap spreads `--help` over three times as many lines wherever there is a description.
-pub fn with_compact_help(command: Command) -> Command {
+/// Parses the process's arguments. If they ask for help or are wrong, it says so and exits.
+pub fn parse(program: fn() -> Command) -> ArgMatches {
+    let error = match with_compact_help(program()).try_get_matches() {
+        Ok(matches) => return matches,
+        Err(error) => error,
+    };
+    let is_help = matches!(
+        error.kind(),
+        ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+    );
+    let wants_all = std::env::args_os().any(|word| word == "--help" || word == "help");
+    if is_help && !wants_all {
+        // clap has only one compact layout for a command, so `-h` has a definition of its own.
+        return short_help::shorten(program()).get_matches();
+    }
+    error.exit()
+}
+
+/// Lays out `--help` with the description and a line for each flag. Left to itself, clap spreads
+/// it over three times as many lines wherever there is a description.
+fn with_compact_help(command: Command) -> Command {
     let description = command.get_long_about().or(command.get_about()).cloned();
     let compact = |flag: Arg| {
         let values = flag.get_possible_values();

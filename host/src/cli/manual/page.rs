@@ -8,7 +8,7 @@ use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
 
 /// Most commands have the flags under these headings, so only xunwind(1) describes them.
-const SHARED_HEADINGS: [&str; 3] = ["Unwinding", "Binaries and symbols", "Filters"];
+pub const SHARED_HEADINGS: [&str; 3] = ["Unwinding", "Binaries and symbols", "Filters"];
 /// This command has all of those flags, in their usual meanings.
 const MODEL_COMMAND: &str = "report";
 

@@ -37,7 +37,10 @@ Examples:
   xunwind record -a -F 19 --switch-output 1m --switch-max-files 1440";
 
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
+#[command(
+    after_help = EXAMPLES,
+    override_usage = "xunwind record [OPTIONS] <COMMAND...|-p PID,...|-a|--cgroup PATH>"
+)]
 #[command(group(ArgGroup::new("running").args(["pid", "all_cpus", "cgroup"])))]
 #[command(group(ArgGroup::new("target").args(["pid", "all_cpus", "cgroup", "command"]).multiple(true).required(true)))]
 pub struct RecordArgs {
@@ -47,22 +50,22 @@ pub struct RecordArgs {
     /// Take this many samples a second [default: 999]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = parse_frequency)]
     freq: Option<u64>,
-    /// Take a sample each time this many events have occurred
+    /// Take a sample after every N events
     #[arg(short, long, value_name = "N", conflicts_with = "freq", value_parser = value_parser!(u64).range(1..1 << 63))]
     count: Option<u64>,
     /// What to sample, as perf names it; may be repeated [default: cycles, or else cpu-clock]
     #[arg(short, long, value_name = "EVENT,...")]
     event: Vec<String>,
-    /// Also take a stack whenever a thread blocks or is preempted, to show wall time
+    /// Record waits too: take a stack whenever a thread blocks or is preempted
     #[arg(long)]
     wall: bool,
     /// With --wall, do not record who ends each wait
     #[arg(long, requires = "wall")]
     no_wakers: bool,
-    /// Have the command's Node.js, .NET, Erlang and Julia name their own functions
+    /// Name JIT code. It sets the variables that the command's Node.js, .NET, Erlang and Julia need
     #[arg(long, conflicts_with = "running")]
     jit: bool,
-    /// Record these running processes and their descendants
+    /// Record these running processes. Their descendants are included
     #[arg(short, long, value_name = "PID,...", value_delimiter = ',')]
     pid: Vec<u32>,
     /// Record the whole system
@@ -71,20 +74,20 @@ pub struct RecordArgs {
     /// Record this cgroup, such as system.slice/app.service
     #[arg(short = 'G', long, value_name = "PATH")]
     cgroup: Option<PathBuf>,
-    /// The size of each CPU's ring, in pages or with K or M [default: up to 16M]
+    /// The size of each CPU's ring buffer. Give it in pages, or with K or M [default: up to 16M]
     #[arg(short, long, value_name = "PAGES", value_parser = parse_ring_size)]
     mmap_pages: Option<usize>,
-    /// Do not copy the sampled binaries that have symbols to ~/.debug
+    /// Do not copy sampled binaries to ~/.debug. Otherwise those with symbols are copied
     #[arg(short = 'N', long)]
     no_buildid_cache: bool,
     /// Leave out the closing line
     #[arg(short, long)]
     quiet: bool,
-    /// Accepted as in perf, and without effect
-    #[arg(short, hide = true)]
+    /// This has no effect
+    #[arg(short, help_heading = "Accepted as in perf")]
     g: bool,
-    /// Accepted as in perf if it is dwarf, which is how stacks are always found
-    #[arg(long, hide = true, value_name = "dwarf", value_parser = parse_call_graph)]
+    /// Only dwarf is accepted, which is how stacks are always found
+    #[arg(long, help_heading = "Accepted as in perf", value_name = "dwarf", value_parser = parse_call_graph)]
     call_graph: Option<String>,
     /// Take plugins from this registry alone
     #[arg(long, value_name = "FILE")]

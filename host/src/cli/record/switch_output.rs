@@ -19,18 +19,18 @@ use xunwind_recorder::record::{Notice, Rotation, Trigger};
 #[derive(Args)]
 #[command(next_help_heading = "Recording for days")]
 pub struct SwitchArgs {
-    /// Finish the file as FILE.TIMESTAMP and begin another: after a time such as 30s, 5m, 1h or 1d,
-    /// at a size such as 100M, or with `signal` only on SIGUSR2
+    /// Begin a new file every so often: after a time such as 30s, 5m, 1h or 1d, at a size such as
+    /// 100M, or with `signal` only on SIGUSR2. The finished file becomes FILE.TIMESTAMP
     #[arg(long, value_name = "TIME|SIZE", value_parser = parse_trigger)]
     switch_output: Option<Trigger>,
-    /// Keep only this many of this recording's finished files
+    /// Keep only this many finished files. Those of earlier recordings do not count
     #[arg(long, value_name = "N", requires = "switch_output", value_parser = value_parser!(u32).range(1..))]
     switch_max_files: Option<u32>,
-    /// Delete the oldest FILE.TIMESTAMP, those of earlier recordings too, so that all take at most
-    /// this much, such as 2G
+    /// Keep the finished files within this size, such as 2G. The oldest FILE.TIMESTAMP is deleted
+    /// first, even if it is of an earlier recording
     #[arg(long, value_name = "SIZE", requires = "switch_output", value_parser = parse_size)]
     switch_max_size: Option<u64>,
-    /// Run this shell command on each finished file, whose path is its $1
+    /// Run this on each finished file. It is a shell command, and $1 is the file's path
     #[arg(long, value_name = "COMMAND", requires = "switch_output")]
     switch_command: Option<OsString>,
 }
