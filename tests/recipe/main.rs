@@ -54,6 +54,7 @@ fn main() -> Result<()> {
             make_fixture(target)?;
         }
         if target.name == "s390x" && wanted("example") {
+            copy_sources("examples/s390x")?;
             make_example(target, 22, "examples/s390x", 293)?;
         }
     }
@@ -148,6 +149,16 @@ fn write_archive(target: &str, files: &[(String, Vec<u8>)]) -> Result<()> {
     }
     let compressed = zstd::bulk::compress(&archive.into_inner()?, 19)?;
     Ok(fs::write(fixtures::archive(target), compressed)?)
+}
+
+/// Puts an example's sources in its sysroot, at the path that its debug information names.
+fn copy_sources(example: &str) -> Result<()> {
+    let folder = workspace().join(example).join("sysroot/src");
+    fs::create_dir_all(&folder)?;
+    for name in ["wordcount.c", "system.h"] {
+        fs::copy(workspace().join("tests/recipe/programs").join(name), folder.join(name))?;
+    }
+    Ok(())
 }
 
 /// Writes a recording and its sysroot to `destination`, with a sample every `period` instructions.

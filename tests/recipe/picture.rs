@@ -14,12 +14,12 @@ const CELL: (u16, u16) = (8, 17);
 const MARGIN: u16 = 10;
 
 pub fn make() -> Result<()> {
-    let call = xunwind("view perf.data --symfs sysroot --source-path sources".split(' '));
+    let call = xunwind("view perf.data --symfs sysroot".split(' '));
     // Copied after the sources, the binary is not older than they are.
     let folder = tempfile::TempDir::new()?;
     for (from, to) in [
-        ("tests/recipe/programs/wordcount.c", "sources/wordcount.c"),
-        ("tests/recipe/programs/system.h", "sources/system.h"),
+        ("examples/s390x/sysroot/src/wordcount.c", "sysroot/src/wordcount.c"),
+        ("examples/s390x/sysroot/src/system.h", "sysroot/src/system.h"),
         ("examples/s390x/perf.data", "perf.data"),
         ("examples/s390x/sysroot/usr/bin/wordcount", "sysroot/usr/bin/wordcount"),
     ] {
