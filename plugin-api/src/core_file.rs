@@ -71,6 +71,20 @@ impl NoteField {
     pub const NT_PRSTATUS: u32 = 1;
 }
 
+/// Where a thread's program counter lies in a particular state, such as in a system call.
+#[repr(C)]
+#[derive(StableAbi, Clone, Copy, Debug)]
+pub struct OtherProgramCounter {
+    /// The register that shows the state.
+    pub status: NoteField,
+    /// The bits of it that count.
+    pub mask: u64,
+    /// Their value in that state.
+    pub value: u64,
+    /// The program counter then.
+    pub pc: NoteField,
+}
+
 /// Where a register lies.
 #[repr(C)]
 #[derive(StableAbi, Clone, Copy, Debug)]

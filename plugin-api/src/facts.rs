@@ -2,7 +2,7 @@
 // The non-exhaustive wrapper expands to impls inside constants, and to unused and undocumented items.
 #![allow(non_local_definitions, missing_docs, dead_code)]
 
-use crate::{Column, CoreLayout, DebugTag, FloatRegister, HotSpotFrames};
+use crate::{Column, CoreLayout, DebugTag, FloatRegister, HotSpotFrames, OtherProgramCounter};
 use abi_stable::StableAbi;
 use abi_stable::nonexhaustive_enum::{NonExhaustive, NonExhaustiveFor};
 use abi_stable::std_types::{RBox, RNone, ROption, RString, RVec};
@@ -107,6 +107,14 @@ facts! {
     float_registers: RVec<FloatRegister> = RVec::new(),
     /// Since 1.2. The alignment of a 64-bit integer in a C structure, for reading an interpreter's.
     wide_alignment: u8 = 8,
+    /// Since 1.2. Whether a callee's frame lies at higher addresses than its caller's.
+    stack_grows_up: bool = false,
+    /// Since 1.2. The code that the kernel gives every process without a mapping of a file, such as a
+    /// gateway page. The plugin is asked about it with [`Code::MISSING_VDSO`](crate::Code).
+    kernel_pages: RVec<KernelPage> = RVec::new(),
+    /// Since 1.2. The states in which a thread's program counter is not where its core layout says.
+    /// The first that holds is used.
+    other_program_counters: RVec<OtherProgramCounter> = RVec::new(),
     /// Since 1.2. None rules out Java's frames.
     hotspot: ROption<RBox<HotSpotFrames>> = RNone,
 }
@@ -142,4 +150,16 @@ pub struct UserStackPointer {
     pub offset: u16,
     /// The same for a 32-bit task, if the kernel keeps that one's elsewhere.
     pub compat_offset: ROption<u16>,
+}
+
+/// Code of the kernel's at a fixed address in every process.
+#[repr(C)]
+#[derive(StableAbi, Clone, Debug)]
+pub struct KernelPage {
+    /// The address of its first instruction.
+    pub start: u64,
+    /// The address after its last.
+    pub end: u64,
+    /// Its name in stacks, in brackets, such as `[gateway]`.
+    pub name: RString,
 }

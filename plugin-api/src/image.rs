@@ -124,6 +124,11 @@ pub trait ImageView {
     fn relocations(&self) -> RVec<Relocation<'_>> {
         RVec::new()
     }
+
+    /// Since 1.2. The address at which the loaded segment that holds `address` starts.
+    fn segment_start(&self, _address: u64) -> ROption<u64> {
+        RNone
+    }
 }
 
 /// A binary, as hooks receive it. It has the methods of [`ImageView`].

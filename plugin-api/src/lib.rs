@@ -20,8 +20,10 @@ mod sheet;
 
 pub use abi_stable::std_types::{RBox, RNone, ROption, RSlice, RSome, RStr, RString, RVec};
 pub use architecture::{Architecture, CallSite, Code, RuleQuery, Site, Stage};
-pub use core_file::{CoreLayout, CoreRegister, DebugTag, FloatRegister, NoteField, SingleFormat};
-pub use facts::{Facts, InferredRegister, Leb128Opcode, UserStackPointer};
+pub use core_file::{
+    CoreLayout, CoreRegister, DebugTag, FloatRegister, NoteField, OtherProgramCounter, SingleFormat,
+};
+pub use facts::{Facts, InferredRegister, KernelPage, Leb128Opcode, UserStackPointer};
 pub use hotspot::HotSpotFrames;
 pub use image::{Function, Image, ImageView, NoImage, RawSymbol, Relocation, Section, Stub};
 pub use instruction::{Disassembly, Instruction, Operation, Operator, SCRATCH, Sum};

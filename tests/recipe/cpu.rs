@@ -16,6 +16,10 @@ pub struct Cpu {
     /// For each perf slot, its bytes among gdb's registers. The other slots are sampled as 0.
     pub slots: Vec<(usize, Range<usize>)>,
     pub link: Link,
+    /// The slot through which millicode or a division routine is called.
+    pub millicode_link: Option<usize>,
+    /// Works out the slots that gdb has no register for.
+    pub derive: fn(&mut [u64]),
     /// From a stored return address to the instruction where the caller resumes.
     pub return_offset: u64,
     /// The bits of a stored return address that are address.
@@ -35,6 +39,8 @@ impl Cpu {
             word,
             slots,
             link,
+            millicode_link: None,
+            derive: |_| {},
             return_offset: 0,
             code_mask: !0,
             call_size,
@@ -100,6 +106,22 @@ impl Cpu {
     /// qemu 7.2 gives the PC as register 33, and takes it as register 32.
     pub fn loongarch() -> Self {
         Self::pc_first(8, 1, 32, 4).words(33 * 8, [0])
+    }
+
+    pub fn alpha() -> Self {
+        let cpu = Self::new(8, Link::Slot(26), 4).words(0, 0..31).words(64 * 8, [32]);
+        Self { millicode_link: Some(23), ..cpu }
+    }
+
+    /// Slot 0 is the status word, and slots 33 and 34 are the instruction address offset queue.
+    pub fn hppa() -> Self {
+        let cpu =
+            Self::new(4, Link::Slot(2), 8).words(0, 0..32).words(33 * 4, [33]).words(35 * 4, [34]);
+        let derive = |slots: &mut [u64]| {
+            let is_nullified = slots[0] >> 21 & 1 == 1;
+            slots[32] = slots[if is_nullified { 34 } else { 33 }] & !3;
+        };
+        Self { millicode_link: Some(31), derive, code_mask: !3, ..cpu }
     }
 
     pub fn mips(word: usize) -> Self {

@@ -13,16 +13,21 @@ use xunwind_tests::Machine;
 use xunwind_tests::perf_data::Bytes;
 
 pub const LIBRARY: &str = "libwalk.so";
+/// Above every address of a 32-bit program.
+const MIRROR: u64 = 1 << 32;
 
 /// The registers at one instruction.
 #[derive(Clone)]
 pub struct State {
     pub slots: Vec<u64>,
     pub pc: u64,
-    /// The stack's top: the stack pointer, plus any bias.
+    /// The stack's top: the stack pointer, plus any bias. If the stack grows up, it is counted down
+    /// from [`MIRROR`], so that a callee's is always the lower.
     pub top: u64,
     /// Where a call that has just been made would return to.
     pub link: u64,
+    /// The same for a call of millicode.
+    pub millicode_link: Option<u64>,
 }
 
 pub struct Process<'a> {
@@ -140,6 +145,9 @@ impl<'a> Process<'a> {
 
     /// The address of the stack's top, for a value of the stack pointer.
     fn top(&self, sp: u64) -> u64 {
+        if self.machine.stack_grows_up() {
+            return MIRROR - sp;
+        }
         if self.target.cpu.has_windows && sp & 1 == 1 { sp + 2047 } else { sp }
     }
 
@@ -164,6 +172,7 @@ impl<'a> Process<'a> {
         for (slot, range) in &cpu.slots {
             slots[*slot] = self.number(&registers[range.clone()]);
         }
+        (cpu.derive)(&mut slots);
         let top = self.top(slots[self.machine.sp_slot]);
         if cpu.has_windows {
             self.windows.insert(top, registers[16 * cpu.word..32 * cpu.word].to_vec());
@@ -176,7 +185,8 @@ impl<'a> Process<'a> {
             Link::Slot(slot) => slots[slot],
         };
         let link = stored.wrapping_add(cpu.return_offset) & cpu.code_mask;
-        Ok(State { pc: slots[self.machine.pc_slot], slots, top, link })
+        let millicode_link = cpu.millicode_link.map(|slot| slots[slot] & cpu.code_mask);
+        Ok(State { pc: slots[self.machine.pc_slot], slots, top, link, millicode_link })
     }
 
     /// Whether a signal at `pc` would be taken at the mips branch before it instead.
@@ -191,6 +201,10 @@ impl<'a> Process<'a> {
 
     /// The stack from `top` to `end`, as a kernel would dump it.
     pub fn stack(&mut self, top: u64, end: u64) -> Result<Vec<u8>> {
+        if self.machine.stack_grows_up() {
+            let stack = self.debugger.memory(MIRROR - end, (end - top) as usize)?;
+            return Ok(stack.into_iter().rev().collect());
+        }
         let mut stack = self.debugger.memory(top, (end - top) as usize)?;
         let word = self.target.cpu.word;
         let mut frame = top;

@@ -150,10 +150,10 @@ impl Stepper<'_> {
             {
                 self.frames.pop();
             }
-            _ if self.has_called(before, now) => {
+            _ if let Some(returns_to) = self.link_of_call(before, now) => {
                 let pushed = matches!(self.process.target.cpu.link, Link::Stack);
                 let top = if pushed { before.top } else { now.top };
-                self.frames.push(Frame::Call { returns_to: now.link, top, callee: now.pc });
+                self.frames.push(Frame::Call { returns_to, top, callee: now.pc });
             }
             Some(&Frame::Call { top, .. }) => {
                 ensure!(now.top <= top, "a return was missed before {:#x}", now.pc);
@@ -169,13 +169,19 @@ impl Stepper<'_> {
         (now.pc == returns_to || now.pc == returns_to + skip) && now.top >= top
     }
 
-    fn has_called(&self, before: &State, now: &State) -> bool {
+    /// The return address, if the step was a call.
+    fn link_of_call(&self, before: &State, now: &State) -> Option<u64> {
+        let mut links = [now.link].into_iter().chain(now.millicode_link);
+        links.find(|&link| self.has_called(before, now, link))
+    }
+
+    fn has_called(&self, before: &State, now: &State, link: u64) -> bool {
         let cpu = &self.process.target.cpu;
-        let linked = (before.pc + 1..=before.pc + cpu.call_size).contains(&now.link)
+        let linked = (before.pc + 1..=before.pc + cpu.call_size).contains(&link)
             && (now.top < before.top || !matches!(cpu.link, Link::Stack));
         // Code that only wants its own address "calls" the next instruction, or the one after.
-        let stayed = (before.pc..=now.link.saturating_add(4)).contains(&now.pc)
-            && !self.starts_function(now.pc);
+        let stayed =
+            (before.pc..=link.saturating_add(4)).contains(&now.pc) && !self.starts_function(now.pc);
         linked && !stayed && self.is_mapped(before.pc) && self.is_mapped(now.pc)
     }
 

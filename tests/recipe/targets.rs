@@ -122,7 +122,8 @@ impl Target {
 }
 
 pub fn all() -> Vec<Target> {
-    [x86(), arm(), arm64(), sparc(), s390(), powerpc(), riscv(), loongarch(), mips()].concat()
+    [x86(), arm(), arm64(), sparc(), s390(), powerpc(), riscv(), loongarch(), mips(), ports()]
+        .concat()
 }
 
 /// The machine of the example plugin, which needs CFI.
@@ -242,5 +243,17 @@ fn mips() -> Vec<Target> {
         target("mips64", 8, "-EB", "/usr/mips64-linux-gnuabi64"),
         target("mips64el", 8, "-EL", "/usr/mips64el-linux-gnuabi64")
             .clang("mips64el-linux-gnuabi64", ""),
+    ]
+}
+
+/// The machines that have only cores.
+fn ports() -> Vec<Target> {
+    let alpha = Target::new("alpha", "alpha", "alpha", Cpu::alpha()).gcc("alpha-linux-gnu", "");
+    // Calls through a pointer and divisions are millicode, which the compiler's library has.
+    const MILLICODE: &str = "-Wl,-u,$$dyncall,-u,$$divI -lgcc";
+    let hppa = Target::new("hppa", "parisc", "hppa", Cpu::hppa()).gcc("hppa-linux-gnu", MILLICODE);
+    vec![
+        alpha.loader("/usr/alpha-linux-gnu").signals(Signals::Own),
+        hppa.loader("/usr/hppa-linux-gnu").signals(Signals::Own),
     ]
 }

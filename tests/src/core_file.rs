@@ -51,6 +51,8 @@ impl Layout {
             (43, _) => (408, 8, SPARC),
             (2 | 18, _) => (228, 4, SPARC),
             (252, _) => (220, 4, "0-35"),
+            (0x9026, _) => (384, 8, "0-30 32"),
+            (15, _) => (396, 4, "0-31 - - - - - - - - 33 34"),
             (4, _) => (154, 4, "1-14 0 15 - 16 17"),
             _ => panic!("no layout for e_machine {e_machine}"),
         };
@@ -169,14 +171,9 @@ impl Core {
                 core.notes[3].1.splice(..0, vdso);
             }
         }
-        let sp = step.registers[trace.machine.sp_slot] & (u64::MAX >> (64 - 8 * core.word()));
-        let address = if e_machine == 43 { sp + 2047 } else { sp };
-        core.loads.push(Load {
-            address,
-            size: step.stack.len() as u64,
-            flags: 6,
-            bytes: step.stack.clone(),
-        });
+        let (address, bytes) = trace.stack_in_memory(step);
+        let address = address & (u64::MAX >> (64 - 8 * core.word()));
+        core.loads.push(Load { address, size: bytes.len() as u64, flags: 6, bytes });
         core
     }
 

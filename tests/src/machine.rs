@@ -18,7 +18,7 @@ const fn machine(uname: &'static str, abi: u64, masks: [u64; 2], sp: usize, pc: 
     Machine { uname, abi, full_mask: masks[0], minimal_mask: masks[1], sp_slot: sp, pc_slot: pc }
 }
 
-const MACHINES: [Machine; 17] = [
+const MACHINES: [Machine; 19] = [
     machine("x86_64", 2, [0xff_0fff, 0xf0_01c2], 7, 8),
     machine("i686", 1, [0xffff, 0x1f2], 7, 8),
     machine("armv7l", 1, [0xffff, 0xeff0], 13, 15),
@@ -38,9 +38,16 @@ const MACHINES: [Machine; 17] = [
     // The example plugin's own proposal.
     machine("m68k", 1, [0x3_ffff, 0x2_fcfc], 15, 17),
     machine("csky", 1, [0x3f_ffff_ffff, 0x33_fc16], 4, 2),
+    // perf samples no registers on these two. Their slots are DWARF's columns, and then the PC.
+    machine("alpha", 2, [0, 0], 30, 32),
+    machine("parisc", 1, [0, 0], 30, 32),
 ];
 
 impl Machine {
+    pub fn stack_grows_up(&self) -> bool {
+        self.uname == "parisc"
+    }
+
     /// The kernel of this name, running its native tasks.
     pub fn named(uname: &str) -> Self {
         let found = MACHINES.into_iter().find(|machine| machine.uname == uname);

@@ -29,7 +29,7 @@ pub struct Trace {
 pub struct Step {
     /// Indexed by slot.
     pub registers: Vec<u64>,
-    /// From the stack's top, after any bias, to its end.
+    /// From the stack's top, after any bias, to its end: backwards, if the stack grows up.
     pub stack: Vec<u8>,
     /// Outermost first: return addresses minus 1, but the very addresses around a signal frame.
     pub callers: Vec<u64>,
@@ -43,6 +43,20 @@ impl Trace {
             std::iter::once(pc).chain(step.callers.iter().rev().copied()).collect()
         };
         self.steps.iter().map(truth).collect()
+    }
+
+    /// The address of the lowest byte of a step's stack, and the bytes in the order of memory.
+    pub fn stack_in_memory(&self, step: &Step) -> (u64, Vec<u8>) {
+        let sp = step.registers[self.machine.sp_slot];
+        if self.machine.stack_grows_up() {
+            return (sp - step.stack.len() as u64, step.stack.iter().rev().copied().collect());
+        }
+        (sp + self.stack_bias(sp), step.stack.clone())
+    }
+
+    /// A 64-bit sparc stack pointer is odd, and lies 2047 bytes below the stack's top.
+    fn stack_bias(&self, sp: u64) -> u64 {
+        if sp & 1 == 1 && self.machine.uname == "sparc64" { 2047 } else { 0 }
     }
 
     /// A recording with a sample at every step, of a process with pid 100.
@@ -79,8 +93,8 @@ impl Trace {
 
     /// A sample for each step, a microsecond apart.
     pub fn samples(&self, pid: u32) -> impl Iterator<Item = Sample> {
-        // A 64-bit sparc stack pointer is odd, and the dump starts at it, 2047 bytes too low.
-        let bias = |sp: u64| if sp & 1 == 1 && self.machine.uname == "sparc64" { 2047 } else { 0 };
+        // A dump starts at the stack pointer itself.
+        let bias = |sp: u64| self.stack_bias(sp) as usize;
         self.steps.iter().zip(1_000_000..).map(move |(step, microseconds)| Sample {
             abi: self.machine.abi,
             registers: step.registers.clone(),

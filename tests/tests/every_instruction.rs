@@ -1,6 +1,6 @@
 //! A sample at every instruction of a program, for every ABI. Run with `--nocapture` for the scores.
 
-use xunwind_tests::Fixtures;
+use xunwind_tests::{Fixtures, Score};
 
 /// The least share of exact stacks in a program that has no unwind information at all.
 const FLOOR_WITHOUT_CFI: f64 = 95.0;
@@ -13,9 +13,19 @@ const FLOOR_WITH_SP_AND_PC: f64 = 45.0;
 fn check(target: &str) {
     let fixtures = Fixtures::unpack(&[target]);
     let mut failures = Vec::new();
+    let mut judge = |run: &str, score: &Score, floor: f64| {
+        println!("{run}: {score}");
+        if score.wrong > 0 || score.percent_exact() < floor {
+            failures.push(format!("{run}: {score:#}"));
+        }
+    };
     for build in fixtures.builds(target) {
         let trace = fixtures.trace(&build);
         let floor = if build.contains("no-cfi") { FLOOR_WITHOUT_CFI } else { 100.0 };
+        if trace.machine.full_mask == 0 {
+            judge(&build, &Score::by_library(&trace, fixtures.sysroot()), floor);
+            continue;
+        }
         let mut runs = vec![("", trace.machine.full_mask, floor)];
         if build.ends_with("/O2") {
             runs.push((", minimal mask", trace.machine.minimal_mask, FLOOR_WITH_MINIMAL_MASK));
@@ -27,10 +37,7 @@ fn check(target: &str) {
         for (variant, mask, floor) in runs {
             let recording = trace.recording_of(mask, trace.samples(100));
             let score = fixtures.score(&recording, &trace.truths());
-            println!("{build}{variant}: {score}");
-            if score.wrong > 0 || score.percent_exact() < floor {
-                failures.push(format!("{build}{variant}: {score:#}"));
-            }
+            judge(&format!("{build}{variant}"), &score, floor);
         }
     }
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
@@ -53,6 +60,6 @@ targets! {
     s390x s390
     ppc ppc64 ppc64le
     riscv64 riscv32
-    loongarch64 csky
+    loongarch64 csky alpha hppa
     mips mipsel mipsn32 mipsn32el mips64 mips64el
 }

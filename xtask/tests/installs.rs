@@ -147,7 +147,7 @@ fn cargo_installs_a_binary_that_works_alone_from_git() {
     build(install.args(["--git", &url, "--rev", head.trim(), "--root"]).arg(prefix.path()));
     assert_unwinds(prefix.path(), "built in");
     let listing = succeeds(&mut xunwind(prefix.path(), "plugins list"));
-    assert_eq!(listing.lines().filter(|row| row.contains("active")).count(), 10, "{listing}");
+    assert_eq!(listing.lines().filter(|row| row.contains("active")).count(), 12, "{listing}");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! Linux cannot yet sample user registers on m68k, so the slots are our own proposal.
 
 mod epilogue;
+mod signal;
 
 use xunwind_plugin_api::{
     Abi, Architecture, Column, CoreLayout, ElfKind, Evidence, Facts, Image, Layout, RSome,
@@ -59,6 +60,7 @@ impl Architecture for M68k {
             Stage::BEFORE_CFI if query.site.interrupted => {
                 epilogue::rule(image, query.site.address)
             }
+            Stage::BEFORE_CFI => signal::rule(image, query.site.address),
             Stage::WITHOUT_CFI => plt_rule(image, query.site.address),
             _ => None,
         };

@@ -113,7 +113,11 @@ impl SymbolTable {
         let file = source.file();
         let descriptors = abi.descriptor_section.as_ref().into_option().map(|name| name.as_str());
         for (symbol, index) in source.cell.borrow_dependent().iter().zip(0..) {
-            let is_function = matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);
+            // The processors that put a symbol type of their own in code use it for functions.
+            let is_function = matches!(
+                symbol.kind,
+                elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_PARISC_MILLICODE
+            );
             if symbol.kind == elf::STT_FILE {
                 self.files.push((source_index as u8, index));
             }

@@ -141,6 +141,11 @@ fn show(plugins: &Plugins, name: &str, out: &mut impl Write) -> Result<()> {
         writeln!(out, "32-bit tasks of e_machine {} need the {family} plugin too", compat.machine)?;
     }
     for (abi, facts) in plugin.abis() {
+        if abi.layouts.is_empty() {
+            let (machines, bits) = (joined(&abi.elf.machines), 8 * abi.pointer_size());
+            writeln!(out, "\n{}: e_machine {machines}, {bits}-bit", abi.name)?;
+            writeln!(out, "  for cores and processes: perf samples no registers here")?;
+        }
         for layout in &abi.layouts {
             show_layout(abi, facts, layout, out)?;
         }

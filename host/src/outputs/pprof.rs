@@ -191,7 +191,8 @@ pub fn write(
 
 /// The time is 0 if no recording knows the time of day.
 fn time_and_duration(profile: &profile::Profile) -> (i64, i64) {
-    let starts = profile.recordings.iter().filter_map(|source| {
+    let with_samples = profile.recordings.iter().filter(|source| source.times.end > 0);
+    let starts = with_samples.filter_map(|source| {
         let start = source.chosen_times.first().unwrap_or(&source.times).start;
         Some(WallClock::new(source.reference_time)?.at(start).timestamp().as_nanosecond())
     });

@@ -39,7 +39,8 @@ pub fn findings(binary: &Binary) -> Vec<String> {
         }
     }
     let mut findings = check_entries(&entries, &abi.sheet);
-    findings.extend(check_register_size(&rows, &abi.sheet));
+    findings.extend(check_register_size(&rows, abi));
+    findings.extend(check_direction(&rows, abi));
     findings.extend(check_cfa_registers(&rows, abi));
     if let Some(address) = unreadable {
         findings.push(format!(
@@ -133,8 +134,8 @@ fn check_entries(entries: &[Row<'_>], abi: &Abi) -> Vec<String> {
 }
 
 /// Registers that are saved together lie one register apart.
-fn check_register_size(rows: &[Row<'_>], abi: &Abi) -> Option<String> {
-    let general = sampled_columns(abi);
+fn check_register_size(rows: &[Row<'_>], abi: &PluginAbi) -> Option<String> {
+    let (general, abi) = (seeded_columns(abi), &abi.sheet);
     let closest = |row: &Row<'_>| {
         let mut slots: Vec<_> = general.iter().filter_map(|&column| slot_of(row, column)).collect();
         slots.sort_unstable();
@@ -156,7 +157,7 @@ fn check_cfa_registers(rows: &[Row<'_>], abi: &PluginAbi) -> Vec<String> {
         CfaRule::Expression(_) => None,
     };
     // Where the registers of a window are sampled with the stack, no layout has them.
-    let mut known = sampled_columns(&abi.sheet);
+    let mut known = seeded_columns(abi);
     let recoveries = abi.sheet.cfi_opcodes.iter().flat_map(|opcode| &opcode.recoveries);
     known.extend(recoveries.map(|recovery| recovery.column));
     let bases = BTreeSet::from_iter(rows.iter().filter_map(base));
@@ -166,7 +167,27 @@ fn check_cfa_registers(rows: &[Row<'_>], abi: &PluginAbi) -> Vec<String> {
         .collect()
 }
 
-fn sampled_columns(abi: &Abi) -> BTreeSet<Column> {
-    let registers = abi.layouts.iter().flat_map(|layout| &layout.registers);
+/// Once a function has built its frame, its CFA lies on the side from which the stack grows.
+fn check_direction(rows: &[Row<'_>], abi: &PluginAbi) -> Option<String> {
+    let grows_up = |row: &Row<'_>| match row.cfa {
+        CfaRule::Offset { column, offset } if column == abi.sheet.sp_column && offset != 0 => {
+            Some(offset < 0)
+        }
+        _ => None,
+    };
+    let (stated, found) =
+        (abi.facts.stack_grows_up, most_common(rows.iter().filter_map(grows_up))?);
+    let side = if found { "below" } else { "above" };
+    (stated != found)
+        .then(|| format!("stack_grows_up is {stated}, but the CFA lies {side} the stack pointer"))
+}
+
+/// Those that a sample gives, or a core if the ABI has no samples.
+fn seeded_columns(abi: &PluginAbi) -> BTreeSet<Column> {
+    if abi.sheet.layouts.is_empty() {
+        let registers = abi.facts.core_layouts.iter().flat_map(|layout| &layout.registers);
+        return registers.map(|register| register.column).collect();
+    }
+    let registers = abi.sheet.layouts.iter().flat_map(|layout| &layout.registers);
     registers.filter_map(|register| register.column.into_option()).collect()
 }

@@ -6,11 +6,12 @@ use super::{MetricKind, Profile, Thread};
 
 /// An idle thread runs for less than one part in this many of its own time.
 const OWN_TIME_PARTS: u64 = 100;
-/// It also runs for less than one part in this many of what the busiest thread does.
+/// It also runs for less than one part in this many of the time that the busiest thread runs or is
+/// held up.
 const BUSIEST_PARTS: u64 = 20;
 /// And it waits for locks and for the disk for less than one part in this many of its own time.
 const HELD_UP_PARTS: u64 = 10;
-/// In nanoseconds. If no thread runs for this long, the samples are too few to tell.
+/// In nanoseconds. If no thread is busy for this long, the samples are too few to tell.
 const LEAST_BUSY_TIME: u64 = 10_000_000;
 
 /// What a query does with the threads that only idled.
@@ -71,7 +72,9 @@ impl Profile {
         }
         // The kernel's idle task is sampled as if it were running.
         let real = self.threads.iter().zip(&group_of).filter(|(thread, _)| thread.tid != 0);
-        let busiest = real.map(|(_, &group)| times[group].running).max().unwrap_or(0);
+        // On a quiet server, the thread that has work may be one that waits for a lock.
+        let busy_time = |times: ThreadTimes| times.running.saturating_add(times.held_up);
+        let busiest = real.map(|(_, &group)| busy_time(times[group])).max().unwrap_or(0);
         let is_idle = |(thread, &group): (&Thread, &usize)| {
             let ThreadTimes { all, running, held_up } = times[group];
             let has_idled = running < all / OWN_TIME_PARTS

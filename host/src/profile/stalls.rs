@@ -7,6 +7,8 @@ use std::ops::Range;
 
 /// A stretch's stack is followed inward for as long as a callee has one part in this many of it.
 const DOMINANT_PARTS: u64 = 4;
+/// In nanoseconds. Files that follow each other may be a few samples apart.
+const SHORTEST_GAP: u64 = 20_000_000;
 
 pub struct Stall<'a> {
     /// `Cpu` for a stretch of running.
@@ -44,8 +46,11 @@ impl<'a> Stalls<'a> {
     pub fn new(view: &'a View) -> Self {
         let (tracks, view_indices) = (view.profile.tracks(), view.indices_by_number());
         let mut candidates = Vec::new();
+        let mut gaps_by_run = HashMap::default();
         for (number, track) in (0..).zip(&tracks) {
-            find_in_track(&view.profile, number, track, &mut candidates);
+            let run = view.profile.threads[track.threads.start as usize].recording;
+            let gaps = gaps_by_run.entry(run).or_insert_with(|| gaps_of(&view.profile, run));
+            find_in_track(&view.profile, (number, track), gaps, &mut candidates);
         }
         candidates.sort_unstable_by_key(|Candidate { times, track, .. }| {
             (Reverse(times.end - times.start), times.start, *track)
@@ -78,7 +83,6 @@ impl<'a> Stalls<'a> {
         };
         let (times, kind) = (times.clone(), *kind);
         if kind.is_off_cpu() {
-            // Of a wait that spans several files, only the last part has a waker.
             let stack = in_view(samples.next_back()?)?;
             let waker = profile.waker_of(&profile.stacks[stack.number as usize]);
             return Some(Stall {
@@ -114,7 +118,24 @@ fn stack_of<'a>(profile: &'a Profile, sample: &TimedSample) -> &'a Stack {
     &profile.stacks[sample.stack as usize]
 }
 
-fn find_in_track(profile: &Profile, number: u32, track: &Track, out: &mut Vec<Candidate>) {
+/// The times within a run of the recorder that were not chosen, or whose files are missing, in order.
+fn gaps_of(profile: &Profile, first_file: u32) -> Vec<Range<u64>> {
+    let run_id = &profile.recordings[first_file as usize].run_id;
+    let files = (0..).zip(&profile.recordings).filter(|(index, file)| {
+        *index == first_file || (run_id.is_some() && file.run_id == *run_id)
+    });
+    let mut covered: Vec<_> = files.flat_map(|(_, file)| &file.chosen_times).collect();
+    covered.sort_by_key(|times| times.start);
+    let between = covered.windows(2).map(|pair| pair[0].end..pair[1].start);
+    between.filter(|gap| gap.end.saturating_sub(gap.start) >= SHORTEST_GAP).collect()
+}
+
+fn find_in_track(
+    profile: &Profile,
+    (number, track): (u32, &Track),
+    gaps: &[Range<u64>],
+    out: &mut Vec<Candidate>,
+) {
     let samples =
         || (0..).zip(track.samples.iter().map(|&index| &profile.timeline[index as usize]));
     let thread = &profile.threads[track.threads.start as usize];
@@ -141,6 +162,14 @@ fn find_in_track(profile: &Profile, number: u32, track: &Track, out: &mut Vec<Ca
         let is_sampled = stack.stop.unsampled().is_none();
         if kind == MetricKind::Count || (kind == MetricKind::Cpu && !is_sampled) {
             continue;
+        }
+        // Nothing is known of what the thread did in a gap, so no stretch leads across one.
+        let spans_gap = |stretch: &mut Stretch| {
+            let next = gaps.get(gaps.partition_point(|gap| gap.end <= stretch.times.end));
+            next.is_some_and(|gap| gap.end <= sample.time)
+        };
+        if let Some(ended) = stretch.take_if(spans_gap) {
+            out.extend(ended.until(ended.times.end, number, may_lack_waits));
         }
         let end =
             if kind.is_off_cpu() { sample.time.saturating_add(sample.weight) } else { sample.time };

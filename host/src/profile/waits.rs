@@ -65,13 +65,19 @@ impl Traits {
                 "cond_wait",
                 "cond_timedwait",
                 "cond_clockwait",
-                "sem_",
                 "Condvar",
-            ]),
+                // CPython builds these of the locks that its programs use too.
+                "Condition.wait",
+                "SimpleQueue",
+                "_wait_for_tstate_lock",
+            ]) || names().any(|name| name == PYTHON_POOL_WORKER),
             waits_for_events: has(&["poll", "select", "accept", "io_uring_enter"]),
         }
     }
 }
+
+/// The function in which the threads of `concurrent.futures` wait for work.
+const PYTHON_POOL_WORKER: &str = "_worker";
 
 /// Every kernel has `sys_NAME` in a system call's name, after prefixes of its own.
 fn is_system_call(name: &str) -> bool {

@@ -73,6 +73,23 @@
 #define EXIT 1
 #define SYSCALL "trap #0"
 #define SYSCALL_REGISTERS "d0", "d1", "d2", "d3", "d4", "d5"
+#elif defined __alpha__
+#define EXIT 1
+#define RT_SIGACTION 352
+#define SYSCALL "callsys"
+#define SYSCALL_REGISTERS "$0", "$16", "$17", "$18", "$19", "$21"
+#define SIGRETURN "mov $30, $16; lda $0, 103; callsys"
+#define RT_SIGRETURN "mov $30, $16; lda $0, 351; callsys"
+#elif defined __hppa__
+#define EXIT 1
+#define RT_SIGACTION 174
+/* A semicolon starts a comment here. */
+#define SYSCALL "ble 0x100(%%sr2, %%r0) \n nop"
+#define SYSCALL_REGISTERS "r20", "r26", "r25", "r24", "r23", "r22"
+#define SYSCALL_CLOBBERS , "r1", "r21", "r28", "r29", "r31"
+/* Where qemu puts the sigcontext. The first word of a trampoline's 64 bytes must say so. */
+#define BEFORE_TRAMPOLINE ".balign 64\n .word -480\n .space 12"
+#define RT_SIGRETURN "ldi 0, %r25 \n ldi 173, %r20 \n ble 0x100(%sr2, %r0) \n nop"
 #elif defined __mips__
 #define SYSCALL "syscall"
 #define SYSCALL_REGISTERS "$2", "$4", "$5", "$6", "$7", "$8"
@@ -94,6 +111,9 @@
 
 #ifndef SYSCALL_CLOBBERS
 #define SYSCALL_CLOBBERS
+#endif
+#ifndef BEFORE_TRAMPOLINE
+#define BEFORE_TRAMPOLINE ".space 16"
 #endif
 #ifndef SIGRETURN
 #define SIGRETURN RT_SIGRETURN
@@ -118,7 +138,7 @@
 #define SYSCALL_IN(number_in, a_in, b_in, c_in, d_in, e_in)                                        \
     register long rn __asm__(number_in) = number, ra __asm__(a_in) = a, rb __asm__(b_in) = b,      \
                   rc __asm__(c_in) = 0, rd __asm__(d_in) = size, re __asm__(e_in) = size;          \
-    __asm__ volatile(SYSCALL "; " NOP                                                              \
+    __asm__ volatile(SYSCALL "\n" NOP                                                              \
                      : "+r"(rn), "+r"(ra), "+r"(rb), "+r"(rc), "+r"(rd), "+r"(re)                  \
                      :                                                                             \
                      : "memory" SYSCALL_CLOBBERS)

@@ -143,6 +143,11 @@ INLINE int inlined_outer(int x) { return inlined_inner(x + 1) + sink; }
 
 APART int with_inlined(int x) { return inlined_outer(x) + 1; }
 
+#ifdef __hppa__
+/* It calls millicode, and is a leaf all the same. */
+APART int dividing_leaf(int x) { return 1000 / x; }
+#endif
+
 APART int library_tail_caller(int x) { return library_leaf(x + 1); }
 
 /* The first call of each function goes through the PLT's header, if binding is lazy. */
@@ -153,18 +158,22 @@ APART int library_caller(int x) {
 #ifdef SIGNALS
 /* The recipe points a handler's return address at one of these. */
 #define TRAMPOLINE(name, code)                                                                     \
-    ".space 16; .globl " #name "_trampoline;" #name "_trampoline:" code "; .balign 16;"
-__asm__(".pushsection .text.trampolines, \"ax\";"
+    BEFORE_TRAMPOLINE "\n .globl " #name "_trampoline\n" #name "_trampoline: " code "\n .balign 16\n"
+__asm__(".pushsection .text.trampolines, \"ax\"\n"
         TRAMPOLINE(own_plain, SIGRETURN) TRAMPOLINE(own_rt, RT_SIGRETURN)
-        ".balign 4096, 0;"
+        " .balign 4096, 0\n"
         TRAMPOLINE(vdso_plain, SIGRETURN) TRAMPOLINE(vdso_rt, RT_SIGRETURN)
-        ".balign 4096, 0; .popsection");
+        " .balign 4096, 0\n .popsection");
 #ifdef __thumb__
 __asm__(".thumb");
 #endif
 
 #if defined __mips__
 enum { WITH_INFO = 8, SIGNAL_SET_SIZE = 16 };
+#elif defined __alpha__
+enum { WITH_INFO = 0x40, SIGNAL_SET_SIZE = 8 };
+#elif defined __hppa__
+enum { WITH_INFO = 0x10, SIGNAL_SET_SIZE = 8 };
 #elif defined __sparc__
 enum { WITH_INFO = 0x200, SIGNAL_SET_SIZE = 8 };
 #else
@@ -212,6 +221,9 @@ APART void walk(void) {
     sink = with_switch(0, 1) + with_switch(2, 1) + with_switch(4, 1) + with_switch(9, 1);
     sink = shrink_wrapped(0) + shrink_wrapped(1) + with_cold_part(1) + with_inlined(2);
     sink = library_caller(1);
+#ifdef __hppa__
+    sink = dividing_leaf(7);
+#endif
 #ifdef SIGNALS
     handle(1, 0);
     handle(2, WITH_INFO);

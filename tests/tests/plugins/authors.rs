@@ -4,9 +4,10 @@ use crate::outside::product;
 use crate::{Configuration, assert_holds, assert_refuses, plugins};
 use std::fs;
 use std::process::Command;
+use xunwind_tests::core_file::Core;
 use xunwind_tests::fixtures::Fixtures;
 use xunwind_tests::product::{plugin_library, workspace};
-use xunwind_tests::{Outcome, Run, Score, xunwind};
+use xunwind_tests::{Outcome, Run, Score, Step, xunwind};
 
 const EXAMPLE: &str = "libxunwind_arch_m68k.so";
 const FAULTY: &str = "libfaulty.so";
@@ -42,6 +43,52 @@ fn the_example_unwinds_every_instruction_and_names_its_plt() {
     assert_holds(&outcome.stdout, &["library_apply@plt"]);
 }
 
+/// A core of the example's machine with two threads. The first has just entered a handler for a
+/// signal that struck at the deepest step. Returns it with the first's true stack.
+fn core_in_handler(fixtures: &Fixtures, has_siginfo: bool) -> (Core, Vec<u64>) {
+    const FRAME_SIZE: usize = 256;
+    let trace = fixtures.trace("m68k/O2");
+    let steps = || trace.steps.iter().zip(trace.truths());
+    let (struck, truth) = steps().max_by_key(|(step, _)| step.callers.len()).unwrap();
+    let (entry, _) = steps().find(|(step, _)| step.callers.len() == 2).unwrap();
+    let (sp, pc) = (struck.registers[15], struck.registers[17]);
+    let slot = sp - FRAME_SIZE as u64;
+    let mut frame = vec![0; FRAME_SIZE];
+    let mut put = |offset: usize, word: u64| {
+        frame[offset..][..4].copy_from_slice(&(word as u32).to_be_bytes());
+    };
+    put(0, slot + 16);
+    if has_siginfo {
+        for (offset, word) in [(12, slot + 152), (16, 0x7052_4600), (20, 0x4e40_0000)] {
+            put(offset, word);
+        }
+        for (index, &word) in struck.registers[..16].iter().chain([&pc]).enumerate() {
+            put(152 + 24 + 4 * index, word);
+        }
+    } else {
+        for (offset, word) in [(16, 0x7077_4e40), (28 + 4, sp), (28 + 26, pc)] {
+            put(offset, word);
+        }
+    }
+    let mut handler = Step { stack: [frame, struck.stack.clone()].concat(), ..struck.clone() };
+    (handler.registers[15], handler.registers[17]) = (slot, entry.registers[17]);
+    let mut core = Core::at(&trace, &handler, fixtures.sysroot());
+    core.notes.push(core.notes[0].clone());
+    (core, [&[entry.registers[17], slot + 16], &truth[..]].concat())
+}
+
+#[test]
+fn the_example_goes_through_signal_frames_and_trusts_only_the_first_stack_pointer() {
+    let (user, fixtures) = (install(EXAMPLE), Fixtures::unpack(&["m68k"]));
+    for has_siginfo in [false, true] {
+        let (core, truth) = core_in_handler(&fixtures, has_siginfo);
+        let script = xunwind(["script", "--no-inline"]).option("--symfs", fixtures.sysroot());
+        let script = script.option("-i", user.write("core", core.to_file()));
+        let threads = user.apply(script).succeeds().samples();
+        assert_eq!([threads[0].addresses(), threads[1].addresses()], [&truth[..], &truth[..1]]);
+    }
+}
+
 #[test]
 fn the_example_passes_the_check_with_its_recording() {
     let example = workspace().join("examples/m68k-plugin");
@@ -71,6 +118,7 @@ fn the_check_takes_a_binary_and_a_core_from_qemu() {
     with_core(EXAMPLE, "").succeeds();
     for (fault, finding) in [
         ("wrong return column", "return_column is 25, but the CFI's is 24"),
+        ("wrong direction", "stack_grows_up is true, but the CFA lies above the stack pointer"),
         ("wrong register size", "register_size is 8, but"),
         ("inconsistent core layout", "lies outside pr_reg"),
         ("inconsistent core layout", "nothing seeds return_column 24"),
@@ -102,6 +150,8 @@ fn every_shipped_sheet_agrees_with_its_compilers() {
         ("loongarch", &["loongarch64"]),
         ("mips", &["mips", "mipsn32", "mips64el"]),
         ("csky", &["csky"]),
+        ("hppa", &["hppa"]),
+        ("alpha", &["alpha"]),
     ];
     for (plugin, targets) in targets {
         let fixtures = Fixtures::unpack(targets);

@@ -8,7 +8,7 @@ use xunwind_tests::product::plugin_library;
 
 #[test]
 fn every_shipped_library_passes_the_check() {
-    for name in "x86 arm arm64 sparc s390 powerpc riscv loongarch mips csky".split(' ') {
+    for name in "x86 arm arm64 sparc s390 powerpc riscv loongarch mips csky hppa alpha".split(' ') {
         let outcome = plugins("check").arg(plugin_library(name)).run();
         assert_eq!(outcome.code, 0, "{}", outcome.stdout);
     }

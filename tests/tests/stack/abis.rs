@@ -86,7 +86,7 @@ macro_rules! targets {
 targets! {
     x86_64 x32 i386 arm_a32 arm_thumb armeb arm64 arm64_pac_a arm64_be sparc64 sparc32plus sparc32
     s390x s390 ppc ppc64 ppc64le riscv64 riscv32 loongarch64 csky
-    mips mipsel mipsn32 mipsn32el mips64 mips64el
+    mips mipsel mipsn32 mipsn32el mips64 mips64el alpha hppa
 }
 
 #[test]

@@ -11,9 +11,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use xunwind_debuginfo::elf::ElfFile;
 use xunwind_engine::description::Description;
-use xunwind_engine::images::{Images, Locator};
+use xunwind_engine::images::{Images, Locator, PluginAbi};
 use xunwind_formats::snapshot::{
-    ElfIdentity, MappedCode, RegisterLayout, SavedMemory, Snapshot, Thread, loaded_image, search,
+    ElfIdentity, MappedCode, RegisterLayout, SavedMemory, Snapshot, Thread, loaded_image,
+    name_kernel_pages, search,
 };
 use xunwind_model::region::Region;
 use xunwind_model::text::path_from;
@@ -115,7 +116,7 @@ impl Process {
             let thread = |(&tid, &state)| self.thread(tid, state, &layout, &note_types);
             let threads: Vec<_> = tracees.0.iter().map(thread).collect();
             let regions = self.regions()?;
-            let pieces = copy(&source, ranges_to_copy(&threads, &regions, wanted));
+            let pieces = copy(&source, ranges_to_copy(&threads, &regions, wanted, &layout.abi));
             Ok(while_stopped(Copied { layout, source, threads, regions, pieces }))
         });
         result.map_err(|error| self.explained(error))?
@@ -132,10 +133,12 @@ impl Process {
         let writable = regions.iter().filter(|region| region.is_readable && region.is_writable);
         let memory =
             SavedMemory::new(pieces, writable.map(|region| region.range.clone()).collect());
+        let mut code = self.mapped_code(&regions, &threads, &source, &images.locator);
+        name_kernel_pages(&mut code, &layout.abi);
         Ok(Snapshot {
             pid: self.pid,
             comm: self.comm(self.pid).unwrap_or_default(),
-            code: self.mapped_code(&regions, &threads, &source, &images.locator),
+            code,
             big_endian: cfg!(target_endian = "big"),
             abi: layout.abi,
             memory,
@@ -196,8 +199,16 @@ fn stack_tops(threads: &[Thread]) -> impl Iterator<Item = u64> {
 }
 
 /// Sorted ranges that do not overlap, each within one readable region.
-fn ranges_to_copy(threads: &[Thread], regions: &[Region], wanted: &Wanted) -> Vec<Range<u64>> {
+fn ranges_to_copy(
+    threads: &[Thread],
+    regions: &[Region],
+    wanted: &Wanted,
+    abi: &PluginAbi,
+) -> Vec<Range<u64>> {
     let range = |(address, size): (u64, Option<u64>)| {
+        if abi.facts.stack_grows_up && size.is_none() {
+            return below_stack_pointer(address, regions);
+        }
         // After an overflow, the stack pointer is just below its stack.
         let above = regions.partition_point(|region| region.range.end <= address);
         let index =
@@ -225,6 +236,13 @@ fn ranges_to_copy(threads: &[Thread], regions: &[Region], wanted: &Wanted) -> Ve
         overlaps
     });
     ranges
+}
+
+/// The part in use of a stack that grows up. After an overflow, the stack pointer is just above it.
+fn below_stack_pointer(sp: u64, regions: &[Region]) -> Option<Range<u64>> {
+    let below = &regions[..regions.partition_point(|region| region.range.start < sp)];
+    let stack = &below.iter().rev().take(2).find(|region| region.is_readable)?.range;
+    Some(sp.saturating_sub(MAX_COPY_SIZE).max(stack.start)..sp.min(stack.end))
 }
 
 fn copy(memory: &ProcessMemory, ranges: Vec<Range<u64>>) -> Vec<(u64, Bytes)> {

@@ -33,3 +33,16 @@ pub fn analyse_generated(
     let rules = abi.plugin.rules(&abi.sheet, &Image::new(&window), &query).ok()?;
     rules.into_iter().find(|rule| rule.evidence == Evidence::ANALYSIS)
 }
+
+/// The rule of the signal trampoline that starts at `address`, if `bytes` are one.
+pub fn signal_rule(
+    abi: &PluginAbi,
+    (address, bytes): (u64, Vec<u8>),
+    big_endian: bool,
+) -> Option<Rule> {
+    let window = Window { address, bytes, big_endian };
+    let site = Site { address, interrupted: false, mode_bit: false };
+    let query = RuleQuery { site, stage: Stage::BEFORE_CFI, code: Code::AT_HAND };
+    let rules = abi.plugin.rules(&abi.sheet, &Image::new(&window), &query).ok()?;
+    rules.into_iter().find(|rule| rule.evidence == Evidence::SIGNAL_FRAME)
+}

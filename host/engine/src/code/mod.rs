@@ -11,6 +11,6 @@ mod tail_jumps;
 pub use convention::calls_push;
 pub use decoder::{Decoded, Decoder};
 pub use flow::Flow;
-pub use generated::analyse_generated;
+pub use generated::{analyse_generated, signal_rule};
 pub use graph::Graph;
 pub use tail_jumps::TailJumps;

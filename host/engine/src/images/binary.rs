@@ -275,6 +275,13 @@ impl ImageView for Binary {
         self.file.dynamic_value(tag).into()
     }
 
+    fn segment_start(&self, address: u64) -> ROption<u64> {
+        let mut segments = self.file.loaded();
+        let holding =
+            segments.find(|segment| address.wrapping_sub(segment.address) < segment.memory_size);
+        holding.map(|segment| segment.address).into()
+    }
+
     fn relocations(&self) -> RVec<Relocation<'_>> {
         // lld and mold put an indirect function's relocation, which has no symbol, among the ordinary
         // ones. It is recognised by its place in a GOT or a PLT.

@@ -3,6 +3,8 @@
 use crate::description::Description;
 use crate::plugins::{Plugin, Plugins};
 use anyhow::{Context, Result};
+use std::cmp;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use xunwind_debuginfo::elf::ElfFile;
@@ -24,6 +26,26 @@ impl PluginAbi {
     /// The bits of an address that count.
     pub fn pointer_mask(&self) -> u64 {
         u64::MAX >> (64 - 8 * u32::from(self.sheet.pointer_size()))
+    }
+
+    /// Orders two addresses on one stack. The one that is nearer to the outermost frame is greater.
+    #[inline(always)]
+    pub fn compare_on_stack(&self, left: u64, right: u64) -> cmp::Ordering {
+        if self.facts.stack_grows_up { right.cmp(&left) } else { left.cmp(&right) }
+    }
+
+    /// The addresses of a frame, from its own stack pointer and its caller's.
+    pub fn frame_extent(&self, sp: u64, callers_sp: u64) -> Range<u64> {
+        if self.facts.stack_grows_up { callers_sp..sp } else { sp..callers_sp }
+    }
+
+    /// The address that lies `distance` bytes from `address` in the direction in which stacks grow.
+    pub fn deeper_by(&self, address: u64, distance: u64) -> u64 {
+        if self.facts.stack_grows_up {
+            address.saturating_add(distance)
+        } else {
+            address.saturating_sub(distance)
+        }
     }
 }
 

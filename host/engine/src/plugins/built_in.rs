@@ -12,9 +12,11 @@ macro_rules! link {
 }
 
 link! {
+    "alpha" xunwind_arch_alpha
     "arm" xunwind_arch_arm
     "arm64" xunwind_arch_arm64
     "csky" xunwind_arch_csky
+    "hppa" xunwind_arch_hppa
     "loongarch" xunwind_arch_loongarch
     "mips" xunwind_arch_mips
     "powerpc" xunwind_arch_powerpc

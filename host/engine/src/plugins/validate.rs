@@ -22,6 +22,9 @@ pub fn faults(sheet: &Sheet, facts: &[Facts]) -> Vec<String> {
         let mut fault = |text: String| faults.push(format!("ABI {:?}: {text}", abi.name));
         check_abi(abi, &mut fault);
         check_facts(facts, &mut fault);
+        if abi.layouts.is_empty() && facts.core_layouts.is_empty() {
+            fault("it has no register layout, for samples or for cores".into());
+        }
         for layout in &abi.layouts {
             check_layout(layout, &mut fault);
         }
@@ -43,9 +46,6 @@ fn check_abi(abi: &Abi, fault: &mut impl FnMut(String)) {
     }
     if !matches!(abi.register_size, 4 | 8) {
         fault(format!("register_size is {}, not 4 or 8", abi.register_size));
-    }
-    if abi.layouts.is_empty() {
-        fault("it has no register layout".into());
     }
     check_column("sp_column", abi.sp_column, fault);
     check_column("return_column", abi.return_column, fault);
@@ -89,6 +89,11 @@ fn check_facts(facts: &Facts, fault: &mut impl FnMut(String)) {
     for register in &facts.inferred_registers {
         if !(1..=MAX_INFERRED_VALUES).contains(&register.values.len()) {
             fault(format!("register {:?} needs 1 to {MAX_INFERRED_VALUES} values", register.name));
+        }
+    }
+    for page in &facts.kernel_pages {
+        if page.start >= page.end || !page.name.starts_with('[') || !is_name(&page.name) {
+            fault(format!("kernel page {:?} is empty, or its name is not in brackets", page.name));
         }
     }
     let inferred = facts.inferred_registers.iter().map(|register| &register.name);

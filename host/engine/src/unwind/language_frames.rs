@@ -156,10 +156,11 @@ impl Walk<'_> {
                 !matches!(caller.origin, Origin::SignalFrame | Origin::SavedContext)
             };
             let caller = frames.get(index + 1).filter(is_on_same_stack).filter(|_| frame.sp != 0);
+            let extent = self.abi.frame_extent(bottom(frame), bottom(caller.unwrap_or(frame)));
             NativeFrame {
                 pc: frame.address.0,
-                sp: bottom(frame),
-                end: bottom(caller.unwrap_or(frame)),
+                sp: extent.start,
+                end: extent.end,
                 is_interrupted: site.kind == SiteKind::Exact,
                 is_jit: site.module.is_jit,
             }

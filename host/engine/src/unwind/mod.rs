@@ -53,6 +53,7 @@ mod site;
 mod site_cache;
 mod sites;
 mod skid;
+mod stack_trampoline;
 mod unsampled;
 mod validate;
 mod walk;

@@ -35,10 +35,11 @@ impl Walk<'_> {
         let frames = self.stack.user_frames();
         let may_cross =
             |frame: &Frame| matches!(frame.origin, Origin::SavedContext | Origin::SignalFrame);
+        let extent = |pair: &[Frame]| self.abi.frame_extent(pair[0].sp, pair[1].sp);
         let crossings =
-            frames.windows(2).filter(|pair| may_cross(&pair[1]) && pair[1].sp <= pair[0].sp);
+            frames.windows(2).filter(|pair| may_cross(&pair[1]) && extent(pair).is_empty());
         let holds_caller =
-            |pair: &[Frame]| !may_cross(&pair[1]) && (pair[0].sp..pair[1].sp).contains(&caller.sp);
+            |pair: &[Frame]| !may_cross(&pair[1]) && extent(pair).contains(&caller.sp);
         let is_caller = |frame: &Frame| frame.address == caller.address && frame.sp == caller.sp;
         crossings.count() < MAX_STACKS
             && !frames.windows(2).any(holds_caller)

@@ -5,7 +5,7 @@ use super::operand::{Expression, Operand, Yields};
 use xunwind_debuginfo::cfi;
 use xunwind_debuginfo::cfi::{CfaRule, RegisterRule, Row};
 use xunwind_model::stop::Stop;
-use xunwind_plugin_api::{Abi, Column, Guard, Registers, Rule, Value};
+use xunwind_plugin_api::{Abi, Column, Guard, Recovery, Registers, Rule, Value};
 
 /// What the sources of rules have said about a site.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -109,8 +109,16 @@ impl UnwindRule {
             .map(|recovery| (recovery.column, recovery.value.into_option().map(Into::into)));
         let return_address = rule.return_address.into_option().map(Into::into);
         let origin = Origin::of(rule.evidence);
+        // Millicode is called through another register, and leaves the link register alone.
+        let kept_link = Recovery::new(abi.return_column, Value::register(abi.return_column));
+        let return_column = match return_address {
+            Some(Operand::Register { column, .. }) if rule.recoveries.contains(&kept_link) => {
+                column
+            }
+            _ => abi.return_column,
+        };
         let compiled =
-            Self::new(origin, rule.cfa.into(), return_address, abi.return_column, registers, abi);
+            Self::new(origin, rule.cfa.into(), return_address, return_column, registers, abi);
         Self { keeps_others: rule.keeps_others, guards: rule.guards[..].into(), ..compiled }
     }
 
@@ -183,6 +191,15 @@ impl UnwindRule {
     /// Whether its site is a signal trampoline in every sample.
     pub fn is_signal_trampoline(&self) -> bool {
         self.is_signal_frame() && self.guards.is_empty()
+    }
+}
+
+impl RuleList {
+    /// Whether its site is a signal trampoline in every sample. Guarded rules may come first, for
+    /// the states in which the kernel's frame must be read in another way.
+    pub fn is_signal_trampoline(&self) -> bool {
+        let mut leading = self.rules.iter().take_while(|rule| rule.is_signal_frame());
+        leading.any(UnwindRule::is_signal_trampoline)
     }
 }
 

@@ -130,7 +130,7 @@ fn plugin_rules(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()>
 /// The row of `.eh_frame` or `.debug_frame`.
 fn cfi(question: &Question<'_>, list: &mut RuleList) -> ControlFlow<()> {
     let (Some(code), sheet) = (&question.code, &question.abi.sheet) else { return Continue(()) };
-    if list.rules.first().is_some_and(UnwindRule::is_signal_trampoline) {
+    if list.is_signal_trampoline() {
         return Break(());
     }
     let mut row = code.binary.row_at(code.site.inside(), sheet);

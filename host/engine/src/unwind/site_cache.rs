@@ -110,6 +110,9 @@ impl<'a> SiteFinder<'a> {
             // perf maps only the kernel's main text, but its symbols cover more.
             let kernel = self.space.program.as_ref().filter(|program| program.is_kernel());
             let module = kernel.unwrap_or(&self.sites.table.unknown);
+            // The low bits of a program counter may hold a mode or a privilege level.
+            let mask = self.abi.and_then(|abi| abi.sheet.code_masks.first());
+            let address = ProcessAddress(address.0 & mask.map_or(u64::MAX, |mask| mask | !3));
             let place = SitePlace { offset: FileOffset(address.0), kind, mode_bit: false };
             let KnownSite { site, rules, .. } = self.site(module, place);
             Frame { address, sp: 0, site, origin, rules }

@@ -196,7 +196,12 @@ impl<'a> Sites<'a> {
     /// The rules of a function that has not touched the stack since it was called.
     #[cold]
     pub fn frameless_rules(self, abi: &PluginAbi) -> RuleListId {
-        let rule = UnwindRule::from_rule(&rule_at_entry(Evidence::STUB, &abi.sheet, 0), &abi.sheet);
+        let rule = rule_at_entry(Evidence::STUB, &abi.sheet, 0);
+        self.list_of(UnwindRule::from_rule(&rule, &abi.sheet))
+    }
+
+    /// The list that has only this rule.
+    pub fn list_of(self, rule: UnwindRule) -> RuleListId {
         self.table.intern_list(RuleList { rules: vec![rule], ..RuleList::default() })
     }
 
@@ -214,6 +219,10 @@ impl<'a> Sites<'a> {
 
     fn first_rule(self, id: SiteId) -> Option<&'a UnwindRule> {
         self.table.list(self.primary_rules(id)).rules.first()
+    }
+
+    fn is_signal_trampoline(self, id: SiteId) -> bool {
+        self.table.list(self.primary_rules(id)).is_signal_trampoline()
     }
 
     /// The rule that holds at a site for every sample, if there is one.
@@ -235,7 +244,7 @@ impl<'a> Sites<'a> {
     fn needs_no_call(self, id: SiteId) -> bool {
         let site = self.get(id);
         let boundary = |code| self.runtimes(&site.module).boundary(&code, Stage::BEFORE_CFI);
-        self.first_rule(id).is_some_and(UnwindRule::is_signal_trampoline)
+        self.is_signal_trampoline(id)
             || site.code(self.images).and_then(boundary) == Some(Boundary::InitialReturnAddress)
     }
 
@@ -297,9 +306,7 @@ impl<'a> Sites<'a> {
             SiteKind::TailCall => true,
             SiteKind::Return => match self.first_rule(id) {
                 // Go's injected calls are entered as from a signal, but make calls of their own.
-                Some(rule) if rule.is_signal_trampoline() => {
-                    site.is_inside_go_function(self.images)
-                }
+                Some(_) if self.is_signal_trampoline(id) => site.is_inside_go_function(self.images),
                 Some(rule) if !rule.is_root() && !rule.is_signal_frame() => true,
                 _ => !site.is_function_pointer(self.images),
             },

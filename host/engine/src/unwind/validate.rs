@@ -59,12 +59,17 @@ impl Candidate<'_> {
     ) -> Result<(), Rejection> {
         let (Self { rule, frame, caller, .. }, sites) = (*self, finder.sites);
         if rule.is_signal_frame() {
-            // The interrupted frame lies further up, unless it is on another stack.
+            // The interrupted frame lies further out, unless it is on another stack.
             let top = caller.sp.wrapping_add_signed(abi.sheet.stack_bias);
-            let is_behind = caller.sp <= frame.sp && state.memory.is_in_dump(top);
+            let is_in_use = if abi.facts.stack_grows_up {
+                state.memory.is_below_dump(top)
+            } else {
+                state.memory.is_in_dump(top)
+            };
+            let is_behind = abi.compare_on_stack(caller.sp, frame.sp).is_le() && is_in_use;
             return if is_behind { Err(Rejection::IMPLAUSIBLE) } else { Ok(()) };
         }
-        if !self.moves_up_the_stack(sites) || self.follows_stale_link_register(abi, sites) {
+        if !self.moves_outward(abi, sites) || self.follows_stale_link_register(abi, sites) {
             return Err(Rejection::IMPLAUSIBLE);
         }
         if !rule.is_trusted && !sites.is_return_target(caller.site).map_err(Rejection::Final)? {
@@ -78,17 +83,19 @@ impl Candidate<'_> {
 
     /// A function that has made a call has a frame, unless its CFI knows better.
     #[inline(always)]
-    fn moves_up_the_stack(&self, sites: Sites<'_>) -> bool {
+    fn moves_outward(&self, abi: &PluginAbi, sites: Sites<'_>) -> bool {
         let Self { rule, frame, caller, .. } = self;
         if rule.origin == Origin::SavedContext {
             return true;
         }
-        match caller.sp.cmp(&frame.sp) {
+        match abi.compare_on_stack(caller.sp, frame.sp) {
             Ordering::Greater => true,
             Ordering::Equal => {
                 // A Go function calls the runtime to grow its stack before it builds its frame. The
                 // saved context then has its link register.
+                // A leaf that calls millicode still has its link register too.
                 let may_have_no_frame = frame.origin == Origin::SavedContext
+                    || rule.return_register() == Some(abi.sheet.return_column)
                     || sites.get(frame.site).kind == SiteKind::Exact;
                 (rule.is_trusted || may_have_no_frame) && caller.site != frame.site
             }

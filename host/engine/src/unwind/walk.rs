@@ -12,6 +12,7 @@ use super::overwritten::has_zeroed_return_address;
 use super::rule::{RuleList, RuleListId, Saves, UnwindRule};
 use super::site::SiteKind;
 use super::site_cache::SiteFinder;
+use super::stack_trampoline::{SIGNAL_FRAME_REACH, trampoline_on_stack};
 use super::validate::{Candidate, Rejection};
 use crate::images::PluginAbi;
 use crate::runtimes;
@@ -93,7 +94,7 @@ impl Walk<'_> {
             match self.step(frame) {
                 Ok(caller)
                     if caller.origin == Origin::SignalFrame
-                        && caller.sp <= frame.sp
+                        && self.abi.compare_on_stack(caller.sp, frame.sp).is_le()
                         && !self.is_on_new_stack(caller) =>
                 {
                     return Stop::ImplausibleCaller;
@@ -130,7 +131,7 @@ impl Walk<'_> {
             StackPointer::AtCfa(offset) => self.memory.load(from_cfa(offset)).ok()?,
         };
         let (stored, sp) = (stored & mask, sp & mask);
-        if stored == 0 || sp <= frame.sp {
+        if stored == 0 || self.abi.compare_on_stack(sp, frame.sp).is_le() {
             return None;
         }
         let resume = stored.wrapping_add_signed(self.abi.sheet.return_offset);
@@ -276,10 +277,11 @@ impl Walk<'_> {
         let rule = runtimes::rule_at_entry(Evidence::LINK_REGISTER, sheet, 0);
         let rule = UnwindRule::from_rule(&rule, sheet);
         let candidate = self.candidate(&rule, frame).ok()?;
-        // A return to an overwritten address also ends up in no code. That address then lies just
-        // below the stack pointer, bit 0 aside, and the word on top of the stack is no caller's.
+        // A return to an overwritten address also ends up in no code. That address has then just
+        // been popped, bit 0 aside, and the word on top of the stack is no caller's.
+        let top = frame.sp.wrapping_add_signed(sheet.stack_bias);
         let popped =
-            frame.sp.wrapping_add_signed(sheet.stack_bias - i64::from(sheet.register_size));
+            self.abi.frame_extent(self.abi.deeper_by(top, sheet.register_size.into()), top).start;
         let has_returned = self.memory.load(popped).is_ok_and(|word| (word ^ frame.address.0) <= 1);
         let is_indirect = sites.get(candidate.caller.site).call_target(sites.images).is_none();
         let is_null_call = frame.address.0 < NULL_PAGE_SIZE && is_indirect;
@@ -328,7 +330,10 @@ impl Walk<'_> {
             _ if stored == 0 => return Err(self.null_return_address(rule, frame)),
             origin => {
                 let resume = stored.wrapping_add_signed(sheet.return_offset);
-                self.finder.mapped(resume, SiteKind::Return, origin)
+                let on_stack = (resume.abs_diff(state.cfa) < SIGNAL_FRAME_REACH).then(|| {
+                    trampoline_on_stack(resume, origin, &self.memory, self.abi, &mut self.finder)
+                });
+                on_stack.flatten().or_else(|| self.finder.mapped(resume, SiteKind::Return, origin))
             }
         };
         let recovered_sp = rule.stack_pointer.as_ref().and_then(|sp| state.evaluate(sp).ok());

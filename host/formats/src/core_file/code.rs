@@ -4,7 +4,7 @@ use super::binaries::{Binaries, check, other_file};
 use super::link_map;
 use super::notes::auxv;
 use super::segments::Segments;
-use crate::snapshot::{ElfIdentity, MappedCode, Thread, loaded_image};
+use crate::snapshot::{ElfIdentity, MappedCode, Thread, loaded_image, name_kernel_pages};
 use bytes::Bytes;
 use foldhash::HashMap;
 use object::elf;
@@ -73,6 +73,7 @@ pub fn find(
             MappedCode::without_binary(named("unnamed file"))
         });
     }
+    name_kernel_pages(&mut code, abi);
     code
 }
 

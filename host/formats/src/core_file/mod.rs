@@ -69,6 +69,12 @@ impl CoreFile {
                 break;
             }
         }
+        // No two threads share a stack pointer. Some kernels give each that of the one that dumps.
+        if let [first, others @ ..] = &mut threads[..] {
+            for thread in others.iter_mut().filter(|thread| thread.stack_top == first.stack_top) {
+                thread.forget_stack_pointer(&layout.abi);
+            }
+        }
 
         let memory = self.memory();
         let binaries = Binaries::new(&self.path, &images.locator, &notes, &memory, program)?;

@@ -47,6 +47,15 @@ pub struct Thread {
     pub float_notes: Vec<(u32, Vec<u8>)>,
 }
 
+impl Thread {
+    pub fn forget_stack_pointer(&mut self, abi: &PluginAbi) {
+        self.stack_top = None;
+        if let Some(registers) = &mut self.registers {
+            registers.values.set(abi.sheet.sp_column, None);
+        }
+    }
+}
+
 /// An executable region.
 pub struct MappedCode {
     pub region: Region,
@@ -67,6 +76,17 @@ impl MappedCode {
 
     pub fn with_binary(region: Region, binary: Arc<ElfFile>) -> Self {
         Self { region, build_id: binary.build_id.clone(), binary: Some(Ok(binary)) }
+    }
+}
+
+/// Puts the kernel's pages that the plugin names in the place of whatever was taken to be there.
+pub fn name_kernel_pages(code: &mut Vec<MappedCode>, abi: &PluginAbi) {
+    for page in &abi.facts.kernel_pages {
+        let name = page.name.as_bytes().into();
+        let region =
+            Region { range: page.start..page.end, name, is_executable: true, ..Region::default() };
+        code.retain(|other| other.region.is_file() || !other.region.range.contains(&page.start));
+        code.push(MappedCode::without_binary(region));
     }
 }
 

@@ -72,10 +72,12 @@ impl RegisterLayout {
             Vec::from_iter(self.abi.facts.float_registers.iter().map(|register| register.note));
         types.dedup();
         let float_notes = types.into_iter().filter_map(|kind| Some((kind, note(kind)?.to_vec())));
-        Thread {
-            float_notes: float_notes.collect(),
-            ..self.with_registers(tid, read(self.notes.pc), values)
-        }
+        let mut others = self.abi.facts.other_program_counters.iter();
+        let other = others.find(|other| {
+            read(other.status).is_some_and(|status| status & other.mask == other.value)
+        });
+        let pc = read(other.map_or(self.notes.pc, |other| other.pc));
+        Thread { float_notes: float_notes.collect(), ..self.with_registers(tid, pc, values) }
     }
 
     /// A thread of which at most the program counter and the stack pointer are known.

@@ -165,8 +165,10 @@ impl LiveSource {
             self.read_blocked_stacks();
             if self.until.saturating_sub(flushed) >= FLUSH_INTERVAL {
                 self.flush(consumers)?;
+                // The first flush comes at once, and would leave a file without samples.
+                let may_switch = !is_last && flushed != 0;
                 flushed = self.until;
-                for consumer in consumers.iter_mut().filter(|_| !is_last) {
+                for consumer in consumers.iter_mut().filter(|_| may_switch) {
                     if consumer.switch_output(self.until)? {
                         self.jit_logs.rewind();
                     }

@@ -76,6 +76,8 @@ pub struct Wakers {
     fields: WakeupFields,
     /// The threads whose wake-up has been kept, and that have not been switched since.
     woken: HashSet<u32>,
+    /// An exiting thread wakes those who wait for it after its own events have been closed.
+    exiting: HashSet<u32>,
     /// In a pid namespace, our id of each thread by the one that tracepoints give it. A sample of
     /// `sched_switch` has both, and comes before each wait.
     own_tids: Option<HashMap<u32, u32>>,
@@ -90,6 +92,7 @@ impl Wakers {
             event: events[index].clone(),
             fields: events[index].wakeup?,
             woken: HashSet::default(),
+            exiting: HashSet::default(),
             own_tids: is_in_pid_namespace(system).then(HashMap::default),
         })
     }
@@ -102,10 +105,14 @@ impl Wakers {
             }
             kind::SWITCH | kind::SWITCH_CPU_WIDE | kind::EXIT => {
                 self.woken.remove(&captured.stamp.tid);
+                if captured.record.kind == kind::EXIT {
+                    self.exiting.insert(captured.stamp.tid);
+                }
                 true
             }
             _ => true,
         });
+        self.exiting.retain(|&tid| is_recorded(tid));
         if round.counts.is_some() {
             self.woken.retain(|&tid| is_recorded(tid));
             if let Some(own_tids) = &mut self.own_tids {
@@ -134,7 +141,9 @@ impl Wakers {
             Some(own_tids) => own_tids.get(&wakeup.tid).copied().unwrap_or(NO_TASK),
             None => wakeup.tid,
         };
-        let has_own_sample = !wakeup.is_in_interrupt && is_recorded(captured.stamp.tid);
+        let has_own_events =
+            is_recorded(captured.stamp.tid) && !self.exiting.contains(&captured.stamp.tid);
+        let has_own_sample = !wakeup.is_in_interrupt && has_own_events;
         let is_redundant = has_own_sample && captured.attached_tid == CPU_WIDE;
         if is_redundant || !is_recorded(woken_tid) || !self.woken.insert(woken_tid) {
             return false;

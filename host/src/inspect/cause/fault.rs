@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use xunwind_engine::unwind::{Frame, Origin};
 use xunwind_formats::snapshot::Signal;
 
-/// A function touches memory this far below its stack pointer at most, when it probes for a new frame.
+/// A function touches memory this far beyond its stack pointer at most, when it probes for a new frame.
 const PROBE_DISTANCE: u64 = 64 << 10;
 /// Without the fault's address, the stack pointer must be this close to the end of the stack.
 const PUSH_DISTANCE: u64 = 512;
@@ -18,19 +18,19 @@ pub fn stack_overflow(
     signal: &Signal,
 ) -> Option<Cause> {
     let (frames, memory) = (&thread.stack.frames, &inspection.snapshot.memory);
-    let bias = inspection.snapshot.abi.sheet.stack_bias;
-    let top = |frame: &Frame| frame.sp.wrapping_add_signed(bias);
+    let abi = &inspection.snapshot.abi;
+    let top = |frame: &Frame| frame.sp.wrapping_add_signed(abi.sheet.stack_bias);
     let has_overflowed = || {
         let sp = top(frames.first().filter(|_| signal.name == "SIGSEGV")?);
         // Unless some caller is on a real stack, the stack pointer is merely wild.
         let callers_sp = frames.iter().map(top).skip(1).find(|&sp| memory.existed(sp))?;
         Some(match signal.fault_address {
             Some(address) => {
-                (sp.saturating_sub(PROBE_DISTANCE)..callers_sp).contains(&address)
+                abi.frame_extent(abi.deeper_by(sp, PROBE_DISTANCE), callers_sp).contains(&address)
                     && !memory.existed(address)
             }
             // qemu-user's cores have no `siginfo`.
-            None => signal.code.is_none() && !memory.existed(sp.wrapping_sub(PUSH_DISTANCE)),
+            None => signal.code.is_none() && !memory.existed(abi.deeper_by(sp, PUSH_DISTANCE)),
         })
     };
     // Rust's handler aborts only for a fault in the guard page, and else lets it happen again.

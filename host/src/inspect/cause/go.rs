@@ -20,7 +20,8 @@ pub fn panic(inspection: &Inspection<'_>, thread: &Thread) -> Option<Cause> {
         let [panicking, its_caller] = thread.stack.frames.get(fatal + 1..)?.first_chunk()?;
         let memory = inspection.memory(thread);
         // The place of the argument in a `_panic` differs between versions, but its type marks it.
-        let words = (panicking.sp..its_caller.sp).step_by(memory.word_size() as usize);
+        let frame = inspection.snapshot.abi.frame_extent(panicking.sp, its_caller.sp);
+        let words = frame.step_by(memory.word_size() as usize);
         only(
             words.take(MAX_FRAME_WORDS).filter_map(|address| string_in_interface(&memory, address)),
         )

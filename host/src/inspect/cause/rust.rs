@@ -15,8 +15,8 @@ pub fn panic(inspection: &Inspection<'_>, thread: &Thread) -> Option<Cause> {
         let [owner, its_caller] = thread.stack.frames.get(with_hook + 1..)?.first_chunk()?;
         let memory = inspection.memory(thread);
         let values = inspection.register_values(thread, [with_hook].into_iter());
-        let payloads =
-            values.into_iter().filter(|address| (owner.sp..its_caller.sp).contains(address));
+        let frame = inspection.snapshot.abi.frame_extent(owner.sp, its_caller.sp);
+        let payloads = values.into_iter().filter(|address| frame.contains(address));
         only(payloads.filter_map(|payload| text_of(&memory, payload)))
     };
     Some(Cause::Panic(text().map(|text| message(&text))))

@@ -58,6 +58,8 @@ pub struct ProfileBuilder {
     locations: Locations,
     stacks: Vec<Stack>,
     wakers: IndexSet<Waker>,
+    /// By the first file of a run of the recorder, and the thread's id.
+    last_waits: foldhash::HashMap<(u32, u32), wall_time::LastWait>,
     parts: Vec<Vec<u32>>,
     timeline: Vec<TimedSample>,
 }

@@ -7,6 +7,21 @@ use crate::profile::{Cost, Stack, TimedSample};
 use std::ops::{Range, RangeInclusive};
 use xunwind_engine::stacks::waits::{Wait, Waits};
 
+/// A thread's latest wait, which may go on in the next file of a rotation.
+#[derive(Default)]
+pub struct LastWait {
+    end: u64,
+    /// Those that have been counted without a waker.
+    parts: Vec<WaitPart>,
+}
+
+struct WaitPart {
+    stack: u32,
+    weight: u64,
+    /// Its place in the timeline, if that is kept.
+    index: usize,
+}
+
 impl ProfileBuilder {
     /// Replaces the cost of each stack of `samples` by the length of its waits. A preemption, which
     /// counts under the metric `preempted`, and a wait with a waker go to copies of the stack.
@@ -42,12 +57,41 @@ impl ProfileBuilder {
                     self.stacks.len() as u32 - 1
                 });
             }
+            let run = self.threads[original.thread as usize].recording;
+            let last = self.last_waits.entry((run, tid)).or_default();
+            if last.end != times.start || is_preempted {
+                last.parts.clear();
+            }
+            last.end = times.end;
             for part in wanted_times.parts_of(times) {
-                let weight = part.end - part.start;
-                self.stacks[stack as usize].cost += Cost { weight, samples: 1 };
-                if self.keep == super::Keep::Timeline {
-                    self.timeline.push(TimedSample { time: part.start, stack, weight });
+                let cost = Cost { weight: part.end - part.start, samples: 1 };
+                self.stacks[stack as usize].cost += cost;
+                if waker.is_none() && !is_preempted {
+                    last.parts.push(WaitPart {
+                        stack,
+                        weight: cost.weight,
+                        index: self.timeline.len(),
+                    });
                 }
+                if self.keep == super::Keep::Timeline {
+                    self.timeline.push(TimedSample {
+                        time: part.start,
+                        stack,
+                        weight: cost.weight,
+                    });
+                }
+            }
+            // Only the file in which a wait ends knows its waker.
+            for WaitPart { stack, weight, index } in last.parts.extract_if(.., |_| waker.is_some())
+            {
+                let earlier = &mut self.stacks[stack as usize];
+                earlier.cost.weight -= weight;
+                earlier.cost.samples -= 1;
+                let copy = Stack { waker, cost: Cost { weight, samples: 1 }, ..*earlier };
+                if self.keep == super::Keep::Timeline {
+                    self.timeline[index].stack = self.stacks.len() as u32;
+                }
+                self.stacks.push(copy);
             }
         }
 

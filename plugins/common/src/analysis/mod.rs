@@ -58,6 +58,12 @@ impl Program<'_, '_> {
         (site.interrupted && self.follows_thread_creation(site)).then(rule)
     }
 
+    /// The rule where `clone` has called a new thread's function, for a C library whose CFI goes on
+    /// describing the parent's frame there.
+    pub fn at_thread_start(&self, site: &Site) -> Option<Rule> {
+        (!site.interrupted && self.starts_thread(site)).then(|| Rule::root(Evidence::ANALYSIS))
+    }
+
     /// Whether a table that describes only a function's body may be trusted at a sample: nothing
     /// close before it releases the frame, and nothing close after it builds one.
     pub fn is_in_body(&self, site: &Site) -> bool {

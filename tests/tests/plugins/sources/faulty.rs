@@ -35,6 +35,7 @@ impl Architecture for Faulty {
 
     fn facts(abi: &Abi) -> Facts {
         let mut facts = M68k::facts(abi);
+        facts.stack_grows_up = has("wrong direction");
         let layout = &mut facts.core_layouts[0];
         if has("wrong core layout") {
             layout.registers.swap(12, 13);

@@ -251,7 +251,9 @@ impl<'a> Evaluator<'a> {
                 let base = self.register(number, &function, register, width, false)? as u64;
                 // In a prologue or an epilogue, the frame pointer is the caller's.
                 let is_own = !code.is_interrupted
-                    || code.cfa.is_none_or(|cfa| (code.sp..=cfa).contains(&base));
+                    || code
+                        .cfa
+                        .is_none_or(|cfa| (code.sp.min(cfa)..=code.sp.max(cfa)).contains(&base));
                 is_own.then_some(base)
             }
             _ => None,
