@@ -76,12 +76,26 @@ NAMED int pass(long count) {
   return count != 0;
 }
 
+NAMED void *nap(void *length) {
+  usleep((long)length * 1000);
+  return NULL;
+}
+
+NAMED int join_between_work(long length) {
+  pthread_t other;
+  compact(400);
+  if (pthread_create(&other, NULL, nap, (void *)length) || pthread_join(other, NULL)) return 1;
+  compact(400);
+  return 0;
+}
+
 int main(int count, char **words) {
   const char *mode = count > 1 ? words[1] : "";
   long amount = count > 2 ? atol(words[2]) : 0;
   pthread_t idle;
   char byte;
   if (!strcmp(mode, "pass")) return pass(amount);
+  if (!strcmp(mode, "join")) return join_between_work(amount);
   if (!strcmp(mode, "read")) return read(0, &byte, 1) < 0;
   pthread_create(&idle, NULL, await_work, NULL);
   if (!strcmp(mode, "loop")) event_loop();

@@ -118,6 +118,8 @@ impl Cpu {
         let cpu =
             Self::new(4, Link::Slot(2), 8).words(0, 0..32).words(33 * 4, [33]).words(35 * 4, [34]);
         let derive = |slots: &mut [u64]| {
+            // qemu leaves out the bits that are always set in user mode.
+            slots[0] |= 0x4_000f;
             let is_nullified = slots[0] >> 21 & 1 == 1;
             slots[32] = slots[if is_nullified { 34 } else { 33 }] & !3;
         };

@@ -137,6 +137,8 @@ impl Stepper<'_> {
         match self.frames.last() {
             Some(Frame::Signal { trampoline, .. })
                 if now.pc.wrapping_sub(*trampoline) < TRAMPOLINE_SIZE => {}
+            // hppa's system calls pass through the gateway page.
+            Some(Frame::Signal { .. }) if now.pc < PAGE => {}
             Some(Frame::Signal { interrupted, .. }) => {
                 // qemu may have run the interrupted instruction in the same step.
                 let interrupted = interrupted.clone();

@@ -114,7 +114,7 @@ impl Target {
             ("no-cfi-O2", format!("{compiler} -O2 {NO_TABLES}")),
         ];
         builds.retain(|(name, _)| self.name != "arm-exidx" || !name.starts_with("no-cfi"));
-        builds.retain(|(name, _)| self.name != "m68k" || *name == "O2");
+        builds.retain(|(name, _)| self.name != "m68k" || name.ends_with("O2"));
         let second = self.second_compiler.iter();
         builds.extend(second.map(|clang| ("clang-O2", format!("{clang} -O2 {tables}"))));
         builds.into_iter().map(|(name, command)| Build { name, command }).collect()

@@ -78,8 +78,8 @@ pub fn host(build: &Build) -> Result<Vec<File>> {
     }
     let mut documents =
         ["README.md", "CHANGELOG.md", "LICENSE-MIT", "LICENSE-APACHE"].map(PathBuf::from).to_vec();
-    // The manual links to the library's examples.
-    for folder in ["docs", "host/examples"] {
+    // The manual links to these examples.
+    for folder in ["docs", "host/examples", "examples/tutorial"] {
         for page in fs::read_dir(workspace().join(folder))? {
             documents.push(Path::new(folder).join(page?.file_name()));
         }

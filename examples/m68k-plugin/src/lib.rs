@@ -2,12 +2,14 @@
 //!
 //! Linux cannot yet sample user registers on m68k, so the slots are our own proposal.
 
+mod analysis;
+mod decode;
 mod epilogue;
 mod signal;
 
 use xunwind_plugin_api::{
-    Abi, Architecture, Column, CoreLayout, ElfKind, Evidence, Facts, Image, Layout, RSome,
-    Register, Rule, RuleQuery, Sheet, Stage, Stub, Value, export_plugin,
+    Abi, Architecture, CallSite, Column, CoreLayout, ElfKind, Evidence, Facts, Image, Layout,
+    RSome, Register, Rule, RuleQuery, Sheet, Site, Stage, Stub, Value, export_plugin,
 };
 
 const EM_68K: u16 = 4;
@@ -61,10 +63,16 @@ impl Architecture for M68k {
                 epilogue::rule(image, query.site.address)
             }
             Stage::BEFORE_CFI => signal::rule(image, query.site.address),
-            Stage::WITHOUT_CFI => plt_rule(image, query.site.address),
+            Stage::WITHOUT_CFI => {
+                plt_rule(image, query.site.address).or_else(|| analysis::rule(image, &query.site))
+            }
             _ => None,
         };
         rule.into_iter().collect()
+    }
+
+    fn call_before(_: &Abi, image: &Image<'_>, site: &Site) -> Option<CallSite> {
+        analysis::call_before(image, site)
     }
 
     /// The PLT's entries are in the order of their relocations.

@@ -43,6 +43,15 @@ fn the_example_unwinds_every_instruction_and_names_its_plt() {
     assert_holds(&outcome.stdout, &["library_apply@plt"]);
 }
 
+#[test]
+fn the_example_reads_the_instructions_of_code_without_cfi() {
+    let (user, fixtures) = (install(EXAMPLE), Fixtures::unpack(&["m68k"]));
+    let trace = fixtures.trace("m68k/no-cfi-O2");
+    let script = fixtures.xunwind("script", &trace.recording()).arg("--no-inline");
+    let score = Score::new(&user.apply(script).succeeds(), &trace.truths());
+    assert!(score.wrong == 0 && score.percent_exact() > 60.0, "{score:#}");
+}
+
 /// A core of the example's machine with two threads. The first has just entered a handler for a
 /// signal that struck at the deepest step. Returns it with the first's true stack.
 fn core_in_handler(fixtures: &Fixtures, has_siginfo: bool) -> (Core, Vec<u64>) {
@@ -82,10 +91,12 @@ fn the_example_goes_through_signal_frames_and_trusts_only_the_first_stack_pointe
     let (user, fixtures) = (install(EXAMPLE), Fixtures::unpack(&["m68k"]));
     for has_siginfo in [false, true] {
         let (core, truth) = core_in_handler(&fixtures, has_siginfo);
-        let script = xunwind(["script", "--no-inline"]).option("--symfs", fixtures.sysroot());
-        let script = script.option("-i", user.write("core", core.to_file()));
-        let threads = user.apply(script).succeeds().samples();
-        assert_eq!([threads[0].addresses(), threads[1].addresses()], [&truth[..], &truth[..1]]);
+        let stack = xunwind(["stack", "--no-inline"]).option("--symfs", fixtures.sysroot());
+        let text = user.apply(stack.arg(user.write("core", core.to_file()))).succeeds().stdout;
+        let words = text.lines().filter(|line| line.trim_start().starts_with('#'));
+        let words = words.filter_map(|line| line.split_whitespace().nth(1)?.strip_prefix("0x"));
+        let addresses = Vec::from_iter(words.map(|word| u64::from_str_radix(word, 16).unwrap()));
+        assert_eq!(addresses, [&truth[..], &truth[..1]].concat(), "{text}");
     }
 }
 

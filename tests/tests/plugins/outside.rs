@@ -62,7 +62,9 @@ fn write_example(folder: &Path) {
 
 fn write_sources(folder: &Path, root_module: &str) {
     write(&folder.join("src/lib.rs"), root_module);
-    write(&folder.join("src/epilogue.rs"), &read("examples/m68k-plugin/src/epilogue.rs"));
+    for module in ["src/analysis.rs", "src/decode.rs", "src/epilogue.rs", "src/signal.rs"] {
+        write(&folder.join(module), &read(&format!("examples/m68k-plugin/{module}")));
+    }
 }
 
 fn write_variants(folder: &Path) {

@@ -49,7 +49,7 @@ fn an_event_loops_stalls_come_before_its_waits_for_work() {
     let holder = ["insert", "[woken by app]", "save_table"];
     assert!(joined.weight(&holder) >= wait["duration_ns"].as_f64().unwrap());
     assert_eq!((plain.weight(&[]), plain.weight(&holder)), (joined.weight(&[]), 0.0));
-    assert_eq!(plain.weight(&["schedule"]), 0.0);
+    assert_eq!(folder.all_weights("--metric waiting").weight(&["schedule"]), 0.0);
     assert!(folder.all_weights("--show-scheduler").weight(&["insert", "schedule"]) > 0.0);
 
     let report = folder.call("report").succeeds().stdout;
@@ -94,4 +94,23 @@ fn wakers_are_found_in_a_pid_namespace() {
     assert!(unshare.status().unwrap().success());
     let wait = longest(&folder, "--metric waiting");
     assert!(has(&wait["waker"]["frames"], "save_table"), "{wait:#}");
+}
+
+#[test]
+fn a_wait_that_an_exit_ends_has_its_waker_in_every_file_that_it_spans() {
+    let Some(folder) = folder() else { return };
+    folder.call("record --wall --switch-output 1B ./app join 1500").succeeds();
+    let wait = longest(&folder, ". --show-idle --metric waiting --focus join_between_work");
+    assert!(wait["waker"]["kind"] == "thread" && wait["waker"]["tid"] != wait["tid"], "{wait:#}");
+    let woken = folder.all_weights(". --wakers").weight(&["join_between_work", "[woken by app]"]);
+    assert!(woken >= wait["duration_ns"].as_f64().unwrap() && woken > 1.4e9, "{woken}");
+
+    // No stretch of running leads across the time that was left out.
+    let end = wait["time"].as_str().unwrap().split_once(',').unwrap().1;
+    let chosen = folder.call("stalls . --metric cpu --format json");
+    let chosen = chosen.option("--time", format!("+0,+0.3 {end},")).succeeds().stdout;
+    let stretches = serde_json::from_str::<Value>(&chosen).unwrap()["stalls"].clone();
+    let lengths = stretches.as_array().unwrap().iter().map(|stall| stall["duration_ns"].as_f64());
+    let lengths = Vec::from_iter(lengths.flatten().filter(|&length| length > 1e8));
+    assert!(lengths.len() == 2 && lengths[0] < 1.5e9, "{stretches:#}");
 }

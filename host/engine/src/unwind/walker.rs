@@ -108,6 +108,18 @@ impl Walker {
         };
         if self.stack.user_frames().is_empty() {
             self.push_user_chain(sites, &task.space, sample);
+            // A thread of a core has no chain, and may lack only its stack pointer.
+            if let Some(UserRegisters::Dwarf(registers)) = &sample.registers
+                && chain.user.is_empty()
+                && self.stack.stop == Stop::RegistersMissing
+            {
+                self.push_recorded(
+                    sites,
+                    &task.space,
+                    ProcessAddress(registers.pc),
+                    SiteKind::Exact,
+                );
+            }
         }
         self.stack.limit_to(max_depth);
         &self.stack
