@@ -2,8 +2,10 @@
 //!
 //! - [`Recording`] iterates over a recording's samples, each with its symbolized stack.
 //! - [`Core`] has the signal and every thread's stack of a core file.
+//! - [`Process`] has every thread's stack of a running process.
 //! - [`Unwinder`] unwinds one thread from its registers, its memory and the process's mappings, to
-//!   names or to addresses alone.
+//!   names or to addresses alone. It can follow a running process by itself.
+//! - [`ContextReader`] copies a thread's registers and stack in a signal handler, to unwind them later.
 //! - [`Symbolizer`] names addresses that were found elsewhere.
 //! - [`cfa::CallFrames`] gives the CFA and the register rules at an address of a binary.
 //!
@@ -45,7 +47,11 @@ mod types;
 #[cfg(feature = "viewer")]
 mod viewer;
 
-pub use library::{Core, Options, Recording, Sample, Symbolizer, Unwinder};
+pub use library::{
+    ContextReader, Core, Options, Process, Recording, Sample, SavedThread, Symbolizer, Unwinder,
+};
+#[doc(hidden)]
+pub use xunwind_engine::api::FrameRef;
 pub use xunwind_engine::{
     Addresses, Error, ErrorKind, Frame, Location, Mapping, Origin, RawFrame, RegisterSet,
     Registers, Scope, SourceLine, Stack, Stop, Symbols, ThreadState, Unsampled, UserState,

@@ -2,7 +2,9 @@
 // The non-exhaustive wrapper expands to impls inside constants, and to unused and undocumented items.
 #![allow(non_local_definitions, missing_docs, dead_code)]
 
-use crate::{Column, CoreLayout, DebugTag, FloatRegister, HotSpotFrames, OtherProgramCounter};
+use crate::{
+    Column, CoreLayout, DebugTag, FloatRegister, HotSpotFrames, OtherProgramCounter, UcontextLayout,
+};
 use abi_stable::StableAbi;
 use abi_stable::nonexhaustive_enum::{NonExhaustive, NonExhaustiveFor};
 use abi_stable::std_types::{RBox, RNone, ROption, RString, RVec};
@@ -107,6 +109,10 @@ facts! {
     float_registers: RVec<FloatRegister> = RVec::new(),
     /// Since 1.2. The alignment of a 64-bit integer in a C structure, for reading an interpreter's.
     wide_alignment: u8 = 8,
+    /// Since 1.2. None rules out Java's frames.
+    hotspot: ROption<RBox<HotSpotFrames>> = RNone,
+    /// Since 1.2. None rules out taking a thread's registers from a signal handler's context.
+    ucontext: ROption<UcontextLayout> = RNone,
     /// Since 1.2. Whether a callee's frame lies at higher addresses than its caller's.
     stack_grows_up: bool = false,
     /// Since 1.2. The code that the kernel gives every process without a mapping of a file, such as a
@@ -115,8 +121,6 @@ facts! {
     /// Since 1.2. The states in which a thread's program counter is not where its core layout says.
     /// The first that holds is used.
     other_program_counters: RVec<OtherProgramCounter> = RVec::new(),
-    /// Since 1.2. None rules out Java's frames.
-    hotspot: ROption<RBox<HotSpotFrames>> = RNone,
 }
 
 /// A vendor's CFI opcode that does not bear on unwinding, and is skipped with its operands.

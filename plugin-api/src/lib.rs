@@ -17,6 +17,7 @@ mod instruction;
 mod rule;
 mod sample;
 mod sheet;
+mod ucontext;
 
 pub use abi_stable::std_types::{RBox, RNone, ROption, RSlice, RSome, RStr, RString, RVec};
 pub use architecture::{Architecture, CallSite, Code, RuleQuery, Site, Stage};
@@ -33,6 +34,7 @@ pub use sheet::{
     Abi, CallingConvention, CfiOpcode, ColumnAlias, Compat, DataModel, ElfKind, GlobalPointer,
     Layout, Register, Sheet, SlotAlias, ThreadLocals,
 };
+pub use ucontext::{UcontextLayout, UcontextRegister};
 
 /// A DWARF register number.
 pub type Column = u16;

@@ -1,5 +1,6 @@
-//! Builds the host without built-in plugins, and the chosen plugins' libraries.
+//! Builds the host without built-in plugins, the chosen plugins' libraries, and the C library.
 
+use crate::c_library::CLibrary;
 use crate::{output_of, workspace};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -13,7 +14,7 @@ pub struct BuildOptions {
     /// The plugins, with commas between: `all`, `none` or names from registry.toml
     #[arg(long, env = "PLUGINS", value_name = "NAMES", default_value = "all")]
     plugins: String,
-    /// The folder, under the prefix, that gets xunwind/ with the plugins
+    /// The folder, under the prefix, that gets the C library, and xunwind/ with the plugins
     #[arg(long, env = "LIBDIR", value_name = "DIR", default_value = "lib")]
     libdir: PathBuf,
     /// The Cargo features of the host and the plugins, with commas between
@@ -23,6 +24,9 @@ pub struct BuildOptions {
         default_value = "debuginfod,disassembly,flamegraph,recorder,viewer"
     )]
     features: String,
+    /// Leave out libxunwind, its header and its pkg-config file
+    #[arg(long)]
+    no_c_library: bool,
     /// Build for another host
     #[arg(long, value_name = "TRIPLE")]
     pub target: Option<String>,
@@ -47,6 +51,9 @@ pub struct Plugin {
 /// A finished build.
 pub struct Build {
     pub plugins: Vec<Plugin>,
+    pub c_library: Option<CLibrary>,
+    /// Where libraries are installed, from the prefix.
+    pub libdir: PathBuf,
     /// Where the plugins are installed, from the prefix.
     pub plugin_folder: PathBuf,
     /// Holds the executable and the libraries.
@@ -67,14 +74,30 @@ impl Build {
             libdir.display()
         );
         let plugin_folder = libdir.join("xunwind");
-        let selection = select(options, &plugins);
-        let products = cargo_build(options, options.target.as_deref(), &selection, &plugin_folder)?;
+        // This comes first, as it builds the plugins with other features under the same file names.
+        let c_library = if options.no_c_library {
+            None
+        } else {
+            Some(CLibrary::new(options, &plugins, &prefix.join(&plugin_folder))?)
+        };
+        let (selection, from_program) =
+            (select(options, &plugins), Path::new("..").join(&plugin_folder));
+        let products = cargo_build(options, options.target.as_deref(), &selection, &from_program)?;
         let native = match options.target {
-            Some(_) => cargo_build(options, None, &select(options, &[]), &plugin_folder)?,
+            Some(_) => cargo_build(options, None, &select(options, &[]), &from_program)?,
             None => products.clone(),
         };
         let native_executable = native.join("xunwind");
-        Ok(Self { plugins, plugin_folder, products, native_executable, selection })
+        let libdir = libdir.to_owned();
+        Ok(Self {
+            plugins,
+            c_library,
+            libdir,
+            plugin_folder,
+            products,
+            native_executable,
+            selection,
+        })
     }
 }
 
@@ -125,7 +148,8 @@ fn select(options: &BuildOptions, plugins: &[Plugin]) -> Vec<String> {
     host.map(String::from).into_iter().chain(plugins).chain(features).collect()
 }
 
-fn cargo_build(
+/// `plugin_folder` is absolute, or counts from the folder of the executable. Returns the folder of the products.
+pub fn cargo_build(
     options: &BuildOptions,
     target: Option<&str>,
     selection: &[String],
@@ -134,7 +158,7 @@ fn cargo_build(
     // A folder of its own, so that the checkout's xunwind keeps its built-in plugins.
     let folder = target_folder().join("thin");
     let mut cargo = cargo("build");
-    cargo.env("XUNWIND_LIBRARY_DIR", Path::new("..").join(plugin_folder));
+    cargo.env("XUNWIND_LIBRARY_DIR", plugin_folder);
     cargo.args(selection).args(["--profile", &options.profile]).arg("--target-dir").arg(&folder);
     output_of(cargo.args(target.iter().flat_map(|triple| ["--target", triple])))?;
     let profile = if options.profile == "dev" { "debug" } else { &options.profile };

@@ -5,7 +5,7 @@ use crate::{output_of, workspace};
 use anyhow::{Context, Result};
 use std::fs::{self, Permissions};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::NamedTempFile;
@@ -21,14 +21,20 @@ pub struct File {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
     mode: u32,
+    /// What it points to, if it is a symbolic link.
+    pub link_target: Option<PathBuf>,
 }
 
 impl File {
     pub fn new(path: impl Into<PathBuf>, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { path: path.into(), bytes: bytes.into(), mode: 0o644 }
+        Self { path: path.into(), bytes: bytes.into(), mode: 0o644, link_target: None }
     }
 
-    fn copy(path: impl Into<PathBuf>, source: &Path) -> Result<Self> {
+    pub fn link(path: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
+        Self { link_target: Some(target.into()), ..Self::new(path, []) }
+    }
+
+    pub fn copy(path: impl Into<PathBuf>, source: &Path) -> Result<Self> {
         let bytes =
             fs::read(source).with_context(|| format!("cannot read {}", source.display()))?;
         Ok(Self::new(path, bytes))
@@ -40,6 +46,12 @@ impl File {
         let write = || -> Result<()> {
             let folder = path.parent().context("it has no folder")?;
             create_folder(folder)?;
+            if let Some(target) = &self.link_target {
+                let link =
+                    tempfile::Builder::new().make_in(folder, |path| symlink(target, path))?;
+                link.persist(&path)?;
+                return Ok(());
+            }
             let mut file = NamedTempFile::new_in(folder)?;
             file.write_all(&self.bytes)?;
             file.as_file().set_permissions(Permissions::from_mode(self.mode))?;
@@ -79,7 +91,7 @@ pub fn host(build: &Build) -> Result<Vec<File>> {
     let mut documents =
         ["README.md", "CHANGELOG.md", "LICENSE-MIT", "LICENSE-APACHE"].map(PathBuf::from).to_vec();
     // The manual links to these examples.
-    for folder in ["docs", "host/examples", "examples/tutorial"] {
+    for folder in ["docs", "host/examples", "host/c/examples", "examples/tutorial"] {
         for page in fs::read_dir(workspace().join(folder))? {
             documents.push(Path::new(folder).join(page?.file_name()));
         }

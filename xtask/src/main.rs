@@ -1,7 +1,9 @@
 //! `cargo xtask`: installs xunwind with a choice of plugins, and builds its Debian packages.
 
 mod build;
+mod c_library;
 mod deb;
+mod header;
 mod layout;
 
 use anyhow::{Context, Result, ensure};
@@ -14,7 +16,7 @@ use std::process::{Command, ExitCode, Stdio};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Install the host, plugins, man pages and completions
+    /// Install the host, plugins, the C library, man pages and completions
     Install {
         /// Where the tree will be used
         #[arg(long, env = "PREFIX", value_name = "DIR", default_value = "/usr/local")]
@@ -25,7 +27,7 @@ enum Task {
         #[command(flatten)]
         build: BuildOptions,
     },
-    /// Build a Debian package of the host, and one of each plugin
+    /// Build a Debian package of the host, one of each plugin, and two of the C library
     Deb {
         /// Where the packages go [default: target/debian]
         #[arg(short, long, value_name = "DIR")]
@@ -40,6 +42,12 @@ enum Task {
         #[command(flatten)]
         build: BuildOptions,
     },
+    /// Generate the C library's header
+    Header {
+        /// Write nothing, and fail if the header is stale
+        #[arg(long)]
+        check: bool,
+    },
 }
 
 fn main() -> ExitCode {
@@ -51,6 +59,8 @@ fn main() -> ExitCode {
             let output = output.unwrap_or(build::target_folder().join("debian"));
             deb::build_all(&build, &maintainer, &output)
         }
+        Task::Header { check: true } => header::check(),
+        Task::Header { check: false } => header::write(),
     };
     if let Err(error) = outcome {
         eprintln!("error: {error:#}");
@@ -67,6 +77,10 @@ fn install(prefix: &Path, destdir: &Path, options: &BuildOptions) -> Result<()> 
     let mut files = layout::host(&build)?;
     for plugin in &build.plugins {
         files.extend(layout::plugin(&build, plugin)?);
+    }
+    if let Some(library) = &build.c_library {
+        files.extend(library.runtime_files(&build.libdir)?);
+        files.extend(library.development_files(&build.libdir)?);
     }
     for file in files {
         println!("{}", file.write_under(&root)?.display());

@@ -37,7 +37,7 @@ pub enum Stop {
     DepthLimit,
     /// The kernel stopped its call chain at the most entries that it may record.
     ChainLimit,
-    /// The next frame lies in memory that is not at hand, as in a truncated core file.
+    /// The next frame lies in memory that could not be read, as in a truncated core file.
     MemoryMissing,
     /// There is no usable plugin for the architecture.
     PluginMissing,
@@ -181,9 +181,9 @@ impl fmt::Display for Stop {
             Self::NotMapped => "the sampled address is in no mapping",
             Self::ImplausibleCaller => "an unwind rule led to no possible caller",
             Self::Skid => "a precise event's address does not fit its stack",
-            Self::DepthLimit => "--max-stack was reached",
+            Self::DepthLimit => "the limit on frames (max-stack) was reached",
             Self::ChainLimit => "the kernel cut the call chain at its limit",
-            Self::MemoryMissing => "part of the stack is not at hand",
+            Self::MemoryMissing => "memory that holds the stack could not be read",
             Self::PluginMissing => "there is no usable plugin for the architecture",
             Self::PluginFailed => "the plugin failed",
             Self::InterpretedFramesMissing => "the interpreter's own frames could not be read",

@@ -13,7 +13,6 @@ use xunwind_capture::process::{Process, Wanted};
 use xunwind_engine::description::header::Header;
 use xunwind_engine::description::{CallGraph, EventInfo};
 use xunwind_engine::engine::Engine;
-use xunwind_engine::images::Sysroot;
 use xunwind_engine::plugins::Plugins;
 use xunwind_engine::processes::{Processes, Task};
 use xunwind_engine::runtimes::language::ThreadNotes;
@@ -123,10 +122,7 @@ impl Analysis {
                 _ => error.into(),
             })?;
             let (mut settings, mut processes) = (for_whole_stacks(settings), Processes::default());
-            // A container's debug files may be inside it or outside.
-            if let Some(root) = process.own_root() {
-                settings.engine.paths.symfs.extend([Sysroot::new(root), Sysroot::new("/")]);
-            }
+            process.add_root_to(&mut settings.engine.paths);
             let description = process.description()?;
             let engine = Engine::new(description, &mut processes, plugins, &settings.engine)?;
             let source = capture(&process, &engine, &mut processes, &settings.filter, inspect)?;

@@ -2,7 +2,7 @@
 
 use crate::decode::has_big_endian_code;
 use crate::sheet::{LR, PC, SP};
-use xunwind_plugin_api::{Evidence, Image, Rule, Site, Value};
+use xunwind_plugin_api::{Evidence, Image, Rule, Site, UcontextLayout, Value};
 use xunwind_plugin_common::trampoline::{ByteOrder, Pattern, position};
 
 const SIGRETURN: u8 = 119;
@@ -55,4 +55,10 @@ pub fn candidates() -> Vec<Rule> {
     };
     let no_link = |rule: Rule| rule.only_if(word(RT_CONTEXT + 4), Value::constant(0), !0);
     vec![guarded(CONTEXT, PLAIN_FRAME_FLAGS), no_link(guarded(RT_CONTEXT, 0))]
+}
+
+/// The registers in the `ucontext_t` that a handler is given.
+pub fn ucontext() -> UcontextLayout {
+    let r0 = REGISTERS as u16;
+    UcontextLayout::new(4, r0 + 4 * PC).with(r0, 0..=PC)
 }

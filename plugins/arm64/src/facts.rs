@@ -1,7 +1,7 @@
 //! The facts about each ABI that its sheet has no field for.
 
-use crate::core_file;
 use crate::sheet::VG;
+use crate::{core_file, signal};
 use xunwind_plugin_api::{
     Abi, Facts, HotSpotFrames, InferredRegister, Leb128Opcode, RBox, UserStackPointer, Value,
 };
@@ -25,6 +25,7 @@ pub fn of(abi: &Abi) -> Facts {
         })
         .into(),
         kernel_chain_is_reliable: true,
+        ucontext: Some(signal::ucontext()).into(),
         ..usual()
     }
 }

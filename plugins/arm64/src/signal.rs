@@ -1,7 +1,7 @@
 //! The signal trampoline and its frame.
 
 use crate::sheet::{FP, LR, SP};
-use xunwind_plugin_api::{Evidence, Image, Rule, Site, Value};
+use xunwind_plugin_api::{Evidence, Image, Rule, Site, UcontextLayout, Value};
 use xunwind_plugin_common::trampoline::{self, ByteOrder, Pattern};
 
 /// `mov x8, #139; svc #0`
@@ -36,4 +36,11 @@ fn frame() -> Rule {
 
 fn saved(offset: i64) -> Value {
     Value::register(SP).plus(offset).load()
+}
+
+/// The registers in the `ucontext_t` that a handler is given.
+pub fn ucontext() -> UcontextLayout {
+    // In the frame, a `siginfo` comes before it.
+    let in_context = |offset: i64| (offset - 128) as u16;
+    UcontextLayout::new(8, in_context(SAVED_PC)).with(in_context(SAVED_X0), 0..=SP)
 }

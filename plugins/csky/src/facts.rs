@@ -1,6 +1,6 @@
 //! The facts about each ABI that its sheet has no field for.
 
-use crate::core_file;
+use crate::{core_file, signal};
 use xunwind_plugin_api::{Abi, Facts};
 use xunwind_plugin_common::facts::{REGISTER_NAMES_NOTE, stack_pointer_in_word, usual};
 
@@ -13,6 +13,7 @@ pub fn of(abi: &Abi) -> Facts {
 
         // After `tls`, `lr`, `pc` and `sr`.
         user_stack_pointer: stack_pointer_in_word(abi, 4),
+        ucontext: Some(signal::ucontext(abi)).into(),
         ..usual()
     }
 }

@@ -1,7 +1,7 @@
 //! The signal trampoline and its frame. The vdso's CFI marks it, but restores no register.
 
 use crate::sheet::is_v1;
-use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, Value};
+use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, UcontextLayout, Value};
 use xunwind_plugin_common::trampoline::{self, ByteOrder, Pattern};
 
 /// `movi r1, 127; addi r1, 12; trap 0`
@@ -36,4 +36,16 @@ fn frame(abi: &Abi) -> Rule {
         }
     }
     rule
+}
+
+/// The registers in the `ucontext_t` that a handler is given.
+pub fn ucontext(abi: &Abi) -> UcontextLayout {
+    // In the frame, it follows a `siginfo`.
+    let first = (SAVED_SLOTS - SIGINFO - 128) as u16;
+    let (layout, offset) = (&abi.layouts[0], |slot: u8| first + 4 * u16::from(slot));
+    let mut context = UcontextLayout::new(4, offset(layout.pc_slot));
+    for register in &layout.registers {
+        context = context.with(offset(register.slot), register.column.into_option());
+    }
+    context
 }

@@ -1,6 +1,6 @@
 //! The facts about each ABI that its sheet has no field for.
 
-use crate::core_file;
+use crate::{core_file, signal};
 use xunwind_plugin_api::{Abi, Facts};
 use xunwind_plugin_common::facts::{
     REGISTER_NAMES_NOTE, stack_pointer_in_word, usual, word_offset,
@@ -20,6 +20,7 @@ pub fn of(abi: &Abi) -> Facts {
         goroutine_column: Some(30).into(),
         goroutine_offset: word_offset(abi, r0_word + 30),
         user_stack_pointer: stack_pointer_in_word(abi, r0_word + 29),
+        ucontext: Some(signal::ucontext(abi)).into(),
         ..usual()
     }
 }

@@ -1,7 +1,7 @@
 //! The signal trampolines in the vdso, which have no CFI.
 
 use crate::sheet::{RA, SP};
-use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, Value};
+use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, UcontextLayout, Value};
 use xunwind_plugin_common::trampoline::{ByteOrder, Pattern, position};
 
 const LI_V0: u32 = 0x2402_0000;
@@ -64,4 +64,11 @@ pub fn candidates(abi: &Abi, image: &Image<'_>) -> impl Iterator<Item = Rule> {
         };
         if frame.registers > CONTEXT { rule.only_if(flags, zero, !0) } else { rule }
     })
+}
+
+/// The registers in the `ucontext_t` that a handler is given.
+pub fn ucontext(abi: &Abi) -> UcontextLayout {
+    // The first kind of frame is the real-time one.
+    let Frame { pc, registers, .. } = frames(abi)[0];
+    UcontextLayout::new(8, (pc - CONTEXT) as u16).with((registers + 8 - CONTEXT) as u16, 1..=RA)
 }

@@ -1,6 +1,6 @@
 //! The facts about each ABI that its sheet has no field for.
 
-use crate::core_file;
+use crate::{core_file, signal};
 use xunwind_plugin_api::{Abi, Facts, HotSpotFrames, RBox, Value};
 use xunwind_plugin_common::facts::{stack_pointer_in_word, usual, word_offset};
 use xunwind_plugin_common::hotspot::with_back_chain;
@@ -14,6 +14,7 @@ pub fn of(abi: &Abi) -> Facts {
         goroutine_offset: word_offset(abi, 30),
         // r1.
         user_stack_pointer: stack_pointer_in_word(abi, 1),
+        ucontext: Some(signal::ucontext(abi)).into(),
         ..usual()
     }
 }

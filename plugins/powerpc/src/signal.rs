@@ -1,7 +1,7 @@
 //! Signal trampolines and their frames.
 
 use crate::sheet::{CTR, LR, SP};
-use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, Value};
+use xunwind_plugin_api::{Abi, Evidence, Image, Rule, Site, UcontextLayout, Value};
 use xunwind_plugin_common::trampoline::{self, ByteOrder, Pattern};
 
 const SC: Pattern = Pattern::word(0x4400_0002);
@@ -62,4 +62,12 @@ impl Frame {
             .recover(CTR, saved(35))
             .recover(LR, saved(36))
     }
+}
+
+/// The registers in the `ucontext_t` that a handler is given.
+pub fn ucontext(abi: &Abi) -> UcontextLayout {
+    // Each kind of real-time frame, and where it has the context.
+    let (frame, context) = if abi.elf.is_64 { (RT_64, 128) } else { (RT_32, 208) };
+    let slot = |slot: u16| (frame.registers - context) as u16 + slot * u16::from(abi.register_size);
+    UcontextLayout::new(abi.register_size, slot(32)).with(slot(0), 0..32).with(slot(35), [CTR, LR])
 }

@@ -1,6 +1,6 @@
 //! The facts about each ABI that its sheet has no field for.
 
-use crate::core_file;
+use crate::{core_file, signal};
 use xunwind_plugin_api::{Abi, Facts, HotSpotFrames, RBox, RSome, Rule, Value};
 use xunwind_plugin_common::facts::{
     REGISTER_NAMES_NOTE, stack_pointer_in_word, usual, word_offset,
@@ -18,6 +18,7 @@ pub fn of(abi: &Abi) -> Facts {
         goroutine_offset: word_offset(abi, 16),
         // r15, after an argument and the two words of the PSW.
         user_stack_pointer: stack_pointer_in_word(abi, 18),
+        ucontext: Some(signal::ucontext(abi)).into(),
         ..usual()
     }
 }

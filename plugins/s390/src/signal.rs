@@ -1,7 +1,7 @@
 //! The signal trampolines and their frames. The vdso's CFI for them is empty, and so misleads.
 
 use crate::sheet::SP;
-use xunwind_plugin_api::{Abi, Column, Evidence, Image, Rule, Site, Value};
+use xunwind_plugin_api::{Abi, Column, Evidence, Image, Rule, Site, UcontextLayout, Value};
 use xunwind_plugin_common::trampoline::{self, ByteOrder, Pattern};
 
 /// The columns of f0 to f15.
@@ -53,4 +53,12 @@ impl Frame {
         // have saved general registers in them.
         if abi.elf.is_64 { rule.recover_saved(FLOATING, state.plus(216), 8) } else { rule }
     }
+}
+
+/// The registers in the `ucontext_t` that a handler is given.
+pub fn ucontext(abi: &Abi) -> UcontextLayout {
+    let (state, word) = (if abi.elf.is_64 { 40 } else { 24 }, u16::from(abi.register_size));
+    let context =
+        UcontextLayout::new(abi.register_size, state + word).with(state + 2 * word, 0..=SP);
+    if abi.elf.is_64 { context.with(state + 216, FLOATING) } else { context }
 }

@@ -1,6 +1,6 @@
 //! The facts about each ABI that its sheet has no field for.
 
-use crate::core_file;
+use crate::{core_file, signal};
 use xunwind_plugin_api::{Abi, Facts, RBox};
 use xunwind_plugin_common::facts::{stack_pointer_in_word, usual, word_offset};
 
@@ -18,6 +18,7 @@ pub fn of(abi: &Abi) -> Facts {
         kernel_chain_is_reliable: true,
         wide_alignment: abi.register_size,
         hotspot: abi.elf.is_64.then(|| RBox::new(crate::hotspot::frames())).into(),
+        ucontext: Some(signal::ucontext(abi)).into(),
         ..usual()
     }
 }

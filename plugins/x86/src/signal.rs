@@ -1,11 +1,14 @@
 //! Signal trampolines and the frames that the kernel builds for them.
 
 use crate::sheet::{LONG, Mode, PROTECTED};
-use xunwind_plugin_api::{Evidence, Image, Rule, Site, Value};
+use xunwind_plugin_api::{Abi, Column, Evidence, Image, Rule, Site, UcontextLayout, Value};
 use xunwind_plugin_common::trampoline::{self, ByteOrder, Pattern};
 
 /// `endbr64` or `endbr32`.
 const LANDING_PAD: Pattern = Pattern::word(0xfa1e_0ff3).ignoring(0x0100_0000);
+
+/// A 64-bit `struct sigcontext` starts with r8 to r15, di, si, bp, bx, dx, ax and cx. sp and ip follow.
+const LONG_COLUMNS: [Column; 15] = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, LONG.bp, 3, 1, 0, 2];
 
 struct Trampoline {
     code: &'static [u8],
@@ -81,10 +84,8 @@ pub fn rule(mode: &Mode, image: &Image<'_>, site: &Site) -> Option<Rule> {
 fn frame(mode: &Mode, context: i64) -> Rule {
     let at = |offset| Value::register(mode.sp).plus(context + offset);
     if mode.is_long() {
-        // r8 to r15, di, si, bp, bx, dx, ax, cx, sp and ip.
-        let columns = (8..=15).chain([5, 4, LONG.bp, 3, 1, 0, 2]);
         let rule = Rule::new(Evidence::SIGNAL_FRAME, at(120).load(), at(128).load());
-        rule.recover_saved(columns, at(0), 8)
+        rule.recover_saved(LONG_COLUMNS, at(0), 8)
     } else {
         // Four selectors, then di, si, bp, sp, bx, dx, cx, ax, the trap's number and code, and ip.
         let rule = Rule::new(Evidence::SIGNAL_FRAME, at(28).load(), at(56).load());
@@ -109,4 +110,18 @@ pub fn guarded_i386_frames(site: &Site) -> Vec<Rule> {
         })
     };
     contexts.iter().copied().flat_map(guarded).collect()
+}
+
+/// The registers in the `ucontext_t` that a handler is given.
+pub fn ucontext(abi: &Abi) -> UcontextLayout {
+    if Mode::of(abi).is_long() {
+        // x32 has 32-bit fields before the registers.
+        let first = if abi.elf.is_64 { 40 } else { 24 };
+        let context = UcontextLayout::new(8, first + 128).with(first, LONG_COLUMNS);
+        context.with(first + 120, [LONG.sp, LONG.ip])
+    } else {
+        let first = 20;
+        let context = UcontextLayout::new(4, first + 56).with(first + 16, (0..8).rev());
+        context.with(first + 56, [PROTECTED.ip])
+    }
 }

@@ -235,7 +235,7 @@ fn a_refusal_names_the_cure() {
     if has_root() {
         let hung = Hung::new("wait");
         let refused = as_nobody(&hung).exits_with(1).stderr;
-        assert_holds(&refused, &["another user", "run xunwind as root"]);
+        assert_holds(&refused, &["another user", "run this program as root"]);
     }
 }
 

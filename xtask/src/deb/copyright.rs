@@ -32,9 +32,13 @@ pub struct Licences {
 
 impl Licences {
     pub fn of(build: &Build) -> Result<Self> {
-        let mut tree = cargo("tree");
-        tree.args(["--edges=normal,no-proc-macro", "--prefix=none", "--no-dedupe"]);
-        let trees = output_of(tree.args(&build.selection))?;
+        let mut trees = String::new();
+        let of_c_library = build.c_library.as_ref().map(|library| &library.selection);
+        for selection in [&build.selection].into_iter().chain(of_c_library) {
+            let mut tree = cargo("tree");
+            tree.args(["--edges=normal,no-proc-macro", "--prefix=none", "--no-dedupe"]);
+            writeln!(trees, "{}", output_of(tree.args(selection))?)?;
+        }
         let mut metadata = cargo("metadata");
         metadata.args(["--format-version=1", "--filter-platform=host-tuple"]);
         let metadata: Value = serde_json::from_str(&output_of(&mut metadata)?)?;

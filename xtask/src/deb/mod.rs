@@ -1,8 +1,10 @@
-//! Debian packages of the installed layout: one for the host, and one for each plugin.
+//! Debian packages of the installed layout: one for the host, one for each plugin, and two for the
+//! C library.
 
 mod copyright;
 
 use crate::build::{Build, BuildOptions};
+use crate::c_library::{self, CLibrary, soname};
 use crate::layout::{self, File};
 use crate::output_of;
 use anyhow::{Context, Result, ensure};
@@ -25,13 +27,18 @@ const COMPAT_PLUGINS: [(&str, &str); 1] = [("arm64", "arm")];
 
 struct Package {
     name: String,
+    /// The Cargo package whose code it has.
+    built_from: String,
+    section: &'static str,
     summary: String,
     /// The last paragraph of its description.
     contents: String,
     /// Dependencies beyond the shared libraries.
-    depends: Vec<&'static str>,
+    depends: Vec<String>,
     other_fields: String,
     files: Vec<File>,
+    /// Files for dpkg, besides `control` and `md5sums`.
+    control_files: Vec<File>,
 }
 
 pub fn build_all(options: &BuildOptions, maintainer: &str, output: &Path) -> Result<()> {
@@ -42,11 +49,14 @@ pub fn build_all(options: &BuildOptions, maintainer: &str, output: &Path) -> Res
         build.plugins.iter().map(|plugin| format!("xunwind-arch-{}", plugin.name)).collect();
     let mut packages = vec![Package {
         name: "xunwind".into(),
+        built_from: "xunwind".into(),
+        section: "devel",
         summary: "profiler and stack unwinder for any architecture".into(),
         contents: "This package has the program. It needs a plugin for each architecture.".into(),
         depends: Vec::new(),
         other_fields: format!("Provides: {INTERFACE}\nRecommends: {}\n", names.join(", ")),
         files: layout::host(&build)?,
+        control_files: Vec::new(),
     }];
     if options.has_feature("recorder") {
         // No script of the package enables it, so it stays off until the user wants it.
@@ -59,20 +69,27 @@ pub fn build_all(options: &BuildOptions, maintainer: &str, output: &Path) -> Res
             other_fields += &format!("Suggests: xunwind-arch-{compat}\n");
         }
         packages.push(Package {
+            built_from: name.clone(),
             name,
+            section: "devel",
             summary: format!("{} architecture plugin for xunwind", plugin.name),
             contents: format!("This package has the plugin that unwinds {} code.", plugin.name),
-            depends: vec![INTERFACE],
+            depends: vec![INTERFACE.into()],
             other_fields,
             files: layout::plugin(&build, plugin)?,
+            control_files: Vec::new(),
         });
+    }
+    if let Some(library) = &build.c_library {
+        packages.extend(library_packages(library)?);
     }
     fs::create_dir_all(output).with_context(|| format!("cannot create {}", output.display()))?;
     let licences = Licences::of(&build)?;
     for mut package in packages {
         let name = &package.name;
         let folder = Path::new("share/doc").join(name);
-        package.files.push(File::new(folder.join("copyright"), licences.copyright_file(name)?));
+        let copyright = licences.copyright_file(&package.built_from)?;
+        package.files.push(File::new(folder.join("copyright"), copyright));
         package.files.push(File::new(folder.join("changelog"), changelog(name, maintainer)?));
         // The copyright file stands for these.
         package.files.retain(|file| !file.path.to_string_lossy().contains("/LICENSE-"));
@@ -81,8 +98,52 @@ pub fn build_all(options: &BuildOptions, maintainer: &str, output: &Path) -> Res
     Ok(())
 }
 
+/// The shared library, in a package that is named for its soname, and its `-dev` package.
+fn library_packages(library: &CLibrary) -> Result<[Package; 2]> {
+    let multiarch = output_of(Command::new("dpkg-architecture").arg("-qDEB_HOST_MULTIARCH"))?;
+    let libdir = Path::new("lib").join(multiarch.trim());
+    let (stem, abi_version) = soname().split_once(".so.").context("the soname has no version")?;
+    let name = format!("{stem}{abi_version}");
+    let development = Package {
+        name: format!("{stem}-dev"),
+        built_from: c_library::PACKAGE.into(),
+        section: "libdevel",
+        summary: "stack unwinder for any architecture (development files)".into(),
+        contents: "This package has the header and the static library for C.".into(),
+        depends: vec![format!("{name} (= {VERSION})")],
+        other_fields: String::new(),
+        files: library.development_files(&libdir)?,
+        control_files: Vec::new(),
+    };
+    let runtime = Package {
+        built_from: c_library::PACKAGE.into(),
+        section: "libs",
+        summary: "stack unwinder for any architecture (shared library)".into(),
+        contents: "This package has the shared library, with its plugins built in.".into(),
+        depends: Vec::new(),
+        other_fields: String::new(),
+        files: library.runtime_files(&libdir)?,
+        control_files: vec![
+            File::new("shlibs", format!("{stem} {abi_version} {name} (>= {VERSION})\n")),
+            File::new("triggers", "activate-noawait ldconfig\n"),
+        ],
+        name,
+    };
+    Ok([runtime, development])
+}
+
 fn pack(package: Package, architecture: &str, maintainer: &str, output: &Path) -> Result<()> {
-    let Package { name, summary, contents, depends, other_fields, files } = package;
+    let Package {
+        name,
+        section,
+        summary,
+        contents,
+        depends,
+        other_fields,
+        files,
+        control_files,
+        ..
+    } = package;
     let work = tempfile::tempdir_in(output)?;
     let root = work.path().canonicalize()?.join("debian").join(&name);
 
@@ -92,13 +153,17 @@ fn pack(package: Package, architecture: &str, maintainer: &str, output: &Path) -
     shlibdeps.current_dir(work.path()).args(["-O", "--warnings=0"]);
     let mut md5sum = Command::new("md5sum");
     md5sum.current_dir(&root);
+    let has_binaries = files.iter().any(is_binary);
     for mut file in files {
         // Debian's zsh looks for packages' completions elsewhere.
         if file.path.starts_with("share/zsh") {
             file.path = "share/zsh/vendor-completions/_xunwind".into();
         }
         let mut path = file.write_under(&root.join("usr"))?;
-        if file.bytes.starts_with(b"\x7fELF") {
+        if file.link_target.is_some() {
+            continue;
+        }
+        if is_binary(&file) {
             output_of(Command::new("strip").args(["--strip-unneeded", "-R.comment"]).arg(&path))?;
             shlibdeps.arg(&path);
         } else if file.path.starts_with("share/man") || file.path.ends_with("changelog") {
@@ -108,16 +173,20 @@ fn pack(package: Package, architecture: &str, maintainer: &str, output: &Path) -
         md5sum.arg(path.strip_prefix(&root)?);
     }
     File::new("DEBIAN/md5sums", output_of(&mut md5sum)?).write_under(&root)?;
-    let libraries = output_of(&mut shlibdeps)?;
+    for file in control_files {
+        file.write_under(&root.join("DEBIAN"))?;
+    }
+    let libraries = if has_binaries { output_of(&mut shlibdeps)? } else { String::new() };
     let libraries = libraries.trim().strip_prefix("shlibs:Depends=");
-    let depends = libraries.into_iter().chain(depends).collect::<Vec<_>>().join(", ");
+    let depends =
+        libraries.map(String::from).into_iter().chain(depends).collect::<Vec<_>>().join(", ");
     let usage = output_of(Command::new("du").args(["-ks", "--apparent-size"]).arg(&root))?;
     let size = usage.split_whitespace().next().context("du gave no size")?;
 
     let control = format!(
         "Package: {name}\nVersion: {VERSION}\nArchitecture: {architecture}\n\
          Maintainer: {maintainer}\nInstalled-Size: {size}\nDepends: {depends}\n{other_fields}\
-         Section: devel\nPriority: optional\nDescription: {summary}\n{ABOUT}\n .\n {contents}\n"
+         Section: {section}\nPriority: optional\nDescription: {summary}\n{ABOUT}\n .\n {contents}\n"
     );
     File::new("DEBIAN/control", control).write_under(&root)?;
     let unfinished = work.path().join("package.deb");
@@ -127,6 +196,10 @@ fn pack(package: Package, architecture: &str, maintainer: &str, output: &Path) -
     fs::rename(unfinished, &deb)?;
     println!("{}", deb.display());
     Ok(())
+}
+
+fn is_binary(file: &File) -> bool {
+    file.bytes.starts_with(b"\x7fELF")
 }
 
 /// The entry is dated by `SOURCE_DATE_EPOCH`, so that a build can be reproduced.

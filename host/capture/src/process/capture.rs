@@ -71,7 +71,8 @@ impl Process {
         }
     }
 
-    fn explained(&self, error: io::Error) -> anyhow::Error {
+    /// An error of reading the process, with its likely cause and cure.
+    pub fn explained(&self, error: io::Error) -> anyhow::Error {
         match error.kind() {
             ErrorKind::PermissionDenied => {
                 anyhow!("it cannot be traced, as {}", refusal::explain(self))
@@ -180,17 +181,25 @@ impl Process {
         };
         let code = regions.iter().filter(|region| region.is_executable && !is_stack(region));
         let mut code: Vec<_> = code
-            .map(|region| {
-                let binary = self.binary(region);
-                match binary.or_else(|| unreachable_binary(region, regions, memory, locator)) {
-                    Some(binary) => MappedCode::with_binary(region.clone(), Arc::new(binary)),
-                    None => MappedCode::new(region.clone()),
-                }
+            .map(|region| match self.binary_or_copy(region, regions, memory, locator) {
+                Some(binary) => MappedCode::with_binary(region.clone(), Arc::new(binary)),
+                None => MappedCode::new(region.clone()),
             })
             .collect();
         let program = self.program_path();
         code.sort_by_key(|code| Some(&code.region.name) != program.as_ref());
         code
+    }
+
+    /// The binary of one of `regions`, even if no path leads to its file.
+    pub fn binary_or_copy(
+        &self,
+        region: &Region,
+        regions: &[Region],
+        memory: &ProcessMemory,
+        locator: &Locator,
+    ) -> Option<ElfFile> {
+        self.binary(region).or_else(|| unreachable_binary(region, regions, memory, locator))
     }
 }
 

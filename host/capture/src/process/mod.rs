@@ -3,6 +3,7 @@
 mod capture;
 mod local_system;
 mod maps;
+mod own_memory;
 mod ptrace;
 pub(crate) mod ptrace_calls;
 mod refusal;
@@ -10,6 +11,7 @@ mod stat;
 
 pub use capture::Wanted;
 pub use local_system::full_search;
+pub use own_memory::read_own_memory;
 pub use stat::Stat;
 
 use anyhow::Context;
@@ -20,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use xunwind_debuginfo::elf::ElfFile;
 use xunwind_debuginfo::mapped::{identity, map_file};
+use xunwind_engine::images::{SearchPaths, Sysroot};
 use xunwind_model::region::Region;
 use xunwind_model::text::{path_from, printable};
 
@@ -185,6 +188,13 @@ impl Process {
             of(&self.folder).is_some_and(|theirs| Some(theirs) != of(Path::new("/proc/self")))
         };
         (differs("root") || differs("ns/mnt")).then(|| self.folder.join("root"))
+    }
+
+    /// Has its files looked for in its container, if it is in one. Debug files may be inside or outside.
+    pub fn add_root_to(&self, paths: &mut SearchPaths) {
+        if let Some(root) = self.own_root() {
+            paths.symfs.extend([Sysroot::new(root), Sysroot::new("/")]);
+        }
     }
 
     /// A path that opens the very file of a region, even in a container or after its deletion. It

@@ -21,9 +21,9 @@ pub fn explain(process: &Process) -> String {
     let is_dumpable = owner(&process.folder.join("mem")) == owner(&procfs.join("self/mem"));
     let is_root = rustix::process::geteuid().is_root();
     let privilege = if is_root {
-        "give xunwind CAP_SYS_PTRACE (for a container, `--cap-add SYS_PTRACE`)"
+        "give this program CAP_SYS_PTRACE (for a container, `--cap-add SYS_PTRACE`)"
     } else {
-        "run xunwind as root"
+        "run this program as root"
     };
     let tracer = status_field(&status, "TracerPid").filter(|&tracer| tracer != "0");
     let scope = scope.trim();
@@ -37,7 +37,7 @@ pub fn explain(process: &Process) -> String {
             .into()
     } else if is_privileged {
         "a security policy forbids it: allow ptrace in the seccomp, SELinux or AppArmor profile \
-         that xunwind runs under"
+         that this program runs under"
             .into()
     } else if !is_ours {
         format!("it belongs to another user or group: {privilege}")

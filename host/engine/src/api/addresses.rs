@@ -11,6 +11,7 @@ use xunwind_model::stop::Stop;
 pub struct Addresses<'a> {
     pub(super) stack: &'a CallStack,
     pub(super) engine: &'a Engine,
+    pub(super) stop: Stop,
 }
 
 impl<'a> Addresses<'a> {
@@ -24,8 +25,9 @@ impl<'a> Addresses<'a> {
     }
 
     /// Why there are no more frames.
+    #[inline]
     pub fn stop(&self) -> Stop {
-        self.stack.stop
+        self.stop
     }
 }
 

@@ -26,4 +26,4 @@ pub use crate::unwind::Origin;
 pub use xunwind_model::stop::{Stop, Unsampled};
 
 #[doc(hidden)]
-pub use {error::invalid_data, stack::Locations};
+pub use {error::invalid_data, stack::FrameRef, stack::Locations};

@@ -88,7 +88,8 @@ impl Options {
             PluginSource::Registry(file) => Plugins::discover(Some(file)),
             PluginSource::BuiltIn => Plugins::built_in(),
         };
-        plugins.map(Arc::new).map_err(|cause| ErrorKind::PluginUnusable.of(cause))
+        let plugins = plugins.map_err(|cause| ErrorKind::PluginUnusable.of(cause))?;
+        Ok(Arc::new(plugins.embedded()))
     }
 
     /// Returns a warning, if there is one.

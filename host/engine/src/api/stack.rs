@@ -7,7 +7,7 @@ use crate::symbols::{Scope, Symbolized};
 use crate::unwind;
 use crate::unwind::{CallStack, Origin};
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use xunwind_model::stop::Stop;
 
 /// A call stack.
@@ -74,23 +74,60 @@ pub struct Location {
     pub inlined: Vec<Scope>,
 }
 
+/// A [`Frame`] whose location is lent, for a caller that converts it at once.
+pub struct FrameRef<'a> {
+    pub address: u64,
+    pub stack_pointer: Option<u64>,
+    pub origin: Origin,
+    pub location: &'a Arc<Location>,
+}
+
+impl<'a> From<&'a Frame> for FrameRef<'a> {
+    fn from(&Frame { address, stack_pointer, origin, ref location }: &'a Frame) -> Self {
+        Self { address, stack_pointer, origin, location }
+    }
+}
+
+impl From<FrameRef<'_>> for Frame {
+    #[inline]
+    fn from(FrameRef { address, stack_pointer, origin, location }: FrameRef<'_>) -> Self {
+        Self { address, stack_pointer, origin, location: location.clone() }
+    }
+}
+
 /// Each site's location, by its id.
 #[derive(Default)]
-pub struct Locations(Vec<Option<Arc<Location>>>);
+pub struct Locations(Vec<OnceLock<Arc<Location>>>);
 
 impl Locations {
     pub fn stack(&mut self, stack: &CallStack, engine: &Engine) -> Stack {
-        self.0.resize(engine.site_count(), None);
-        let frames =
-            stack.frames.iter().map(|&unwind::Frame { address, sp, site, origin, .. }| {
-                let location = self.0[site as usize].get_or_insert_with(|| {
-                    Location::new(engine.module_of(site), engine.images(), engine.symbolize(site))
-                        .into()
-                });
-                let stack_pointer = Some(sp).filter(|&sp| sp != 0);
-                Frame { address: address.0, stack_pointer, origin, location: location.clone() }
+        Stack::new(self.frames(stack, engine), stack.stop)
+    }
+
+    #[inline]
+    pub(super) fn frames<'a>(
+        &'a mut self,
+        stack: &'a CallStack,
+        engine: &'a Engine,
+    ) -> impl Iterator<Item = FrameRef<'a>> {
+        self.0.resize_with(engine.site_count(), OnceLock::new);
+        let locations = &self.0;
+        stack.frames.iter().map(move |&unwind::Frame { address, sp, site, origin, .. }| {
+            let location = locations[site as usize].get_or_init(|| {
+                Location::new(engine.module_of(site), engine.images(), engine.symbolize(site))
+                    .into()
             });
-        Stack { frames: frames.collect(), stop: stack.stop }
+            let stack_pointer = Some(sp).filter(|&sp| sp != 0);
+            FrameRef { address: address.0, stack_pointer, origin, location }
+        })
+    }
+}
+
+impl Stack {
+    #[doc(hidden)]
+    #[inline]
+    pub fn new<'a>(frames: impl Iterator<Item = FrameRef<'a>>, stop: Stop) -> Self {
+        Self { frames: frames.map(Frame::from).collect(), stop }
     }
 }
 

@@ -49,6 +49,9 @@ impl Symbolizer {
 
     /// The binary that had this path where it ran. Given a build id, only that build is taken,
     /// wherever it is found.
+    ///
+    /// `[vdso]` needs its build id. It is found in the running kernel, in a build-id cache, or
+    /// among the [`Options::binaries`].
     pub fn open(
         &self,
         path: impl AsRef<Path>,
@@ -56,7 +59,11 @@ impl Symbolizer {
     ) -> Result<Symbols<'_>, Error> {
         let name = path.as_ref().as_os_str().as_encoded_bytes();
         let build_id = build_id.and_then(BuildId::new);
-        let module = self.processes.lock().modules.intern(name, ModuleKind::File, build_id);
+        let module = if name.starts_with(b"[vdso") {
+            self.vdso(name, build_id)?
+        } else {
+            self.processes.lock().modules.intern(name, ModuleKind::File, build_id)
+        };
         let binary = self.engine.images().binary(&module).map_err(|missing| {
             let kind = match missing {
                 Missing::BuildIdDiffers { .. } | Missing::AnotherFile { .. } => {
@@ -68,6 +75,19 @@ impl Symbolizer {
             kind.of(anyhow!("no binary for {}: {missing}", module.name))
         })?;
         Ok(Symbols { engine: &self.engine, module, binary })
+    }
+
+    /// Nothing says whether the process had 32 or 64 bits, so both vdsos are looked for.
+    fn vdso(&self, name: &[u8], build_id: Option<BuildId>) -> Result<Arc<Module>, Error> {
+        if build_id.is_none() {
+            let cause = anyhow!("the vdso is no file, so it can be found only by its build id");
+            return Err(ErrorKind::InvalidInput.of(cause));
+        }
+        let [wide, narrow] = [true, false].map(|is_above_4_gib| {
+            let kind = ModuleKind::Vdso { size: 0, program: None, is_above_4_gib };
+            self.processes.lock().modules.intern(name, kind, build_id.clone())
+        });
+        Ok(if self.engine.images().binary(&wide).is_ok() { wide } else { narrow })
     }
 
     /// The warnings since the last call, such as a debug file that could not be read.

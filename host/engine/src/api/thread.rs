@@ -1,11 +1,14 @@
 //! The state of a thread, in the two forms in which a caller may have it.
 
+use super::error::{Error, ErrorKind};
+use anyhow::anyhow;
 use xunwind_model::address::ProcessAddress;
 use xunwind_model::sample::{
     DwarfRegisters, Memory, Mode, Sample, SlotRegisters, UserMemory, UserRegisters,
 };
 use xunwind_model::stop::Stop;
 use xunwind_model::wire::Words;
+use xunwind_plugin_api::Abi;
 
 /// What `PERF_SAMPLE_REGS_USER` and `PERF_SAMPLE_STACK_USER` put in a sample.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +42,51 @@ impl Registers {
         self.0.values.set(number, Some(value));
         self
     }
+
+    /// The value of the register with this DWARF number, if it is known.
+    pub fn get(&self, number: u16) -> Option<u64> {
+        self.0.values.get(number)
+    }
+
+    /// The program counter.
+    pub fn program_counter(&self) -> u64 {
+        self.0.pc
+    }
+
+    pub(super) fn named(abi: &Abi, values: &[(&str, u64)]) -> Result<Self, Error> {
+        let invalid = |cause| ErrorKind::InvalidInput.of(cause);
+        let layout = abi.layouts.first();
+        let known = || layout.into_iter().flat_map(|layout| &layout.registers);
+        let pc_slot = layout.map(|layout| layout.pc_slot);
+        let (mut registers, mut pc) = (Self::new(0), None);
+        for &(name, value) in values {
+            let by_name = known().find(|register| register.name.eq_ignore_ascii_case(name));
+            let (is_pc, column) = match (by_name, name) {
+                (Some(register), _) => {
+                    (Some(register.slot) == pc_slot, register.column.into_option())
+                }
+                (None, "pc") => {
+                    let register = known().find(|register| Some(register.slot) == pc_slot);
+                    (true, register.and_then(|register| register.column.into_option()))
+                }
+                (None, "sp") => (false, Some(abi.sp_column)),
+                (None, _) => {
+                    let names: Vec<_> = known().map(|register| register.name.as_str()).collect();
+                    let (abi, names) = (&abi.name, names.join(" "));
+                    let cause = anyhow!("{abi} has no register {name:?}: give pc, sp or {names}");
+                    return Err(invalid(cause));
+                }
+            };
+            if is_pc {
+                pc = Some(value);
+            }
+            if let Some(column) = column {
+                registers.set(column, value);
+            }
+        }
+        registers.0.pc = pc.ok_or_else(|| invalid(anyhow!("the register pc was not given")))?;
+        Ok(registers)
+    }
 }
 
 /// Fills the buffer with the process's memory at an address, and says whether it could.
@@ -56,7 +104,11 @@ pub struct ThreadState<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Callback<'a>(ReadMemory<'a>);
+struct Callback<'a> {
+    read: ReadMemory<'a>,
+    /// Why a stack ends that needs more than `read` gives.
+    stop: Stop,
+}
 
 impl<'a> ThreadState<'a> {
     /// A thread of the process `pid`, none of whose memory is known yet.
@@ -73,7 +125,36 @@ impl<'a> ThreadState<'a> {
     /// Gives a function that reads whatever lies outside that copy. It fills the buffer with the
     /// bytes at an address, and returns whether it could.
     pub fn memory(self, read: &'a dyn Fn(u64, &mut [u8]) -> bool) -> Self {
-        Self { memory: Some(Callback(read)), ..self }
+        Self { memory: Some(Callback { read, stop: Stop::MemoryMissing }), ..self }
+    }
+
+    /// The same for a function that reads a stack dump, so that what it lacks was never copied.
+    #[doc(hidden)]
+    pub fn dump(self, read: &'a dyn Fn(u64, &mut [u8]) -> bool) -> Self {
+        Self { memory: Some(Callback { read, stop: Stop::DumpExhausted }), ..self }
+    }
+
+    /// The process that the thread belongs to.
+    #[inline]
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Whether it has nothing but its registers. A perf sample has a dump, even if that is empty.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_without_memory(&self) -> bool {
+        self.stack.is_empty() && self.memory.is_none() && self.registers.slots().is_none()
+    }
+
+    /// The walk takes all memory that it lacks to lie past a dump, so that it can tell that from a
+    /// wild pointer. This gives the reason in the caller's terms.
+    #[inline]
+    pub(super) fn reason_for(&self, stop: Stop) -> Stop {
+        match (stop, self.memory) {
+            (Stop::DumpExhausted, Some(callback)) => callback.stop,
+            _ => stop,
+        }
     }
 
     #[inline]
@@ -99,7 +180,7 @@ impl<'a> From<&UserState<'a>> for ThreadState<'a> {
 
 impl Memory for Callback<'_> {
     fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> bool {
-        self.0(address.0, buffer)
+        (self.read)(address.0, buffer)
     }
 
     fn stop_at(&self, _: ProcessAddress) -> Stop {

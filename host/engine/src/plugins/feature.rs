@@ -16,6 +16,8 @@ pub enum Feature {
     FloatRegisters,
     /// `Facts::hotspot`.
     JavaFrames,
+    /// `Facts::ucontext`.
+    SignalContexts,
 }
 
 impl Feature {
@@ -27,6 +29,7 @@ impl Feature {
             Self::Disassembly => ("disassembly", 1),
             Self::FloatRegisters => ("variables in floating-point registers", 2),
             Self::JavaFrames => ("HotSpot's frames", 2),
+            Self::SignalContexts => ("reading a signal handler's context", 2),
         }
     }
 }

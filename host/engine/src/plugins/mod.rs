@@ -44,6 +44,8 @@ pub struct Plugins {
     /// The plugins that the project ships, so that messages can name one that is not installed.
     stock: Vec<RegistryEntry>,
     searched: Searched,
+    /// Whether messages are for a program that links the library, and not for a user of `xunwind`.
+    is_embedded: bool,
 }
 
 /// Where the entries come from.
@@ -89,7 +91,12 @@ impl Plugins {
         }
         entries.reverse();
         let opened = entries.iter().map(|_| OnceLock::new()).collect();
-        Ok(Self { entries, opened, stock, searched })
+        Ok(Self { entries, opened, stock, searched, is_embedded: false })
+    }
+
+    /// The same plugins, whose messages give the cures of a program that links the library.
+    pub fn embedded(self) -> Self {
+        Self { is_embedded: true, ..self }
     }
 
     /// Loads a library and gives it precedence for the machines that it serves.
@@ -220,6 +227,12 @@ impl Plugins {
             )));
         }
         let cure = match (self.family_of(e_machine), &self.searched) {
+            (Some(name), Searched::Only(_)) if self.is_embedded => {
+                format!("add the {name} plugin (xunwind-arch-{name}) to that file")
+            }
+            (Some(name), _) if self.is_embedded => {
+                format!("build xunwind with its Cargo feature `{name}`")
+            }
             (Some(name), Searched::Only(_)) => format!(
                 "add the {name} plugin (xunwind-arch-{name}) to that file, \
                  or run without --registry and {REGISTRY_VARIABLE}"

@@ -112,6 +112,14 @@ fn check_facts(facts: &Facts, fault: &mut impl FnMut(String)) {
     if let Some(field) = fields.find(|field| !(1..=8).contains(&field.size)) {
         fault(format!("a field of note {:#x} has {} bytes", field.note, field.size));
     }
+    if let Some(layout) = facts.ucontext.as_ref().into_option() {
+        if ![4, 8].contains(&layout.word_size) {
+            fault(format!("a word of its ucontext has {} bytes", layout.word_size));
+        }
+        for register in &layout.registers {
+            check_column("a register of its ucontext", register.column, fault);
+        }
+    }
 }
 
 fn check_layout(layout: &Layout, fault: &mut impl FnMut(String)) {

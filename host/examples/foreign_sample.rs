@@ -1,6 +1,6 @@
-//! Unwinds one sample with no recording, as a live profiler would.
+//! Unwinds one perf sample from a machine of another architecture, with no recording.
 //!
-//! `cargo run --example one_sample -- examples/s390x/sysroot`
+//! `cargo run --example foreign_sample -- examples/s390x/sysroot`
 //!
 //! A profiler takes the mappings from `/proc/PID/maps`, and the registers and the stack from
 //! `perf_event_open`. Here they are written out, for the bundled s390x program.
@@ -10,7 +10,7 @@ use xunwind::{Mapping, Options, Unwinder, UserState};
 const PID: u32 = 4242;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let sysroot = std::env::args_os().nth(1).ok_or("usage: one_sample SYSROOT")?;
+    let sysroot = std::env::args_os().nth(1).ok_or("usage: foreign_sample SYSROOT")?;
     let mut unwinder = Unwinder::new("s390x", true, &Options::default().symfs(sysroot))?;
     unwinder.map(PID, Mapping::new(0x100_0000..0x100_1000, 0, "/usr/bin/wordcount"))?;
 
