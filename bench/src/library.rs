@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use xunwind::{Mapping, Options, Unwinder, UserState};
 
 const PID: u32 = 1;
-const ROUNDS: usize = 15;
+pub const ROUNDS: usize = 15;
 
 /// Few enough that their stacks stay in the processor's cache, as a sample that has just come does.
 const SAMPLE_COUNT: usize = 512;
@@ -21,13 +21,13 @@ const SAMPLE_COUNT: usize = 512;
 /// The places of the frame pointer, the stack pointer and the program counter in an x86-64 sample.
 const BP_SP_IP: Range<usize> = 6..9;
 
-/// `file` is a recording of one x86-64 process.
-pub fn measure(file: &Path) -> Result<()> {
+/// `file` is a recording of one x86-64 process, and `products` the folder that has the C library.
+pub fn measure(file: &Path, products: &Path) -> Result<()> {
     ensure!(std::env::consts::ARCH == "x86_64", "the comparison with framehop needs x86-64");
     let process = PerfFile::open(file)?.process()?;
     let mut ours = Unwinder::new("x86_64", false, &Options::default().built_in_plugins())?;
     let mut theirs = UnwinderX86_64::<Vec<u8>>::new();
-    for (range, offset, path) in process.code.iter().filter(|(.., path)| path.is_file()) {
+    for (range, offset, path) in process.files() {
         ours.map(PID, Mapping::new(range.clone(), *offset, path))?;
         theirs.add_module(module(range.clone(), *offset, path)?);
     }
@@ -58,20 +58,16 @@ pub fn measure(file: &Path) -> Result<()> {
     };
     let (mut our_times, mut their_times, mut frames) = (Vec::new(), Vec::new(), [0; 2]);
     for _ in 0..ROUNDS {
-        let addresses = |state: &UserState<'_>| {
-            count(ours.unwind_addresses(state).frames().map(|frame| frame.address()))
-        };
-        let timed = [time(&states, addresses), time(&states, &mut by_framehop)];
+        let timed =
+            [time(&states, |state| addresses(&mut ours, state)), time(&states, &mut by_framehop)];
         our_times.push(timed[0].0);
         their_times.push(timed[1].0);
         frames = timed.map(|(_, frames)| frames);
     }
     let [our_time, their_time] = [our_times, their_times].map(median);
     table::heading("The library, on samples of the small workload, with warm caches");
-    let cost = |seconds: f64, frames| {
-        format!("{:.0} ns, {:.1} frames", seconds * 1e9, frames as f64 / states.len() as f64)
-    };
-    let costs = [cost(our_time, frames[0]), cost(their_time, frames[1])];
+    let costs =
+        [(our_time, frames[0]), (their_time, frames[1])].map(|timed| cost(timed, states.len()));
     table::ratio(
         "`unwind_addresses` against framehop",
         costs,
@@ -80,11 +76,24 @@ pub fn measure(file: &Path) -> Result<()> {
     );
     let named = (0..ROUNDS).map(|_| time(&states, |state| ours.unwind(state).frames.len()).0);
     table::fact("`unwind`, with names", &format!("{:.0} ns", median(named.collect()) * 1e9));
-    Ok(())
+    crate::c_library::measure(&process, &states, &mut ours, products)
+}
+
+#[inline]
+pub fn addresses(unwinder: &mut Unwinder, state: &UserState<'_>) -> usize {
+    count(unwinder.unwind_addresses(state).frames().map(|frame| frame.address()))
+}
+
+/// What [`time`] has found, for one sample.
+pub fn cost((seconds, frames): (f64, usize), samples: usize) -> String {
+    format!("{:.0} ns, {:.1} frames", seconds * 1e9, frames as f64 / samples as f64)
 }
 
 /// The seconds that `unwind` takes for a sample once it has seen them all, and the frames that it finds.
-fn time(states: &[UserState<'_>], mut unwind: impl FnMut(&UserState<'_>) -> usize) -> (f64, usize) {
+pub fn time(
+    states: &[UserState<'_>],
+    mut unwind: impl FnMut(&UserState<'_>) -> usize,
+) -> (f64, usize) {
     let frames = states.iter().map(&mut unwind).sum();
     let (start, mut calls) = (Instant::now(), 0);
     while start.elapsed() < Duration::from_millis(20) {
@@ -103,7 +112,7 @@ fn count(addresses: impl Iterator<Item = u64>) -> usize {
     count
 }
 
-fn median(mut times: Vec<f64>) -> f64 {
+pub fn median(mut times: Vec<f64>) -> f64 {
     times.sort_by(f64::total_cmp);
     times[times.len() / 2]
 }

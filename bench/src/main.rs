@@ -1,5 +1,6 @@
 //! Records workloads and times xunwind beside perf and samply.
 
+mod c_library;
 mod languages;
 mod library;
 mod parts;
@@ -24,7 +25,7 @@ use workloads::Cache;
 
 /// Records workloads and times xunwind beside perf and samply.
 ///
-/// Needs perf, a C++ compiler, binutils, zstd, Node.js, gdb, eu-stack, a JDK, py-spy, pystack and about 12 GB of disk.
+/// Needs perf, a C++ compiler, binutils, zstd, Node.js, gdb, eu-stack, a JDK, py-spy, pystack, libdw, libunwind and about 12 GB of disk.
 #[derive(Parser)]
 struct Options {
     /// The parts to run [default: all]
@@ -35,7 +36,7 @@ struct Options {
     /// The samply to compare with
     #[arg(long, value_name = "PROGRAM")]
     samply: Option<PathBuf>,
-    /// The xunwind to time, with its plugins beside it [default: a release build of this checkout]
+    /// The xunwind to time, with its plugins and libxunwind_c.so beside it [default: a release build of this checkout]
     #[arg(long, value_name = "PROGRAM")]
     xunwind: Option<PathBuf>,
     /// Where programs and recordings are kept between runs [default: target/bench]
@@ -90,7 +91,8 @@ fn prepare(options: Options) -> Result<Bench> {
     if options.xunwind.is_none() && !options.record_only {
         let mut cargo = xunwind_tests::product::cargo();
         // With this package in it too, the build shares what `cargo run --release` has compiled.
-        cargo.args(["build", "--release", "-p", "xunwind", "-p", env!("CARGO_PKG_NAME")]);
+        cargo.args(["build", "--release", "-p", "xunwind", "-p", "xunwind-c"]);
+        cargo.args(["-p", env!("CARGO_PKG_NAME")]);
         cargo.arg("--target-dir").arg(target);
         ensure!(cargo.current_dir(workspace).status()?.success(), "cannot build xunwind");
     }

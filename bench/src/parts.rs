@@ -46,7 +46,7 @@ pub enum Part {
     ViewerStacks,
     /// Frames a second for each architecture
     Foreign,
-    /// The library's one-sample calls against framehop's, as linked into this program
+    /// The library's one-sample calls against framehop's, and the C library's against libdw's and libunwind's
     Library,
     /// `stack` on a core and a live process, against gdb and eu-stack
     Stack,
@@ -137,7 +137,7 @@ impl Bench {
                 &files[0],
                 &self.cache.home(),
             ),
-            Part::Library => crate::library::measure(&files[0]),
+            Part::Library => crate::library::measure(&files[0], &self.xunwind.with_file_name("")),
             Part::Record => {
                 let recorders = crate::record::Recorders {
                     stopwatch: &self.stopwatch,

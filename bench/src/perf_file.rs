@@ -39,6 +39,13 @@ pub struct Process {
     pub samples: Vec<(Vec<u64>, Vec<u8>)>,
 }
 
+impl Process {
+    /// The mappings of files, which leaves out the vdso.
+    pub fn files(&self) -> impl Iterator<Item = &(Range<u64>, u64, PathBuf)> {
+        self.code.iter().filter(|(.., path)| path.is_file())
+    }
+}
+
 /// A recording in file mode.
 pub struct PerfFile {
     path: PathBuf,

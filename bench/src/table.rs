@@ -47,6 +47,12 @@ pub fn ratio(measure: &str, costs: [String; 2], speed: f64, target: Target) {
     ]);
 }
 
+/// How many times as long ours takes, for work that is no command. `costs` are ours and theirs.
+pub fn longer(measure: &str, costs: [String; 2], ratio: f64, target: Target) {
+    let result = format!("{ratio:.2}x as long");
+    row([measure, &costs[0], &costs[1], &result, &verdict(ratio, target, "x")]);
+}
+
 /// `sizes` are ours and theirs.
 pub fn smaller(measure: &str, sizes: [String; 2], ratio: f64, target: Target) {
     row([

@@ -3,6 +3,8 @@
 //! These compile xunwind several times, so `cargo test` leaves them out:
 //! `cargo test -p xunwind-xtask --test installs`.
 
+mod c_library;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -84,22 +86,25 @@ fn assert_asks_for(plugin: &str, command: &mut Command) {
 #[test]
 fn a_packager_can_leave_the_large_features_out() {
     let prefix = TempDir::new().unwrap();
-    build(xtask("install --plugins s390 --features=").env("PREFIX", prefix.path()));
+    build(xtask("install --plugins s390 --no-c-library --features=").env("PREFIX", prefix.path()));
     assert_unwinds(prefix.path(), prefix.path().join("lib/xunwind").to_str().unwrap());
     let commands = succeeds(&mut xunwind(prefix.path(), "man --list"));
     assert!(!commands.lines().any(|name| ["record", "view"].contains(&name)), "{commands}");
+    assert!(!prefix.path().join("include").exists());
 }
 
 #[test]
 fn the_installed_tree_works_when_moved() {
     let folder = TempDir::new().unwrap();
     let (stage, moved) = (folder.path().join("stage"), folder.path().join("moved here"));
-    let mut install = xtask("install --plugins S390,arm64 --libdir lib64");
+    let mut install =
+        xtask(&format!("install --plugins S390,arm64,{} --libdir lib64", c_library::OWN_PLUGIN));
     build(install.env("PREFIX", "/opt/tools").env("DESTDIR", &stage));
     fs::rename(stage.join("opt/tools"), &moved).unwrap();
 
     assert_unwinds(&moved, moved.join("lib64/xunwind").to_str().unwrap());
-    assert_asks_for("x86", &mut xunwind(&moved, "plugins show x86_64"));
+    assert_asks_for("csky", &mut xunwind(&moved, "plugins show csky"));
+    c_library::assert_works(&moved.join("lib64"));
     let read = |path| fs::read_to_string(moved.join(path)).unwrap();
     assert!(read("share/man/man1/xunwind.1").contains(".TH"));
     assert!(read("share/man/man1/xunwind-record.1").contains(".TH"));
@@ -118,12 +123,18 @@ fn the_debian_packages_work() {
             .arg("-o")
             .arg(folder.path()),
     );
-    assert_eq!(debs.lines().count(), 3);
+    assert_eq!(debs.lines().count(), 5);
     for deb in debs.lines() {
         succeeds(Command::new("dpkg-deb").args(["--extract", deb]).arg(folder.path()));
         let fields =
             succeeds(Command::new("dpkg-deb").args(["--field", deb, "Depends", "Provides"]));
-        assert!(fields.contains("libc6") && fields.contains("xunwind-plugin-api-1"), "{fields}");
+        let name = Path::new(deb).file_name().unwrap().to_str().unwrap();
+        let needed: &[&str] = match name.split_once('_').unwrap().0 {
+            "libxunwind0" => &["libc6"],
+            "libxunwind-dev" => &["libxunwind0 (= "],
+            _ => &["libc6", "xunwind-plugin-api-1"],
+        };
+        assert!(needed.iter().all(|package| fields.contains(package)), "{fields}");
     }
     let arm64 = debs.lines().find(|deb| deb.contains("arch-arm64")).unwrap();
     let suggested = succeeds(Command::new("dpkg-deb").args(["--field", arm64, "Suggests"]));
@@ -136,6 +147,8 @@ fn the_debian_packages_work() {
     assert!(copyright.contains("  gimli v") && copyright.contains("Zstandard"), "{copyright}");
     assert_unwinds(&prefix, prefix.join("lib/xunwind").to_str().unwrap());
     assert_asks_for("riscv", &mut xunwind(&prefix, "plugins show riscv64"));
+    let multiarch = succeeds(Command::new("dpkg-architecture").arg("-qDEB_HOST_MULTIARCH"));
+    c_library::assert_python_reads_a_recording(&prefix.join("lib").join(multiarch.trim()));
 }
 
 #[test]
@@ -154,7 +167,8 @@ fn cargo_installs_a_binary_that_works_alone_from_git() {
 fn cargo_installs_the_chosen_built_ins_from_the_packaged_crates() {
     let (folder, packaged) = (TempDir::new().unwrap(), target_folder().join("package"));
     let _ = fs::remove_dir_all(&packaged);
-    let unpublished = ["bench", "tests", "xtask"].map(|name| format!("--exclude=xunwind-{name}"));
+    let unpublished =
+        ["bench", "c", "tests", "xtask"].map(|name| format!("--exclude=xunwind-{name}"));
     build(cargo("package --workspace --no-verify --allow-dirty").args(unpublished));
 
     let mut install = cargo("install --debug --no-default-features --features cli,s390");
