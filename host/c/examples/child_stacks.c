@@ -3,7 +3,7 @@
 #include <xunwind.h>
 
 int main(void) {
-    pid_t child = fork();
+    int child = fork();
     if (child == 0) return sleep(2);
     sleep(1); /* Give it the time to fall asleep. */
     xunwind_threads *all = xunwind_process_threads(child, NULL);

@@ -46,7 +46,7 @@ pub fn assert_python_reads_a_recording(libdir: &Path) {
     python.arg(workspace().join("host/c/examples/hottest.py")).args(["perf.data", "sysroot"]);
     python.env_clear().env("LD_LIBRARY_PATH", libdir);
     let hottest = succeeds(python.current_dir(workspace().join("examples/s390x")));
-    assert!(hottest.contains("  partition\n"), "{hottest}");
+    assert!(hottest.starts_with("         21682 instructions  find_entry\n"), "{hottest}");
 }
 
 fn assert_exports_only_the_header(libdir: &Path) {
