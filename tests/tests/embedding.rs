@@ -50,6 +50,20 @@ fn handle(signal: c_int, handler: extern "C" fn(c_int, *mut libc::siginfo_t, *mu
     }
 }
 
+/// Runs `work` on a thread with a stack of 128 KiB. Rust's stack for handlers is too small for code
+/// that is not optimised, so the thread gets a larger one.
+fn spawn<T: Send + 'static>(work: fn() -> T) -> thread::JoinHandle<T> {
+    let with_handler_stack = move || {
+        let room = vec![0u8; 1 << 16].leak();
+        let stack =
+            libc::stack_t { ss_sp: room.as_mut_ptr().cast(), ss_flags: 0, ss_size: room.len() };
+        // SAFETY: that memory is never freed.
+        assert_eq!(unsafe { libc::sigaltstack(&stack, std::ptr::null_mut()) }, 0);
+        work()
+    };
+    thread::Builder::new().stack_size(1 << 17).spawn(with_handler_stack).unwrap()
+}
+
 #[inline(never)]
 fn raise_at_depth(signal: c_int, depth: usize) {
     if depth == 1 {
@@ -81,7 +95,7 @@ fn a_handler_s_copy_costs_no_allocation_and_unwinds_after_its_thread_has_ended()
     }
     handle(libc::SIGUSR1, copy);
     let signalled = || allocation_counter::measure(|| raise_at_depth(libc::SIGUSR1, 30));
-    assert_eq!(thread::spawn(signalled).join().unwrap().count_total, 0);
+    assert_eq!(spawn(signalled).join().unwrap().count_total, 0);
 
     let (large, small) = &*BUFFERS.lock().unwrap();
     let mut unwinder = own_unwinder();
@@ -108,9 +122,8 @@ fn a_stack_that_has_overflowed_is_copied() {
     fn overflow(depth: usize) -> usize {
         if depth == usize::MAX { 0 } else { black_box([overflow(depth + 1); 20])[0] }
     }
-    // Rust gives each thread a stack for its handlers.
     handle(libc::SIGSEGV, copy);
-    thread::Builder::new().stack_size(1 << 17).spawn(|| overflow(0)).unwrap();
+    spawn(|| overflow(0));
     let size = *wait_for(|| SIZE.get());
     // SAFETY: a later fault must end the test, and this installs no code.
     unsafe { libc::signal(libc::SIGSEGV, libc::SIG_DFL) };
@@ -130,7 +143,7 @@ fn a_thread_that_stands_still_needs_only_its_registers() {
     }
     let mut unwinder = own_unwinder();
     handle(libc::SIGUSR2, wait);
-    thread::spawn(|| raise_at_depth(libc::SIGUSR2, 5));
+    spawn(|| raise_at_depth(libc::SIGUSR2, 5));
     let state = ThreadState::new(std::process::id(), wait_for(|| REGISTERS.get()));
     let stack = unwinder.unwind_thread(&state);
     assert_eq!((stack.stop, count_frames(&stack, "raise_at_depth")), (Stop::Root, 5));

@@ -1,6 +1,6 @@
 //! The calling thread's last error, and the guard that keeps panics out of C.
 
-use crate::owned::c_string;
+use crate::text::c_string;
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};

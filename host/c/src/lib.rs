@@ -13,5 +13,6 @@ mod owned;
 mod recording;
 mod stack;
 mod symbolizer;
+mod text;
 mod threads;
 mod unwinder;

@@ -1,14 +1,10 @@
 //! Keeping alive what C is given.
 
 use crate::error::guard;
+use crate::text::c_string;
 use std::any::Any;
-use std::ffi::{CString, c_char};
+use std::ffi::c_char;
 use std::ptr;
-
-/// The text up to its first NUL.
-pub fn c_string(text: &[u8]) -> CString {
-    CString::new(text.split(|&byte| byte == 0).next().unwrap_or_default()).unwrap_or_default()
-}
 
 /// The strings and arrays that some C structures point to. Their addresses hold until this is dropped.
 #[derive(Default)]

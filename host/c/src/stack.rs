@@ -1,6 +1,7 @@
 //! Stacks and samples as C sees them.
 
-use crate::owned::{Storage, c_string};
+use crate::owned::Storage;
+use crate::text::c_string;
 use foldhash::HashMap;
 use std::ffi::{CString, c_char};
 use std::sync::{Arc, OnceLock};

@@ -9,7 +9,7 @@ use std::ffi::c_void;
 use xunwind_capture::process::read_own_memory;
 use xunwind_engine::api::{Error, ErrorKind, Registers};
 use xunwind_engine::plugins::Feature;
-use xunwind_plugin_api::{Column, UcontextLayout};
+use xunwind_plugin_api::UcontextLayout;
 
 /// More than any ABI lets a function use below its stack pointer.
 const RED_ZONE_SIZE: u64 = 1024;
@@ -26,7 +26,7 @@ const MAX_OVERFLOW_PAGES: usize = 256;
 pub struct ContextReader {
     layout: UcontextLayout,
     register_mask: u64,
-    sp_column: Column,
+    sp_offset: u16,
     stack_bias: i64,
 }
 
@@ -40,10 +40,12 @@ impl ContextReader {
         let unsupported = || unusable(anyhow!(plugin.lacks(Feature::SignalContexts)));
         let own = plugin.abis().find(|(abi, _)| abi.elf.matches(elf.machine, elf.is_64, elf.flags));
         let (abi, facts) = own.ok_or_else(unsupported)?;
+        let layout = facts.ucontext.clone().into_option().ok_or_else(unsupported)?;
+        let sp = layout.registers.iter().find(|register| register.column == abi.sp_column);
         Ok(Self {
-            layout: facts.ucontext.clone().into_option().ok_or_else(unsupported)?,
+            sp_offset: sp.ok_or_else(unsupported)?.offset,
+            layout,
             register_mask: if abi.register_size == 8 { u64::MAX } else { u32::MAX.into() },
-            sp_column: abi.sp_column,
             stack_bias: abi.stack_bias,
         })
     }
@@ -54,18 +56,8 @@ impl ContextReader {
     ///
     /// `context` must be the third argument of a handler with `SA_SIGINFO` that has not returned.
     pub unsafe fn registers(&self, context: *const c_void) -> Registers {
-        let read = |offset: u16| {
-            // SAFETY: the caller gives a `ucontext_t`, in which the plugin says that this word lies.
-            let word = unsafe {
-                let word = context.byte_add(offset.into());
-                if self.layout.word_size == 8 {
-                    word.cast::<u64>().read_unaligned()
-                } else {
-                    word.cast::<u32>().read_unaligned().into()
-                }
-            };
-            word & self.register_mask
-        };
+        // SAFETY: the caller promises a context, and the offsets are the layout's.
+        let read = |offset| unsafe { self.word(context, offset) };
         let mut registers = Registers::new(read(self.layout.pc_offset));
         for register in &self.layout.registers {
             registers.set(register.column, read(register.offset));
@@ -82,17 +74,33 @@ impl ContextReader {
     ///
     /// As for [`Self::registers`].
     pub unsafe fn copy(&self, context: *const c_void, buffer: &mut [u8]) -> usize {
-        // SAFETY: the caller promises the same.
-        let registers = unsafe { self.registers(context) };
-        let header_size = saved_thread::header_size(&registers);
+        // SAFETY: the caller promises a context, and the offsets are the layout's.
+        let read = |offset| unsafe { self.word(context, offset) };
+        let header_size = saved_thread::header_size(self.layout.registers.len());
         let Some((header, dump)) = buffer.split_at_mut_checked(header_size) else { return 0 };
-        let sp = registers.get(self.sp_column).unwrap_or(0);
-        let stack_top = sp.wrapping_add_signed(self.stack_bias);
+        let stack_top = read(self.sp_offset).wrapping_add_signed(self.stack_bias);
         let (dump_address, dump_size) = copy_stack(stack_top, dump);
-        let pid = std::process::id();
-        Header { pid, stack_top, dump_address, dump_size: dump_size as u64 }
-            .write(&registers, header);
+        let (pid, pc) = (std::process::id(), read(self.layout.pc_offset));
+        // A handler's own stack may be small, and `Registers` would take over a kilobyte of it.
+        let registers = self.layout.registers.iter();
+        let registers = registers.map(|register| (register.column, read(register.offset)));
+        Header { pid, stack_top, dump_address, dump_size: dump_size as u64, pc }
+            .write(registers, header);
         header_size + dump_size
+    }
+
+    /// `context` is a `ucontext_t`, and `offset` is one that the plugin has given for it.
+    unsafe fn word(&self, context: *const c_void, offset: u16) -> u64 {
+        // SAFETY: the plugin says that a word of this size lies there.
+        let word = unsafe {
+            let word = context.byte_add(offset.into());
+            if self.layout.word_size == 8 {
+                word.cast::<u64>().read_unaligned()
+            } else {
+                word.cast::<u32>().read_unaligned().into()
+            }
+        };
+        word & self.register_mask
     }
 }
 

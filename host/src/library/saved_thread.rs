@@ -1,7 +1,7 @@
 //! The copy of a thread that a signal handler makes.
 //!
 //! It starts with little-endian words of 64 bits: a magic number, the fields of [`Header`], the
-//! program counter, the number of other registers, and the DWARF number and the value of each.
+//! number of other registers, and the DWARF number and the value of each.
 //! The stack dump follows.
 
 use anyhow::anyhow;
@@ -20,35 +20,31 @@ pub(super) struct Header {
     pub stack_top: u64,
     pub dump_address: u64,
     pub dump_size: u64,
+    pub pc: u64,
 }
 
 impl Header {
     /// `out` has the [`header_size`]. This runs in a signal handler.
-    pub fn write(&self, registers: &Registers, out: &mut [u8]) {
+    pub fn write(&self, registers: impl ExactSizeIterator<Item = (u16, u64)>, out: &mut [u8]) {
         let fixed: [u64; FIXED_WORDS] = [
             MAGIC,
             self.pid.into(),
             self.stack_top,
             self.dump_address,
             self.dump_size,
-            registers.program_counter(),
-            known(registers).count() as u64,
+            self.pc,
+            registers.len() as u64,
         ];
-        let words = fixed.into_iter().chain(known(registers).flatten());
+        let words =
+            fixed.into_iter().chain(registers.flat_map(|(number, value)| [number.into(), value]));
         for (place, word) in out.as_chunks_mut().0.iter_mut().zip(words) {
             *place = word.to_le_bytes();
         }
     }
 }
 
-pub(super) fn header_size(registers: &Registers) -> usize {
-    (FIXED_WORDS + 2 * known(registers).count()) * WORD_SIZE
-}
-
-/// The DWARF number and the value of each register that is known.
-fn known(registers: &Registers) -> impl Iterator<Item = [u64; 2]> {
-    let numbers = 0..xunwind_plugin_api::Registers::COLUMNS as u16;
-    numbers.filter_map(|number| Some([number.into(), registers.get(number)?]))
+pub(super) fn header_size(register_count: usize) -> usize {
+    (FIXED_WORDS + 2 * register_count) * WORD_SIZE
 }
 
 type ReadDump<'a> = Box<dyn Fn(u64, &mut [u8]) -> bool + Send + Sync + 'a>;
@@ -79,8 +75,9 @@ impl<'a> SavedThread<'a> {
             stack_top: cursor.u64()?,
             dump_address: cursor.u64()?,
             dump_size: cursor.u64()?,
+            pc: cursor.u64()?,
         };
-        let mut registers = Registers::new(cursor.u64()?);
+        let mut registers = Registers::new(header.pc);
         for _ in 0..cursor.u64()? {
             registers.set(cursor.u64()?.try_into().ok()?, cursor.u64()?);
         }
