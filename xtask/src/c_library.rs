@@ -64,10 +64,11 @@ impl CLibrary {
         };
         let mut ld = tool("LD", "ld");
         ld.args(["-r", "--force-group-allocation", "--strip-debug", "-o", "xunwind.o"]);
+        ld.arg("--script").arg(workspace().join("xtask/static_library.ld"));
         output_of(ld.arg("--whole-archive").arg(self.products.join("libxunwind_c.a")))?;
         let mut objcopy = tool("OBJCOPY", "objcopy");
         objcopy.args(["--wildcard", "--keep-global-symbol=xunwind_*", "--strip-unneeded"]);
-        output_of(objcopy.args(["-R.llvmbc", "-R.llvmcmd", "-R.comment", "xunwind.o"]))?;
+        output_of(objcopy.arg("xunwind.o"))?;
         output_of(tool("AR", "ar").args(["rcsD", "libxunwind.a", "xunwind.o"]))?;
         File::copy(path, &work.path().join("libxunwind.a"))
     }
