@@ -159,8 +159,39 @@ pub fn cargo_build(
     let folder = target_folder().join("thin");
     let mut cargo = cargo("build");
     cargo.env("XUNWIND_LIBRARY_DIR", plugin_folder);
+    // A debug build is not packaged, and a debugger needs its real paths.
+    if options.profile != "dev" {
+        hide_build_paths(&mut cargo);
+    }
     cargo.args(selection).args(["--profile", &options.profile]).arg("--target-dir").arg(&folder);
     output_of(cargo.args(target.iter().flat_map(|triple| ["--target", triple])))?;
     let profile = if options.profile == "dev" { "debug" } else { &options.profile };
     Ok(folder.join(target.unwrap_or("")).join(profile))
+}
+
+/// A panic's message has the path of its source file, which must not show where a package was built.
+fn hide_build_paths(cargo: &mut Command) {
+    let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let cargo_home = cargo_home.or_else(|| Some(env::home_dir()?.join(".cargo")));
+    // The last prefix that matches is used.
+    let folders = [
+        (cargo_home, "cargo"),
+        (Some(workspace().into()), "xunwind"),
+        (Some(target_folder()), "target"),
+    ];
+    let flags = folders.into_iter().filter_map(|(folder, name)| {
+        Some(format!("--remap-path-prefix={}=/usr/src/{name}", folder?.display()))
+    });
+    // Cargo takes its flags from only one place, and a packager's come first.
+    let encoded = env::var("CARGO_ENCODED_RUSTFLAGS").ok();
+    let plain =
+        || Some(Vec::from_iter(env::var("RUSTFLAGS").ok()?.split_whitespace()).join("\x1f"));
+    if let Some(given) = encoded.or_else(plain).filter(|given| !given.is_empty()) {
+        let all = Vec::from_iter([given].into_iter().chain(flags));
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", all.join("\x1f"));
+    } else {
+        let list = Value::Array(flags.map(Value::String).collect());
+        cargo.env_remove("CARGO_ENCODED_RUSTFLAGS").env_remove("RUSTFLAGS");
+        cargo.arg("--config").arg(format!("target.'cfg(all())'.rustflags={list}"));
+    }
 }
