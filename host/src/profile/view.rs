@@ -114,10 +114,21 @@ impl View {
         stack.runs.of(if stack.is_rewritten { &self.rewritten } else { &self.profile.parts })
     }
 
-    /// Innermost first, whether or not their frames are shown.
+    /// Innermost first, whether or not their frames are shown. But an interpreter's are left out as
+    /// its frames are, since their time is that of the language's function.
     pub fn locations_of(&self, stack: &ViewStack) -> Cow<'_, [u32]> {
-        self.profile
-            .shown_locations(&self.profile.stacks[stack.number as usize], &self.query.filter)
+        let (profile, filter) = (&*self.profile, &self.query.filter);
+        let mut locations = profile.shown_locations(&profile.stacks[stack.number as usize], filter);
+        let is_of = |location: u32, kind: FrameKind| {
+            profile.frames_at(&profile.locations[location as usize])[0].kind == kind
+        };
+        if stack.is_rewritten
+            && !filter.shows_interpreter
+            && locations.iter().any(|&location| is_of(location, FrameKind::Interpreted))
+        {
+            locations.to_mut().retain(|&location| !is_of(location, FrameKind::Interpreter));
+        }
+        locations
     }
 
     /// The frames that are shown of a stack, innermost first, without those of its waker.

@@ -63,8 +63,10 @@ fn python_s_frames_are_copied_at_each_sample_and_reach_every_view() {
     assert!(folded.contains(";spin;right;right_leaf "), "{folded}");
     let annotated = folder.call("annotate spin").succeeds().stdout;
     assert!(annotated.contains("list(right())  # spin calls right"), "{annotated}");
+    let leaf = folder.json("annotate right_leaf");
+    assert!(leaf["self"].as_u64() > leaf["callees"].as_u64(), "{leaf:#}");
 
-    folder.call("inject -o injected.data").succeeds();
+    assert!(!folder.call("inject -o injected.data").succeeds().stderr.contains("stack dumps"));
     assert_eq!(folder.call("fold injected.data").succeeds().stdout, folded);
     if has_programs(&["perf"]) {
         let mut perf = Command::new("perf");

@@ -38,7 +38,9 @@ pub fn write_pipe(analysis: &Analysis, out: &mut (dyn Write + Send)) -> Result<S
 fn write_records(records: &PerfRecords<'_>, out: &mut (dyn Write + Send)) -> Result<Summary> {
     let PerfRecords { analysis, metadata } = records;
     let events = &metadata.events;
-    if !events.iter().any(|event| event.has(field::STACK_USER)) {
+    // Our own recordings never have dumps. They are injected to get a copy that is not compressed.
+    let has_dumps = events.iter().any(|event| event.has(field::STACK_USER));
+    if !has_dumps && !analysis.header.is_own_recording {
         let name = &analysis.name;
         analysis
             .engine
