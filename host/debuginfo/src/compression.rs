@@ -3,11 +3,32 @@
 //! With the feature `c-decompressors`, libdeflate and libzstd do the work. Without it the crate
 //! needs no C compiler and ten crates fewer, but reads zlib more slowly and zstd not at all.
 
+use object::elf;
 use std::io;
+
+/// Debug sections shrink by ten times or so, and zlib cannot do better than this.
+const MAX_COMPRESSION_RATIO: u64 = 1100;
 
 /// The checksum that `.gnu_debuglink` states.
 pub fn crc32(bytes: &[u8]) -> u32 {
     zlib_rs::crc32::crc32(0, bytes)
+}
+
+/// The whole of a section, if it has the `size` that its header states.
+pub fn decompress_section(input: &[u8], format: elf::CompressionType, size: u64) -> Option<Vec<u8>> {
+    if size > input.len() as u64 * MAX_COMPRESSION_RATIO {
+        return None;
+    }
+    let size = usize::try_from(size).ok()?;
+    // Asking for zeroed memory cannot fail gracefully, so first see that there is enough.
+    Vec::<u8>::new().try_reserve_exact(size).ok()?;
+    let mut output = vec![0; size];
+    let written = match format {
+        elf::ELFCOMPRESS_ZLIB => decompress_zlib(input, &mut output).ok()?,
+        elf::ELFCOMPRESS_ZSTD => decompress_zstd(input, &mut output).ok()?,
+        _ => return None,
+    };
+    (written == size).then_some(output)
 }
 
 /// Returns how much of `output` was filled. libdeflate is twice as fast as a streaming decoder, and

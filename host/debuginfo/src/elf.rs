@@ -1,6 +1,8 @@
 //! One ELF file: its header, segments and sections.
 
-use crate::compression::{decompress_zlib, decompress_zstd};
+use crate::cache::Cache;
+use crate::chunks::{Chunks, Stream};
+use crate::compression::decompress_section;
 use crate::mapped::map_file;
 use bytes::Bytes;
 use object::read::elf::{
@@ -15,9 +17,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use xunwind_model::build_id::BuildId;
 use xunwind_model::text::printable;
 use xunwind_model::wire::Cursor;
-
-/// Debug sections shrink by ten times or so, and zlib cannot do better than this.
-const MAX_COMPRESSION_RATIO: u64 = 1100;
 
 #[derive(Default)]
 pub struct ElfFile {
@@ -60,6 +59,7 @@ pub struct Section {
     stored: Bytes,
     compression: Option<Compression>,
     inflated: OnceLock<Bytes>,
+    chunks: OnceLock<Option<Box<Chunks>>>,
     /// Whether a thread has started to decompress it ahead of its use.
     is_claimed: AtomicBool,
 }
@@ -269,42 +269,39 @@ impl Section {
             stored: file.slice_ref(stored),
             compression,
             inflated: OnceLock::new(),
+            chunks: OnceLock::new(),
             is_claimed: AtomicBool::new(false),
         }
     }
 
-    /// Decompresses it, unless another thread has started to.
-    pub fn inflate_if_unclaimed(&self) {
-        if !self.is_claimed.swap(true, Ordering::Relaxed) {
-            self.bytes();
-        }
+    /// Whether the caller is the first to offer to decompress it.
+    pub(crate) fn claim(&self) -> bool {
+        !self.is_claimed.swap(true, Ordering::Relaxed)
     }
 
     /// Its contents, decompressed on first use. Empty if that fails.
     pub fn bytes(&self) -> &Bytes {
-        let Some(compression) = self.compression else { return &self.stored };
+        let Some(Compression { format, inflated_size }) = self.compression else {
+            return &self.stored;
+        };
         self.inflated.get_or_init(|| {
-            inflate(&self.stored, compression).unwrap_or_else(|| {
+            let inflated = decompress_section(&self.stored, format, inflated_size);
+            inflated.map(Bytes::from).unwrap_or_else(|| {
                 log::debug!("cannot decompress the section {}", printable(self.name.as_bytes()));
                 Bytes::new()
             })
         })
     }
-}
 
-fn inflate(input: &[u8], compression: Compression) -> Option<Bytes> {
-    let Compression { format, inflated_size: size } = compression;
-    if size > input.len() as u64 * MAX_COMPRESSION_RATIO {
-        return None;
+    /// Its contents, if it pays to inflate them only where they are read.
+    pub(crate) fn chunks(
+        &self,
+        units: Option<gimli::RunTimeEndian>,
+        cache: Option<&Cache>,
+    ) -> Option<&Chunks> {
+        let zlib = self.compression.filter(|stated| stated.format == elf::ELFCOMPRESS_ZLIB)?;
+        let inflated_size = zlib.inflated_size.try_into().ok()?;
+        let stream = Stream { bytes: self.stored.clone(), inflated_size, units };
+        self.chunks.get_or_init(|| Chunks::open(stream, cache).map(Box::new)).as_deref()
     }
-    let size = usize::try_from(size).ok()?;
-    // Asking for zeroed memory cannot fail gracefully, so first see that there is enough.
-    Vec::<u8>::new().try_reserve_exact(size).ok()?;
-    let mut output = vec![0; size];
-    let written = match format {
-        elf::ELFCOMPRESS_ZLIB => decompress_zlib(input, &mut output).ok()?,
-        elf::ELFCOMPRESS_ZSTD => decompress_zstd(input, &mut output).ok()?,
-        _ => return None,
-    };
-    (written == size).then(|| output.into())
 }

@@ -2,7 +2,9 @@
 //!
 //! This is a layer of [xunwind](https://docs.rs/xunwind), and its items may change in any version.
 
+pub mod cache;
 pub mod cfi;
+mod chunks;
 pub mod compression;
 pub mod dwarf;
 pub mod elf;

@@ -147,6 +147,7 @@ impl SearchArgs {
             kallsyms: self.kallsyms.clone(),
             vmlinux: self.vmlinux.clone(),
             debuginfod: self.servers()?,
+            cache: xunwind_debuginfo::cache::Cache::of_user(),
             ..full_search()
         };
         if let Some(warning) = paths.check()? {

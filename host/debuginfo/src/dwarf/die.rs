@@ -62,7 +62,7 @@ impl<'a> Die<'a> {
 
     /// Whether it has a flag, and that is not false.
     pub fn flag(&self, name: dw::DwAt) -> bool {
-        self.value(name).is_some_and(|value| value != AttributeValue::Flag(false))
+        self.value(name).is_some_and(|value| !matches!(value, AttributeValue::Flag(false)))
     }
 
     pub fn number(&self, name: dw::DwAt) -> Option<u64> {

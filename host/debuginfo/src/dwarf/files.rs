@@ -1,7 +1,8 @@
 //! The files that hold a binary's debug information, and the sections of them that are read.
 
 use super::Reader;
-use crate::elf::ElfFile;
+use crate::cache::Cache;
+use crate::elf::{ElfFile, Section};
 use gimli::{DwarfFileType, SectionId};
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
@@ -28,14 +29,15 @@ impl Detail {
         }
     }
 
-    /// Decompresses the needed sections that no other thread has started on. Threads that all need
-    /// one file can so share out its sections, rather than wait for the one that opens it.
-    pub fn decompress_unclaimed(self, file: &ElfFile) {
+    /// Decompresses or indexes the needed sections that no other thread has started on. Threads that
+    /// all need one file can so share out its sections, rather than wait for the one that opens it.
+    pub fn prepare_unclaimed(self, file: &ElfFile, cache: Option<&Cache>) {
         let Ok(_) = gimli::DwarfSections::load(|id| {
             if self.needs(id)
                 && let Some(section) = file.section(id.name())
+                && section.claim()
             {
-                section.inflate_if_unclaimed();
+                read(file, section, cache);
             }
             Ok::<_, Infallible>(())
         });
@@ -62,6 +64,7 @@ pub struct Files {
     pub(super) split: boxcar::Vec<ElfFile>,
     pub(super) finder: Box<dyn SplitFileFinder>,
     detail: Detail,
+    pub(super) cache: Option<Cache>,
 }
 
 impl Files {
@@ -71,8 +74,9 @@ impl Files {
         supplement: Option<ElfFile>,
         finder: Box<dyn SplitFileFinder>,
         detail: Detail,
+        cache: Option<Cache>,
     ) -> Self {
-        Self { debug, supplement, split: boxcar::Vec::new(), finder, detail }
+        Self { debug, supplement, split: boxcar::Vec::new(), finder, detail, cache }
     }
 
     /// The sections that are not needed are left empty.
@@ -83,14 +87,25 @@ impl Files {
     ) -> gimli::Dwarf<Reader<'a>> {
         let Ok(dwarf) = gimli::Dwarf::load(|id| {
             let name = if kind == DwarfFileType::Dwo { id.dwo_name() } else { Some(id.name()) };
-            Ok::<_, Infallible>(section(file, name.filter(|_| self.detail.needs(id))))
+            Ok::<_, Infallible>(self.section(file, name.filter(|_| self.detail.needs(id))))
         });
         dwarf
     }
+
+    /// Empty if the file lacks it.
+    pub(super) fn section<'a>(&self, file: &'a ElfFile, name: Option<&str>) -> Reader<'a> {
+        match name.and_then(|name| file.section(name)) {
+            Some(section) => read(file, section, self.cache.as_ref()),
+            None => Reader::new(&[], gimli_endian(file.big_endian)),
+        }
+    }
 }
 
-/// Empty if the file lacks it.
-pub fn section<'a>(file: &'a ElfFile, name: Option<&str>) -> Reader<'a> {
-    let section = name.and_then(|name| file.section(name));
-    Reader::new(section.map_or(&[], |section| section.bytes()), gimli_endian(file.big_endian))
+fn read<'a>(file: &ElfFile, section: &'a Section, cache: Option<&Cache>) -> Reader<'a> {
+    let endian = gimli_endian(file.big_endian);
+    let has_units = matches!(section.name.as_str(), ".debug_info" | ".debug_types");
+    match section.chunks(has_units.then_some(endian), cache) {
+        Some(chunks) => Reader::of_chunks(chunks, endian),
+        None => Reader::new(section.bytes(), endian),
+    }
 }

@@ -11,6 +11,18 @@ pub(super) fn open_unit<'a>(
     dwarf: &Dwarf<Reader<'a>>,
     header: UnitHeader<Reader<'a>>,
 ) -> Option<(Unit<Reader<'a>>, Option<gimli::DebugLineOffset>)> {
+    let (mut unit, line_program) = open_without_names(dwarf, header)?;
+    let root = unit.entry(header.root_offset()).ok()?;
+    let text = |name| dwarf.attr_string(&unit, root.attr_value(name)?).ok();
+    (unit.name, unit.comp_dir) = (text(dw::DW_AT_name), text(dw::DW_AT_comp_dir));
+    Some((unit, line_program))
+}
+
+/// For going through all units, whose names lie all over `.debug_str`.
+pub(super) fn open_without_names<'a>(
+    dwarf: &Dwarf<Reader<'a>>,
+    header: UnitHeader<Reader<'a>>,
+) -> Option<(Unit<Reader<'a>>, Option<gimli::DebugLineOffset>)> {
     let (encoding, file) = (header.encoding(), dwarf.file_type);
     let mut unit = Unit {
         abbreviations: dwarf.abbreviations(&header).ok()?,
@@ -41,11 +53,9 @@ pub(super) fn open_unit<'a>(
             _ => {}
         }
     }
-    // These may be indices into the tables whose bases were just read.
-    let text = |name| dwarf.attr_string(&unit, root.attr_value(name)?).ok();
+    // This may be an index into a table whose base was just read.
     let low_pc = root.attr_value(dw::DW_AT_low_pc);
     let low_pc = low_pc.and_then(|value| dwarf.attr_address(&unit, value).ok().flatten());
-    (unit.name, unit.comp_dir) = (text(dw::DW_AT_name), text(dw::DW_AT_comp_dir));
     unit.low_pc = low_pc.unwrap_or(0);
     Some((unit, line_program))
 }

@@ -129,12 +129,13 @@ fn path_of<'a>(
     let folder = folder.and_then(|folder| unit.attr_string(folder).ok());
     let mut path = Vec::new();
     for part in [unit.comp_dir, folder, Some(name)].into_iter().flatten() {
+        let part = part.slice();
         if part.starts_with(b"/") {
             path.clear();
         } else if !path.is_empty() && !path.ends_with(b"/") {
             path.push(b'/');
         }
-        path.extend(part.strip_prefix(b"./").unwrap_or(&part));
+        path.extend(part.strip_prefix(b"./").unwrap_or(part));
     }
     Some(printable(&path).into())
 }

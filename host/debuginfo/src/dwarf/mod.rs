@@ -21,6 +21,7 @@ pub mod location;
 pub mod object;
 mod qualifiers;
 mod ranges;
+mod reader;
 mod scopes;
 mod split;
 pub mod types;
@@ -36,10 +37,8 @@ pub use identity::Identity;
 pub use inlined::{InlinedCall, SourcePosition};
 pub use lines::Line;
 pub use qualifiers::Qualifier;
+pub use reader::Reader;
 pub use units::UnitId;
-
-/// The bytes of a section.
-pub type Reader<'a> = gimli::EndianSlice<'a, gimli::RunTimeEndian>;
 
 /// An opened unit, with the sections that it refers to.
 pub type UnitRef<'a> = gimli::UnitRef<'a, Reader<'a>>;

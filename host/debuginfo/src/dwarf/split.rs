@@ -1,7 +1,7 @@
 //! Split DWARF: the `.dwp` or `.dwo` file that holds what a skeleton unit stands for.
 
 use super::Reader;
-use super::files::{Files, section};
+use super::files::Files;
 use super::header::{open_unit, signed_type};
 use super::units::Units;
 use crate::elf::ElfFile;
@@ -62,7 +62,7 @@ fn in_dwo_file<'a>(
     let name = skeleton.dwo_name().ok()?;
     let name = units.dwarf.attr_string(skeleton, name?).ok()?;
     let folder = path_from(skeleton.comp_dir.map_or(&[], |folder| folder.slice()));
-    let paths = units.files.finder.dwo_paths(&folder.join(path_from(&name)));
+    let paths = units.files.finder.dwo_paths(&folder.join(path_from(name.slice())));
     for file in open_each(units.files, paths) {
         let mut dwarf = units.files.load(file, DwarfFileType::Dwo);
         dwarf.make_dwo(&units.dwarf);
@@ -144,8 +144,8 @@ fn package<'a, 'b>(units: &'b Units<'a>) -> Option<&'b Package<'a>> {
     let open = || {
         let file = open_each(units.files, units.files.finder.package_paths()).next()?;
         // A unit's share is cut out of every section, so none may be left out.
-        let load = |id: SectionId| Ok::<_, gimli::Error>(section(file, id.dwo_name()));
-        let sections = DwarfPackage::load(load, section(file, None)).ok()?;
+        let load = |id: SectionId| Ok::<_, gimli::Error>(units.files.section(file, id.dwo_name()));
+        let sections = DwarfPackage::load(load, units.files.section(file, None)).ok()?;
         // An index without columns takes no room for its rows, however many it claims.
         let count = (sections.tu_index.unit_count() as usize).min(file.bytes.len() / 8);
         Some(Package { sections, type_units: (0..count).map(|_| Lazy::new()).collect() })

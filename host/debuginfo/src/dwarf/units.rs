@@ -1,8 +1,8 @@
 //! The units of a debug file and of its supplement, and the references between them.
 
-use super::files::{Files, section};
+use super::files::Files;
 use super::functions::Functions;
-use super::header::{open_unit, signed_type};
+use super::header::{open_unit, open_without_names, signed_type};
 use super::lines::{FileNames, LineTable};
 use super::ranges::RangeMap;
 use super::split::{self, Package, SplitUnit};
@@ -115,7 +115,7 @@ impl<'a> Units<'a> {
             for (index, slot) in self.slots[..self.own_count].iter().enumerate() {
                 // The unit is closed again, since most units are never asked about.
                 if !slot.is_listed
-                    && let Some((unit, _)) = open_unit(&self.dwarf, slot.header)
+                    && let Some((unit, _)) = open_without_names(&self.dwarf, slot.header)
                     && let Ok(own) = self.dwarf.unit_ranges(&unit)
                 {
                     ranges
@@ -153,7 +153,7 @@ impl<'a> Units<'a> {
                 _ => &self.files.debug,
             };
             // Names need the section's headers even when it was not loaded for its lines.
-            let lines = DebugLine::from(section(file, Some(SectionId::DebugLine.name())));
+            let lines = DebugLine::from(self.files.section(file, Some(SectionId::DebugLine.name())));
             let (unit, offset) = (&opened.unit, opened.line_program?);
             let program = lines.program(offset, unit.address_size(), unit.comp_dir, unit.name);
             Some(FileNames::new(program.ok()?))

@@ -5,8 +5,13 @@ pub mod guarded;
 use crate::limits;
 use bytes::Bytes;
 use memmap2::{Mmap, MmapOptions};
+use foldhash::fast::FixedState;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::Ordering;
@@ -15,7 +20,12 @@ use std::sync::{Arc, OnceLock, Weak};
 /// A file up to this size is copied, which is faster, and spares one of a process's 65,530 mappings.
 pub const MAX_COPIED_SIZE: u64 = 64 << 10;
 
+/// With a page that is read, Linux maps those around it within this many bytes.
+const FAULT_AROUND_SIZE: usize = 64 << 10;
+
 static INPUT_OBSERVER: OnceLock<fn(&Metadata)> = OnceLock::new();
+/// The files that are mapped whole, by address, each with its [revision](revision_of).
+static WHOLE_FILES: Mutex<BTreeMap<usize, (WatchedWindow, u64)>> = Mutex::new(BTreeMap::new());
 
 /// Has `observer` told of each file that is opened from now on. Nothing is remembered here.
 pub fn observe_inputs(observer: fn(&Metadata)) {
@@ -55,13 +65,43 @@ pub fn map_file(path: &Path) -> io::Result<Bytes> {
 
 /// The same for a file that has just been opened.
 pub fn map_whole(file: &File) -> io::Result<Bytes> {
-    let size = file.metadata()?.len();
+    let status = file.metadata()?;
+    let size = status.len();
     if size <= MAX_COPIED_SIZE {
         let mut bytes = Vec::with_capacity(size as usize);
         file.take(size).read_to_end(&mut bytes)?;
         return Ok(bytes.into());
     }
-    Ok(Window::map(file, 0, size.try_into().map_err(io::Error::other)?)?.bytes())
+    let window = Window::map(file, 0, size.try_into().map_err(io::Error::other)?)?;
+    let changed = (status.ctime(), status.ctime_nsec());
+    let revision = FixedState::default().hash_one((identity(&status), size, changed));
+    WHOLE_FILES.lock().insert(window.as_ref().as_ptr().addr(), (window.watch(), revision));
+    Ok(window.bytes())
+}
+
+/// A number that differs for another file, and after any write, if the bytes are of a file that is mapped whole.
+pub fn revision_of(bytes: &[u8]) -> Option<u64> {
+    whole_file_with(bytes).map(|(_, _, revision)| revision)
+}
+
+/// Takes these bytes out of our resident memory, if they are of a file that is mapped whole.
+pub fn release_pages_of(bytes: &[u8]) {
+    if let Some((window, offset, _)) = whole_file_with(bytes) {
+        let end = (offset + bytes.len() + FAULT_AROUND_SIZE).min(window.as_ref().len());
+        window.0.release_range(offset.saturating_sub(FAULT_AROUND_SIZE)..end);
+    }
+}
+
+/// Its mapping, the offset of the bytes in that, and its revision.
+fn whole_file_with(bytes: &[u8]) -> Option<(Window, usize, u64)> {
+    let address = bytes.as_ptr().addr();
+    // The lock is let go first, since dropping the last hold on a mapping takes it too.
+    let (window, offset, revision) = {
+        let files = WHOLE_FILES.lock();
+        let (start, (window, revision)) = files.range(..=address).next_back()?;
+        (window.get()?, address - start, *revision)
+    };
+    (offset < window.as_ref().len()).then_some((window, offset, revision))
 }
 
 /// A mapped part of a file. It is unmapped when its last slice is dropped.
@@ -113,12 +153,18 @@ impl Window {
 }
 
 impl MappedPages {
-    #[allow(unsafe_code)]
     fn release_pages(&self) {
+        self.release_range(0..self.0.len());
+    }
+
+    /// The range must lie within the mapping.
+    #[allow(unsafe_code)]
+    fn release_range(&self, range: Range<usize>) {
+        let advice = memmap2::UncheckedAdvice::DontNeed;
         // SAFETY: on a shared, read-only file mapping this advice does not change the contents.
         // If it fails, the pages merely stay.
         #[cfg(unix)]
-        let _ = unsafe { self.0.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        let _ = unsafe { self.0.unchecked_advise_range(advice, range.start, range.len()) };
     }
 }
 
@@ -126,6 +172,7 @@ impl Drop for MappedPages {
     /// `munmap` would do this too, but under a lock that stops other threads from mapping.
     fn drop(&mut self) {
         guarded::remove(&self.0);
+        WHOLE_FILES.lock().remove(&self.0.as_ptr().addr());
         self.release_pages();
         limits::MAPPED_FILES.fetch_sub(1, Ordering::Relaxed);
     }

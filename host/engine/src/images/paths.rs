@@ -4,6 +4,7 @@ use super::sysroot::Sysroot;
 use super::{Containers, LocalSystem};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
+use xunwind_debuginfo::cache::Cache;
 use xunwind_model::text::printable_path;
 
 /// Where to look for binaries and symbols.
@@ -23,6 +24,8 @@ pub struct SearchPaths {
     /// debuginfod servers, which are asked for what is found nowhere else: the words of a
     /// `DEBUGINFOD_URLS`.
     pub debuginfod: Vec<String>,
+    /// Keeps what is slow to work out from a debug file. Without it, nothing is written.
+    pub cache: Option<Cache>,
     /// Without it, only plain files are found.
     pub containers: Option<&'static dyn Containers>,
     /// Without it, no recorded process is taken to be running still.

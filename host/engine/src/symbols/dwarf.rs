@@ -12,7 +12,7 @@ pub use xunwind_debuginfo::dwarf::{DebugInfo, Detail};
 /// Lets threads that need the same file share out its sections, rather than wait for one of them.
 pub(super) fn help_to_open(binary: &Binary, detail: Detail) {
     if let Some(file) = binary.file_with(".debug_info") {
-        detail.decompress_unclaimed(file);
+        detail.prepare_unclaimed(file, binary.locator.paths.cache.as_ref());
     }
 }
 
@@ -24,7 +24,8 @@ pub(super) fn open(binary: &Binary, detail: Detail) -> Option<DebugInfo> {
         binary: binary.file.clone(),
         recorded_path: binary.recorded_path.clone(),
     };
-    Some(DebugInfo::new(Files::new(debug, supplement, Box::new(finder), detail)))
+    let cache = binary.locator.paths.cache.clone();
+    Some(DebugInfo::new(Files::new(debug, supplement, Box::new(finder), detail, cache)))
 }
 
 struct SplitFiles {

@@ -79,7 +79,7 @@ impl<'a> Evaluator<'a> {
     fn constant(&self, value: AttributeValue<Reader<'_>>, width: u64) -> Option<Bits> {
         let reader = self.thread.reader();
         let integer = match value {
-            AttributeValue::Block(bytes) => return Some(reader.bits_of_bytes(&bytes)),
+            AttributeValue::Block(bytes) => return Some(reader.bits_of_bytes(bytes.slice())),
             AttributeValue::Sdata(signed) => i128::from(signed) as u128,
             AttributeValue::Data16(wide) => wide,
             other => other.udata_value()?.into(),
@@ -102,7 +102,7 @@ impl<'a> Evaluator<'a> {
                 return Some(reader.bits(&Object::At(address), first, width));
             }
             Location::Bytes { value } => {
-                let whole = Object::Pieces(Rc::new(reader.bits_of_bytes(&value)), 0);
+                let whole = Object::Pieces(Rc::new(reader.bits_of_bytes(value.slice())), 0);
                 return Some(reader.bits(&whole, first, width));
             }
             Location::Register { register } => {
