@@ -80,6 +80,16 @@ impl Chunks {
         Self { stream, index, inflated, joined, joined_ranges, whole }
     }
 
+    /// What is inflated through the copy is freed with it.
+    pub fn unread_copy(&self) -> Self {
+        Self::new(self.stream.clone(), self.index.clone())
+    }
+
+    /// The CRC-32 of the compressed section.
+    pub fn checksum(&self) -> u32 {
+        self.index.checksum
+    }
+
     pub fn size(&self) -> u32 {
         self.stream.inflated_size
     }

@@ -4,6 +4,7 @@ use super::files::Files;
 use super::lines::FileNames;
 use super::units::{UnitCaches, UnitId, Units};
 use super::{DieId, Reader, UnitRef};
+use crate::cache::Cache;
 use gimli::AttributeValue;
 
 self_cell::self_cell! {
@@ -22,6 +23,21 @@ pub struct DebugInfo(FilesAndUnits);
 impl DebugInfo {
     pub fn new(files: Files) -> Self {
         Self(FilesAndUnits::new(files, |files| Units::new(files)))
+    }
+
+    /// A copy that frees the units which were read through it when it is dropped. `None` unless they
+    /// are inflated as they are read. Ids are the same in both.
+    pub(super) fn with_own_chunks(&self) -> Option<Self> {
+        self.0.borrow_owner().with_own_chunks().map(Self::new)
+    }
+
+    pub(super) fn cache_and_checksums(&self) -> Option<(&Cache, Vec<u32>)> {
+        self.0.borrow_owner().cache_and_checksums()
+    }
+
+    /// Where a unit is in its section.
+    pub(super) fn offset_of(&self, id: UnitId) -> usize {
+        self.0.with_dependent(|_, units| units.offset_of(id))
     }
 
     /// Every unit of the debug file.

@@ -2,6 +2,8 @@
 
 use super::Reader;
 use crate::cache::Cache;
+use crate::chunks::Chunks;
+use crate::compression::crc32;
 use crate::elf::{ElfFile, Section};
 use gimli::{DwarfFileType, SectionId};
 use std::convert::Infallible;
@@ -59,12 +61,14 @@ pub trait SplitFileFinder: Send + Sync {
 /// The files that a binary's units are read from.
 pub struct Files {
     pub(super) debug: Arc<ElfFile>,
-    pub(super) supplement: Option<ElfFile>,
+    pub(super) supplement: Option<Arc<ElfFile>>,
+    /// Takes the place of the chunks of `.debug_info` that the file holds for as long as it is open.
+    pub(super) own_chunks: Option<Chunks>,
     /// The `.dwp` and `.dwo` files that have been opened so far.
     pub(super) split: boxcar::Vec<ElfFile>,
-    pub(super) finder: Box<dyn SplitFileFinder>,
+    pub(super) finder: Arc<dyn SplitFileFinder>,
     detail: Detail,
-    pub(super) cache: Option<Cache>,
+    cache: Option<Cache>,
 }
 
 impl Files {
@@ -76,7 +80,41 @@ impl Files {
         detail: Detail,
         cache: Option<Cache>,
     ) -> Self {
-        Self { debug, supplement, split: boxcar::Vec::new(), finder, detail, cache }
+        let (supplement, finder) = (supplement.map(Arc::new), finder.into());
+        let split = boxcar::Vec::new();
+        Self { debug, supplement, own_chunks: None, split, finder, detail, cache }
+    }
+
+    /// `None` unless `.debug_info` is read in chunks.
+    pub(super) fn with_own_chunks(&self) -> Option<Self> {
+        Some(Self {
+            own_chunks: Some(self.unit_chunks()?.unread_copy()),
+            debug: self.debug.clone(),
+            supplement: self.supplement.clone(),
+            split: boxcar::Vec::new(),
+            finder: self.finder.clone(),
+            detail: self.detail,
+            cache: self.cache.clone(),
+        })
+    }
+
+    /// The cache, and the checksums of the sections that names and places come from. `None` unless
+    /// `.debug_info` is read in chunks, since only then is a checksum at hand without reading it.
+    pub(super) fn cache_and_checksums(&self) -> Option<(&Cache, Vec<u32>)> {
+        use SectionId::*;
+        self.unit_chunks()?;
+        let ids = [DebugInfo, DebugTypes, DebugAbbrev, DebugStr, DebugStrOffsets, DebugAddr];
+        let checksum = |file, id: SectionId| {
+            let section = self.section(file, Some(id.name()).filter(|_| self.detail.needs(id)));
+            section.chunks().map_or_else(|| crc32(section.slice()), Chunks::checksum)
+        };
+        let files = [&self.debug].into_iter().chain(&self.supplement);
+        let checksums = files.flat_map(|file| ids.map(|id| checksum(file, id)));
+        Some((self.cache.as_ref()?, checksums.collect()))
+    }
+
+    fn unit_chunks(&self) -> Option<&Chunks> {
+        self.section(&self.debug, Some(SectionId::DebugInfo.name())).chunks()
     }
 
     /// The sections that are not needed are left empty.

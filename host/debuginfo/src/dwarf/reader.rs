@@ -27,6 +27,10 @@ impl<'a> Reader<'a> {
         Self { rest_size: chunks.size(), chunks: Some(chunks), ..Self::new(&[], endian) }
     }
 
+    pub(super) fn chunks(&self) -> Option<&'a Chunks> {
+        self.chunks
+    }
+
     /// All its bytes in one piece. Meant for a string or a block.
     #[inline]
     pub fn slice(&self) -> &'a [u8] {

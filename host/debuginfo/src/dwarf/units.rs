@@ -14,6 +14,7 @@ use gimli::{
 };
 use std::ops::Range;
 use std::sync::OnceLock;
+use xunwind_model::wire::gimli_endian;
 
 /// A unit of the debug file, of its supplement or of a split file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -28,7 +29,7 @@ impl UnitId {
         Self { slot: slot as u32, part: 0 }
     }
 
-    fn slot(self) -> usize {
+    pub(super) fn slot(self) -> usize {
         self.slot as usize
     }
 }
@@ -76,6 +77,9 @@ pub struct UnitCaches {
 impl<'a> Units<'a> {
     pub fn new(files: &'a Files) -> Self {
         let mut dwarf = files.load(&files.debug, DwarfFileType::Main);
+        if let Some(chunks) = &files.own_chunks {
+            dwarf.debug_info = Reader::of_chunks(chunks, gimli_endian(files.debug.big_endian)).into();
+        }
         if let Some(supplement) = &files.supplement {
             dwarf.set_sup(files.load(supplement, DwarfFileType::Main));
         }
@@ -135,6 +139,10 @@ impl<'a> Units<'a> {
 
     pub fn unsplit_unit(&self, id: UnitId) -> Option<UnitRef<'_, Reader<'a>>> {
         Some(UnitRef::new(self.sections_of(id), &self.opened(id)?.unit))
+    }
+
+    pub fn offset_of(&self, id: UnitId) -> usize {
+        self.slots[id.slot()].header.offset().0
     }
 
     /// A type unit in a split file has none, since it has no code.
@@ -221,7 +229,7 @@ impl<'a> Units<'a> {
     }
 
     fn opened(&self, id: UnitId) -> Option<&OpenedUnit<'a>> {
-        let slot = &self.slots[id.slot()];
+        let slot = self.slots.get(id.slot())?;
         let open = || {
             let (unit, line_program) = open_unit(self.sections_of(id), slot.header)?;
             Some(Box::new(OpenedUnit {

@@ -2,7 +2,8 @@
 //! that is needed.
 
 use super::kinds::{Kind, Link, Member, Type, TypeId};
-use super::tables::{UnitIndex, WholeIndex};
+use super::tables::UnitIndex;
+use super::whole::WholeIndex;
 use super::value::Appearance;
 use crate::dwarf::UnitId;
 use crate::dwarf::{DebugInfo, Die, DieId};
@@ -21,7 +22,7 @@ pub(super) const MAX_DEPTH: usize = 64;
 pub struct Catalog<'a> {
     pub debug_info: &'a DebugInfo,
     pub(super) units: Memo<UnitId, UnitIndex<'a>>,
-    pub(super) whole: OnceLock<WholeIndex<'a>>,
+    pub(super) whole: OnceLock<WholeIndex>,
     /// How many threads may scan the units, when all of them are needed.
     pub(super) threads: usize,
     pub(super) pointer_size: u64,

@@ -4,14 +4,13 @@
 use super::catalog::{Catalog, hash};
 use super::function::Function;
 use super::kinds::{Link, TypeId};
-use super::tables::{Parts, Place, Space, UnitIndex, Variable, WholeIndex};
+use super::tables::{Parts, Place, Space, UnitIndex, Variable};
 use crate::dwarf::die::is_record;
 use crate::dwarf::location::{Start, pieces};
 use crate::dwarf::{Die, DieId, UnitId};
 use foldhash::HashSet;
 use gimli::constants as dw;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// The hash of no member's name.
 const EMPTY_PREFIX: u64 = 0;
@@ -104,7 +103,7 @@ impl<'a> Catalog<'a> {
         };
         let records = self.unit(declaration.id.unit).records.iter();
         let mut nearby = records.filter(|&&(own, _)| own == name).map(|&(_, die)| die);
-        let anywhere = || self.whole().records.get(name)?.iter().copied().find(is_definition);
+        let anywhere = || self.record_anywhere(declaration.id, name).filter(is_definition);
         nearby.find(is_definition).or_else(anywhere)
     }
 
@@ -169,7 +168,7 @@ impl<'a> Catalog<'a> {
         parts
     }
 
-    fn unit(&self, unit: UnitId) -> &UnitIndex<'a> {
+    pub(super) fn unit(&self, unit: UnitId) -> &UnitIndex<'a> {
         self.units.get(unit, || self.scan_unit(unit))
     }
 
@@ -196,43 +195,6 @@ impl<'a> Catalog<'a> {
         }
         index.variables.sort_by_key(|variable| variable.place);
         index
-    }
-
-    fn whole(&self) -> &WholeIndex<'a> {
-        self.whole.get_or_init(|| {
-            let mut pending: Vec<_> = self.debug_info.units().collect();
-            self.scan_in_parallel(&pending);
-            let mut whole = WholeIndex::default();
-            let mut seen: HashSet<_> = pending.iter().copied().collect();
-            while let Some(id) = pending.pop() {
-                let unit = self.unit(id);
-                whole.variables.extend(unit.variables.iter().map(|variable| (variable.place, id)));
-                for &(name, die) in &unit.records {
-                    whole.records.entry(name).or_default().push(die);
-                }
-                for &import in &unit.imports {
-                    if seen.insert(import) {
-                        pending.push(import);
-                    }
-                }
-            }
-            whole.variables.sort_by_key(|&(place, _)| place);
-            whole
-        })
-    }
-
-    /// This starts threads of its own, since those of the caller's pool may all be waiting for it.
-    fn scan_in_parallel(&self, units: &[UnitId]) {
-        let next = AtomicUsize::new(0);
-        std::thread::scope(|scope| {
-            for _ in 0..self.threads.min(units.len()) {
-                scope.spawn(|| {
-                    while let Some(&unit) = units.get(next.fetch_add(1, Ordering::Relaxed)) {
-                        self.unit(unit);
-                    }
-                });
-            }
-        });
     }
 }
 

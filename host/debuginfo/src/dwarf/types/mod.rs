@@ -10,6 +10,7 @@ mod lookup;
 mod names;
 mod tables;
 mod value;
+mod whole;
 
 pub use catalog::Catalog;
 pub use field::{Field, Precision};

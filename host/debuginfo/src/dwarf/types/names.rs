@@ -7,6 +7,9 @@ use gimli::constants as dw;
 use std::borrow::Cow;
 use xunwind_model::text::printable;
 
+/// Stands for the name of a scope that has none.
+pub(super) const ANONYMOUS: &[u8] = b"(anonymous)";
+
 /// How many pointers, arrays and qualifiers are spelled out.
 const MAX_LAYERS: usize = 12;
 
@@ -74,7 +77,7 @@ impl<'a> Catalog<'a> {
         let scopes = if entry.is_c() { Vec::new() } else { self.scopes_around(declaration) };
         let scopes = scopes.into_iter().rev().filter_map(|scope| Some(self.strip(scope)?.0));
         let names = scopes.map(|scope| scope.name()).chain([entry.name()]);
-        names.map(|name| printable(name.unwrap_or(b"(anonymous)"))).collect::<Vec<_>>().join("::")
+        names.map(|name| printable(name.unwrap_or(ANONYMOUS))).collect::<Vec<_>>().join("::")
     }
 
     /// `path.member`, or `path.Base::` for the members of a base class to follow.

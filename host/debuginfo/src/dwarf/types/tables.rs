@@ -55,10 +55,3 @@ pub(super) struct Parts<'a> {
     /// to all but the last.
     pub prefixes: HashSet<u64>,
 }
-
-#[derive(Default)]
-pub(super) struct WholeIndex<'a> {
-    /// Each variable's place, and its unit.
-    pub variables: Vec<(Place, UnitId)>,
-    pub records: HashMap<&'a [u8], Vec<DieId>>,
-}

@@ -1,0 +1,180 @@
+//! Which unit of a binary has each global variable, and where each record is defined.
+//!
+//! Finding that out takes every unit, and so every chunk of a compressed file. They are read a batch
+//! at a time and let go, and the cache keeps the result.
+
+use super::catalog::{Catalog, hash};
+use super::names::ANONYMOUS;
+use super::tables::{Place, Space};
+use crate::dwarf::{DieId, UnitId};
+use foldhash::{HashMap, HashSet};
+use gimli::{UnitOffset, constants as dw};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use xunwind_model::wire::Cursor;
+
+/// How many bytes of units a thread holds at a time.
+const BATCH_SIZE: usize = 8 << 20;
+/// It is part of the name in the cache. Raise it with any change to what is found or how it is kept.
+const VERSION: u32 = 1;
+
+#[derive(Default)]
+pub(super) struct WholeIndex {
+    /// Each variable's place, and its unit. By place.
+    pub variables: Vec<(Place, UnitId)>,
+    /// One definition for each hash of a qualified name. By hash.
+    records: Vec<(u64, DieId)>,
+}
+
+/// What one unit adds to the index.
+#[derive(Default)]
+struct Share {
+    variables: Vec<Place>,
+    records: Vec<(u64, DieId)>,
+    imports: Vec<UnitId>,
+    /// Its entries are in a split file, which may come and go.
+    is_skeleton: bool,
+}
+
+/// The hashes of the names of the scopes that have been read.
+type ScopeNames = HashMap<DieId, Option<u64>>;
+
+impl<'a> Catalog<'a> {
+    pub(super) fn whole(&self) -> &WholeIndex {
+        self.whole.get_or_init(|| {
+            let Some((cache, checksums)) = self.debug_info.cache_and_checksums() else {
+                return self.read_whole().0;
+            };
+            // Another hash function gives another name too.
+            let name = format!("{:016x}.definitions-{VERSION}", hash(checksums));
+            let cached = cache.load(&name).and_then(|(table, _)| WholeIndex::parse(&table));
+            cached.unwrap_or_else(|| {
+                let (whole, has_skeletons) = self.read_whole();
+                if !has_skeletons {
+                    cache.store(&name, &whole.to_bytes(), &[]);
+                }
+                whole
+            })
+        })
+    }
+
+    /// The definition that is most likely that of a declared record. The caller compares their names.
+    pub(super) fn record_anywhere(&self, declaration: DieId, name: &[u8]) -> Option<DieId> {
+        let wanted = self.qualified_hash(declaration, name, &mut ScopeNames::default())?;
+        let records = &self.whole().records;
+        Some(records[records.binary_search_by_key(&wanted, |&(hash, _)| hash).ok()?].1)
+    }
+
+    /// Equal for the entries whose [qualified names](Self::qualified_name) are, and far cheaper.
+    fn qualified_hash(&self, record: DieId, name: &[u8], known: &mut ScopeNames) -> Option<u64> {
+        let mut qualified = hash(name);
+        let specification = self.debug_info.die(record)?.reference(dw::DW_AT_specification);
+        for scope in self.scopes_around(specification.unwrap_or(record)) {
+            let read = || Some(hash(self.strip(scope)?.0.name().unwrap_or(ANONYMOUS)));
+            if let Some(outer) = known.entry(scope).or_insert_with(read) {
+                qualified = hash((qualified, outer));
+            }
+        }
+        Some(qualified)
+    }
+
+    /// Also says whether any unit is a skeleton.
+    fn read_whole(&self) -> (WholeIndex, bool) {
+        let mut pending: Vec<_> = self.debug_info.units().collect();
+        let mut shares = self.shares_in_parallel(&pending);
+        let (mut whole, mut has_skeletons) = (WholeIndex::default(), false);
+        let mut seen: HashSet<_> = pending.iter().copied().collect();
+        let mut defined = HashSet::default();
+        while let Some(unit) = pending.pop() {
+            let share = shares.remove(&unit).unwrap_or_else(|| self.share_of(unit));
+            whole.variables.extend(share.variables.into_iter().map(|place| (place, unit)));
+            whole.records.extend(share.records.iter().filter(|(hash, _)| defined.insert(*hash)));
+            pending.extend(share.imports.into_iter().filter(|&import| seen.insert(import)));
+            has_skeletons |= share.is_skeleton;
+        }
+        whole.variables.sort_by_key(|&(place, _)| place);
+        whole.records.sort_unstable();
+        (whole, has_skeletons)
+    }
+
+    /// This starts threads of its own, since those of the caller's pool may all be waiting for it.
+    fn shares_in_parallel(&self, units: &[UnitId]) -> HashMap<UnitId, Share> {
+        let batch_of = |&unit: &UnitId| self.debug_info.offset_of(unit) / BATCH_SIZE;
+        let batches: Vec<_> = units.chunk_by(|one, next| batch_of(one) == batch_of(next)).collect();
+        let found: Vec<_> = batches.iter().map(|_| OnceLock::new()).collect();
+        let next = AtomicUsize::new(0);
+        let work = || {
+            loop {
+                let index = next.fetch_add(1, Ordering::Relaxed);
+                let Some(batch) = batches.get(index) else { break };
+                found[index].get_or_init(|| self.shares_of_batch(batch));
+            }
+        };
+        std::thread::scope(|scope| {
+            for _ in 0..self.threads.min(batches.len()) {
+                scope.spawn(work);
+            }
+        });
+        found.into_iter().filter_map(OnceLock::into_inner).flatten().collect()
+    }
+
+    fn shares_of_batch(&self, units: &[UnitId]) -> Vec<(UnitId, Share)> {
+        let copy = self.debug_info.with_own_chunks();
+        let catalog = Catalog::new(copy.as_ref().unwrap_or(self.debug_info), 0, 1);
+        // Most units repeat the records of the same headers, and the last unit's definition counts.
+        let mut defined = HashSet::default();
+        let share = |&unit| {
+            let mut share = catalog.share_of(unit);
+            share.records.retain(|&(hash, _)| defined.insert(hash));
+            share.records.shrink_to_fit();
+            (unit, share)
+        };
+        units.iter().rev().map(share).collect()
+    }
+
+    fn share_of(&self, unit: UnitId) -> Share {
+        let Some(root) = self.debug_info.root(unit) else { return Share::default() };
+        let (index, is_c, mut known) = (self.unit(unit), root.is_c(), ScopeNames::default());
+        let record = |&(name, die): &(&[u8], DieId)| {
+            // C has no scopes for the names of structs.
+            Some((if is_c { hash(name) } else { self.qualified_hash(die, name, &mut known)? }, die))
+        };
+        Share {
+            variables: index.variables.iter().map(|variable| variable.place).collect(),
+            records: index.records.iter().filter_map(record).collect(),
+            imports: index.imports.clone(),
+            is_skeleton: root.unit.dwo_id.is_some(),
+        }
+    }
+}
+
+impl WholeIndex {
+    fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::from((self.variables.len() as u32).to_le_bytes());
+        for (place, unit) in &self.variables {
+            bytes.push(u8::from(place.space == Space::ThreadBlock));
+            bytes.extend(place.address.to_le_bytes());
+            bytes.extend((unit.slot() as u32).to_le_bytes());
+        }
+        for (hash, die) in &self.records {
+            bytes.extend(hash.to_le_bytes());
+            bytes.extend((die.unit.slot() as u32).to_le_bytes());
+            bytes.extend((die.offset.0 as u64).to_le_bytes());
+        }
+        bytes
+    }
+
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let (mut input, mut whole) = (Cursor::new(bytes, false), Self::default());
+        for _ in 0..input.u32()? {
+            let space = if input.u8()? == 0 { Space::File } else { Space::ThreadBlock };
+            let place = Place { space, address: input.u64()? };
+            whole.variables.push((place, UnitId::at(input.u32()? as usize)));
+        }
+        while let Some(hash) = input.u64() {
+            let unit = UnitId::at(input.u32()? as usize);
+            whole.records.push((hash, DieId { unit, offset: UnitOffset(input.u64()? as usize) }));
+        }
+        Some(whole)
+    }
+}
