@@ -1,6 +1,7 @@
 //! Records workloads and times xunwind beside perf and samply.
 
 mod c_library;
+mod debug_files;
 mod languages;
 mod library;
 mod parts;
@@ -25,7 +26,7 @@ use workloads::Cache;
 
 /// Records workloads and times xunwind beside perf and samply.
 ///
-/// Needs perf, a C++ compiler, binutils, zstd, Node.js, gdb, eu-stack, a JDK, py-spy, pystack, libdw, libunwind and about 12 GB of disk.
+/// Needs perf, a C++ compiler, binutils, zstd, Node.js, gdb, eu-stack, a JDK with its debug files, py-spy, pystack, libdw, libunwind and about 12 GB of disk.
 #[derive(Parser)]
 struct Options {
     /// The parts to run [default: all]

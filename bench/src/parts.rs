@@ -24,6 +24,8 @@ pub enum Part {
     Jit,
     /// A program with hundreds of megabytes of DWARF
     DebugInfo,
+    /// The JVM with its distribution's compressed debug file, without and with the cache
+    DebugFiles,
     /// A usual recording against ten times its samples
     Growth,
     /// One thread against two
@@ -86,6 +88,7 @@ impl Bench {
             Part::Jit => vec![cache.jit()?],
             Part::Processes => vec![cache.processes()?],
             Part::DebugInfo => vec![cache.debug_info()?],
+            Part::DebugFiles => vec![cache.java("java-1.data")?, cache.java("java-2.data")?],
             Part::Growth => <[_; 2]>::from(cache.growth()?).into(),
             Part::Compressed => <[_; 2]>::from(cache.compressed()?).into(),
             Part::Piped => vec![cache.piped()?],
@@ -117,6 +120,12 @@ impl Bench {
                 &files[0],
                 &[2.0, 8.0, 8.0],
                 Target::None,
+            ),
+            Part::DebugFiles => crate::debug_files::measure(
+                &self.stopwatch,
+                &self.xunwind(""),
+                self.perf.as_deref(),
+                [&files[0], &files[1]],
             ),
             Part::Queries => self.queries(&files[0]),
             Part::Viewer => self.viewer("the large workload", &files[0]),

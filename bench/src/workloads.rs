@@ -167,6 +167,12 @@ impl Cache {
         })
     }
 
+    /// A run of the JVM, whose samples fall in hundreds of its units.
+    pub fn java(&self, name: &str) -> Result<PathBuf> {
+        let source = xunwind_tests::product::workspace().join("bench/programs/Counter.java");
+        self.make(name, |to| run(self.perf_record(to, 999).arg("java").arg(source)))
+    }
+
     fn record_program(&self, name: &str, samples: u64, flags: &[&str]) -> Result<PathBuf> {
         self.make(name, |to| {
             let mut perf = self.perf_record(to, SAMPLES_A_SECOND);

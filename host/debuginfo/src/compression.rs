@@ -15,7 +15,11 @@ pub fn crc32(bytes: &[u8]) -> u32 {
 }
 
 /// The whole of a section, if it has the `size` that its header states.
-pub fn decompress_section(input: &[u8], format: elf::CompressionType, size: u64) -> Option<Vec<u8>> {
+pub fn decompress_section(
+    input: &[u8],
+    format: elf::CompressionType,
+    size: u64,
+) -> Option<Vec<u8>> {
     if size > input.len() as u64 * MAX_COMPRESSION_RATIO {
         return None;
     }

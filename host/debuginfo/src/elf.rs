@@ -298,10 +298,13 @@ impl Section {
         &self,
         units: Option<gimli::RunTimeEndian>,
         cache: Option<&Cache>,
+        keeps_pages: bool,
     ) -> Option<&Chunks> {
         let zlib = self.compression.filter(|stated| stated.format == elf::ELFCOMPRESS_ZLIB)?;
         let inflated_size = zlib.inflated_size.try_into().ok()?;
         let stream = Stream { bytes: self.stored.clone(), inflated_size, units };
-        self.chunks.get_or_init(|| Chunks::open(stream, cache).map(Box::new)).as_deref()
+        self.chunks
+            .get_or_init(|| Chunks::open(stream, cache, keeps_pages).map(Box::new))
+            .as_deref()
     }
 }

@@ -13,6 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use xunwind_capture::process::full_search;
+use xunwind_debuginfo::cache::Cache;
 use xunwind_debuginfo::dwarf::Detail;
 use xunwind_debuginfo::limits;
 use xunwind_engine::engine;
@@ -147,7 +148,7 @@ impl SearchArgs {
             kallsyms: self.kallsyms.clone(),
             vmlinux: self.vmlinux.clone(),
             debuginfod: self.servers()?,
-            cache: xunwind_debuginfo::cache::Cache::of_user(),
+            cache: Cache::of_user(),
             ..full_search()
         };
         if let Some(warning) = paths.check()? {

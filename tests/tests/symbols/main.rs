@@ -1,6 +1,7 @@
 //! Names, inlined frames and tail calls, from each kind of symbol table and debug information.
 #![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
+mod compressed;
 mod debug_info;
 mod demangling;
 mod go;

@@ -64,11 +64,15 @@ impl Windows {
 
 impl Stream {
     /// Names the contents without reading them all: the stream ends with their Adler-32.
-    fn entry_name(&self) -> String {
+    pub(super) fn name(&self) -> String {
         let size = self.bytes.len();
         let ends = [&self.bytes[..size.min(4096)], &self.bytes[size.saturating_sub(4096)..]];
         let [head, tail] = ends.map(crc32);
-        format!("{head:08x}{tail:08x}-{size}-{}.restart-points-{VERSION}", self.inflated_size)
+        format!("{head:08x}{tail:08x}-{size}-{}", self.inflated_size)
+    }
+
+    fn entry_name(&self) -> String {
+        format!("{}.restart-points-{VERSION}", self.name())
     }
 
     fn checksum(&self) -> u32 {
@@ -121,7 +125,8 @@ impl Index {
         for Chunk { range, bits, window, checksum } in &self.chunks {
             table.extend(range.end.to_le_bytes());
             table.extend([bits.start, bits.end].map(u64::to_le_bytes).as_flattened());
-            table.extend([window.start, window.end, *checksum].map(u32::to_le_bytes).as_flattened());
+            table
+                .extend([window.start, window.end, *checksum].map(u32::to_le_bytes).as_flattened());
         }
         for (offset, bytes) in &self.unit_starts {
             table.extend(offset.to_le_bytes());

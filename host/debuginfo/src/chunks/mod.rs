@@ -4,6 +4,10 @@
 //! a fraction of them. One pass over the stream notes *restart points*: the start of a deflate block,
 //! with the window of output before it. A *chunk*, from one point to the next, can then be inflated by
 //! itself. The cache keeps the points, so that later runs make no such pass.
+//!
+//! A profile of a large program reads a little of nearly every chunk. So chunks are let go again, and
+//! only the *pages* that were read stay. The cache keeps those too, since most of them are read again
+//! for the next recording.
 
 // Without the feature, no index is ever made.
 #![cfg_attr(not(feature = "restart-points"), allow(dead_code))]
@@ -11,6 +15,7 @@
 mod index;
 #[cfg(feature = "restart-points")]
 mod inflate;
+mod recent;
 #[cfg(all(test, feature = "restart-points"))]
 mod tests;
 #[cfg(feature = "restart-points")]
@@ -32,83 +37,77 @@ mod inflate {
 
 pub use index::Stream;
 
-use crate::cache::Cache;
-use crate::compression::decompress_section;
-use foldhash::HashMap;
-use index::{Index, Windows};
-use parking_lot::Mutex;
+use crate::cache::{Cache, Journal};
+use index::Index;
+use recent::IndexedStream;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use xunwind_model::memo::Memo;
 
+const PAGE_SIZE: u32 = 1 << 10;
 /// A smaller section has too few chunks for any to be spared.
 const MIN_SIZE: u32 = 1 << 20;
 /// An index that cannot be kept saves only memory, and costs time.
 const MIN_SIZE_WITHOUT_CACHE: u32 = 32 << 20;
 
 pub struct Chunks {
-    stream: Stream,
-    index: Arc<Index>,
-    /// `None` for a chunk that has failed its check.
-    inflated: Vec<OnceLock<Option<Vec<u8>>>>,
-    /// Copies of the strings and blocks that lie in more than one chunk.
-    joined: boxcar::Vec<Vec<u8>>,
-    joined_ranges: Mutex<JoinedRanges>,
-    /// All of the section, for when the chunks fail.
-    whole: OnceLock<Vec<u8>>,
-}
-
-#[derive(Default)]
-struct JoinedRanges {
-    positions: HashMap<Range<u32>, usize>,
-    total_size: u64,
+    indexed: Arc<IndexedStream>,
+    /// Holds pages under their numbers, and what callers have worked out under hashes.
+    journal: Option<Journal>,
+    keeps_pages: bool,
+    /// By number, those that the journal lacks. One is empty if the stream is damaged.
+    pages: Memo<u32, Vec<u8>>,
+    /// Copies of the strings and blocks that lie in more than one page.
+    joined: Memo<(u32, u32), Option<Vec<u8>>>,
+    joined_size: AtomicU64,
 }
 
 impl Chunks {
-    /// `None` if the section is better inflated whole, or is damaged.
-    pub fn open(stream: Stream, cache: Option<&Cache>) -> Option<Self> {
+    /// `None` if the section is better inflated whole, or is damaged. `keeps_pages` says whether the
+    /// pages that are read are added to the cache.
+    pub fn open(stream: Stream, cache: Option<&Cache>, keeps_pages: bool) -> Option<Self> {
         if stream.inflated_size < MIN_SIZE {
             return None;
         }
         let cached = cache.and_then(|cache| Index::load(cache, &stream));
         let index = cached.or_else(|| make_index(&stream, cache))?;
-        Some(Self::new(stream, index.into()))
+        let name = format!("{}-{:08x}.pages-{PAGE_SIZE}", stream.name(), index.checksum);
+        let journal = cache.map(|cache| Journal::open(cache, &name));
+        Some(Self { journal, keeps_pages, ..Self::new(IndexedStream::new(stream, index).into()) })
     }
 
-    fn new(stream: Stream, index: Arc<Index>) -> Self {
-        let inflated = vec![OnceLock::new(); index.chunks.len()];
-        let (joined, joined_ranges, whole) = Default::default();
-        Self { stream, index, inflated, joined, joined_ranges, whole }
+    fn new(indexed: Arc<IndexedStream>) -> Self {
+        let (pages, joined, joined_size) = Default::default();
+        Self { indexed, journal: None, keeps_pages: false, pages, joined, joined_size }
     }
 
-    /// What is inflated through the copy is freed with it.
+    /// What is read through the copy is freed with it.
     pub fn unread_copy(&self) -> Self {
-        Self::new(self.stream.clone(), self.index.clone())
+        Self::new(self.indexed.clone())
     }
 
     /// The CRC-32 of the compressed section.
     pub fn checksum(&self) -> u32 {
-        self.index.checksum
+        self.indexed.index.checksum
     }
 
     pub fn size(&self) -> u32 {
-        self.stream.inflated_size
+        self.indexed.stream.inflated_size
+    }
+
+    pub fn journal(&self) -> Option<&Journal> {
+        self.journal.as_ref()
     }
 
     /// Some of the bytes from `offset` on. It is empty only at the end, or if the stream is damaged.
     pub fn bytes_from(&self, offset: u32) -> &[u8] {
-        let Index { chunks, unit_starts, .. } = &*self.index;
-        if let Ok(position) = unit_starts.binary_search_by_key(&offset, |&(offset, _)| offset) {
-            return &unit_starts[position].1;
-        }
-        let position = chunks.partition_point(|chunk| chunk.range.end <= offset);
-        let Some(chunk) = chunks.get(position) else { return &[] };
-        let inflate = || {
-            let inflated = inflate::chunk(&self.stream, &self.index.windows, chunk);
-            inflated.inspect_err(|error| self.give_up_index(error)).ok()
-        };
-        match self.inflated[position].get_or_init(inflate) {
-            Some(bytes) => &bytes[(offset - chunk.range.start) as usize..],
-            None => self.whole().get(offset as usize..).unwrap_or_default(),
+        let starts = &self.indexed.index.unit_starts;
+        match starts.binary_search_by_key(&offset, |&(offset, _)| offset) {
+            Ok(position) => &starts[position].1,
+            Err(_) => {
+                self.page(offset / PAGE_SIZE).get((offset % PAGE_SIZE) as usize..).unwrap_or(&[])
+            }
         }
     }
 
@@ -117,39 +116,47 @@ impl Chunks {
         if let Some(bytes) = self.bytes_from(range.start).get(..range.len()) {
             return bytes;
         }
-        let mut known = self.joined_ranges.lock();
-        if let Some(&position) = known.positions.get(&range) {
-            return &self.joined[position];
+        match self.joined.get((range.start, range.end), || self.join(range.clone())) {
+            Some(bytes) => bytes,
+            None => {
+                self.indexed.whole().get(range.start as usize..range.end as usize).unwrap_or(&[])
+            }
         }
+    }
+
+    /// For bytes that are read once: no page of them stays.
+    pub fn copy_of(&self, range: Range<u32>) -> Option<Vec<u8>> {
+        self.indexed.read(range)
+    }
+
+    fn page(&self, number: u32) -> &[u8] {
+        let read = || {
+            let start = number * PAGE_SIZE;
+            let page =
+                self.indexed.read(start..start.saturating_add(PAGE_SIZE).min(self.size()))?;
+            if let Some(journal) = self.journal().filter(|_| self.keeps_pages) {
+                journal.append(number.into(), &page);
+            }
+            Some(page)
+        };
+        let cached = self.journal().and_then(|journal| journal.get(number.into()));
+        cached.unwrap_or_else(|| self.pages.get(number, || read().unwrap_or_default()))
+    }
+
+    fn join(&self, range: Range<u32>) -> Option<Vec<u8>> {
         // Strings that overlap could otherwise add up to far more than the section.
-        known.total_size += range.len() as u64;
-        if known.total_size > self.size().into() {
-            return self.whole().get(range.start as usize..range.end as usize).unwrap_or_default();
+        if self.joined_size.fetch_add(range.len() as u64, Ordering::Relaxed) > self.size().into() {
+            return None;
         }
         let mut bytes = Vec::with_capacity(range.len());
         while bytes.len() < range.len() {
             let part = self.bytes_from(range.start + bytes.len() as u32);
             if part.is_empty() {
-                return &[];
+                return None;
             }
             bytes.extend(&part[..part.len().min(range.len() - bytes.len())]);
         }
-        let position = self.joined.push(bytes);
-        known.positions.insert(range, position);
-        &self.joined[position]
-    }
-
-    fn give_up_index(&self, error: &std::io::Error) {
-        log::debug!("cannot inflate from a restart point: {error}");
-        if let Windows::Cached(appendix) = &self.index.windows {
-            appendix.discard();
-        }
-    }
-
-    fn whole(&self) -> &[u8] {
-        let (format, size) = (object::elf::ELFCOMPRESS_ZLIB, self.size().into());
-        let inflate = || decompress_section(&self.stream.bytes, format, size).unwrap_or_default();
-        self.whole.get_or_init(inflate)
+        Some(bytes)
     }
 }
 

@@ -31,7 +31,7 @@ impl DebugInfo {
         self.0.borrow_owner().with_own_chunks().map(Self::new)
     }
 
-    pub(super) fn cache_and_checksums(&self) -> Option<(&Cache, Vec<u32>)> {
+    pub(super) fn cache_and_checksums(&self) -> Option<(&Cache, &[u32])> {
         self.0.borrow_owner().cache_and_checksums()
     }
 

@@ -8,7 +8,7 @@ use crate::elf::{ElfFile, Section};
 use gimli::{DwarfFileType, SectionId};
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use xunwind_model::wire::gimli_endian;
 
 /// What the debug information is opened for. Each level adds sections that may need decompressing.
@@ -39,10 +39,21 @@ impl Detail {
                 && let Some(section) = file.section(id.name())
                 && section.claim()
             {
-                read(file, section, cache);
+                self.read(file, section, cache);
             }
             Ok::<_, Infallible>(())
         });
+    }
+
+    fn read<'a>(self, file: &ElfFile, section: &'a Section, cache: Option<&Cache>) -> Reader<'a> {
+        let endian = gimli_endian(file.big_endian);
+        let has_units = matches!(section.name.as_str(), ".debug_info" | ".debug_types");
+        // Types are found by going through whole units, whose pages would crowd out the others.
+        let keeps_pages = self < Self::Variables;
+        match section.chunks(has_units.then_some(endian), cache, keeps_pages) {
+            Some(chunks) => Reader::of_chunks(chunks, endian),
+            None => Reader::new(section.bytes(), endian),
+        }
     }
 }
 
@@ -69,6 +80,7 @@ pub struct Files {
     pub(super) finder: Arc<dyn SplitFileFinder>,
     detail: Detail,
     cache: Option<Cache>,
+    checksums: OnceLock<Vec<u32>>,
 }
 
 impl Files {
@@ -81,8 +93,8 @@ impl Files {
         cache: Option<Cache>,
     ) -> Self {
         let (supplement, finder) = (supplement.map(Arc::new), finder.into());
-        let split = boxcar::Vec::new();
-        Self { debug, supplement, own_chunks: None, split, finder, detail, cache }
+        let (split, checksums) = Default::default();
+        Self { debug, supplement, own_chunks: None, split, finder, detail, cache, checksums }
     }
 
     /// `None` unless `.debug_info` is read in chunks.
@@ -95,22 +107,32 @@ impl Files {
             finder: self.finder.clone(),
             detail: self.detail,
             cache: self.cache.clone(),
+            checksums: OnceLock::new(),
         })
     }
 
-    /// The cache, and the checksums of the sections that names and places come from. `None` unless
+    /// The cache, and the checksums of the sections that names and addresses come from. `None` unless
     /// `.debug_info` is read in chunks, since only then is a checksum at hand without reading it.
-    pub(super) fn cache_and_checksums(&self) -> Option<(&Cache, Vec<u32>)> {
+    pub(super) fn cache_and_checksums(&self) -> Option<(&Cache, &[u32])> {
         use SectionId::*;
         self.unit_chunks()?;
-        let ids = [DebugInfo, DebugTypes, DebugAbbrev, DebugStr, DebugStrOffsets, DebugAddr];
+        let ids = [
+            DebugInfo,
+            DebugTypes,
+            DebugAbbrev,
+            DebugStr,
+            DebugStrOffsets,
+            DebugAddr,
+            DebugRanges,
+            DebugRngLists,
+        ];
         let checksum = |file, id: SectionId| {
             let section = self.section(file, Some(id.name()).filter(|_| self.detail.needs(id)));
             section.chunks().map_or_else(|| crc32(section.slice()), Chunks::checksum)
         };
         let files = [&self.debug].into_iter().chain(&self.supplement);
         let checksums = files.flat_map(|file| ids.map(|id| checksum(file, id)));
-        Some((self.cache.as_ref()?, checksums.collect()))
+        Some((self.cache.as_ref()?, self.checksums.get_or_init(|| checksums.collect())))
     }
 
     fn unit_chunks(&self) -> Option<&Chunks> {
@@ -133,17 +155,8 @@ impl Files {
     /// Empty if the file lacks it.
     pub(super) fn section<'a>(&self, file: &'a ElfFile, name: Option<&str>) -> Reader<'a> {
         match name.and_then(|name| file.section(name)) {
-            Some(section) => read(file, section, self.cache.as_ref()),
+            Some(section) => self.detail.read(file, section, self.cache.as_ref()),
             None => Reader::new(&[], gimli_endian(file.big_endian)),
         }
-    }
-}
-
-fn read<'a>(file: &ElfFile, section: &'a Section, cache: Option<&Cache>) -> Reader<'a> {
-    let endian = gimli_endian(file.big_endian);
-    let has_units = matches!(section.name.as_str(), ".debug_info" | ".debug_types");
-    match section.chunks(has_units.then_some(endian), cache) {
-        Some(chunks) => Reader::of_chunks(chunks, endian),
-        None => Reader::new(section.bytes(), endian),
     }
 }

@@ -4,8 +4,9 @@ use super::call_sites::CallSites;
 use super::inlined::InlinedCalls;
 use super::ranges::RangeMap;
 use super::scopes::Scopes;
-use super::{DebugInfo, Die, DieId, UnitId};
-use gimli::{Range, UnitOffset, constants as dw};
+use super::unit_scan::UnitScan;
+use super::{DebugInfo, DieId, UnitId};
+use gimli::{Range, UnitOffset};
 use std::sync::OnceLock;
 use xunwind_plugin_api::Function;
 
@@ -68,23 +69,12 @@ impl DebugInfo {
             return Some(functions);
         }
         let root = self.root(unit)?;
-        Some(functions.get_or_init(|| Functions::read(&root)))
+        Some(functions.get_or_init(|| Functions::new(UnitScan::of(&root))))
     }
 }
 
 impl Functions {
-    fn read(root: &Die<'_>) -> Self {
-        let (mut ranges, mut scopes) = (Vec::new(), Scopes::default());
-        let mut walk = root.rest_of_unit();
-        while let Some(step) = walk.step() {
-            scopes.note(step);
-            if step.tag() == dw::DW_TAG_subprogram
-                && (step.has(dw::DW_AT_low_pc) || step.has(dw::DW_AT_ranges))
-                && let Some(function) = walk.read(step)
-            {
-                ranges.extend(function.stated_ranges().map(|range| (range, step.offset)));
-            }
-        }
+    fn new(UnitScan { ranges, scopes }: UnitScan) -> Self {
         let by_function = ranges.chunk_by(|(_, one), (_, next)| one == next);
         let caches = by_function.map(|ranges| {
             let (_, offset) = ranges[0];

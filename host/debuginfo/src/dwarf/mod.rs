@@ -25,6 +25,7 @@ mod reader;
 mod scopes;
 mod split;
 pub mod types;
+mod unit_scan;
 mod units;
 pub mod variables;
 mod walk;

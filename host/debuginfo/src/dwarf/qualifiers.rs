@@ -20,7 +20,9 @@ pub enum Qualifier<'a> {
 impl DebugInfo {
     /// What qualifies the name of the function that `declaration` declares, innermost first.
     pub fn qualifiers(&self, declaration: DieId) -> Vec<Qualifier<'_>> {
-        let (mut found, mut next) = (Vec::new(), Some(declaration));
+        // The scopes around a linkage name are not kept, even if it cannot be read.
+        let is_kept = self.die(declaration).is_some_and(|die| !die.has(dw::DW_AT_linkage_name));
+        let (mut found, mut next) = (Vec::new(), is_kept.then_some(declaration));
         while found.len() < MAX_DEPTH
             && let Some(inner) = next
             && let Some((qualifier, outer)) = self.qualifier_around(inner)

@@ -23,12 +23,17 @@ impl<'a> Reader<'a> {
         Self { at_hand: bytes, rest_start: 0, rest_size: 0, chunks: None, endian }
     }
 
-    pub(super) fn of_chunks(chunks: &'a Chunks, endian: RunTimeEndian) -> Self {
+    pub(crate) fn of_chunks(chunks: &'a Chunks, endian: RunTimeEndian) -> Self {
         Self { rest_size: chunks.size(), chunks: Some(chunks), ..Self::new(&[], endian) }
     }
 
     pub(super) fn chunks(&self) -> Option<&'a Chunks> {
         self.chunks
+    }
+
+    /// For bytes that are read once. `None` unless the section is in chunks.
+    pub(super) fn copy(&self) -> Option<Vec<u8>> {
+        self.chunks?.copy_of(self.position() as u32..self.rest_start + self.rest_size)
     }
 
     /// All its bytes in one piece. Meant for a string or a block.

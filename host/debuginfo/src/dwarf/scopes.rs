@@ -3,6 +3,7 @@
 use super::die::is_record;
 use super::walk::Step;
 use gimli::{DwTag, UnitOffset, constants as dw};
+use xunwind_model::wire::Cursor;
 
 /// Real scopes nest a dozen deep or so.
 pub const MAX_DEPTH: usize = 64;
@@ -14,6 +15,10 @@ pub struct Scopes {
     all: Vec<Scope>,
     /// Those whose children the walk is among, outermost first.
     open: Vec<OpenScope>,
+    /// Whether a scope is dropped at its end, unless it is needed.
+    is_selective: bool,
+    /// How many of `all` are needed, or lie around one that is.
+    needed: usize,
 }
 
 pub struct Scope {
@@ -31,11 +36,24 @@ struct OpenScope {
 }
 
 impl Scopes {
+    /// Scopes of which only those stay that [`Self::keep_open`] asks for.
+    pub fn selective() -> Self {
+        Self { is_selective: true, ..Self::default() }
+    }
+
+    /// Keeps the scopes around the last step, and that which it has begun.
+    pub fn keep_open(&mut self) {
+        self.needed = self.all.len();
+    }
+
     /// Call it for each step of a walk through the unit.
     #[inline]
     pub fn note(&mut self, step: Step<'_>) {
         while let Some(ended) = self.open.pop_if(|scope| scope.depth >= step.depth) {
             self.all[ended.index as usize].end = step.offset;
+            if self.is_selective {
+                self.all.truncate(self.needed.max(ended.index as usize));
+            }
         }
         let tag = step.tag();
         let is_scope =
@@ -63,5 +81,27 @@ impl Scopes {
         };
         std::iter::successors(self.all.get(first), next)
             .take_while(|sibling| sibling.parent == scope.parent)
+    }
+
+    pub fn write(&self, bytes: &mut Vec<u8>) {
+        for Scope { tag, start, end, parent } in &self.all {
+            bytes.extend(tag.0.to_le_bytes());
+            bytes.extend([start, end].map(|offset| (offset.0 as u32).to_le_bytes()).as_flattened());
+            bytes.extend(parent.map_or(0, |parent| parent + 1).to_le_bytes());
+        }
+    }
+
+    /// The inverse of [`Self::write`], for a unit of less than 4 GiB.
+    pub fn parse(mut input: Cursor<'_>) -> Option<Self> {
+        let mut all = Vec::new();
+        while let Some(tag) = input.u16() {
+            let [start, end] = [input.u32()?, input.u32()?].map(|at| UnitOffset(at as usize));
+            let parent = input.u32()?.checked_sub(1);
+            if start >= end || parent.is_some_and(|parent| parent as usize >= all.len()) {
+                return None;
+            }
+            all.push(Scope { tag: DwTag(tag), start, end, parent });
+        }
+        Some(Self { all, ..Self::default() })
     }
 }

@@ -78,7 +78,8 @@ impl<'a> Units<'a> {
     pub fn new(files: &'a Files) -> Self {
         let mut dwarf = files.load(&files.debug, DwarfFileType::Main);
         if let Some(chunks) = &files.own_chunks {
-            dwarf.debug_info = Reader::of_chunks(chunks, gimli_endian(files.debug.big_endian)).into();
+            dwarf.debug_info =
+                Reader::of_chunks(chunks, gimli_endian(files.debug.big_endian)).into();
         }
         if let Some(supplement) = &files.supplement {
             dwarf.set_sup(files.load(supplement, DwarfFileType::Main));
@@ -161,7 +162,8 @@ impl<'a> Units<'a> {
                 _ => &self.files.debug,
             };
             // Names need the section's headers even when it was not loaded for its lines.
-            let lines = DebugLine::from(self.files.section(file, Some(SectionId::DebugLine.name())));
+            let lines =
+                DebugLine::from(self.files.section(file, Some(SectionId::DebugLine.name())));
             let (unit, offset) = (&opened.unit, opened.line_program?);
             let program = lines.program(offset, unit.address_size(), unit.comp_dir, unit.name);
             Some(FileNames::new(program.ok()?))

@@ -4,12 +4,12 @@ pub mod guarded;
 
 use crate::limits;
 use bytes::Bytes;
-use memmap2::{Mmap, MmapOptions};
 use foldhash::fast::FixedState;
+use memmap2::{Mmap, MmapOptions};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 use std::fs::{self, File, Metadata};
+use std::hash::BuildHasher;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;

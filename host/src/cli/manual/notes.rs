@@ -30,6 +30,11 @@ const FILES: &[Note] = &[
         "The names that a JIT compiler gives to its code.",
     ),
     note(
+        "~/.cache/xunwind",
+        &["symfs"],
+        "At most 100 MiB that make compressed debug files faster to read. It may be deleted.",
+    ),
+    note(
         "~/.cache/debuginfod_client",
         &["debuginfod"],
         "What was fetched from debuginfod servers. elfutils and gdb share it.",
@@ -46,6 +51,7 @@ const FILES: &[Note] = &[
 const ENVIRONMENT: &[Note] = &[
     note("XUNWIND_REGISTRY", &["registry"], "As --registry."),
     note("XDG_CONFIG_HOME", &["registry"], "Takes the place of ~/.config."),
+    note("XDG_CACHE_HOME", &["symfs"], "Takes the place of ~/.cache."),
     note(
         "DEBUGINFOD_URLS",
         &["debuginfod"],

@@ -3,8 +3,8 @@
 
 use super::kinds::{Kind, Link, Member, Type, TypeId};
 use super::tables::UnitIndex;
-use super::whole::WholeIndex;
 use super::value::Appearance;
+use super::whole::WholeIndex;
 use crate::dwarf::UnitId;
 use crate::dwarf::{DebugInfo, Die, DieId};
 use foldhash::HashMap;

@@ -4,6 +4,10 @@
 //! table, and an appendix that is read a part at a time. A file is written under another name and
 //! then renamed, so runs need no lock. Whatever goes wrong here only means that work is done again.
 
+mod journal;
+
+pub(crate) use journal::Journal;
+
 use crate::compression::crc32;
 use crate::mapped::open_regular;
 use rustix::fs::Access;
@@ -64,8 +68,13 @@ impl Cache {
         self.create().is_ok() && rustix::fs::access(&self.folder, Access::WRITE_OK).is_ok()
     }
 
-    /// Under `sudo`, the home folder may be another user's, who could not delete what root left there.
     fn create(&self) -> io::Result<()> {
+        // A write past this limit would end the program with SIGXFSZ.
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
+        if limit.is_some_and(|limit| limit < self.max_size) {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        // Under `sudo`, the home folder may be another user's, who could not delete what root left.
         let nearest = self.folder.ancestors().find_map(|folder| fs::metadata(folder).ok());
         let is_for_all = |folder: &Metadata| folder.mode() & 0o002 != 0;
         if !nearest.is_some_and(|folder| is_own(&folder) || is_for_all(&folder)) {
@@ -89,11 +98,6 @@ impl Cache {
         let start = HEADER_SIZE + table.len() as u64;
         let size = start + appendix.len() as u64;
         let room = self.max_size.checked_sub(size).ok_or(io::ErrorKind::FileTooLarge)?;
-        // A write past this limit would end the program with SIGXFSZ.
-        let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
-        if limit.is_some_and(|limit| size > limit) {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
         self.create()?;
         self.shrink_to(room)?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
