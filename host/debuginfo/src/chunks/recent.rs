@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
 
-/// For all sections together.
-const MAX_RECENT_SIZE: usize = 80 << 20;
+/// For all sections together. It is what a JVM's or Ceph's profile leaves of 256 MiB.
+const MAX_RECENT_SIZE: usize = 72 << 20;
 /// A chunk that has been inflated this often stays, so that no order of reads can take very long.
 const MAX_INFLATIONS: u8 = 4;
 

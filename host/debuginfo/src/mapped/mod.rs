@@ -20,8 +20,8 @@ use std::sync::{Arc, OnceLock, Weak};
 /// A file up to this size is copied, which is faster, and spares one of a process's 65,530 mappings.
 pub const MAX_COPIED_SIZE: u64 = 64 << 10;
 
-/// With a page that is read, Linux maps those around it within this many bytes.
-const FAULT_AROUND_SIZE: usize = 64 << 10;
+/// With a page that is read, Linux maps the rest of its folio, which may be this large.
+const FAULT_AROUND_SIZE: usize = 2 << 20;
 
 static INPUT_OBSERVER: OnceLock<fn(&Metadata)> = OnceLock::new();
 /// The files that are mapped whole, by address, each with its [revision](revision_of).
