@@ -23,6 +23,8 @@ pub struct Catalog<'a> {
     pub debug_info: &'a DebugInfo,
     pub(super) units: Memo<UnitId, UnitIndex<'a>>,
     pub(super) whole: OnceLock<WholeIndex>,
+    /// By name, the variables of any unit that may be thread-local.
+    pub(super) thread_locals_anywhere: Memo<String, Vec<DieId>>,
     /// How many threads may scan the units, when all of them are needed.
     pub(super) threads: usize,
     pub(super) pointer_size: u64,
@@ -40,6 +42,7 @@ impl<'a> Catalog<'a> {
             debug_info,
             units: Memo::default(),
             whole: OnceLock::new(),
+            thread_locals_anywhere: Memo::default(),
             threads,
             pointer_size: pointer_size.into(),
             appearances: DenseMemo::default(),

@@ -48,30 +48,38 @@ impl<'a> Catalog<'a> {
     pub fn unplaced_variable(&self, unit: UnitId, symbol: &str, size: u64) -> Option<TypeId> {
         // A function's own variable is `name.1` to GCC and `function.name` to clang.
         let name = symbol.rsplit(['.', ':']).find(|word| word.parse::<u64>().is_err())?;
-        let in_unit = |unit| self.thread_local_types(unit, name.as_bytes(), size);
-        let mut found = in_unit(unit);
+        let of_size = |variables: &[DieId]| -> Vec<_> {
+            let entries = variables.iter().filter_map(|&variable| self.debug_info.die(variable));
+            entries
+                .map(|entry| self.type_of(&entry))
+                .filter(|&id| self.get(id).size == size)
+                .collect()
+        };
+        let mut found = of_size(&self.thread_locals(&[unit], name));
         if found.is_empty() {
-            found = self.debug_info.units().flat_map(in_unit).collect();
+            let anywhere =
+                || self.in_batches(|own, units| own.thread_locals(units, name)).collect();
+            found = of_size(self.thread_locals_anywhere.get(name.into(), anywhere));
         }
         let first = *found.first()?;
         found.iter().all(|&other| self.same(first, other)).then_some(first)
     }
 
-    /// The types of a unit's variables of this name and size that may be thread-local.
-    fn thread_local_types(&self, unit: UnitId, name: &[u8], size: u64) -> Vec<TypeId> {
+    /// The variables of this name that may be thread-local.
+    fn thread_locals(&self, units: &[UnitId], name: &str) -> Vec<DieId> {
         let mut found = Vec::new();
-        let Some(root) = self.debug_info.root(unit) else { return found };
-        let mut walk = root.descendants();
-        while let Some(step) = walk.step() {
-            if step.tag() == dw::DW_TAG_variable
-                && let Some(variable) = walk.read(step)
-                && variable.name() == Some(name)
-                && may_be_thread_local(variable)
-            {
-                found.push(self.type_of(variable));
+        for root in units.iter().filter_map(|&unit| self.debug_info.root(unit)) {
+            let mut walk = root.descendants();
+            while let Some(step) = walk.step() {
+                if step.tag() == dw::DW_TAG_variable
+                    && let Some(variable) = walk.read(step)
+                    && may_be_thread_local(variable)
+                    && variable.name() == Some(name.as_bytes())
+                {
+                    found.push(variable.id);
+                }
             }
         }
-        found.retain(|&id| self.get(id).size == size);
         found
     }
 

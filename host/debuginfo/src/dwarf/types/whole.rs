@@ -81,7 +81,8 @@ impl<'a> Catalog<'a> {
     /// Also says whether any unit is a skeleton.
     fn read_whole(&self) -> (WholeIndex, bool) {
         let mut pending: Vec<_> = self.debug_info.units().collect();
-        let mut shares = self.shares_in_parallel(&pending);
+        let mut shares =
+            HashMap::from_iter(self.in_batches(|catalog, units| catalog.shares_of(units)));
         let (mut whole, mut has_skeletons) = (WholeIndex::default(), false);
         let mut seen: HashSet<_> = pending.iter().copied().collect();
         let mut defined = HashSet::default();
@@ -97,8 +98,13 @@ impl<'a> Catalog<'a> {
         (whole, has_skeletons)
     }
 
-    /// This starts threads of its own, since those of the caller's pool may all be waiting for it.
-    fn shares_in_parallel(&self, units: &[UnitId]) -> HashMap<UnitId, Share> {
+    /// Reads all units, a batch at a time and each with a catalog that is dropped afterwards. This
+    /// starts threads of its own, since those of the caller's pool may all be waiting for it.
+    pub(super) fn in_batches<T: Send + Sync>(
+        &self,
+        read: impl Fn(&Catalog<'_>, &[UnitId]) -> Vec<T> + Sync,
+    ) -> impl Iterator<Item = T> {
+        let units: Vec<_> = self.debug_info.units().collect();
         let batch_of = |&unit: &UnitId| self.debug_info.offset_of(unit) / BATCH_SIZE;
         let batches: Vec<_> = units.chunk_by(|one, next| batch_of(one) == batch_of(next)).collect();
         let found: Vec<_> = batches.iter().map(|_| OnceLock::new()).collect();
@@ -107,7 +113,10 @@ impl<'a> Catalog<'a> {
             loop {
                 let index = next.fetch_add(1, Ordering::Relaxed);
                 let Some(batch) = batches.get(index) else { break };
-                found[index].get_or_init(|| self.shares_of_batch(batch));
+                let copy = self.debug_info.with_own_chunks();
+                let debug_info = copy.as_ref().unwrap_or(self.debug_info);
+                let catalog = Catalog::new(debug_info, self.pointer_size as u8, 1);
+                found[index].get_or_init(|| read(&catalog, batch));
             }
         };
         std::thread::scope(|scope| {
@@ -115,16 +124,14 @@ impl<'a> Catalog<'a> {
                 scope.spawn(work);
             }
         });
-        found.into_iter().filter_map(OnceLock::into_inner).flatten().collect()
+        found.into_iter().filter_map(OnceLock::into_inner).flatten()
     }
 
-    fn shares_of_batch(&self, units: &[UnitId]) -> Vec<(UnitId, Share)> {
-        let copy = self.debug_info.with_own_chunks();
-        let catalog = Catalog::new(copy.as_ref().unwrap_or(self.debug_info), 0, 1);
+    fn shares_of(&self, units: &[UnitId]) -> Vec<(UnitId, Share)> {
         // Most units repeat the records of the same headers, and the last unit's definition counts.
         let mut defined = HashSet::default();
         let share = |&unit| {
-            let mut share = catalog.share_of(unit);
+            let mut share = self.share_of(unit);
             share.records.retain(|&(hash, _)| defined.insert(hash));
             share.records.shrink_to_fit();
             (unit, share)
