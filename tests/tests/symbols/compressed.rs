@@ -5,8 +5,7 @@ use std::fs;
 use xunwind_tests::has_programs;
 use xunwind_tests::probe::{Identity, Workshop};
 
-const COMMANDS: [&str; 4] =
-    ["script", "fold", "report --sort srcline", "types --format json --function main"];
+const COMMANDS: [&str; 4] = ["script", "fold", "report --sort srcline", "annotate probe_leaf"];
 
 /// The probe, with unused types enough for several chunks, and what the commands say of it before it is compressed.
 fn compressed_probe(compiler: &str) -> (Workshop, [String; 4]) {

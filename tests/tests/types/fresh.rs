@@ -8,12 +8,17 @@ use xunwind_tests::{Mapping, PerfData, Sample};
 
 /// A recording with a sample at the start of each function. `None` if `cc` cannot build it.
 fn sampled(source: &str, flags: &str, functions: &[&str]) -> Option<Workshop> {
-    const START: u64 = 0x100_0000;
     let shop = Workshop::default();
     shop.try_build(source, "lib.so", &format!("-shared -fPIC -fcf-protection=none {flags}"))
         .ok()?;
+    record(&shop, functions);
+    Some(shop)
+}
+
+fn record(shop: &Workshop, functions: &[&str]) {
+    const START: u64 = 0x100_0000;
     let bytes = shop.read("lib.so");
-    let mapping = Mapping::code(PID, START, 1 << 20, shop.path("lib.so").to_str()?);
+    let mapping = Mapping::code(PID, START, 1 << 20, shop.path("lib.so").to_str().unwrap());
     let mut recording = PerfData::new(false, precise_event());
     recording.arch(std::env::consts::ARCH).exec(PID, "app");
     recording.mmap2(&Mapping { build_id: build_id(&bytes), ..mapping });
@@ -23,7 +28,6 @@ fn sampled(source: &str, flags: &str, functions: &[&str]) -> Option<Workshop> {
         recording.sample(&Sample::new(PID, 1, START + address));
     }
     shop.write("perf.data", recording.to_file());
-    Some(shop)
 }
 
 /// What the function's last access touches.
@@ -42,6 +46,32 @@ fn an_offset_that_may_belong_to_something_else_is_not_resolved() {
     for function in ["top_of_stack", "shared_start", "payload"] {
         let answer = last_access(&shop, function);
         assert!(possible.contains(&answer.as_str()), "{function}: {answer}");
+    }
+}
+
+#[test]
+fn a_class_that_another_unit_defines_is_found_in_a_compressed_file_and_in_its_cache() {
+    if !xunwind_tests::has_programs(&["c++", "objcopy"]) {
+        return;
+    }
+    let shop = Workshop::default();
+    // Only the unit with a class's first virtual function describes the class.
+    let class = "namespace ns { struct Shape { virtual void draw(); int sides; }; }\n";
+    let other = "namespace other { struct Shape { long wrong[2]; } shape; }\n";
+    let members = "int a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t;";
+    let bulk = (0..8000).map(|number| format!("struct S{number} {{ {members} }} s{number};\n"));
+    let user = "extern \"C\" int sides(ns::Shape *shape) { return shape->sides; }";
+    shop.write("user.cpp", [class, user].concat());
+    shop.write("owner.cpp", [class, "void ns::Shape::draw() {}"].concat());
+    shop.write("bulk.cpp", String::from_iter(bulk) + other);
+    shop.run("c++ -O2 -g -shared -fPIC -Wl,--build-id user.cpp owner.cpp bulk.cpp -o lib.so");
+    shop.run("objcopy --compress-debug-sections=zlib lib.so");
+    record(&shop, &["sides"]);
+    for _ in 0..2 {
+        let run = shop.xunwind("types --function sides").env("XDG_CACHE_HOME", shop.path("cache"));
+        let answers = Vec::from_iter(json_lines(run).iter().map(touched));
+        assert!(answers.iter().any(|answer| answer.ends_with("ns::Shape sides")), "{answers:?}");
+        assert!(shop.run("ls cache/xunwind/debug-files").contains(".definitions"));
     }
 }
 
