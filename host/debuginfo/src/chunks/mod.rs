@@ -7,7 +7,8 @@
 //!
 //! A profile of a large program reads a little of nearly every chunk. So chunks are let go again, and
 //! only the *pages* that were read stay. The cache keeps those too, since most of them are read again
-//! for the next recording. For a JVM, `script` then takes a quarter of the processor time.
+//! for the next recording. For a JVM, `script` then takes a quarter of the processor time that whole
+//! sections cost on the same recording, and 60% on a new one.
 
 // Without the feature, no index is ever made.
 #![cfg_attr(not(feature = "restart-points"), allow(dead_code))]

@@ -43,11 +43,12 @@ impl IndexedStream {
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(range.len()).ok()?;
         let first = chunks.partition_point(|chunk| chunk.range.end <= range.start);
-        for position in first..chunks.partition_point(|chunk| chunk.range.start < range.end) {
+        let touched = chunks[first..].iter().take_while(|chunk| chunk.range.start < range.end);
+        for (position, chunk) in (first..).zip(touched) {
             let Some(inflated) = self.chunk(position) else {
                 return Some(self.whole().get(range.start as usize..range.end as usize)?.into());
             };
-            let Range { start, end } = chunks[position].range;
+            let Range { start, end } = chunk.range;
             let [from, to] = [range.start, range.end].map(|at| at.clamp(start, end) - start);
             bytes.extend(&inflated[from as usize..to as usize]);
         }

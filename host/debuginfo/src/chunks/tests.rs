@@ -91,7 +91,7 @@ fn a_damaged_cache_changes_nothing() {
         |bytes| bytes[20] ^= 1,
         |bytes| bytes.truncate(100),
         |bytes| bytes.truncate(bytes.len() - 1000),
-        |bytes| bytes.iter_mut().rev().take(20_000).step_by(7).for_each(|byte| *byte ^= 1),
+        |bytes| bytes.rchunks_mut(20_000).next().unwrap().reverse(),
     ];
     for damage in damages {
         assert_reads(&stream, &cache, &section, 1);
