@@ -16,6 +16,7 @@
 mod index;
 #[cfg(feature = "restart-points")]
 mod inflate;
+mod reader;
 mod recent;
 #[cfg(all(test, feature = "restart-points"))]
 mod tests;
@@ -37,6 +38,7 @@ mod inflate {
 }
 
 pub use index::Stream;
+pub use reader::Reader;
 
 use crate::cache::{Cache, Journal};
 use index::Index;

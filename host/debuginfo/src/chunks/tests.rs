@@ -1,5 +1,4 @@
 use super::*;
-use crate::dwarf::Reader;
 use gimli::{Reader as _, RunTimeEndian};
 use std::fs;
 use std::path::{Path, PathBuf};

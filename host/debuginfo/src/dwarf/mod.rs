@@ -21,7 +21,6 @@ pub mod location;
 pub mod object;
 mod qualifiers;
 mod ranges;
-mod reader;
 mod scopes;
 mod split;
 pub mod types;
@@ -30,6 +29,7 @@ mod units;
 pub mod variables;
 mod walk;
 
+pub use crate::chunks::Reader;
 pub use call_sites::{CallSite, CallSites, Definition};
 pub use debug_info::DebugInfo;
 pub use die::{Die, DieId, FunctionCode};
@@ -38,7 +38,6 @@ pub use identity::Identity;
 pub use inlined::{InlinedCall, SourcePosition};
 pub use lines::Line;
 pub use qualifiers::Qualifier;
-pub use reader::Reader;
 pub use units::UnitId;
 
 /// An opened unit, with the sections that it refers to.

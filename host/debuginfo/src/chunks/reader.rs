@@ -1,6 +1,6 @@
 //! What gimli reads a section through, whether it is all in memory or inflated a chunk at a time.
 
-use crate::chunks::Chunks;
+use super::Chunks;
 use gimli::{Error, ReaderOffsetId, Result, RunTimeEndian};
 use std::borrow::Cow;
 use std::fmt;
@@ -27,12 +27,12 @@ impl<'a> Reader<'a> {
         Self { rest_size: chunks.size(), chunks: Some(chunks), ..Self::new(&[], endian) }
     }
 
-    pub(super) fn chunks(&self) -> Option<&'a Chunks> {
+    pub(crate) fn chunks(&self) -> Option<&'a Chunks> {
         self.chunks
     }
 
     /// For bytes that are read once. `None` unless the section is in chunks.
-    pub(super) fn copy(&self) -> Option<Vec<u8>> {
+    pub(crate) fn copy(&self) -> Option<Vec<u8>> {
         self.chunks?.copy_of(self.position() as u32..self.rest_start + self.rest_size)
     }
 
