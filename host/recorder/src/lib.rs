@@ -6,3 +6,4 @@
 pub mod live;
 pub mod record;
 pub mod session;
+mod workers;

@@ -165,3 +165,53 @@ fn an_old_kernel_s_limit_on_locked_memory_is_named_only_to_the_privileged() {
     assert!(cure("5.10.0-9-amd64", "0").starts_with("as root"));
     assert!(cure("6.1.0", "1ffffffffff").starts_with("as root"));
 }
+
+#[test]
+fn threads_that_share_a_round_give_each_sample_the_code_of_its_time() {
+    let canned = Canned::new(64);
+    canned.then(|canned| run_on_each_cpu(canned, 64, 5));
+    let run = |canned: &Canned| {
+        for cpu in 0..64 {
+            canned.thread(PID, 100 + cpu).on_cpu(cpu).run(5, PROGRAM.start);
+        }
+    };
+    for name in ["/none/second", "/none/third"] {
+        canned.then(move |canned| {
+            run(canned);
+            canned.thread(PID, PID).map(PROGRAM, name);
+            run(canned);
+        });
+    }
+    let recorded = record(&canned, Target::Command, sampling());
+    assert_eq!(recorded.outcome.samples, 1600);
+    for (name, weight) in [("[app]", 640), ("[second]", 640), ("[third]", 320)] {
+        recorded.assert_weight(&[name], weight);
+    }
+    recorded.assert_weight(&["cpu063"], 25);
+}
+
+#[test]
+fn a_reset_of_the_engine_drops_the_stacks_that_were_unwound_ahead() {
+    let canned = Canned::new(1);
+    canned.then(|canned| _ = start_app(canned).map(LIBRARY, "/none/library").fork(11, 11));
+    canned.then(|canned| {
+        let (main, child) = (canned.thread(PID, PID), canned.thread(11, 11));
+        main.run(10, PROGRAM.start);
+        for number in 0..300 {
+            child.map(LIBRARY, &format!("/none/other{number}"));
+        }
+        main.run(20, LIBRARY.start).run(10, PROGRAM.start);
+    });
+    canned.then(|canned| _ = canned.thread(PID, PID).run(10, PROGRAM.start));
+    let recorded = record(&canned, Target::Command, sampling());
+    recorded.assert_weight(&["[app]"], 30);
+    recorded.assert_weight(&["[library]"], 20);
+}
+
+#[test]
+fn the_backlog_has_room_for_a_full_round_of_128_cpus() {
+    let canned = Canned::new(128);
+    // Each of these 51,200 samples takes more than a kibibyte.
+    canned.then(|canned| run_on_each_cpu(canned, 128, 400));
+    assert_eq!(record(&canned, Target::AllCpus, sampling()).outcome.samples, 51_200);
+}

@@ -187,6 +187,31 @@ impl Live {
         self.stack()
     }
 
+    /// The process as it is now, if another walker can unwind its samples. That rules out JIT logs
+    /// and a language's own frames, for which each sample counts on those before it.
+    pub fn task_for_other_walker(&mut self, pid: u32) -> Option<Task> {
+        self.walker.languages.of(pid, self.processes.space(pid)?, self.engine.images());
+        let needs_order = self.jit_logs.is_following(pid) || self.walker.languages.has_runtime(pid);
+        (!needs_order && !self.has_unreported_reset).then(|| self.processes.process_task(pid))
+    }
+
+    /// Makes another walker's stack that of the last sample. Returns false if it may be out of date,
+    /// because `task` has changed or there is a reset to report.
+    #[inline]
+    pub fn adopt(&mut self, task: &Task, stack: CallStack, time: u64) -> bool {
+        self.reset_if_large();
+        self.catch_up(time);
+        let now = task_of(&mut self.last_task, &self.processes, task.pid);
+        let holds = Arc::ptr_eq(&now.space, &task.space)
+            && Arc::ptr_eq(&now.kernel, &task.kernel)
+            && !self.has_unreported_reset
+            && !self.jit_logs.is_following(task.pid);
+        if holds {
+            self.walker.stack = stack;
+        }
+        holds
+    }
+
     /// See [`Engine::restore_tail_calls`].
     pub fn restore_tail_calls(&mut self) {
         self.engine.restore_tail_calls(&mut self.walker, &mut self.tail_calls);
@@ -199,12 +224,16 @@ impl Live {
     }
 
     #[inline]
-    fn walk(&mut self, pid: u32, sample: &Sample<'_>) {
-        let time = sample.time.unwrap_or(u64::MAX);
+    fn catch_up(&mut self, time: u64) {
         if self.processes.jit.is_due(time) {
             self.last_task = None;
             self.processes.catch_up(time);
         }
+    }
+
+    #[inline]
+    fn walk(&mut self, pid: u32, sample: &Sample<'_>) {
+        self.catch_up(sample.time.unwrap_or(u64::MAX));
         self.engine.unwind(
             &mut self.walker,
             task_of(&mut self.last_task, &self.processes, pid),

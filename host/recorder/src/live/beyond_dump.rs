@@ -7,7 +7,7 @@
 
 use crate::session::Captured;
 use foldhash::HashMap;
-use std::cell::RefCell;
+use parking_lot::Mutex;
 use xunwind_capture::process::ProcessMemory;
 use xunwind_capture::system::{PAGE_SIZE, System};
 use xunwind_model::address::ProcessAddress;
@@ -26,9 +26,9 @@ const MAX_OPEN_PROCESSES: usize = 64;
 #[derive(Default)]
 pub struct RunningProcesses {
     /// The pages that could not be copied for some sample, by process and address.
-    uncopied: RefCell<HashMap<(u32, u64), KnownPage>>,
+    uncopied: Mutex<HashMap<(u32, u64), KnownPage>>,
     /// Each is opened for the first frame that needs it.
-    memories: RefCell<HashMap<u32, Option<ProcessMemory>>>,
+    memories: Mutex<HashMap<u32, Option<ProcessMemory>>>,
 }
 
 impl RunningProcesses {
@@ -49,6 +49,7 @@ pub struct BeyondDump<'a> {
     system: &'a dyn System,
     captured: &'a Captured,
     running: &'a RunningProcesses,
+    shows_runtimes: bool,
 }
 
 impl<'a> BeyondDump<'a> {
@@ -57,11 +58,16 @@ impl<'a> BeyondDump<'a> {
         captured: &'a Captured,
         running: &'a RunningProcesses,
     ) -> Self {
-        Self { system, captured, running }
+        Self { system, captured, running, shows_runtimes: true }
+    }
+
+    /// For a process that is known to have no language's frames.
+    pub fn without_runtimes(self) -> Self {
+        Self { shows_runtimes: false, ..self }
     }
 
     fn with_memory<T>(&self, read: impl FnOnce(&ProcessMemory) -> T) -> Option<T> {
-        let (pid, mut memories) = (self.captured.stamp.pid, self.running.memories.borrow_mut());
+        let (pid, mut memories) = (self.captured.stamp.pid, self.running.memories.lock());
         if memories.len() >= MAX_OPEN_PROCESSES && !memories.contains_key(&pid) {
             memories.clear();
         }
@@ -80,8 +86,7 @@ impl<'a> BeyondDump<'a> {
         if !self.captured.pages.is_hole(start) {
             return false;
         }
-        let (key, mut known) =
-            ((self.captured.stamp.pid, start), self.running.uncopied.borrow_mut());
+        let (key, mut known) = ((self.captured.stamp.pid, start), self.running.uncopied.lock());
         if known.get(&key).is_none_or(|page| page.until < time) {
             if known.len() >= MAX_KNOWN_PAGES {
                 known.clear();
@@ -109,7 +114,7 @@ impl Memory for BeyondDump<'_> {
     }
 
     fn runtime_memory(&self) -> Option<&dyn RuntimeMemory> {
-        Some(self)
+        self.shows_runtimes.then_some(self)
     }
 
     fn stop_at(&self, _: ProcessAddress) -> Stop {

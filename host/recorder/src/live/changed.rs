@@ -2,7 +2,7 @@
 //!
 //! A site's rules are worked out when it is first seen, so those from before the change stay good.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use xunwind_engine::engine::{Engine, Live};
 use xunwind_engine::images::Binary;
 use xunwind_engine::processes::{Module, ModuleKind};
@@ -29,12 +29,11 @@ impl ChangedBinaries {
     /// Call it after each sample.
     pub fn reliable_stack<'a>(&'a mut self, live: &'a Live) -> &'a CallStack {
         let (engine, stack) = (live.engine(), live.stack());
-        // Each answer takes a system call, and neighbours are mostly in one module.
-        let mut last_answer = None;
+        // Each answer takes a system call.
+        let mut answers = HashMap::default();
         let mut is_in_changed_file = |site: SiteId| {
             let module = engine.module_of(site);
-            last_answer.take_if(|(id, _)| *id != module.id);
-            last_answer.get_or_insert_with(|| (module.id, has_changed(engine, module))).1
+            *answers.entry(module.id).or_insert_with(|| has_changed(engine, module))
         };
         let new_sites = self.checked_sites as SiteId..engine.site_count() as SiteId;
         self.late_sites.extend(new_sites.filter(|&site| is_in_changed_file(site)));

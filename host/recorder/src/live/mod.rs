@@ -1,8 +1,10 @@
 //! The recorder as the pipeline's source.
 //!
 //! One thread takes each record in turn: it follows the processes, unwinds the samples, and shows
-//! the result to [`Consumer`]s, such as the writer of perf.data and the live viewer.
+//! the result to [`Consumer`]s, such as the writer of perf.data and the live viewer. Most samples
+//! are unwound `ahead` of their turn, which on a large machine other threads do.
 
+mod ahead;
 mod beyond_dump;
 mod binaries;
 mod changed;
@@ -17,27 +19,26 @@ pub use outcome::Outcome;
 
 use crate::session;
 use crate::session::{Captured, Request, Round, SampleKind, Session, Stamp};
+use ahead::Ahead;
 use anyhow::Result;
 use beyond_dump::{BeyondDump, RunningProcesses};
 use binaries::Binaries;
 use changed::ChangedBinaries;
 use jit_logs::JitLogs;
 use reread::Rereader;
-use samples::SampleReader;
+use samples::{SampleReader, fields_of};
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 use xunwind_capture::system::System;
-use xunwind_capture::system::attr::NATIVE;
 use xunwind_engine::engine::{Engine, Live, Settings};
 use xunwind_engine::plugins::Plugins;
 use xunwind_engine::processes::{Mapping, ModuleKind, jit_log_of};
 use xunwind_engine::unwind::{CallStack, frame_chain_in, may_hold_interpreter};
 use xunwind_formats::perf::SampleRecord;
 use xunwind_formats::perf::metadata::Metadata;
-use xunwind_formats::perf::sample::Sample as Fields;
 use xunwind_model::address::ProcessAddress;
 use xunwind_model::change::Change;
 use xunwind_model::sample::Mode;
@@ -91,6 +92,7 @@ pub struct TableSizes {
 pub struct LiveSource {
     session: Session,
     live: Live,
+    ahead: Ahead,
     binaries: Binaries,
     changed_binaries: ChangedBinaries,
     jit_logs: JitLogs,
@@ -123,6 +125,7 @@ impl LiveSource {
             outcome: Outcome::new(&session),
             rereader: Rereader::new(system.clone(), session.target.is_system_wide()),
             binaries: Binaries::new(system),
+            ahead: Ahead::new(session.kernel.online_cpus.len()),
             session,
             live,
             changed_binaries: ChangedBinaries::default(),
@@ -186,11 +189,16 @@ impl LiveSource {
         Ok(self.outcome)
     }
 
-    fn take_round(&mut self, round: Round, consumers: &mut Consumers<'_, '_>) {
+    fn take_round(&mut self, mut round: Round, consumers: &mut Consumers<'_, '_>) {
         let stamp = Stamp::of_no_task(round.until);
         let lost_samples = (round.lost.samples > 0).then(|| stamp.lost_samples(round.lost.samples));
         self.outcome.count_losses(round.lost);
-        for captured in round.records.into_iter().chain(lost_samples) {
+        round.records.extend(lost_samples);
+        let mut records = round.records.into_iter();
+        loop {
+            let context = (&self.session, &self.running);
+            let stack = self.ahead.next_stack(records.as_slice(), &mut self.live, context);
+            let Some(captured) = records.next() else { break };
             self.take_readings_due(captured.stamp.time, consumers);
             if let Some(Change::LostRecords(_)) = captured.change() {
                 self.outcome.has_lost_records = true;
@@ -200,7 +208,7 @@ impl LiveSource {
                 self.take_change(described, consumers);
             }
             if captured.is_sample() {
-                self.take_sample(&captured, consumers);
+                self.take_sample(&captured, stack, consumers);
             } else {
                 self.take_change(captured, consumers);
             }
@@ -231,7 +239,7 @@ impl LiveSource {
             }
             Some(change @ Change::Exit { tid }) => {
                 self.live.apply(change, time);
-                self.forget_stack(tid);
+                self.session.stack_bounds.forget(tid);
                 if self.live.processes().living_threads(pid).next().is_none() {
                     // Java writes its perf map as it exits, and a container may go right after.
                     self.read_jit_logs(Some(pid), time, consumers);
@@ -248,7 +256,7 @@ impl LiveSource {
                     Change::Comm { pid, tid, is_exec: true, .. } => {
                         self.jit_logs.exec(pid, time);
                         self.running.forget(pid);
-                        self.forget_stack(tid);
+                        self.session.stack_bounds.forget(tid);
                     }
                     _ => {}
                 }
@@ -276,25 +284,28 @@ impl LiveSource {
         }
     }
 
-    fn forget_stack(&mut self, tid: u32) {
-        if let Some(bounds) = &mut self.session.stack_bounds {
-            bounds.forget(tid);
-        }
-    }
-
-    fn take_sample(&mut self, captured: &Captured, consumers: &mut Consumers<'_, '_>) {
+    /// `unwound` is its stack, if that was unwound ahead.
+    fn take_sample(
+        &mut self,
+        captured: &Captured,
+        unwound: Option<CallStack>,
+        consumers: &mut Consumers<'_, '_>,
+    ) {
         let Self { session, live, .. } = self;
         let (record, Stamp { pid, tid, .. }) = (&captured.record, captured.stamp);
-        let event = &session.metadata.events[usize::from(record.event)];
-        let Some(fields) = Fields::parse(record, event, NATIVE.big_endian) else { return };
-        let memory = BeyondDump::new(&*session.system, captured, &self.running);
-        let sample = self.reader.read(captured, (&fields, event), &session.kernel.layout, &memory);
-        live.unwind_reporting_reset(pid, &sample, || {
-            self.changed_binaries = ChangedBinaries::default();
-            for consumer in consumers.iter_mut() {
-                consumer.forget_sites();
-            }
-        });
+        let Some((fields, event)) = fields_of(captured, &session.metadata) else { return };
+        if !unwound.is_some_and(|stack| self.ahead.hand_over(stack, captured, live)) {
+            let memory = BeyondDump::new(&*session.system, captured, &self.running);
+            let layout = &session.kernel.layout;
+            let sample = self.reader.read(captured, (&fields, event), layout, &memory);
+            live.unwind_reporting_reset(pid, &sample, || {
+                self.changed_binaries = ChangedBinaries::default();
+                self.ahead.forget_sites();
+                for consumer in consumers.iter_mut() {
+                    consumer.forget_sites();
+                }
+            });
+        }
 
         let stack = self.changed_binaries.reliable_stack(live);
         let record = SampleRecord { record, fields: &fields, event };
@@ -307,11 +318,11 @@ impl LiveSource {
             return;
         }
         self.outcome.count(captured, stack.stop);
-        if let Some(bounds) = &mut session.stack_bounds
-            && captured.kind == SampleKind::Taken
+        if captured.kind == SampleKind::Taken
             && let Some(walked) = samples::walked(live.stack(), captured)
         {
-            bounds.learn(tid, walked, || live.processes().is_living(pid, tid));
+            let is_living = || live.processes().is_living(pid, tid);
+            session.stack_bounds.learn(tid, walked, &captured.stack, is_living);
         }
     }
 
@@ -321,8 +332,7 @@ impl LiveSource {
         }
         let (metadata, layout) = (self.metadata().clone(), self.session.kernel.layout.clone());
         self.session.read_blocked_stacks(&mut |captured, memory| {
-            let event = &metadata.events[usize::from(captured.record.event)];
-            if let Some(fields) = Fields::parse(&captured.record, event, NATIVE.big_endian) {
+            if let Some((fields, event)) = fields_of(captured, &metadata) {
                 let sample = self.reader.read(captured, (&fields, event), &layout, memory);
                 self.live.unwind(fields.pid, &sample);
             }

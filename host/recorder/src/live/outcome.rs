@@ -12,7 +12,7 @@ const NOTABLE_PER_MILLE: u64 = 10;
 pub struct Outcome {
     /// Those that have a stack.
     pub samples: u64,
-    whole: u64,
+    pub whole: u64,
     /// The stacks that were deeper than what was copied of them.
     cut: u64,
     /// Of the first event: its name, its weight, and the part of that without stacks.
@@ -53,6 +53,10 @@ impl Outcome {
     pub(super) fn count_losses(&mut self, lost: Lost) {
         self.lost.samples += lost.samples;
         self.lost.records += lost.records;
+    }
+
+    pub fn lost_samples(&self) -> u64 {
+        self.lost.samples
     }
 
     pub fn warnings(&self) -> Vec<String> {

@@ -5,6 +5,7 @@ use xunwind_capture::system::attr::NATIVE;
 use xunwind_engine::unwind::CallStack;
 use xunwind_formats::perf::chain;
 use xunwind_formats::perf::event::Event;
+use xunwind_formats::perf::metadata::Metadata;
 use xunwind_formats::perf::sample::Sample as Fields;
 use xunwind_model::sample::{
     Memory, RecordedChain, Sample, SlotRegisters, UserMemory, UserRegisters,
@@ -12,6 +13,16 @@ use xunwind_model::sample::{
 use xunwind_model::stop::Stop;
 use xunwind_model::wire::Cursor;
 use xunwind_plugin_api::Layout;
+
+/// A sample's fields, and its event.
+#[inline]
+pub fn fields_of<'a>(
+    captured: &'a Captured,
+    metadata: &'a Metadata,
+) -> Option<(Fields<'a>, &'a Event)> {
+    let event = &metadata.events[usize::from(captured.record.event)];
+    Some((Fields::parse(&captured.record, event, NATIVE.big_endian)?, event))
+}
 
 /// Has room for what a sample borrows.
 #[derive(Default)]
@@ -76,10 +87,11 @@ impl SampleReader {
     }
 }
 
-/// What the BPF program can learn from a stack.
+/// What a stack tells about how much to copy of the next.
 pub fn walked(stack: &CallStack, captured: &Captured) -> Option<Walked> {
     let mut pointers = stack.user_frames().iter().map(|frame| frame.sp).filter(|&sp| sp != 0);
     let innermost_sp = pointers.next()?;
     let outermost_sp = pointers.next_back().unwrap_or(innermost_sp);
-    Some(Walked { stop: stack.stop, innermost_sp, outermost_sp, copied: captured.pages.size() })
+    let (copied, ends_in_chain) = (captured.pages.size(), stack.frames.last()?.sp == 0);
+    Some(Walked { stop: stack.stop, innermost_sp, outermost_sp, copied, ends_in_chain })
 }

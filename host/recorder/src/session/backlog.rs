@@ -10,6 +10,8 @@ use super::round::Captured;
 pub struct Intake<'a> {
     /// Each with its rank, which is `n` or more for one sample in 2 to the power of `n`.
     samples: Vec<(u32, Captured)>,
+    /// With those that were dropped.
+    pub offered_count: usize,
     size: usize,
     room: usize,
     /// How much of the room is kept free of pages.
@@ -31,6 +33,7 @@ impl<'a> Intake<'a> {
     ) -> Self {
         Self {
             samples: Vec::new(),
+            offered_count: 0,
             size: 0,
             room: max_backlog.saturating_sub(backlog),
             reserve: max_backlog / 4,
@@ -42,6 +45,7 @@ impl<'a> Intake<'a> {
     }
 
     pub fn add(&mut self, mut sample: Captured) {
+        self.offered_count += 1;
         let rank = self.random.u64(..).trailing_zeros();
         if rank < self.least_rank {
             self.dropped[usize::from(sample.stamp.event)] += 1;

@@ -2,9 +2,11 @@
 
 use super::counters::{Role, Writer};
 use super::pages::{PageCollector, Pages};
+use super::roots::Roots;
 use super::round::{Captured, Stamp};
 use bytes::BytesMut;
 use foldhash::HashMap;
+use std::sync::Arc;
 use xunwind_capture::system::attr::NATIVE;
 use xunwind_formats::perf::event::Event;
 use xunwind_formats::perf::record::{HEADER_SIZE, Record, kind};
@@ -24,16 +26,18 @@ pub enum Yield {
 }
 
 /// Reads the rings' records, one after another.
+#[derive(Clone)]
 pub struct Capturer {
     events: Vec<Event>,
     /// The event that the recording has the switch records under.
     switches: u16,
+    roots: Arc<Roots>,
     block: BytesMut,
 }
 
 impl Capturer {
-    pub fn new(events: Vec<Event>, switches: Option<u16>) -> Self {
-        Self { events, switches: switches.unwrap_or(0), block: BytesMut::new() }
+    pub fn new(events: Vec<Event>, switches: Option<u16>, roots: Arc<Roots>) -> Self {
+        Self { events, switches: switches.unwrap_or(0), roots, block: BytesMut::new() }
     }
 
     /// `None` if the record yields nothing by itself. `pages` belong to its ring.
@@ -85,7 +89,7 @@ impl Capturer {
         self.block.extend_from_slice(&[0; 8]);
         self.block[HEADER_SIZE..][..8].copy_from_slice(&id_in_file(event));
         let record = Record { bytes: self.block.split().freeze(), kind: kind::SAMPLE, misc, event };
-        self.block.extend_from_slice(fields.stack);
+        self.block.extend_from_slice(self.roots.stack_of(&fields));
         let stack = self.block.split().freeze();
         Some(Captured { period, stack, pages, ..Captured::new(stamp, record) })
     }
@@ -140,6 +144,10 @@ mod tests {
     }
 
     fn captured(records: &[Vec<u8>]) -> Vec<Captured> {
+        captured_with(records, Arc::new(Roots::new(0)))
+    }
+
+    fn captured_with(records: &[Vec<u8>], roots: Arc<Roots>) -> Vec<Captured> {
         let sample_type = SAMPLE_ID | field::REGS_USER | field::STACK_USER;
         let attr = Attr { sample_type, register_mask: 1, ..Attr::dummy() }.to_bytes();
         let writers = [(PAGES, Role::Pages), (SAMPLES, Role::Sampling(0))];
@@ -147,7 +155,7 @@ mod tests {
             HashMap::from_iter(writers.map(|(id, role)| (id, Writer { role, attached_tid: 1 })));
         let event = Event::parse(attr.to_vec().into(), Vec::new(), NATIVE.big_endian);
         let (mut capturer, mut pages) =
-            (Capturer::new(vec![event], None), PageCollector::default());
+            (Capturer::new(vec![event], None, roots), PageCollector::default());
         let sample = |record: &Vec<u8>| match capturer.capture(record, &writers, &mut pages)? {
             Yield::Record(captured) => Some(captured).filter(Captured::is_sample),
             Yield::Lost(_) => None,
@@ -167,6 +175,23 @@ mod tests {
         assert_eq!([0x2fff, 0x3000, 0x6000].map(|address| at(address)[0]), [2, 3, 6]);
         assert_eq!(all[0].stack, NATIVE.u64(1)[..]);
         assert_eq!(all[1].pages.size(), 0);
+    }
+
+    #[test]
+    fn a_dump_ends_at_a_known_root_only_if_that_is_near_and_unchanged() {
+        const ROOT: u64 = 0x10_0000;
+        let roots = Arc::new(Roots::new(0));
+        roots.add(0, &[7; 4096], (ROOT - 1000, ROOT));
+        let size = |sp, byte| {
+            let start = NATIVE.words([SAMPLES, 0, 5, 0, 2, sp, 16384]);
+            let parts: [&[u8]; 3] = [&start, &[byte; 16384], &NATIVE.u64(16384)];
+            let record = NATIVE.record(kind::SAMPLE, 0, &parts).unwrap();
+            captured_with(&[record], roots.clone())[0].stack.len()
+        };
+        assert_eq!(size(ROOT - 2000, 7), 2512);
+        assert_eq!([size(ROOT - 2000, 8), size(ROOT - 9000, 7), size(ROOT + 8, 7)], [16384; 3]);
+        roots.forget(0);
+        assert_eq!(size(ROOT - 2000, 7), 16384);
     }
 
     #[test]

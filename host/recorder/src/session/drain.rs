@@ -8,9 +8,12 @@ use super::counters::Counters;
 use super::duplicates::Duplicates;
 use super::losses::Losses;
 use super::pages::PageCollector;
+use super::rings::CpuRings;
 use super::round::{Captured, Round, Stamp};
 use super::set_uid::SetUidWatch;
 use super::target::Target;
+use crate::workers::Workers;
+use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use xunwind_capture::system::System;
@@ -29,8 +32,17 @@ const COUNT_INTERVAL: u64 = 1_000_000_000;
 const COUNT_PAUSE_FACTOR: u64 = 100;
 /// Past this much waiting for the unwinder, samples are dropped.
 const MAX_BACKLOG: u64 = 48 << 20;
+/// Where that is more, each CPU has this much: a quarter of a second of full dumps at the default rate.
+const MAX_BACKLOG_PER_CPU: u64 = 4 << 20;
 /// The largest record of a mapping, with the longest path. A ring with less room may have lost one.
 const MAX_TRACKING_RECORD_SIZE: usize = 4096 + 128;
+
+pub const THREAD_NAME: &str = "xunwind-rings";
+
+/// Where we may, we run ahead of the programs that fill the rings.
+pub fn raise_priority() {
+    _ = rustix::process::nice(-10);
+}
 
 /// When a recording ends.
 pub struct Ending {
@@ -44,7 +56,9 @@ pub struct Ending {
 pub struct Drainer {
     system: Arc<dyn System>,
     counters: Counters,
-    capturer: Capturer,
+    capturers: Workers<Capturer>,
+    /// How many samples the last pass brought.
+    sample_count: usize,
     ending: Ending,
     duplicates: Duplicates,
     /// A whole CPU's events go on in such processes.
@@ -71,19 +85,22 @@ impl Drainer {
         system: Arc<dyn System>,
         (counters, duplicates): (Counters, Duplicates),
         (capturer, losses): (Capturer, Losses),
+        cpu_count: usize,
         set_uid: Option<SetUidWatch>,
         ending: Ending,
     ) -> Self {
         let now = system.now();
+        let max_backlog = MAX_BACKLOG.max(MAX_BACKLOG_PER_CPU * cpu_count as u64);
         Self {
             counters,
-            capturer,
+            capturers: Workers::new(THREAD_NAME, cpu_count, raise_priority, || capturer.clone()),
+            sample_count: 0,
             ending,
             duplicates,
             set_uid,
             losses,
             backlog: Arc::default(),
-            max_backlog: MAX_BACKLOG.min(system.memory_size() / 8) as usize,
+            max_backlog: max_backlog.min(system.memory_size() / 8) as usize,
             random: fastrand::Rng::with_seed(0),
             held: Vec::new(),
             until: 0,
@@ -169,7 +186,7 @@ impl Drainer {
             round.loss_end = self.system.now();
         }
 
-        self.held.sort_by_key(|captured| captured.stamp.time);
+        self.held.sort_by_cached_key(|captured| captured.stamp.time);
         let ready = self.held.partition_point(|captured| captured.stamp.time <= round.until);
         let later = self.held.split_off(ready);
         round.records = std::mem::replace(&mut self.held, later);
@@ -186,31 +203,30 @@ impl Drainer {
     fn drain_samples(&mut self) {
         let Counters { rings, writers, stack_copy, .. } = &mut self.counters;
         let backlog = (self.backlog.load(Ordering::Relaxed), self.max_backlog);
-        let mut intake = Intake::new(backlog, &mut self.random, &mut self.losses.dropped_samples);
-        for (&cpu, rings) in &mut rings.by_cpu {
-            let page_count = rings.pages.page_count;
-            rings.samples.drain(&mut |bytes| match self.capturer.capture(
-                bytes,
-                writers,
-                &mut rings.pages,
-            ) {
+        let intake = Intake::new(backlog, &mut self.random, &mut self.losses.dropped_samples);
+        let (intake, held) = (Mutex::new(intake), Mutex::new(&mut self.held));
+        let lost = Mutex::new(&mut self.losses.in_sample_rings);
+        let (system, mut by_cpu) = (&*self.system, Vec::from_iter(&mut rings.by_cpu));
+        self.capturers.for_each(&mut by_cpu, self.sample_count, |capturer, (cpu, rings)| {
+            let CpuRings { samples, pages, .. } = rings;
+            let page_count = pages.page_count;
+            samples.drain(&mut |bytes| match capturer.capture(bytes, writers, pages) {
                 Some(Yield::Record(sample)) if sample.is_sample() => {
-                    if let Some(program) = stack_copy {
-                        let tid = sample.stamp.tid;
-                        limit_first_copies(&*self.system, &**program, tid, &sample.pages);
+                    if let Some(program) = stack_copy.as_ref() {
+                        limit_first_copies(system, &**program, sample.stamp.tid, &sample.pages);
                     }
-                    intake.add(sample);
+                    intake.lock().add(sample);
                 }
-                Some(Yield::Record(other)) => self.held.push(other),
-                Some(Yield::Lost(count)) => self.losses.in_sample_rings += count,
+                Some(Yield::Record(other)) => held.lock().push(other),
+                Some(Yield::Lost(count)) => **lost.lock() += count,
                 None => {}
             });
-            if let Some(program) =
-                stack_copy.as_ref().filter(|_| rings.pages.page_count != page_count)
-            {
-                rings.allow_more_pages(cpu, &**program);
+            if let Some(program) = stack_copy.as_ref().filter(|_| pages.page_count != page_count) {
+                rings.allow_more_pages(**cpu, &**program);
             }
-        }
+        });
+        let intake = intake.into_inner();
+        self.sample_count = intake.offered_count;
         self.held.extend(intake.into_samples());
     }
 
@@ -220,11 +236,11 @@ impl Drainer {
     /// ring that was full counts as one that has lost some.
     fn drain_tracking(&mut self) -> Option<u64> {
         let Counters { rings, writers, .. } = &mut self.counters;
-        let mut loss_starts = Vec::new();
+        let (capturer, mut loss_starts) = (&mut self.capturers.states[0], Vec::new());
         for rings in rings.by_cpu.values_mut() {
             let mut last_time = 0;
             let least_room = rings.tracking.drain(&mut |bytes| {
-                match self.capturer.capture(bytes, writers, &mut PageCollector::default()) {
+                match capturer.capture(bytes, writers, &mut PageCollector::default()) {
                     Some(Yield::Record(captured)) => {
                         last_time = captured.stamp.time;
                         self.held.push(captured);

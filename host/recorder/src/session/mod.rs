@@ -26,6 +26,7 @@ mod pages;
 mod plan;
 pub mod refusal;
 mod rings;
+mod roots;
 mod round;
 mod rounds;
 mod set_uid;
@@ -54,6 +55,7 @@ use interpreters::Interpreters;
 use losses::Losses;
 use plan::Plan;
 use rings::Rings;
+use roots::Roots;
 use rounds::Rounds;
 use set_uid::{LAUNCHER_NAME, SetUidWatch};
 use std::sync::Arc;
@@ -83,8 +85,7 @@ pub struct Session {
     pub kernel: Kernel,
     pub metadata: Arc<Metadata>,
     pub warnings: Arc<Warnings>,
-    /// If there is a BPF program.
-    pub stack_bounds: Option<StackBounds>,
+    pub stack_bounds: StackBounds,
     pub interpreters: Interpreters,
     /// Why stacks may be cut, and what would give more of them.
     pub cure_for_cuts: String,
@@ -159,10 +160,15 @@ impl Session {
         let mut duplicates = Duplicates::default();
         duplicates.expect(late_tids);
         let recorded_command = command.filter(|_| target == Target::Command);
+        let roots = Arc::new(Roots::new(kernel.layout.sp_slot));
         let drainer = Drainer::new(
             system.clone(),
             (counters, duplicates),
-            (Capturer::new(metadata.events.clone(), plan.switches), Losses::new(&plan)),
+            (
+                Capturer::new(metadata.events.clone(), plan.switches, roots.clone()),
+                Losses::new(&plan),
+            ),
+            kernel.online_cpus.len(),
             has_threads
                 .then(|| SetUidWatch::new(system.clone(), recorded_command, warnings.clone())),
             Ending { target: target.clone(), command, stop },
@@ -175,7 +181,7 @@ impl Session {
             accounts: (0..).zip(&plan.events).filter_map(account).collect(),
             waits: plan.switches.map(waits),
             wakers: Wakers::new(&*system, &metadata.events),
-            stack_bounds: stack_copy.map(|program| StackBounds::new(system.clone(), program)),
+            stack_bounds: StackBounds::new(system.clone(), stack_copy, roots),
             rounds: Rounds::new(drainer),
             stage: Stage::Starting(start_time),
             system,

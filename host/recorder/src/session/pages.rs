@@ -53,6 +53,16 @@ impl Pages {
 
     /// The bytes from `address` on, as far as they are in one piece.
     pub fn bytes_at(&self, ProcessAddress(address): ProcessAddress) -> &[u8] {
+        // A deep stack's pages mostly follow each other, which spares the search.
+        let page_number = |(first, _): &(u64, _)| address.wrapping_sub(*first) / PAGE_SIZE as u64;
+        let guess = self.pieces.first().and_then(|first| usize::try_from(page_number(first)).ok());
+        if let Some((start, bytes)) = guess.and_then(|index| self.pieces.get(index))
+            && let offset = address.wrapping_sub(*start)
+            && bytes.len() == PAGE_SIZE
+            && offset < PAGE_SIZE as u64
+        {
+            return &bytes[offset as usize..];
+        }
         let mut rests = self
             .before(address)
             .take(MAX_OVERLAPS)

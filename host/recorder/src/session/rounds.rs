@@ -1,6 +1,6 @@
 //! Handing rounds from the drainer to the unwinder, on one thread or across two.
 
-use super::drain::Drainer;
+use super::drain::{Drainer, THREAD_NAME, raise_priority};
 use super::round::{Captured, Round};
 use std::io;
 use std::sync::Arc;
@@ -25,9 +25,8 @@ impl Rounds {
     pub fn move_to_thread(&mut self) -> io::Result<()> {
         let Some(mut drainer) = self.drainer.take() else { return Ok(()) };
         let (sender, receiver) = mpsc::channel();
-        let thread = thread::Builder::new().name("xunwind-rings".into()).spawn(move || {
-            // Where we may, we run ahead of the programs that fill the rings.
-            _ = rustix::process::nice(-10);
+        let thread = thread::Builder::new().name(THREAD_NAME.into()).spawn(move || {
+            raise_priority();
             loop {
                 let round = drainer.next_round();
                 let is_last = round.is_last;
