@@ -99,6 +99,21 @@ fn filters_apply_to_every_screen_and_can_be_undone() {
 }
 
 #[test]
+fn in_a_large_profile_a_key_is_answered_before_its_screen_is_worked_out() {
+    let mut scene = Scene::new();
+    for number in 0..50_000 {
+        let [a, b, c] = [number % 40, number / 40 % 40, number / 1600];
+        scene.add(1, format!("main;f{a};f{b};f{c};leaf"), 1000);
+    }
+    let saved = scene.save();
+    let mut terminal = open(saved.call("view"));
+    terminal.press("4").shows("drawing…").wait_for("▸ leaf");
+    terminal.press("a").shows("drawing…").wait_for("not in the recording");
+    terminal.press("Esc X Enter").shows(" hide ^leaf$").shows("drawing…");
+    terminal.wait_for("▸ f0").lacks("▸ leaf");
+}
+
+#[test]
 fn the_timeline_selects_a_thread_or_a_range_by_keys_or_mouse() {
     let saved = saved();
     let mut terminal = open(saved.call("view"));

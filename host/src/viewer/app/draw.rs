@@ -2,7 +2,7 @@
 
 use super::{App, Liveness};
 use crate::viewer::keys::PatternFilter;
-use crate::viewer::screens::{ANNOTATE, Hint, TIMELINE};
+use crate::viewer::screens::{ANNOTATE, Deferred, Hint, PLACEHOLDER, TIMELINE};
 use crate::viewer::widgets::{self, take_bottom, take_top};
 use crate::viewer::{bars, help};
 use ratatui::buffer::Buffer;
@@ -13,6 +13,11 @@ use xunwind_model::text::printable;
 impl App {
     pub fn draw(&mut self, buffer: &mut Buffer) {
         let (mut area, theme) = (buffer.area, self.context.theme);
+        self.deferred.advance(&self.context);
+        let is_deferred = self.deferred != Deferred::Filled;
+        if !is_deferred {
+            self.refresh_view();
+        }
         let state = match self.liveness {
             Liveness::Recorded => None,
             Liveness::Live => Some("● live"),
@@ -25,6 +30,10 @@ impl App {
         let (hint_row, status_row) = (take_bottom(&mut area, 1), take_bottom(&mut area, 1));
         if let Some(filters) = bars::filters(area.width, &self.context) {
             filters.render(take_top(&mut area, 1), buffer);
+        }
+        if is_deferred {
+            buffer.set_style(status_row, theme.title_bar());
+            return Span::styled(PLACEHOLDER, theme.faint()).render(area, buffer);
         }
 
         let is_waiting =

@@ -3,9 +3,9 @@
 mod draw;
 mod filters;
 
-use super::context::{Context, Subject};
+use super::context::{Context, FunctionName, Subject};
 use super::keys::{Action, PatternFilter, action_of};
-use super::screens::{self, ANNOTATE, FUNCTIONS, Reply, Screen, TIMELINE};
+use super::screens::{self, ANNOTATE, Deferred, FUNCTIONS, Reply, Screen, TIMELINE};
 use super::selection::Selection;
 use super::widgets::{Edit, Pager, Prompt};
 use ratatui::crossterm::event::KeyEvent;
@@ -17,6 +17,12 @@ pub struct App {
     screens: Vec<Box<dyn Screen>>,
     /// By screen: whether it has yet to see the context's view. Only the current one is refreshed.
     is_stale: Vec<bool>,
+    /// Whether that view has yet to follow the selection.
+    is_view_stale: bool,
+    /// The function that the annotation has yet to show.
+    opened: Option<FunctionName>,
+    /// In a large profile, a key is answered on screen before those catch up.
+    deferred: Deferred,
     current: usize,
     /// The screen that led to the annotation.
     annotated_from: usize,
@@ -47,6 +53,9 @@ impl App {
         Self {
             message: warning.map(|warning| format!("! {warning}")),
             is_stale: vec![true; screens.len()],
+            is_view_stale: false,
+            opened: None,
+            deferred: Deferred::Filled,
             current: 0,
             annotated_from: FUNCTIONS,
             tab_places: Vec::new(),
@@ -62,7 +71,7 @@ impl App {
     /// Shows a later state of a live profile.
     pub fn update(&mut self, subject: Subject) {
         self.context.subject = subject;
-        self.select_again();
+        self.follow_subject();
     }
 
     pub fn say(&mut self, message: impl Into<String>) {
@@ -70,17 +79,39 @@ impl App {
     }
 
     pub fn redraws_after(&self) -> Option<Duration> {
-        self.screens[self.current].redraws_after()
+        self.deferred.redraws_after().or_else(|| self.screens[self.current].redraws_after())
     }
 
     fn select_again(&mut self) {
-        self.context.select_again();
+        self.is_view_stale = true;
         self.is_stale.fill(true);
     }
 
+    /// Even the bars cannot be drawn from the view of another subject.
+    fn follow_subject(&mut self) {
+        self.select_again();
+        self.refresh_view();
+    }
+
+    fn refresh_view(&mut self) {
+        if std::mem::take(&mut self.is_view_stale) {
+            self.context.select_again();
+        }
+    }
+
+    /// Call it after each input.
+    fn defer_if_stale(&mut self) {
+        self.deferred =
+            if self.is_stale[self.current] { Deferred::Waiting } else { Deferred::Filled };
+    }
+
     fn screen(&mut self) -> (&mut dyn Screen, &Context) {
+        self.refresh_view();
         let screen = &mut *self.screens[self.current];
-        if std::mem::take(&mut self.is_stale[self.current]) {
+        let is_stale = std::mem::take(&mut self.is_stale[self.current]);
+        if let Some(function) = self.opened.take() {
+            screen.open(function, &self.context);
+        } else if is_stale {
             screen.refresh(&self.context);
         }
         (screen, &self.context)
@@ -101,6 +132,7 @@ impl App {
             (Edit::Cancelled, None) => self.context.search = None,
             (Edit::Accepted, Some(filter)) => {
                 self.add_filter(filter, if text.is_empty() { &placeholder } else { &text });
+                self.defer_if_stale();
             }
             _ => {}
         }
@@ -125,11 +157,13 @@ impl App {
         let (screen, context) = self.screen();
         match screen.act(action, context) {
             Reply::Done => {}
+            Reply::Stale => self.is_stale[self.current] = true,
             Reply::Pass(Action::Quit) => return Some(Action::Quit),
             Reply::Pass(action) => self.act_on_any_screen(action),
             Reply::Select(selection) => self.select(*selection),
             Reply::Say(message) => self.say(message),
         }
+        self.defer_if_stale();
         None
     }
 
@@ -152,8 +186,8 @@ impl App {
             Action::Annotate if self.current != ANNOTATE => {
                 let Some(function) = selected else { return self.say("select a function first") };
                 self.annotated_from = std::mem::replace(&mut self.current, ANNOTATE);
-                self.screens[ANNOTATE].open(function, &self.context);
-                self.is_stale[ANNOTATE] = false;
+                self.opened = Some(FunctionName::of(self.context.profile(), function));
+                self.is_stale[ANNOTATE] = true;
             }
             Action::Back if self.context.search.is_some() && self.current != ANNOTATE => {
                 self.context.search = None;
@@ -192,7 +226,7 @@ impl App {
             Action::Swap => {
                 if let Some(old) = &mut self.context.baseline {
                     std::mem::swap(old, &mut self.context.subject);
-                    self.select_again();
+                    self.follow_subject();
                 }
             }
             Action::Help => self.help = Some(Pager::default()),

@@ -188,9 +188,9 @@ impl Screen for Annotate {
         }
     }
 
-    fn open(&mut self, function: u32, context: &Context) {
+    fn open(&mut self, function: FunctionName, context: &Context) {
         self.history.clear();
-        self.show(FunctionName::of(context.profile(), function), context);
+        self.show(function, context);
     }
 
     fn act(&mut self, action: Action, context: &Context) -> Reply {
@@ -236,7 +236,7 @@ impl Screen for Annotate {
         if self.name.is_none()
             && let Some(hottest) = context.view.hottest_real_function()
         {
-            self.open(hottest, context);
+            self.open(FunctionName::of(context.profile(), hottest), context);
         }
         let theme = context.theme;
         let Some(Shown { annotation, .. }) = self.shown.as_ref().filter(|_| !self.rows.is_empty())

@@ -1,4 +1,4 @@
-//! Putting off a slow query for a side pane, so that a key is answered on screen first.
+//! Putting off a slow query for a screen or a side pane, so that a key is answered on screen first.
 
 use crate::viewer::context::Context;
 use std::time::Duration;
@@ -25,7 +25,7 @@ impl Deferred {
     pub fn advance(&mut self, context: &Context) -> bool {
         match self {
             Self::Filled => false,
-            Self::Waiting if context.view.stacks.len() >= MANY_STACKS => {
+            Self::Waiting if context.profile().stacks.len() >= MANY_STACKS => {
                 *self = Self::Due;
                 false
             }

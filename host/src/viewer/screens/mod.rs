@@ -10,7 +10,9 @@ mod functions;
 mod timeline;
 mod tree;
 
-use super::context::Context;
+pub use deferred::{Deferred, PLACEHOLDER};
+
+use super::context::{Context, FunctionName};
 use super::keys::Action;
 use super::selection::Selection;
 use crate::profile::Direction;
@@ -30,6 +32,8 @@ pub type Hint = (&'static str, &'static str);
 
 pub enum Reply {
     Done,
+    /// The screen needs a [`Screen::refresh`].
+    Stale,
     /// The screen leaves this action to the viewer.
     Pass(Action),
     Select(Box<Selection>),
@@ -59,7 +63,7 @@ pub trait Screen {
     }
 
     /// Shows the function that the user chose on another screen.
-    fn open(&mut self, _function: u32, _context: &Context) {}
+    fn open(&mut self, _function: FunctionName, _context: &Context) {}
 
     /// How soon it should be drawn again even if no key is pressed.
     fn redraws_after(&self) -> Option<Duration> {

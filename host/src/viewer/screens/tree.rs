@@ -198,8 +198,7 @@ impl Screen for TreeScreen {
         if let Some(next) = self.arrangement.after(action, self.selected_function(), context) {
             self.arrangement = next;
             self.chosen.clear();
-            self.refresh(context);
-            return Reply::Done;
+            return Reply::Stale;
         }
         match self.change(action, context) {
             Ok(selected) => self.list(Some(selected), context),

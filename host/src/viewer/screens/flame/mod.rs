@@ -227,9 +227,9 @@ impl Screen for FlameGraph {
                     self.arrangement.after(action, selected_function, context)
                 };
                 let Some(next) = next else { return Reply::Pass(action) };
-                *graph = Graph::new(next.tree(context));
+                graph.has_moved = false;
                 self.arrangement = next;
-                return Reply::Done;
+                return Reply::Stale;
             }
         }
         graph.has_moved = true;
