@@ -46,6 +46,8 @@ pub enum Part {
     Viewer,
     /// The same on 300,000 distinct stacks
     ViewerStacks,
+    /// A refresh of the live view after ten minutes' samples, against one after ten seconds'
+    LiveView,
     /// Frames a second for each architecture
     Foreign,
     /// The library's one-sample calls against framehop's, and the C library's against libdw's and libunwind's
@@ -54,6 +56,8 @@ pub enum Part {
     Stack,
     /// `record` against `perf record`, and its share of whole stacks. Run it as root
     Record,
+    /// The recorder on machines of up to 128 CPUs, whose rings replay the small workload
+    Replay,
     /// Python's and Java's frames, against py-spy, pystack and jstack. Run it as root
     Languages,
     /// The cost of wakers and of a recorder that rotates its files. Run it as root
@@ -83,6 +87,8 @@ impl Bench {
             | Part::Cold => {
                 vec![cache.large()?]
             }
+            Part::LiveView => vec![cache.program()?],
+            Part::Replay => vec![cache.replayed()?],
             Part::Small | Part::Library => vec![cache.small()?],
             Part::ViewerStacks => vec![cache.distinct_stacks()?],
             Part::Jit => vec![cache.jit()?],
@@ -146,6 +152,10 @@ impl Bench {
                 &files[0],
                 &self.cache.home(),
             ),
+            Part::LiveView => {
+                crate::live_view::measure(&self.stopwatch, &self.xunwind(""), &files[0])
+            }
+            Part::Replay => crate::replay::measure(&files[0]),
             Part::Library => crate::library::measure(&files[0], &self.xunwind.with_file_name("")),
             Part::Record => {
                 let recorders = crate::record::Recorders {

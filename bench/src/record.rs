@@ -9,6 +9,8 @@ use std::path::Path;
 
 /// Has the recorded shell note the recorder's peak memory. What `wait4` reports would include the command's.
 const NOTE_PEAK: &str = "grep VmHWM /proc/$PPID/status > peak";
+/// The kernel takes as long to list its symbols as we take for 15,000 samples, so a short run says little.
+const STEADY_MILLISECONDS: u32 = 20_000;
 
 pub struct Recorders<'a> {
     pub stopwatch: &'a Stopwatch,
@@ -33,6 +35,10 @@ impl Cost {
     }
 }
 
+pub fn is_recorder_thread(name: &str) -> bool {
+    ["xunwind-rings", "xunwind-unwind", "xunwind-walker"].contains(&name)
+}
+
 /// The run with the median processor time.
 fn median(mut costs: Vec<Cost>) -> Option<Cost> {
     costs.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
@@ -48,7 +54,9 @@ impl Recorders<'_> {
             "c++ -std=c++17 -O2 -g -c '{}' -o /dev/null",
             self.cache.path("unit.cpp").display()
         );
-        self.against_perf(&compile)?;
+        let steady = format!("'{}' 1 {STEADY_MILLISECONDS}", unit.display());
+        self.against_perf("a steady program", &steady, 4.0)?;
+        self.against_perf("g++", &compile, 1.0)?;
         let alone = Job::new("sh").arg("-c").arg(&compile);
         let [recorded, alone] = self.stopwatch.time([&self.job("", &compile), &alone])?;
         table::duration(
@@ -96,29 +104,30 @@ impl Recorders<'_> {
         Ok(())
     }
 
-    fn against_perf(&self, compile: &str) -> Result<()> {
+    /// `speed` is how many times as fast as perf we should be.
+    fn against_perf(&self, name: &str, command: &str, speed: f64) -> Result<()> {
         let perf = self.perf.map(|perf| {
             let perf = Job::new(perf).args("record -N -e cpu-clock -F 4000 --call-graph dwarf");
-            with_command(perf, compile)
+            with_command(perf, command)
         });
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
         for _ in 0..self.stopwatch.runs {
-            ours.push(self.cost(&self.job("-F 4000", compile))?);
+            ours.push(self.cost(&self.job("-F 4000", command))?);
             if let Some(perf) = &perf {
                 theirs.push(self.cost(perf)?);
             }
         }
         let peak_mib = ours.iter().map(|cost| cost.peak_mib).fold(0.0, f64::max);
-        table::memory("g++ at 4 kHz: peak memory", peak_mib, Target::AtMost(128.0));
+        table::memory(&format!("{name} at 4 kHz: peak memory"), peak_mib, Target::AtMost(128.0));
         let lost: u64 = ours.iter().filter_map(Cost::lost_samples).sum();
-        table::fact("g++ at 4 kHz: samples lost", &lost.to_string());
+        table::fact(&format!("{name} at 4 kHz: samples lost"), &lost.to_string());
         let (Some(ours), Some(theirs)) = (median(ours), median(theirs)) else { return Ok(()) };
         let both = |figure: fn(&Cost) -> String| [&ours, &theirs].map(figure);
         let (measure, times) = (
             "its own processor time, against perf's",
             both(|cost| format!("{:.2} s", cost.seconds)),
         );
-        table::ratio(measure, times, theirs.seconds / ours.seconds, Target::AtLeast(1.0));
+        table::ratio(measure, times, theirs.seconds / ours.seconds, Target::AtLeast(speed));
         let sizes = both(|cost| format!("{:.2} MiB", cost.file_mib));
         table::smaller(
             "its file, against perf's",

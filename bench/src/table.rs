@@ -85,6 +85,10 @@ pub fn milliseconds(measure: &str, time: f64, target: Target) {
     row([measure, "", "", &format!("{time:.2} ms"), &verdict(time, target, " ms")]);
 }
 
+pub fn count(measure: &str, count: f64, target: Target) {
+    row([measure, "", "", &format!("{count:.0}"), &verdict(count, target, "")]);
+}
+
 pub fn fact(measure: &str, result: &str) {
     row([measure, "", "", result, ""]);
 }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Advice, fadvise};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hasher};
@@ -184,6 +185,29 @@ impl Stopwatch {
 impl Drop for Stopwatch {
     fn drop(&mut self) {
         let _ = fs::remove_file(self.messages());
+    }
+}
+
+/// By thread of a running process: its name, and the seconds for which it has run.
+pub struct ThreadTimes(BTreeMap<OsString, (String, f64)>);
+
+impl ThreadTimes {
+    pub fn of(pid: u32) -> Result<Self> {
+        let read = |thread: fs::DirEntry| {
+            let text = |name| fs::read_to_string(thread.path().join(name)).ok();
+            let nanoseconds: f64 = text("schedstat")?.split(' ').next()?.parse().ok()?;
+            Some((thread.file_name(), (text("comm")?.trim_end().into(), nanoseconds / 1e9)))
+        };
+        let times: BTreeMap<_, _> =
+            fs::read_dir(format!("/proc/{pid}/task"))?.flatten().filter_map(read).collect();
+        ensure!(!times.is_empty(), "the kernel keeps no schedstat");
+        Ok(Self(times))
+    }
+
+    /// Each thread's name, and the seconds for which it has run since `earlier`.
+    pub fn since(&self, earlier: &Self) -> Vec<(&str, f64)> {
+        let before = |tid| earlier.0.get(tid).map_or(0.0, |(_, seconds)| *seconds);
+        self.0.iter().map(|(tid, (name, seconds))| (&**name, seconds - before(tid))).collect()
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Instant;
 use xunwind_tests::perf_data::{KERNEL_PID, context};
 use xunwind_tests::{Event, PerfData, Sample, Terminal};
 
-const SIZE: (u16, u16) = (160, 48);
+pub const SIZE: (u16, u16) = (160, 48);
 const DISTINCT_STACKS: usize = 300_000;
 const FUNCTIONS: u64 = 8000;
 

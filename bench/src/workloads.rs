@@ -100,6 +100,12 @@ impl Cache {
         self.record_program("small.data", 7_000, &[])
     }
 
+    /// The small workload, with dumps as large as those of our recorder.
+    pub fn replayed(&self) -> Result<PathBuf> {
+        let call_graph = format!("dwarf,{}", crate::replay::DUMP_SIZE);
+        self.record_program("replayed.data", 7_000, &["--call-graph", &call_graph])
+    }
+
     /// A recording of a usual size, and one with the same stacks ten times over.
     pub fn growth(&self) -> Result<(PathBuf, PathBuf)> {
         let usual = self.record_program("usual.data", 40_000, &[])?;
