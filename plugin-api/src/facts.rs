@@ -121,6 +121,9 @@ facts! {
     /// Since 1.2. The states in which a thread's program counter is not where its core layout says.
     /// The first that holds is used.
     other_program_counters: RVec<OtherProgramCounter> = RVec::new(),
+    /// Since 1.2. Whether a kernel may give every thread in a core the stack pointer of the one that
+    /// dumps it. A stack pointer that repeats the first thread's is then unknown.
+    cores_repeat_stack_pointer: bool = false,
 }
 
 /// A vendor's CFI opcode that does not bear on unwinding, and is skipped with its operands.

@@ -54,7 +54,11 @@ impl Architecture for M68k {
         // m68k aligns nothing to more than 2 bytes.
         let packed =
             CoreLayout { prstatus_size: 154, pid_offset: 22, registers_offset: 70, ..usual };
-        Facts { core_layouts: vec![packed].into(), ..Facts::default() }
+        Facts {
+            core_layouts: vec![packed].into(),
+            cores_repeat_stack_pointer: true,
+            ..Facts::default()
+        }
     }
 
     fn rules(_: &Abi, image: &Image<'_>, query: &RuleQuery) -> Vec<Rule> {

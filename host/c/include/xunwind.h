@@ -316,7 +316,7 @@ typedef struct xunwind_threads {
    */
   const char *const *warnings;
   /**
-   * The signal that a core was dumped for, with its cause, in words. NULL if there is none.
+   * The signal that a core was dumped for, and its address, in words. NULL if there is none.
    */
   const char *signal_message;
   /**

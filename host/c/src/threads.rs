@@ -16,7 +16,7 @@ pub struct xunwind_threads {
     pub thread_count: usize,
     /// Lines about trouble that has shortened stacks. NULL follows the last.
     pub warnings: *const *const c_char,
-    /// The signal that a core was dumped for, with its cause, in words. NULL if there is none.
+    /// The signal that a core was dumped for, and its address, in words. NULL if there is none.
     pub signal_message: *const c_char,
     /// That signal as the core's architecture numbers it, or 0.
     pub signal: u32,

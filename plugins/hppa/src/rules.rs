@@ -39,7 +39,9 @@ impl RuleSources for Hppa {
             return Vec::new();
         }
         // Data is executable, so a call through a bad pointer traps on the first word that is 0.
-        if entry.is_none() && decode::word_at(image, site.address).is_none_or(|word| word == 0) {
+        let word = decode::word_at(image, site.address);
+        let is_in_bss = word.is_none() && image.segment_start(site.address).is_some();
+        if entry.is_none() && (word == Some(0) || is_in_bss) {
             return link::or_frameless(Vec::new(), abi, site);
         }
         // Millicode leaves the return pointer alone, as a signal does.

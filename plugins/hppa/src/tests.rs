@@ -45,6 +45,14 @@ fn a_frame_lies_below_the_stack_pointer() {
 }
 
 #[test]
+fn the_return_pointer_is_believed_in_data_but_not_in_missing_code() {
+    let rules_at =
+        |address| code(&[0]).rules::<Hppa>(&abi(), interrupted(address), Stage::WITHOUT_CFI);
+    assert_eq!(frame(&rules_at(AT)[0]), (SP, Value::register(2)));
+    assert!(rules_at(AT + 0x100).is_empty());
+}
+
+#[test]
 fn a_signal_frame_is_where_the_vdso_says() {
     let at_trampoline = |offset: i32| {
         let words = [offset as u32, 0, 0x3419_0002, 0x3414_015a, 0xe400_8200, 0x0800_0240];

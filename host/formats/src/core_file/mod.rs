@@ -69,8 +69,9 @@ impl CoreFile {
                 break;
             }
         }
-        // No two threads share a stack pointer. Some kernels give each that of the one that dumps.
-        if let [first, others @ ..] = &mut threads[..] {
+        if layout.abi.facts.cores_repeat_stack_pointer
+            && let [first, others @ ..] = &mut threads[..]
+        {
             for thread in others.iter_mut().filter(|thread| thread.stack_top == first.stack_top) {
                 thread.forget_stack_pointer(&layout.abi);
             }

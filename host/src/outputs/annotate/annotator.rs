@@ -5,7 +5,7 @@ use super::lister::{Lister, split_code};
 use super::sampled::{Sampled, group_by, sampled_in};
 use super::source_lines::{SourceFiles, WantedLine};
 use super::{Annotation, Line};
-use crate::profile::{Function, Location, Profile, View};
+use crate::profile::{FrameKind, Function, Location, Profile, View};
 use std::cmp::Reverse;
 use std::path::PathBuf;
 use xunwind_debuginfo::dwarf::Detail;
@@ -92,7 +92,7 @@ impl Annotator {
         let weights = group_by(view, &sampled, |_| ()).get(&()).map(|(_, weights)| *weights);
         let weights = weights.unwrap_or_default();
         let own_in_lines = lines.iter().map(|line| line.weights.own).fold(0, u64::saturating_add);
-        if copies.is_empty() && own_in_lines < weights.own {
+        if copies.is_empty() && named.kind == FrameKind::Jit && own_in_lines < weights.own {
             notes.push(UNKNOWN_LINES_NOTE.into());
         }
         let is_precise = |&metric: &u16| profile.metrics[usize::from(metric)].is_precise;
