@@ -60,7 +60,7 @@ impl Cache {
         self.folder.join(name)
     }
 
-    /// The home of every tool, so that none sees the user's settings or build-id cache.
+    /// The home of every tool. It has their build-id cache, and none sees the user's settings.
     pub fn home(&self) -> PathBuf {
         self.path("home")
     }
@@ -188,7 +188,7 @@ impl Cache {
 
     fn perf_record(&self, output: &Path, frequency: u64) -> Command {
         let mut perf = self.command(&self.recorder);
-        perf.args(["record", "-N", "-e", "cpu-clock", "--call-graph", "dwarf", "-F"]);
+        perf.args(["record", "-e", "cpu-clock", "--call-graph", "dwarf", "-F"]);
         perf.arg(frequency.to_string()).arg("-o").arg(output);
         // So that perf keeps up on busy cores. Only root may do either.
         if rustix::process::geteuid().is_root() {
