@@ -40,7 +40,7 @@ fn a_frame_lies_below_the_stack_pointer() {
     let rule = &view.rules::<Hppa>(&abi(), caller(AT + 16), Stage::WITHOUT_CFI)[0];
     assert_eq!(frame(rule), (SP.plus(-64), SP.plus(-84).load()));
     assert_eq!(rule.recoveries[0].value.unwrap(), SP.plus(-64).load());
-    let in_slot = &view.rules::<Hppa>(&abi(), interrupted(AT + 24), Stage::BEFORE_CFI)[0];
+    let in_slot = &view.rules::<Hppa>(&abi(), interrupted(AT + 24), Stage::WITHOUT_CFI)[0];
     assert_eq!(frame(in_slot), (SP.plus(-64), Value::register(2)));
 }
 

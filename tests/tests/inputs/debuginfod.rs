@@ -10,6 +10,8 @@ use xunwind_tests::probe::{Identity, WHOLE, Workshop, build_id, own_functions, t
 use xunwind_tests::{Outcome, Run};
 
 const NO_NAMES: [[&str; 0]; 1] = [[]];
+/// In the home folder. Our own cache may lie beside it, if the C library has a debug file here.
+const CLIENT_CACHE: &str = ".cache/debuginfod_client";
 
 struct Server {
     /// As `HOST:PORT`.
@@ -85,7 +87,7 @@ fn a_server_is_asked_only_on_request_and_once() {
     shop.build(ANOTHER_BUILD);
     assert_eq!(own_functions(&script(&shop, &url).succeeds()), [WHOLE]);
     assert!(server.asked().contains("/executable"));
-    for folder in [".cache/debuginfod_client".into(), format!(".cache/debuginfod_client/{id}")] {
+    for folder in [CLIENT_CACHE.into(), format!("{CLIENT_CACHE}/{id}")] {
         assert_eq!(shop.path(&folder).metadata().unwrap().permissions().mode() & 0o777, 0o700);
     }
 }
@@ -108,7 +110,7 @@ fn a_folder_serves_as_a_server_and_the_older_cache_is_kept_to() {
     let url = format!("file://{}/my%20files", shop.root.display());
     assert_eq!(own_functions(&script(&shop, &url).succeeds()), [WHOLE]);
     assert!(shop.path(&format!(".debuginfod_client_cache/{id}/debuginfo")).is_file());
-    assert!(!shop.path(".cache").exists());
+    assert!(!shop.path(CLIENT_CACHE).exists());
 }
 
 #[test]
@@ -164,5 +166,5 @@ fn a_server_whose_signatures_must_be_verified_is_not_asked() {
     let server = Server::having(&id, whole);
     let outcome = script(&shop, &format!("ima:enforcing {}", server.address)).succeeds();
     assert_refused(&outcome, "ima:enforcing");
-    assert_eq!((server.asked(), shop.path(".cache").exists()), (String::new(), false));
+    assert_eq!((server.asked(), shop.path(CLIENT_CACHE).exists()), (String::new(), false));
 }
