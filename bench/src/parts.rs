@@ -115,10 +115,10 @@ impl Bench {
         match part {
             Part::Large => self.large(&files[0]),
             Part::Small => {
-                self.short_recording("Small", &files[0], &[4.0, 25.0, 25.0], MEMORY_TARGET)
+                self.short_recording("Small", &files[0], &[8.0, 35.0, 45.0], MEMORY_TARGET)
             }
             Part::Processes => {
-                self.short_recording("Many processes", &files[0], &[4.0, 10.0, 20.0], MEMORY_TARGET)
+                self.short_recording("Many processes", &files[0], &[5.0, 12.0, 25.0], MEMORY_TARGET)
             }
             Part::Jit => self.short_recording("A JIT compiler", &files[0], &[3.0], MEMORY_TARGET),
             Part::DebugInfo => self.short_recording(
@@ -183,7 +183,7 @@ impl Bench {
 
     fn large(&self, file: &Path) -> Result<()> {
         heading_with_size("Large", file)?;
-        self.against_peers(file, "fold", &[10.0, 35.0, 60.0], MEMORY_TARGET)?;
+        self.against_peers(file, "fold", &[12.0, 40.0, 80.0], MEMORY_TARGET)?;
         let [fold, cat] =
             self.stopwatch.time([&self.on(file, "fold"), &Job::new("cat").arg(file)])?;
         table::duration("`fold` against `cat`", fold, cat, Target::AtMost(2.0));
