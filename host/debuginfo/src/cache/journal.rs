@@ -1,7 +1,6 @@
 //! A file of the cache that runs add small values to, as they work them out.
 //!
-//! A record is a checksum, a size, a key and a value. Each is appended with one write, so that those
-//! of concurrent runs do not mix.
+//! A record is a checksum, a size, a key and a value. One run at a time appends, and any may read.
 
 use super::{Cache, log_failure};
 use crate::compression::crc32;
@@ -44,7 +43,7 @@ impl Journal {
     pub fn open(cache: &Cache, name: &str) -> Self {
         let mut journal = Self {
             cache: cache.clone(),
-            path: cache.folder.join(name),
+            path: cache.path_of(name),
             bytes: Vec::new(),
             values: HashMap::default(),
             writer: Mutex::default(),
@@ -110,12 +109,12 @@ impl Journal {
         self.cache.create()?;
         // Opening a FIFO would otherwise wait for a reader.
         let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
-        OpenOptions::new()
-            .append(true)
-            .create(true)
-            .mode(0o600)
-            .custom_flags(flags)
-            .open(&self.path)
+        let mut options = OpenOptions::new();
+        let file =
+            options.append(true).create(true).mode(0o600).custom_flags(flags).open(&self.path)?;
+        // Concurrent runs mostly work out the same values, and would fill the journal with copies.
+        file.try_lock()?;
+        Ok(file)
     }
 }
 

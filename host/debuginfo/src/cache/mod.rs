@@ -22,6 +22,8 @@ use xunwind_model::text::printable_path;
 const MAX_SIZE: u64 = 100 << 20;
 /// The checksum and the size of the table.
 const HEADER_SIZE: u64 = 8;
+/// Only files with this extension are ever deleted, since the folder may be a link to one that has others.
+const EXTENSION: &str = "xunwind";
 
 #[derive(Clone, Debug)]
 pub struct Cache {
@@ -52,20 +54,26 @@ impl Cache {
 
     /// An entry's table and appendix.
     pub(crate) fn load(&self, name: &str) -> Option<(Vec<u8>, Appendix)> {
-        let path = self.folder.join(name);
+        let path = self.path_of(name);
         let entry = self.check_privacy().and_then(|()| read_entry(&path));
         entry.inspect_err(|error| log_failure("read", &path, error)).ok()
     }
 
     /// Adds an entry, and deletes those that have gone unused for longest if it needs their room.
     pub(crate) fn store(&self, name: &str, table: &[u8], appendix: &[u8]) -> Option<Appendix> {
-        let path = self.folder.join(name);
+        let path = self.path_of(name);
         let stored = self.write_entry(&path, table, appendix);
         stored.inspect_err(|error| log_failure("write", &path, error)).ok()
     }
 
     pub(crate) fn is_writable(&self) -> bool {
-        self.create().is_ok() && rustix::fs::access(&self.folder, Access::WRITE_OK).is_ok()
+        let check = || Ok(rustix::fs::access(&self.folder, Access::WRITE_OK)?);
+        let checked = self.create().and_then(|()| check());
+        checked.inspect_err(|error| log_failure("write", &self.folder, error)).is_ok()
+    }
+
+    fn path_of(&self, name: &str) -> PathBuf {
+        self.folder.join(name).with_added_extension(EXTENSION)
     }
 
     fn create(&self) -> io::Result<()> {
@@ -79,6 +87,10 @@ impl Cache {
         let is_for_all = |folder: &Metadata| folder.mode() & 0o002 != 0;
         if !nearest.is_some_and(|folder| is_own(&folder) || is_for_all(&folder)) {
             return Err(io::Error::other("its folder is another user's"));
+        }
+        let mut parts = self.folder.ancestors().filter_map(|part| part.symlink_metadata().ok());
+        if parts.any(|part| part.is_symlink() && !is_own(&part) && part.uid() != 0) {
+            return Err(io::Error::other("another user's link leads to its folder"));
         }
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         self.check_privacy()
@@ -101,7 +113,7 @@ impl Cache {
         self.create()?;
         self.shrink_to(room)?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-        let unfinished = path.with_added_extension(format!("{}-{now}", std::process::id()));
+        let unfinished = self.path_of(&format!("unfinished-{}-{now}", std::process::id()));
         let mut options = OpenOptions::new();
         let mut file =
             options.read(true).write(true).create_new(true).mode(0o600).open(&unfinished)?;
@@ -121,8 +133,11 @@ impl Cache {
     fn shrink_to(&self, max_size: u64) -> io::Result<()> {
         let mut files = Vec::new();
         for entry in fs::read_dir(&self.folder)?.flatten() {
-            if let Ok(status) = entry.metadata() {
-                files.push((status.modified()?, status.len(), entry.path()));
+            let path = entry.path();
+            if path.extension().is_some_and(|extension| extension == EXTENSION)
+                && let Ok(status) = entry.metadata()
+            {
+                files.push((status.modified()?, status.len(), path));
             }
         }
         files.sort_unstable();
@@ -195,7 +210,17 @@ mod tests {
         let left = fs::read_dir(&cache.folder).unwrap().map(|entry| entry.unwrap().file_name());
         let mut left = Vec::from_iter(left);
         left.sort();
-        assert_eq!(left, ["a", "c", "d"]);
+        assert_eq!(left, ["a.xunwind", "c.xunwind", "d.xunwind"]);
+    }
+
+    #[test]
+    fn files_that_it_has_not_made_stay() {
+        let home = tempfile::tempdir().unwrap();
+        let cache = Cache { folder: home.path().join("cache"), max_size: 3500 };
+        cache.create().unwrap();
+        fs::write(cache.folder.join("video"), [0; 5000]).unwrap();
+        assert!(cache.store("a", b"table", &[0; 1000]).is_some());
+        assert!(cache.folder.join("video").exists() && cache.load("a").is_some());
     }
 
     #[test]

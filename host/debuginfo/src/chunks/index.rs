@@ -56,7 +56,10 @@ pub enum Windows {
 impl Windows {
     pub fn read(&self, range: Range<u32>) -> io::Result<Cow<'_, [u8]>> {
         match self {
-            Self::InMemory(all) => Ok(all[range.start as usize..range.end as usize].into()),
+            Self::InMemory(all) => {
+                let window = all.get(range.start as usize..range.end as usize);
+                Ok(window.ok_or(io::ErrorKind::UnexpectedEof)?.into())
+            }
             Self::Cached(appendix) => Ok(appendix.read(range)?.into()),
         }
     }
@@ -91,7 +94,8 @@ impl Index {
         let (revision, checksum, count) = (table.u64()?, table.u32()?, table.u32()?);
         // Reading the stream takes as long as the rest of a short run, so it is left out for the
         // very file that the index was made from.
-        if mapped::revision_of(&stream.bytes) != Some(revision) && stream.checksum() != checksum {
+        let own_revision = mapped::revision_of(&stream.bytes);
+        if own_revision != Some(revision) && stream.checksum() != checksum {
             return None;
         }
         let mut chunks = Vec::<Chunk>::new();
@@ -111,8 +115,20 @@ impl Index {
         while let Some(offset) = table.u32() {
             unit_starts.push((offset, table.bytes(UNIT_START_SIZE as u64)?.try_into().ok()?));
         }
-        let is_whole = chunks.last()?.range.end == stream.inflated_size;
-        is_whole.then(|| Self { chunks, unit_starts, checksum, windows: Windows::Cached(appendix) })
+        let last = chunks.last().filter(|last| last.range.end == stream.inflated_size)?;
+        if own_revision.is_none_or(|own| own == revision) {
+            return Some(Self {
+                chunks,
+                unit_starts,
+                checksum,
+                windows: Windows::Cached(appendix),
+            });
+        }
+        // The file has been installed again. The entry now stands for this copy, for later runs' sake.
+        let windows = Windows::InMemory(appendix.read(0..last.window.end).ok()?);
+        let mut index = Self { chunks, unit_starts, checksum, windows };
+        index.store(cache, stream);
+        Some(index)
     }
 
     /// Moves the windows out of memory too.

@@ -20,7 +20,9 @@ pub struct IndexedStream {
     pub stream: Stream,
     pub index: Index,
     states: Vec<Mutex<ChunkState>>,
-    /// All of the section, once a chunk has failed its check.
+    /// Made anew once a window from the cache has proved damaged.
+    remade_index: OnceLock<Option<Index>>,
+    /// All of the section, once a chunk has failed its check even so.
     whole: OnceLock<Vec<u8>>,
 }
 
@@ -34,7 +36,7 @@ struct ChunkState {
 impl IndexedStream {
     pub fn new(stream: Stream, index: Index) -> Self {
         let states = index.chunks.iter().map(|_| Mutex::default()).collect();
-        Self { stream, index, states, whole: OnceLock::new() }
+        Self { stream, index, states, remade_index: OnceLock::new(), whole: OnceLock::new() }
     }
 
     /// The bytes of a range within the section. `None` if the stream is damaged.
@@ -55,6 +57,11 @@ impl IndexedStream {
         Some(bytes)
     }
 
+    #[cfg(all(test, feature = "restart-points"))]
+    pub fn is_inflated_whole(&self) -> bool {
+        self.whole.get().is_some()
+    }
+
     /// Empty if the stream is damaged.
     pub fn whole(&self) -> &[u8] {
         let (format, size) = (object::elf::ELFCOMPRESS_ZLIB, self.stream.inflated_size.into());
@@ -71,9 +78,7 @@ impl IndexedStream {
             note_use(&bytes);
             return Some(bytes);
         }
-        let Index { chunks, windows, .. } = &self.index;
-        let inflated = inflate::chunk(&self.stream, windows, &chunks[position]);
-        let bytes = Arc::new(inflated.inspect_err(|error| self.give_up_index(error)).ok()?);
+        let bytes = Arc::new(self.inflate(position)?);
         state.bytes = Arc::downgrade(&bytes);
         state.inflations += 1;
         if state.inflations == MAX_INFLATIONS {
@@ -83,11 +88,21 @@ impl IndexedStream {
         Some(bytes)
     }
 
-    fn give_up_index(&self, error: &std::io::Error) {
-        log::debug!("cannot inflate from a restart point: {error}");
-        if let Windows::Cached(appendix) = &self.index.windows {
-            appendix.discard();
-        }
+    fn inflate(&self, position: usize) -> Option<Vec<u8>> {
+        let log = |error: &_| log::debug!("cannot inflate from a restart point: {error}");
+        let by = |index: &Index| {
+            let wanted = &self.index.chunks[position].range;
+            let chunk = index.chunks.get(position).filter(|chunk| chunk.range == *wanted)?;
+            inflate::chunk(&self.stream, &index.windows, chunk).inspect_err(log).ok()
+        };
+        by(&self.index).or_else(|| {
+            let Windows::Cached(appendix) = &self.index.windows else { return None };
+            let remake = || {
+                appendix.discard();
+                inflate::index(&self.stream).inspect_err(log).ok()
+            };
+            by(self.remade_index.get_or_init(remake).as_ref()?)
+        })
     }
 }
 

@@ -99,7 +99,7 @@ fn a_damaged_cache_changes_nothing() {
             damage(&mut bytes);
             fs::write(path, bytes).unwrap();
         }
-        assert_reads(&stream, &cache, &section, 2);
+        assert!(!assert_reads(&stream, &cache, &section, 2).indexed.is_inflated_whole());
     }
 }
 
