@@ -192,7 +192,9 @@ impl<'a> TypedBinary<'a> {
         }
         // For arm64, compilers give thread-local variables no location.
         let unit = user.source_unit;
-        let find = || self.types.unplaced_variable(unit, &demangle(symbol.name), symbol.size);
+        let find = || {
+            self.types.unplaced_variable(unit, &demangle(symbol.name), symbol.address, symbol.size)
+        };
         *self.unplaced.get((unit, symbol.address), find)
     }
 }

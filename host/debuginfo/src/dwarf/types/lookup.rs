@@ -44,8 +44,14 @@ impl<'a> Catalog<'a> {
     }
 
     /// The type of a thread-local variable that has no usable location, by its symbol's demangled
-    /// name and size. Unless `unit` has such a variable, it is sought in all units.
-    pub fn unplaced_variable(&self, unit: UnitId, symbol: &str, size: u64) -> Option<TypeId> {
+    /// name, offset and size. Unless `unit` has such a variable, it is sought in all units.
+    pub fn unplaced_variable(
+        &self,
+        unit: UnitId,
+        symbol: &str,
+        offset: u64,
+        size: u64,
+    ) -> Option<TypeId> {
         // A function's own variable is `name.1` to GCC and `function.name` to clang.
         let name = symbol.rsplit(['.', ':']).find(|word| word.parse::<u64>().is_err())?;
         let of_size = |variables: &[DieId]| -> Vec<_> {
@@ -57,6 +63,12 @@ impl<'a> Catalog<'a> {
         };
         let mut found = of_size(&self.thread_locals(&[unit], name));
         if found.is_empty() {
+            // Its definition may have a location after all, and the cache has those.
+            if let Some((id, 0)) = self.variable_anywhere(Space::ThreadBlock, offset)
+                && self.get(id).size == size
+            {
+                return Some(id);
+            }
             let anywhere =
                 || self.in_batches(|own, units| own.thread_locals(units, name)).collect();
             found = of_size(self.thread_locals_anywhere.get(name.into(), anywhere));

@@ -120,9 +120,11 @@ impl<'a> Catalog<'a> {
             }
         };
         std::thread::scope(|scope| {
-            for _ in 0..self.threads.min(batches.len()) {
-                scope.spawn(work);
+            for _ in 1..self.threads.min(batches.len()) {
+                // If no thread can be started, this one does all the work.
+                _ = std::thread::Builder::new().spawn_scoped(scope, work);
             }
+            work();
         });
         found.into_iter().filter_map(OnceLock::into_inner).flatten()
     }
