@@ -10,6 +10,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #define APART __attribute__((noipa))
@@ -102,6 +103,28 @@ static void run_on_shared_stack(void) {
   pthread_attr_setstack(&attributes, stack, 1 << 20);
   pthread_create(&thread, &attributes, on_shared_stack, NULL);
   pthread_join(thread, NULL);
+}
+
+// Runs a coroutine whose small stack lies within the thread's, and then goes on just below that.
+static ucontext_t thread_context, coroutine_context;
+
+APART void count_up(void) {
+  for (long turn = 0; turn < 300000000; turn++) sink++;
+}
+
+APART void in_coroutine(void) {
+  count_up();
+  swapcontext(&coroutine_context, &thread_context);
+}
+
+APART void after_coroutine(void) {
+  char stack[6000];
+  getcontext(&coroutine_context);
+  coroutine_context.uc_stack = (stack_t){.ss_sp = stack, .ss_size = 4096};
+  makecontext(&coroutine_context, in_coroutine, 0);
+  swapcontext(&thread_context, &coroutine_context);
+  count_up();
+  sink++;
 }
 
 // Takes a page fault each time.
@@ -227,6 +250,7 @@ int main(int count, char **arguments) {
   if (!strcmp(mode, "waits")) wait_in_three_ways();
   if (!strcmp(mode, "faults")) touch_fresh_page(number);
   if (!strcmp(mode, "absent")) run_on_shared_stack();
+  if (!strcmp(mode, "coroutine")) after_coroutine();
   if (!strcmp(mode, "jit")) run_jit_code();
   for (int turn = 0; !strcmp(mode, "threads") && turn < 20; turn++) {
     pthread_create(&thread, NULL, brief, &number);

@@ -63,6 +63,15 @@ fn a_stack_that_is_larger_than_the_ring_is_cut_and_its_sample_is_kept() {
 }
 
 #[test]
+fn a_thread_s_frames_are_not_cut_at_the_root_of_a_coroutine_within_its_stack() {
+    let Some(folder) = Folder::of_root() else { return };
+    folder.call("record -e cpu-clock -F 4000 ./app coroutine").succeeds();
+    let stacks = folder.stacks("");
+    stacks.assert_share(&["main", "after_coroutine", "count_up"], 0.1);
+    assert!(stacks.weight(&[CUT, "after_coroutine"]) <= 0.0);
+}
+
+#[test]
 fn a_page_that_cannot_be_copied_is_crossed_while_it_does_not_change() {
     let Some(folder) = Folder::of_root() else { return };
     if lacks_bpf(&folder.call("record ./app deep 300").succeeds().stderr) {

@@ -107,6 +107,11 @@ impl Engine {
         self.sites.get(site).call_target(&self.images)
     }
 
+    /// Whether a root is known to be where its thread began. Any other may be a coroutine's.
+    pub fn starts_thread(&self, site: SiteId) -> bool {
+        self.sites().starts_thread(site)
+    }
+
     /// Adds to the walker's last stack the tail calls that DWARF's call sites prove. It is on only
     /// when inlined frames are, since both need the same debug information. `cache` serves one engine only.
     #[inline]

@@ -248,6 +248,22 @@ impl<'a> Sites<'a> {
             || site.code(self.images).and_then(boundary) == Some(Boundary::InitialReturnAddress)
     }
 
+    /// Whether a root is the program's entry point, or the C library's start of a thread.
+    pub fn starts_thread(self, id: SiteId) -> bool {
+        const C_LIBRARIES: [&str; 4] = ["libc.so", "libc-", "libpthread", "ld-musl"];
+        let site = self.get(id);
+        let Some(code) = site.code(self.images) else { return false };
+        let start = code.function().map(|function| function.start);
+        if start.is_some() && start == code.binary.entry_address() {
+            return true;
+        }
+        let name = site.module.short_name();
+        let follows_call = matches!(site.call_before(self.images), Ok(Some(call)) if call.is_call);
+        C_LIBRARIES.iter().any(|library| name.starts_with(library))
+            && follows_call
+            && !self.needs_no_call(id)
+    }
+
     /// Whether no frame can be waiting at this return address, whatever rule has led to it.
     pub fn is_impossible_caller(self, id: SiteId) -> bool {
         let site = self.get(id);

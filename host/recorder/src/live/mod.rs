@@ -322,7 +322,9 @@ impl LiveSource {
             && let Some(walked) = samples::walked(live.stack(), captured)
         {
             let is_living = || live.processes().is_living(pid, tid);
-            session.stack_bounds.learn(tid, walked, &captured.stack, is_living);
+            let root = live.stack().frames.last();
+            let starts_thread = || root.is_some_and(|root| live.engine().starts_thread(root.site));
+            session.stack_bounds.learn(tid, walked, &captured.stack, is_living, starts_thread);
         }
     }
 

@@ -51,12 +51,15 @@ impl StackBounds {
 
     /// Fits the copies of a thread's next samples to how its last one unwound from `dump`.
     /// A sample may come after its thread's exit, which is not to bring the thread back.
+    /// `starts_thread` says whether the root is the thread's own. A coroutine's stack may lie within
+    /// its thread's, whose frames must not be cut at the coroutine's root.
     pub fn learn(
         &mut self,
         tid: u32,
         walked: Walked,
         dump: &[u8],
         is_living: impl FnOnce() -> bool,
+        starts_thread: impl FnOnce() -> bool,
     ) {
         let thread = match self.threads.entry(tid) {
             Entry::Occupied(known) => known.into_mut(),
@@ -71,7 +74,7 @@ impl StackBounds {
             program.set_bounds(tid, Some(thread.bounds));
         }
         let count = thread.same_root_count;
-        if count > count_before && count.is_multiple_of(STEADY_COUNT) {
+        if count > count_before && count.is_multiple_of(STEADY_COUNT) && starts_thread() {
             self.roots.add(tid, dump, (walked.innermost_sp, walked.outermost_sp));
         } else if count < count_before && count_before >= STEADY_COUNT {
             self.roots.forget(tid);

@@ -9,8 +9,7 @@ use xunwind_formats::perf::sample::Sample;
 
 /// Some ABIs have a callee save registers in its caller's frame, so the root's is copied this far.
 pub const ROOT_FRAME_SIZE: u64 = 512;
-/// A coroutine's stack may lie within its thread's. That is larger than this, so the thread's own
-/// frames are never cut at the coroutine's root.
+/// A deeper stack gains little, since it fills most of its dump.
 pub const MAX_ROOT_DISTANCE: u64 = 8 << 10;
 const COMPARED_SIZE: usize = 32;
 
