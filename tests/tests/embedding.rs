@@ -101,6 +101,14 @@ fn a_handler_s_copy_costs_no_allocation_and_unwinds_after_its_thread_has_ended()
     let mut unwinder = own_unwinder();
     let whole = unwinder.unwind_thread(&SavedThread::parse(large).unwrap().state());
     assert_eq!((whole.stop, count_frames(&whole, "raise_at_depth")), (Stop::Root, 30));
+    // What it is told to drop of the process that it follows, it finds again.
+    let drops: [fn(&mut Unwinder, u32); 2] =
+        [Unwinder::forget, |unwinder, pid| unwinder.unmap(pid, 0..u64::MAX)];
+    for drop_mappings in drops {
+        drop_mappings(&mut unwinder, std::process::id());
+        let again = unwinder.unwind_thread(&SavedThread::parse(large).unwrap().state());
+        assert_eq!((again.stop, again.frames.len()), (Stop::Root, whole.frames.len()));
+    }
     let part = unwinder.unwind_thread(&SavedThread::parse(small).unwrap().state());
     assert_eq!(part.stop, Stop::DumpExhausted);
     assert!(!part.frames.is_empty() && whole.frames.starts_with(&part.frames));

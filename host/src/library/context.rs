@@ -11,8 +11,8 @@ use xunwind_engine::api::{Error, ErrorKind, Registers};
 use xunwind_engine::plugins::Feature;
 use xunwind_plugin_api::UcontextLayout;
 
-/// More than any ABI lets a function use below its stack pointer.
-const RED_ZONE_SIZE: u64 = 1024;
+/// No ABI lets a function use more below its stack pointer.
+const RED_ZONE_SIZE: u64 = 512;
 /// No machine has smaller pages.
 const PAGE_SIZE: u64 = 4096;
 /// After an overflow, the stack pointer may be this many pages below its stack.
@@ -39,7 +39,8 @@ impl ContextReader {
         let plugin = options.plugins()?.for_machine(elf.machine).map_err(unusable)?;
         let unsupported = || unusable(anyhow!(plugin.lacks(Feature::SignalContexts)));
         let own = plugin.abis().find(|(abi, _)| abi.elf.matches(elf.machine, elf.is_64, elf.flags));
-        let (abi, facts) = own.ok_or_else(unsupported)?;
+        let (abi, facts) =
+            own.filter(|(_, facts)| !facts.stack_grows_up).ok_or_else(unsupported)?;
         let layout = facts.ucontext.clone().into_option().ok_or_else(unsupported)?;
         let sp = layout.registers.iter().find(|register| register.column == abi.sp_column);
         Ok(Self {
@@ -109,10 +110,33 @@ fn copy_stack(stack_top: u64, dump: &mut [u8]) -> (u64, usize) {
     let mut address = stack_top.saturating_sub(RED_ZONE_SIZE);
     for _ in 0..MAX_OVERFLOW_PAGES {
         let size = read_own_memory(address, dump);
-        if size > 0 || dump.is_empty() {
+        // Below a guard page there may be another mapping, which is no part of this stack.
+        let end = address.saturating_add(size as u64);
+        if size == dump.len() || (size > 0 && end > stack_top) {
             return (address, size);
         }
-        address = (address | (PAGE_SIZE - 1)).saturating_add(1);
+        address = (end | (PAGE_SIZE - 1)).saturating_add(1);
     }
     (stack_top, 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stack_pointer_in_a_guard_page_leads_to_the_stack_above_it() {
+        let page = rustix::param::page_size();
+        let (access, kind) = (libc::PROT_READ, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: the pages are new, and nothing else refers to them.
+        let guard = unsafe {
+            let guard =
+                libc::mmap(std::ptr::null_mut(), 3 * page, access, kind, -1, 0).byte_add(page);
+            assert_eq!(libc::mprotect(guard, page, libc::PROT_NONE), 0);
+            guard.addr() as u64
+        };
+        for offset in [0, 100, 2000] {
+            assert_eq!(copy_stack(guard + offset, &mut [0; 2048]), (guard + page as u64, 2048));
+        }
+    }
 }

@@ -3,6 +3,7 @@
 use super::Options;
 use super::process::{open, unreadable};
 use std::io;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 use xunwind_capture::process::{Process, ProcessMemory};
 use xunwind_engine::api::{Error, Stop, ThreadState, Unwinder};
@@ -73,6 +74,13 @@ impl Followed {
         let read =
             |address, buffer: &mut [u8]| self.memory.read_into(address, buffer) == buffer.len();
         unwinder.walk(&thread.memory(&read))
+    }
+
+    /// The unwinder has dropped these addresses. What the process still has there is mapped again
+    /// at the next reading.
+    pub fn note_unmapped(&mut self, range: &Range<u64>) {
+        self.code
+            .retain(|region| region.range.end <= range.start || range.end <= region.range.start);
     }
 
     /// Returns whether the mappings have changed.

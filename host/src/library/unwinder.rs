@@ -66,13 +66,21 @@ impl Unwinder {
     /// Takes addresses out of a process.
     #[inline]
     pub fn unmap(&mut self, pid: u32, range: Range<u64>) {
+        self.note_unmapped(pid, &range);
         self.engine.unmap(pid, range);
     }
 
     /// Drops all of a process's mappings, as after an exec or an exit.
     #[inline]
     pub fn forget(&mut self, pid: u32) {
+        self.note_unmapped(pid, &(0..u64::MAX));
         self.engine.forget(pid);
+    }
+
+    fn note_unmapped(&mut self, pid: u32, range: &Range<u64>) {
+        if let Some(followed) = self.followed.as_mut().filter(|followed| followed.pid() == pid) {
+            followed.note_unmapped(range);
+        }
     }
 
     /// The sample's program counter, if its mask has it.

@@ -97,6 +97,8 @@ static void a_perf_sample_is_named_now_or_later(void) {
     xunwind_symbolizer_free(symbolizer);
     expect(location && is(location->function.name, "main"));
     xunwind_location_free(location);
+    expect(!xunwind_unwind_addresses(unwinder, NULL));
+    expect_error(xunwind_unwinder_raw_frame(unwinder, 0), XUNWIND_ERROR_INVALID_INPUT, "index 0");
 
     expect(xunwind_unwinder_unmap(unwinder, 1, mapping.start, mapping.end));
     expect(is(xunwind_unwind(unwinder, &sample)->stop.name, "not-mapped"));

@@ -7,7 +7,7 @@ use crate::error::{Failure, guard};
 use crate::options::{self, xunwind_options};
 use crate::owned::{Storage, free};
 use std::ffi::c_char;
-use unwind::Results;
+use unwind::{Results, to_change};
 use xunwind::{Mapping, Unwinder};
 
 /// Unwinds samples of one machine's processes. What it learns about a binary serves all of them.
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn xunwind_unwinder_for_process(
 #[unsafe(no_mangle)]
 pub extern "C" fn xunwind_unwinder_refresh(unwinder: Option<&mut xunwind_unwinder>) -> bool {
     guard(|| {
-        required(unwinder, "unwinder")?.unwinder.refresh();
+        to_change(unwinder)?.unwinder.refresh();
         Ok(true)
     })
 }
@@ -123,7 +123,7 @@ pub unsafe extern "C" fn xunwind_unwinder_map(
         if !image.is_empty() {
             mapping = mapping.image(image.to_vec());
         }
-        required(unwinder, "unwinder")?.unwinder.map(pid, mapping)?;
+        to_change(unwinder)?.unwinder.map(pid, mapping)?;
         Ok(true)
     })
 }
@@ -137,7 +137,7 @@ pub extern "C" fn xunwind_unwinder_unmap(
     end: u64,
 ) -> bool {
     guard(|| {
-        required(unwinder, "unwinder")?.unwinder.unmap(pid, start..end);
+        to_change(unwinder)?.unwinder.unmap(pid, start..end);
         Ok(true)
     })
 }
@@ -149,7 +149,7 @@ pub extern "C" fn xunwind_unwinder_forget(
     pid: u32,
 ) -> bool {
     guard(|| {
-        required(unwinder, "unwinder")?.unwinder.forget(pid);
+        to_change(unwinder)?.unwinder.forget(pid);
         Ok(true)
     })
 }

@@ -64,11 +64,18 @@ pub struct Results {
     unnamed: Option<xunwind_addresses>,
 }
 
+/// Starts a call after which the last addresses have no raw frames, even if it fails.
+#[inline]
+pub fn to_change(unwinder: Option<&mut xunwind_unwinder>) -> Result<&mut xunwind_unwinder> {
+    let unwinder = required(unwinder, "unwinder")?;
+    unwinder.results.unnamed = None;
+    Ok(unwinder)
+}
+
 impl xunwind_unwinder {
     #[inline]
     fn named(&mut self, thread: &ThreadState<'_>) -> *const xunwind_stack {
-        let Results { locations, frames, stack, unnamed, .. } = &mut self.results;
-        *unnamed = None;
+        let Results { locations, frames, stack, .. } = &mut self.results;
         locations.drop_if_many();
         frames.clear();
         let (found, stop) = self.unwinder.unwind_frames(thread);
@@ -126,7 +133,7 @@ pub unsafe extern "C" fn xunwind_unwind(
     sample: *const xunwind_perf_sample,
 ) -> *const xunwind_stack {
     // SAFETY: the header asks for valid pointers.
-    guard(|| Ok(required(unwinder, "unwinder")?.named(&unsafe { perf_thread(sample) }?)))
+    guard(|| Ok(to_change(unwinder)?.named(&unsafe { perf_thread(sample) }?)))
 }
 
 /// The same without names. It reads no debug information.
@@ -136,7 +143,7 @@ pub unsafe extern "C" fn xunwind_unwind_addresses(
     sample: *const xunwind_perf_sample,
 ) -> *const xunwind_addresses {
     // SAFETY: the header asks for valid pointers.
-    guard(|| Ok(required(unwinder, "unwinder")?.unnamed(unsafe { perf_thread(sample) }?)))
+    guard(|| Ok(to_change(unwinder)?.unnamed(unsafe { perf_thread(sample) }?)))
 }
 
 /// The stack in a copy that `xunwind_context_copy` has made, with names.
@@ -147,9 +154,10 @@ pub unsafe extern "C" fn xunwind_unwind_copy(
     size: usize,
 ) -> *const xunwind_stack {
     guard(|| {
+        let unwinder = to_change(unwinder)?;
         // SAFETY: the header asks for valid pointers.
         let saved = unsafe { saved_thread(copy, size) }?;
-        Ok(required(unwinder, "unwinder")?.named(&saved.state()))
+        Ok(unwinder.named(&saved.state()))
     })
 }
 
@@ -161,9 +169,10 @@ pub unsafe extern "C" fn xunwind_unwind_copy_addresses(
     size: usize,
 ) -> *const xunwind_addresses {
     guard(|| {
+        let unwinder = to_change(unwinder)?;
         // SAFETY: the header asks for valid pointers.
         let saved = unsafe { saved_thread(copy, size) }?;
-        Ok(required(unwinder, "unwinder")?.unnamed(saved.state()))
+        Ok(unwinder.unnamed(saved.state()))
     })
 }
 
