@@ -147,6 +147,13 @@ impl Assembler {
         self.emit(0x05, 0, 0, 0, 0)
     }
 
+    /// Jumps once the kernel finds that the program has looped for too long. The verifier then need
+    /// not follow each turn of the loop. Linux has this since 6.9.
+    pub fn may_goto(&mut self, label: Label) -> &mut Self {
+        self.jumps.push((label, self.code.len()));
+        self.emit(0xe5, 0, 0, 0, 0)
+    }
+
     pub fn jump_if(
         &mut self,
         left: Register,

@@ -136,14 +136,18 @@ pub struct Destination<'a> {
     pub outputs: &'a OwnedFd,
     /// Whether copying stops at `DEADLINE`.
     pub has_deadline: bool,
+    /// Whether the kernel has `may_goto`. Without it, loading the program takes 0.1 s longer.
+    pub has_may_goto: bool,
 }
 
 /// Copies the pages from `SOURCE` to `END`, but no more than `max_size` bytes, and past no more holes
 /// than `HOLES_LEFT`. A hole's record has no contents.
 pub fn copy_pages(code: &mut Assembler, destination: Destination<'_>, max_size: u64) {
-    let Destination { outputs, has_deadline } = destination;
-    let [page, hole, next, done] = code.new_labels();
-    code.set(COUNT, 0).place(page);
+    let Destination { outputs, has_deadline, has_may_goto } = destination;
+    let [start, page, hole, next, done] = code.new_labels();
+    code.load(U64, R1, SCRATCH, place::END).set(R2, SOURCE).add(R2, max_size as i32);
+    code.jump_if(R1, Below, R2, start).store(U64, SCRATCH, place::END, R2);
+    code.place(start).set(COUNT, 0).place(page);
     jump_if_at_end(code, done);
     // Pages that filled the ring would leave no room for the sample that they belong to.
     code.load(U64, R1, SCRATCH, place::PAGES_WRITTEN).load(U64, R2, SCRATCH, place::PAGE_LIMIT);
@@ -159,6 +163,12 @@ pub fn copy_pages(code: &mut Assembler, destination: Destination<'_>, max_size: 
     output(code, outputs, 0, done);
     code.load(U64, R1, SCRATCH, place::HOLES_LEFT);
     code.jump_if(R1, Equal, 0, done).add(R1, -1).store(U64, SCRATCH, place::HOLES_LEFT, R1);
-    code.place(next).add(SOURCE, PAGE_SIZE as i32).add(COUNT, 1);
-    code.jump_if(COUNT, Below, (max_size / PAGE_SIZE as u64) as i32, page).place(done);
+    code.place(next).add(SOURCE, PAGE_SIZE as i32);
+    // `END` ends the loop, but the verifier cannot see that.
+    if has_may_goto {
+        code.may_goto(done).jump(page);
+    } else {
+        code.add(COUNT, 1).jump_if(COUNT, Below, (max_size / PAGE_SIZE as u64) as i32, page);
+    }
+    code.place(done);
 }

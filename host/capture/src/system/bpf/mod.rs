@@ -52,6 +52,7 @@ pub struct LoadedProgram {
     program: OwnedFd,
     dump_size: u32,
     has_deadline: bool,
+    has_may_goto: bool,
     maps: Maps,
     /// The layouts that have their two programs in `chain_programs`, in that order.
     layouts: Mutex<Vec<ChainLayout>>,
@@ -83,10 +84,15 @@ impl Maps {
 
 impl LoadedProgram {
     pub fn load(settings: &CopySettings) -> Result<Self, BpfError> {
-        Self::load_for(offered_registers()?, settings)
+        Self::load_for(offered_registers()?, has_may_goto(), settings)
     }
 
-    fn load_for(registers: Registers, settings: &CopySettings) -> Result<Self, BpfError> {
+    fn load_for(
+        registers: Registers,
+        has_may_goto: bool,
+        settings: &CopySettings,
+    ) -> Result<Self, BpfError> {
+        let has_deadline = settings.time_budget.is_some();
         let maps = Maps::new(settings.cpu_limit).map_err(BpfError::Refused)?;
         let program = Program {
             registers,
@@ -94,14 +100,13 @@ impl LoadedProgram {
             scratch: &maps.scratch.0,
             bounds: &maps.bounds.0,
             page_limits: &maps.page_limits.0,
-            outputs: &maps.outputs.0,
+            destination: Destination { outputs: &maps.outputs.0, has_deadline, has_may_goto },
             interpreters: &maps.interpreters.0,
             chain_programs: &maps.chain_programs.0,
         };
         let dump_size = registers.dumped_pages() as u32 * PAGE_SIZE as u32;
-        let (program, has_deadline) =
-            (verify(&program.assemble())?, settings.time_budget.is_some());
-        Ok(Self { program, dump_size, has_deadline, maps, layouts: Mutex::default() })
+        let program = verify(&program.assemble())?;
+        Ok(Self { program, dump_size, has_deadline, has_may_goto, maps, layouts: Mutex::default() })
     }
 
     /// The index of the first of a layout's programs, which are loaded on first use.
@@ -117,7 +122,11 @@ impl LoadedProgram {
             programs: &maps.chain_programs.0,
             scratch: &maps.scratch.0,
             copied: &maps.copied_code.0,
-            destination: Destination { outputs: &maps.outputs.0, has_deadline: self.has_deadline },
+            destination: Destination {
+                outputs: &maps.outputs.0,
+                has_deadline: self.has_deadline,
+                has_may_goto: self.has_may_goto,
+            },
         };
         for (instructions, index) in programs.assemble().iter().zip(index..) {
             let program = verify(instructions)?;
@@ -180,12 +189,6 @@ impl StackCopy for LoadedProgram {
 /// Finds what the kernel offers by programs too small to be wrong, so that a fault in the real one
 /// cannot pass for an old kernel.
 fn offered_registers() -> Result<Registers, BpfError> {
-    let try_program = |body: fn(&mut Assembler)| {
-        let mut code = Assembler::default();
-        body(&mut code);
-        code.set(RESULT, 1).exit();
-        syscalls::load_bpf(&code.finish(), &mut [])
-    };
     try_program(|_| {}).map_err(BpfError::Refused)?;
     let newest_helper = try_program(|code| {
         code.set(R1, 0).set(R2, 0).store(U64, FRAME, -8, R1);
@@ -196,6 +199,21 @@ fn offered_registers() -> Result<Registers, BpfError> {
         code.call(helper::GET_CURRENT_TASK_BTF).set(R1, RESULT).call(helper::TASK_PT_REGS);
     });
     Ok(if task_registers.is_ok() { Registers::OfTask } else { Registers::OfSample })
+}
+
+fn has_may_goto() -> bool {
+    let tried = try_program(|code| {
+        let [turn, done] = code.new_labels();
+        code.place(turn).may_goto(done).call(helper::KTIME_GET_NS).jump(turn).place(done);
+    });
+    tried.is_ok()
+}
+
+fn try_program(body: fn(&mut Assembler)) -> io::Result<OwnedFd> {
+    let mut code = Assembler::default();
+    body(&mut code);
+    code.set(RESULT, 1).exit();
+    syscalls::load_bpf(&code.finish(), &mut [])
 }
 
 fn verify(instructions: &[[u8; 8]]) -> Result<OwnedFd, BpfError> {
@@ -261,7 +279,9 @@ mod tests {
     #[test]
     fn the_verifier_accepts_every_form_of_the_program() {
         let Some(offered) = offered() else { return };
-        for registers in [offered, Registers::OfSample] {
+        for (registers, may_goto) in
+            [(offered, has_may_goto()), (offered, false), (Registers::OfSample, false)]
+        {
             for (goroutine_offset, time_budget) in [(None, None), (Some(8), Some(40_000))] {
                 let settings = CopySettings {
                     stack_pointer: UserStackPointer { offset: 16, compat_offset: RSome(24) },
@@ -270,11 +290,12 @@ mod tests {
                     cpu_limit: 256,
                     time_budget,
                 };
-                let loaded = LoadedProgram::load_for(registers, &settings).and_then(|program| {
-                    [4, 8]
-                        .into_iter()
-                        .try_for_each(|size| program.chain_programs(&layout(size)).map(drop))
-                });
+                let loaded =
+                    LoadedProgram::load_for(registers, may_goto, &settings).and_then(|program| {
+                        [4, 8]
+                            .into_iter()
+                            .try_for_each(|size| program.chain_programs(&layout(size)).map(drop))
+                    });
                 if let Err(BpfError::Rejected(log)) = loaded {
                     panic!("the verifier rejects the program: {log}");
                 }

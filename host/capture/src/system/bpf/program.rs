@@ -53,8 +53,7 @@ pub struct Program<'a> {
     pub bounds: &'a OwnedFd,
     /// By CPU, how many pages may have been written.
     pub page_limits: &'a OwnedFd,
-    /// By CPU, the event that takes the pages.
-    pub outputs: &'a OwnedFd,
+    pub destination: Destination<'a>,
     /// By process, where it has an interpreter's frames, and the programs that copy those.
     pub interpreters: &'a OwnedFd,
     pub chain_programs: &'a OwnedFd,
@@ -62,9 +61,7 @@ pub struct Program<'a> {
 
 impl Program<'_> {
     pub fn assemble(&self) -> Vec<[u8; 8]> {
-        let time_budget = self.settings.time_budget;
-        let destination =
-            Destination { outputs: self.outputs, has_deadline: time_budget.is_some() };
+        let (time_budget, destination) = (self.settings.time_budget, self.destination);
         let mut code = Assembler::default();
         let [done] = code.new_labels();
         begin(&mut code, self.scratch, done);
