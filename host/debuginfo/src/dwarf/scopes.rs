@@ -17,6 +17,8 @@ pub struct Scopes {
     open: Vec<OpenScope>,
     /// Whether a scope is dropped at its end, unless it is needed.
     is_selective: bool,
+    /// Whether functions are left out. Most scopes are the declarations of methods.
+    skips_functions: bool,
     /// How many of `all` are needed, or lie around one that is.
     needed: usize,
 }
@@ -41,6 +43,10 @@ impl Scopes {
         Self { is_selective: true, ..Self::default() }
     }
 
+    pub fn without_functions() -> Self {
+        Self { skips_functions: true, ..Self::default() }
+    }
+
     /// Keeps the scopes around the last step, and that which it has begun.
     pub fn keep_open(&mut self) {
         self.needed = self.all.len();
@@ -56,8 +62,9 @@ impl Scopes {
             }
         }
         let tag = step.tag();
-        let is_scope =
-            is_record(tag) || matches!(tag, dw::DW_TAG_namespace | dw::DW_TAG_subprogram);
+        let is_scope = is_record(tag)
+            || tag == dw::DW_TAG_namespace
+            || (tag == dw::DW_TAG_subprogram && !self.skips_functions);
         if is_scope && step.has_children() {
             let parent = self.open.last().map(|scope| scope.index);
             self.open.push(OpenScope { depth: step.depth, index: self.all.len() as u32 });

@@ -1,12 +1,12 @@
 //! The one walk through a whole unit that naming an address needs. For a compressed file it is most
 //! of the work, so the cache keeps its result.
 
+use super::Die;
 use super::die::is_record;
 use super::scopes::Scopes;
 use super::walk::Step;
-use super::{Die, Reader, UnitRef};
 use foldhash::fast::FixedState;
-use gimli::{DwarfFileType, Range, Reader as _, Unit, UnitHeader, UnitOffset, constants as dw};
+use gimli::{DwarfFileType, Range, UnitOffset, constants as dw};
 use std::hash::BuildHasher;
 use xunwind_model::wire::Cursor;
 
@@ -22,13 +22,10 @@ pub struct UnitScan {
 
 impl UnitScan {
     pub fn of(root: &Die<'_>) -> Self {
-        let entries = root.unit.header.range_from(root.id.offset..).ok();
-        let Some(entries) = entries.filter(|entries| entries.chunks().is_some()) else {
-            return Self::walk(root);
-        };
-        let walk = || Self::walk_copy(root, entries).unwrap_or_else(|| Self::walk(root));
-        let journal = entries.chunks().and_then(|chunks| chunks.journal());
-        let Some((journal, key)) = journal.zip(key_of(root)) else { return walk() };
+        let walk = || root.read_from_copy(Self::walk);
+        let journal = root.unit_entries().and_then(|entries| entries.chunks()?.journal());
+        let Some(journal) = journal else { return walk() };
+        let Some(key) = key_of(root) else { return walk() };
         journal.get(key).and_then(Self::parse).unwrap_or_else(|| {
             let scan = walk();
             journal.append(key, &scan.to_bytes());
@@ -52,25 +49,6 @@ impl UnitScan {
             }
         }
         Self { ranges, scopes }
-    }
-
-    /// Walks through a copy of the unit's entries, so that their pages do not stay in memory.
-    fn walk_copy(root: &Die<'_>, entries: Reader<'_>) -> Option<Self> {
-        let (copy, own, header) = (entries.copy()?, root.unit.unit, &root.unit.header);
-        let header = UnitHeader::new(
-            header.encoding(),
-            header.unit_length(),
-            header.type_(),
-            header.debug_abbrev_offset(),
-            header.section(),
-            header.offset(),
-            Reader::new(&copy, entries.endian()),
-        );
-        let abbreviations = own.abbreviations.clone();
-        let unit = Unit { header, abbreviations, line_program: None, ..*own };
-        let raw = unit.entry(root.id.offset).ok()?;
-        let unit = UnitRef::new(root.unit.dwarf, &unit);
-        Some(Self::walk(&Die { id: root.id, unit, debug_info: root.debug_info, raw }))
     }
 
     fn to_bytes(&self) -> Vec<u8> {

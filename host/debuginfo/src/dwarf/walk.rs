@@ -1,9 +1,9 @@
 //! Going through the entries below an entry.
 
-use super::{Die, DieId, Reader};
+use super::{Die, DieId, Reader, UnitRef};
 use gimli::{
     Abbreviation, AttributeSpecification, DebuggingInformationEntry, DwAt, DwTag, EntriesRaw,
-    UnitOffset,
+    Reader as _, Unit, UnitHeader, UnitOffset,
 };
 
 /// Visits the descendants of an entry in the order of the file. Most entries are of no interest to
@@ -64,6 +64,33 @@ impl<'a> Die<'a> {
     /// For a root: also the entries that a stray null entry has cut off from it.
     pub(super) fn rest_of_unit(&self) -> Walk<'a> {
         Walk { covers_unit: true, ..self.descendants() }
+    }
+
+    /// For a root: the bytes of all its unit's entries.
+    pub(super) fn unit_entries(&self) -> Option<Reader<'a>> {
+        self.unit.header.range_from(self.id.offset..).ok()
+    }
+
+    /// For a root, and a `read` that goes through its whole unit. If the section is in chunks, that
+    /// gets the root of a copy, so that the unit's pages do not stay in memory.
+    pub(super) fn read_from_copy<T>(&self, read: impl FnOnce(&Die<'_>) -> T) -> T {
+        let Some(entries) = self.unit_entries() else { return read(self) };
+        let Some(copy) = entries.copy() else { return read(self) };
+        let (own, header) = (self.unit.unit, &self.unit.header);
+        let header = UnitHeader::new(
+            header.encoding(),
+            header.unit_length(),
+            header.type_(),
+            header.debug_abbrev_offset(),
+            header.section(),
+            header.offset(),
+            Reader::new(&copy, entries.endian()),
+        );
+        let abbreviations = own.abbreviations.clone();
+        let unit = Unit { header, abbreviations, line_program: None, ..*own };
+        let Ok(raw) = unit.entry(self.id.offset) else { return read(self) };
+        let unit = UnitRef::new(self.unit.dwarf, &unit);
+        read(&Die { id: self.id, unit, debug_info: self.debug_info, raw })
     }
 
     /// Unlike a walk, this can leap over a child's own children by `DW_AT_sibling`.

@@ -7,6 +7,7 @@ use super::kinds::{Link, TypeId};
 use super::tables::{Parts, Place, Space, UnitIndex, Variable};
 use crate::dwarf::die::is_record;
 use crate::dwarf::location::{Start, pieces};
+use crate::dwarf::scopes::Scopes;
 use crate::dwarf::{Die, DieId, UnitId};
 use foldhash::HashSet;
 use gimli::constants as dw;
@@ -39,8 +40,9 @@ impl<'a> Catalog<'a> {
     pub fn declared_variable(&self, function: &Function, symbol: &[u8]) -> Option<TypeId> {
         let own = self.unit(function.source_unit);
         let mut units = [own].into_iter().chain(own.imports.iter().map(|&unit| self.unit(unit)));
-        let declaration = *units.find_map(|unit| unit.declared.get(symbol))?;
-        Some(self.type_of(&self.debug_info.die(declaration)?))
+        let declaration = *units.find_map(|unit| unit.declared.get(&hash(symbol)))?;
+        let entry = self.debug_info.die(declaration)?;
+        (symbol_of(&entry) == Some(symbol)).then(|| self.type_of(&entry))
     }
 
     /// The type of a thread-local variable that has no usable location, by its symbol's demangled
@@ -116,7 +118,7 @@ impl<'a> Catalog<'a> {
         if declaration.is_c() {
             return None;
         }
-        let name = declaration.name()?;
+        let name = hash(declaration.name()?);
         let qualified = self.qualified_name(declaration);
         let is_definition = |&die: &DieId| {
             self.debug_info.die(die).is_some_and(|entry| self.qualified_name(&entry) == qualified)
@@ -130,7 +132,6 @@ impl<'a> Catalog<'a> {
     /// The namespaces and types that an entry is declared in, innermost first.
     pub(super) fn scopes_around(&self, die: DieId) -> Vec<DieId> {
         let scopes = self.unit(die.unit).scopes.around(die.offset);
-        let scopes = scopes.filter(|scope| scope.tag != dw::DW_TAG_subprogram);
         scopes.map(|scope| DieId { offset: scope.start, ..die }).collect()
     }
 
@@ -189,12 +190,14 @@ impl<'a> Catalog<'a> {
     }
 
     pub(super) fn unit(&self, unit: UnitId) -> &UnitIndex<'a> {
-        self.units.get(unit, || self.scan_unit(unit))
+        let scan = || Some(self.debug_info.root(unit)?.read_from_copy(UnitIndex::scan));
+        self.units.get(unit, || scan().unwrap_or_default())
     }
+}
 
-    fn scan_unit(&self, unit: UnitId) -> UnitIndex<'a> {
-        let mut index = UnitIndex::default();
-        let Some(root) = self.debug_info.root(unit) else { return index };
+impl UnitIndex<'_> {
+    fn scan(root: &Die<'_>) -> Self {
+        let mut index = Self { scopes: Scopes::without_functions(), ..Self::default() };
         let mut walk = root.descendants();
         while let Some(step) = walk.step() {
             index.scopes.note(step);
@@ -210,21 +213,19 @@ impl<'a> Catalog<'a> {
             } else if tag == dw::DW_TAG_imported_unit {
                 index.imports.extend(entry.reference(dw::DW_AT_import).map(|die| die.unit));
             } else if let Some(name) = entry.name() {
-                index.records.push((name, entry.id));
+                index.records.push((hash(name), entry.id));
             }
         }
         index.variables.sort_by_key(|variable| variable.place);
         index
     }
-}
 
-impl<'a> UnitIndex<'a> {
-    fn add_variable(&mut self, entry: &Die<'a>) {
+    fn add_variable(&mut self, entry: &Die<'_>) {
         if entry.has(dw::DW_AT_declaration)
             && entry.has(dw::DW_AT_external)
-            && let Some(symbol) = entry.linkage_name().or_else(|| entry.name())
+            && let Some(symbol) = symbol_of(entry)
         {
-            self.declared.insert(symbol, entry.id);
+            self.declared.insert(hash(symbol), entry.id);
         }
         let Some(expression) = entry.expression(dw::DW_AT_location) else { return };
         for piece in pieces(entry.unit, expression) {
@@ -246,6 +247,10 @@ impl<'a> UnitIndex<'a> {
             });
         }
     }
+}
+
+fn symbol_of<'a>(variable: &Die<'a>) -> Option<&'a [u8]> {
+    variable.linkage_name().or_else(|| variable.name())
 }
 
 /// Adds a member's name to the hash of the names before it.

@@ -36,10 +36,10 @@ pub(super) struct Variable {
 pub(super) struct UnitIndex<'a> {
     /// By place.
     pub variables: Vec<Variable>,
-    /// Variables that are defined elsewhere, by their symbols' names.
-    pub declared: HashMap<&'a [u8], DieId>,
-    /// The definitions of structs, classes and unions, with their names.
-    pub records: Vec<(&'a [u8], DieId)>,
+    /// Variables that are defined elsewhere, by the hashes of their symbols' names.
+    pub declared: HashMap<u64, DieId>,
+    /// The definitions of structs, classes and unions, with the hashes of their names.
+    pub records: Vec<(u64, DieId)>,
     pub scopes: Scopes,
     /// The units that hold the rest of its entries.
     pub imports: Vec<UnitId>,

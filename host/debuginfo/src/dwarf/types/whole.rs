@@ -59,15 +59,16 @@ impl<'a> Catalog<'a> {
     }
 
     /// The definition that is most likely that of a declared record. The caller compares their names.
-    pub(super) fn record_anywhere(&self, declaration: DieId, name: &[u8]) -> Option<DieId> {
+    /// `name` is the hash of its own.
+    pub(super) fn record_anywhere(&self, declaration: DieId, name: u64) -> Option<DieId> {
         let wanted = self.qualified_hash(declaration, name, &mut ScopeNames::default())?;
         let records = &self.whole().records;
         Some(records[records.binary_search_by_key(&wanted, |&(hash, _)| hash).ok()?].1)
     }
 
     /// Equal for the entries whose [qualified names](Self::qualified_name) are, and far cheaper.
-    fn qualified_hash(&self, record: DieId, name: &[u8], known: &mut ScopeNames) -> Option<u64> {
-        let mut qualified = hash(name);
+    fn qualified_hash(&self, record: DieId, name: u64, known: &mut ScopeNames) -> Option<u64> {
+        let mut qualified = name;
         let specification = self.debug_info.die(record)?.reference(dw::DW_AT_specification);
         for scope in self.scopes_around(specification.unwrap_or(record)) {
             let read = || Some(hash(self.strip(scope)?.0.name().unwrap_or(ANONYMOUS)));
@@ -144,9 +145,9 @@ impl<'a> Catalog<'a> {
     fn share_of(&self, unit: UnitId) -> Share {
         let Some(root) = self.debug_info.root(unit) else { return Share::default() };
         let (index, is_c, mut known) = (self.unit(unit), root.is_c(), ScopeNames::default());
-        let record = |&(name, die): &(&[u8], DieId)| {
+        let record = |&(name, die): &(u64, DieId)| {
             // C has no scopes for the names of structs.
-            Some((if is_c { hash(name) } else { self.qualified_hash(die, name, &mut known)? }, die))
+            Some((if is_c { name } else { self.qualified_hash(die, name, &mut known)? }, die))
         };
         Share {
             variables: index.variables.iter().map(|variable| variable.place).collect(),
