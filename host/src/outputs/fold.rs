@@ -32,9 +32,7 @@ pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
     // Many addresses have the same list of inlined functions. Stacks are first summed as sequences
     // of such lists, so that only the few distinct stacks are expanded into words.
     let words_of_runs = view.map_frames(|frame| names[frame.function as usize]);
-    let mut inline_lists = IndexSet::default();
-    let list_of_run: Vec<_> =
-        words_of_runs.iter().map(|run| inline_lists.insert_full(run).0 as u32).collect();
+    let (inline_lists, list_of_run) = words_of_runs.distinct();
     let spell_chunk = |stacks: &[ViewStack]| {
         let (mut sums, mut sequence, mut parts) = (StackTable::default(), Vec::new(), Vec::new());
         for stack in stacks {

@@ -1,5 +1,8 @@
 //! Many short lists in one allocation, so that walking a stack reads little memory.
 
+use super::IndexSet;
+use std::hash::Hash;
+
 pub struct Lists<T> {
     items: Vec<T>,
     /// Where each list starts in `items`, and then where the last one ends.
@@ -30,5 +33,14 @@ impl<T> Lists<T> {
 
     pub fn map<U>(&self, convert: impl FnMut(&T) -> U) -> Lists<U> {
         Lists { items: self.items.iter().map(convert).collect(), starts: self.starts.clone() }
+    }
+}
+
+impl<T: Eq + Hash> Lists<T> {
+    /// The distinct lists, and the index among them of each list.
+    pub fn distinct(&self) -> (IndexSet<&[T]>, Vec<u32>) {
+        let mut distinct = IndexSet::default();
+        let indices = self.iter().map(|list| distinct.insert_full(list).0 as u32).collect();
+        (distinct, indices)
     }
 }

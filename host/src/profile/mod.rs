@@ -13,6 +13,7 @@ mod filter;
 mod idle;
 mod lazy;
 mod lists;
+mod merge;
 mod metric;
 pub mod names;
 mod order;

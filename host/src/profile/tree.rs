@@ -97,7 +97,7 @@ pub struct Tree {
     pub view: Arc<View>,
     steps: Steps,
     nodes: Vec<Node>,
-    /// One for each stack. Those of a node lie together.
+    /// One for each of the steps' stacks. Those of a node lie together.
     cursors: Vec<Cursor>,
     /// How many times a stack has been moved on by a frame, which is what splitting costs.
     pub moves: usize,
@@ -115,7 +115,7 @@ struct Cursor {
 }
 
 /// A frame of a stack: an index into [`Steps::labels`], and its kind.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Step {
     label: u32,
     kind: FrameKind,
@@ -139,6 +139,8 @@ struct Steps {
     of_threads: Vec<u32>,
     /// Where the labels of incomplete stacks begin. They are the last in `labels`.
     first_stop: usize,
+    /// The view's stacks, of which those with the same frames may be merged.
+    stacks: Vec<ViewStack>,
 }
 
 /// What some cursors passed in one step.
@@ -166,7 +168,14 @@ impl Steps {
         let first_stop = labels.len();
         labels.extend(view.incomplete_stops().into_iter().map(Label::Incomplete));
         let of_runs = view.map_frames(|frame| Step { label: frame.function, kind: frame.kind });
-        Self { direction: options.direction, labels, of_runs, of_threads, first_stop }
+        let (direction, stacks) = (options.direction, Vec::new());
+        let steps = Self { direction, labels, of_runs, of_threads, first_stop, stacks };
+        let outer_labels = |stack: &ViewStack| {
+            [steps.label_of_stop(stack.stop), steps.label_of_thread(stack.thread)]
+                .map(|label| label.unwrap_or(END))
+        };
+        let stacks = view.merged_stacks(outer_labels, &steps.of_runs.distinct().1);
+        Self { stacks, ..steps }
     }
 
     /// Moves the cursor on to the stack's next frame, or to [`END`].
@@ -193,7 +202,7 @@ impl Steps {
                     None
                 }
                 None if position == runs.len() => self.label_of_stop(stack.stop),
-                None => self.of_threads.get(stack.thread as usize).copied(),
+                None => self.label_of_thread(stack.thread),
             };
             cursor.runs += 1;
             cursor.frames = 0;
@@ -210,11 +219,11 @@ impl Steps {
     #[inline]
     fn prefetch(&self, view: &View, cursors: &[Cursor]) {
         if let Some(far) = cursors.get(2 * PREFETCH_DISTANCE) {
-            prefetch_index(&view.stacks, far.stack as usize);
+            prefetch_index(&self.stacks, far.stack as usize);
         }
         if let Some(near) = cursors.get(PREFETCH_DISTANCE) {
             let (runs, passed) =
-                (view.runs_of(&view.stacks[near.stack as usize]), near.runs as usize);
+                (view.runs_of(&self.stacks[near.stack as usize]), near.runs as usize);
             let next = match self.direction {
                 Direction::TopDown => runs.len().saturating_sub(passed),
                 Direction::BottomUp => passed,
@@ -239,7 +248,7 @@ impl Steps {
         for index in 0..cursors.len() {
             self.prefetch(view, &cursors[index..]);
             let cursor = &mut cursors[index];
-            let stack = &view.stacks[cursor.stack as usize];
+            let stack = &self.stacks[cursor.stack as usize];
             kind = kind.min(cursor.next.kind);
             self.advance(view, stack, cursor);
             total += stack.cost;
@@ -248,6 +257,10 @@ impl Steps {
             }
         }
         Passed { kind, total, own }
+    }
+
+    fn label_of_thread(&self, thread: u32) -> Option<u32> {
+        self.of_threads.get(thread as usize).copied()
     }
 
     fn label_of_stop(&self, stop: Stop) -> Option<u32> {
@@ -283,12 +296,12 @@ impl Tree {
             runs: 0,
             frames: 0,
         };
-        let mut cursors: Vec<_> = (0..view.stacks.len()).map(start).collect();
+        let mut cursors: Vec<_> = (0..steps.stacks.len()).map(start).collect();
         cursors.par_chunks_mut(SMALLEST_CHUNK).for_each(|cursors| {
             for index in 0..cursors.len() {
                 steps.prefetch(&view, &cursors[index..]);
                 let cursor = &mut cursors[index];
-                let stack = &view.stacks[cursor.stack as usize];
+                let stack = &steps.stacks[cursor.stack as usize];
                 steps.advance(&view, stack, cursor);
                 while is_root.get(cursor.next.label as usize) == Some(&false) {
                     steps.advance(&view, stack, cursor);
@@ -298,7 +311,7 @@ impl Tree {
         let (mut total, mut own) = (Cost::default(), Cost::default());
         cursors.retain(|cursor| {
             let (cost, has_frames) =
-                (view.stacks[cursor.stack as usize].cost, cursor.next.label != END);
+                (steps.stacks[cursor.stack as usize].cost, cursor.next.label != END);
             if has_frames {
                 total += cost;
             } else if options.root.is_empty() {
