@@ -13,16 +13,18 @@ const BUSY_SECONDS: f64 = 30.0;
 pub fn measure(stopwatch: &Stopwatch, xunwind: &Job, program: &Path, home: &Path) -> Result<()> {
     table::heading("Wakers, and recording for days");
     let record = |flags: &str| xunwind.clone().args("record -q -N -e cpu-clock").args(flags);
-    let passing = |job: Job| job.arg(program).args("pass 30000");
-    let alone = Job::new(program).args("pass 30000");
-    let [with, without] = ["--wall", "--wall --no-wakers"].map(|flags| passing(record(flags)));
-    let times = stopwatch.time([&with, &without, &alone])?;
-    let [with_cost, without_cost, own_cost] = times.map(|timing| timing.processor_seconds);
-    table::seconds(
-        "the processor time that `--wall` adds, with wakers against without",
-        [with_cost - own_cost, without_cost - own_cost],
-        Target::AtMost(1.5),
-    );
+    // Waking a thread on another, idle processor costs far more, above all in a virtual machine.
+    for (place, prefix) in [("one processor", "taskset 1"), ("any processor", "env")] {
+        let passing = |job: Job| job.args(prefix).arg(program).args("pass 30000");
+        let [with, without] = ["--wall", "--wall --no-wakers"].map(|flags| passing(record(flags)));
+        let times = stopwatch.time([&with, &without, &passing(Job::new("env"))])?;
+        let [with_cost, without_cost, own_cost] = times.map(|timing| timing.processor_seconds);
+        table::seconds(
+            &format!("the time that `--wall` adds, with wakers against without, on {place}"),
+            [with_cost - own_cost, without_cost - own_cost],
+            Target::AtMost(1.5),
+        );
+    }
 
     let spin = format!("'{}' spin {}", program.display(), BUSY_SECONDS * 1000.0);
     let busy = record("-F 19 --switch-output 1m --switch-max-size 1G -- sh -c");
