@@ -23,7 +23,7 @@ const START_TIME: Duration = Duration::from_millis(500);
 struct Cost {
     program: f64,
     recorder: f64,
-    /// The samples that py-spy says it took for each second of the program's work.
+    /// The samples that py-spy says it took for each second of the program's work. It takes none of an idle thread.
     rate: f64,
 }
 
@@ -125,5 +125,5 @@ fn run(stopwatch: &Stopwatch, recorder: Option<&Job>) -> Result<Cost> {
     let recorder = (ended.rusage.utime + ended.rusage.stime).as_secs_f64();
     let count = messages.split_once("Samples: ").and_then(|(_, rest)| rest.split(' ').next());
     let samples: f64 = count.and_then(|count| count.parse().ok()).unwrap_or(0.0);
-    Ok(Cost { program, recorder, rate: samples / (program + START_TIME.as_secs_f64()) })
+    Ok(Cost { program, recorder, rate: samples / program })
 }

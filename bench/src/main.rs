@@ -58,40 +58,53 @@ struct Options {
     /// Make the recordings, and time nothing
     #[arg(long)]
     record_only: bool,
+    /// Measure this part alone. The benchmark runs itself with it
+    #[arg(long, hide = true)]
+    only: Option<Part>,
 }
 
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
-    let record_only = options.record_only;
+    let (record_only, only) = (options.record_only, options.only);
     let parts = match options.parts.as_slice() {
         [] => Part::value_variants().to_vec(),
         chosen => chosen.to_vec(),
     };
     let bench = prepare(options)?;
-    // Everything is recorded first, so that no write to disk is under way during a timing.
-    for &part in &parts {
-        bench.record(part)?;
+    if let Some(part) = only {
+        return bench.measure(part).map(|()| ExitCode::SUCCESS);
     }
     if record_only {
+        for part in parts {
+            bench.record(part)?;
+        }
         return Ok(ExitCode::SUCCESS);
     }
+    // Everything is recorded first, so that no write to disk is under way during a timing.
+    ensure!(run_again("--record-only")?, "cannot make the recordings");
     rustix::fs::sync();
     describe_machine(&bench)?;
     let mut code = ExitCode::SUCCESS;
-    for part in parts {
-        if let Err(error) = bench.measure(part) {
-            eprintln!("error: {error:#}");
+    for part in parts.iter().filter_map(Part::to_possible_value) {
+        if !run_again(&format!("--only={}", part.get_name()))? {
             code = ExitCode::FAILURE;
         }
     }
     Ok(code)
 }
 
+/// Returns whether it succeeded. Each step has a process of its own, because Linux counts a parent's
+/// peak memory as its children's too.
+fn run_again(flag: &str) -> Result<bool> {
+    let mut command = Command::new(std::env::current_exe()?);
+    Ok(command.arg(flag).args(std::env::args_os().skip(1)).status()?.success())
+}
+
 fn prepare(options: Options) -> Result<Bench> {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no workspace")?;
     let this = std::env::current_exe()?;
     let target = this.ancestors().nth(2).context("no target folder")?;
-    if options.xunwind.is_none() && !options.record_only {
+    if options.xunwind.is_none() && !options.record_only && options.only.is_none() {
         let mut cargo = xunwind_tests::product::cargo();
         // With this package in it too, the build shares what `cargo run --release` has compiled.
         cargo.args(["build", "--release", "-p", "xunwind", "-p", "xunwind-c"]);
