@@ -7,7 +7,8 @@ use std::fs;
 use std::path::Path;
 
 const FILES_OF_A_DAY: u64 = 1440;
-const BUSY_SECONDS: f64 = 30.0;
+/// Long enough for a rotation, and for the start to count little, as it does over days.
+const BUSY_SECONDS: f64 = 100.0;
 
 /// `xunwind` is a job without arguments, and `program` is `tests/programs/stalls.c`.
 pub fn measure(stopwatch: &Stopwatch, xunwind: &Job, program: &Path, home: &Path) -> Result<()> {
