@@ -46,7 +46,7 @@ pub struct Counters {
     /// By the id in their records.
     pub writers: HashMap<u64, Writer>,
     system: Arc<dyn System>,
-    plan: Arc<Plan>,
+    pub plan: Arc<Plan>,
     target: Target,
     pub stack_copy: Option<Arc<dyn StackCopy>>,
     warnings: Arc<Warnings>,

@@ -23,6 +23,8 @@ use xunwind_capture::system::System;
 const SHORT_INTERVAL: u64 = 10_000_000;
 /// Waking up costs as much as several samples, so this holds once nothing has changed for a while.
 const LONG_INTERVAL: u64 = 50_000_000;
+/// The same at a low rate, as for a recording of days. Java's methods must still be read in time.
+const LOW_RATE_INTERVAL: u64 = 125_000_000;
 const QUIET_TIME: u64 = 200_000_000;
 /// How often we look for CPUs that have come online.
 const CPU_INTERVAL: u64 = 100_000_000;
@@ -116,7 +118,9 @@ impl Drainer {
     pub fn next_round(&mut self) -> Round {
         let is_quiet = self.system.now() > self.last_change + QUIET_TIME
             && !self.set_uid.as_ref().is_some_and(SetUidWatch::is_busy);
-        self.system.wait(if is_quiet { LONG_INTERVAL } else { SHORT_INTERVAL });
+        let quiet_interval =
+            if self.counters.plan.is_rate_low() { LOW_RATE_INTERVAL } else { LONG_INTERVAL };
+        self.system.wait(if is_quiet { quiet_interval } else { SHORT_INTERVAL });
         let is_last = self.has_ended();
         if is_last {
             self.counters.stop_sampling();

@@ -15,6 +15,7 @@ use xunwind_model::stop::Unsampled;
 use xunwind_model::warnings::Warnings;
 
 pub const DEFAULT_FREQUENCY: u64 = 999;
+const MAX_LOW_FREQUENCY: u64 = 50;
 /// perf's default. We never make the kernel lower the system's limit to less.
 const PERF_FREQUENCY: u64 = 4000;
 /// In nanoseconds. The kernel's timer fires no more often, whatever it is asked for.
@@ -147,6 +148,13 @@ impl Plan {
         }
         self.tracking = self.tracking.with(&[flag::CONTEXT_SWITCH]);
         self.switches = Some(index as u16);
+    }
+
+    /// Whether samples come so seldom that waking up for them is most of the recorder's work.
+    pub fn is_rate_low(&self) -> bool {
+        self.events.iter().all(|PlannedEvent { attr, .. }| {
+            attr.has_flag(flag::FREQUENCY) && attr.period_or_frequency <= MAX_LOW_FREQUENCY
+        })
     }
 
     /// The kernel spends a dump's full size in the ring, so it is small where BPF copies the rest.
