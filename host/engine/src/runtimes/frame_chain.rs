@@ -21,7 +21,7 @@ pub struct FrameChain {
 }
 
 /// Offsets and sizes in bytes. Each size is that of the part of a structure which is copied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ChainLayout {
     pub word_size: u8,
     /// In an interpreter.
@@ -53,7 +53,7 @@ pub struct ChainLayout {
 }
 
 /// An object with a header and then some bytes, to which a code object points.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Text {
     pub pointer: u64,
     /// Where the header has the number of those bytes.

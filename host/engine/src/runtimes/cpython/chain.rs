@@ -34,6 +34,12 @@ pub fn segments(state: u64, layout: &Layout, memory: Reader<'_>) -> Vec<Segment>
     {
         segments.push(segment);
     }
+    // A cycle is noticed only after some turns, in which it has passed its entry frames again.
+    if chain.next != 0 {
+        let mut seen = foldhash::HashSet::default();
+        let distinct = segments.iter().take_while(|segment| seen.insert(segment.stack_address));
+        segments.truncate(distinct.count());
+    }
     segments
 }
 
@@ -139,5 +145,52 @@ impl<'a> Chain<'a> {
         self.cframe = self.memory.word(ended, previous_cframe)?;
         let innermost = self.memory.word(self.cframe, self.layout.chain.frame_in_record?)?;
         (innermost == self.next).then_some(ended)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::layout::{Gil, OWNED_BY_C_STACK};
+    use super::*;
+    use crate::runtimes::frame_chain::ChainLayout;
+
+    #[test]
+    fn a_cycle_through_an_entry_frame_gives_no_segment_twice() {
+        // The thread state is two words. A frame is three: `previous`, the code and the owner.
+        let chain = ChainLayout {
+            code: 8,
+            owner: 16,
+            least_marker: OWNED_BY_C_STACK,
+            frame_size: 24,
+            ..ChainLayout::default()
+        };
+        let layout = Layout {
+            chain,
+            datastack_top: 8,
+            segments: Segments::EntryFrames,
+            gil: Gil::WhileActive { status: 0 },
+            instr_ptr: 0,
+            tlbc_index: None,
+            interpreters_head: 0,
+            ob_type: 0,
+            ob_size: 0,
+            co_firstlineno: 0,
+            co_tlbc: 0,
+            co_code_adaptive: 0,
+            state: 0,
+            kind_bit: 0,
+            compact_size: 0,
+        };
+        let entry = OWNED_BY_C_STACK.into();
+        let frames = [[40, 0xa, 0], [64, 0, entry], [88, 0xb, 0], [16, 0xc, 0]];
+        let words = [&[16, 1 << 20], frames.as_flattened()].concat();
+        let bytes = Vec::from_iter(words.into_iter().flat_map(u64::to_le_bytes));
+        let read = |address: u64, buffer: &mut [u8]| {
+            buffer.copy_from_slice(&bytes[address as usize..][..buffer.len()]);
+            true
+        };
+        let found = segments(0, &layout, Reader { read: &read, big_endian: false, word_size: 8 });
+        let codes = found.iter().flat_map(|segment| &segment.frames).map(|frame| frame.code);
+        assert_eq!(Vec::from_iter(codes), [0xa]);
     }
 }
