@@ -47,7 +47,7 @@ fn root_gets_whole_stacks_far_past_the_kernel_s_dump() {
     // A few holes are crossed from the first sample on, and more once the stack's top is known.
     folder.call("record -e cpu-clock ./app hole 100").succeeds();
     assert_whole_and_right(&folder.stacks(""));
-    let stacks = folder.stacks_after_warm_up("record -e cpu-clock ./app hole 300", &["left_leaf"]);
+    let stacks = folder.stacks_after_warm_up("record -e cpu-clock ./app hole 1500", &["left_leaf"]);
     assert_whole_and_right(&stacks);
 }
 

@@ -41,10 +41,12 @@ pub mod place {
     /// Of that code object: its hash, and its pointers to its three texts.
     pub const HASH: i16 = 160;
     pub const TEXTS: i16 = 168;
+    /// How many turns the current loop has made.
+    pub const TURNS: i16 = 192;
     /// These three make up a record. The first is the stack pointer in a sample's first record, else 0.
-    pub const HEADER: i16 = 192;
-    pub const ADDRESS: i16 = 200;
-    pub const CONTENTS: i16 = 208;
+    pub const HEADER: i16 = 200;
+    pub const ADDRESS: i16 = 208;
+    pub const CONTENTS: i16 = 216;
 }
 pub const SCRATCH_SIZE: usize = place::CONTENTS as usize + PAGE_SIZE;
 
@@ -129,6 +131,32 @@ pub fn jump_if_at_end(code: &mut Assembler, target: Label) {
     code.load(U64, R1, SCRATCH, place::END).jump_if(SOURCE, AtLeast, R1, target);
 }
 
+/// A loop with a bound on its turns. The verifier follows each turn of one that counts in a register.
+/// With `may_goto` the count can lie in memory, and it follows only a few.
+pub struct Loop {
+    start: Label,
+    has_may_goto: bool,
+}
+
+impl Loop {
+    pub fn begin(code: &mut Assembler, has_may_goto: bool) -> Self {
+        let [start] = code.new_labels();
+        code.set(COUNT, 0).store(U64, SCRATCH, place::TURNS, COUNT).place(start);
+        Self { start, has_may_goto }
+    }
+
+    /// Goes back to the start, unless this was the last of `turns`.
+    pub fn repeat(self, code: &mut Assembler, turns: i32) {
+        if !self.has_may_goto {
+            code.add(COUNT, 1).jump_if(COUNT, Below, turns, self.start);
+            return;
+        }
+        let [end] = code.new_labels();
+        code.load(U64, R1, SCRATCH, place::TURNS).add(R1, 1).store(U64, SCRATCH, place::TURNS, R1);
+        code.jump_if(R1, AtLeast, turns, end).may_goto(end).jump(self.start).place(end);
+    }
+}
+
 /// Where copied pages go, and what limits them.
 #[derive(Clone, Copy)]
 pub struct Destination<'a> {
@@ -144,10 +172,8 @@ pub struct Destination<'a> {
 /// than `HOLES_LEFT`. A hole's record has no contents.
 pub fn copy_pages(code: &mut Assembler, destination: Destination<'_>, max_size: u64) {
     let Destination { outputs, has_deadline, has_may_goto } = destination;
-    let [start, page, hole, next, done] = code.new_labels();
-    code.load(U64, R1, SCRATCH, place::END).set(R2, SOURCE).add(R2, max_size as i32);
-    code.jump_if(R1, Below, R2, start).store(U64, SCRATCH, place::END, R2);
-    code.place(start).set(COUNT, 0).place(page);
+    let [hole, next, done] = code.new_labels();
+    let pages = Loop::begin(code, has_may_goto);
     jump_if_at_end(code, done);
     // Pages that filled the ring would leave no room for the sample that they belong to.
     code.load(U64, R1, SCRATCH, place::PAGES_WRITTEN).load(U64, R2, SCRATCH, place::PAGE_LIMIT);
@@ -164,11 +190,6 @@ pub fn copy_pages(code: &mut Assembler, destination: Destination<'_>, max_size: 
     code.load(U64, R1, SCRATCH, place::HOLES_LEFT);
     code.jump_if(R1, Equal, 0, done).add(R1, -1).store(U64, SCRATCH, place::HOLES_LEFT, R1);
     code.place(next).add(SOURCE, PAGE_SIZE as i32);
-    // `END` ends the loop, but the verifier cannot see that.
-    if has_may_goto {
-        code.may_goto(done).jump(page);
-    } else {
-        code.add(COUNT, 1).jump_if(COUNT, Below, (max_size / PAGE_SIZE as u64) as i32, page);
-    }
+    pages.repeat(code, (max_size / PAGE_SIZE as u64) as i32);
     code.place(done);
 }

@@ -2,14 +2,14 @@
 //! [`xunwind_engine::runtimes::frame_chain`].
 //!
 //! They are built for each layout when a process is first seen to have it, so that other recordings
-//! pay nothing for them. One finds the thread's state, and the other follows its frames. The verifier
-//! takes time for each turn of a loop, so each makes a few turns and then calls itself.
+//! pay nothing for them. One finds the thread's state, and the other follows its frames. An older
+//! verifier takes time for each turn of a loop, so each makes a few turns and then calls itself.
 
 use super::assembler::Test::{AtLeast, Below, Equal, NotEqual};
 use super::assembler::Width::{self, U8, U32, U64};
 use super::assembler::{Assembler, Label, Register};
 use super::copying::{
-    COUNT, Destination, FRAME, R1, R2, R3, R4, RESULT, SCRATCH, SOURCE, add_time_taken, begin,
+    Destination, FRAME, Loop, R1, R2, R3, R4, RESULT, SCRATCH, SOURCE, add_time_taken, begin,
     helper, jump_if_past_deadline, look_up, output, place, read, tail_call,
 };
 use super::{PAGE_SIZE, THREAD_STATE_ADDRESS};
@@ -76,7 +76,7 @@ impl ChainPrograms<'_> {
     /// `go_on` runs the program whose index is in `R3`.
     fn find_thread(&self, code: &mut Assembler, go_on: Label, done: Label) {
         let layout = self.layout;
-        let [turn, has_begun, has_thread, next, not_found, found] = code.new_labels();
+        let [has_begun, has_thread, next, not_found, found] = code.new_labels();
         let (tid, pid) = (-16, -12);
         code.load(U64, R1, SCRATCH, place::NAMESPACE_DEVICE).load(
             U64,
@@ -104,7 +104,8 @@ impl ChainPrograms<'_> {
             code.store(U64, SCRATCH, place, R1);
         }
 
-        code.place(has_begun).set(COUNT, 0).place(turn);
+        code.place(has_begun);
+        let threads = Loop::begin(code, self.destination.has_may_goto);
         code.load(U64, SOURCE, SCRATCH, place::NEXT_THREAD)
             .jump_if(SOURCE, NotEqual, 0, has_thread);
         code.load(U64, SOURCE, SCRATCH, place::NEXT_INTERPRETER)
@@ -123,7 +124,7 @@ impl ChainPrograms<'_> {
         self.load(code, R1, layout.thread_id)
             .load(U32, R2, FRAME, tid)
             .jump_if(R1, Equal, R2, found);
-        code.place(next).add(COUNT, 1).jump_if(COUNT, Below, THREADS_PER_RUN, turn);
+        threads.repeat(code.place(next), THREADS_PER_RUN);
         code.set(R3, self.index).jump(go_on);
 
         // After a fork, the one state that is left may still have its id from the parent.
@@ -145,11 +146,12 @@ impl ChainPrograms<'_> {
 
     fn follow_frames(&self, code: &mut Assembler, _go_on: Label, done: Label) {
         let layout = self.layout;
-        let [turn, next] = code.new_labels();
+        let [next] = code.new_labels();
         if self.destination.has_deadline {
             jump_if_past_deadline(code, done);
         }
-        code.set(COUNT, 0).place(turn).load(U64, SOURCE, SCRATCH, place::NEXT_FRAME);
+        let frames = Loop::begin(code, self.destination.has_may_goto);
+        code.load(U64, SOURCE, SCRATCH, place::NEXT_FRAME);
         read_object(code, layout.frame_size, done);
         self.output(code, layout.frame_size, done);
         self.load(code, R1, layout.previous).store(U64, SCRATCH, place::NEXT_FRAME, R1);
@@ -159,7 +161,7 @@ impl ChainPrograms<'_> {
         code.load(U64, R1, SCRATCH, place::LAST_CODE).jump_if(R1, Equal, SOURCE, next);
         code.store(U64, SCRATCH, place::LAST_CODE, SOURCE);
         self.copy_code(code, next);
-        code.place(next).add(COUNT, 1).jump_if(COUNT, Below, FRAMES_PER_RUN, turn);
+        frames.repeat(code.place(next), FRAMES_PER_RUN);
         code.set(R3, self.index + 1);
     }
 

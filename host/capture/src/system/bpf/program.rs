@@ -16,9 +16,10 @@ use crate::system::CopySettings;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 
-/// A large array that was never written leaves pages that do not exist. Each costs a page fault.
-const MAX_HOLES: i32 = 256;
-/// The same for a new thread. Its copy does not end at the stack's top, past which all may be holes.
+/// A large array that was never written leaves pages that do not exist. Below a known top all are
+/// crossed, since OpenBLAS recurses with half a megabyte of them in each frame.
+const MAX_HOLES: i32 = (MAX_DEPTH / PAGE_SIZE as u64) as i32;
+/// Each hole costs a page fault. A new thread's copy does not end at the stack's top, past which all may be holes.
 const FIRST_HOLES: i32 = 32;
 
 /// The kernel averages the time of a PMU's interrupts over 2 to the power of this many.
