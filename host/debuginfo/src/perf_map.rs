@@ -10,6 +10,8 @@ pub fn parse(text: &Bytes, path: &Path) -> Result<SymbolList> {
         let (start, rest) = split_hex(line)?;
         let (size, name) = split_hex(rest)?;
         let name = name.trim_ascii();
+        // A function that ran past the last address would give its name to all that follow it.
+        let size = if start.checked_add(size).is_some() { size } else { 1 };
         (!name.is_empty()).then(|| (start, size, text.slice_ref(name)))
     });
     let list = SymbolList::new("perf map", path, 0, lines);
@@ -36,6 +38,12 @@ pub fn split_hex(line: &[u8]) -> Option<(u64, &[u8])> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_impossible_size_names_only_the_start() {
+        let list = parse(&"a000 ffffffffffffffff first\n".into(), Path::new("")).unwrap();
+        assert_eq!((list.at(0xa000).len(), list.at(0xb000).len()), (1, 0));
+    }
 
     #[test]
     fn reads_maps_as_people_save_them() {

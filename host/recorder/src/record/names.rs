@@ -76,7 +76,7 @@ impl List {
         }
         let found = engine.symbolize(site);
         let (name, function_start) = (found.function.name?, found.function_start?);
-        let start = offset.wrapping_sub(found.address.wrapping_sub(function_start));
+        let start = start_of_line(offset, found.address, function_start);
         if let Some(line) = listed(start) {
             return Some(line);
         }
@@ -107,6 +107,12 @@ impl List {
         }
         self.unwritten.extend(line.text.bytes());
     }
+}
+
+/// Where the line starts for a site that has this offset and this address. A site in the padding
+/// just before a kernel function has that function's name, and its line starts with the site.
+fn start_of_line(offset: u64, address: u64, function_start: u64) -> u64 {
+    offset.wrapping_sub(address.saturating_sub(function_start))
 }
 
 impl Names {
@@ -234,6 +240,12 @@ mod tests {
     use std::io::Write;
     use xunwind_engine::description::StoredFiles;
     use xunwind_engine::description::stored::Piece;
+
+    #[test]
+    fn a_line_never_starts_after_its_site() {
+        assert_eq!(start_of_line(0x123, 0x40_0123, 0x40_0100), 0x100);
+        assert_eq!(start_of_line(0xff, 0x40_00ff, 0x40_0100), 0xff);
+    }
 
     #[test]
     fn lists_of_ended_binaries_are_dropped_and_their_names_stay_in_the_file() {
