@@ -266,6 +266,31 @@ fn the_edited_function_leads_and_not_what_it_calls() {
 }
 
 #[test]
+fn an_unchanged_caller_that_has_grown_with_the_edited_function_does_not_lead() {
+    let build = |edit: &str| {
+        let source = format!(
+            "void helper(void) {{ print(); }}\nvoid edited(void) {{ helper(); {edit} }}\n\
+             void caller(void) {{ edited(); }}\nvoid main(void) {{ caller(); }}\n"
+        );
+        App::build(&source, "")
+    };
+    let record = |app: &App, [caller, edited, helper]: [_; 3]| {
+        app.record(&[
+            ("main", 800),
+            ("main;caller", caller),
+            ("main;caller;edited", edited),
+            ("main;caller;edited;helper", helper),
+        ]);
+    };
+    let Some(old) = build("") else { return };
+    let new = build("helper();").unwrap();
+    record(&old, [2, 1, 3]);
+    record(&new, [40, 55, 143]);
+    let diff = new.json(&format!("diff {} perf.data", old.0.path("perf.data").display()));
+    assert_eq!(diff["rows"][0]["function"], "edited", "{diff}");
+}
+
+#[test]
 fn closures_of_one_binary_stay_apart_whichever_were_sampled() {
     let function = |n| format!("void f{n}(void) __asm__(\"f.func{n}\");\nvoid f{n}(void) {{}}\n");
     let Some(app) = App::build(&[1, 2, 3].map(function).concat(), "") else { return };

@@ -231,6 +231,10 @@ impl<'a> Suspects<'a> {
         self.blames[key].carried.size() / old.max(new) as f64
     }
 
+    fn is_in_both(&self, key: usize) -> bool {
+        self.totals[key].iter().all(|totals| totals.total.samples > 0)
+    }
+
     /// Of the callers that only one profile has, the one that brought the most work.
     fn added_or_removed(&self) -> Option<&'a Above> {
         let breadth = |key: usize| {
@@ -242,7 +246,12 @@ impl<'a> Suspects<'a> {
         for caller in
             self.steady_callers().filter(|caller| self.part_of(caller.change.change) > 0.0)
         {
-            if breadth(caller.key) > best * MARGIN {
+            // A caller that was there before, with the same code, has only grown with its callee.
+            let is_bystander = self.code[blamed.map_or(self.key, |inner: &Above| inner.key)]
+                .is_resized
+                && !self.code[caller.key].may_have_changed
+                && self.is_in_both(caller.key);
+            if breadth(caller.key) > best * MARGIN && !is_bystander {
                 (blamed, best) = (Some(caller), breadth(caller.key));
             }
         }
@@ -259,7 +268,7 @@ impl<'a> Suspects<'a> {
         let is_cause = |caller: &&Above| {
             caller.height > height
                 && self.code[caller.key].may_have_changed
-                && self.totals[caller.key].iter().all(|totals| totals.total.samples > 0)
+                && self.is_in_both(caller.key)
                 && caller.change.change as f64 / change.change as f64 >= MOST
         };
         self.steady_callers().find(is_cause).map(|caller| caller.key)
