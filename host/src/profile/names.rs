@@ -55,7 +55,9 @@ impl Profile {
         let mut weights: Vec<_> =
             self.functions.iter().map(|function| (0u64, &function.name)).collect();
         for stack in &self.stacks {
-            if let Some(&location) = self.locations_of(stack).first() {
+            if let Some(&location) =
+                self.shown_locations(stack, &super::FrameFilter::default()).first()
+            {
                 let innermost = &self.frames_at(&self.locations[location as usize])[0];
                 let (weight, _) = &mut weights[innermost.function as usize];
                 *weight = weight.saturating_add(stack.cost.weight);
