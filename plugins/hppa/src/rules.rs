@@ -39,9 +39,7 @@ impl RuleSources for Hppa {
             return Vec::new();
         }
         // Data is executable, so a call through a bad pointer traps on the first word that is 0.
-        let word = decode::word_at(image, site.address);
-        let is_in_bss = word.is_none() && image.segment_start(site.address).is_some();
-        if entry.is_none() && (word == Some(0) || is_in_bss) {
+        if entry.is_none() && decode::word_at(image, site.address) == Some(0) {
             return link::or_frameless(Vec::new(), abi, site);
         }
         // Millicode leaves the return pointer alone, as a signal does.

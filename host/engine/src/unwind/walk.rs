@@ -225,6 +225,11 @@ impl Walk<'_> {
         if missing_code == Some(Stop::NotMapped) {
             return self.step_from_wild_call(frame).ok_or(Stop::NotMapped);
         }
+        if self.is_in_blank_data(frame)
+            && let Some(caller) = self.step_from_wild_call(frame)
+        {
+            return Ok(caller);
+        }
         Err(missing_code.or(failure).or(fallback.stop).unwrap_or(Stop::NoUnwindInfo))
     }
 
@@ -289,6 +294,18 @@ impl Walk<'_> {
             return None;
         }
         Some(self.accept(candidate))
+    }
+
+    /// Whether a frame was interrupted in the zeros that follow a binary's data. Some architectures
+    /// let those be executed, so a call through a pointer to them gets that far.
+    #[cold]
+    fn is_in_blank_data(&self, frame: Frame) -> bool {
+        let (site, images) = (self.finder.sites.get(frame.site), self.finder.sites.images);
+        self.memory.has_whole_process()
+            && site.kind == SiteKind::Exact
+            && site.code(images).is_none()
+            && images.binary(&site.module).is_ok()
+            && self.memory.load(frame.address.0).is_ok_and(|word| word == 0)
     }
 
     /// Whether an unmapped program counter is known to be in no code. A recording can lose
